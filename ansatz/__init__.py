@@ -1,0 +1,20 @@
+"""Wavefunctions with no Hamiltonians: models, their derivatives and their geometry."""
+
+from ansatz.derivatives import chunked_apply, chunked_value_and_grad, chunked_vjp, log_derivatives
+from ansatz.geometry import geometric_tensor
+from ansatz.jastrow import Jastrow
+from ansatz.model import SignRule
+from ansatz.pullback import vjp
+from ansatz.rbm import RBM
+
+__all__ = [
+    "RBM",
+    "Jastrow",
+    "SignRule",
+    "chunked_apply",
+    "chunked_value_and_grad",
+    "chunked_vjp",
+    "geometric_tensor",
+    "log_derivatives",
+    "vjp",
+]

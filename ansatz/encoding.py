@@ -1,0 +1,61 @@
+"""How the built-in models read a configuration, and the checks on their shared fields."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+from jaxtyping import Array, Int
+
+from samplers.moves import level_values
+
+PARAMETER_DTYPES = ("float32", "float64", "complex64", "complex128")
+
+
+def level_count(spin: float) -> int:
+    if not (spin >= 0.5 and float(2 * spin).is_integer()):
+        raise ValueError(f"spin={spin!r} is not a spin. Use 0.5, 1, 1.5 and so on.")
+    return int(2 * spin) + 1
+
+
+def check_parameter_dtype(dtype: Any) -> None:
+    if jnp.dtype(dtype).name not in PARAMETER_DTYPES:
+        raise ValueError(f"dtype={dtype!r} is not supported. Use one of {PARAMETER_DTYPES}.")
+
+
+def check_configs(configs: Any, levels: int) -> None:
+    """Refuse values that are not 2m. Traced values cannot be looked at, and pass."""
+    if isinstance(configs, Tracer):
+        return
+    allowed = level_values(levels)
+    strays = np.setdiff1d(np.asarray(configs), allowed)
+    if strays.size:
+        raise ValueError(
+            f"The configurations hold {strays[0]}, but a site of spin {(levels - 1) / 2:g} holds "
+            f"2m, one of {allowed.tolist()}. For 0/1 bits pass 2 * bits - 1; for another spin, "
+            "give that spin to the model and the Hamiltonian."
+        )
+
+
+def site_features(values: Int[Array, "*shape"], levels: int, dtype: Any) -> Array:
+    """Chebyshev polynomials T₁ … T₂ₛ of m/S along a new last axis: for spin ½, just ±1.
+
+    With a constant they span every function of one site, so a linear layer on them can tell
+    m = 0 from the average of m = ±1.
+    """
+    x = values.astype(jnp.finfo(dtype).dtype) / (levels - 1)
+    polynomials = [jnp.ones_like(x), x]
+    while len(polynomials) < levels:
+        polynomials.append(2 * x * polynomials[-1] - polynomials[-2])
+    return jnp.stack(polynomials[1:], axis=-1)
+
+
+def config_features(configs: Int[Array, "*batch sites"], levels: int, dtype: Any) -> Array:
+    """The features of all sites in one vector, site by site."""
+    features = site_features(configs, levels, dtype)
+    return features.reshape(*configs.shape[:-1], configs.shape[-1] * (levels - 1))
+
+
+def dot(a: Array, b: Array) -> Array:
+    """A matrix product at full precision; recent GPUs otherwise round float32 to ten bits."""
+    return jnp.matmul(a, b, precision="highest")

@@ -1,0 +1,231 @@
+"""The quantum geometric tensor: as a matrix, as a sample-space Gram matrix, and as a product."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from ansatz.chunking import even_chunks, sum_chunks, take_chunk
+from ansatz.conjugate_gradients import conjugate_gradients
+from ansatz.coordinates import Coordinates
+from ansatz.derivatives import (
+    flatten_batch,
+    flatten_like,
+    pull_back,
+    push_forward,
+    sample_gradients,
+)
+from ansatz.inspection import rows_that_fit, tree_bytes
+from ansatz.pullback import is_complex
+from ansatz.wavefunction import Wavefunction, bind
+from samplers.pytree import pytree, static
+
+
+@pytree
+class GeometricTensor:
+    """S = A†A, where A = √p (O − ⟨O⟩) is the centred Jacobian of log ψ in `coordinates`.
+
+    In real coordinates this is the real part of the quantum geometric tensor. Matrices come back in
+    the precision of the weights or the model, whichever is higher.
+
+    block_size: the samples whose Jacobian is held at once; the Gram matrix holds two such blocks.
+    scale: a tree of positive factors that multiply the columns of A, or None.
+    product_dtype: the real dtype in which Jacobians are multiplied, if above the model's.
+    """
+
+    psi: Wavefunction
+    configs: Array
+    weights: Float[Array, " samples"]
+    scale: PyTree | None
+    coordinates: Coordinates = static()
+    block_size: int = static()
+    product_dtype: str = static(default="float32")
+
+    def ravel(self, tangent: PyTree) -> Array:
+        """A tree shaped like the parameters as a vector, in the order of `dense`."""
+        return self.coordinates.to_columns(self._like_params(tangent))
+
+    def unravel(self, vector: Array) -> PyTree:
+        """The inverse of `ravel`."""
+        return self.coordinates.from_columns(vector, self.psi.params)
+
+    def __matmul__(self, tangent: PyTree) -> PyTree:
+        """S·δ, for δ shaped like the parameters, without forming any matrix."""
+        return self.pull(self.weights * self.push(self._like_params(tangent)))
+
+    def solve(
+        self, vector: PyTree, shift: float | Array, tolerance: float = 1e-4, max_steps: int = 300
+    ) -> tuple[PyTree, Array]:
+        """(S + shift)⁻¹ · vector by conjugate gradients, and the relative residual reached."""
+
+        def shifted(flat: Array) -> Array:
+            return self.ravel(self @ self.unravel(flat)) + (shift * flat).astype(flat.dtype)
+
+        solution, residual = conjugate_gradients(shifted, self.ravel(vector), tolerance, max_steps)
+        return self.unravel(solution), residual
+
+    def dense(self) -> Array:
+        """S as a matrix over the parameters."""
+        rows_of = self._centred_rows()
+
+        def of_block(block: tuple[Array, Array], counted: Array) -> Array:
+            configs, weights = block
+            rows = jnp.concatenate(rows_of(configs), axis=-1)
+            roots = jnp.sqrt(jnp.where(counted, weights, 0)).astype(rows.real.dtype)
+            rows = jax.lax.optimization_barrier(rows * roots[:, None, None])
+            return self._widen(_contract("bpi,bpj->ij", rows.conj(), rows))
+
+        return sum_chunks(of_block, (self.configs, self.weights), self.block_size)
+
+    def gram(self) -> Array:
+        """A A† as a matrix over the samples. It has the same nonzero eigenvalues as S."""
+        factorised = self.psi.model.capability("gram")
+        if factorised and self.scale is None:
+            model_dtype = self.psi.network_dtype(self.configs)
+            dtype = jnp.promote_types(jnp.finfo(model_dtype).dtype, self.product_dtype)
+            products = factorised(self.psi.variables, self.configs, dtype)[None, :, None, :]
+        else:
+            products = self._products_in_blocks()
+        products = self._widen(products)
+        means = (products * self.weights).sum(axis=-1)
+        overall = (means * self.weights[:, None]).sum(axis=1)
+        centred = (
+            products
+            - means[..., None]
+            - means.conj().transpose(2, 0, 1)[:, None]
+            + overall[:, None, :, None]
+        )
+        roots = jnp.sqrt(self.weights)
+        size = self.coordinates.rows_per_sample * len(roots)
+        return (centred * (roots[:, None, None] * roots)).reshape(size, size)
+
+    def push(self, tangent: PyTree) -> Array:
+        """(O − ⟨O⟩)·δ for each sample."""
+        values = push_forward(self.psi, self.configs, self.scaled(tangent))
+        return values - self.weights @ values
+
+    def pull(self, values: Array) -> PyTree:
+        """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `push`."""
+        centred = values - self.weights * values.sum()
+        return self.scaled(pull_back(self.psi, self.configs, centred.conj(), True, True))
+
+    def scaled(self, tree: PyTree) -> PyTree:
+        return tree if self.scale is None else jax.tree.map(operator.mul, tree, self.scale)
+
+    def _like_params(self, tangent: PyTree) -> PyTree:
+        def cast(leaf: Array | None, new: Any) -> Array | None:
+            if leaf is None:
+                return None
+            if jnp.shape(new) != leaf.shape or (is_complex(new) and not is_complex(leaf)):
+                raise ValueError(
+                    f"The vector has a leaf {jnp.result_type(new)}{list(jnp.shape(new))}, expected "
+                    f"{leaf.dtype}{list(leaf.shape)} as in the parameters. At a real leaf, take "
+                    "the real part."
+                )
+            return jnp.asarray(new, leaf.dtype)
+
+        return jax.tree.map(cast, self.psi.params, tangent, is_leaf=lambda node: node is None)
+
+    def _widen(self, array: Array) -> Array:
+        return array.astype(jnp.promote_types(array.dtype, self.weights.dtype))
+
+    def _as_rows(self, gradients: PyTree) -> list[Array]:
+        """Groups of columns of the Jacobian, each of shape (samples, rows per sample, columns)."""
+        groups = self.coordinates.column_groups(self.scaled(gradients), batch_axes=2)
+        return [g.conj().astype(jnp.promote_types(g.dtype, self.product_dtype)) for g in groups]
+
+    def _centred_rows(self) -> Callable[[Array], list[Array]]:
+        """The function from a block of samples to its O − ⟨O⟩."""
+        with_phase = self.coordinates is Coordinates.SPLIT
+
+        def rows_of(configs: Array) -> list[Array]:
+            return self._as_rows(sample_gradients(self.psi, configs, with_phase))
+
+        if self.block_size >= len(self.configs):
+            return lambda configs: [
+                rows - _contract("b,bpi->pi", self.weights.astype(rows.real.dtype), rows)
+                for rows in rows_of(configs)
+            ]
+        cotangents = [self.weights, -1j * self.weights][: 1 + with_phase]
+        means = [pull_back(self.psi, self.configs, v, True, True) for v in cotangents]
+        centre = self._as_rows(jax.tree.map(lambda *parts: jnp.stack(parts)[None], *means))
+        return lambda configs: list(map(operator.sub, rows_of(configs), centre))
+
+    def _products_in_blocks(self) -> Array:
+        """O O† with axes (part, sample, part, sample), from the blocks on or below the diagonal."""
+        samples, parts = len(self.configs), self.coordinates.rows_per_sample
+        count, size = even_chunks(samples, self.block_size)
+        rows_of = jax.jit(self._centred_rows())
+
+        def product(left: list[Array], right: list[Array]) -> Array:
+            pairs = zip(left, right, strict=True)
+            terms = (_contract("api,bqi->apbq", a, b.conj()) for a, b in pairs)
+            return functools.reduce(operator.add, terms).transpose(1, 0, 3, 2)
+
+        if count == 1:
+            rows = rows_of(self.configs)
+            return product(rows, rows)
+
+        def fill_row(i: Array, products: Array) -> Array:
+            left_configs, top = take_chunk(self.configs, i, size)
+            left = rows_of(left_configs)
+
+            def store(products: Array, block: Array, start: Array) -> Array:
+                zero, mirrored = jnp.zeros_like(top), block.conj().transpose(2, 3, 0, 1)
+                products = jax.lax.dynamic_update_slice(products, block, (zero, top, zero, start))
+                return jax.lax.dynamic_update_slice(products, mirrored, (zero, start, zero, top))
+
+            def fill_block(j: Array, products: Array) -> Array:
+                right_configs, start = take_chunk(self.configs, j, size)
+                return store(products, product(left, rows_of(right_configs)), start)
+
+            products = store(products, product(left, left), top)
+            return jax.lax.fori_loop(jnp.zeros_like(i), i, fill_block, products)
+
+        dtype = jnp.result_type(*jax.eval_shape(rows_of, self.configs[:size]))
+        empty = jnp.zeros((parts, samples, parts, samples), dtype)
+        return jax.lax.fori_loop(np.int32(0), np.int32(count), fill_row, empty)
+
+
+def _contract(subscripts: str, left: Array, right: Array) -> Array:
+    return jnp.einsum(subscripts, left, right, precision="highest")
+
+
+def pick_block_size(psi: Wavefunction, coordinates: Coordinates) -> int:
+    """How many samples' Jacobians to hold at once."""
+    return min(psi.chunk_size, rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params)))
+
+
+def geometric_tensor(
+    model: Any,
+    params: PyTree,
+    configs: Array,
+    weights: Array | None = None,
+    chunk_size: int | None = None,
+) -> GeometricTensor:
+    """The quantum geometric tensor over samples of |ψ|², or over states with given `weights`.
+
+    Its public methods are `dense()`, `gram()`, `@`, `solve`, `ravel` and `unravel`.
+    """
+    rows, batch_shape = flatten_batch(configs)
+    psi = bind(model, params, rows, chunk_size)
+    coordinates = Coordinates.of(psi, rows)
+    if weights is None:
+        weights = jnp.ones(batch_shape, jnp.finfo(psi.network_dtype(rows)).dtype)
+    weights = flatten_like("weights", weights, batch_shape)
+    block_size = pick_block_size(psi, coordinates)
+    weights = weights / weights.sum()
+    return GeometricTensor(
+        psi, without_nodes(rows, weights), weights, None, coordinates, block_size
+    )
+
+
+def without_nodes(configs: Array, weights: Array) -> Array:
+    """Put the likeliest configuration in place of those of weight zero, where O is infinite."""
+    configs = jnp.asarray(configs)
+    return jnp.where(weights[:, None] > 0, configs, configs[jnp.argmax(weights)])

@@ -1,0 +1,151 @@
+"""One interface over Linen modules, NNX modules and plain functions."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, PyTree
+
+from ansatz.pullback import is_inexact
+
+
+class Model:
+    """log ψ as a pure function of variables and a batch of configurations.
+
+    Equal models hash alike, so they share compiled programs.
+    """
+
+    holds_variables = False
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        try:
+            hash(source)
+            self._identity: Hashable = source
+        except TypeError:  # A module with an array or a list among its fields.
+            self._identity = id(source)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and other._identity == self._identity
+
+    def init(self, key: Array, configs: Array) -> PyTree:
+        raise ValueError(
+            f"The model {self.source!r} is a plain function, which cannot make its own parameters. "
+            "Pass them as params."
+        )
+
+    def apply(self, variables: PyTree, configs: Array) -> Array:
+        return self.source(variables, configs)
+
+    def trainable(self, variables: PyTree) -> PyTree:
+        """`variables` with None for each leaf that training leaves alone."""
+        return jax.tree.map(lambda leaf: leaf if is_inexact(leaf) else None, variables)
+
+    def capability(self, name: str) -> Callable[..., Any] | None:
+        """A fast path of this very class. A subclass computes another function, so gets none."""
+        return getattr(self.source, name) if name in vars(type(self.source)) else None
+
+
+class _Linen(Model):
+    def init(self, key: Array, configs: Array) -> PyTree:
+        return jax.jit(lambda key, configs: self.source.init(key, configs))(key, configs)
+
+    def apply(self, variables: PyTree, configs: Array) -> Array:
+        return self.source.apply(variables, configs)
+
+    def trainable(self, variables: PyTree) -> PyTree:
+        if not isinstance(variables, Mapping) or "params" not in variables:
+            came = list(variables) if isinstance(variables, Mapping) else type(variables).__name__
+            raise ValueError(
+                f"params holds {came}, expected a 'params' collection. Pass all that model.init "
+                "returns, from a model that has parameters."
+            )
+        return jax.tree_util.tree_map_with_path(
+            lambda path, leaf: leaf if path[0].key == "params" and is_inexact(leaf) else None,
+            variables,
+        )
+
+
+class _NNX(Model):
+    """Split once: the variables are an `nnx.State`, and the user's module is never changed."""
+
+    holds_variables = True
+
+    def __init__(self, module: nnx.Module) -> None:
+        graph, self._state = nnx.split(module)
+        super().__init__(graph)
+
+    def init(self, key: Array, configs: Array) -> PyTree:
+        return jax.tree.map(jnp.asarray, self._state)
+
+    def apply(self, variables: PyTree, configs: Array) -> Array:
+        return nnx.merge(self.source, variables, copy=True)(configs)
+
+    def trainable(self, variables: PyTree) -> PyTree:
+        def keep(node: Any) -> Any:
+            if isinstance(node, nnx.Param):
+                return Model.trainable(self, node)
+            return jax.tree.map(lambda _: None, node)
+
+        return jax.tree.map(keep, variables, is_leaf=lambda node: isinstance(node, nnx.Variable))
+
+
+def as_model(model: Any) -> Model:
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, nn.Module):
+        return _Linen(model)
+    if isinstance(model, nnx.Module):
+        return _NNX(model)
+    if callable(model) and not isinstance(model, type):
+        return Model(model)
+    cure = f" Create one: {model.__name__}(...)." if isinstance(model, type) else ""
+    raise ValueError(
+        f"model={model!r} is not a model: expected an instance of a Linen or NNX module, or a "
+        f"function (params, configs) -> log ψ.{cure}"
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class SignRule:
+    """ψ(s) = exp(i Σⱼ φⱼ sⱼ / 2) · ψ_model(s): the model, with spin j rotated by φⱼ about z.
+
+    Marshall's rule has φ = π on one sublattice and 0 on the other. The variables are the model's.
+    """
+
+    model: Any
+    angles: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "angles", tuple(float(angle) for angle in self.angles))
+
+    def init(self, key: Array, configs: Array) -> PyTree:
+        return as_model(split_sign_rule(self)[0]).init(key, configs)
+
+    def apply(self, variables: PyTree, configs: Array) -> Array:
+        model, angles = split_sign_rule(self)
+        return with_sign_rule(as_model(model).apply(variables, configs), angles, configs)
+
+
+def split_sign_rule(model: Any) -> tuple[Any, tuple[float, ...] | None]:
+    """The model inside any sign rules, and the sum of their angles."""
+    if not isinstance(model, SignRule):
+        return model, None
+    inner, angles = split_sign_rule(model.model)
+    return inner, tuple(np.add(model.angles, angles or 0.0).tolist())
+
+
+def with_sign_rule(log_psi: Array, angles: tuple[float, ...] | None, configs: Array) -> Array:
+    """log ψ + i Σⱼ φⱼ sⱼ / 2."""
+    if angles is None:
+        return log_psi
+    dtype = log_psi.real.dtype
+    return log_psi + 0.5j * (jnp.asarray(configs, dtype) * jnp.asarray(angles, dtype)).sum(axis=-1)

@@ -1,0 +1,86 @@
+"""Amplitude ratios for local moves: the interface of a fast update, and its generic fallback."""
+
+import math
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Inexact, Int
+
+from ansatz.wavefunction import Wavefunction
+from samplers.metropolis import Evaluation, Target
+from samplers.moves import Change, Moves, level_index, level_values
+
+
+class LocalUpdates(Target, Protocol):
+    """|ψ|² as a target to sample, and ψ(s′)/ψ(s) for a table of moves.
+
+    A model offers it through a method `local_updates(variables)`.
+    """
+
+    def ratios(
+        self, configs: Int[Array, "batch sites"], moves: Moves, wanted: Bool[Array, "batch moves"]
+    ) -> Inexact[Array, "batch moves"]:
+        """ψ(s′)/ψ(s) where `wanted`, and anything elsewhere. Wanted moves are allowed ones."""
+
+
+class FullEvaluation(NamedTuple):
+    """`LocalUpdates` for any model, by running the network on each new configuration."""
+
+    psi: Wavefunction
+
+    def evaluate(self, configs: Array) -> Evaluation:
+        return Evaluation(2 * self.psi.log_network(configs).real)
+
+    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
+        return self.evaluate(configs)
+
+    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+        """Pack the wanted pairs into chunks, and loop over only as many as they fill."""
+        log_psi = self.psi.log_network(configs)
+        # A part-filled last chunk is wasted work, so keep chunks small beside the whole.
+        size = min(self.psi.chunk_size, max(math.ceil(wanted.size / 16), 1))
+        capacity = size * math.ceil(wanted.size / size)
+        (pairs,) = jnp.nonzero(wanted.ravel(), size=capacity, fill_value=wanted.size)
+
+        def evaluate_chunk(index: Array, ratios: Array) -> Array:
+            chunk = jax.lax.dynamic_slice_in_dim(pairs, index * size, size)
+            row, move = jnp.divmod(jnp.where(chunk < wanted.size, chunk, chunk[0]), len(moves))
+            moved = moves.change(configs[row], move).apply(configs[row])
+            ratio = jnp.exp(self.psi.network(self.psi.params, moved) - log_psi[row])
+            return ratios.at[chunk].set(ratio, mode="drop")
+
+        chunks = (wanted.sum() + size - 1) // size
+        ratios = jax.lax.fori_loop(0, chunks, evaluate_chunk, jnp.zeros(wanted.size, log_psi.dtype))
+        return ratios.reshape(wanted.shape)
+
+
+def local_updates(psi: Wavefunction) -> LocalUpdates:
+    """The model's own fast updates if it has them. Either way the sign rule is left out."""
+    fast = psi.model.capability("local_updates")
+    return fast(psi.variables) if fast else FullEvaluation(psi)
+
+
+def amplitude_ratios(psi: Wavefunction, configs: Array, moves: Moves, wanted: Array) -> Array:
+    """ψ(s′)/ψ(s), sign rule included, where `wanted`, and exactly zero elsewhere."""
+    ratios = jnp.where(wanted, local_updates(psi).ratios(configs, moves, wanted), 0)
+    if psi.angles is None:
+        return ratios
+    values = level_values(moves.levels)
+    steps = moves.shifted(jnp.asarray(values), moves.shifts[..., None]) - values
+    # In the widest precision on offer, so that Marshall's signs are ±1 to the last digit.
+    turns = jnp.exp(0.5j * jnp.asarray(psi.angles, float)[moves.sites][..., None] * steps)
+    if all(angle % math.pi == 0 for angle in psi.angles):
+        turns = turns.real
+    levels = level_index(configs, moves.levels)[:, moves.sites]
+    for k in range(moves.sites.shape[1]):
+        ratios = ratios * choose_by_level(levels[..., k], turns[:, k].T)
+    return ratios
+
+
+def choose_by_level(level: Int[Array, "batch moves"], options: Array) -> Array:
+    """`options[level[b, m], m]`, as a chain of selects, which vectorises where a gather does not."""
+    chosen = options[0]
+    for index in range(1, len(options)):
+        chosen = jnp.where(level == index, options[index], chosen)
+    return chosen

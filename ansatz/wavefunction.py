@@ -1,0 +1,110 @@
+"""A model bound to its variables: what the rest of the engine works on."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Inexact, PyTree
+
+from ansatz.chunking import check_chunk_size, map_chunks
+from ansatz.inspection import Shaped, is_holomorphic, pick_chunk_size, rows_like
+from ansatz.model import Model, as_model, split_sign_rule
+from ansatz.pullback import is_inexact
+from samplers.pytree import pytree, static
+
+
+def _is_none(node: Any) -> bool:
+    return node is None
+
+
+@pytree
+class Wavefunction:
+    """log ψ(s) = network(params, s) + i Σⱼ φⱼ sⱼ / 2.
+
+    `params` and `constants` both have the shape of the model's variables, with None at the other's
+    leaves. The sign rule φ is kept apart, so that a real network stays real in every derivative.
+    The network never sees more than `chunk_size` configurations at once.
+    """
+
+    params: PyTree
+    constants: PyTree
+    model: Model = static()
+    angles: tuple[float, ...] | None = static()
+    chunk_size: int = static()
+
+    @property
+    def variables(self) -> PyTree:
+        """The parameters and constants together, as the model's `init` returns them."""
+        return jax.tree.map(
+            lambda a, b: b if a is None else a, self.params, self.constants, is_leaf=_is_none
+        )
+
+    def with_params(self, params: PyTree) -> "Wavefunction":
+        return dataclasses.replace(self, params=params)
+
+    def network(self, params: PyTree, configs: Array) -> Inexact[Array, " batch"]:
+        """The part of log ψ that depends on the parameters, for one chunk."""
+        log_psi: Any = self.model.apply(self.with_params(params).variables, configs)
+        expected = configs.shape[:1]
+        if getattr(log_psi, "shape", None) != expected:
+            came = f"shape {log_psi.shape}" if hasattr(log_psi, "shape") else type(log_psi).__name__
+            raise ValueError(
+                f"The model returned {came} for configurations of shape {configs.shape}, expected "
+                f"an array of shape {expected}. Return one log ψ per row, such as x.sum(axis=-1)."
+            )
+        if not is_inexact(log_psi):
+            raise ValueError(
+                f"The model returned dtype {log_psi.dtype}, expected real or complex floats. "
+                "Return log ψ as a floating-point array."
+            )
+        return log_psi
+
+    def log_network(self, configs: Array) -> Inexact[Array, " batch"]:
+        """`network` at the current parameters, for any number of configurations."""
+        return map_chunks(lambda chunk: self.network(self.params, chunk), configs, self.chunk_size)
+
+    def network_dtype(self, configs: Shaped) -> np.dtype:
+        return jax.eval_shape(Wavefunction.log_network, self, rows_like(configs, 1)).dtype
+
+    def is_holomorphic(self, configs: Shaped) -> bool:
+        """In its complex leaves."""
+        return is_holomorphic(
+            lambda params, psi, row: psi.network(params, row),
+            self.params,
+            self,
+            rows_like(configs, 1),
+        )
+
+
+def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) -> Wavefunction:
+    """Check a model against a batch of configurations, and bind it to its variables."""
+    check_chunk_size(chunk_size)
+    model, angles = split_sign_rule(model)
+    if angles is not None and len(angles) != configs.shape[-1]:
+        raise ValueError(
+            f"The sign rule has {len(angles)} angles, expected one for each of the "
+            f"{configs.shape[-1]} sites."
+        )
+    model = as_model(model)
+    if check := model.capability("check_configs"):
+        check(configs)
+    if variables is None and model.holds_variables:
+        variables = model.init(jax.random.key(0), configs[:1])
+    if variables is None:
+        raise ValueError("params is None, expected the model's parameters, as model.init returns.")
+    variables = jax.tree.map(jnp.asarray, variables)
+    params = model.trainable(variables)
+    constants = jax.tree.map(
+        lambda kept, leaf: leaf if kept is None else None, params, variables, is_leaf=_is_none
+    )
+    psi = Wavefunction(params, constants, model, angles, chunk_size or 1)
+
+    def network(chunk: Array) -> Array:
+        return psi.network(params, chunk)
+
+    if chunk_size is None:
+        return dataclasses.replace(psi, chunk_size=pick_chunk_size(network, configs))
+    jax.eval_shape(network, rows_like(configs, min(chunk_size, 2)))
+    return psi

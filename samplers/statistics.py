@@ -1,0 +1,97 @@
+"""Means of Markov chains, with error bars that account for autocorrelation."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Inexact
+
+# With this many chains the scatter of their means gives the error to about 13%.
+MANY_CHAINS = 32
+SHORTEST_FOR_R_HAT = 16
+
+
+class Statistics(NamedTuple):
+    """A mean and how far to trust it. What the data cannot determine is NaN.
+
+    autocorrelation_time: τ in error² = τ · variance / count; 1 for independent samples.
+    r_hat: split R̂. Near 1 when each half chain has seen the whole distribution.
+    drift: mean of the second halves minus that of the first, in its own standard errors.
+    """
+
+    mean: Array
+    error: Array
+    variance: Array
+    autocorrelation_time: Array
+    r_hat: Array
+    drift: Array
+
+
+def chain_statistics(values: Inexact[Array, "chains length"]) -> Statistics:
+    """Statistics of the real part of `values`; the variance is ⟨|x − ⟨x⟩|²⟩ of the whole."""
+    values = jnp.asarray(values)
+    if values.ndim != 2 or values.size == 0:
+        raise ValueError(
+            f"values has shape {values.shape}, expected (chains, length) with at least one entry. "
+            "For a single chain pass values[None]."
+        )
+    series = values.real
+    error = jnp.sqrt(_variance_of_mean(series))
+    return Statistics(
+        mean=series.mean(),
+        error=error,
+        variance=values.var(ddof=1),
+        autocorrelation_time=series.size * error**2 / series.var(ddof=1),
+        r_hat=_split_r_hat(series),
+        drift=_drift(series),
+    )
+
+
+def weighted_statistics(values: Inexact[Array, " states"], weights: Array) -> Statistics:
+    """Statistics of a sum over every state with its exact probability: the error is zero."""
+    mean = weights @ values
+    variance = weights @ abs(values - mean) ** 2
+    unknown = jnp.full_like(variance, jnp.nan)
+    return Statistics(mean.real, jnp.zeros_like(variance), variance, unknown, unknown, unknown)
+
+
+def _variance_of_mean(series: Float[Array, "chains length"]) -> Array:
+    chains, length = series.shape
+    between = series.mean(axis=1).var(ddof=1) / chains if chains > 1 else None
+    if between is not None and (chains >= MANY_CHAINS or length < 4):
+        return between
+    if length < 4:
+        return jnp.full((), jnp.nan, series.dtype)
+
+    # Geyer's initial monotone sequence. Deviations are taken from the mean of all chains, so
+    # chains that disagree show up as a correlation that does not decay.
+    spectrum = jnp.fft.rfft(series - series.mean(), 2 * length)
+    covariance = jnp.fft.irfft(abs(spectrum) ** 2)[:, :length].mean(axis=0) / length
+    pairs = covariance[: length - length % 2].reshape(-1, 2).sum(axis=1)
+    pairs = jnp.maximum(lax.cummin(pairs), 0)
+    total = jnp.maximum(2 * pairs.sum() - covariance[0], covariance[0] / jnp.log(length))
+    # Each lag in the window lost the variance of the mean when the mean was subtracted.
+    window = jnp.minimum(4 * (pairs > 0).sum(dtype=series.dtype) - 1, length)
+    return total / jnp.maximum(series.size - window, series.size / 2)
+
+
+def _halves(series: Array) -> tuple[Array, Array]:
+    half = series.shape[1] // 2
+    return series[:, :half], series[:, series.shape[1] - half :]
+
+
+def _split_r_hat(series: Array) -> Array:
+    """R̂² = (n − 1)/n + Var(means) / mean(variances), over half chains of length n."""
+    if series.shape[1] < SHORTEST_FOR_R_HAT:
+        return jnp.full((), jnp.nan, series.dtype)
+    halves = jnp.concatenate(_halves(series))
+    within = halves.var(axis=1, ddof=1).mean()
+    return jnp.sqrt(1 - 1 / halves.shape[1] + halves.mean(axis=1).var(ddof=1) / within)
+
+
+def _drift(series: Array) -> Array:
+    if series.shape[1] < 2:
+        return jnp.full((), jnp.nan, series.dtype)
+    first, second = _halves(series)
+    difference = second - first
+    return difference.mean() / jnp.sqrt(_variance_of_mean(difference))

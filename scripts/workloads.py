@@ -1,0 +1,49 @@
+"""What the benchmarks share: the workloads, as configs, and the way a step is timed."""
+
+import argparse
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from vmc.config_file import read_config
+
+CONFIGS = Path(__file__).parent / "configs"
+WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit")
+GPU_SIZE = ["lattice.extent=[10, 10]", "sampler.samples=4096", "sampler.sweep_size=100"]
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--size", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--steps", type=int, default=7, help="timed steps, after two to warm up")
+    return parser
+
+
+def workload_config(workload: str, size: str) -> dict[str, Any]:
+    larger = GPU_SIZE + ["ansatz.side=10"] * (workload == "j1j2_vit")
+    return read_config(CONFIGS / f"bench_{workload}.toml", larger if size == "gpu" else [])
+
+
+def median_seconds(step: Callable[[], object], steps: int) -> float:
+    """The median time of `steps` calls, after two that compile and warm up."""
+    seconds = []
+    for _ in range(2 + steps):
+        start = time.perf_counter()
+        jax.block_until_ready(step())
+        seconds.append(time.perf_counter() - start)
+    return round(statistics.median(seconds[2:]), 5)
+
+
+def peak_gigabytes() -> float:
+    """The device's peak memory, or on a CPU that of the whole process."""
+    if stats := jax.devices()[0].memory_stats():
+        return round(stats["peak_bytes_in_use"] / 1e9, 2)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 2)

@@ -1,0 +1,3 @@
+from vmc.cli import app
+
+app(prog_name="vmc")

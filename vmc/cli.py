@@ -1,0 +1,89 @@
+"""The `vmc` command. JAX is imported only once a command needs it, so that help is instant."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vmc.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Variational Monte Carlo for spin models.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML config.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in optimizer.steps=50."),
+]
+
+
+@contextlib.contextmanager
+def _exit_codes() -> Iterator[None]:
+    # A batch log in an ASCII or Windows code page must not end a run over a "±".
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        yield
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+@app.command()
+def run(
+    config: ConfigPath,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for this run.")],
+    overrides: Overrides = None,
+) -> None:
+    """Find the ground state variationally."""
+    from vmc.config import build_job
+    from vmc.config_file import read_config
+    from vmc.devices import full_precision
+    from vmc.display import progress_display
+    from vmc.folder import RunFolder
+    from vmc.training import conclude, train
+
+    with _exit_codes(), full_precision():
+        job, filled = build_job(read_config(config, overrides or []), config.parent)
+        folder = RunFolder(out, filled)
+        if result := folder.finished_result():
+            print(f"{out} already holds this run, finished.\n{result}")
+            return
+        folder.claim()
+        with progress_display(job, enabled=True) as show:
+            state, history = train(job, [folder.append_log, show])
+        folder.save_checkpoint(state)
+        result = conclude(job, state, history)
+        folder.save_result(result)
+        print(f"\n{result}\nsaved in {out}")
+
+
+@app.command()
+def exact(
+    config: ConfigPath,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Find the ground-state energy by exact diagonalisation."""
+    from vmc.config import build_hamiltonian
+    from vmc.config_file import read_config
+    from vmc.exact import diagonalize
+
+    with _exit_codes():
+        setup = build_hamiltonian(read_config(config, overrides or []))
+        energy, space = diagonalize(setup.hamiltonian).energy, setup.hamiltonian.space
+        for warning in setup.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+        if as_json:
+            print(json.dumps({"energy": energy, "n_sites": space.n_sites}))
+        else:
+            print(f"{space}: {space.dimension_text} states")
+            print(f"energy    {energy:.12g}\nper site  {energy / space.n_sites:.12g}")

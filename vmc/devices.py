@@ -1,0 +1,43 @@
+"""Precision and placement: one sample axis, sharded over the devices."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, PyTree
+
+SAMPLES = "samples"
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Make float64 available, and keep float32 products from being rounded to TF32."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+def sample_mesh(rows: int) -> Mesh:
+    """As many devices as share `rows` evenly."""
+    devices = jax.devices()
+    count = max(n for n in range(1, len(devices) + 1) if rows % n == 0)
+    return Mesh(np.array(devices[:count]), (SAMPLES,))
+
+
+def sharded(tree: PyTree, mesh: Mesh) -> PyTree:
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(SAMPLES)))
+
+
+def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def per_device(
+    fun: Callable[[PyTree, Array], Array], mesh: Mesh
+) -> Callable[[PyTree, Array], Array]:
+    """Run `fun(shared, rows)` on each device's own rows, with its own loops."""
+    rows = PartitionSpec(SAMPLES)
+    return jax.shard_map(
+        fun, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False
+    )

@@ -1,0 +1,13 @@
+"""What can go wrong, by who has to act."""
+
+
+class InputError(ValueError):
+    """Bad input, refused before anything runs. The command exits with 2."""
+
+
+class RunError(RuntimeError):
+    """A run that could not finish. The command exits with 1."""
+
+
+class ModelWarning(UserWarning):
+    """The Hamiltonian may not be the one that was meant."""

@@ -1,0 +1,159 @@
+"""Check a run's inputs, work out its defaults, and build its plan and first state."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from ansatz.coordinates import Coordinates
+from ansatz.geometry import pick_block_size
+from ansatz.inspection import memory_available, tree_bytes
+from ansatz.model import SignRule, as_model, split_sign_rule
+from ansatz.wavefunction import Wavefunction, bind
+from samplers.moves import CONFIG_DTYPE
+from vmc.devices import replicated, sample_mesh
+from vmc.errors import InputError
+from vmc.estimator import SpinEstimator
+from vmc.hamiltonian import Hamiltonian
+from vmc.optimizers import Gradient
+from vmc.sampling import ExactSum, Metropolis, Sampling
+from vmc.signs import Signs
+from vmc.step import PARAMETERS, WALKERS, Plan, State, place
+
+# The parameters, their gradient and update, the optimiser's memory, and the step's old state.
+PARAMETER_COPIES = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A run that has passed every check and has compiled nothing yet."""
+
+    hamiltonian: Hamiltonian
+    model: Any
+    params: PyTree | None
+    sampling: Sampling
+    optimizer: Gradient
+    plan: Plan
+    chunk_size: int
+    parameter_count: int
+    steps: int
+    seed: int
+    warnings: tuple[str, ...]
+
+    def first_state(self) -> State:
+        key = jax.random.key(self.seed)
+        walkers = self.sampling.settings.start(jax.random.fold_in(key, WALKERS), self.hamiltonian)
+        psi = _initial_psi(self.model, self.params, key, walkers[:2], self.chunk_size)
+        optimizer = jax.jit(type(self.plan.rule).init)(self.plan.rule, psi.params)
+        state = State(psi, optimizer, walkers, key, jnp.asarray(np.int32(0)))
+        return place(state, self.plan.mesh)
+
+
+def prepare(
+    hamiltonian: Hamiltonian,
+    model: Any,
+    params: PyTree | None,
+    signs: Signs,
+    sampler: Metropolis | ExactSum,
+    optimizer: Gradient,
+    steps: int,
+    seed: int,
+    chunk_size: int | None,
+) -> Job:
+    """Models are only traced here, on shapes. Call it inside `full_precision`."""
+    sampling = sampler.resolve(hamiltonian)
+    if signs.angles:
+        model = SignRule(model, signs.angles)
+    configs = jax.ShapeDtypeStruct((sampling.samples, hamiltonian.n_sites), CONFIG_DTYPE)
+    psi = _traced_psi(hamiltonian, model, params, chunk_size)
+    coordinates = Coordinates.of(psi, configs)
+    optimizer = optimizer.resolve(hamiltonian, psi, configs)
+    mesh = sample_mesh(sampling.walkers)
+    plan = Plan(
+        SpinEstimator(hamiltonian.elements),
+        sampling.source,
+        optimizer.rule(steps),
+        optimizer.clip_energies,
+        coordinates,
+        pick_block_size(psi, coordinates),
+        mesh,
+    )
+    _check_optax(plan, psi, optimizer)
+    warnings = []
+    if coordinates is Coordinates.REAL and not signs.positive:
+        warnings.append(
+            "The model is real, so its amplitudes have only the signs of the sign rule, and those "
+            "do not fit every term of this Hamiltonian. The energy may stay well above the ground "
+            "state's. Use complex parameters, or another sign rule."
+        )
+    return Job(
+        hamiltonian,
+        model,
+        params,
+        sampling,
+        optimizer,
+        replicated(plan, mesh),
+        psi.chunk_size,
+        sum(leaf.size for leaf in jax.tree.leaves(psi.params)),
+        steps,
+        seed,
+        tuple(warnings),
+    )
+
+
+def _initial_psi(
+    model: Any, params: PyTree | None, key: jax.Array, configs: jax.Array, chunk_size: int | None
+) -> Wavefunction:
+    if params is None:
+        network = as_model(split_sign_rule(model)[0])
+        params = network.init(jax.random.fold_in(key, PARAMETERS), configs[:1])
+    return bind(model, params, configs, chunk_size)
+
+
+def _traced_psi(
+    hamiltonian: Hamiltonian, model: Any, params: PyTree | None, chunk_size: int | None
+) -> Wavefunction:
+    """The wavefunction with shapes in place of arrays."""
+    network = as_model(split_sign_rule(model)[0])
+    if network.capability("check_configs") and network.source.spin != hamiltonian.space.spin:
+        raise InputError(
+            f"The model has spin = {network.source.spin:g} and the Hamiltonian has "
+            f"spin = {hamiltonian.space.spin:g}. Give the model the Hamiltonian's spin."
+        )
+    configs = jax.ShapeDtypeStruct((2, hamiltonian.n_sites), CONFIG_DTYPE)
+    try:
+        psi = jax.eval_shape(
+            lambda configs: _initial_psi(model, params, jax.random.key(0), configs, chunk_size),
+            configs,
+        )
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"The model cannot be used on int32 configurations of {hamiltonian.n_sites} sites: "
+            f"{error}"
+        ) from error
+    if not tree_bytes(psi.params):
+        raise InputError(
+            "The model has no real or complex parameters, so there is nothing to train."
+        )
+    if PARAMETER_COPIES * tree_bytes(psi.params) > memory_available():
+        raise InputError(
+            f"The model's parameters take {tree_bytes(psi.params) / 1e9:,.1f} GB, and training "
+            f"keeps {PARAMETER_COPIES} copies, more than the memory available. Use a smaller model."
+        )
+    return psi
+
+
+def _check_optax(plan: Plan, psi: Wavefunction, optimizer: Gradient) -> None:
+    """Trace an update alone, so that an optimiser's own complaint comes before the run."""
+    rule = plan.rule
+    try:
+        jax.eval_shape(lambda p: rule.transformed(p, rule.init(p).optax, p, 0), psi.params)
+    except (ValueError, TypeError) as error:
+        name = optimizer.optax if isinstance(optimizer.optax, str) else "the one given"
+        raise InputError(
+            f"The Optax optimiser ({name}, with options = {optimizer.options}) cannot be used: "
+            f"{error}. Correct the options, or use an optimiser that needs gradients alone."
+        ) from error

@@ -1,0 +1,90 @@
+"""An operator as arrays: a diagonal part, and a table of moves with their matrix elements."""
+
+import functools
+import operator
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from samplers.moves import Moves, level_index, move_table
+from samplers.pytree import pytree
+from vmc.errors import InputError
+from vmc.expansion import ROUNDING, Expansion, Product
+
+MAX_TABLE_ENTRIES = 2**24
+
+
+@pytree
+class Polynomials:
+    """Rows of Σᵣ coefficients[row, r] Π_f features[factors[row, r, f]]. Feature 0 is always 1."""
+
+    coefficients: Any
+    factors: Any
+
+    def __call__(self, features: Any) -> Any:
+        """From features of shape (features, batch) to values of shape (rows, batch)."""
+        gathered = (features[self.factors[..., f]] for f in range(self.factors.shape[-1]))
+        terms = self.coefficients[..., None] * functools.reduce(operator.mul, gathered)
+        return terms.sum(axis=1)
+
+
+@pytree
+class MatrixElements:
+    """⟨s|H|s⟩ and ⟨s|H|s′⟩ for each move s → s′, from NumPy or JAX arrays alike.
+
+    Only the shapes are static, so other couplings reuse a compiled program.
+    """
+
+    moves: Moves
+    row_entries: Any  # (basis matrices in use, levels): the entry in each row of each
+    diagonal_terms: Polynomials
+    move_terms: Polynomials
+
+    @property
+    def entries_per_config(self) -> int:
+        return max(self.diagonal_terms.factors.size + self.move_terms.factors.size, 1)
+
+    def __call__(self, configs: Any) -> tuple[Any, Any]:
+        """The diagonal, of shape (batch,), and the moves' elements, of shape (moves, batch)."""
+        xp = configs.__array_namespace__()
+        levels = level_index(configs.T, self.moves.levels)
+        features = xp.asarray(self.row_entries)[:, levels].reshape(-1, len(configs))
+        elements = self.move_terms(features)
+        # Terms that cancel, as XX + YY on parallel spins, must leave an exact zero.
+        floor = 10 * ROUNDING * abs(self.move_terms.coefficients).sum(axis=1, keepdims=True)
+        return self.diagonal_terms(features)[0], xp.where(abs(elements) > floor, elements, 0)
+
+
+def tabulate(expansion: Expansion, n_sites: int, conserves_sz: bool) -> MatrixElements:
+    """Group the products of an expansion by the move that each one makes."""
+    shifts = expansion.basis.shifts.tolist()
+    by_move: dict[Product, list[Product]] = defaultdict(list)
+    for product in expansion.coefficients:
+        by_move[tuple((site, shifts[b]) for site, b in product if shifts[b])].append(product)
+    diagonal = by_move.pop((), [])
+    used = sorted({0} | {b for product in expansion.coefficients for _, b in product})
+    first_feature = {b: position * n_sites for position, b in enumerate(used)}
+
+    def polynomials(rows: list[list[Product]]) -> Polynomials:
+        degree = max((len(product) for row in rows for product in row), default=0)
+        shape = (len(rows), max(map(len, rows), default=0), max(degree, 1))
+        if np.prod(shape) > MAX_TABLE_ENTRIES:
+            raise InputError(
+                f"The Hamiltonian needs a table of {np.prod(shape):,} entries, past the limit of "
+                f"{MAX_TABLE_ENTRIES:,}. Use fewer terms, or none that spans {degree} sites."
+            )
+        coefficients, factors = np.zeros(shape[:2], complex), np.zeros(shape, np.int32)
+        for m, row in enumerate(rows):
+            for r, product in enumerate(row):
+                coefficients[m, r] = expansion.coefficients[product]
+                factors[m, r, : len(product)] = [first_feature[b] + site for site, b in product]
+        return Polynomials(coefficients if coefficients.imag.any() else coefficients.real, factors)
+
+    exchanges_only = conserves_sz and bool(by_move) and all(len(move) == 2 for move in by_move)
+    return MatrixElements(
+        move_table(list(by_move), expansion.levels, antiparallel=exchanges_only),
+        expansion.basis.matrices[used].sum(axis=2),
+        polynomials([diagonal]),
+        polynomials(list(by_move.values())),
+    )

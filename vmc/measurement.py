@@ -1,0 +1,88 @@
+"""The reported energy: fresh samples at frozen parameters, and the reasons to doubt them."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from samplers.statistics import Statistics
+from vmc.job import Job
+from vmc.step import MEASURING, State, measure
+
+LARGEST_R_HAT = 1.05
+LARGEST_DRIFT = 4.0
+LARGEST_FROZEN_SHARE = 0.02
+LARGEST_SINGLE_SHARE = 0.5
+FEWEST_INDEPENDENT_SAMPLES = 100
+
+
+class Measurement(NamedTuple):
+    statistics: Statistics  # of Python floats
+    acceptance: float
+    warnings: list[str]
+
+
+def measure_energy(job: Job, state: State) -> Measurement:
+    sampling = job.sampling
+    energies, acceptance = [], 0.0
+    for index in range(sampling.final_batches):
+        discard = sampling.thermalization if index == 0 else 0
+        batch, values, state = measure(job.plan, state, MEASURING, index, discard)
+        energies.append(np.asarray(values).reshape(len(batch.acceptance), -1))
+        acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
+    series = np.concatenate(energies, axis=1)
+    source = job.plan.source
+    statistics = jax.jit(type(source).statistics)(source, series.ravel(), batch)
+    statistics = Statistics(*map(float, statistics))  # type: ignore[arg-type]
+
+    # Rounding in the network does not average away as sampling noise does.
+    rounding = float(np.finfo(state.psi.network_dtype(state.walkers)).eps) * abs(statistics.mean)
+    warnings = []
+    if not source.is_exact and job.hamiltonian.space.dimension > 1:
+        warnings = frozen_chain_warnings(np.asarray(acceptance), np.asarray(state.walkers))
+        if statistics.error > rounding or np.isnan(statistics.error):
+            warnings += series_warnings(statistics, series.real)
+        statistics = statistics._replace(error=float(np.hypot(statistics.error, rounding)))
+    return Measurement(statistics, float(np.mean(acceptance)), warnings)
+
+
+def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[str]:
+    frozen = np.mean(acceptance == 0)
+    if frozen <= LARGEST_FROZEN_SHARE:
+        return []
+    if frozen == 1 and (abs(walkers @ walkers[0]) == walkers[0] @ walkers[0]).all():
+        return [
+            "The chains have collapsed onto one configuration, so the variance and the error bar "
+            "say nothing about the others. Unless the ground state is classical, train again with "
+            "a smaller learning rate or more samples."
+        ]
+    return [
+        f"{frozen:.0%} of the chains were frozen: they accepted no move in the final measurement, "
+        "so the energy may be biased. Raise sampler.sweep_size or sampler.final_samples."
+    ]
+
+
+def series_warnings(statistics: Statistics, series: np.ndarray) -> list[str]:
+    warnings = []
+    if statistics.r_hat > LARGEST_R_HAT:
+        warnings.append(
+            f"R-hat is {statistics.r_hat:.2f}: the chains disagree, or are short beside their "
+            "autocorrelation time. Raise sampler.sweep_size or sampler.final_samples."
+        )
+    if abs(statistics.drift) > LARGEST_DRIFT:
+        warnings.append(
+            f"The energy drifted by {abs(statistics.drift):.1f} standard errors during the final "
+            "measurement, so the chains were not in equilibrium. Raise sampler.thermalization."
+        )
+    if not series.size / max(statistics.autocorrelation_time, 1) >= FEWEST_INDEPENDENT_SAMPLES:
+        warnings.append(
+            f"The final measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent "
+            "samples, too few for a reliable error bar. Raise sampler.final_samples."
+        )
+    squares = (series - series.mean()) ** 2
+    if squares.max() > LARGEST_SINGLE_SHARE * squares.sum():
+        warnings.append(
+            "One sample carries most of the variance: the local energy has heavy tails, and the "
+            "error bar is itself uncertain. Raise sampler.final_samples, or train for longer."
+        )
+    return warnings

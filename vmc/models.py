@@ -1,0 +1,101 @@
+"""Named spin models. X and Z are Pauli matrices, S the spin matrices, and r the distance."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vmc.checks import Real, Spin, checked
+from vmc.errors import InputError
+from vmc.hamiltonian import Hamiltonian, TotalSz
+from vmc.lattices import Lattice
+from vmc.operators import Operator, Term, check_term_count
+
+__all__ = [
+    "haldane_shastry",
+    "heisenberg",
+    "ising",
+    "j1j2",
+    "long_range_heisenberg",
+    "long_range_ising",
+    "xxz",
+]
+
+
+def summed(symbols: tuple[str, ...], sites: np.ndarray, couplings: ArrayLike) -> Operator:
+    """Σ coupling × the product of `symbols`, over the rows of `sites`."""
+    check_term_count(len(sites))
+    rows = zip(np.broadcast_to(couplings, len(sites)).tolist(), sites.tolist(), strict=True)
+    return Operator(Term(complex(c), tuple(zip(symbols, row, strict=True))) for c, row in rows)
+
+
+def _exchange(bonds: np.ndarray, couplings: ArrayLike, delta: float = 1.0) -> Operator:
+    check_term_count(3 * len(bonds))
+    in_plane = summed(("Sx", "Sx"), bonds, couplings) + summed(("Sy", "Sy"), bonds, couplings)
+    return in_plane + delta * summed(("Sz", "Sz"), bonds, couplings)
+
+
+def _ising(lattice: Lattice, bonds: np.ndarray, couplings: ArrayLike, h: float) -> Hamiltonian:
+    field = summed(("X",), np.arange(lattice.n_sites)[:, None], h)
+    return Hamiltonian(-summed(("Z", "Z"), bonds, couplings) - field, lattice, total_sz="any")
+
+
+@checked
+def ising(lattice: Lattice, *, h: Real, J: Real = 1.0) -> Hamiltonian:
+    """H = −J Σ ZᵢZⱼ − h Σ Xᵢ."""
+    return _ising(lattice, lattice.bonds(), J, h)
+
+
+@checked
+def long_range_ising(lattice: Lattice, *, h: Real, alpha: Real, J: Real = 1.0) -> Hamiltonian:
+    """H = −J Σᵢ<ⱼ ZᵢZⱼ / r^α − h Σ Xᵢ."""
+    pairs, distances = lattice.pairs()
+    return _ising(lattice, pairs, J * distances**-alpha, h)
+
+
+@checked
+def heisenberg(
+    lattice: Lattice, *, J: Real = 1.0, spin: Spin = 0.5, total_sz: TotalSz = None
+) -> Hamiltonian:
+    """H = J Σ Sᵢ·Sⱼ."""
+    return Hamiltonian(_exchange(lattice.bonds(), J), lattice, spin, total_sz)
+
+
+@checked
+def j1j2(
+    lattice: Lattice, *, J2: Real, J: Real = 1.0, spin: Spin = 0.5, total_sz: TotalSz = None
+) -> Hamiltonian:
+    """H = J Σ Sᵢ·Sⱼ over the first distance shell + J2 Σ Sᵢ·Sⱼ over the second."""
+    operator = _exchange(lattice.bonds(1), J) + _exchange(lattice.bonds(2), J2)
+    return Hamiltonian(operator, lattice, spin, total_sz)
+
+
+@checked
+def xxz(
+    lattice: Lattice, *, delta: Real, J: Real = 1.0, spin: Spin = 0.5, total_sz: TotalSz = None
+) -> Hamiltonian:
+    """H = J Σ (SˣSˣ + SʸSʸ + Δ SᶻSᶻ)."""
+    return Hamiltonian(_exchange(lattice.bonds(), J, delta), lattice, spin, total_sz)
+
+
+@checked
+def long_range_heisenberg(
+    lattice: Lattice, *, alpha: Real, J: Real = 1.0, spin: Spin = 0.5, total_sz: TotalSz = None
+) -> Hamiltonian:
+    """H = J Σᵢ<ⱼ Sᵢ·Sⱼ / r^α."""
+    pairs, distances = lattice.pairs()
+    return Hamiltonian(_exchange(pairs, J * distances**-alpha), lattice, spin, total_sz)
+
+
+@checked
+def haldane_shastry(
+    lattice: Lattice, *, J: Real = 1.0, spin: Spin = 0.5, total_sz: TotalSz = None
+) -> Hamiltonian:
+    """H = J Σᵢ<ⱼ Sᵢ·Sⱼ / d² on a ring, with the chord d = (N/π) sin(π|i − j|/N)."""
+    pairs, distances = lattice.pairs()
+    n, apart = lattice.n_sites, abs(pairs[:, 0] - pairs[:, 1])
+    if len(pairs) != n * (n - 1) // 2 or not np.allclose(distances, np.minimum(apart, n - apart)):
+        raise InputError(
+            "model = 'haldane_shastry' is defined on a ring, and this lattice is not one. "
+            "Use kind = 'chain' with periodic = true, or the model long_range_heisenberg."
+        )
+    chords = n / np.pi * np.sin(np.pi * apart / n)
+    return Hamiltonian(_exchange(pairs, J / chords**2), lattice, spin, total_sz)

@@ -1,0 +1,145 @@
+"""Optimiser settings, and the update rule that each stands for."""
+
+import dataclasses
+import inspect
+import math
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import jax
+import optax as optax_library
+
+from ansatz.coordinates import Coordinates
+from ansatz.wavefunction import Wavefunction
+from vmc.checks import Decay, Fraction, Index, Limit, Positive, Settings, pick
+from vmc.errors import InputError
+from vmc.hamiltonian import Hamiltonian
+from vmc.solver import choose_form
+from vmc.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
+
+Options = Annotated[dict[str, bool | int | float | str], "a table of arguments, such as {b1 = 0.9}"]
+
+OPTAX_NAMES = [
+    name
+    for name, factory in vars(optax_library).items()
+    if inspect.isfunction(factory)
+    and not name.startswith("scale_by")
+    and next(iter(inspect.signature(factory).parameters), None) == "learning_rate"
+]
+
+ADAPTIVE_RATE = 0.003
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Gradient(Settings):
+    """Feed the plain energy gradient to Optax.
+
+    optax: an Optax optimiser, which brings its own learning rate, or the name of one.
+    options: further arguments of a named optimiser.
+    learning_rate: of a named optimiser; by default set by the Hamiltonian's energy scale for "sgd".
+    schedule, final_rate_fraction, warmup_steps: how that rate changes over the run.
+    max_step_norm: a longer change of the parameters is shortened to this length.
+    clip_energies: in the gradient alone, limit local energies to this many mean deviations.
+    """
+
+    optax: Any = "adam"
+    options: Options = dataclasses.field(default_factory=dict)
+    learning_rate: Positive | None = None
+    schedule: ScheduleShape = "cosine"
+    final_rate_fraction: Fraction = 0.02
+    warmup_steps: Index = 0
+    max_step_norm: Limit = math.inf
+    clip_energies: Limit = math.inf
+
+    # The default rate of "sgd", times the energy scale.
+    relative_rate: ClassVar[float] = 0.05
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.optax, optax_library.GradientTransformation):
+            object.__setattr__(self, "optax", pick("optax =", self.optax, OPTAX_NAMES))
+        elif self.learning_rate or self.options:
+            raise InputError(
+                "learning_rate and options apply to an optimiser given by name, and optax is one "
+                "already built. Give them to the Optax call instead."
+            )
+
+    def resolve(
+        self, hamiltonian: Hamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
+    ) -> Self:
+        """These settings with every default worked out, for a step's `configs`."""
+        if self.learning_rate or not isinstance(self.optax, str):
+            return self
+        rate = self.relative_rate / hamiltonian.energy_scale
+        return dataclasses.replace(
+            self, learning_rate=rate if self.optax == "sgd" else ADAPTIVE_RATE
+        )
+
+    def rule(self, steps: int) -> UpdateRule:
+        schedule = Schedule(
+            self.learning_rate or 0.0,
+            self.final_rate_fraction,
+            float(self.warmup_steps),
+            float(steps),
+            self.schedule,
+        )
+        options = tuple(self.options.items())
+        return UpdateRule(self._natural(), schedule, self.max_step_norm, self.optax, options)
+
+    def _natural(self) -> NaturalGradient | None:
+        return None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SR(Gradient):
+    """Stochastic reconfiguration: Optax gets (S + diag_shift)⁻¹ ∇E. See `Gradient` for the rest.
+
+    solver: invert a matrix over the "parameters" or the "samples", use "cg", or "auto" by cost.
+    gram_precision: of the products that make up that matrix. The solve is always in float64.
+    """
+
+    optax: Any = "sgd"
+    max_step_norm: Limit = 0.3
+    diag_shift: Positive = 1e-4
+    solver: Literal["auto", "parameters", "samples", "cg"] = "auto"
+    gram_precision: Literal["float32", "float64"] = "float32"
+
+    relative_rate: ClassVar[float] = 0.1
+
+    def resolve(
+        self, hamiltonian: Hamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
+    ) -> Self:
+        factorised = bool(psi.model.capability("gram")) and not isinstance(self, MARCH)
+        form = choose_form(self.solver, psi, Coordinates.of(psi, configs), configs, factorised)
+        return dataclasses.replace(super().resolve(hamiltonian, psi, configs), solver=form)
+
+    def _natural(self) -> NaturalGradient:
+        assert self.solver != "auto"
+        momentum, beta = getattr(self, "momentum", None), getattr(self, "beta", None)
+        return NaturalGradient(self.diag_shift, momentum, beta, self.solver, self.gram_precision)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SPRING(SR):
+    """SR that keeps `momentum` times its last direction wherever the samples say nothing new."""
+
+    momentum: Decay = 0.9
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MARCH(SPRING):
+    """SPRING that holds back parameters whose direction fluctuates; `beta` is its memory."""
+
+    beta: Decay = 0.995
+
+
+def as_settings(optimizer: Any) -> Gradient:
+    if optimizer is None:
+        return SPRING()
+    if isinstance(optimizer, optax_library.GradientTransformation):
+        return Gradient(optax=optimizer)
+    if not isinstance(optimizer, Gradient):
+        raise InputError(
+            f"optimizer = {optimizer!r} is not valid. Use vmc.SR(), vmc.SPRING(), vmc.MARCH(), "
+            "vmc.Gradient() or an Optax optimiser such as optax.adam(1e-3)."
+        )
+    return optimizer

@@ -1,0 +1,84 @@
+"""What a run found."""
+
+import dataclasses
+import math
+from typing import Any
+
+from jaxtyping import Array, PyTree
+
+from ansatz.derivatives import chunked_apply
+from vmc.devices import full_precision
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Result:
+    """Totals, from fresh samples at the final parameters. What is not defined is None.
+
+    error: one standard error of the sampling. It leaves out the ansatz's own bias.
+    v_score: N·Var(H) / (E − E∞)².
+    exact_energy: by diagonalisation, where that takes only seconds.
+    model, params: the trained state; `model` includes the sign rule.
+    history: a dict for each step, as in log.jsonl.
+    """
+
+    energy: float
+    error: float | None
+    variance: float
+    v_score: float | None
+    exact_energy: float | None
+    r_hat: float | None
+    autocorrelation_time: float | None
+    acceptance: float | None
+    n_sites: int
+    total_sz: float | None
+    steps: int
+    devices: int
+    resumed_from: list[int]
+    warnings: list[str]
+    model: Any = dataclasses.field(default=None, repr=False)
+    params: PyTree = dataclasses.field(default=None, repr=False)
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
+
+    def log_psi(self, configs: Array) -> Array:
+        """The trained log ψ, sign rule included, of configurations of shape (..., sites)."""
+        with full_precision():
+            return chunked_apply(self.model, self.params, configs)
+
+    def summary(self) -> dict[str, Any]:
+        """The contents of result.json."""
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}
+
+    def __str__(self) -> str:
+        error = self.error or 0.0
+        lines = [
+            f"energy    {with_error(self.energy, error)}",
+            f"per site  {with_error(self.energy / self.n_sites, error / self.n_sites)}",
+        ]
+        if self.exact_energy is not None:
+            excess = self.energy - self.exact_energy
+            relative = f"  (relative error {excess / abs(self.exact_energy or 1):.1e})"
+            lines.append(
+                f"exact     {self.exact_energy:.10g}{relative if self.exact_energy else ''}"
+            )
+        figures = {
+            "V-score": self.v_score,
+            "R-hat": self.r_hat,
+            "autocorrelation time": self.autocorrelation_time,
+            "acceptance": self.acceptance,
+        }
+        known = [f"{name} {value:#.3g}" for name, value in figures.items() if value is not None]
+        lines.append(", ".join([f"variance  {self.variance:.3g}", *known]))
+        return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
+
+
+def with_error(value: float, error: float) -> str:
+    """The value to the second significant digit of its error."""
+    if not 0 < error < math.inf:
+        return f"{value:.10g}"
+    decimals = max(1 - math.floor(math.log10(error)), 0)
+    return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+
+
+def finite_or_none(value: Any) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if math.isfinite(value) else None

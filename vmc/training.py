@@ -1,0 +1,175 @@
+"""The training loop around the compiled step, and the whole job in one call."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+
+from ansatz.model import SignRule
+from vmc import defaults
+from vmc.checks import Count, Index, validate
+from vmc.devices import full_precision
+from vmc.display import progress_display
+from vmc.errors import RunError
+from vmc.exact import diagonalize, matrix_entries
+from vmc.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.job import Job, prepare
+from vmc.measurement import measure_energy
+from vmc.operators import Operator
+from vmc.optimizers import as_settings
+from vmc.result import Result, finite_or_none
+from vmc.sampling import ExactSum, Metropolis
+from vmc.signs import SignRuleChoice, choose_signs
+from vmc.step import MAX_BLOCK, THERMALIZING, Record, State, advance, measure
+
+Row = dict[str, Any]
+
+SECONDS_PER_BLOCK = 0.25
+MOST_SKIPS_IN_A_ROW = 10
+LARGEST_INEXACT_SHARE = 0.1
+LARGEST_V_SCORE = 0.5
+QUICK_EXACT_ENTRIES = 5 * 10**7
+
+
+def ground_state(
+    hamiltonian: Hamiltonian | Operator,
+    model: Any = None,
+    *,
+    params: PyTree | None = None,
+    sampler: Metropolis | ExactSum | None = None,
+    optimizer: Any = None,
+    steps: int = defaults.DEFAULT_STEPS,
+    sign_rule: SignRuleChoice = "auto",
+    chunk_size: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Result:
+    """Minimise the energy of `model`, then measure it on fresh samples.
+
+    model: a Linen or NNX module, or a function (params, configs) -> log ψ; by default an RBM.
+    params: where to start, as `model.init` returns them. A plain function needs them.
+    sampler: `Metropolis()`, the default, or `ExactSum()`.
+    optimizer: `SPRING()`, the default, `SR()`, `MARCH()`, `Gradient()` or any Optax optimiser.
+    sign_rule: "auto", "none", "marshall", "120" or an angle for each site. It multiplies the
+        model, so pass "none" if yours has one built in. An `ansatz.SignRule` keeps its own.
+    chunk_size: the most configurations that the model sees at once; by default set by the memory.
+    """
+    hamiltonian = as_hamiltonian(hamiltonian)
+    sign_rule = validate("sign_rule", sign_rule, SignRuleChoice)
+    if isinstance(model, SignRule) and sign_rule == "auto":
+        model, sign_rule = model.model, list(model.angles)
+    signs = choose_signs(hamiltonian, sign_rule)
+    with full_precision():
+        job = prepare(
+            hamiltonian,
+            defaults.rbm(hamiltonian, signs) if model is None else model,
+            params,
+            signs,
+            validate("sampler", sampler or Metropolis(), Metropolis | ExactSum),
+            as_settings(optimizer),
+            validate("steps", steps, Index),
+            validate("seed", seed, Index),
+            validate("chunk_size", chunk_size, Count | None),
+        )
+        with progress_display(job, progress) as show:
+            return conclude(job, *train(job, [show]))
+
+
+def train(job: Job, listeners: Sequence[Callable[[list[Row]], None]]) -> tuple[State, list[Row]]:
+    """Run all steps, giving each block's rows of the log to every listener."""
+    state = measure(job.plan, job.first_state(), THERMALIZING, 0, job.sampling.thermalization)[2]
+    history: list[Row] = []
+    block = 1
+    while len(history) < job.steps:
+        block = min(block, job.steps - len(history))
+        started = time.perf_counter()
+        state, records = advance(job.plan, state, block)
+        rows = list(_rows(np.asarray(records)[:block], len(history)))
+        # Block sizes follow the clock, and change no result: keys depend on the step number alone.
+        seconds_per_step = (time.perf_counter() - started) / block
+        block = min(math.ceil(SECONDS_PER_BLOCK / seconds_per_step), MAX_BLOCK)
+        history += rows
+        for listener in listeners:
+            listener(rows)
+        _stop_if_stuck(history, len(rows))
+    return state, history
+
+
+def _rows(records: np.ndarray, steps_before: int) -> Iterator[Row]:
+    for step, values in enumerate(records, steps_before + 1):
+        row = dict(zip(Record._fields, map(finite_or_none, values), strict=True))
+        flags = {name: bool(row[name]) for name in ("skipped", "inexact_solve")}
+        yield {"step": step, **row, **flags}
+
+
+def _stop_if_stuck(history: list[Row], new: int) -> None:
+    streak = 0
+    for row in history[-(new + MOST_SKIPS_IN_A_ROW) :]:
+        streak = streak + 1 if row["skipped"] else 0
+        if streak == MOST_SKIPS_IN_A_ROW:
+            raise RunError(
+                f"The {streak} steps up to step {row['step']} were not finite, and none of them "
+                "was applied. Lower optimizer.learning_rate or max_step_norm, raise diag_shift, "
+                "or check that the model's log ψ and its gradient are finite."
+            )
+
+
+def conclude(job: Job, state: State, history: list[Row]) -> Result:
+    """Measure the trained state, and gather every reason to doubt the number."""
+    hamiltonian = job.hamiltonian
+    statistics, acceptance, sampling_warnings = measure_energy(job, state)
+    energy, error, variance = map(float, statistics[:3])
+    if not math.isfinite(energy):
+        raise RunError(
+            f"The final energy is {energy}. Lower optimizer.learning_rate, or check that the "
+            "model's log ψ is finite."
+        )
+    gap = energy - hamiltonian.infinite_temperature_energy
+    v_score = hamiltonian.n_sites * variance / gap**2 if gap**2 else None
+    quick = matrix_entries(hamiltonian) <= QUICK_EXACT_ENTRIES
+    exact = diagonalize(hamiltonian).energy if quick else None
+    warnings = [*job.warnings, *_training_warnings(history), *sampling_warnings]
+    if v_score is not None and v_score > LARGEST_V_SCORE:
+        warnings.append(
+            f"The V-score is {v_score:.2g}, so the state is far from any eigenstate, whatever the "
+            "error bar says. Train for more steps, or use a larger model."
+        )
+    if exact is not None and energy < exact - 4 * error - 1e-6 * abs(exact):
+        warnings.append(
+            f"The energy is below the exact {exact:.10g} by more than 4 error bars, which no true "
+            "expectation value can be. The sampling has missed configurations: do not use it."
+        )
+    return Result(
+        energy=energy,
+        error=finite_or_none(error),
+        variance=variance,
+        v_score=v_score,
+        exact_energy=exact,
+        r_hat=finite_or_none(statistics.r_hat),
+        autocorrelation_time=finite_or_none(statistics.autocorrelation_time),
+        acceptance=finite_or_none(acceptance),
+        n_sites=hamiltonian.n_sites,
+        total_sz=hamiltonian.space.total_sz,
+        steps=len(history),
+        devices=job.plan.mesh.size,
+        resumed_from=[],
+        warnings=warnings,
+        model=job.model,
+        params=state.psi.variables,
+        history=history,
+    )
+
+
+def _training_warnings(history: list[Row]) -> Iterator[str]:
+    if skipped := sum(row["skipped"] for row in history):
+        yield f"{skipped} of {len(history)} steps were not finite, and were skipped."
+    inexact = sum(row["inexact_solve"] for row in history)
+    if inexact > LARGEST_INEXACT_SHARE * len(history):
+        yield (
+            f"In {inexact} of {len(history)} steps the natural gradient could not be solved at the "
+            "given shift, which slows training but does not bias the energy. Raise "
+            "optimizer.diag_shift, or set gram_precision = 'float64'."
+        )

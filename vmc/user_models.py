@@ -1,0 +1,41 @@
+"""Models that a config names as `module:Class`."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from flax import nnx
+
+from vmc.checks import pick
+from vmc.config_file import Table, arguments_for
+from vmc.errors import InputError
+
+
+def build_user_model(
+    kind: str, table: Table, others: Iterable[str], folder: Path, seed: int
+) -> tuple[Any, Table]:
+    """Call the named class with the table's keys. Returns the model and all its arguments."""
+    module_name, _, class_name = kind.partition(":")
+    sys.path[:0] = [
+        path for path in (str(folder.resolve()), str(Path.cwd())) if path not in sys.path
+    ]
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:  # The user's module may raise anything.
+        raise InputError(
+            f"kind = {kind!r}: importing {module_name} failed with {type(error).__name__}: {error}. "
+            "The module is looked for beside the config, in the working directory and on PYTHONPATH."
+        ) from error
+    names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
+    factory = getattr(module, pick(f"kind = {kind!r}: the class", class_name, names))
+    # The signature of an NNX class is that of its metaclass, which takes anything.
+    constructor = factory.__init__ if isinstance(factory, type) else factory
+    arguments = arguments_for(constructor, table, ["self", "parent", "name", "rngs"], others)
+    needs_rngs = "rngs" in inspect.signature(constructor).parameters
+    try:
+        return factory(**arguments, **({"rngs": nnx.Rngs(seed)} if needs_rngs else {})), arguments
+    except (TypeError, ValueError) as error:
+        raise InputError(f"kind = {kind!r} refused the arguments {arguments}: {error}") from error

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import psutil
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jaxtyping import PyTree

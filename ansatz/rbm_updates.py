@@ -163,13 +163,16 @@ def _sigmoids(theta: Array) -> tuple[Array, Array]:
 
 def _evaluation(linear: Array, theta: tuple[Array, ...]) -> Evaluation:
     """log |ψ|², from |cosh(x + iy)|² = e^{2|x|} ((1 − e)²/4 + e cos² y) with e = e^{−2|x|}."""
-    groups = math.gcd(theta[0].shape[-1], 4)  # One logarithm serves this many factors.
+    groups = math.gcd(theta[0].shape[-1], 8)  # One logarithm serves this many factors.
     exponent, product = 0, 1
     for x, *y in zip(*(jnp.split(part, groups, axis=-1) for part in theta), strict=True):
         e = jnp.exp(-2 * abs(x))
-        exponent += 2 * abs(x)
-        product *= (1 - e) ** 2 / 4 + e * _cos_squared(y[0]) if y else (1 + e) ** 2 / 4
-    return Evaluation(2 * linear + (exponent + jnp.log(product)).sum(axis=-1), (linear, theta))
+        exponent += abs(x)
+        product *= (0.5 - 0.5 * e) ** 2 + e * _cos_squared(y[0]) if y else (0.5 + 0.5 * e) ** 2
+    terms = 2 * exponent + jnp.log(product)
+    # As a sum, all of the above would join XLA's reduction kernel, which is three times slower.
+    total = dot(terms, jnp.ones(terms.shape[-1], terms.dtype))
+    return Evaluation(2 * linear + total, (linear, theta))
 
 
 def _cos_squared(y: Float[Array, "..."]) -> Array:

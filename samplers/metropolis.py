@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from samplers.moves import Change, Moves
 from samplers.pytree import pytree, static
@@ -46,9 +46,17 @@ class _Walkers(NamedTuple):
     log_chance: Float[Array, " chains"]
 
 
+class Draws(NamedTuple):
+    """Samples, whose last entry continues each chain, and log p at each of them."""
+
+    configs: Int[Array, "chains length sites"]
+    log_density: Float[Array, "chains length"]
+    acceptance: Float[Array, " chains"]
+
+
 @pytree
 class Chains:
-    """Sample p, accepting s → s′ with probability min(1, p(s′) q(s′→s) / (p(s) q(s→s′))).
+    """Sample pᵝ, accepting s → s′ with probability min(1, (p(s′)/p(s))ᵝ · q(s′→s)/q(s→s′)).
 
     A sweep is `sweep_size` proposals from `moves`. With `invert` it opens with a proposal s → −s,
     made half of the time, which carries a chain between the two basins of an ordered state.
@@ -59,37 +67,51 @@ class Chains:
     invert: bool = static(default=False)
 
     def sample(
-        self, key: Array, target: Target, configs: Array, length: int, discard: int | Array = 0
-    ) -> tuple[Int[Array, "chains length sites"], Float[Array, " chains"]]:
-        """Run `discard` sweeps, then keep the outcome of each of `length` more.
+        self,
+        key: Array,
+        target: Target,
+        configs: Array,
+        length: int,
+        discard: int | Array = 0,
+        beta: float | Array = 1.0,
+    ) -> Draws:
+        """Run `discard` sweeps, then keep the outcome of each of `length` more."""
 
-        Returns the samples, whose last entry continues each chain, and the acceptance rates.
-        """
-
-        def advance(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            current, kept, rates = carry
-            current, rate = self._sweep(jax.random.fold_in(key, index), target, current)
+        def advance(index: Array, carry: tuple[Array, Draws]) -> tuple[Array, Draws]:
+            latest = self._sweep(jax.random.fold_in(key, index), target, carry[0], beta)
             slot = jnp.maximum(index - discard, 0)
-            return current, kept.at[slot].set(current), rates.at[slot].set(rate)
+            kept = jax.tree.map(
+                lambda past, new: past.at[:, slot].set(new.astype(past.dtype)), carry[1], latest
+            )
+            return latest.configs, kept
 
-        kept = jnp.broadcast_to(configs, (length, *configs.shape))
-        rates = jnp.zeros((length, len(configs)), jnp.float32)
-        _, kept, rates = jax.lax.fori_loop(0, discard + length, advance, (configs, kept, rates))
-        return kept.swapaxes(0, 1), rates.mean(axis=0)
+        shape = len(configs), length
+        empty = Draws(
+            jnp.zeros((*shape, configs.shape[1]), configs.dtype),
+            jnp.zeros(shape, float),
+            jnp.zeros(shape, jnp.float32),
+        )
+        _, kept = jax.lax.fori_loop(0, discard + length, advance, (configs, empty))
+        return kept._replace(acceptance=kept.acceptance.mean(axis=1))
 
-    def _sweep(self, key: Array, target: Target, configs: Array) -> tuple[Array, Array]:
+    def _sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         move_key, accept_key, invert_key = jax.random.split(key, 3)
+
+        def accepts(current: _Walkers, trial: _Walkers, uniform: Array, hastings: Any) -> Array:
+            before, after = current.evaluation.log_density, trial.evaluation.log_density
+            # A chain that starts where p = 0 must be free to wander out.
+            return (jnp.log1p(-uniform) < beta * (after - before) + hastings) | jnp.isneginf(before)
 
         def fresh(configs: Array) -> _Walkers:
             return _Walkers(configs, target.evaluate(configs), self.moves.log_chance(configs))
 
         def step(walkers: _Walkers, noise: tuple[Array, Array]) -> tuple[_Walkers, Array]:
-            candidates, threshold = noise
+            candidates, uniform = noise
             change = jax.lax.optimization_barrier(self.moves.propose(candidates, walkers.configs))
             moved = change.apply(walkers.configs)
             evaluation = target.reevaluate(walkers.evaluation, change, moved)
             trial = _Walkers(moved, evaluation, self.moves.log_chance(moved))
-            accepted = _accepts(walkers, trial, threshold - (trial.log_chance - walkers.log_chance))
+            accepted = accepts(walkers, trial, uniform, trial.log_chance - walkers.log_chance)
             changed = accepted & (change.old != change.new).any(axis=-1)
             return _choose(accepted, trial, walkers), changed
 
@@ -98,18 +120,13 @@ class Chains:
         if self.invert:
             coin, uniform = jax.random.uniform(invert_key, (2, len(configs)), jnp.float32)
             trial = fresh(-configs)
-            accepted = (coin < 0.5) & _accepts(walkers, trial, jnp.log1p(-uniform))
+            accepted = (coin < 0.5) & accepts(walkers, trial, uniform, 0)
             walkers = _choose(accepted, trial, walkers)
         uniform = jax.random.uniform(accept_key, (self.sweep_size, len(configs)), jnp.float32)
-        noise = self.moves.noise(move_key, self.sweep_size, len(configs)), jnp.log1p(-uniform)
+        noise = self.moves.noise(move_key, self.sweep_size, len(configs)), uniform
         walkers, changed = jax.lax.scan(step, walkers, noise)
-        return walkers.configs, changed.mean(axis=0, dtype=jnp.float32)
-
-
-def _accepts(current: _Walkers, trial: _Walkers, threshold: Array) -> Bool[Array, " chains"]:
-    before, after = current.evaluation.log_density, trial.evaluation.log_density
-    # A chain that starts where p = 0 must be free to wander out.
-    return (threshold < after - before) | jnp.isneginf(before)
+        acceptance = changed.mean(axis=0, dtype=jnp.float32)
+        return Draws(walkers.configs, walkers.evaluation.log_density, acceptance)
 
 
 def _choose(accepted: Array, trial: _Walkers, current: _Walkers) -> _Walkers:

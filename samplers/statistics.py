@@ -27,20 +27,27 @@ class Statistics(NamedTuple):
     drift: Array
 
 
-def chain_statistics(values: Inexact[Array, "chains length"]) -> Statistics:
-    """Statistics of the real part of `values`; the variance is ⟨|x − ⟨x⟩|²⟩ of the whole."""
+def chain_statistics(
+    values: Inexact[Array, "chains length"], weights: Float[Array, "chains length"] | None = None
+) -> Statistics:
+    """Statistics of the real part of `values`; the variance is ⟨|x − ⟨x⟩|²⟩ of the whole.
+
+    With importance `weights` w the mean is Σwx / Σw, and its error that of w (x − mean) / ⟨w⟩.
+    """
     values = jnp.asarray(values)
     if values.ndim != 2 or values.size == 0:
         raise ValueError(
             f"values has shape {values.shape}, expected (chains, length) with at least one entry. "
             "For a single chain pass values[None]."
         )
-    series = values.real
+    relative = 1 if weights is None else weights / weights.mean()
+    mean = (relative * values).mean()
+    series = relative * (values - mean).real
     error = jnp.sqrt(_variance_of_mean(series))
     return Statistics(
-        mean=series.mean(),
+        mean=mean.real,
         error=error,
-        variance=values.var(ddof=1),
+        variance=(relative * abs(values - mean) ** 2).sum() / (values.size - 1),
         autocorrelation_time=series.size * error**2 / series.var(ddof=1),
         r_hat=_split_r_hat(series),
         drift=_drift(series),

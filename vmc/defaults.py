@@ -36,8 +36,9 @@ def rbm(
     bias: bool | None = None,
     init_scale: Positive = RBM.init_scale,
 ) -> RBM:
-    """By default, four hidden units for each feature of a site."""
-    alpha = alpha or 4.0 * (hamiltonian.space.levels - 1)
+    """By default, 2 to 8 hidden units for each feature of a site: more where they cost little."""
+    per_feature = min(max(160 // hamiltonian.n_sites, 2), 8)
+    alpha = alpha or float(per_feature * (hamiltonian.space.levels - 1))
     return RBM(alpha=alpha, init_scale=init_scale, **_fitted(hamiltonian, signs, dtype, bias))
 
 

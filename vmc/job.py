@@ -21,6 +21,7 @@ from vmc.hamiltonian import Hamiltonian
 from vmc.optimizers import Gradient
 from vmc.sampling import ExactSum, Metropolis, Sampling
 from vmc.signs import Signs
+from vmc.sources import Walkers
 from vmc.step import PARAMETERS, WALKERS, Plan, State, place
 
 # The parameters, their gradient and update, the optimiser's memory, and the step's old state.
@@ -45,9 +46,10 @@ class Job:
 
     def first_state(self) -> State:
         key = jax.random.key(self.seed)
-        walkers = self.sampling.settings.start(jax.random.fold_in(key, WALKERS), self.hamiltonian)
-        psi = _initial_psi(self.model, self.params, key, walkers[:2], self.chunk_size)
+        configs = self.sampling.settings.start(jax.random.fold_in(key, WALKERS), self.hamiltonian)
+        psi = _initial_psi(self.model, self.params, key, configs[:2], self.chunk_size)
         optimizer = jax.jit(type(self.plan.rule).init)(self.plan.rule, psi.params)
+        walkers = Walkers(configs, jnp.asarray(np.float64(2)))
         state = State(psi, optimizer, walkers, key, jnp.asarray(np.int32(0)))
         return place(state, self.plan.mesh)
 

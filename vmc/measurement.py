@@ -24,22 +24,25 @@ class Measurement(NamedTuple):
 
 def measure_energy(job: Job, state: State) -> Measurement:
     sampling = job.sampling
-    energies, acceptance = [], 0.0
+    energies, weights, acceptance = [], [], 0.0
     for index in range(sampling.final_batches):
         discard = sampling.thermalization if index == 0 else 0
         batch, values, state = measure(job.plan, state, MEASURING, index, discard)
         energies.append(np.asarray(values).reshape(len(batch.acceptance), -1))
+        weights.append(np.asarray(batch.weights).reshape(energies[-1].shape))
         acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
     series = np.concatenate(energies, axis=1)
-    source = job.plan.source
-    statistics = jax.jit(type(source).statistics)(source, series.ravel(), batch)
+    source, whole = job.plan.source, batch._replace(weights=np.concatenate(weights, axis=1).ravel())
+    statistics = jax.jit(type(source).statistics)(source, series.ravel(), whole)
     statistics = Statistics(*map(float, statistics))  # type: ignore[arg-type]
 
     # Rounding in the network does not average away as sampling noise does.
-    rounding = float(np.finfo(state.psi.network_dtype(state.walkers)).eps) * abs(statistics.mean)
+    rounding = float(np.finfo(state.psi.network_dtype(state.walkers.configs)).eps) * abs(
+        statistics.mean
+    )
     warnings = []
     if not source.is_exact and job.hamiltonian.space.dimension > 1:
-        warnings = frozen_chain_warnings(np.asarray(acceptance), np.asarray(state.walkers))
+        warnings = frozen_chain_warnings(np.asarray(acceptance), np.asarray(state.walkers.configs))
         if statistics.error > rounding or np.isnan(statistics.error):
             warnings += series_warnings(statistics, series.real)
         statistics = statistics._replace(error=float(np.hypot(statistics.error, rounding)))

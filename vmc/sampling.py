@@ -1,93 +1,26 @@
-"""Where a step's configurations come from: Markov chains, or a sum over every state."""
+"""Sampler settings, and the source of samples that each stands for."""
 
 import dataclasses
 import math
-from typing import NamedTuple, Protocol
+from typing import Annotated, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
+from pydantic import Field
 
-from ansatz.geometry import without_nodes
-from ansatz.updates import local_updates
-from ansatz.wavefunction import Wavefunction
 from samplers.metropolis import Chains
 from samplers.moves import CONFIG_DTYPE
-from samplers.pytree import pytree, static
-from samplers.statistics import Statistics, chain_statistics, weighted_statistics
-from vmc.checks import Count, Index, Settings
+from vmc.checks import NUMBER, Count, Index, Settings
 from vmc.errors import InputError
 from vmc.hamiltonian import Hamiltonian
 from vmc.move_choice import MoveChoice, choose_moves
+from vmc.sources import ChainSource, Source, SumSource
+
+Power = Annotated[float, Field(gt=0, le=2), NUMBER, "a number above 0 and at most 2"]
 
 MAX_SUMMED_STATES = 2**20
 MAX_SAMPLED_SPINS = 2**28
 MAX_FINAL_SAMPLES = 2**27
-
-
-class Batch(NamedTuple):
-    """Configurations, chain by chain, and weights that sum to 1."""
-
-    configs: Int[Array, "samples sites"]
-    weights: Float[Array, " samples"]
-    acceptance: Float[Array, " chains"]
-
-
-class Source(Protocol):
-    """A pytree that draws batches. What it carries from one draw to the next is `walkers`."""
-
-    @property
-    def is_exact(self) -> bool: ...
-
-    def draw(
-        self, key: Array, psi: Wavefunction, walkers: Array, discard: int | Array
-    ) -> tuple[Batch, Array]:
-        """A batch from |ψ|² after `discard` extra sweeps, and the walkers to go on from."""
-
-    def statistics(self, values: Array, batch: Batch) -> Statistics:
-        """Of one value for each configuration of the batch."""
-
-
-@pytree
-class ChainSource:
-    chains: Chains
-    length: int = static()
-
-    @property
-    def is_exact(self) -> bool:
-        return False
-
-    def draw(
-        self, key: Array, psi: Wavefunction, walkers: Array, discard: int | Array
-    ) -> tuple[Batch, Array]:
-        kept, acceptance = self.chains.sample(
-            key, local_updates(psi), walkers, self.length, discard
-        )
-        configs = kept.reshape(-1, kept.shape[-1])
-        weights = jnp.full(len(configs), 1 / len(configs), float)
-        return Batch(configs, weights, acceptance), kept[:, -1]
-
-    def statistics(self, values: Array, batch: Batch) -> Statistics:
-        return chain_statistics(values.reshape(len(batch.acceptance), -1))
-
-
-@pytree
-class SumSource:
-    """The walkers are all the states of the space, and never move."""
-
-    @property
-    def is_exact(self) -> bool:
-        return True
-
-    def draw(
-        self, key: Array, psi: Wavefunction, walkers: Array, discard: int | Array
-    ) -> tuple[Batch, Array]:
-        weights = jax.nn.softmax(2 * psi.log_network(walkers).real.astype(float))
-        no_acceptance = jnp.full(1, jnp.nan, jnp.float32)
-        return Batch(without_nodes(walkers, weights), weights, no_acceptance), walkers
-
-    def statistics(self, values: Array, batch: Batch) -> Statistics:
-        return weighted_statistics(values, batch.weights)
 
 
 class Sampling(NamedTuple):
@@ -109,6 +42,8 @@ class Metropolis(Settings):
     chains: by default one for each sample.
     moves: "flip", "exchange" (of antiparallel spins), or "auto" to fit the Hamiltonian.
     sweep_size: proposals between two kept samples; by default the number of sites, made odd.
+    power: training samples |ψ|^power and reweights; "auto" goes below 2 while few moves are
+        accepted. The reported energy always comes from |ψ|².
     thermalization: sweeps discarded before training, and again before the final measurement.
     final_samples: behind the reported energy; by default 256 × `samples`.
     """
@@ -117,6 +52,7 @@ class Metropolis(Settings):
     chains: Count | None = None
     moves: MoveChoice = "auto"
     sweep_size: Count | None = None
+    power: Power | Literal["auto"] = "auto"
     thermalization: Index = 50
     final_samples: Count | None = None
 
@@ -148,7 +84,9 @@ class Metropolis(Settings):
             dataclasses.replace(
                 self, chains=chains, sweep_size=sweep_size, final_samples=final_samples
             ),
-            ChainSource(kernel, self.samples // chains),
+            ChainSource(
+                kernel, None if self.power == "auto" else self.power, self.samples // chains
+            ),
             walkers=chains,
             samples=self.samples,
             thermalization=self.thermalization,

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_factor, cho_solve
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Inexact, PyTree
 
 from ansatz.coordinates import Coordinates
@@ -59,13 +59,15 @@ def _cholesky_solve(matrix: Array, target: Array, shift: Array) -> tuple[Array, 
     """Solve (matrix + shift) x = target. If rounding left it indefinite, raise the shift tenfold."""
     real = jnp.finfo(matrix.dtype)
     target = target.astype(matrix.dtype)
-    identity = jnp.eye(len(matrix), dtype=bool)
+    diagonal = jnp.arange(len(matrix))
     rounding = jnp.finfo(jnp.float32).eps * abs(jnp.diagonal(matrix)).max()
 
     def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         tries, shift, _ = carry
-        factor = cho_factor(matrix + jnp.where(identity, shift, 0), lower=True)
-        return tries + 1, jnp.maximum(10 * shift, rounding), cho_solve(factor, target)
+        shifted = matrix.at[diagonal, diagonal].add(shift)
+        # The conjugate transpose is the same matrix, already in LAPACK's column order.
+        factor = jax.lax.linalg.cholesky(shifted.conj().T, symmetrize_input=False)
+        return tries + 1, jnp.maximum(10 * shift, rounding), cho_solve((factor, True), target)
 
     def failed(carry: tuple[Array, Array, Array]) -> Array:
         tries, _, solution = carry

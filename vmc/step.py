@@ -14,7 +14,7 @@ from samplers.pytree import pytree, static
 from vmc.devices import per_device, replicated, sharded
 from vmc.energy import energy_residuals
 from vmc.estimator import LocalEstimator
-from vmc.sampling import Batch, Source
+from vmc.sources import Batch, Source, Walkers
 from vmc.update import OptimizerState, UpdateRule
 
 MAX_BLOCK = 128
@@ -28,7 +28,7 @@ class State(NamedTuple):
 
     psi: Wavefunction
     optimizer: OptimizerState
-    walkers: Array
+    walkers: Walkers
     key: Array
     step: Array
 
@@ -58,14 +58,15 @@ class Record(NamedTuple):
 
 
 def place(state: State, mesh: Mesh) -> State:
-    return replicated(state._replace(walkers=None), mesh)._replace(  # type: ignore[arg-type]
-        walkers=sharded(state.walkers, mesh)
-    )
+    """Shard the chains, and give every device the rest."""
+    configs = sharded(state.walkers.configs, mesh)
+    state = replicated(state._replace(walkers=state.walkers._replace(configs=None)), mesh)  # type: ignore[arg-type]
+    return state._replace(walkers=state.walkers._replace(configs=configs))
 
 
 def _observe(
     plan: Plan, state: State, key: Array, discard: int | Array
-) -> tuple[Batch, Array, Array]:
+) -> tuple[Batch, Array, Walkers]:
     batch, walkers = plan.source.draw(key, state.psi, state.walkers, discard)
     local = per_device(lambda shared, configs: shared[0](shared[1], configs), plan.mesh)
     # The barrier keeps XLA from recomputing the energies inside each of their consumers.
@@ -77,7 +78,8 @@ def _observe(
 def measure(
     plan: Plan, state: State, stream: int, index: int, discard: int
 ) -> tuple[Batch, Array, State]:
-    """A batch and its local energies at frozen parameters, after `discard` extra sweeps."""
+    """A batch of |ψ|² and its local energies at frozen parameters, after `discard` extra sweeps."""
+    state = state._replace(walkers=state.walkers._replace(power=jnp.asarray(2.0, float)))
     key = jax.random.fold_in(jax.random.fold_in(state.key, stream), index)
     batch, energies, walkers = _observe(plan, state, key, discard)
     return batch, energies, place(state._replace(walkers=walkers), plan.mesh)
@@ -87,6 +89,7 @@ def step(plan: Plan, state: State) -> tuple[State, Record]:
     """A step that is not finite is skipped: it moves the chains and nothing else."""
     key = jax.random.fold_in(jax.random.fold_in(state.key, TRAINING), state.step)
     batch, energies, walkers = _observe(plan, state, key, 0)
+    walkers = plan.source.adapt(walkers, batch)
     statistics = plan.source.statistics(energies, batch)
     residuals = energy_residuals(energies, batch.weights, plan.source.is_exact, plan.clip_energies)
     tensor = GeometricTensor(

@@ -1,0 +1,118 @@
+"""Where a step's configurations come from: Markov chains, or a sum over every state."""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ansatz.geometry import without_nodes
+from ansatz.updates import local_updates
+from ansatz.wavefunction import Wavefunction
+from samplers.metropolis import Chains
+from samplers.pytree import pytree, static
+from samplers.statistics import Statistics, chain_statistics, weighted_statistics
+
+WANTED_ACCEPTANCE = 0.25
+LEAST_EFFECTIVE_SHARE = 0.4
+LOWEST_POWER = 0.2
+POWER_RATE = 0.2
+
+
+class Batch(NamedTuple):
+    """Configurations, chain by chain, and weights that sum to 1."""
+
+    configs: Int[Array, "samples sites"]
+    weights: Float[Array, " samples"]
+    acceptance: Float[Array, " chains"]
+
+
+class Walkers(NamedTuple):
+    """What one draw hands to the next: where the chains stand, and the power of |ψ| they sample."""
+
+    configs: Int[Array, "chains sites"]
+    power: Float[Array, ""]
+
+
+class Source(Protocol):
+    """A pytree that draws batches."""
+
+    @property
+    def is_exact(self) -> bool: ...
+
+    def draw(
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
+    ) -> tuple[Batch, Walkers]:
+        """A batch whose weighted means are those of |ψ|², after `discard` extra sweeps."""
+
+    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
+        """Tune the next draw. Only training does this."""
+
+    def statistics(self, values: Array, batch: Batch) -> Statistics:
+        """Of one value for each configuration of the batch."""
+
+
+@pytree
+class ChainSource:
+    """Samples of |ψ|ᵅ with weights |ψ|^(2 − α); `power` is α, or None to adapt it."""
+
+    chains: Chains
+    power: float | None
+    length: int = static()
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+    def draw(
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
+    ) -> tuple[Batch, Walkers]:
+        beta = walkers.power / 2
+        kept = self.chains.sample(
+            key, local_updates(psi), walkers.configs, self.length, discard, beta
+        )
+        weights = jax.nn.softmax(jnp.where(beta == 1, 0, (1 - beta) * kept.log_density.ravel()))
+        batch = Batch(kept.configs.reshape(len(weights), -1), weights, kept.acceptance)
+        return batch, walkers._replace(configs=kept.configs[:, -1])
+
+    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
+        """Flatten a peaked |ψ|² until the chains move, as long as the weights stay even enough.
+
+        Otherwise the rare configurations that carry the gradient are never seen, and training
+        runs off to the classical state.
+        """
+        if self.power is not None:
+            return walkers._replace(power=jnp.asarray(self.power, walkers.power.dtype))
+        effective_share = 1 / (len(batch.weights) * (batch.weights**2).sum())
+        pressure = jnp.maximum(
+            batch.acceptance.mean() / WANTED_ACCEPTANCE - 1,
+            1 - effective_share / LEAST_EFFECTIVE_SHARE,
+        )
+        change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(pressure, nan=1), 1))
+        return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))
+
+    def statistics(self, values: Array, batch: Batch) -> Statistics:
+        chains = len(batch.acceptance)
+        return chain_statistics(values.reshape(chains, -1), batch.weights.reshape(chains, -1))
+
+
+@pytree
+class SumSource:
+    """The walkers are all the states of the space, and never move."""
+
+    @property
+    def is_exact(self) -> bool:
+        return True
+
+    def draw(
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
+    ) -> tuple[Batch, Walkers]:
+        weights = jax.nn.softmax(2 * psi.log_network(walkers.configs).real.astype(float))
+        no_acceptance = jnp.full(1, jnp.nan, jnp.float32)
+        return Batch(without_nodes(walkers.configs, weights), weights, no_acceptance), walkers
+
+    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
+        return walkers
+
+    def statistics(self, values: Array, batch: Batch) -> Statistics:
+        return weighted_statistics(values, batch.weights)

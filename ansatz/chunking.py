@@ -25,7 +25,7 @@ def batch_length(batch: PyTree) -> int:
 
 
 def even_chunks(length: int, chunk_size: int) -> tuple[int, int]:
-    """The count and size of the fewest equal chunks, none above `chunk_size`, that cover a batch."""
+    """Count and size of the fewest equal chunks, none above `chunk_size`, that cover a batch."""
     count = max(math.ceil(length / chunk_size), 1)
     return count, math.ceil(length / count)
 

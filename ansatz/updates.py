@@ -79,7 +79,7 @@ def amplitude_ratios(psi: Wavefunction, configs: Array, moves: Moves, wanted: Ar
 
 
 def choose_by_level(level: Int[Array, "batch moves"], options: Array) -> Array:
-    """`options[level[b, m], m]`, as a chain of selects, which vectorises where a gather does not."""
+    """`options[level[b, m], m]`, by selects, which vectorise where a gather does not."""
     chosen = options[0]
     for index in range(1, len(options)):
         chosen = jnp.where(level == index, options[index], chosen)

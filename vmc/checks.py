@@ -76,7 +76,7 @@ def _adapter(annotation: Any) -> pydantic.TypeAdapter:
 
 
 def validate(key: str, value: Any, annotation: Any) -> Any:
-    """`value` as its annotation wants it, or an error that names the key, the value and the cure."""
+    """`value` as its annotation wants it, or an error with the key, the value and the cure."""
     options = _alternatives(annotation)
     names = [n for o in options if typing.get_origin(o) is Literal for n in typing.get_args(o)]
     plain = value.tolist() if hasattr(value, "tolist") else value

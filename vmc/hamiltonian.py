@@ -109,7 +109,7 @@ def as_hamiltonian(hamiltonian: Any) -> Hamiltonian:
         return Hamiltonian(hamiltonian)
     if not isinstance(hamiltonian, Hamiltonian):
         raise InputError(
-            f"hamiltonian is a {type(hamiltonian).__name__}, expected a Hamiltonian or an operator. "
+            f"hamiltonian is a {type(hamiltonian).__name__}, not a Hamiltonian or an operator. "
             "Build one with vmc.models or from vmc.X, vmc.Z and the like."
         )
     return hamiltonian

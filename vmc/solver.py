@@ -56,7 +56,7 @@ def least_squares(
 
 
 def _cholesky_solve(matrix: Array, target: Array, shift: Array) -> tuple[Array, Array]:
-    """Solve (matrix + shift) x = target. If rounding left it indefinite, raise the shift tenfold."""
+    """Solve (matrix + shift) x = target. While Cholesky fails, raise the shift tenfold."""
     real = jnp.finfo(matrix.dtype)
     target = target.astype(matrix.dtype)
     diagonal = jnp.arange(len(matrix))

@@ -26,8 +26,8 @@ def build_user_model(
         module = importlib.import_module(module_name)
     except Exception as error:  # The user's module may raise anything.
         raise InputError(
-            f"kind = {kind!r}: importing {module_name} failed with {type(error).__name__}: {error}. "
-            "The module is looked for beside the config, in the working directory and on PYTHONPATH."
+            f"kind = {kind!r}: importing {module_name} failed with {error!r}. The module is "
+            "looked for beside the config, in the working directory and on PYTHONPATH."
         ) from error
     names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
     factory = getattr(module, pick(f"kind = {kind!r}: the class", class_name, names))

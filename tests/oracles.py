@@ -1,0 +1,96 @@
+"""Dense linear algebra that shares no code with the engine."""
+
+import functools
+import itertools
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+
+EXACT_CASES = json.loads(Path(__file__).with_name("exact_energies.json").read_text())
+ROOT = Path(__file__).parents[1]
+
+_R2 = np.sqrt(2)
+_RAISING = {2: [[0, 0], [1, 0]], 3: [[0, 0, 0], [_R2, 0, 0], [0, _R2, 0]]}
+_RAISING[4] = np.diag([np.sqrt(3), 2, np.sqrt(3)], -1)
+
+
+def site_matrix(symbol, levels):
+    """Rows and columns run over increasing m."""
+    if symbol in "XYZ":
+        return 2 * site_matrix("S" + symbol.lower(), levels)
+    up = np.array(_RAISING[levels], complex)
+    z = (up @ up.T - up.T @ up) / 2
+    return {"Sp": up, "Sm": up.T, "Sx": (up + up.T) / 2, "Sy": (up - up.T) / 2j, "Sz": z}[symbol]
+
+
+def embed(symbol, site, n, levels=2):
+    matrices = [site_matrix(symbol, levels) if i == site else np.eye(levels) for i in range(n)]
+    return functools.reduce(np.kron, matrices)
+
+
+def kron_matrix(operator, n, levels=2):
+    total = np.zeros((levels**n, levels**n), complex)
+    for coupling, factors in operator.terms:
+        matrices = [embed(symbol, site, n, levels) for symbol, site in factors]
+        total += coupling * functools.reduce(np.matmul, matrices, np.eye(levels**n))
+    return total
+
+
+def basis(n, levels=2, total_sz=None):
+    configs = np.array(list(itertools.product(range(1 - levels, levels, 2), repeat=n)), np.int32)
+    return configs if total_sz is None else configs[configs.sum(axis=1) == 2 * total_sz]
+
+
+def sector_matrix(hamiltonian):
+    """The matrix of a Hamiltonian in its sector, and the sector's configurations."""
+    space = hamiltonian.space
+    configs = basis(space.n_sites, space.levels)
+    kept = np.full(len(configs), True)
+    if space.total_sz is not None:
+        kept = configs.sum(axis=1) == 2 * space.total_sz
+    matrix = kron_matrix(hamiltonian.operator, space.n_sites, space.levels)
+    return matrix[np.ix_(kept, kept)], configs[kept]
+
+
+def rayleigh(matrix, log_psi):
+    log_psi = np.asarray(log_psi, complex)
+    psi = np.exp(log_psi - log_psi.real.max())
+    return (psi.conj() @ matrix @ psi).real / (psi.conj() @ psi).real
+
+
+def to_reals(tree):
+    """Each leaf in turn; of a complex one, its real and then its imaginary part."""
+    parts = [[x.real, x.imag] if np.iscomplexobj(x) else [x] for x in jax.tree.leaves(tree)]
+    return np.concatenate([np.ravel(part) for pair in parts for part in pair])
+
+
+def from_reals(vector, like):
+    leaves, used = [], 0
+    for x in jax.tree.leaves(like):
+        count = 2 if np.iscomplexobj(x) else 1
+        parts = vector[used : used + count * np.size(x)].reshape(count, *np.shape(x))
+        leaves.append(parts[0] + 1j * parts[1] if count == 2 else parts[0])
+        used += parts.size
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def central_differences(fun, tree, h=1e-6):
+    """∂fun/∂x along a last axis, for x = to_reals(tree)."""
+    x = to_reals(tree)
+
+    def at(vector):
+        return np.asarray(fun(from_reals(vector, tree)))
+
+    return np.stack([(at(x + d) - at(x - d)) / (2 * h) for d in h * np.eye(len(x))], axis=-1)
+
+
+def randomised(tree, scale, seed=0):
+    rng = np.random.default_rng(seed)
+
+    def draw(x):
+        value = rng.normal(size=x.shape) + 1j * rng.normal(size=x.shape)
+        return (scale * (value if np.iscomplexobj(x) else value.real)).astype(x.dtype)
+
+    return jax.tree.map(draw, tree)

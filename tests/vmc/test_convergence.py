@@ -1,0 +1,39 @@
+"""The accuracy that the docs promise. Run with -m slow."""
+
+import numpy as np
+import pytest
+from oracles import EXACT_CASES, ROOT
+
+from vmc.config import build_hamiltonian, build_job
+from vmc.config_file import read_config
+from vmc.devices import full_precision
+from vmc.signs import choose_signs
+from vmc.training import conclude, train
+
+pytestmark = pytest.mark.slow
+
+
+def run(config):
+    with full_precision():
+        job, _ = build_job(config, ROOT)
+        return conclude(job, *train(job, []))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("case", EXACT_CASES, ids=lambda case: case["name"])
+def test_defaults_solve_every_case_without_a_sign_problem(case, seed):
+    config = {"seed": seed, "lattice": case["lattice"], "hamiltonian": case["hamiltonian"]}
+    if not choose_signs(build_hamiltonian(config).hamiltonian, "auto").positive:
+        pytest.skip("frustrated exchange")
+    result, exact = run(config), case["energy"]
+    assert -4 * result.error - 1e-6 * abs(exact) < result.energy - exact < 1e-3 * abs(exact)
+
+
+def test_the_critical_ising_ring_of_64_sites():
+    result = run(read_config(ROOT / "scripts/configs/ising_64.toml"))
+    assert result.energy == pytest.approx(-2 / np.sin(np.pi / 128), rel=1e-4)
+
+
+def test_heisenberg_10x10_beats_the_rbm_baseline_of_varbench():
+    result = run(read_config(ROOT / "scripts/configs/heisenberg_10x10.toml"))
+    assert -67.2 < result.energy < -66.443 - 4 * result.error

@@ -30,6 +30,6 @@ def conjugate_gradients(
         return step + 1, solution + length * direction, residual, following
 
     # 0·b is zero, or NaN if b is, so that a bad right-hand side cannot pass for a solved one.
-    start = (jnp.zeros((), jnp.int32), 0 * target, target, target)
+    start: tuple[Array, ...] = (jnp.zeros((), jnp.int32), 0 * target, target, target)
     _, solution, residual, _ = jax.lax.while_loop(unfinished, improve, start)
     return solution, jnp.sqrt(inner(residual, residual) / jnp.where(size > 0, size, 1))

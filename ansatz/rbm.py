@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Inexact, Int, PyTree
 
 from ansatz.encoding import check_configs, check_parameter_dtype, config_features, dot, level_count
@@ -19,13 +20,16 @@ class RBM(nn.Module):
     dtype: of the parameters. A real machine is positive; a complex one is holomorphic.
     bias: whether a and b exist. Without them a spin-½ machine is even under s → −s.
     init_scale: the initial weights have standard deviation `init_scale / √len(x)`.
+    anchor: hidden unit j starts with this weight on site j mod N. That leaves ψ flat, makes it
+        linear in the other weights, and seeds local filters, which large lattices find slowly.
     """
 
     alpha: float = 2
     dtype: Any = jnp.float32
     bias: bool = True
     spin: float = 0.5
-    init_scale: float = 0.2
+    init_scale: float = 0.1
+    anchor: float = 0.8
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.alpha) and self.alpha > 0):
@@ -40,7 +44,14 @@ class RBM(nn.Module):
         x = config_features(jnp.asarray(configs), level_count(self.spin), self.dtype)
         visible, hidden = x.shape[-1], max(round(self.alpha * configs.shape[-1]), 1)
         normal = nn.initializers.normal(self.init_scale / math.sqrt(visible))
-        theta = dot(x, self.param("weights", normal, (visible, hidden), self.dtype))
+
+        def anchored(key: Array) -> Array:
+            units, sites = np.arange(hidden), configs.shape[-1]
+            first_features = units % sites * (visible // sites)
+            weights = normal(key, (visible, hidden), self.dtype)
+            return weights.at[first_features, units].add(self.anchor)
+
+        theta = dot(x, self.param("weights", anchored))
         if not self.bias:
             return log_cosh(theta).sum(axis=-1)
         theta = theta + self.param("hidden_bias", normal, (hidden,), self.dtype)

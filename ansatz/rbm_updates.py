@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -164,7 +164,8 @@ def _sigmoids(theta: Array) -> tuple[Array, Array]:
 def _evaluation(linear: Array, theta: tuple[Array, ...]) -> Evaluation:
     """log |ψ|², from |cosh(x + iy)|² = e^{2|x|} ((1 − e)²/4 + e cos² y) with e = e^{−2|x|}."""
     groups = math.gcd(theta[0].shape[-1], 8)  # One logarithm serves this many factors.
-    exponent, product = 0, 1
+    exponent: Any = 0
+    product: Any = 1
     for x, *y in zip(*(jnp.split(part, groups, axis=-1) for part in theta), strict=True):
         e = jnp.exp(-2 * abs(x))
         exponent += abs(x)

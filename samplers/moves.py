@@ -3,7 +3,7 @@
 A site with d levels holds one of −(d−1), −(d−3), …, d−1, so ±1 when d = 2.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,8 +65,8 @@ class Moves:
     def always_allowed(self) -> bool:
         return self.levels == 2 and not self.antiparallel
 
-    def shifted(self, old: Array, shifts: Array) -> Array:
-        """The values after a shift; with more than two levels they may leave the range."""
+    def shifted(self, old: Any, shifts: Any) -> Any:
+        """The values after a shift, in NumPy or JAX. Above two levels they may leave the range."""
         if self.levels == 2:
             return old * (1 - 2 * (shifts != 0).astype(old.dtype))
         return old + 2 * shifts

@@ -5,6 +5,7 @@ from .errors import ModelWarning as ModelWarning
 from .errors import RunError as RunError
 from .exact import diagonalize as diagonalize
 from .hamiltonian import Hamiltonian as Hamiltonian
+from .operators import Operator as Operator
 from .operators import Sm as Sm
 from .operators import Sp as Sp
 from .operators import Sx as Sx

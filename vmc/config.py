@@ -1,6 +1,7 @@
 """A config builds the same objects as the Python interface; its keys are their arguments."""
 
 import dataclasses
+import inspect
 import warnings
 from pathlib import Path
 from typing import Any
@@ -127,7 +128,7 @@ def _ansatz(
     kind = pick("kind =", kind, [*ANSATZE, "your_module:YourClass"])
     arguments = arguments_for(ANSATZE[kind], table, ["hamiltonian", "signs"], others)
     model = ANSATZE[kind](hamiltonian, signs, **arguments)
-    keys = [key for key in ("alpha", "dtype", "bias", "init_scale") if hasattr(model, key)]
+    keys = list(inspect.signature(ANSATZE[kind]).parameters)[2:]
     return model, {"kind": kind, **{key: getattr(model, key) for key in keys}}
 
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ansatz.jastrow import Jastrow
 from ansatz.rbm import RBM
-from vmc.checks import Positive, checked
+from vmc.checks import Positive, Real, checked
 from vmc.hamiltonian import Hamiltonian
 from vmc.signs import Signs
 
@@ -35,11 +35,13 @@ def rbm(
     dtype: DType | None = None,
     bias: bool | None = None,
     init_scale: Positive = RBM.init_scale,
+    anchor: Real = RBM.anchor,
 ) -> RBM:
     """By default, 2 to 8 hidden units for each feature of a site: more where they cost little."""
     per_feature = min(max(160 // hamiltonian.n_sites, 2), 8)
     alpha = alpha or float(per_feature * (hamiltonian.space.levels - 1))
-    return RBM(alpha=alpha, init_scale=init_scale, **_fitted(hamiltonian, signs, dtype, bias))
+    fitted = _fitted(hamiltonian, signs, dtype, bias)
+    return RBM(alpha=alpha, init_scale=init_scale, anchor=anchor, **fitted)
 
 
 @checked

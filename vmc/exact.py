@@ -88,7 +88,7 @@ def _codes(configs: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
     if levels**n_sites < 2**63:
         place_values = levels ** np.arange(n_sites, dtype=np.int64)[::-1]
     else:  # A dilute sector of many sites: random values collide with probability below 10⁻⁵.
-        place_values = np.random.default_rng(0).integers(2**63, size=n_sites)
+        place_values = np.random.default_rng(0).integers(2**63, size=(n_sites,))
     codes = np.zeros(len(configs), np.int64)
     for column, place_value in zip(configs.T, place_values, strict=True):
         codes += (column.astype(np.int64) + levels - 1) // 2 * place_value

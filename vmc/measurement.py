@@ -34,7 +34,7 @@ def measure_energy(job: Job, state: State) -> Measurement:
     series = np.concatenate(energies, axis=1)
     source, whole = job.plan.source, batch._replace(weights=np.concatenate(weights, axis=1).ravel())
     statistics = jax.jit(type(source).statistics)(source, series.ravel(), whole)
-    statistics = Statistics(*map(float, statistics))  # type: ignore[arg-type]
+    statistics = jax.tree.map(float, statistics)
 
     # Rounding in the network does not average away as sampling noise does.
     rounding = float(np.finfo(state.psi.network_dtype(state.walkers.configs)).eps) * abs(
@@ -77,7 +77,8 @@ def series_warnings(statistics: Statistics, series: np.ndarray) -> list[str]:
             f"The energy drifted by {abs(statistics.drift):.1f} standard errors during the final "
             "measurement, so the chains were not in equilibrium. Raise sampler.thermalization."
         )
-    if not series.size / max(statistics.autocorrelation_time, 1) >= FEWEST_INDEPENDENT_SAMPLES:
+    independent = series.size / np.maximum(statistics.autocorrelation_time, 1)
+    if not independent >= FEWEST_INDEPENDENT_SAMPLES:
         warnings.append(
             f"The final measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent "
             "samples, too few for a reliable error bar. Raise sampler.final_samples."

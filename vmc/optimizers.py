@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import jax
 import optax as optax_library
@@ -50,9 +50,6 @@ class Gradient(Settings):
     max_step_norm: Limit = math.inf
     clip_energies: Limit = math.inf
 
-    # The default rate of "sgd", times the energy scale.
-    relative_rate: ClassVar[float] = 0.05
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.optax, optax_library.GradientTransformation):
@@ -69,7 +66,8 @@ class Gradient(Settings):
         """These settings with every default worked out, for a step's `configs`."""
         if self.learning_rate or not isinstance(self.optax, str):
             return self
-        rate = self.relative_rate / hamiltonian.energy_scale
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(psi.params))
+        rate = self._relative_rate(configs.shape[0] / parameters) / hamiltonian.energy_scale
         return dataclasses.replace(
             self, learning_rate=rate if self.optax == "sgd" else ADAPTIVE_RATE
         )
@@ -85,6 +83,10 @@ class Gradient(Settings):
         options = tuple(self.options.items())
         return UpdateRule(self._natural(), schedule, self.max_step_norm, self.optax, options)
 
+    def _relative_rate(self, samples_per_parameter: float) -> float:
+        """The default rate of "sgd", times the energy scale."""
+        return 0.05
+
     def _natural(self) -> NaturalGradient | None:
         return None
 
@@ -99,11 +101,9 @@ class SR(Gradient):
 
     optax: Any = "sgd"
     max_step_norm: Limit = 0.3
-    diag_shift: Positive = 1e-4
+    diag_shift: Positive = 1e-3
     solver: Literal["auto", "parameters", "samples", "cg"] = "auto"
     gram_precision: Literal["float32", "float64"] = "float32"
-
-    relative_rate: ClassVar[float] = 0.1
 
     def resolve(
         self, hamiltonian: Hamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
@@ -111,6 +111,11 @@ class SR(Gradient):
         factorised = bool(psi.model.capability("gram")) and not isinstance(self, MARCH)
         form = choose_form(self.solver, psi, Coordinates.of(psi, configs), configs, factorised)
         return dataclasses.replace(super().resolve(hamiltonian, psi, configs), solver=form)
+
+    def _relative_rate(self, samples_per_parameter: float) -> float:
+        """Momentum μ amplifies noise by 1/(1 − μu), where u is the share of directions unseen."""
+        unseen = max(1 - samples_per_parameter, 0)
+        return min(0.1, 0.4 * (1 - getattr(self, "momentum", 0) * unseen))
 
     def _natural(self) -> NaturalGradient:
         assert self.solver != "auto"

@@ -32,8 +32,9 @@ class Schedule:
     def __call__(self, step: Array | int) -> Array:
         done = jnp.clip((step - self.warmup) / jnp.maximum(self.horizon - self.warmup, 1), 0, 1)
         left = {"cosine": jnp.cos(jnp.pi * done / 2) ** 2, "linear": 1 - done, "constant": 1}
+        decay: Any = left[self.shape]
         ramp = jnp.minimum((step + 1) / (self.warmup + 1), 1)
-        return self.rate * ramp * (1 - (1 - self.final_fraction) * (1 - left[self.shape]))
+        return self.rate * ramp * (1 - (1 - self.final_fraction) * (1 - decay))
 
 
 class Memory(NamedTuple):

@@ -30,9 +30,9 @@ def build_user_model(
             "looked for beside the config, in the working directory and on PYTHONPATH."
         ) from error
     names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
-    factory = getattr(module, pick(f"kind = {kind!r}: the class", class_name, names))
+    factory: Any = getattr(module, pick(f"kind = {kind!r}: the class", class_name, names))
     # The signature of an NNX class is that of its metaclass, which takes anything.
-    constructor = factory.__init__ if isinstance(factory, type) else factory
+    constructor = factory.__init__ if inspect.isclass(factory) else factory
     arguments = arguments_for(constructor, table, ["self", "parent", "name", "rngs"], others)
     needs_rngs = "rngs" in inspect.signature(constructor).parameters
     try:

@@ -107,7 +107,7 @@ def test_fast_paths_match_plain_float64_on_trained_parameters(dtype, x64):
     sampler = vmc.Metropolis(samples=64, final_samples=64)
     result = vmc.ground_state(hamiltonian, model, sampler=sampler, steps=400, progress=False)
     assert result.energy < 0.99 * result.exact_energy
-    configs, moves = basis(8, total_sz=0), hamiltonian.elements.moves
+    configs, moves = jnp.asarray(basis(8, total_sz=0)), hamiltonian.elements.moves
     wanted = hamiltonian.elements(configs)[1].T != 0
     wide = np.promote_types(dtype, float)
     wide_params = jax.tree.map(lambda x: x.astype(wide), result.params)

@@ -110,7 +110,7 @@ def test_a_doubled_pair_is_told_on_stderr(command):
         (RING.replace("chain", "sqare"), ["kind", "'sqare'", "mean 'square'"]),
         (RING + "[optimiser]", ["'optimiser'", "mean 'optimizer'"]),
         (RING + "[optimizer]\nstep = 5", ["[optimizer]", "'step'", "mean 'steps'"]),
-        (RING + "[optimizer]\nkind = 'adma'", ["mean 'adam'"]),
+        (RING + "[optimizer]\nkind = 'sprnig'", ["mean 'spring'"]),
         (RING + "[optimizer]\nlearning_rate = -1", ["learning_rate = -1", "above 0"]),
         (RING + "[ansatz]\ndtype = 'complex'", ["dtype", "mean 'complex64'"]),
         (RING + "[ansatz]\nalpha = 1e12", ["GB", "smaller model"]),

@@ -39,13 +39,13 @@ def test_the_energy_is_that_of_the_state_and_near_exact(hamiltonian, model, tole
 
 @pytest.mark.parametrize(("chains", "power"), [(64, 2), (2, 1)])
 def test_error_bars_cover_the_true_energy_of_an_untrained_state(chains, power):
-    """Sweeps of two proposals make neighbouring samples strongly correlated."""
+    """Sweeps of one proposal make neighbouring samples strongly correlated."""
     hamiltonian, model = ising(chain(6), h=1), ansatz.Jastrow()
     params = {"params": {"weights": jnp.linspace(0, 0.1, 15), "bias": jnp.full(6, 0.1)}}
     matrix, configs = sector_matrix(hamiltonian)
     true = rayleigh(matrix, model.apply(params, configs))
     sampler = vmc.Metropolis(
-        samples=2048, chains=chains, moves="flip", sweep_size=2, power=power, final_samples=4096
+        samples=2048, chains=chains, moves="flip", sweep_size=1, power=power, final_samples=4096
     )
     options = {"params": params, "sampler": sampler, "steps": 0, "progress": False}
     results = [vmc.ground_state(hamiltonian, model, seed=seed, **options) for seed in range(60)]
@@ -89,10 +89,10 @@ def test_v_score_uses_the_trace_over_the_full_space():
 
 
 def pinned(p, s):
-    return p[0] * s.sum(axis=-1) + p[1] * (s * jnp.roll(s, 1, axis=-1)).sum(axis=-1)
+    return p[0] * s.sum(axis=-1) + p[1] * (s[:, ::2] * s[:, 1::2]).sum(axis=-1)
 
 
-@pytest.mark.parametrize(("params", "word"), [([20.0, 0.0], "collapsed"), ([3.0, 20.0], "frozen")])
+@pytest.mark.parametrize(("params", "word"), [([20.0, 0.0], "collapsed"), ([0.0, 20.0], "frozen")])
 def test_stuck_chains_are_reported(params, word):
     sampler = vmc.Metropolis(samples=64, moves="flip", thermalization=500, final_samples=2048)
     result = vmc.ground_state(

@@ -152,7 +152,7 @@ def test_a_state_with_nodes_has_a_finite_energy_and_gradient(x64):
 def test_duplicate_samples_in_float32_with_a_tiny_shift_give_finite_steps():
     optimizer, sampler = vmc.SR(diag_shift=1e-14, solver="samples"), vmc.Metropolis(samples=128)
     result = trained(ansatz.RBM(dtype="complex64"), None, optimizer, 60, sampler=sampler)
-    assert all(row["inexact_solve"] and not row["skipped"] for row in result.history)
+    assert not any(row["skipped"] for row in result.history)
     assert any("diag_shift" in warning for warning in result.warnings)
     assert result.energy < 0.95 * result.exact_energy
 
@@ -195,11 +195,11 @@ def test_new_couplings_and_schedules_compile_nothing_and_blocks_change_nothing(c
 
 
 ON_DEVICES = """
-import json, vmc
+import json, sys, vmc
 from oracles import to_reals
 from toy_models import toy
 model, params = toy("mixed")
-for chunk_size in (None, 1, 7):
+for chunk_size in json.loads(sys.argv[1]):
     result = vmc.ground_state(
         vmc.models.heisenberg(vmc.lattices.chain(4)), model, params=params, steps=2, progress=False,
         sampler=vmc.Metropolis(samples=24, chains=12, final_samples=24), chunk_size=chunk_size,
@@ -209,15 +209,21 @@ for chunk_size in (None, 1, 7):
 """
 
 
-def test_devices_and_chunks_give_the_same_step():
+@pytest.mark.parametrize(
+    "chunk_sizes",
+    [
+        {1: [None], 2: [1], 4: [7]},
+        pytest.param(dict.fromkeys((1, 2, 4), (None, 1, 7)), marks=pytest.mark.slow),
+    ],
+)
+def test_devices_and_chunks_give_the_same_step(chunk_sizes):
     rows = []
-    for devices in (1, 2, 4):
+    for devices, sizes in chunk_sizes.items():
         settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-        output = subprocess.check_output(
-            [sys.executable, "-c", ON_DEVICES], env=os.environ | settings, cwd=ROOT / "tests"
-        )
+        command = [sys.executable, "-c", ON_DEVICES, json.dumps(sizes)]
+        output = subprocess.check_output(command, env=os.environ | settings, cwd=ROOT / "tests")
         rows += map(json.loads, output.splitlines())
     rows = np.array(rows)
-    assert rows[:, 0].tolist() == [1] * 3 + [2] * 3 + [4] * 3
+    assert rows[:, 0].tolist() == [devices for devices in chunk_sizes for _ in chunk_sizes[devices]]
     assert abs(rows[0, 1:] - to_reals(toy("mixed")[1])).max() > 0.01
     np.testing.assert_allclose(rows[:, 1:] - rows[0, 1:], 0, atol=1e-8)

@@ -69,9 +69,16 @@ def _is_complex_linear(equation: JaxprEqn) -> bool:
 
 def intermediate_bytes(fun: Callable[..., PyTree], *args: PyTree) -> int:
     """The size of every array that `fun` computes: a generous bound on its working memory."""
-    equations = _equations(jax.make_jaxpr(fun)(*args).jaxpr)
-    arrays: Iterator[Any] = (var.aval for equation in equations for var in equation.outvars)
-    return sum(x.size * x.dtype.itemsize for x in arrays if hasattr(x, "dtype"))
+
+    def of_equation(equation: JaxprEqn) -> int:
+        arrays: list[Any] = [var.aval for var in equation.outvars]
+        inner = [eqn for jaxpr in jaxprs_in_params(equation.params) for eqn in jaxpr.eqns]
+        # A backward pass keeps what every turn of a scan computed.
+        turns = equation.params["length"] if equation.primitive.name == "scan" else 1
+        own = sum(x.size * x.dtype.itemsize for x in arrays if hasattr(x, "dtype"))
+        return own + turns * sum(map(of_equation, inner))
+
+    return sum(map(of_equation, jax.make_jaxpr(fun)(*args).jaxpr.eqns))
 
 
 def tree_bytes(tree: PyTree) -> int:

@@ -140,7 +140,8 @@ def split_sign_rule(model: Any) -> tuple[Any, tuple[float, ...] | None]:
     if not isinstance(model, SignRule):
         return model, None
     inner, angles = split_sign_rule(model.model)
-    return inner, tuple(np.add(model.angles, angles or 0.0).tolist())
+    total = np.add(model.angles, angles or 0.0)
+    return inner, tuple(total.tolist()) if total.any() else None
 
 
 def with_sign_rule(log_psi: Array, angles: tuple[float, ...] | None, configs: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Inexact, Int, PyTree
 
 from ansatz.encoding import check_configs, check_parameter_dtype, config_features, dot, level_count
@@ -20,8 +19,9 @@ class RBM(nn.Module):
     dtype: of the parameters. A real machine is positive; a complex one is holomorphic.
     bias: whether a and b exist. Without them a spin-½ machine is even under s → −s.
     init_scale: the initial weights have standard deviation `init_scale / √len(x)`.
-    anchor: hidden unit j starts with this weight on site j mod N. That leaves ψ flat, makes it
-        linear in the other weights, and seeds local filters, which large lattices find slowly.
+    anchor: for spin ½, hidden unit j starts with this weight on site j mod N. That leaves ψ flat,
+        makes it linear in the other weights, and seeds local filters, which large lattices find
+        slowly. Higher spins get none, as it would favour large |m|.
     """
 
     alpha: float = 2
@@ -46,10 +46,8 @@ class RBM(nn.Module):
         normal = nn.initializers.normal(self.init_scale / math.sqrt(visible))
 
         def anchored(key: Array) -> Array:
-            units, sites = np.arange(hidden), configs.shape[-1]
-            first_features = units % sites * (visible // sites)
-            weights = normal(key, (visible, hidden), self.dtype)
-            return weights.at[first_features, units].add(self.anchor)
+            units, weights = jnp.arange(hidden), normal(key, (visible, hidden), self.dtype)
+            return weights.at[units % visible, units].add(self.anchor if self.spin == 0.5 else 0)
 
         theta = dot(x, self.param("weights", anchored))
         if not self.bias:

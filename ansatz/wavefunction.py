@@ -6,12 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, Inexact, PyTree
 
 from ansatz.chunking import check_chunk_size, map_chunks
 from ansatz.inspection import Shaped, is_holomorphic, pick_chunk_size, rows_like
 from ansatz.model import Model, as_model, split_sign_rule
 from ansatz.pullback import is_inexact
+from samplers.programs import with_private_constants
 from samplers.pytree import pytree, static
 
 
@@ -46,7 +48,8 @@ class Wavefunction:
 
     def network(self, params: PyTree, configs: Array) -> Inexact[Array, " batch"]:
         """The part of log ψ that depends on the parameters, for one chunk."""
-        log_psi: Any = self.model.apply(self.with_params(params).variables, configs)
+        variables = self.with_params(params).variables
+        log_psi = with_private_constants(self.model.apply, variables, configs)
         expected = configs.shape[:1]
         if getattr(log_psi, "shape", None) != expected:
             came = f"shape {log_psi.shape}" if hasattr(log_psi, "shape") else type(log_psi).__name__
@@ -94,7 +97,8 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
         variables = model.init(jax.random.key(0), configs[:1])
     if variables is None:
         raise ValueError("params is None, expected the model's parameters, as model.init returns.")
-    variables = jax.tree.map(jnp.asarray, variables)
+    # A weakly typed leaf, such as jnp.full(n, 0.1), would change its precision when updated.
+    variables = jax.tree.map(lambda x: x.astype(x.dtype), jax.tree.map(jnp.asarray, variables))
     params = model.trainable(variables)
     constants = jax.tree.map(
         lambda kept, leaf: leaf if kept is None else None, params, variables, is_leaf=_is_none
@@ -105,6 +109,30 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
         return psi.network(params, chunk)
 
     if chunk_size is None:
-        return dataclasses.replace(psi, chunk_size=pick_chunk_size(network, configs))
-    jax.eval_shape(network, rows_like(configs, min(chunk_size, 2)))
+        psi = dataclasses.replace(psi, chunk_size=pick_chunk_size(network, configs))
+    else:
+        jax.eval_shape(network, rows_like(configs, min(chunk_size, 2)))
+    if not check and psi.chunk_size > 1:
+        _check_rows_are_independent(psi, configs)
     return psi
+
+
+@jax.jit
+def _depends_on_batch(psi: Wavefunction, a: Array, b: Array) -> Array:
+    """Whether log ψ(a) changes with a's neighbour in the batch, or with its place."""
+    values = jax.lax.map(psi.log_network, jnp.array([[a, b], [a, a], [b, a]]))
+    of_a = jnp.array([values[0, 0], values[1, 0], values[2, 1]])
+    return (abs(of_a - of_a[0]) > jnp.finfo(of_a.dtype).eps ** 0.5 * (1 + abs(of_a[0]))).any()
+
+
+def _check_rows_are_independent(psi: Wavefunction, configs: Array) -> None:
+    """Traced values cannot be looked at, and pass."""
+    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((psi, configs))):
+        return
+    coupled = _depends_on_batch(psi, configs[0], configs[-1])
+    if not isinstance(coupled, Tracer) and coupled:
+        raise ValueError(
+            "The model's log ψ of a configuration depends on the rest of the batch, so it is no "
+            "wavefunction. Put batch normalisation and dropout in evaluation mode (model.eval() in "
+            "NNX), and reduce over the last axes only."
+        )

@@ -31,14 +31,14 @@ def workload_config(workload: str, size: str) -> dict[str, Any]:
     return read_config(CONFIGS / f"bench_{workload}.toml", larger if size == "gpu" else [])
 
 
-def median_seconds(step: Callable[[], object], steps: int) -> float:
-    """The median time of `steps` calls, after two that compile and warm up."""
+def median_seconds(step: Callable[[], object], steps: int, warm_up: int = 2) -> float:
+    """The median time of `steps` calls, after those that compile and warm up."""
     seconds = []
-    for _ in range(2 + steps):
+    for _ in range(warm_up + steps):
         start = time.perf_counter()
         jax.block_until_ready(step())
         seconds.append(time.perf_counter() - start)
-    return round(statistics.median(seconds[2:]), 5)
+    return round(statistics.median(seconds[warm_up:]), 5)
 
 
 def peak_gigabytes() -> float:

@@ -17,3 +17,11 @@ def x64():
 def either_precision(request):
     with jax.enable_x64(request.param):
         yield request.param
+
+
+@pytest.fixture
+def netket(x64, monkeypatch):
+    """Importing it would otherwise turn on x64 and set a global mesh, for good."""
+    monkeypatch.setenv("NETKET_ENABLE_X64", "0")
+    with jax.set_mesh(None):
+        return pytest.importorskip("netket")

@@ -1,7 +1,9 @@
 """Small wavefunctions of four sites, one for each mix of real and complex."""
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from oracles import randomised
 
 SITES = 4
@@ -41,3 +43,27 @@ MODELS = {
 def toy(name, seed=0):
     model, w, a = MODELS[name]
     return model, randomised({"w": np.zeros((SITES, 2), w), "a": np.zeros(SITES, a)}, 0.3, seed)
+
+
+class Normalised(nn.Module):
+    """A Linen module with a second collection."""
+
+    width: int = 3
+
+    @nn.compact
+    def __call__(self, s):
+        x = nn.BatchNorm(use_running_average=True)(nn.Dense(self.width)(s))
+        return jnp.log(jnp.cosh(x)).sum(axis=-1)
+
+
+class Stateful(nnx.Module):
+    """An NNX module with complex and real parameters, and a variable that is not one."""
+
+    def __init__(self, width=3, *, rngs):
+        self.layer = nnx.Linear(SITES, width, param_dtype=complex, rngs=rngs)
+        self.field = nnx.Param(jnp.zeros(SITES, float))
+        self.gain = nnx.Variable(jnp.asarray(0.5))
+
+    def __call__(self, s):
+        hidden = jnp.log(jnp.cosh(self.gain[...] * self.layer(s))).sum(axis=-1)
+        return hidden + s @ self.field[...]

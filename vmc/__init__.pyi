@@ -18,6 +18,10 @@ from .optimizers import MARCH as MARCH
 from .optimizers import SPRING as SPRING
 from .optimizers import SR as SR
 from .optimizers import Gradient as Gradient
+from .own_loop import energy as energy
+from .own_loop import local_energies as local_energies
+from .own_loop import sample as sample
+from .own_loop import with_sign_rule as with_sign_rule
 from .result import Result as Result
 from .sampling import ExactSum as ExactSum
 from .sampling import Metropolis as Metropolis

@@ -57,9 +57,10 @@ def run(
         if result := folder.finished_result():
             print(f"{out} already holds this run, finished.\n{result}")
             return
+        state = job.first_state()
         folder.claim()
         with progress_display(job, enabled=True) as show:
-            state, history = train(job, [folder.append_log, show])
+            state, history = train(job, state, [folder.append_log, show])
         folder.save_checkpoint(state)
         result = conclude(job, state, history)
         folder.save_result(result)

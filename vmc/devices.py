@@ -13,8 +13,11 @@ SAMPLES = "samples"
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
-    """Make float64 available, and keep float32 products from being rounded to TF32."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    """Make float64 available, and keep float32 products from being rounded to TF32.
+
+    A global mesh, which importing NetKet sets, is put aside, since a run has its own.
+    """
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), jax.set_mesh(None):
         yield
 
 

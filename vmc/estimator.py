@@ -4,12 +4,14 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Inexact
 
 from ansatz.chunking import map_chunks
 from ansatz.updates import amplitude_ratios
 from ansatz.wavefunction import Wavefunction
 from samplers.pytree import pytree
+from vmc.hamiltonian import Hamiltonian
 from vmc.matrix_elements import MatrixElements
 
 # Table entries handled at once. The network's own limit is the wavefunction's chunk size.
@@ -28,6 +30,11 @@ class SpinEstimator:
     """E_loc(s) = ⟨s|H|s⟩ + Σ over moves ⟨s|H|s′⟩ ψ(s′)/ψ(s)."""
 
     elements: MatrixElements
+
+    @classmethod
+    def of(cls, hamiltonian: Hamiltonian) -> "SpinEstimator":
+        """With its own copy of the tables, so that no conversion to float32 is ever shared."""
+        return cls(jax.tree.map(np.copy, hamiltonian.elements))
 
     def __call__(self, psi: Wavefunction, configs: Array) -> Array:
         table = jax.tree.map(jnp.asarray, self.elements)

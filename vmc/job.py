@@ -1,11 +1,13 @@
 """Check a run's inputs, work out its defaults, and build its plan and first state."""
 
 import dataclasses
+import gc
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.errors import FlaxError
 from jaxtyping import PyTree
 
 from ansatz.coordinates import Coordinates
@@ -47,7 +49,10 @@ class Job:
     def first_state(self) -> State:
         key = jax.random.key(self.seed)
         configs = self.sampling.settings.start(jax.random.fold_in(key, WALKERS), self.hamiltonian)
-        psi = _initial_psi(self.model, self.params, key, configs[:2], self.chunk_size)
+        try:
+            psi = _initial_psi(self.model, self.params, key, configs, self.chunk_size)
+        except ValueError as error:
+            raise InputError(str(error)) from error
         optimizer = jax.jit(type(self.plan.rule).init)(self.plan.rule, psi.params)
         walkers = Walkers(configs, jnp.asarray(np.float64(2)))
         state = State(psi, optimizer, walkers, key, jnp.asarray(np.int32(0)))
@@ -75,7 +80,7 @@ def prepare(
     optimizer = optimizer.resolve(hamiltonian, psi, configs)
     mesh = sample_mesh(sampling.walkers)
     plan = Plan(
-        SpinEstimator(hamiltonian.elements),
+        SpinEstimator.of(hamiltonian),
         sampling.source,
         optimizer.rule(steps),
         optimizer.clip_energies,
@@ -119,19 +124,24 @@ def _traced_psi(
     hamiltonian: Hamiltonian, model: Any, params: PyTree | None, chunk_size: int | None
 ) -> Wavefunction:
     """The wavefunction with shapes in place of arrays."""
-    network = as_model(split_sign_rule(model)[0])
-    if network.capability("check_configs") and network.source.spin != hamiltonian.space.spin:
-        raise InputError(
-            f"The model has spin = {network.source.spin:g} and the Hamiltonian has "
-            f"spin = {hamiltonian.space.spin:g}. Give the model the Hamiltonian's spin."
-        )
+    hamiltonian.space.check_model(as_model(split_sign_rule(model)[0]))
     configs = jax.ShapeDtypeStruct((2, hamiltonian.n_sites), CONFIG_DTYPE)
-    try:
-        psi = jax.eval_shape(
+
+    def traced() -> Wavefunction:
+        return jax.eval_shape(
             lambda configs: _initial_psi(model, params, jax.random.key(0), configs, chunk_size),
             configs,
         )
-    except (ValueError, TypeError) as error:
+
+    try:
+        try:
+            psi = traced()
+        except TypeError:
+            # The user's own compiled code can pin the model's NumPy constants to 32 bits.
+            jax.clear_caches()
+            gc.collect()
+            psi = traced()
+    except (ValueError, TypeError, IndexError, FlaxError) as error:
         raise InputError(
             f"The model cannot be used on int32 configurations of {hamiltonian.n_sites} sites: "
             f"{error}"

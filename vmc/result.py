@@ -4,10 +4,10 @@ import dataclasses
 import math
 from typing import Any
 
+import jax
 from jaxtyping import Array, PyTree
 
 from ansatz.derivatives import chunked_apply
-from vmc.devices import full_precision
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class Result:
 
     def log_psi(self, configs: Array) -> Array:
         """The trained log ψ, sign rule included, of configurations of shape (..., sites)."""
-        with full_precision():
+        with jax.enable_x64(True):
             return chunked_apply(self.model, self.params, configs)
 
     def summary(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from ansatz.encoding import check_configs
+from ansatz.model import Model
 from samplers.moves import CONFIG_DTYPE
 from vmc.errors import InputError
 
@@ -102,6 +103,14 @@ class Space:
         up = draws < 0.5 if self.total_sz is None else jnp.argsort(draws) < self._quanta
         raised = up.reshape(count, self.n_sites, -1).sum(axis=-1, dtype=CONFIG_DTYPE)
         return 2 * raised - (self.levels - 1)
+
+    def check_model(self, model: Model) -> None:
+        """Refuse a built-in model of another spin."""
+        if model.capability("check_configs") and model.source.spin != self.spin:
+            raise InputError(
+                f"The model has spin = {model.source.spin:g} and the Hamiltonian has "
+                f"spin = {self.spin:g}. Give the model the Hamiltonian's spin."
+            )
 
     def check(self, configs: Array) -> None:
         """Refuse configurations of another space, as far as they can be looked at."""

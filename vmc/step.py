@@ -12,9 +12,9 @@ from ansatz.geometry import GeometricTensor
 from ansatz.wavefunction import Wavefunction
 from samplers.pytree import pytree, static
 from vmc.devices import per_device, replicated, sharded
-from vmc.energy import energy_residuals
 from vmc.estimator import LocalEstimator
 from vmc.sources import Batch, Source, Walkers
+from vmc.surrogate import energy_residuals
 from vmc.update import OptimizerState, UpdateRule
 
 MAX_BLOCK = 128

@@ -75,12 +75,14 @@ def ground_state(
             validate("chunk_size", chunk_size, Count | None),
         )
         with progress_display(job, progress) as show:
-            return conclude(job, *train(job, [show]))
+            return conclude(job, *train(job, job.first_state(), [show]))
 
 
-def train(job: Job, listeners: Sequence[Callable[[list[Row]], None]]) -> tuple[State, list[Row]]:
+def train(
+    job: Job, state: State, listeners: Sequence[Callable[[list[Row]], None]]
+) -> tuple[State, list[Row]]:
     """Run all steps, giving each block's rows of the log to every listener."""
-    state = measure(job.plan, job.first_state(), THERMALIZING, 0, job.sampling.thermalization)[2]
+    state = measure(job.plan, state, THERMALIZING, 0, job.sampling.thermalization)[2]
     history: list[Row] = []
     block = 1
     while len(history) < job.steps:

@@ -142,3 +142,10 @@ def test_a_subclass_inherits_no_fast_path():
 def test_bits_are_not_taken_for_spins(kind):
     with pytest.raises(ValueError, match=r"hold 0.*2 \* bits - 1"):
         kind().init(jax.random.key(0), np.array([[0, 1, 1]]))
+
+
+@pytest.mark.parametrize("spin", [0.5, 1, 1.5])
+def test_a_fresh_machine_is_nearly_flat(spin):
+    configs = basis(4, int(2 * spin) + 1)
+    model = RBM(alpha=16, spin=spin)
+    assert model.apply(model.init(jax.random.key(0), configs), configs).std() < 1

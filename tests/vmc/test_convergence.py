@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 def run(config):
     with full_precision():
         job, _ = build_job(config, ROOT)
-        return conclude(job, *train(job, []))
+        return conclude(job, *train(job, job.first_state(), []))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -82,6 +82,8 @@ def test_the_network_sees_only_nonzero_elements_and_bounded_chunks(x64):
         return s @ params
 
     psi = bind(spy, jnp.arange(8.0) / 10, configs, 7)
+    jax.effects_barrier()
+    batches.clear()
     jax.block_until_ready(SpinEstimator(hamiltonian.elements)(psi, jnp.asarray(configs)))
     jax.effects_barrier()
     antiparallel = (configs != np.roll(configs, 1, axis=1)).sum()

@@ -151,7 +151,7 @@ def test_a_state_with_nodes_has_a_finite_energy_and_gradient(x64):
 
 def test_duplicate_samples_in_float32_with_a_tiny_shift_give_finite_steps():
     optimizer, sampler = vmc.SR(diag_shift=1e-14, solver="samples"), vmc.Metropolis(samples=128)
-    result = trained(ansatz.RBM(dtype="complex64"), None, optimizer, 60, sampler=sampler)
+    result = trained(ansatz.RBM(0.5, "complex64"), None, optimizer, 60, sampler=sampler)
     assert not any(row["skipped"] for row in result.history)
     assert any("diag_shift" in warning for warning in result.warnings)
     assert result.energy < 0.95 * result.exact_energy

@@ -1,0 +1,172 @@
+"""The parts of a step, for people who write their own training loop.
+
+They work under `jit`, and so follow the caller's x64 setting instead of changing it.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Inexact, Int, PyTree
+
+from ansatz.derivatives import flatten_batch, flatten_like, pull_back
+from ansatz.geometry import without_nodes
+from ansatz.model import SignRule
+from ansatz.wavefunction import Wavefunction, bind
+from samplers.moves import CONFIG_DTYPE
+from vmc.checks import validate
+from vmc.estimator import SpinEstimator
+from vmc.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.operators import Operator
+from vmc.sampling import Metropolis
+from vmc.signs import SignRuleChoice, choose_signs
+from vmc.sources import Source, Walkers
+from vmc.surrogate import energy_residuals
+
+
+def with_sign_rule(
+    hamiltonian: Hamiltonian | Operator, model: Any, rule: SignRuleChoice = "auto"
+) -> SignRule:
+    """The model times the sign rule that `ground_state` would give it."""
+    hamiltonian = as_hamiltonian(hamiltonian)
+    signs = choose_signs(hamiltonian, validate("rule", rule, SignRuleChoice))
+    return SignRule(model, signs.angles or (0.0,) * hamiltonian.n_sites)
+
+
+def sample(
+    key: Array,
+    hamiltonian: Hamiltonian | Operator,
+    model: Any,
+    params: PyTree,
+    previous: Int[Array, "chains length sites"] | None = None,
+    *,
+    sampler: Metropolis | None = None,
+    chunk_size: int | None = None,
+) -> Int[Array, "chains length sites"]:
+    """Samples of |ψ|², from new chains after thermalising them, or continuing `previous` ones."""
+    hamiltonian = as_hamiltonian(hamiltonian)
+    sampler = validate("sampler", sampler or Metropolis(), Metropolis)
+    sampling = sampler.resolve(hamiltonian)
+    start_key, key = jax.random.split(key)
+    if previous is None:
+        start, discard = sampler.start(start_key, hamiltonian), sampling.thermalization
+    elif jnp.ndim(previous) != 3 or len(previous) != sampling.walkers:
+        raise ValueError(
+            f"previous has shape {jnp.shape(previous)}, expected ({sampling.walkers}, length, "
+            f"{hamiltonian.n_sites}). Pass what vmc.sample returned for the same sampler."
+        )
+    else:
+        start, discard = previous[:, -1], 0
+    psi, start = _bound(hamiltonian, model, params, start, chunk_size)
+    configs = _draw(sampling.source, key, psi, start, discard)
+    return configs.reshape(sampling.walkers, -1, hamiltonian.n_sites)
+
+
+@jax.jit
+def _draw(source: Source, key: Array, psi: Wavefunction, start: Array, discard: int) -> Array:
+    psi = jax.lax.stop_gradient(psi)
+    return source.draw(key, psi, Walkers(start, jnp.asarray(2.0)), discard)[0].configs
+
+
+def local_energies(
+    hamiltonian: Hamiltonian | Operator,
+    model: Any,
+    params: PyTree,
+    configs: Int[Array, "*batch sites"],
+    *,
+    chunk_size: int | None = None,
+) -> Inexact[Array, "*batch"]:
+    """E_loc(s) = (Hψ)(s) / ψ(s). The gradient of their mean is not the energy's: use `energy`."""
+    hamiltonian = as_hamiltonian(hamiltonian)
+    rows, batch_shape = flatten_batch(configs)
+    psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
+    psi = _refusing_derivatives(_NOT_THE_ENERGY, psi)
+    return _local_energies(SpinEstimator.of(hamiltonian), psi, rows).reshape(batch_shape)
+
+
+def energy(
+    hamiltonian: Hamiltonian | Operator,
+    model: Any,
+    params: PyTree,
+    configs: Int[Array, "*batch sites"],
+    weights: Float[Array, "*batch"] | None = None,
+    *,
+    chunk_size: int | None = None,
+) -> Float[Array, ""]:
+    """The mean local energy over samples of |ψ|², with the energy's own gradient under `jax.grad`.
+
+    The gradient is 2 Re ⟨O* (E_loc − ⟨E_loc⟩)⟩, taken in chunks. At a complex leaf it is, as always
+    in JAX, ∂/∂Re z − i ∂/∂Im z: conjugate it for Optax.
+
+    weights: |ψ|², up to a factor, if `configs` lists every state once. They are held constant.
+    """
+    hamiltonian = as_hamiltonian(hamiltonian)
+    rows, batch_shape = flatten_batch(configs)
+    psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
+    is_exact = weights is not None
+    if not is_exact and len(rows) < 2:
+        raise ValueError("configs holds 1 sample, expected at least 2: one gives no gradient.")
+    if is_exact:
+        weights = jax.lax.stop_gradient(flatten_like("weights", weights, batch_shape))
+        weights = weights / weights.sum()
+        rows = without_nodes(rows, weights)
+    else:
+        weights = jnp.full(len(rows), 1 / len(rows), float)
+    estimator = SpinEstimator.of(hamiltonian)
+    energies = _local_energies(estimator, jax.lax.stop_gradient(psi), rows)
+    cotangent = weights * energy_residuals(energies, weights, is_exact, jnp.inf).conj()
+    value = (weights * energies.real).sum()
+    return _with_gradient(psi.params, value, jax.lax.stop_gradient(psi), rows, cotangent)
+
+
+def _bound(
+    hamiltonian: Hamiltonian, model: Any, params: PyTree, rows: Array, chunk_size: int | None
+) -> tuple[Wavefunction, Array]:
+    hamiltonian.space.check(rows)
+    rows = jnp.asarray(rows, CONFIG_DTYPE)
+    psi = bind(model, params, rows, chunk_size)
+    hamiltonian.space.check_model(psi.model)
+    return psi, rows
+
+
+_local_energies = jax.jit(SpinEstimator.__call__)
+
+
+@jax.custom_vjp
+def _with_gradient(
+    params: PyTree, value: Array, psi: Wavefunction, configs: Array, cotangent: Array
+) -> Array:
+    """`value`, whose gradient in `params` is Σ cotangent · ∂ log ψ."""
+    return value
+
+
+def _forward(params: PyTree, value: Array, psi: Wavefunction, *batch: Array) -> tuple[Array, Any]:
+    return value, (psi.with_params(_refusing_derivatives(_FIRST_ORDER_ONLY, params)), *batch)
+
+
+def _backward(saved: Any, factor: Array) -> tuple[Any, ...]:
+    psi, configs, cotangent = saved
+    return pull_back(psi, configs, factor * cotangent, False, True), None, None, None, None
+
+
+_with_gradient.defvjp(_forward, _backward)
+
+_FIRST_ORDER_ONLY = (
+    "vmc.energy has a first derivative only: a second one would leave out how the samples and "
+    "local energies change. For curvature, use ansatz.geometric_tensor."
+)
+_NOT_THE_ENERGY = (
+    "vmc.local_energies cannot be differentiated: the gradient of their mean leaves out how |ψ|² "
+    "changes, and is not the energy's. Differentiate vmc.energy, or stop the gradient at params."
+)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _refusing_derivatives(reason: str, tree: PyTree) -> PyTree:
+    return tree
+
+
+@_refusing_derivatives.defjvp
+def _refuse(reason: str, primals: Any, tangents: Any) -> Any:
+    raise TypeError(reason)

@@ -163,9 +163,12 @@ class GeometricTensor:
         rows_of = jax.jit(self._centred_rows())
 
         def product(left: list[Array], right: list[Array]) -> Array:
-            pairs = zip(left, right, strict=True)
-            terms = (_contract("api,bqi->apbq", a, b.conj()) for a, b in pairs)
-            return functools.reduce(operator.add, terms).transpose(1, 0, 3, 2)
+            # Plain matrices, or XLA makes a transposed copy of each block.
+            left, right = ([x.reshape(size * parts, -1) for x in side] for side in (left, right))
+            pairs = zip(*jax.lax.optimization_barrier((left, right)), strict=True)
+            terms = (_contract("ai,bi->ab", a, b.conj()) for a, b in pairs)
+            total = jax.lax.optimization_barrier(functools.reduce(operator.add, terms))
+            return total.reshape(size, parts, size, parts).transpose(1, 0, 3, 2)
 
         if count == 1:
             rows = rows_of(self.configs)

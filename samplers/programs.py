@@ -1,5 +1,6 @@
 """Traced programs: what the transformations need of a jaxpr, on every supported JAX."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from jaxtyping import PyTree
 PLAIN_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr"}
 CUSTOM_CALLS = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 CALLS = PLAIN_CALLS | CUSTOM_CALLS
+
+# Source lines should be the user's, not this package's.
+source_info_util.register_exclusion(os.path.dirname(__file__) + os.sep)
 
 
 class Program(NamedTuple):

@@ -1,0 +1,97 @@
+"""Random sites: draws that `surrogate_loss` and `log_prob` can find in a program."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.core import Tracer
+from jax.extend.core import JaxprEqn
+from jaxtyping import Array, PyTree
+
+from samplers.marks import Note, hoisted, mark, note_of
+from samplers.programs import contains, source_line
+
+
+class Score(NamedTuple):
+    """What a site's note computes from its value. The bounds have the shape of `log_prob`."""
+
+    log_prob: Array
+    low: Array
+    high: Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Site(Note):
+    """pathwise: whether gradients pass through the value.
+
+    discrete: whether `log_prob` is of a probability, which no Jacobian may scale.
+    on_simplex: whether the last entry of an event follows from the others.
+    """
+
+    pathwise: bool
+    discrete: bool
+    on_simplex: bool
+
+
+def sample(
+    key: Array,
+    distribution: Any,
+    shape: tuple[int, ...] = (),
+    *,
+    name: str | None = None,
+    pathwise: bool | None = None,
+) -> PyTree:
+    """Draw from any object with `sample(key)` and `log_prob(value)`, and mark the draw as a site.
+
+    shape: of independent draws, in front of the distribution's own batch axes.
+    name: for messages and for choosing sites; by default the distribution and the source line.
+    pathwise: let gradients pass through the value; by default, if the distribution's `has_rsample`
+        is true. False makes `surrogate_loss` use the score, as a loss with jumps needs.
+    """
+    kind = type(distribution).__name__
+    if not all(callable(getattr(distribution, method, None)) for method in ("sample", "log_prob")):
+        raise TypeError(
+            f"distribution is a {kind}, expected an object with sample(key) and log_prob(value). "
+            "The key comes first: sample(key, Normal(0.0, 1.0))."
+        )
+    shape = (shape,) if isinstance(shape, int) else tuple(shape)
+    value = distribution.sample(key, shape) if shape else distribution.sample(key)
+    leaves, structure = jax.tree.flatten(value)
+    discrete = getattr(distribution, "is_discrete", False) or not any(
+        jnp.issubdtype(jnp.result_type(leaf), jnp.inexact) for leaf in leaves
+    )
+    if pathwise and discrete:
+        raise ValueError(
+            f"pathwise=True is impossible for {kind}, which is discrete. Leave it out."
+        )
+    if pathwise is None:
+        pathwise = bool(getattr(distribution, "has_rsample", False))
+    if not pathwise:
+        leaves = jax.lax.stop_gradient(leaves)
+    if any(isinstance(leaf, Tracer) for leaf in leaves):
+        function, closure = hoisted(
+            lambda *leaves: _score(distribution, jax.tree.unflatten(structure, leaves)), *leaves
+        )
+        site = Site(
+            name=name or f"{kind} at {source_line()}",
+            function=function,
+            pathwise=pathwise,
+            discrete=discrete,
+            on_simplex=kind == "Dirichlet",
+        )
+        leaves = mark(site, leaves, closure)
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _score(distribution: Any, value: PyTree) -> Score:
+    log_prob = jnp.asarray(distribution.log_prob(value))
+    support = getattr(distribution, "support", None)
+    if callable(support):  # NumPyro's densities do not look at their support.
+        log_prob = jnp.where(support(value), log_prob, -jnp.inf)
+    low, high = getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)
+    return Score(log_prob, *(jnp.full_like(log_prob, bound) for bound in (low, high)))
+
+
+def has_site(equation: JaxprEqn) -> bool:
+    return contains(equation, lambda inner: note_of(inner, Site) is not None)

@@ -1,5 +1,6 @@
 """Wavefunctions with no Hamiltonians: models, their derivatives and their geometry."""
 
+from ansatz.autoregressive import Autoregressive
 from ansatz.derivatives import chunked_apply, chunked_value_and_grad, chunked_vjp, log_derivatives
 from ansatz.geometry import geometric_tensor
 from ansatz.jastrow import Jastrow
@@ -9,6 +10,7 @@ from ansatz.rbm import RBM
 
 __all__ = [
     "RBM",
+    "Autoregressive",
     "Jastrow",
     "SignRule",
     "chunked_apply",

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from ansatz.chunking import even_chunks, sum_chunks, take_chunk
+from ansatz.chunking import even_chunks, map_chunks, sum_chunks, take_chunk
 from ansatz.conjugate_gradients import conjugate_gradients
 from ansatz.coordinates import Coordinates
 from ansatz.derivatives import (
@@ -25,6 +25,9 @@ from ansatz.pullback import is_complex
 from ansatz.wavefunction import Wavefunction, bind
 from samplers.pytree import pytree, static
 
+# A larger block recomputes fewer gradients.
+CHUNKS_PER_BLOCK = 4
+
 
 @pytree
 class GeometricTensor:
@@ -33,7 +36,7 @@ class GeometricTensor:
     In real coordinates this is the real part of the quantum geometric tensor. Matrices come back in
     the precision of the weights or the model, whichever is higher.
 
-    block_size: the samples whose Jacobian is held at once; the Gram matrix holds two such blocks.
+    block_size: the samples whose Jacobian is held at once, beside that of one chunk.
     scale: a tree of positive factors that multiply the columns of A, or None.
     product_dtype: the real dtype in which Jacobians are multiplied, if above the model's.
     """
@@ -146,7 +149,7 @@ class GeometricTensor:
         def rows_of(configs: Array) -> list[Array]:
             return self._as_rows(sample_gradients(self.psi, configs, with_phase))
 
-        if self.block_size >= len(self.configs):
+        if len(self.configs) <= min(self.psi.chunk_size, self.block_size):
             return lambda configs: [
                 rows - _contract("b,bpi->pi", self.weights.astype(rows.real.dtype), rows)
                 for rows in rows_of(configs)
@@ -154,45 +157,57 @@ class GeometricTensor:
         cotangents = [self.weights, -1j * self.weights][: 1 + with_phase]
         means = [pull_back(self.psi, self.configs, v, True, True) for v in cotangents]
         centre = self._as_rows(jax.tree.map(lambda *parts: jnp.stack(parts)[None], *means))
-        return lambda configs: list(map(operator.sub, rows_of(configs), centre))
+        return lambda configs: map_chunks(
+            lambda chunk: list(map(operator.sub, rows_of(chunk), centre)),
+            configs,
+            self.psi.chunk_size,
+        )
 
     def _products_in_blocks(self) -> Array:
-        """O O† with axes (part, sample, part, sample), from the blocks on or below the diagonal."""
+        """O O† with axes (part, sample, part, sample).
+
+        Each block's Jacobian is held while the chunks up to its end pass by; the rest is mirrored.
+        """
         samples, parts = len(self.configs), self.coordinates.rows_per_sample
-        count, size = even_chunks(samples, self.block_size)
-        rows_of = jax.jit(self._centred_rows())
+        blocks, block_size = even_chunks(samples, self.block_size)
+        _, chunk_size = even_chunks(
+            samples, min(self.psi.chunk_size, -(-block_size // CHUNKS_PER_BLOCK))
+        )
+        centred_rows = self._centred_rows()
+
+        @jax.jit
+        def rows_of(configs: Array) -> list[Array]:
+            # Plain matrices, or XLA makes a transposed copy of each for the product.
+            groups = [rows.reshape(len(configs) * parts, -1) for rows in centred_rows(configs)]
+            return jax.lax.optimization_barrier(groups)
 
         def product(left: list[Array], right: list[Array]) -> Array:
-            # Plain matrices, or XLA makes a transposed copy of each block.
-            left, right = ([x.reshape(size * parts, -1) for x in side] for side in (left, right))
-            pairs = zip(*jax.lax.optimization_barrier((left, right)), strict=True)
-            terms = (_contract("ai,bi->ab", a, b.conj()) for a, b in pairs)
+            terms = (_contract("ai,bi->ab", a, b.conj()) for a, b in zip(left, right, strict=True))
             total = jax.lax.optimization_barrier(functools.reduce(operator.add, terms))
-            return total.reshape(size, parts, size, parts).transpose(1, 0, 3, 2)
+            return total.reshape(block_size, parts, -1, parts).transpose(1, 0, 3, 2)
 
-        if count == 1:
+        if blocks == 1:
             rows = rows_of(self.configs)
             return product(rows, rows)
 
         def fill_row(i: Array, products: Array) -> Array:
-            left_configs, top = take_chunk(self.configs, i, size)
-            left = rows_of(left_configs)
+            held_configs, top = take_chunk(self.configs, i, block_size)
+            held, zero = rows_of(held_configs), jnp.zeros_like(top)
 
-            def store(products: Array, block: Array, start: Array) -> Array:
-                zero, mirrored = jnp.zeros_like(top), block.conj().transpose(2, 3, 0, 1)
-                products = jax.lax.dynamic_update_slice(products, block, (zero, top, zero, start))
+            def fill_tile(j: Array, products: Array) -> Array:
+                configs, start = take_chunk(self.configs, j, chunk_size)
+                tile = product(held, rows_of(configs))
+                products = jax.lax.dynamic_update_slice(products, tile, (zero, top, zero, start))
+                mirrored = tile.conj().transpose(2, 3, 0, 1)
                 return jax.lax.dynamic_update_slice(products, mirrored, (zero, start, zero, top))
 
-            def fill_block(j: Array, products: Array) -> Array:
-                right_configs, start = take_chunk(self.configs, j, size)
-                return store(products, product(left, rows_of(right_configs)), start)
+            return jax.lax.fori_loop(
+                zero, -(-(top + block_size) // chunk_size), fill_tile, products
+            )
 
-            products = store(products, product(left, left), top)
-            return jax.lax.fori_loop(jnp.zeros_like(i), i, fill_block, products)
-
-        dtype = jnp.result_type(*jax.eval_shape(rows_of, self.configs[:size]))
+        dtype = jnp.result_type(*jax.eval_shape(rows_of, self.configs[:chunk_size]))
         empty = jnp.zeros((parts, samples, parts, samples), dtype)
-        return jax.lax.fori_loop(np.int32(0), np.int32(count), fill_row, empty)
+        return jax.lax.fori_loop(np.int32(0), np.int32(blocks), fill_row, empty)
 
 
 def _contract(subscripts: str, left: Array, right: Array) -> Array:
@@ -201,7 +216,8 @@ def _contract(subscripts: str, left: Array, right: Array) -> Array:
 
 def pick_block_size(psi: Wavefunction, coordinates: Coordinates) -> int:
     """How many samples' Jacobians to hold at once."""
-    return min(psi.chunk_size, rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params)))
+    fitting = rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params))
+    return min(CHUNKS_PER_BLOCK * psi.chunk_size, fitting)
 
 
 def geometric_tensor(

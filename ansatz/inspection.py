@@ -13,8 +13,8 @@ from ansatz.pullback import is_complex
 
 Shaped = jax.Array | jax.ShapeDtypeStruct
 
+CPU_BUDGET = 12 * 10**8
 # Larger chunks gain nothing on a CPU, whose caches they overflow.
-CPU_BUDGET = 2**29
 CPU_CACHE_BUDGET = 2**27
 LARGEST_CHUNK = 2**16
 

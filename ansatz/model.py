@@ -50,8 +50,10 @@ class Model:
         return jax.tree.map(lambda leaf: leaf if is_inexact(leaf) else None, variables)
 
     def capability(self, name: str) -> Callable[..., Any] | None:
-        """A fast path of this very class. A subclass computes another function, so gets none."""
-        return getattr(self.source, name) if name in vars(type(self.source)) else None
+        """A fast path of a built-in class, unless a subclass makes it compute another function."""
+        owner = next((c for c in type(self.source).__mro__ if "__call__" in vars(c)), object)
+        built_in = owner.__module__.startswith("ansatz.")
+        return getattr(self.source, name) if built_in and name in vars(owner) else None
 
 
 class _Linen(Model):

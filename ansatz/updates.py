@@ -35,7 +35,9 @@ class FullEvaluation(NamedTuple):
     def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
         return self.evaluate(configs)
 
-    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+    def ratios(
+        self, configs: Array, moves: Moves, wanted: Array, chosen: Array | None = None
+    ) -> Array:
         """Pack the wanted pairs into chunks, and loop over only as many as they fill."""
         log_psi = self.psi.log_network(configs)
         # A part-filled last chunk is wasted work, so keep chunks small beside the whole.
@@ -45,7 +47,10 @@ class FullEvaluation(NamedTuple):
 
         def evaluate_chunk(index: Array, ratios: Array) -> Array:
             chunk = jax.lax.dynamic_slice_in_dim(pairs, index * size, size)
-            row, move = jnp.divmod(jnp.where(chunk < wanted.size, chunk, chunk[0]), len(moves))
+            row, column = jnp.divmod(
+                jnp.where(chunk < wanted.size, chunk, chunk[0]), wanted.shape[1]
+            )
+            move = column if chosen is None else chosen[row, column]
             moved = moves.change(configs[row], move).apply(configs[row])
             ratio = jnp.exp(self.psi.network(self.psi.params, moved) - log_psi[row])
             return ratios.at[chunk].set(ratio, mode="drop")
@@ -61,9 +66,18 @@ def local_updates(psi: Wavefunction) -> LocalUpdates:
     return fast(psi.variables) if fast else FullEvaluation(psi)
 
 
-def amplitude_ratios(psi: Wavefunction, configs: Array, moves: Moves, wanted: Array) -> Array:
-    """ψ(s′)/ψ(s), sign rule included, where `wanted`, and exactly zero elsewhere."""
-    ratios = jnp.where(wanted, local_updates(psi).ratios(configs, moves, wanted), 0)
+def amplitude_ratios(
+    psi: Wavefunction, configs: Array, moves: Moves, wanted: Array, chosen: Array | None = None
+) -> Array:
+    """ψ(s′)/ψ(s), sign rule included, where `wanted`, and exactly zero elsewhere.
+
+    chosen: each configuration's own moves, in place of the whole table, which fast updates need.
+    """
+    if chosen is None:
+        ratios = local_updates(psi).ratios(configs, moves, wanted)
+    else:
+        ratios = FullEvaluation(psi).ratios(configs, moves, wanted, chosen)
+    ratios = jnp.where(wanted, ratios, 0)
     if psi.angles is None:
         return ratios
     values = level_values(moves.levels)
@@ -72,9 +86,13 @@ def amplitude_ratios(psi: Wavefunction, configs: Array, moves: Moves, wanted: Ar
     turns = jnp.exp(0.5j * jnp.asarray(psi.angles, float)[moves.sites][..., None] * steps)
     if all(angle % math.pi == 0 for angle in psi.angles):
         turns = turns.real
-    levels = level_index(configs, moves.levels)[:, moves.sites]
+    levels = level_index(configs, moves.levels)
+    if chosen is None:
+        levels = levels[:, moves.sites]
+    else:
+        levels, turns = jax.vmap(jnp.take)(levels, moves.sites[chosen]), turns[chosen]
     for k in range(moves.sites.shape[1]):
-        ratios = ratios * choose_by_level(levels[..., k], turns[:, k].T)
+        ratios = ratios * choose_by_level(levels[..., k], jnp.moveaxis(turns[..., k, :], -1, 0))
     return ratios
 
 

@@ -1,6 +1,6 @@
 """Distributions for random sites. Each is a pytree with `sample(key, shape)` and `log_prob(value)`.
 
-Parameters broadcast to a batch shape. Outside the support `log_prob` is −inf, with finite gradients.
+Parameters broadcast to a batch shape. Outside the support `log_prob` is −inf, and its gradient 0.
 """
 
 import dataclasses

@@ -66,8 +66,8 @@ def _run_scan(equation: JaxprEqn, path: Path, inputs: list[Any]) -> Scored:
         return outputs[: len(carry)], (outputs[len(carry) :], scores)
 
     options = {key: equation.params[key] for key in ("length", "reverse", "unroll")}
-    carry, (stacked, scores) = jax.lax.scan(turn, carry, scanned, **options)
-    return carry + stacked, scores
+    carry, stacked = jax.lax.scan(turn, carry, scanned, **options)
+    return carry + stacked[0], stacked[1]
 
 
 def _run_cond(equation: JaxprEqn, path: Path, inputs: list[Any]) -> Scored:

@@ -23,6 +23,7 @@ from .own_loop import local_energies as local_energies
 from .own_loop import sample as sample
 from .own_loop import with_sign_rule as with_sign_rule
 from .result import Result as Result
+from .sampling import Direct as Direct
 from .sampling import ExactSum as ExactSum
 from .sampling import Metropolis as Metropolis
 from .training import ground_state as ground_state

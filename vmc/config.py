@@ -15,7 +15,7 @@ from vmc.hamiltonian import Hamiltonian, TotalSz
 from vmc.job import Job, prepare
 from vmc.operators import Operator
 from vmc.optimizers import MARCH, OPTAX_NAMES, SPRING, SR, Gradient
-from vmc.sampling import ExactSum, Metropolis
+from vmc.sampling import Direct, ExactSum, Metropolis, draws
 from vmc.signs import SignRuleChoice, Signs, choose_signs
 from vmc.user_models import build_user_model
 
@@ -29,8 +29,12 @@ def _custom(
 TOP_LEVEL = ["seed", "lattice", "hamiltonian", "ansatz", "sampler", "optimizer"]
 LATTICES = {name: getattr(lattices, name) for name in lattices.__all__}
 MODELS = {name: getattr(models, name) for name in models.__all__} | {"custom": _custom}
-ANSATZE: dict[str, Any] = {"rbm": defaults.rbm, "jastrow": defaults.jastrow}
-SAMPLERS: dict[str, Any] = {"metropolis": Metropolis, "exact": ExactSum}
+ANSATZE: dict[str, Any] = {
+    "rbm": defaults.rbm,
+    "jastrow": defaults.jastrow,
+    "autoregressive": defaults.autoregressive,
+}
+SAMPLERS: dict[str, Any] = {"metropolis": Metropolis, "direct": Direct, "exact": ExactSum}
 OPTIMIZERS: dict[str, Any] = {"sr": SR, "spring": SPRING, "march": MARCH}
 
 
@@ -71,17 +75,19 @@ def build_job(config: Table, folder: Path) -> tuple[Job, Table]:
         signs = choose_signs(setup.hamiltonian, sign_rule)
         model, model_table = _ansatz(setup.hamiltonian, signs, table, folder, seed)
     with section(config, "sampler") as table:
-        sampler_kind = pick("kind =", take(table, "kind", "metropolis"), SAMPLERS)
+        sampler_kind = pick(
+            "kind =", take(table, "kind", "direct" if draws(model) else "metropolis"), SAMPLERS
+        )
         factory = SAMPLERS[sampler_kind]
         sampler = factory(**arguments_for(factory, table, others=["kind"]))
-        sampler = sampler.resolve(setup.hamiltonian).settings
+        sampler = sampler.resolve(setup.hamiltonian, model).settings
     with section(config, "optimizer") as table:
         steps = validate("steps", take(table, "steps", defaults.DEFAULT_STEPS), Index)
         optimizer_kind, optimizer = _optimizer(table)
     job = prepare(
         setup.hamiltonian, model, None, signs, sampler, optimizer, steps, seed, chunk_size
     )
-    optimizer_table = dataclasses.asdict(job.optimizer)
+    optimizer_table = {k: v for k, v in dataclasses.asdict(job.optimizer).items() if v is not None}
     if optimizer_kind not in OPTIMIZERS:
         del optimizer_table["optax"]
     filled = {

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
+from ansatz.autoregressive import Autoregressive
 from ansatz.jastrow import Jastrow
 from ansatz.rbm import RBM
-from vmc.checks import Positive, Real, checked
+from vmc.checks import Count, Positive, Real, checked
 from vmc.hamiltonian import Hamiltonian
 from vmc.signs import Signs
 
@@ -54,3 +55,21 @@ def jastrow(
     init_scale: Positive = Jastrow.init_scale,
 ) -> Jastrow:
     return Jastrow(init_scale=init_scale, **_fitted(hamiltonian, signs, dtype, bias))
+
+
+@checked
+def autoregressive(
+    hamiltonian: Hamiltonian,
+    signs: Signs,
+    *,
+    hidden: Count = Autoregressive.hidden,
+    phase: bool | None = None,
+    dtype: Literal["float32", "float64"] = "float32",
+    bias: bool | None = None,
+) -> Autoregressive:
+    return Autoregressive(
+        hidden=hidden,
+        phase=not signs.positive if phase is None else phase,
+        total_sz=hamiltonian.space.total_sz,
+        **_fitted(hamiltonian, signs, dtype, bias),
+    )

@@ -37,8 +37,8 @@ def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
 
 
 def per_device(
-    fun: Callable[[PyTree, Array], Array], mesh: Mesh
-) -> Callable[[PyTree, Array], Array]:
+    fun: Callable[[PyTree, PyTree], Array], mesh: Mesh
+) -> Callable[[PyTree, PyTree], Array]:
     """Run `fun(shared, rows)` on each device's own rows, with its own loops."""
     rows = PartitionSpec(SAMPLES)
     return jax.shard_map(

@@ -1,5 +1,6 @@
 """Local estimators: all that the training step knows of an operator."""
 
+import functools
 from typing import Protocol
 
 import jax
@@ -10,7 +11,8 @@ from jaxtyping import Array, Inexact
 from ansatz.chunking import map_chunks
 from ansatz.updates import amplitude_ratios
 from ansatz.wavefunction import Wavefunction
-from samplers.pytree import pytree
+from samplers.plates import plate
+from samplers.pytree import pytree, static
 from vmc.hamiltonian import Hamiltonian
 from vmc.matrix_elements import MatrixElements
 
@@ -21,29 +23,47 @@ ENTRIES_PER_CHUNK = 2**23
 class LocalEstimator(Protocol):
     """A pytree, so that its couplings are traced."""
 
-    def __call__(self, psi: Wavefunction, configs: Array) -> Inexact[Array, " samples"]:
-        """(Hψ)(s) / ψ(s) for each configuration."""
+    def __call__(
+        self, psi: Wavefunction, configs: Array, keys: Array
+    ) -> Inexact[Array, " samples"]:
+        """(Hψ)(s) / ψ(s) for each configuration, or an unbiased estimate from its own key."""
 
 
 @pytree
 class SpinEstimator:
-    """E_loc(s) = ⟨s|H|s⟩ + Σ over moves ⟨s|H|s′⟩ ψ(s′)/ψ(s)."""
+    """E_loc(s) = ⟨s|H|s⟩ + Σ over moves ⟨s|H|s′⟩ ψ(s′)/ψ(s).
+
+    terms: sum over a plate of this many moves, drawn for each configuration by their strength.
+    """
 
     elements: MatrixElements
+    terms: int | None = static(default=None)
 
     @classmethod
-    def of(cls, hamiltonian: Hamiltonian) -> "SpinEstimator":
+    def of(cls, hamiltonian: Hamiltonian, terms: int | None = None) -> "SpinEstimator":
         """With its own copy of the tables, so that no conversion to float32 is ever shared."""
-        return cls(jax.tree.map(np.copy, hamiltonian.elements))
+        return cls(jax.tree.map(np.copy, hamiltonian.elements), terms)
 
-    def __call__(self, psi: Wavefunction, configs: Array) -> Array:
+    def __call__(self, psi: Wavefunction, configs: Array, keys: Array | None = None) -> Array:
         table = jax.tree.map(jnp.asarray, self.elements)
 
-        def of_chunk(configs: Array) -> Array:
-            diagonal, elements = table(configs)
+        def of_chunk(chunk: tuple[Array, Array]) -> Array:
+            configs, keys = chunk
+            diagonal = table.diagonal(configs).real
             if not len(table.moves):
-                return diagonal.real
-            ratios = amplitude_ratios(psi, configs, table.moves, elements.T != 0)
-            return diagonal.real + (elements.T * ratios).sum(axis=-1)
+                return diagonal
+            if self.terms is None:
+                elements, chosen = table.off_diagonal(configs).T, None
+            else:
+                elements, chosen = jax.vmap(functools.partial(self._drawn, table))(configs, keys)
+            ratios = amplitude_ratios(psi, configs, table.moves, elements != 0, chosen)
+            return diagonal + (elements * ratios).sum(axis=-1)
 
-        return map_chunks(of_chunk, configs, max(ENTRIES_PER_CHUNK // table.entries_per_config, 16))
+        chunk_size = max(ENTRIES_PER_CHUNK // table.entries_per_config, 16)
+        return map_chunks(of_chunk, (configs, keys), chunk_size)
+
+    def _drawn(self, table: MatrixElements, config: Array, key: Array) -> tuple[Array, Array]:
+        """One configuration's scaled matrix elements, and their moves."""
+        strengths = table.move_terms.strengths
+        moves = plate(key, len(strengths), self.terms, weights=strengths, name="terms")
+        return moves.scale * table.off_diagonal(config[None], moves.indices)[:, 0], moves.indices

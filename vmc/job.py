@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import math
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import PyTree
 
 from ansatz.coordinates import Coordinates
 from ansatz.geometry import pick_block_size
-from ansatz.inspection import memory_available, tree_bytes
+from ansatz.inspection import memory_available, rows_like, tree_bytes
 from ansatz.model import SignRule, as_model, split_sign_rule
 from ansatz.wavefunction import Wavefunction, bind
 from samplers.moves import CONFIG_DTYPE
@@ -21,13 +22,14 @@ from vmc.errors import InputError
 from vmc.estimator import SpinEstimator
 from vmc.hamiltonian import Hamiltonian
 from vmc.optimizers import Gradient
-from vmc.sampling import ExactSum, Metropolis, Sampling
+from vmc.sampling import Sampler, Sampling
 from vmc.signs import Signs
 from vmc.sources import Walkers
 from vmc.step import PARAMETERS, WALKERS, Plan, State, place
 
 # The parameters, their gradient and update, the optimiser's memory, and the step's old state.
 PARAMETER_COPIES = 8
+ALL_TERMS_SHARE = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,26 +66,32 @@ def prepare(
     model: Any,
     params: PyTree | None,
     signs: Signs,
-    sampler: Metropolis | ExactSum,
+    sampler: Sampler,
     optimizer: Gradient,
     steps: int,
     seed: int,
     chunk_size: int | None,
 ) -> Job:
     """Models are only traced here, on shapes. Call it inside `full_precision`."""
-    sampling = sampler.resolve(hamiltonian)
+    sampling = sampler.resolve(hamiltonian, model)
     if signs.angles:
         model = SignRule(model, signs.angles)
     configs = jax.ShapeDtypeStruct((sampling.samples, hamiltonian.n_sites), CONFIG_DTYPE)
     psi = _traced_psi(hamiltonian, model, params, chunk_size)
     coordinates = Coordinates.of(psi, configs)
-    optimizer = optimizer.resolve(hamiltonian, psi, configs)
+    optimizer = _with_subsampling_checked(optimizer, hamiltonian, sampling, steps)
+    optimizer = optimizer.resolve(
+        hamiltonian, psi, rows_like(configs, optimizer.minibatch or sampling.samples)
+    )
     mesh = sample_mesh(sampling.walkers)
     plan = Plan(
         SpinEstimator.of(hamiltonian),
+        SpinEstimator.of(hamiltonian, optimizer.terms) if optimizer.terms else None,
+        steps - (optimizer.all_terms_steps or 0),
         sampling.source,
         optimizer.rule(steps),
         optimizer.clip_energies,
+        optimizer.minibatch,
         coordinates,
         pick_block_size(psi, coordinates),
         mesh,
@@ -109,6 +117,26 @@ def prepare(
         seed,
         tuple(warnings),
     )
+
+
+def _with_subsampling_checked(
+    optimizer: Gradient, hamiltonian: Hamiltonian, sampling: Sampling, steps: int
+) -> Gradient:
+    if optimizer.minibatch and not 2 <= optimizer.minibatch <= sampling.samples:
+        raise InputError(
+            f"minibatch = {optimizer.minibatch} does not fit the {sampling.samples} samples of a "
+            f"step. Use 2 to {sampling.samples}, or leave it out."
+        )
+    if not optimizer.terms:
+        return optimizer
+    if optimizer.terms > (available := len(hamiltonian.elements.moves)):
+        raise InputError(
+            f"terms = {optimizer.terms} is more than the Hamiltonian's {available} off-diagonal "
+            "terms. Use fewer, or leave it out to use them all."
+        )
+    if optimizer.all_terms_steps is not None:
+        return optimizer
+    return dataclasses.replace(optimizer, all_terms_steps=math.ceil(ALL_TERMS_SHARE * steps))
 
 
 def _initial_psi(

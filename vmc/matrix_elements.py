@@ -5,6 +5,7 @@ import operator
 from collections import defaultdict
 from typing import Any
 
+import jax
 import numpy as np
 
 from samplers.moves import Moves, level_index, move_table
@@ -28,6 +29,11 @@ class Polynomials:
         terms = self.coefficients[..., None] * functools.reduce(operator.mul, gathered)
         return terms.sum(axis=1)
 
+    @property
+    def strengths(self) -> Any:
+        """Each row's summed coefficient sizes."""
+        return abs(self.coefficients).sum(axis=1)
+
 
 @pytree
 class MatrixElements:
@@ -47,13 +53,21 @@ class MatrixElements:
 
     def __call__(self, configs: Any) -> tuple[Any, Any]:
         """The diagonal, of shape (batch,), and the moves' elements, of shape (moves, batch)."""
-        xp = configs.__array_namespace__()
-        levels = level_index(configs.T, self.moves.levels)
-        features = xp.asarray(self.row_entries)[:, levels].reshape(-1, len(configs))
-        elements = self.move_terms(features)
+        return self.diagonal(configs), self.off_diagonal(configs)
+
+    def diagonal(self, configs: Any) -> Any:
+        return self.diagonal_terms(self._features(configs))[0]
+
+    def off_diagonal(self, configs: Any, chosen: Any = slice(None)) -> Any:
+        terms = jax.tree.map(lambda table: table[chosen], self.move_terms)
+        elements = terms(self._features(configs))
         # Terms that cancel, as XX + YY on parallel spins, must leave an exact zero.
-        floor = 10 * ROUNDING * abs(self.move_terms.coefficients).sum(axis=1, keepdims=True)
-        return self.diagonal_terms(features)[0], xp.where(abs(elements) > floor, elements, 0)
+        floor = 10 * ROUNDING * terms.strengths[:, None]
+        return configs.__array_namespace__().where(abs(elements) > floor, elements, 0)
+
+    def _features(self, configs: Any) -> Any:
+        entries = configs.__array_namespace__().asarray(self.row_entries)
+        return entries[:, level_index(configs.T, self.moves.levels)].reshape(-1, len(configs))
 
 
 def tabulate(expansion: Expansion, n_sites: int, conserves_sz: bool) -> MatrixElements:

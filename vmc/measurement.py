@@ -50,15 +50,17 @@ def measure_energy(job: Job, state: State) -> Measurement:
 
 
 def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[str]:
+    """Direct samples have an acceptance of NaN: they can collapse, but not freeze."""
     frozen = np.mean(acceptance == 0)
-    if frozen <= LARGEST_FROZEN_SHARE:
-        return []
-    if frozen == 1 and (abs(walkers @ walkers[0]) == walkers[0] @ walkers[0]).all():
+    alike = (walkers == walkers[0]).all(axis=1) | (walkers == -walkers[0]).all(axis=1)
+    if alike.all() and not (acceptance > 0).any():
         return [
-            "The chains have collapsed onto one configuration, so the variance and the error bar "
+            "The samples have collapsed onto one configuration, so the variance and the error bar "
             "say nothing about the others. Unless the ground state is classical, train again with "
             "a smaller learning rate or more samples."
         ]
+    if frozen <= LARGEST_FROZEN_SHARE:
+        return []
     return [
         f"{frozen:.0%} of the chains were frozen: they accepted no move in the final measurement, "
         "so the energy may be biased. Raise sampler.sweep_size or sampler.final_samples."

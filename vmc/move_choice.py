@@ -47,7 +47,7 @@ def _strongest_moves(hamiltonian: Hamiltonian) -> list[Row]:
     moves = hamiltonian.elements.moves
     sites, shifts = np.asarray(moves.sites), np.asarray(moves.shifts)
     widths = (shifts != 0).sum(axis=1)
-    strengths = abs(hamiltonian.elements.move_terms.coefficients).sum(axis=1)
+    strengths = hamiltonian.elements.move_terms.strengths
     order = np.argsort(-strengths, kind="stable")
     order = order[(widths[order] > 1) & (widths[order] <= WIDEST_MOVE)]
     directions = 1 if moves.levels == 2 else 2

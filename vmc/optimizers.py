@@ -10,7 +10,7 @@ import optax as optax_library
 
 from ansatz.coordinates import Coordinates
 from ansatz.wavefunction import Wavefunction
-from vmc.checks import Decay, Fraction, Index, Limit, Positive, Settings, pick
+from vmc.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
 from vmc.errors import InputError
 from vmc.hamiltonian import Hamiltonian
 from vmc.solver import choose_form
@@ -39,6 +39,9 @@ class Gradient(Settings):
     schedule, final_rate_fraction, warmup_steps: how that rate changes over the run.
     max_step_norm: a longer change of the parameters is shortened to this length.
     clip_energies: in the gradient alone, limit local energies to this many mean deviations.
+    terms: estimate each sample's energy from this many off-diagonal terms, drawn by strength.
+    all_terms_steps: the last steps, which use every term all the same; by default 2% of them.
+    minibatch: take the gradient on this many of the samples.
     """
 
     optax: Any = "adam"
@@ -49,6 +52,9 @@ class Gradient(Settings):
     warmup_steps: Index = 0
     max_step_norm: Limit = math.inf
     clip_energies: Limit = math.inf
+    terms: Count | None = None
+    all_terms_steps: Index | None = None
+    minibatch: Count | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -19,10 +19,10 @@ from vmc.checks import validate
 from vmc.estimator import SpinEstimator
 from vmc.hamiltonian import Hamiltonian, as_hamiltonian
 from vmc.operators import Operator
-from vmc.sampling import Metropolis
+from vmc.sampling import Direct, Metropolis, default_sampler
 from vmc.signs import SignRuleChoice, choose_signs
 from vmc.sources import Source, Walkers
-from vmc.surrogate import energy_residuals
+from vmc.surrogate import energy_losses
 
 
 def with_sign_rule(
@@ -41,13 +41,13 @@ def sample(
     params: PyTree,
     previous: Int[Array, "chains length sites"] | None = None,
     *,
-    sampler: Metropolis | None = None,
+    sampler: Metropolis | Direct | None = None,
     chunk_size: int | None = None,
 ) -> Int[Array, "chains length sites"]:
     """Samples of |ψ|², from new chains after thermalising them, or continuing `previous` ones."""
     hamiltonian = as_hamiltonian(hamiltonian)
-    sampler = validate("sampler", sampler or Metropolis(), Metropolis)
-    sampling = sampler.resolve(hamiltonian)
+    sampler = validate("sampler", sampler or default_sampler(model), Metropolis | Direct)
+    sampling = sampler.resolve(hamiltonian, model)
     start_key, key = jax.random.split(key)
     if previous is None:
         start, discard = sampler.start(start_key, hamiltonian), sampling.thermalization
@@ -115,9 +115,8 @@ def energy(
         weights = jnp.full(len(rows), 1 / len(rows), float)
     estimator = SpinEstimator.of(hamiltonian)
     energies = _local_energies(estimator, jax.lax.stop_gradient(psi), rows)
-    cotangent = weights * energy_residuals(energies, weights, is_exact, jnp.inf).conj()
-    value = (weights * energies.real).sum()
-    return _with_gradient(psi.params, value, jax.lax.stop_gradient(psi), rows, cotangent)
+    log_psi = _variation(psi.params, jax.lax.stop_gradient(psi), rows)
+    return (weights * energy_losses(log_psi, energies, weights, is_exact)).sum()
 
 
 def _bound(
@@ -134,23 +133,21 @@ _local_energies = jax.jit(SpinEstimator.__call__)
 
 
 @jax.custom_vjp
-def _with_gradient(
-    params: PyTree, value: Array, psi: Wavefunction, configs: Array, cotangent: Array
-) -> Array:
-    """`value`, whose gradient in `params` is Σ cotangent · ∂ log ψ."""
-    return value
+def _variation(params: PyTree, psi: Wavefunction, configs: Array) -> Array:
+    """log ψ less its own value: zeros, with the gradient of log ψ, which is taken in chunks."""
+    return jnp.zeros(len(configs), psi.network_dtype(configs))
 
 
-def _forward(params: PyTree, value: Array, psi: Wavefunction, *batch: Array) -> tuple[Array, Any]:
-    return value, (psi.with_params(_refusing_derivatives(_FIRST_ORDER_ONLY, params)), *batch)
+def _forward(params: PyTree, psi: Wavefunction, configs: Array) -> tuple[Array, Any]:
+    psi = psi.with_params(_refusing_derivatives(_FIRST_ORDER_ONLY, params))
+    return jnp.zeros(len(configs), psi.network_dtype(configs)), (psi, configs)
 
 
-def _backward(saved: Any, factor: Array) -> tuple[Any, ...]:
-    psi, configs, cotangent = saved
-    return pull_back(psi, configs, factor * cotangent, False, True), None, None, None, None
+def _backward(saved: Any, cotangent: Array) -> tuple[Any, ...]:
+    return pull_back(*saved, cotangent, False, True), None, None
 
 
-_with_gradient.defvjp(_forward, _backward)
+_variation.defvjp(_forward, _backward)
 
 _FIRST_ORDER_ONLY = (
     "vmc.energy has a first derivative only: a second one would leave out how the samples and "

@@ -2,19 +2,20 @@
 
 import dataclasses
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import Field
 
+from ansatz.model import as_model, split_sign_rule
 from samplers.metropolis import Chains
 from samplers.moves import CONFIG_DTYPE
 from vmc.checks import NUMBER, Count, Index, Settings
 from vmc.errors import InputError
 from vmc.hamiltonian import Hamiltonian
 from vmc.move_choice import MoveChoice, choose_moves
-from vmc.sources import ChainSource, Source, SumSource
+from vmc.sources import ChainSource, DirectSource, Source, SumSource
 
 Power = Annotated[float, Field(gt=0, le=2), NUMBER, "a number above 0 and at most 2"]
 
@@ -26,12 +27,28 @@ MAX_FINAL_SAMPLES = 2**27
 class Sampling(NamedTuple):
     """Sampler settings worked out for one Hamiltonian."""
 
-    settings: "Metropolis | ExactSum"
+    settings: "Sampler"
     source: Source
     walkers: int
     samples: int
     thermalization: int
     final_batches: int
+
+
+def _final_samples(samples: int, requested: int | None, hamiltonian: Hamiltonian) -> int:
+    """Check both sample counts, and give the final one its default."""
+    if samples < 2:
+        raise InputError("samples = 1 gives no gradient and no error bar. Use at least 2.")
+    if samples * hamiltonian.n_sites > MAX_SAMPLED_SPINS:
+        raise InputError(
+            f"samples = {samples} is past the limit of {MAX_SAMPLED_SPINS:,} for samples × sites. "
+            f"Use at most {MAX_SAMPLED_SPINS // hamiltonian.n_sites:,}."
+        )
+    if requested and requested > MAX_FINAL_SAMPLES:
+        raise InputError(
+            f"final_samples = {requested} is past the limit. Use at most {MAX_FINAL_SAMPLES:,}."
+        )
+    return requested or min(256 * samples, MAX_FINAL_SAMPLES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,25 +73,13 @@ class Metropolis(Settings):
     thermalization: Index = 50
     final_samples: Count | None = None
 
-    def resolve(self, hamiltonian: Hamiltonian) -> Sampling:
+    def resolve(self, hamiltonian: Hamiltonian, model: Any) -> Sampling:
         chains = self.chains or self.samples
-        final_samples = self.final_samples or min(256 * self.samples, MAX_FINAL_SAMPLES)
-        if self.samples < 2:
-            raise InputError("samples = 1 gives no gradient and no error bar. Use at least 2.")
+        final_samples = _final_samples(self.samples, self.final_samples, hamiltonian)
         if self.samples % chains:
             raise InputError(
                 f"samples = {self.samples} is not a multiple of chains = {chains}. "
                 f"Use samples = {chains * math.ceil(self.samples / chains)}, or leave chains out."
-            )
-        if self.samples * hamiltonian.n_sites > MAX_SAMPLED_SPINS:
-            raise InputError(
-                f"samples = {self.samples} is past the limit of {MAX_SAMPLED_SPINS:,} for samples "
-                f"× sites. Use at most {MAX_SAMPLED_SPINS // hamiltonian.n_sites:,}."
-            )
-        if final_samples > MAX_FINAL_SAMPLES:
-            raise InputError(
-                f"final_samples = {final_samples} is past the limit. Use at most "
-                f"{MAX_FINAL_SAMPLES:,}."
             )
         # With an even count, chains that accept every move would never change parity.
         sweep_size = self.sweep_size or hamiltonian.n_sites | 1
@@ -98,10 +103,42 @@ class Metropolis(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Direct(Settings):
+    """Draw independent samples from a normalised model, with no Markov chain.
+
+    samples: per step.
+    final_samples: behind the reported energy; by default 256 × `samples`.
+    """
+
+    samples: Count = 512
+    final_samples: Count | None = None
+
+    def resolve(self, hamiltonian: Hamiltonian, model: Any) -> Sampling:
+        if not draws(model):
+            raise InputError(
+                "kind = 'direct' needs a model that draws its own samples, such as the "
+                "autoregressive one. Use kind = 'metropolis'."
+            )
+        hamiltonian.space.check_model(as_model(split_sign_rule(model)[0]), drawing=True)
+        final_samples = _final_samples(self.samples, self.final_samples, hamiltonian)
+        return Sampling(
+            dataclasses.replace(self, final_samples=final_samples),
+            DirectSource(),
+            walkers=self.samples,
+            samples=self.samples,
+            thermalization=0,
+            final_batches=math.ceil(final_samples / self.samples),
+        )
+
+    def start(self, key: Array, hamiltonian: Hamiltonian) -> Array:
+        return hamiltonian.space.random_configs(key, self.samples)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ExactSum(Settings):
     """Sum over every state with its weight |ψ|²: no noise, for small systems."""
 
-    def resolve(self, hamiltonian: Hamiltonian) -> Sampling:
+    def resolve(self, hamiltonian: Hamiltonian, model: Any) -> Sampling:
         space = hamiltonian.space
         limit = min(MAX_SUMMED_STATES, MAX_SAMPLED_SPINS // space.n_sites)
         if space.dimension > limit:
@@ -114,3 +151,15 @@ class ExactSum(Settings):
 
     def start(self, key: Array, hamiltonian: Hamiltonian) -> Array:
         return jnp.asarray(hamiltonian.space.all_configs().astype(CONFIG_DTYPE))
+
+
+Sampler = Metropolis | Direct | ExactSum
+
+
+def draws(model: Any) -> bool:
+    """Whether a model can be sampled directly."""
+    return as_model(split_sign_rule(model)[0]).capability("draw") is not None
+
+
+def default_sampler(model: Any) -> Sampler:
+    return Direct() if draws(model) else Metropolis()

@@ -1,4 +1,4 @@
-"""Where a step's configurations come from: Markov chains, or a sum over every state."""
+"""Where a step's configurations come from: Markov chains, the model itself, or a sum over all."""
 
 from typing import NamedTuple, Protocol
 
@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from ansatz.chunking import even_chunks
 from ansatz.geometry import without_nodes
 from ansatz.updates import local_updates
 from ansatz.wavefunction import Wavefunction
@@ -94,6 +95,35 @@ class ChainSource:
     def statistics(self, values: Array, batch: Batch) -> Statistics:
         chains = len(batch.acceptance)
         return chain_statistics(values.reshape(chains, -1), batch.weights.reshape(chains, -1))
+
+
+@pytree
+class DirectSource:
+    """Independent samples from the model's own `draw`. The walkers are merely the latest ones."""
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+    def draw(
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
+    ) -> tuple[Batch, Walkers]:
+        count, sites = walkers.configs.shape
+        chunks, size = even_chunks(count, psi.chunk_size)
+        configs = jax.lax.map(
+            lambda key: psi.model.source.draw(psi.variables, key, (size, sites)),
+            jax.random.split(key, chunks),
+        )
+        configs = configs.reshape(-1, sites)[:count].astype(walkers.configs.dtype)
+        no_acceptance = jnp.full(count, jnp.nan, jnp.float32)
+        batch = Batch(configs, jnp.full(count, 1 / count, float), no_acceptance)
+        return batch, walkers._replace(configs=configs)
+
+    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
+        return walkers
+
+    def statistics(self, values: Array, batch: Batch) -> Statistics:
+        return chain_statistics(values.reshape(len(batch.acceptance), -1))
 
 
 @pytree

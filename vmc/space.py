@@ -104,12 +104,20 @@ class Space:
         raised = up.reshape(count, self.n_sites, -1).sum(axis=-1, dtype=CONFIG_DTYPE)
         return 2 * raised - (self.levels - 1)
 
-    def check_model(self, model: Model) -> None:
-        """Refuse a built-in model of another spin."""
-        if model.capability("check_configs") and model.source.spin != self.spin:
+    def check_model(self, model: Model, drawing: bool = False) -> None:
+        """Refuse a built-in model of another spin or sector, or one `drawing` outside this one."""
+        if not model.capability("check_configs"):
+            return
+        if model.source.spin != self.spin:
             raise InputError(
                 f"The model has spin = {model.source.spin:g} and the Hamiltonian has "
                 f"spin = {self.spin:g}. Give the model the Hamiltonian's spin."
+            )
+        sector = getattr(model.source, "total_sz", None)
+        if sector != self.total_sz and (drawing or sector is not None):
+            raise InputError(
+                f"The model has total_sz = {sector} and the Hamiltonian has total_sz = "
+                f"{self.total_sz}. Give the model the Hamiltonian's."
             )
 
     def check(self, configs: Array) -> None:

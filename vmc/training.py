@@ -21,7 +21,7 @@ from vmc.measurement import measure_energy
 from vmc.operators import Operator
 from vmc.optimizers import as_settings
 from vmc.result import Result, finite_or_none
-from vmc.sampling import ExactSum, Metropolis
+from vmc.sampling import Sampler, default_sampler
 from vmc.signs import SignRuleChoice, choose_signs
 from vmc.step import MAX_BLOCK, THERMALIZING, Record, State, advance, measure
 
@@ -39,7 +39,7 @@ def ground_state(
     model: Any = None,
     *,
     params: PyTree | None = None,
-    sampler: Metropolis | ExactSum | None = None,
+    sampler: Sampler | None = None,
     optimizer: Any = None,
     steps: int = defaults.DEFAULT_STEPS,
     sign_rule: SignRuleChoice = "auto",
@@ -51,7 +51,7 @@ def ground_state(
 
     model: a Linen or NNX module, or a function (params, configs) -> log ψ; by default an RBM.
     params: where to start, as `model.init` returns them. A plain function needs them.
-    sampler: `Metropolis()`, the default, or `ExactSum()`.
+    sampler: `Metropolis()`, `ExactSum()`, or `Direct()`, the default for models that allow it.
     optimizer: `SPRING()`, the default, `SR()`, `MARCH()`, `Gradient()` or any Optax optimiser.
     sign_rule: "auto", "none", "marshall", "120" or an angle for each site. It multiplies the
         model, so pass "none" if yours has one built in. An `ansatz.SignRule` keeps its own.
@@ -62,13 +62,14 @@ def ground_state(
     if isinstance(model, SignRule) and sign_rule == "auto":
         model, sign_rule = model.model, list(model.angles)
     signs = choose_signs(hamiltonian, sign_rule)
+    model = defaults.rbm(hamiltonian, signs) if model is None else model
     with full_precision():
         job = prepare(
             hamiltonian,
-            defaults.rbm(hamiltonian, signs) if model is None else model,
+            model,
             params,
             signs,
-            validate("sampler", sampler or Metropolis(), Metropolis | ExactSum),
+            validate("sampler", sampler or default_sampler(model), Sampler),
             as_settings(optimizer),
             validate("steps", steps, Index),
             validate("seed", seed, Index),

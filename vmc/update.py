@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Inexact, PyTree
 
+from ansatz.derivatives import pull_back
 from ansatz.geometry import GeometricTensor
 from samplers.pytree import pytree, static
 from vmc.solver import Form, least_squares
@@ -129,8 +130,10 @@ class UpdateRule:
         if self.natural:
             direction, memory, inexact = self.natural.direction(state.memory, tensor, residuals)
         else:
-            direction, memory = tensor.pull(tensor.weights * residuals), state.memory
-            inexact = jnp.zeros((), bool)
+            # Not `tensor.pull`, whose centring would bias the gradient of a minibatch.
+            cotangent = (tensor.weights * residuals).conj()
+            direction = pull_back(tensor.psi, tensor.configs, cotangent, True, True)
+            memory, inexact = state.memory, jnp.zeros((), bool)
         updates, optax_state = self.transformed(direction, state.optax, params, step)
         return optax.apply_updates(params, updates), OptimizerState(memory, optax_state), inexact
 

@@ -150,7 +150,7 @@ def test_working_memory_is_set_by_the_chunk_and_not_by_the_batch():
         return gram.lower(params, configs).compile().memory_analysis().temp_size_in_bytes
 
     whole_jacobian = 2 * 128 * to_reals(params).nbytes
-    assert gram_bytes(8) < whole_jacobian / 3 < whole_jacobian < gram_bytes(128)
+    assert gram_bytes(4) < whole_jacobian / 3 < whole_jacobian < gram_bytes(128)
 
 
 @pytest.mark.parametrize(

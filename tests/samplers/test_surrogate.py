@@ -34,7 +34,7 @@ def coin(bits, logits, name=None):
     return value, Dictated(logits).log_prob(value).sum()
 
 
-# Each program takes a 3×2 table of outcomes, and gives its losses and the outcome's log-probability.
+# Each program takes a 3×2 table of outcomes, and gives its losses and their log-probability.
 def chain(bits, theta):
     a, p = coin(bits[0], theta, "a")
     b, q = coin(bits[1], theta[0] * a - 1, "b")

@@ -165,4 +165,5 @@ def test_shipped_configs_build(path):
     with full_precision():
         job, filled = build_job(read_config(path), path.parent)
         assert build_job(filled, path.parent)[1] == filled
-    assert job.warnings == ()
+    # The signs of this frustrated ring happen to be Marshall's, which the run cannot know.
+    assert len(job.warnings) == (path.stem == "subsampled_ring")

@@ -1,5 +1,7 @@
 """The accuracy that the docs promise. Run with -m slow."""
 
+import runpy
+
 import numpy as np
 import pytest
 from oracles import EXACT_CASES, ROOT
@@ -37,3 +39,16 @@ def test_the_critical_ising_ring_of_64_sites():
 def test_heisenberg_10x10_beats_the_rbm_baseline_of_varbench():
     result = run(read_config(ROOT / "scripts/configs/heisenberg_10x10.toml"))
     assert -67.2 < result.energy < -66.443 - 4 * result.error
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("ising", 1e-3), ("heisenberg", 2e-3)])
+def test_the_autoregressive_state(name, tolerance):
+    result = run(read_config(ROOT / f"scripts/configs/{name}.toml", ["ansatz.kind=autoregressive"]))
+    excess = result.energy - result.exact_energy
+    assert -4 * result.error < excess < tolerance * abs(result.exact_energy)
+
+
+def test_the_free_energy_script():
+    found = runpy.run_path(str(ROOT / "scripts/free_energy.py"))
+    assert found["exact"] == pytest.approx(-35.23801486072)
+    assert found["values"].mean() == pytest.approx(found["exact"], rel=1e-3)

@@ -1,6 +1,8 @@
-"""Probability with no physics: Markov chains, random sites, and unbiased estimators."""
+"""Probability with no physics: Markov chains, random sites, unbiased estimators and densities."""
 
-from samplers import distributions
+from samplers import bijectors, distributions
+from samplers.density.derive import log_prob
+from samplers.density.rules import register_inverse
 from samplers.plates import plate
 from samplers.sites import sample
 from samplers.statistics import Statistics, chain_statistics
@@ -8,9 +10,12 @@ from samplers.surrogate import surrogate_loss
 
 __all__ = [
     "Statistics",
+    "bijectors",
     "chain_statistics",
     "distributions",
+    "log_prob",
     "plate",
+    "register_inverse",
     "sample",
     "surrogate_loss",
 ]

@@ -6,7 +6,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn
 
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     """
     abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
     bessel_i0e bessel_i1e bitcast_convert_type cbrt ceil clamp complex conj convert_element_type
@@ -47,7 +47,7 @@ def shape_of(var: Any) -> tuple[int, ...]:
 def _candidate(
     name: str, params: Any, position: int, axis: int, before: Sequence[int], after: Sequence[int]
 ) -> int | None:
-    if name in _ELEMENTWISE:
+    if name in ELEMENTWISE:
         return axis
     if name in _ALONG_AN_AXIS:
         return None if axis in _named_axes(params) else axis

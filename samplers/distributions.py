@@ -5,19 +5,19 @@ Parameters broadcast to a batch shape. Outside the support `log_prob` is −inf,
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
+from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike
 
 from samplers.logistic import log_sigmoid
+from samplers.parameters import is_close, require
 from samplers.pytree import pytree
 
-__all__ = ["Bernoulli", "Categorical", "Normal", "Uniform"]
+__all__ = ["Bernoulli", "Categorical", "Dirichlet", "Gamma", "Normal", "Uniform"]
 
 Shape = tuple[int, ...]
 
@@ -27,16 +27,6 @@ def _floats(*parameters: Any) -> list[Array]:
     arrays = [jnp.asarray(parameter) for parameter in parameters]
     dtype = jnp.result_type(*arrays, float)
     return list(jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays)))
-
-
-def _require(test: Callable[..., Any], cure: str, owner: object, *names: str) -> None:
-    """Refuse parameters that fail a test. Traced ones cannot be looked at, and pass."""
-    values = {name: getattr(owner, name) for name in names}
-    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(values)):
-        return
-    if not np.all(test(*map(np.asarray, values.values()))):
-        given = ", ".join(f"{name}={value}" for name, value in values.items())
-        raise ValueError(f"{type(owner).__name__}({given}) is not a distribution. {cure}")
 
 
 def _log(x: Array) -> Array:
@@ -51,7 +41,7 @@ class Normal:
     has_rsample: ClassVar[bool] = True
 
     def sample(self, key: Array, shape: Shape = ()) -> Array:
-        _require(lambda scale: scale > 0, "Use a positive scale.", self, "scale")
+        require(lambda scale: scale > 0, "Use a positive scale.", self, "scale")
         loc, scale = _floats(self.loc, self.scale)
         return loc + scale * jax.random.normal(key, shape + loc.shape, loc.dtype)
 
@@ -77,13 +67,64 @@ class Uniform:
 
     def sample(self, key: Array, shape: Shape = ()) -> Array:
         cure = "Use finite bounds with low < high."
-        _require(lambda a, b: (a < b) & np.isfinite(b - a), cure, self, "low", "high")
+        require(lambda a, b: (a < b) & np.isfinite(b - a), cure, self, "low", "high")
         low, high = self.support
         return low + (high - low) * jax.random.uniform(key, shape + low.shape, low.dtype)
 
     def log_prob(self, value: ArrayLike) -> Array:
         low, high = self.support
         return jnp.where((low <= value) & (value <= high), -jnp.log(high - low), -jnp.inf)
+
+
+def _log_power(value: Array, exponent: Array) -> Array:
+    """log value^exponent, with its limit at zero."""
+    limit = jnp.where(exponent == 0, 0, jnp.where(exponent > 0, -jnp.inf, jnp.inf))
+    return jnp.where(value > 0, exponent * jnp.log(jnp.where(value > 0, value, 1)), limit)
+
+
+@pytree
+class Gamma:
+    """p(x) = βᵅ xᵅ⁻¹ e^(−βx) / Γ(α), for `concentration` α and `rate` β."""
+
+    concentration: ArrayLike
+    rate: ArrayLike = 1.0
+    has_rsample: ClassVar[bool] = True
+
+    def sample(self, key: Array, shape: Shape = ()) -> Array:
+        cure = "Use positive numbers."
+        require(lambda a, b: (a > 0) & (b > 0), cure, self, "concentration", "rate")
+        alpha, rate = _floats(self.concentration, self.rate)
+        draws = jax.random.gamma(key, alpha, shape + alpha.shape, alpha.dtype) / rate
+        return jnp.maximum(draws, jnp.finfo(draws.dtype).tiny)
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        alpha, rate, x = _floats(self.concentration, self.rate, value)
+        inside = (x >= 0) & (x < jnp.inf)
+        x = jnp.where(inside, x, 1)
+        log_prob = alpha * jnp.log(rate) + _log_power(x, alpha - 1) - rate * x - gammaln(alpha)
+        return jnp.where(inside, log_prob, -jnp.inf)
+
+
+@pytree
+class Dirichlet:
+    """p(x) = Γ(Σα) Πₖ xₖ^(αₖ − 1) / Γ(αₖ) on the simplex: a density in all entries but the last."""
+
+    concentration: ArrayLike
+    has_rsample: ClassVar[bool] = True
+
+    def sample(self, key: Array, shape: Shape = ()) -> Array:
+        cure = "Use a vector of positive numbers."
+        require(lambda a: a.ndim > 0 and a > 0, cure, self, "concentration")
+        (alpha,) = _floats(self.concentration)
+        draws = jax.random.dirichlet(key, alpha, shape + alpha.shape[:-1], alpha.dtype)
+        return jnp.maximum(draws, jnp.finfo(draws.dtype).tiny)
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        alpha, x = _floats(self.concentration, value)
+        inside = (x >= 0).all(axis=-1) & is_close(x.sum(axis=-1), 1)
+        terms = _log_power(x, alpha - 1) - gammaln(alpha)
+        inside &= (terms > -jnp.inf).all(axis=-1)
+        return jnp.where(inside, terms.sum(axis=-1) + gammaln(alpha.sum(axis=-1)), -jnp.inf)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -95,7 +136,7 @@ class _Discrete:
         if (self.logits is None) == (self.probs is None):
             raise ValueError(f"{type(self).__name__} takes either logits or probs. Give one.")
         if self.probs is not None:
-            _require(lambda p: (p >= 0) & (p <= 1), "Use probs from 0 to 1.", self, "probs")
+            require(lambda p: (p >= 0) & (p <= 1), "Use probs from 0 to 1.", self, "probs")
         return _floats(self.logits if self.probs is None else self.probs)[0]
 
 

@@ -152,7 +152,7 @@ def plate(
         raise ValueError(f"Plate {name}: key is None. Pass a key to draw with, or the indices.")
     else:
         chosen = uniform_subset(key, size, count) if draw is None else draw.draw(key, count)
-    valid = (chosen >= 0) & (chosen < size)
+    valid: Any = indices is None or (chosen >= 0) & (chosen < size)
     scale = jnp.full(count, size / count, float)
     if draw is not None:
         scale = draw.inverse_probabilities[chosen]

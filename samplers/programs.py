@@ -65,6 +65,15 @@ def called_program(equation: JaxprEqn) -> Program:
     return Program.of(equation.params[CALLS[equation.primitive.name]])
 
 
+def library_name(equation: JaxprEqn) -> str | None:
+    """The name of the function of JAX's own that an equation calls, if it calls one."""
+    if equation.primitive.name not in CALLS:
+        return None
+    info = called_program(equation).jaxpr.debug_info
+    in_library = (info.func_filename or "").startswith(os.path.dirname(jax.__file__) + os.sep)
+    return info.func_name if in_library else None
+
+
 def scan_parts(equation: JaxprEqn, inputs: Sequence[Any]) -> tuple[list[Any], ...]:
     """One item for each input of a scan, split into constants, carry and scanned arrays."""
     params = equation.params

@@ -12,6 +12,8 @@ from jaxtyping import Array, PyTree
 from samplers.marks import Note, hoisted, mark, note_of
 from samplers.programs import contains, source_line
 
+_ENDS = "lower_bound", "upper_bound"
+
 
 class Score(NamedTuple):
     """What a site's note computes from its value. The bounds have the shape of `log_prob`."""
@@ -27,11 +29,13 @@ class Site(Note):
 
     discrete: whether `log_prob` is of a probability, which no Jacobian may scale.
     on_simplex: whether the last entry of an event follows from the others.
+    bounded: whether the support is an interval with two ends.
     """
 
     pathwise: bool
     discrete: bool
     on_simplex: bool
+    bounded: bool
 
 
 def sample(
@@ -79,6 +83,7 @@ def sample(
             pathwise=pathwise,
             discrete=discrete,
             on_simplex=kind == "Dirichlet",
+            bounded=all(hasattr(getattr(distribution, "support", None), end) for end in _ENDS),
         )
         leaves = mark(site, leaves, closure)
     return jax.tree.unflatten(structure, leaves)
@@ -89,8 +94,9 @@ def _score(distribution: Any, value: PyTree) -> Score:
     support = getattr(distribution, "support", None)
     if callable(support):  # NumPyro's densities do not look at their support.
         log_prob = jnp.where(support(value), log_prob, -jnp.inf)
-    low, high = getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)
-    return Score(log_prob, *(jnp.full_like(log_prob, bound) for bound in (low, high)))
+    return Score(
+        log_prob, *(jnp.full_like(log_prob, getattr(support, end, jnp.nan)) for end in _ENDS)
+    )
 
 
 def has_site(equation: JaxprEqn) -> bool:

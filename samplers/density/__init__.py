@@ -1,0 +1,1 @@
+"""Log-densities derived from sampling programs."""

@@ -2,6 +2,7 @@
 
 from ansatz.autoregressive import Autoregressive
 from ansatz.derivatives import chunked_apply, chunked_value_and_grad, chunked_vjp, log_derivatives
+from ansatz.flows import CircleFlow, CouplingFlow, Flow, GaussianFlow, RingFlow
 from ansatz.geometry import geometric_tensor
 from ansatz.jastrow import Jastrow
 from ansatz.model import SignRule
@@ -11,7 +12,12 @@ from ansatz.rbm import RBM
 __all__ = [
     "RBM",
     "Autoregressive",
+    "CircleFlow",
+    "CouplingFlow",
+    "Flow",
+    "GaussianFlow",
     "Jastrow",
+    "RingFlow",
     "SignRule",
     "chunked_apply",
     "chunked_value_and_grad",

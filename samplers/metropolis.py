@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree, Real
 
 from samplers.moves import Change, Moves
 from samplers.pytree import pytree, static
@@ -49,22 +49,13 @@ class _Walkers(NamedTuple):
 class Draws(NamedTuple):
     """Samples, whose last entry continues each chain, and log p at each of them."""
 
-    configs: Int[Array, "chains length sites"]
+    configs: Real[Array, "chains length sites"]
     log_density: Float[Array, "chains length"]
     acceptance: Float[Array, " chains"]
 
 
-@pytree
-class Chains:
-    """Sample pᵝ, accepting s → s′ with probability min(1, (p(s′)/p(s))ᵝ · q(s′→s)/q(s→s′)).
-
-    A sweep is `sweep_size` proposals from `moves`. With `invert` it opens with a proposal s → −s,
-    made half of the time, which carries a chain between the two basins of an ordered state.
-    """
-
-    moves: Moves
-    sweep_size: int = static()
-    invert: bool = static(default=False)
+class Kernel:
+    """A sweep of a Markov chain, and the loop that keeps its samples."""
 
     def sample(
         self,
@@ -95,6 +86,22 @@ class Chains:
         return kept._replace(acceptance=kept.acceptance.mean(axis=1))
 
     def _sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+        raise NotImplementedError
+
+
+@pytree
+class Chains(Kernel):
+    """Sample pᵝ, accepting s → s′ with probability min(1, (p(s′)/p(s))ᵝ · q(s′→s)/q(s→s′)).
+
+    A sweep is `sweep_size` proposals from `moves`. With `invert` it opens with a proposal s → −s,
+    made half of the time, which carries a chain between the two basins of an ordered state.
+    """
+
+    moves: Moves
+    sweep_size: int = static()
+    invert: bool = static(default=False)
+
+    def _sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         move_key, accept_key, invert_key = jax.random.split(key, 3)
 
         def accepts(current: _Walkers, trial: _Walkers, uniform: Array, hastings: Any) -> Array:
@@ -113,7 +120,7 @@ class Chains:
             trial = _Walkers(moved, evaluation, self.moves.log_chance(moved))
             accepted = accepts(walkers, trial, uniform, trial.log_chance - walkers.log_chance)
             changed = accepted & (change.old != change.new).any(axis=-1)
-            return _choose(accepted, trial, walkers), changed
+            return choose(accepted, trial, walkers), changed
 
         # Starting each sweep from scratch keeps rounding in a cache from building up.
         walkers = fresh(configs)
@@ -121,7 +128,7 @@ class Chains:
             coin, uniform = jax.random.uniform(invert_key, (2, len(configs)), jnp.float32)
             trial = fresh(-configs)
             accepted = (coin < 0.5) & accepts(walkers, trial, uniform, 0)
-            walkers = _choose(accepted, trial, walkers)
+            walkers = choose(accepted, trial, walkers)
         uniform = jax.random.uniform(accept_key, (self.sweep_size, len(configs)), jnp.float32)
         noise = self.moves.noise(move_key, self.sweep_size, len(configs)), uniform
         walkers, changed = jax.lax.scan(step, walkers, noise)
@@ -129,7 +136,9 @@ class Chains:
         return Draws(walkers.configs, walkers.evaluation.log_density, acceptance)
 
 
-def _choose(accepted: Array, trial: _Walkers, current: _Walkers) -> _Walkers:
+def choose(accepted: Array, trial: PyTree, current: PyTree) -> PyTree:
+    """For each chain, its trial state or its current one."""
+
     def pick(new: Array, old: Array) -> Array:
         return jnp.where(accepted.reshape(-1, *[1] * (new.ndim - 1)), new, old)
 

@@ -1,5 +1,6 @@
 from . import lattices as lattices
 from . import models as models
+from .continuum import ContinuousHamiltonian as ContinuousHamiltonian
 from .errors import InputError as InputError
 from .errors import ModelWarning as ModelWarning
 from .errors import RunError as RunError

@@ -12,7 +12,7 @@ import typer
 from vmc.errors import InputError, RunError
 
 app = typer.Typer(
-    help="Variational Monte Carlo for spin models.",
+    help="Variational Monte Carlo for quantum lattice models.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -73,14 +73,14 @@ def exact(
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Find the ground-state energy by exact diagonalisation."""
+    """Find the ground-state energy by exact diagonalisation, or a closed form."""
     from vmc.config import build_hamiltonian
     from vmc.config_file import read_config
-    from vmc.exact import diagonalize
+    from vmc.exact import exact_energy
 
     with _exit_codes():
-        setup = build_hamiltonian(read_config(config, overrides or []))
-        energy, space = diagonalize(setup.hamiltonian).energy, setup.hamiltonian.space
+        setup = build_hamiltonian(read_config(config, overrides or []), config.parent)
+        energy, space = exact_energy(setup.hamiltonian), setup.hamiltonian.space
         for warning in setup.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         if as_json:

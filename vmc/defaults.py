@@ -3,10 +3,12 @@
 from typing import Any, Literal
 
 from ansatz.autoregressive import Autoregressive
+from ansatz.flows import CircleFlow, CouplingFlow, GaussianFlow, RingFlow
 from ansatz.jastrow import Jastrow
 from ansatz.rbm import RBM
-from vmc.checks import Count, Positive, Real, checked
-from vmc.hamiltonian import Hamiltonian
+from vmc.checks import Count, Index, Positive, Real, checked
+from vmc.continuum import ContinuousHamiltonian
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.signs import Signs
 
 DType = Literal["float32", "float64", "complex64", "complex128"]
@@ -73,3 +75,65 @@ def autoregressive(
         total_sz=hamiltonian.space.total_sz,
         **_fitted(hamiltonian, signs, dtype, bias),
     )
+
+
+@checked
+def gaussian(hamiltonian: ContinuousHamiltonian, signs: Signs) -> GaussianFlow:
+    return GaussianFlow()
+
+
+@checked
+def coupling_flow(
+    hamiltonian: ContinuousHamiltonian,
+    signs: Signs,
+    *,
+    layers: Index = CouplingFlow.layers,
+    hidden: Count = CouplingFlow.hidden,
+    bumps: Count = CouplingFlow.bumps,
+) -> CouplingFlow:
+    return CouplingFlow(layers, hidden, bumps)
+
+
+@checked
+def circle_flow(
+    hamiltonian: ContinuousHamiltonian,
+    signs: Signs,
+    *,
+    layers: Count = CircleFlow.layers,
+    hidden: Count = CircleFlow.hidden,
+    points: Count = CircleFlow.points,
+) -> CircleFlow:
+    return CircleFlow(layers, hidden, points, hamiltonian.space.period or CircleFlow.period)
+
+
+@checked
+def ring_flow(
+    hamiltonian: ContinuousHamiltonian,
+    signs: Signs,
+    *,
+    exponent: Positive | None = None,
+    layers: Count = RingFlow.layers,
+    hidden: Count = RingFlow.hidden,
+    bumps: Count = RingFlow.bumps,
+) -> RingFlow:
+    exponent = exponent or hamiltonian.contact_exponent or RingFlow.exponent
+    return RingFlow(hamiltonian.space.period or RingFlow.period, exponent, layers, hidden, bumps)
+
+
+_FOR_SPINS: list[Any] = [rbm, jastrow, autoregressive]
+_FOR_COORDINATES: list[Any] = [gaussian, coupling_flow, circle_flow, ring_flow]
+ANSATZE = {factory.__name__: factory for factory in _FOR_SPINS + _FOR_COORDINATES}
+
+
+def kinds(hamiltonian: AnyHamiltonian) -> list[str]:
+    """The names of the built-in models for this kind of Hamiltonian."""
+    spins = isinstance(hamiltonian, Hamiltonian)
+    return [factory.__name__ for factory in (_FOR_SPINS if spins else _FOR_COORDINATES)]
+
+
+def kind(hamiltonian: AnyHamiltonian) -> str:
+    if isinstance(hamiltonian, Hamiltonian):
+        return "rbm"
+    if hamiltonian.contact_exponent:
+        return "ring_flow"
+    return "circle_flow" if hamiltonian.space.period else "coupling_flow"

@@ -1,7 +1,7 @@
 """Local estimators: all that the training step knows of an operator."""
 
 import functools
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,8 @@ from ansatz.updates import amplitude_ratios
 from ansatz.wavefunction import Wavefunction
 from samplers.plates import plate
 from samplers.pytree import pytree, static
-from vmc.hamiltonian import Hamiltonian
+from vmc.continuum import ContinuousHamiltonian, LaplacianEstimator
+from vmc.hamiltonian import AnyHamiltonian
 from vmc.matrix_elements import MatrixElements
 
 # Table entries handled at once. The network's own limit is the wavefunction's chunk size.
@@ -24,7 +25,7 @@ class LocalEstimator(Protocol):
     """A pytree, so that its couplings are traced."""
 
     def __call__(
-        self, psi: Wavefunction, configs: Array, keys: Array
+        self, psi: Wavefunction, configs: Array, keys: Array | None = None
     ) -> Inexact[Array, " samples"]:
         """(Hψ)(s) / ψ(s) for each configuration, or an unbiased estimate from its own key."""
 
@@ -39,15 +40,10 @@ class SpinEstimator:
     elements: MatrixElements
     terms: int | None = static(default=None)
 
-    @classmethod
-    def of(cls, hamiltonian: Hamiltonian, terms: int | None = None) -> "SpinEstimator":
-        """With its own copy of the tables, so that no conversion to float32 is ever shared."""
-        return cls(jax.tree.map(np.copy, hamiltonian.elements), terms)
-
     def __call__(self, psi: Wavefunction, configs: Array, keys: Array | None = None) -> Array:
         table = jax.tree.map(jnp.asarray, self.elements)
 
-        def of_chunk(chunk: tuple[Array, Array]) -> Array:
+        def of_chunk(chunk: tuple[Array, Any]) -> Array:
             configs, keys = chunk
             diagonal = table.diagonal(configs).real
             if not len(table.moves):
@@ -67,3 +63,13 @@ class SpinEstimator:
         strengths = table.move_terms.strengths
         moves = plate(key, len(strengths), self.terms, weights=strengths, name="terms")
         return moves.scale * table.off_diagonal(config[None], moves.indices)[:, 0], moves.indices
+
+
+def local_estimator(hamiltonian: AnyHamiltonian, terms: int | None = None) -> LocalEstimator:
+    """With its own copy of the couplings, so that no conversion to float32 is ever shared."""
+    estimator: LocalEstimator
+    if isinstance(hamiltonian, ContinuousHamiltonian):
+        estimator = LaplacianEstimator(hamiltonian.potential, hamiltonian.mass)
+    else:
+        estimator = SpinEstimator(hamiltonian.elements, terms)
+    return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, estimator)

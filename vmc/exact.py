@@ -9,12 +9,14 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from samplers.moves import CONFIG_DTYPE
+from vmc.continuum import ContinuousHamiltonian
 from vmc.errors import InputError
-from vmc.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian
 from vmc.operators import Operator
 
 MAX_STATES = 2**24
 MAX_ENTRIES = 10**9
+QUICK_ENTRIES = 5 * 10**7
 LARGEST_DENSE = 256
 ENTRIES_PER_BLOCK = 2**19
 BLOCKS_PER_BAND = 16
@@ -35,7 +37,27 @@ def matrix_entries(hamiltonian: Hamiltonian) -> int:
 
 def diagonalize(hamiltonian: Hamiltonian | Operator) -> ExactState:
     """The exact ground state, by the Lanczos method on the sparse matrix."""
-    hamiltonian = as_hamiltonian(hamiltonian)
+    return _diagonalize(as_hamiltonian(hamiltonian))
+
+
+def exact_energy(hamiltonian: AnyHamiltonian) -> float:
+    """By a closed form, or by diagonalisation."""
+    return getattr(hamiltonian, "exact_energy", None) or _diagonalize(hamiltonian).energy
+
+
+def quick_exact_energy(hamiltonian: AnyHamiltonian) -> float | None:
+    """The exact energy, if that takes only seconds."""
+    if isinstance(hamiltonian, ContinuousHamiltonian):
+        return hamiltonian.exact_energy
+    return exact_energy(hamiltonian) if matrix_entries(hamiltonian) <= QUICK_ENTRIES else None
+
+
+def _diagonalize(hamiltonian: AnyHamiltonian) -> ExactState:
+    if isinstance(hamiltonian, ContinuousHamiltonian):
+        raise InputError(
+            f"A Hamiltonian of {hamiltonian.space} has no finite matrix to diagonalise. Use a "
+            "variational run."
+        )
     space = hamiltonian.space
     if space.dimension > MAX_STATES or matrix_entries(hamiltonian) > MAX_ENTRIES:
         raise InputError(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from vmc.checks import Count, Real, Spin, checked
+from vmc.continuum import ContinuousHamiltonian
 from vmc.errors import InputError, ModelWarning
 from vmc.expansion import Expansion
 from vmc.lattices import Lattice, check_site_count
@@ -104,10 +105,13 @@ class Hamiltonian:
         return float(per_site.max()) or 1.0
 
 
-def as_hamiltonian(hamiltonian: Any) -> Hamiltonian:
+AnyHamiltonian = Hamiltonian | ContinuousHamiltonian
+
+
+def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:
     if isinstance(hamiltonian, Operator):
         return Hamiltonian(hamiltonian)
-    if not isinstance(hamiltonian, Hamiltonian):
+    if not isinstance(hamiltonian, AnyHamiltonian):
         raise InputError(
             f"hamiltonian is a {type(hamiltonian).__name__}, not a Hamiltonian or an operator. "
             "Build one with vmc.models or from vmc.X, vmc.Z and the like."

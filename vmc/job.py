@@ -16,13 +16,13 @@ from ansatz.geometry import pick_block_size
 from ansatz.inspection import memory_available, rows_like, tree_bytes
 from ansatz.model import SignRule, as_model, split_sign_rule
 from ansatz.wavefunction import Wavefunction, bind
-from samplers.moves import CONFIG_DTYPE
+from vmc.continuum import Continuum
 from vmc.devices import replicated, sample_mesh
 from vmc.errors import InputError
-from vmc.estimator import SpinEstimator
-from vmc.hamiltonian import Hamiltonian
+from vmc.estimator import local_estimator
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.optimizers import Gradient
-from vmc.sampling import Sampler, Sampling
+from vmc.sampling import Sampler, Sampling, draws
 from vmc.signs import Signs
 from vmc.sources import Walkers
 from vmc.step import PARAMETERS, WALKERS, Plan, State, place
@@ -36,7 +36,7 @@ ALL_TERMS_SHARE = 0.02
 class Job:
     """A run that has passed every check and has compiled nothing yet."""
 
-    hamiltonian: Hamiltonian
+    hamiltonian: AnyHamiltonian
     model: Any
     params: PyTree | None
     sampling: Sampling
@@ -55,14 +55,16 @@ class Job:
             psi = _initial_psi(self.model, self.params, key, configs, self.chunk_size)
         except ValueError as error:
             raise InputError(str(error)) from error
+        if isinstance(space := self.hamiltonian.space, Continuum) and not draws(self.model):
+            space.check_periodic(psi, configs)
         optimizer = jax.jit(type(self.plan.rule).init)(self.plan.rule, psi.params)
-        walkers = Walkers(configs, jnp.asarray(np.float64(2)))
+        walkers = Walkers.at(configs)
         state = State(psi, optimizer, walkers, key, jnp.asarray(np.int32(0)))
         return place(state, self.plan.mesh)
 
 
 def prepare(
-    hamiltonian: Hamiltonian,
+    hamiltonian: AnyHamiltonian,
     model: Any,
     params: PyTree | None,
     signs: Signs,
@@ -76,7 +78,9 @@ def prepare(
     sampling = sampler.resolve(hamiltonian, model)
     if signs.angles:
         model = SignRule(model, signs.angles)
-    configs = jax.ShapeDtypeStruct((sampling.samples, hamiltonian.n_sites), CONFIG_DTYPE)
+    configs = jax.ShapeDtypeStruct(
+        (sampling.samples, hamiltonian.n_sites), hamiltonian.space.config_dtype
+    )
     psi = _traced_psi(hamiltonian, model, params, chunk_size)
     coordinates = Coordinates.of(psi, configs)
     optimizer = _with_subsampling_checked(optimizer, hamiltonian, sampling, steps)
@@ -85,8 +89,8 @@ def prepare(
     )
     mesh = sample_mesh(sampling.walkers)
     plan = Plan(
-        SpinEstimator.of(hamiltonian),
-        SpinEstimator.of(hamiltonian, optimizer.terms) if optimizer.terms else None,
+        local_estimator(hamiltonian),
+        local_estimator(hamiltonian, optimizer.terms) if optimizer.terms else None,
         steps - (optimizer.all_terms_steps or 0),
         sampling.source,
         optimizer.rule(steps),
@@ -120,7 +124,7 @@ def prepare(
 
 
 def _with_subsampling_checked(
-    optimizer: Gradient, hamiltonian: Hamiltonian, sampling: Sampling, steps: int
+    optimizer: Gradient, hamiltonian: AnyHamiltonian, sampling: Sampling, steps: int
 ) -> Gradient:
     if optimizer.minibatch and not 2 <= optimizer.minibatch <= sampling.samples:
         raise InputError(
@@ -129,7 +133,8 @@ def _with_subsampling_checked(
         )
     if not optimizer.terms:
         return optimizer
-    if optimizer.terms > (available := len(hamiltonian.elements.moves)):
+    available = len(hamiltonian.elements.moves) if isinstance(hamiltonian, Hamiltonian) else 0
+    if optimizer.terms > available:
         raise InputError(
             f"terms = {optimizer.terms} is more than the Hamiltonian's {available} off-diagonal "
             "terms. Use fewer, or leave it out to use them all."
@@ -149,11 +154,11 @@ def _initial_psi(
 
 
 def _traced_psi(
-    hamiltonian: Hamiltonian, model: Any, params: PyTree | None, chunk_size: int | None
+    hamiltonian: AnyHamiltonian, model: Any, params: PyTree | None, chunk_size: int | None
 ) -> Wavefunction:
     """The wavefunction with shapes in place of arrays."""
     hamiltonian.space.check_model(as_model(split_sign_rule(model)[0]))
-    configs = jax.ShapeDtypeStruct((2, hamiltonian.n_sites), CONFIG_DTYPE)
+    configs = jax.ShapeDtypeStruct((2, hamiltonian.n_sites), hamiltonian.space.config_dtype)
 
     def traced() -> Wavefunction:
         return jax.eval_shape(
@@ -171,8 +176,8 @@ def _traced_psi(
             psi = traced()
     except (ValueError, TypeError, IndexError, FlaxError) as error:
         raise InputError(
-            f"The model cannot be used on int32 configurations of {hamiltonian.n_sites} sites: "
-            f"{error}"
+            f"The model cannot be used on {configs.dtype} configurations of {hamiltonian.n_sites} "
+            f"sites: {error}"
         ) from error
     if not tree_bytes(psi.params):
         raise InputError(

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from samplers.statistics import Statistics
+from samplers.statistics import Statistics, chain_statistics
+from vmc.continuum import LaplacianEstimator
 from vmc.job import Job
 from vmc.step import MEASURING, State, measure
 
 LARGEST_R_HAT = 1.05
 LARGEST_DRIFT = 4.0
+LARGEST_KINETIC_MISMATCH = 5.0
 LARGEST_FROZEN_SHARE = 0.02
 LARGEST_SINGLE_SHARE = 0.5
 FEWEST_INDEPENDENT_SAMPLES = 100
@@ -24,11 +26,14 @@ class Measurement(NamedTuple):
 
 def measure_energy(job: Job, state: State) -> Measurement:
     sampling = job.sampling
-    energies, weights, acceptance = [], [], 0.0
+    energies, weights, mismatches, acceptance = [], [], [], 0.0
     for index in range(sampling.final_batches):
         discard = sampling.thermalization if index == 0 else 0
         batch, values, state = measure(job.plan, state, MEASURING, index, discard)
         energies.append(np.asarray(values).reshape(len(batch.acceptance), -1))
+        if isinstance(estimator := job.plan.estimator, LaplacianEstimator):
+            mismatch = estimator.kinetic_mismatch(state.psi, batch.configs)
+            mismatches.append(np.asarray(mismatch).reshape(energies[-1].shape))
         weights.append(np.asarray(batch.weights).reshape(energies[-1].shape))
         acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
     series = np.concatenate(energies, axis=1)
@@ -45,6 +50,8 @@ def measure_energy(job: Job, state: State) -> Measurement:
         warnings = frozen_chain_warnings(np.asarray(acceptance), np.asarray(state.walkers.configs))
         if statistics.error > rounding or np.isnan(statistics.error):
             warnings += series_warnings(statistics, series.real)
+        if mismatches:
+            warnings += kinetic_warnings(np.concatenate(mismatches, axis=1))
         statistics = statistics._replace(error=float(np.hypot(statistics.error, rounding)))
     return Measurement(statistics, float(np.mean(acceptance)), warnings)
 
@@ -64,6 +71,17 @@ def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[s
     return [
         f"{frozen:.0%} of the chains were frozen: they accepted no move in the final measurement, "
         "so the energy may be biased. Raise sampler.sweep_size or sampler.final_samples."
+    ]
+
+
+def kinetic_warnings(mismatches: np.ndarray) -> list[str]:
+    mean, error = map(float, jax.jit(chain_statistics)(mismatches)[:2])
+    if not abs(mean) > LARGEST_KINETIC_MISMATCH * error:
+        return []
+    return [
+        f"The Laplacian and the gradient form of the kinetic energy differ by {mean:.3g} ± "
+        f"{error:.1g}. Either ψ has a kink or a jump, whose energy is then missing, or the samples "
+        "are not of |ψ|². Use smooth functions (no relu or abs), or raise sampler.thermalization."
     ]
 
 

@@ -1,9 +1,10 @@
-"""Named spin models. X and Z are Pauli matrices, S the spin matrices, and r the distance."""
+"""Named models. X and Z are Pauli matrices, S the spin matrices, and r the distance."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vmc.checks import Real, Spin, checked
+from vmc.continuous_models import oscillators, rotors, sutherland
 from vmc.errors import InputError
 from vmc.hamiltonian import Hamiltonian, TotalSz
 from vmc.lattices import Lattice
@@ -16,6 +17,9 @@ __all__ = [
     "j1j2",
     "long_range_heisenberg",
     "long_range_ising",
+    "oscillators",
+    "rotors",
+    "sutherland",
     "xxz",
 ]
 

@@ -9,7 +9,7 @@ from samplers.moves import Moves, move_table
 from vmc.errors import InputError
 from vmc.hamiltonian import Hamiltonian
 
-MoveChoice = Literal["auto", "flip", "exchange"]
+MoveChoice = Literal["auto", "flip", "exchange", "gaussian", "langevin"]
 Row = tuple[tuple[int, int], ...]
 
 MOVES_PER_SITE = 4
@@ -19,6 +19,8 @@ WIDEST_MOVE = 4
 def choose_moves(hamiltonian: Hamiltonian, choice: MoveChoice) -> Moves:
     space = hamiltonian.space
     in_sector = space.total_sz is not None
+    if choice in ("gaussian", "langevin"):
+        raise InputError(f"moves = {choice!r} is for real coordinates. For spins use 'auto'.")
     if choice == "flip" and in_sector:
         raise InputError(
             f"moves = 'flip' changes total Sz, which is fixed at {space.total_sz:g} here. "

@@ -12,7 +12,7 @@ from ansatz.coordinates import Coordinates
 from ansatz.wavefunction import Wavefunction
 from vmc.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
 from vmc.errors import InputError
-from vmc.hamiltonian import Hamiltonian
+from vmc.hamiltonian import AnyHamiltonian
 from vmc.solver import choose_form
 from vmc.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
 
@@ -67,7 +67,7 @@ class Gradient(Settings):
             )
 
     def resolve(
-        self, hamiltonian: Hamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
+        self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
     ) -> Self:
         """These settings with every default worked out, for a step's `configs`."""
         if self.learning_rate or not isinstance(self.optax, str):
@@ -112,7 +112,7 @@ class SR(Gradient):
     gram_precision: Literal["float32", "float64"] = "float32"
 
     def resolve(
-        self, hamiltonian: Hamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
+        self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
     ) -> Self:
         factorised = bool(psi.model.capability("gram")) and not isinstance(self, MARCH)
         form = choose_form(self.solver, psi, Coordinates.of(psi, configs), configs, factorised)

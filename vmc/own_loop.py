@@ -8,16 +8,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Inexact, Int, PyTree
+from jaxtyping import Array, Float, Inexact, PyTree, Real
 
 from ansatz.derivatives import flatten_batch, flatten_like, pull_back
 from ansatz.geometry import without_nodes
 from ansatz.model import SignRule
 from ansatz.wavefunction import Wavefunction, bind
-from samplers.moves import CONFIG_DTYPE
 from vmc.checks import validate
-from vmc.estimator import SpinEstimator
-from vmc.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.estimator import LocalEstimator, local_estimator
+from vmc.hamiltonian import AnyHamiltonian, as_hamiltonian
 from vmc.operators import Operator
 from vmc.sampling import Direct, Metropolis, default_sampler
 from vmc.signs import SignRuleChoice, choose_signs
@@ -26,7 +25,7 @@ from vmc.surrogate import energy_losses
 
 
 def with_sign_rule(
-    hamiltonian: Hamiltonian | Operator, model: Any, rule: SignRuleChoice = "auto"
+    hamiltonian: AnyHamiltonian | Operator, model: Any, rule: SignRuleChoice = "auto"
 ) -> SignRule:
     """The model times the sign rule that `ground_state` would give it."""
     hamiltonian = as_hamiltonian(hamiltonian)
@@ -36,14 +35,14 @@ def with_sign_rule(
 
 def sample(
     key: Array,
-    hamiltonian: Hamiltonian | Operator,
+    hamiltonian: AnyHamiltonian | Operator,
     model: Any,
     params: PyTree,
-    previous: Int[Array, "chains length sites"] | None = None,
+    previous: Real[Array, "chains length sites"] | None = None,
     *,
     sampler: Metropolis | Direct | None = None,
     chunk_size: int | None = None,
-) -> Int[Array, "chains length sites"]:
+) -> Real[Array, "chains length sites"]:
     """Samples of |ψ|², from new chains after thermalising them, or continuing `previous` ones."""
     hamiltonian = as_hamiltonian(hamiltonian)
     sampler = validate("sampler", sampler or default_sampler(model), Metropolis | Direct)
@@ -66,14 +65,14 @@ def sample(
 @jax.jit
 def _draw(source: Source, key: Array, psi: Wavefunction, start: Array, discard: int) -> Array:
     psi = jax.lax.stop_gradient(psi)
-    return source.draw(key, psi, Walkers(start, jnp.asarray(2.0)), discard)[0].configs
+    return source.draw(key, psi, Walkers.at(start), discard)[0].configs
 
 
 def local_energies(
-    hamiltonian: Hamiltonian | Operator,
+    hamiltonian: AnyHamiltonian | Operator,
     model: Any,
     params: PyTree,
-    configs: Int[Array, "*batch sites"],
+    configs: Real[Array, "*batch sites"],
     *,
     chunk_size: int | None = None,
 ) -> Inexact[Array, "*batch"]:
@@ -82,14 +81,14 @@ def local_energies(
     rows, batch_shape = flatten_batch(configs)
     psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
     psi = _refusing_derivatives(_NOT_THE_ENERGY, psi)
-    return _local_energies(SpinEstimator.of(hamiltonian), psi, rows).reshape(batch_shape)
+    return _local_energies(local_estimator(hamiltonian), psi, rows).reshape(batch_shape)
 
 
 def energy(
-    hamiltonian: Hamiltonian | Operator,
+    hamiltonian: AnyHamiltonian | Operator,
     model: Any,
     params: PyTree,
-    configs: Int[Array, "*batch sites"],
+    configs: Real[Array, "*batch sites"],
     weights: Float[Array, "*batch"] | None = None,
     *,
     chunk_size: int | None = None,
@@ -113,23 +112,25 @@ def energy(
         rows = without_nodes(rows, weights)
     else:
         weights = jnp.full(len(rows), 1 / len(rows), float)
-    estimator = SpinEstimator.of(hamiltonian)
+    estimator = local_estimator(hamiltonian)
     energies = _local_energies(estimator, jax.lax.stop_gradient(psi), rows)
     log_psi = _variation(psi.params, jax.lax.stop_gradient(psi), rows)
     return (weights * energy_losses(log_psi, energies, weights, is_exact)).sum()
 
 
 def _bound(
-    hamiltonian: Hamiltonian, model: Any, params: PyTree, rows: Array, chunk_size: int | None
+    hamiltonian: AnyHamiltonian, model: Any, params: PyTree, rows: Array, chunk_size: int | None
 ) -> tuple[Wavefunction, Array]:
     hamiltonian.space.check(rows)
-    rows = jnp.asarray(rows, CONFIG_DTYPE)
+    rows = jnp.asarray(rows, hamiltonian.space.config_dtype)
     psi = bind(model, params, rows, chunk_size)
     hamiltonian.space.check_model(psi.model)
     return psi, rows
 
 
-_local_energies = jax.jit(SpinEstimator.__call__)
+@jax.jit
+def _local_energies(estimator: LocalEstimator, psi: Wavefunction, configs: Array) -> Array:
+    return estimator(psi, configs)
 
 
 @jax.custom_vjp

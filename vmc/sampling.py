@@ -2,23 +2,25 @@
 
 import dataclasses
 import math
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import Field
 
 from ansatz.model import as_model, split_sign_rule
+from samplers.diffusion import Diffusion
 from samplers.metropolis import Chains
 from samplers.moves import CONFIG_DTYPE
-from vmc.checks import NUMBER, Count, Index, Settings
+from vmc.checks import NUMBER, Count, Index, Positive, Settings
 from vmc.errors import InputError
-from vmc.hamiltonian import Hamiltonian
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.move_choice import MoveChoice, choose_moves
 from vmc.sources import ChainSource, DirectSource, Source, SumSource
 
 Power = Annotated[float, Field(gt=0, le=2), NUMBER, "a number above 0 and at most 2"]
 
+CONTINUOUS_SWEEP = 10
 MAX_SUMMED_STATES = 2**20
 MAX_SAMPLED_SPINS = 2**28
 MAX_FINAL_SAMPLES = 2**27
@@ -35,7 +37,7 @@ class Sampling(NamedTuple):
     final_batches: int
 
 
-def _final_samples(samples: int, requested: int | None, hamiltonian: Hamiltonian) -> int:
+def _final_samples(samples: int, requested: int | None, hamiltonian: AnyHamiltonian) -> int:
     """Check both sample counts, and give the final one its default."""
     if samples < 2:
         raise InputError("samples = 1 gives no gradient and no error bar. Use at least 2.")
@@ -57,8 +59,10 @@ class Metropolis(Settings):
 
     samples: per step; a multiple of `chains`.
     chains: by default one for each sample.
-    moves: "flip", "exchange" (of antiparallel spins), or "auto" to fit the Hamiltonian.
-    sweep_size: proposals between two kept samples; by default the number of sites, made odd.
+    moves: "flip", "exchange" (of antiparallel spins), "gaussian" or "langevin" (of all real
+        coordinates at once), or "auto" to fit the Hamiltonian.
+    sweep_size: proposals between two kept samples; by default the number of spins, made odd, or 10.
+    step_size: of real coordinates, at the start; training tunes it.
     power: training samples |ψ|^power and reweights; "auto" goes below 2 while few moves are
         accepted. The reported energy always comes from |ψ|².
     thermalization: sweeps discarded before training, and again before the final measurement.
@@ -69,11 +73,12 @@ class Metropolis(Settings):
     chains: Count | None = None
     moves: MoveChoice = "auto"
     sweep_size: Count | None = None
+    step_size: Positive | None = None
     power: Power | Literal["auto"] = "auto"
     thermalization: Index = 50
     final_samples: Count | None = None
 
-    def resolve(self, hamiltonian: Hamiltonian, model: Any) -> Sampling:
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
         chains = self.chains or self.samples
         final_samples = _final_samples(self.samples, self.final_samples, hamiltonian)
         if self.samples % chains:
@@ -81,24 +86,38 @@ class Metropolis(Settings):
                 f"samples = {self.samples} is not a multiple of chains = {chains}. "
                 f"Use samples = {chains * math.ceil(self.samples / chains)}, or leave chains out."
             )
-        # With an even count, chains that accept every move would never change parity.
-        sweep_size = self.sweep_size or hamiltonian.n_sites | 1
-        invert = self.moves == "auto" and not hamiltonian.space.total_sz
-        kernel = Chains(choose_moves(hamiltonian, self.moves), sweep_size, invert)
+        kernel, filled = self._kernel(hamiltonian)
+        filled = dataclasses.replace(filled, chains=chains, final_samples=final_samples)
+        power = None if filled.power == "auto" else filled.power
         return Sampling(
-            dataclasses.replace(
-                self, chains=chains, sweep_size=sweep_size, final_samples=final_samples
-            ),
-            ChainSource(
-                kernel, None if self.power == "auto" else self.power, self.samples // chains
-            ),
+            filled,
+            ChainSource(kernel, power, self.samples // chains),
             walkers=chains,
             samples=self.samples,
             thermalization=self.thermalization,
             final_batches=math.ceil(final_samples / self.samples),
         )
 
-    def start(self, key: Array, hamiltonian: Hamiltonian) -> Array:
+    def _kernel(self, hamiltonian: AnyHamiltonian) -> tuple[Chains | Diffusion, Self]:
+        """The chains' sweep, and these settings with its defaults filled in."""
+        if isinstance(hamiltonian, Hamiltonian):
+            if self.step_size:
+                raise InputError("step_size is for real coordinates, not for spins. Remove it.")
+            # With an even count, chains that accept every move would never change parity.
+            sweep_size = self.sweep_size or hamiltonian.n_sites | 1
+            invert = self.moves == "auto" and not hamiltonian.space.total_sz
+            kernel = Chains(choose_moves(hamiltonian, self.moves), sweep_size, invert)
+            return kernel, dataclasses.replace(self, sweep_size=sweep_size)
+        if self.moves in ("flip", "exchange"):
+            raise InputError(f"moves = {self.moves!r} is for spins. Use 'langevin' or 'gaussian'.")
+        sweep_size, langevin = self.sweep_size or CONTINUOUS_SWEEP, self.moves != "gaussian"
+        width = (hamiltonian.mass * hamiltonian.energy_scale) ** -0.5
+        step_size = self.step_size or width / hamiltonian.n_sites ** (1 / 6 if langevin else 1 / 2)
+        power = 2.0 if self.power == "auto" else self.power
+        filled = dataclasses.replace(self, sweep_size=sweep_size, step_size=step_size, power=power)
+        return Diffusion(step_size, hamiltonian.space.period, langevin, sweep_size), filled
+
+    def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
         return hamiltonian.space.random_configs(key, self.chains or self.samples)
 
 
@@ -113,11 +132,11 @@ class Direct(Settings):
     samples: Count = 512
     final_samples: Count | None = None
 
-    def resolve(self, hamiltonian: Hamiltonian, model: Any) -> Sampling:
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
         if not draws(model):
             raise InputError(
-                "kind = 'direct' needs a model that draws its own samples, such as the "
-                "autoregressive one. Use kind = 'metropolis'."
+                "kind = 'direct' needs a model that draws its own samples, such as a flow or "
+                "the autoregressive one. Use kind = 'metropolis'."
             )
         hamiltonian.space.check_model(as_model(split_sign_rule(model)[0]), drawing=True)
         final_samples = _final_samples(self.samples, self.final_samples, hamiltonian)
@@ -130,7 +149,7 @@ class Direct(Settings):
             final_batches=math.ceil(final_samples / self.samples),
         )
 
-    def start(self, key: Array, hamiltonian: Hamiltonian) -> Array:
+    def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
         return hamiltonian.space.random_configs(key, self.samples)
 
 
@@ -138,7 +157,7 @@ class Direct(Settings):
 class ExactSum(Settings):
     """Sum over every state with its weight |ψ|²: no noise, for small systems."""
 
-    def resolve(self, hamiltonian: Hamiltonian, model: Any) -> Sampling:
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
         space = hamiltonian.space
         limit = min(MAX_SUMMED_STATES, MAX_SAMPLED_SPINS // space.n_sites)
         if space.dimension > limit:
@@ -146,10 +165,11 @@ class ExactSum(Settings):
                 f"kind = 'exact' would sum over {space.dimension_text} states, past the limit of "
                 f"{limit:,}. Use kind = 'metropolis', or a smaller lattice."
             )
-        size = space.dimension
+        size = int(space.dimension)
         return Sampling(self, SumSource(), size, samples=size, thermalization=0, final_batches=1)
 
-    def start(self, key: Array, hamiltonian: Hamiltonian) -> Array:
+    def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
+        assert isinstance(hamiltonian, Hamiltonian)
         return jnp.asarray(hamiltonian.space.all_configs().astype(CONFIG_DTYPE))
 
 

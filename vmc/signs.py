@@ -13,7 +13,7 @@ from scipy.sparse import coo_array, csgraph
 from samplers.moves import level_values
 from vmc.checks import Real
 from vmc.errors import InputError
-from vmc.hamiltonian import Hamiltonian
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 
 SignRuleChoice = (
     Literal["auto", "none", "marshall", "120"] | Annotated[list[Real], "one angle for each site"]
@@ -56,7 +56,13 @@ class Probe:
         return self.strengths > self.strengths.max(initial=0) * (1 - 1e-6)
 
 
-def choose_signs(hamiltonian: Hamiltonian, choice: SignRuleChoice) -> Signs:
+def choose_signs(hamiltonian: AnyHamiltonian, choice: SignRuleChoice) -> Signs:
+    if not isinstance(hamiltonian, Hamiltonian):
+        if choice not in ("auto", "none"):
+            raise InputError(
+                f"sign_rule = {choice!r} rotates spins, and there are none. Remove it."
+            )
+        return Signs(None, positive=True)
     probe = Probe(hamiltonian)
     if isinstance(choice, list):
         if len(choice) != probe.n_sites:

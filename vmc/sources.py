@@ -1,15 +1,18 @@
 """Where a step's configurations come from: Markov chains, the model itself, or a sum over all."""
 
+import dataclasses
 from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Float, Real
 
 from ansatz.chunking import even_chunks
 from ansatz.geometry import without_nodes
 from ansatz.updates import local_updates
 from ansatz.wavefunction import Wavefunction
+from samplers.diffusion import Diffusion
 from samplers.metropolis import Chains
 from samplers.pytree import pytree, static
 from samplers.statistics import Statistics, chain_statistics, weighted_statistics
@@ -23,16 +26,25 @@ POWER_RATE = 0.2
 class Batch(NamedTuple):
     """Configurations, chain by chain, and weights that sum to 1."""
 
-    configs: Int[Array, "samples sites"]
+    configs: Real[Array, "samples sites"]
     weights: Float[Array, " samples"]
     acceptance: Float[Array, " chains"]
 
 
 class Walkers(NamedTuple):
-    """What one draw hands to the next: where the chains stand, and the power of |ψ| they sample."""
+    """What one draw hands to the next.
 
-    configs: Int[Array, "chains sites"]
+    power: of |ψ|, that the chains sample.
+    stride: the factor on the step size of continuous moves.
+    """
+
+    configs: Real[Array, "chains sites"]
     power: Float[Array, ""]
+    stride: Float[Array, ""]
+
+    @classmethod
+    def at(cls, configs: Array) -> "Walkers":
+        return cls(configs, jnp.asarray(np.float64(2)), jnp.asarray(np.float64(1)))
 
 
 class Source(Protocol):
@@ -57,7 +69,7 @@ class Source(Protocol):
 class ChainSource:
     """Samples of |ψ|ᵅ with weights |ψ|^(2 − α); `power` is α, or None to adapt it."""
 
-    chains: Chains
+    chains: Chains | Diffusion
     power: float | None
     length: int = static()
 
@@ -68,10 +80,10 @@ class ChainSource:
     def draw(
         self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
     ) -> tuple[Batch, Walkers]:
-        beta = walkers.power / 2
-        kept = self.chains.sample(
-            key, local_updates(psi), walkers.configs, self.length, discard, beta
-        )
+        beta, chains = walkers.power / 2, self.chains
+        if isinstance(chains, Diffusion):
+            chains = dataclasses.replace(chains, step_size=walkers.stride * chains.step_size)
+        kept = chains.sample(key, local_updates(psi), walkers.configs, self.length, discard, beta)
         weights = jax.nn.softmax(jnp.where(beta == 1, 0, (1 - beta) * kept.log_density.ravel()))
         batch = Batch(kept.configs.reshape(len(weights), -1), weights, kept.acceptance)
         return batch, walkers._replace(configs=kept.configs[:, -1])
@@ -80,8 +92,11 @@ class ChainSource:
         """Flatten a peaked |ψ|² until the chains move, as long as the weights stay even enough.
 
         Otherwise the rare configurations that carry the gradient are never seen, and training
-        runs off to the classical state.
+        runs off to the classical state. Continuous moves change their length instead.
         """
+        if isinstance(self.chains, Diffusion):
+            excess = batch.acceptance.mean() - self.chains.best_acceptance
+            walkers = walkers._replace(stride=walkers.stride * jnp.exp(excess))
         if self.power is not None:
             return walkers._replace(power=jnp.asarray(self.power, walkers.power.dtype))
         effective_share = 1 / (len(batch.weights) * (batch.weights**2).sum())

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from decimal import Decimal
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from ansatz.encoding import check_configs
+from ansatz.flows import Flow
 from ansatz.model import Model
 from samplers.moves import CONFIG_DTYPE
 from vmc.errors import InputError
@@ -23,6 +25,8 @@ class Space:
     n_sites: int
     spin: float
     total_sz: float | None
+
+    config_dtype: ClassVar[Any] = CONFIG_DTYPE
 
     def __post_init__(self) -> None:
         if self.total_sz is None:
@@ -106,6 +110,11 @@ class Space:
 
     def check_model(self, model: Model, drawing: bool = False) -> None:
         """Refuse a built-in model of another spin or sector, or one `drawing` outside this one."""
+        if isinstance(model.source, Flow):
+            raise InputError(
+                f"{type(model.source).__name__} is a flow of real coordinates, and the Hamiltonian "
+                f"has {self}. Use a model of spins."
+            )
         if not model.capability("check_configs"):
             return
         if model.source.spin != self.spin:

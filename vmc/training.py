@@ -14,8 +14,8 @@ from vmc.checks import Count, Index, validate
 from vmc.devices import full_precision
 from vmc.display import progress_display
 from vmc.errors import RunError
-from vmc.exact import diagonalize, matrix_entries
-from vmc.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.exact import quick_exact_energy
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian
 from vmc.job import Job, prepare
 from vmc.measurement import measure_energy
 from vmc.operators import Operator
@@ -31,11 +31,10 @@ SECONDS_PER_BLOCK = 0.25
 MOST_SKIPS_IN_A_ROW = 10
 LARGEST_INEXACT_SHARE = 0.1
 LARGEST_V_SCORE = 0.5
-QUICK_EXACT_ENTRIES = 5 * 10**7
 
 
 def ground_state(
-    hamiltonian: Hamiltonian | Operator,
+    hamiltonian: AnyHamiltonian | Operator,
     model: Any = None,
     *,
     params: PyTree | None = None,
@@ -49,7 +48,8 @@ def ground_state(
 ) -> Result:
     """Minimise the energy of `model`, then measure it on fresh samples.
 
-    model: a Linen or NNX module, or a function (params, configs) -> log ψ; by default an RBM.
+    model: a Linen or NNX module, or a function (params, configs) -> log ψ; by default an RBM,
+        or for real coordinates a flow.
     params: where to start, as `model.init` returns them. A plain function needs them.
     sampler: `Metropolis()`, `ExactSum()`, or `Direct()`, the default for models that allow it.
     optimizer: `SPRING()`, the default, `SR()`, `MARCH()`, `Gradient()` or any Optax optimiser.
@@ -62,7 +62,9 @@ def ground_state(
     if isinstance(model, SignRule) and sign_rule == "auto":
         model, sign_rule = model.model, list(model.angles)
     signs = choose_signs(hamiltonian, sign_rule)
-    model = defaults.rbm(hamiltonian, signs) if model is None else model
+    model = (
+        defaults.ANSATZE[defaults.kind(hamiltonian)](hamiltonian, signs) if model is None else model
+    )
     with full_precision():
         job = prepare(
             hamiltonian,
@@ -130,10 +132,10 @@ def conclude(job: Job, state: State, history: list[Row]) -> Result:
             f"The final energy is {energy}. Lower optimizer.learning_rate, or check that the "
             "model's log ψ is finite."
         )
-    gap = energy - hamiltonian.infinite_temperature_energy
-    v_score = hamiltonian.n_sites * variance / gap**2 if gap**2 else None
-    quick = matrix_entries(hamiltonian) <= QUICK_EXACT_ENTRIES
-    exact = diagonalize(hamiltonian).energy if quick else None
+    v_score, exact = None, quick_exact_energy(hamiltonian)
+    if isinstance(hamiltonian, Hamiltonian):
+        gap = energy - hamiltonian.infinite_temperature_energy
+        v_score = hamiltonian.n_sites * variance / gap**2 if gap**2 else None
     warnings = [*job.warnings, *_training_warnings(history), *sampling_warnings]
     if v_score is not None and v_score > LARGEST_V_SCORE:
         warnings.append(

@@ -1,4 +1,4 @@
-"""Models that a config names as `module:Class`."""
+"""Models and potentials that a config names as `module:name`."""
 
 import importlib
 import inspect
@@ -14,11 +14,9 @@ from vmc.config_file import Table, arguments_for
 from vmc.errors import InputError
 
 
-def build_user_model(
-    kind: str, table: Table, others: Iterable[str], folder: Path, seed: int
-) -> tuple[Any, Table]:
-    """Call the named class with the table's keys. Returns the model and all its arguments."""
-    module_name, _, class_name = kind.partition(":")
+def import_named(key: str, name: str, folder: Path) -> Any:
+    """The class or function that `name` gives as `module:name`."""
+    module_name, _, member = name.partition(":")
     sys.path[:0] = [
         path for path in (str(folder.resolve()), str(Path.cwd())) if path not in sys.path
     ]
@@ -26,11 +24,18 @@ def build_user_model(
         module = importlib.import_module(module_name)
     except Exception as error:  # The user's module may raise anything.
         raise InputError(
-            f"kind = {kind!r}: importing {module_name} failed with {error!r}. The module is "
+            f"{key} = {name!r}: importing {module_name} failed with {error!r}. The module is "
             "looked for beside the config, in the working directory and on PYTHONPATH."
         ) from error
-    names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
-    factory: Any = getattr(module, pick(f"kind = {kind!r}: the class", class_name, names))
+    known = [known for known, value in vars(module).items() if callable(value) and known[0] != "_"]
+    return getattr(module, pick(f"{key} = {name!r}: the name", member, known))
+
+
+def build_user_model(
+    kind: str, table: Table, others: Iterable[str], folder: Path, seed: int
+) -> tuple[Any, Table]:
+    """Call the named class with the table's keys. Returns the model and all its arguments."""
+    factory = import_named("kind", kind, folder)
     # The signature of an NNX class is that of its metaclass, which takes anything.
     constructor = factory.__init__ if inspect.isclass(factory) else factory
     arguments = arguments_for(constructor, table, ["self", "parent", "name", "rngs"], others)

@@ -105,7 +105,8 @@ class Marked(Bijector):
 
     def _undo_inverse(self, x: Array, y: Array) -> Inverted:
         y, log_det = self._forward(x)
-        return Inverted(y, log_det, self._reaches(x) if self._periodic else log_det == log_det)
+        valid = self._reaches(x) if self._periodic else jnp.ones(log_det.shape, bool)
+        return Inverted(y, log_det, valid)
 
     def _marked(
         self, before: Array, apply: Callable[[Array], Mapped], undo: Any, direction: int

@@ -22,8 +22,9 @@ def _solve(increasing: Callable[[Array], Mapped], y: Array, reach: Array | float
         middle, step = carry
         return middle + jnp.sign(stop(y - increasing(middle)[0])) * step, step / 2
 
-    start = jnp.broadcast_arrays(stop(increasing(y)[0] * 0 + y), stop(reach / 2 + 0 * y))
-    x = jax.lax.fori_loop(0, jnp.finfo(y.dtype).nmant + 12, bisect, tuple(start))[0]
+    like = jax.eval_shape(increasing, y)[0]
+    start = stop((jnp.full_like(like, y), jnp.full_like(like, reach / 2)))
+    x = jax.lax.fori_loop(0, jnp.finfo(like.dtype).nmant + 12, bisect, start)[0]
     for _ in range(NEWTON_STEPS):
         value, log_slope = increasing(x)
         x = x - ((value - y) - stop(value - y)) * jnp.exp(-log_slope)
@@ -41,12 +42,13 @@ class Monotone(Marked):
     centres: ArrayLike
     log_widths: ArrayLike = 0.0
 
-    def _terms(self) -> list[Array]:
-        fields = self.log_slopes, self.centres, self.log_widths
-        return list(jnp.broadcast_arrays(*(jnp.atleast_1d(jnp.asarray(f)) for f in fields)))
+    def _terms(self, like: Array) -> list[Array]:
+        fields = [jnp.asarray(f) for f in (self.log_slopes, self.centres, self.log_widths)]
+        dtype = jnp.result_type(like, *fields)
+        return list(jnp.broadcast_arrays(*(jnp.atleast_1d(f.astype(dtype)) for f in fields)))
 
     def _forward(self, x: Array) -> Mapped:
-        log_slopes, centres, log_widths = self._terms()
+        log_slopes, centres, log_widths = self._terms(x)
         u = (x[..., None] - centres) * jnp.exp(-log_widths)
         small = jnp.exp(-2 * jnp.where(u > 0, u, -u))
         tanh, sech_squared = jnp.tanh(u), 4 * small / (1 + small) ** 2
@@ -55,7 +57,7 @@ class Monotone(Marked):
         return x + bumps.mean(axis=-1), jnp.log(slopes.mean(axis=-1))
 
     def _inverse(self, y: Array) -> Mapped:
-        log_slopes, _, log_widths = self._terms()
+        log_slopes, _, log_widths = self._terms(y)
         reach = abs(jnp.expm1(log_slopes) * jnp.exp(log_widths)).mean(axis=-1)
         return _solve(self._forward, y, reach)
 
@@ -76,6 +78,7 @@ class Circle(Marked):
         points = jnp.asarray(self.points)
         if points.ndim < 2 or points.shape[-1] != 2:
             raise ValueError(f"Circle got points of shape {points.shape}, expected (..., k, 2).")
+        points = points.astype(jnp.result_type(x, points))
         cos, sin = jnp.cos(x)[..., None], jnp.sin(x)[..., None]
         along = points[..., 0] * cos + points[..., 1] * sin
         across = points[..., 0] * sin - points[..., 1] * cos

@@ -90,7 +90,7 @@ def _independent(tokens: np.ndarray) -> np.ndarray | None:
 
 
 def _plate_scale(node: Node, log_prob: Array, edge: PlateEdge, cell: Cell) -> Any:
-    """The plate's scale, along its axis of the site. A `vmap` may have put axes in front of that."""
+    """The plate's scale, along its axis of the site. A `vmap` may have put axes before that."""
     site, shape = node.site, log_prob.shape
     assert site is not None
     options = range(edge.axis + edge.vmaps, edge.axis + site.vmaps + 1)

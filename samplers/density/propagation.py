@@ -106,7 +106,7 @@ class Propagation:
         elif moves := self._rearrangement(node):
             if not any(cell.known.any() for cell in moves.operands):
                 return
-            values, known = node.forward(), moves.known_outputs()
+            values, known = node.forward(), moves.moved([cell.known for cell in moves.operands])
         elif node.equation.primitive.name in ELEMENTWISE:
             known = [_all_known(node.inputs, node.outputs[0].shape) | _zero_factors(node)]
             values = Lazy(node.evaluate, *(_filled(cell.value, cell.known) for cell in node.inputs))
@@ -172,33 +172,37 @@ class Propagation:
         self.deliver(operand, x, tokens, where)
 
     def _unwrap(self, node: Node) -> None:
-        output, operand = node.outputs[0], node.inputs[0]
-        where = output.waiting & ~operand.known if operand.shape == output.shape else np.False_
-        if where.any() and (found := self._window(node, operand)):
-            y, period = output.value.get(), node.inputs[1].value.get()
-            self.ledger.require((y >= 0) & (y <= period), where)
-            bounds, doubt = found
-            self._pass_entries(node, operand, unwrapped(y, bounds, period), doubt, where)
+        output, operand, period = node.outputs[0], node.inputs[0], _period(node)
+        if period is None or operand.shape != output.shape:
+            return
+        bounds, narrow, doubt = self._window(operand, period)
+        if (where := output.waiting & ~operand.known & narrow).any():
+            y = output.value.get()
+            self.ledger.require((y >= 0) & (y <= period.get()), where)
+            self._pass_entries(
+                node, operand, unwrapped(y, bounds.get(), period.get()), doubt, where
+            )
 
-    def _window(self, node: Node, operand: Cell) -> tuple[Any, Any] | None:
-        """An operand's bounds, and NaN for the log-det where they turn out wider than a period."""
-        bounds, period = window(operand, self._open), _period(node)
-        if bounds is None or period is None:
-            return None
+    def _window(self, operand: Cell, period: Lazy) -> tuple[Lazy, np.ndarray, Any]:
+        """Bounds, where they fit in a period, and a log-det of NaN where traced ones do not."""
+        bounds, found = window(operand, self._open)
         too_wide = Lazy(overflows, bounds, period)
         if too_wide.fixed:
-            return None if too_wide.concrete().any() else (bounds.get(), None)
-        return bounds.get(), jnp.where(too_wide.get(), jnp.nan, jnp.zeros((), operand.dtype))
+            return bounds, found & ~too_wide.concrete(), None
+        return bounds, found, jnp.where(too_wide.get(), jnp.nan, jnp.zeros((), operand.dtype))
 
     def _unmix(self, node: Node) -> None:
         output, period = node.outputs[0], _period(node)
-        found = self._window(node, node.inputs[1]) if period and output.complete else None
-        if not output.complete or (period and not found) or not (result := unmix(node)):
+        if not output.complete:
+            return
+        if period:
+            bounds, narrow, doubt = self._window(node.inputs[1], period)
+        if (period and not narrow.all()) or not (result := unmix(node)):
             return
         x, log_det = result.value, result.log_det
-        if found:
-            x = unwrapped(x, found[0], 2 * math.pi)
-            log_det = log_det if found[1] is None else log_det + found[1]
+        if period:
+            x = unwrapped(x, bounds.get(), period.get())
+            log_det = log_det if doubt is None else log_det + doubt
         if result.groups is not None:
             self.ledger.add_jacobian(node, result.groups, log_det)
         self.ledger.require(result.valid)

@@ -16,8 +16,8 @@ from samplers.programs import evaluate
 
 # Which operands are moved. The others say how, and must be constants.
 _MOVED = dict.fromkeys(
-    """broadcast_in_dim concatenate copy pad reshape rev slice split squeeze stack stop_gradient tile
-    transpose unstack""".split(),  # noqa: SIM905
+    """broadcast_in_dim concatenate copy pad reshape rev slice split squeeze stack stop_gradient
+    tile transpose unstack""".split(),  # noqa: SIM905
     slice(None),
 ) | {
     "gather": slice(1),
@@ -64,9 +64,10 @@ class Rearrangement:
         replaced = dict(zip(self.positions, operands, strict=True))
         return [replaced.get(k, cell.value) for k, cell in enumerate(self.node.inputs)]
 
-    def known_outputs(self) -> list[np.ndarray]:
-        known = np.concatenate([*(cell.known.ravel() for cell in self.operands), [True]])
-        return split_like(known[self.sources], self.node.outputs)
+    def moved(self, masks: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """From a mask for each operand to one for each output. Entries from nowhere are true."""
+        flat = np.concatenate([*map(np.ravel, masks), [True]])
+        return split_like(flat[self.sources], self.node.outputs)
 
 
 def split_like(flat: np.ndarray, cells: Sequence[Cell]) -> list[np.ndarray]:

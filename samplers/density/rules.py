@@ -124,7 +124,7 @@ def rule_for(node: Node, position: int) -> Rule | None:
 def register_inverse(
     operation: Callable[[Array], Array] | Primitive, inverse: Callable[[Array], Array]
 ) -> None:
-    """Teach `log_prob` the inverse of one of JAX's one-to-one elementwise functions, or a primitive.
+    """Teach `log_prob` the inverse of a one-to-one elementwise function or primitive of JAX's.
 
     The Jacobian comes from autodiff. For a function of your own, use `bijectors.Autodiff`.
     """

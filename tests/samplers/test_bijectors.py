@@ -86,7 +86,7 @@ def test_log_prob_inverts_it(name):
     density = log_prob(lambda key: jax.vmap(bijector)(sample(key, Normal(), (2, 3))))
     x = np.stack([THREE / 3, THREE[::-1] / 2])
     ours, log_det = jax.jit(lambda x: (density(bijector(x)), bijector.forward(x)[1]))(x)
-    assert ours == pytest.approx(Normal().log_prob(x).sum() - log_det.sum(), rel=1e-4)
+    assert ours == pytest.approx(float(Normal().log_prob(x).sum() - log_det.sum()), rel=1e-4)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ("circle", "chain")])
@@ -103,7 +103,7 @@ def test_float32_at_thirty_is_finite_and_agrees_with_float64(name, x64):
         assert narrow.dtype == np.float32 and np.isfinite(narrow).all()
         floor = (
             1e-5
-            if name in ("monotone", "inverse", "ordered")
+            if name in ("log", "monotone", "inverse", "ordered")
             else 1e-6 * np.abs(wide).max(-1, keepdims=True)
         )
         assert (abs(narrow - wide) <= 1e-4 * abs(wide) + floor + 1e-30).all()

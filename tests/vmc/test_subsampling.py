@@ -44,7 +44,7 @@ def test_the_subsampled_energy_and_gradient_are_unbiased(hamiltonian, angles, x6
     matrix, configs = sector_matrix(hamiltonian)
     psi, amplitudes = bind(model, params, configs, None), np.exp(model.apply(params, configs))
     weights = abs(amplitudes) ** 2 / (abs(amplitudes) ** 2).sum()
-    rough = estimator.SpinEstimator.of(hamiltonian, terms=3)
+    rough = estimator.local_estimator(hamiltonian, terms=3)
 
     def one_draw(start):
         energies = rough(psi, jnp.asarray(configs), jnp.full(len(configs), start))

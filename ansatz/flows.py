@@ -122,36 +122,37 @@ class CouplingFlow(Flow):
 
 
 class CircleFlow(Flow):
-    """Uniform angles, then coupling `layers` of Möbius maps that see sines and cosines.
+    """Uniform angles, then coupling `layers` of circle maps that see sines and cosines.
 
     hidden: units of each layer's conditioner.
-    points: Möbius maps mixed in each layer.
+    harmonics: in the logarithm of each map's slope.
     """
 
     layers: int = 4
     hidden: int = 16
-    points: int = 3
+    harmonics: int = 2
     period: float = 2 * math.pi
 
     def __post_init__(self) -> None:
-        _check_sizes(self, layers=1, hidden=1, points=1)
+        _check_sizes(self, layers=1, hidden=1, harmonics=1)
         super().__post_init__()
 
     @nn.compact
     def program(self, key: Array, sites: int) -> Array:
-        # Maps that start alike would stay alike. Spread evenly, they nearly cancel.
-        turns = 2 * np.pi * np.arange(self.points) / self.points
-        spread = 0.1 * np.stack([np.cos(turns), np.sin(turns)], axis=-1)
+        # Enough angles that exp of a few harmonics is resolved, so the slope is von Mises-like.
+        grid = np.linspace(0, 2 * np.pi, 4 * self.harmonics + 3, endpoint=False)
+        orders = np.arange(1, self.harmonics + 1)[:, None]
+        waves = np.vstack([np.cos(orders * grid) / orders, np.sin(orders * grid) / orders])
 
-        def moebius(kept: Array) -> bijectors.Bijector:
+        def bending(kept: Array) -> bijectors.Bijector:
             features = jnp.concatenate([jnp.cos(kept), jnp.sin(kept)])
-            points = _conditioner(features, self.hidden, (sites - len(kept), self.points, 2))
-            return bijectors.Inverse(bijectors.Circle(points + spread))
+            series = _conditioner(features, self.hidden, (sites - len(kept), len(waves)))
+            return bijectors.Inverse(bijectors.Circle(series @ waves.astype(series.dtype)))
 
         angles = sample(key, Uniform(-math.pi, math.pi), (sites,))
-        for mask in _masks(self.layers, sites):
+        for mask in reversed(_masks(self.layers, sites)):
             if not mask.all():
-                angles = bijectors.Coupling(moebius, mask)(angles)
+                angles = bijectors.Coupling(bending, mask)(angles)
         return angles
 
     @nn.nowrap

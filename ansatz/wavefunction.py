@@ -112,7 +112,7 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
         psi = dataclasses.replace(psi, chunk_size=pick_chunk_size(network, configs))
     else:
         jax.eval_shape(network, rows_like(configs, min(chunk_size, 2)))
-    if not check and psi.chunk_size > 1:
+    if not (check or model.capability("draw")) and psi.chunk_size > 1:
         _check_rows_are_independent(psi, configs)
     return psi
 

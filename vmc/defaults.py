@@ -101,9 +101,9 @@ def circle_flow(
     *,
     layers: Count = CircleFlow.layers,
     hidden: Count = CircleFlow.hidden,
-    points: Count = CircleFlow.points,
+    harmonics: Count = CircleFlow.harmonics,
 ) -> CircleFlow:
-    return CircleFlow(layers, hidden, points, hamiltonian.space.period or CircleFlow.period)
+    return CircleFlow(layers, hidden, harmonics, hamiltonian.space.period or CircleFlow.period)
 
 
 @checked

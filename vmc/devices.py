@@ -1,6 +1,7 @@
 """Precision and placement: one sample axis, sharded over the devices."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 
 import jax
@@ -9,6 +10,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 SAMPLES = "samples"
+
+# XLA's YNN kernels for the CPU allocate at every call. On JAX 0.12 that fragments glibc's heap, and
+# a step that needs 2 GB takes 8 or more. The plain kernels are as fast here.
+compiled = functools.partial(jax.jit, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from ansatz.geometry import GeometricTensor
 from ansatz.wavefunction import Wavefunction
 from samplers.plates import plate
 from samplers.pytree import pytree, static
-from vmc.devices import per_device, replicated, sharded
+from vmc.devices import compiled, per_device, replicated, sharded
 from vmc.estimator import LocalEstimator
 from vmc.sources import Batch, Source, Walkers
 from vmc.surrogate import energy_residuals
@@ -103,7 +103,7 @@ def _minibatch(plan: Plan, state: State, batch: Batch, residuals: Array) -> tupl
     return configs, rows.scale * weights / total, total * residuals
 
 
-@jax.jit
+@compiled
 def measure(
     plan: Plan, state: State, stream: int, index: int, discard: int
 ) -> tuple[Batch, Array, State]:
@@ -138,7 +138,7 @@ def step(plan: Plan, state: State) -> tuple[State, Record]:
     ), record
 
 
-@jax.jit
+@compiled
 def advance(plan: Plan, state: State, steps: int) -> tuple[State, Array]:
     """Take up to `MAX_BLOCK` steps with no host round trip; row k holds step k's `Record`."""
 

@@ -1,10 +1,12 @@
 """Flexible, infinitely smooth maps of the line and the circle, which are inverted numerically."""
 
+import functools
 import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from samplers.bijectors.base import Mapped, Marked
@@ -12,19 +14,32 @@ from samplers.pytree import pytree
 
 # Each differentiable Newton step doubles the order of the root's first wrong derivative.
 NEWTON_STEPS = 2
+MAX_ITERATIONS = 200
+LEAST_SLOPE = 1e-6
 
 
 def _solve(increasing: Callable[[Array], Mapped], y: Array, reach: Array | float) -> Mapped:
     """The inverse of a map that moves no point further than `reach`, exact to third derivatives."""
     stop = jax.lax.stop_gradient
 
-    def bisect(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle, step = carry
-        return middle + jnp.sign(stop(y - increasing(middle)[0])) * step, step / 2
+    def unfinished(carry: tuple[Array, ...]) -> Array:
+        return carry[3].any() & (carry[4] < MAX_ITERATIONS)
+
+    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Newton's step if it lands well inside the bracket, and otherwise a bisection."""
+        x, low, high, moving, count = carry
+        value, log_slope = increasing(x)
+        excess, slope = stop((value - y, jnp.exp(log_slope)))
+        low, high = jnp.where(excess < 0, x, low), jnp.where(excess > 0, x, high)
+        jump = excess / slope
+        new = jnp.where(abs(jump) <= (high - low) / 2, x - jump, (low + high) / 2)
+        unsettled = abs(new - x) > jnp.finfo(x.dtype).eps ** 0.75 * (1 + abs(x))
+        return jnp.where(moving, new, x), low, high, moving & unsettled, count + 1
 
     like = jax.eval_shape(increasing, y)[0]
-    start = stop((jnp.full_like(like, y), jnp.full_like(like, reach / 2)))
-    x = jax.lax.fori_loop(0, jnp.finfo(like.dtype).nmant + 12, bisect, start)[0]
+    bracket = [stop(jnp.full_like(like, y + side * reach)) for side in (0, -1, 1)]
+    start = *bracket, jnp.ones(like.shape, bool), jnp.zeros((), jnp.int32)
+    x = jax.lax.while_loop(unfinished, refine, start)[0]
     for _ in range(NEWTON_STEPS):
         value, log_slope = increasing(x)
         x = x - ((value - y) - stop(value - y)) * jnp.exp(-log_slope)
@@ -62,38 +77,68 @@ class Monotone(Marked):
         return _solve(self._forward, y, reach)
 
 
+def _waves(angles: Array, degree: int) -> Array:
+    """cos mx for m = 0 … degree, then sin mx for m = 1 … degree, along a new last axis."""
+    multiples = angles[..., None] * jnp.arange(degree + 1, dtype=angles.dtype)
+    return jnp.concatenate([jnp.cos(multiples), jnp.sin(multiples[..., 1:])], axis=-1)
+
+
+@functools.cache
+def _fourier_tables(points: int) -> tuple[np.ndarray, ...]:
+    """From values at even angles to their series; from that to a finer grid; and to its series."""
+
+    def waves(count: int, degree: int) -> np.ndarray:
+        multiples = np.outer(2 * np.pi * np.arange(count) / count, np.arange(degree + 1))
+        return np.hstack([np.cos(multiples), np.sin(multiples[:, 1:])]).T
+
+    degree = points // 2
+    fine = 4 * degree + 1
+    to_series = np.linalg.pinv(waves(points, degree))
+    return to_series, waves(fine, degree), np.linalg.inv(waves(fine, 2 * degree))
+
+
 @pytree
 class Circle(Marked):
-    """A mixture of Möbius maps, from angles to [−π, π): y = x − 2 meanₖ arg(1 − ω̄ₖ eⁱˣ).
+    """From angles to [−π, π), with slope ∝ a(x)² + ε, integrated in closed form.
 
-    points: free vectors v of shape (..., k, 2), with ω = v / √(1 + |v|²). Angles near the direction
-        of v are spread out, and zeros give the identity.
+    log_slopes: h, of shape (..., n). The trigonometric polynomial a passes through exp(hⱼ/2) at the
+        angles 2πj/n, and ε is 10⁻⁶ of the mean of a². Zeros give the identity.
     """
 
-    points: ArrayLike
+    log_slopes: ArrayLike
     _periodic = True
 
-    def _lifted(self, x: Array) -> Mapped:
+    def _lift(self, like: Array) -> Callable[[Array], Mapped]:
         """The map of the whole line, which gains 2π with each turn."""
-        points = jnp.asarray(self.points)
-        if points.ndim < 2 or points.shape[-1] != 2:
-            raise ValueError(f"Circle got points of shape {points.shape}, expected (..., k, 2).")
-        points = points.astype(jnp.result_type(x, points))
-        cos, sin = jnp.cos(x)[..., None], jnp.sin(x)[..., None]
-        along = points[..., 0] * cos + points[..., 1] * sin
-        across = points[..., 0] * sin - points[..., 1] * cos
-        # √(1 + |v|²) − along, without cancellation.
-        total = jnp.sqrt(1 + (points**2).sum(axis=-1)) + jnp.where(along > 0, along, -along)
-        gap = jnp.where(along > 0, (1 + across**2) / total, total)
-        slopes = 1 / (gap**2 + across**2)
-        return x + 2 * jnp.arctan(across / gap).mean(axis=-1), jnp.log(slopes.mean(axis=-1))
+        log_slopes = self._events(self.log_slopes, 1)
+        log_slopes = log_slopes.astype(jnp.result_type(like, log_slopes))
+        degree, dtype = log_slopes.shape[-1] // 2, log_slopes.dtype
+        to_series, to_fine, from_fine = (
+            t.astype(dtype) for t in _fourier_tables(log_slopes.shape[-1])
+        )
+        dot = functools.partial(jnp.matmul, precision="highest")
+        peak = jax.lax.stop_gradient(log_slopes.max(axis=-1, keepdims=True))
+        root = dot(jnp.exp((log_slopes - peak) / 2), to_series)
+        mean, cosines, sines = jnp.split(
+            dot(dot(root, to_fine) ** 2, from_fine), [1, 2 * degree + 1], -1
+        )
+        orders = jnp.arange(1, 2 * degree + 1, dtype=dtype)
+        integral = jnp.concatenate([0 * mean, -sines / orders, cosines / orders], axis=-1) / mean
+
+        def lifted(x: Array) -> Mapped:
+            x = x.astype(dtype)
+            slope = (root * _waves(x, degree)).sum(axis=-1) ** 2 / mean[..., 0]
+            turn = (integral * _waves(x, 2 * degree)).sum(axis=-1)
+            return x + turn / (1 + LEAST_SLOPE), jnp.log((slope + LEAST_SLOPE) / (1 + LEAST_SLOPE))
+
+        return lifted
 
     def _forward(self, x: Array) -> Mapped:
-        y, log_det = self._lifted(x)
+        y, log_det = self._lift(x)(x)
         return _wrapped(y), log_det
 
     def _inverse(self, y: Array) -> Mapped:
-        x, log_det = _solve(self._lifted, y, math.pi)
+        x, log_det = _solve(self._lift(y), y, math.pi)
         return _wrapped(x), log_det
 
     def _reaches(self, y: Array) -> Array:

@@ -13,7 +13,7 @@ from samplers import log_prob, sample
 from samplers.distributions import Normal
 
 THREE = np.array([0.5, -2.0, 3.0], np.float32)
-POINTS = np.array([[0.4, -1.2], [2.0, 0.3]], np.float32)
+POINTS = np.array([0.4, -1.2, 1.0, 0.3, 0.0], np.float32)
 LOW, HIGH = np.array([[-np.inf, 0, -np.inf], [2, np.inf, np.inf]], np.float32)
 
 
@@ -159,7 +159,7 @@ def test_numpyro_agrees_where_it_has_the_same_map(x64):
         (b.Interval(2, 1), 1.0, "low < high"),
         (b.Simplex(), 1.0, "at least 1 axes"),
         (b.PositiveDefinite(), np.ones(4), "Use 3 or 6"),
-        (b.Circle(THREE), 1.0, r"\(..., k, 2\)"),
+        (b.Circle(1.0), 1.0, "at least 1 axes"),
         (b.Coupling(conditioner, [True, False]), THREE, "mask of length 2"),
         (b.Autodiff(jnp.cumsum, jnp.diff), THREE, "event_ndim=0"),
     ],

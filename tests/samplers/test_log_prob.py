@@ -249,10 +249,8 @@ def test_first_and_second_derivatives_in_the_sample_and_the_arguments(x64):
 
 def torus(key):
     first, second = jnp.split(sample(key, Uniform(0.0, TURN), (2,)), 2)
-    first = bijectors.Circle(jnp.array([[0.4, 0.1], [-0.2, 0.6]]))(first)
-    second = bijectors.Circle(jnp.stack([jnp.sin(first), jnp.cos(first)], -1) / 2).inverse(second)[
-        0
-    ]
+    first = bijectors.Circle(jnp.array([0.4, 0.1, -0.9, 0.6]))(first)
+    second = bijectors.Circle(jnp.sin(first + jnp.arange(3)) / 2).inverse(second)[0]
     return (jnp.concatenate([first + 1, second + 3 * jnp.cos(first)])) % TURN
 
 

@@ -52,3 +52,19 @@ def test_the_free_energy_script():
     found = runpy.run_path(str(ROOT / "scripts/free_energy.py"))
     assert found["exact"] == pytest.approx(-35.23801486072)
     assert found["values"].mean() == pytest.approx(found["exact"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "exact", "tolerance"),
+    [
+        ("harmonic", [], 6.71036791268, 1e-5),
+        ("harmonic", ["lattice.extent=3", "lattice.periodic=false"], 2.20710678119, 1e-5),
+        ("harmonic", ["lattice.extent=16", "hamiltonian.omega=0.5"], 11.22265683965, 1e-5),
+        ("quartic", [], 0.80377065123, 1e-4),
+        ("rotors", [], -1.19336146783, 2e-3),
+        ("sutherland", [], 31.58273408349, 2e-3),
+    ],
+)
+def test_continuous_models(name, settings, exact, tolerance):
+    result = run(read_config(ROOT / f"scripts/configs/{name}.toml", settings))
+    assert -4 * result.error - 1e-6 * abs(exact) < result.energy - exact < tolerance * abs(exact)

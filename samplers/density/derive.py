@@ -60,8 +60,7 @@ def log_prob(f: Callable[..., PyTree]) -> Callable[..., Float[Array, ""]]:
 
 def _checked(sample: PyTree, shapes: PyTree) -> list[Array]:
     came, expected = (jax.tree.map(np.shape, tree) for tree in (sample, shapes))
-    same = jax.tree.structure(sample) == jax.tree.structure(shapes)
-    if not same or _shapes(sample) != _shapes(shapes):
+    if _layout(sample) != _layout(shapes):
         raise ValueError(
             f"The sample has the structure and shapes {came}, expected {expected}, as the function "
             "returns. Pass one sample, and use jax.vmap for a batch."
@@ -72,8 +71,8 @@ def _checked(sample: PyTree, shapes: PyTree) -> list[Array]:
     return leaves
 
 
-def _shapes(tree: PyTree) -> list[tuple[int, ...]]:
-    return list(map(np.shape, jax.tree.leaves(tree)))
+def _layout(tree: PyTree) -> tuple[Any, ...]:
+    return jax.tree.structure(tree), *map(np.shape, jax.tree.leaves(tree))
 
 
 def _upstream(cells: Iterable[Cell]) -> list[Node]:

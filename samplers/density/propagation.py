@@ -19,7 +19,7 @@ from samplers.density.lazy import Lazy
 from samplers.density.ledger import Ledger
 from samplers.density.mixing import mixed_operands, unmix
 from samplers.density.rearranging import Rearrangement, picked, split_like
-from samplers.density.rules import rule_for
+from samplers.density.rules import rule_for, shortcut
 from samplers.density.windows import overflows, unwrapped, window
 from samplers.marks import note_of
 from samplers.parameters import is_close
@@ -157,6 +157,7 @@ class Propagation:
             return
         where = output.waiting & ~operand.known & _all_known(others, output.shape)
         if (where := where & ~_zero_factors(node)).any():
+            rule, others = shortcut(node, others) or (rule, others)
             x, log_det, valid = rule(*(_filled(c.value, where).get() for c in [output, *others]))
             self.ledger.require(valid, where)
             self._pass_entries(node, operand, x, log_det, where)
@@ -211,7 +212,8 @@ class Propagation:
 
 
 def drawn_twice(cell: Cell) -> ValueError:
-    stack, sites = [cell], []
+    stack = [cell]
+    sites: list[str] = []
     while stack and not sites:
         if node := stack.pop().producer:
             sites += [node.site.name] if node.site else []

@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from samplers.bijectors import Autodiff, Exp, Interval, Softplus
 from samplers.bijectors.base import Inverted
-from samplers.density.graph import Node
+from samplers.density.graph import Cell, Node
 from samplers.parameters import is_close
 from samplers.programs import library_name, trace
 
@@ -119,6 +119,14 @@ def rule_for(node: Node, position: int) -> Rule | None:
     if (node.name, position) == ("pow", 0) and node.inputs[1].value.fixed:
         return None if (node.inputs[1].value.concrete() % 2 == 0).any() else _base
     return _EXACT.get((node.name, position)) or _REAL.get((node.name, position))
+
+
+def shortcut(node: Node, others: list[Cell]) -> tuple[Rule, list[Cell]] | None:
+    """Undo a factor exp(s), as in a coupling layer, from s: no logarithm, and no overflow."""
+    factor = others[0].producer if node.name == "mul" else None
+    if factor is None or factor.name != "exp" or not factor.inputs[0].complete:
+        return None
+    return (lambda y, s: (y * jnp.exp(-s), -s, True)), factor.inputs
 
 
 def register_inverse(

@@ -87,8 +87,8 @@ def test_chains_sample_the_line_and_the_circle(moves, x64):
     ids=["line", "circle", "ring"],
 )
 def test_a_flow_is_normalised_draws_from_itself_and_has_one_kinetic_energy(flow, sites, width, x64):
-    count = 60 if sites == 2 else 24
-    axes = [width * ((np.arange(count) + 0.2 + 0.3 * k) / count - 0.5) for k in range(sites)]
+    axes = [width * ((np.arange(100) + offset) / 100 - 0.5) for offset in (0.3, 0.6)]
+    axes += [[0.0]] * (sites - 2)  # The ring's state does not change when all particles move.
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, sites)
     params = randomised(jax.eval_shape(flow.init, KEY, grid[:1]), 0.2)
     psi = bind(flow, params, jax.ShapeDtypeStruct(grid.shape, float), 1)
@@ -98,9 +98,9 @@ def test_a_flow_is_normalised_draws_from_itself_and_has_one_kinetic_energy(flow,
         return psi.network(psi.params, grid), slopes_and_laplacian(psi, grid)
 
     log_psi, (squares, moduli, laplacian) = on_grid(psi, grid)
-    masses = np.exp(2 * log_psi) * (width / count) ** sites
+    masses = np.exp(2 * log_psi) * width**sites / 100**2
     assert masses.sum() == pytest.approx(1, abs=1e-3)
-    assert -masses @ (laplacian + squares) == pytest.approx(float(masses @ moduli), rel=3e-3)
+    assert -masses @ (laplacian + squares) == pytest.approx(float(masses @ moduli), rel=1e-3)
 
     def feature(x):
         return np.cos(2 * np.pi * (x[:, 0] - x[:, 1]) / min(width, 5) + 1)

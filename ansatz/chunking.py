@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, Bool, PyTree
 
 
@@ -22,6 +24,24 @@ def check_chunk_size(chunk_size: Any) -> None:
 
 def batch_length(batch: PyTree) -> int:
     return len(jax.tree.leaves(batch)[0])
+
+
+def depends_on_batch(fun: Callable[[PyTree], Array], batch: PyTree, *inputs: PyTree) -> bool:
+    """Whether the value of the first or the last row changes with its neighbour, or its place.
+
+    If the batch or the function's other `inputs` are traced, nothing can be seen.
+    """
+    leaves = jax.tree.leaves((batch, inputs))
+    if any(isinstance(leaf, Tracer | jax.ShapeDtypeStruct) for leaf in leaves):
+        return False
+    ends = jax.tree.map(lambda x: x[np.array([0, -1])], batch)
+    orders = np.array([[0, 1], [1, 0], [0, 0], [1, 1]])
+    values = [fun(jax.tree.map(operator.itemgetter(order), ends)) for order in orders]
+    if any(isinstance(value, Tracer) for value in values):
+        return False
+    seen = np.array(values)
+    tolerance = float(jnp.finfo(seen.dtype).eps) ** 0.5
+    return not np.allclose(seen, seen[0][orders], tolerance, tolerance, equal_nan=True)
 
 
 def even_chunks(length: int, chunk_size: int) -> tuple[int, int]:

@@ -6,13 +6,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, PyTree
 
-from ansatz.chunking import check_chunk_size, map_chunks, sum_chunks
+from ansatz.chunking import check_chunk_size, depends_on_batch, map_chunks, sum_chunks
 from ansatz.inspection import pick_chunk_size
 from ansatz.model import with_sign_rule
 from ansatz.pullback import is_complex, is_inexact, vjp
 from ansatz.wavefunction import Wavefunction, bind
+from samplers.plates import are_weights
 
 
 def flatten_batch(configs: Any) -> tuple[Array, tuple[int, ...]]:
@@ -36,6 +39,17 @@ def flatten_like(name: str, values: Any, batch_shape: tuple[int, ...]) -> Array:
             "configuration."
         )
     return jnp.asarray(values).reshape(-1)
+
+
+def normalised_weights(weights: Any, batch_shape: tuple[int, ...]) -> Array:
+    """One weight per row, summing to 1. Traced ones that are negative give NaN."""
+    flat = flatten_like("weights", weights, batch_shape)
+    if is_complex(flat) or not (isinstance(weights, Tracer) or are_weights(np.asarray(weights))):
+        raise ValueError(
+            "weights must be real, finite, none negative and not all zero. Pass |ψ|², which is "
+            "exp(2 * log_psi.real), and not ψ or its logarithm."
+        )
+    return jnp.where(flat < 0, jnp.nan, flat) / flat.sum()
 
 
 def chunked_apply(
@@ -138,6 +152,11 @@ def chunked_value_and_grad(
 
     batch = (jnp.asarray(rows), *jax.tree.map(flatten, per_sample))
     chunk_size = chunk_size or pick_chunk_size(functools.partial(losses, params), batch)
+    if chunk_size > 1 and depends_on_batch(functools.partial(losses, params), batch, params):
+        raise ValueError(
+            "The loss of a configuration depends on the rest of its chunk, so the result would "
+            "change with chunk_size. Take means, such as that of the energies, before the call."
+        )
     return sum_chunks(of_chunk, batch, chunk_size)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from samplers import bijectors, log_prob, sample
+from samplers.bijectors.base import Bijector
 from samplers.distributions import Dirichlet, Normal, Uniform
 
 
@@ -78,7 +79,7 @@ def _gaussian_map(module: nn.Module, z: Array) -> Array:
     return module.param("mean", zeros, (sites,), float) + factor @ z
 
 
-def _bending(log_slopes: Array) -> bijectors.Bijector:
+def _bending(log_slopes: Array) -> Bijector:
     """A monotone map of each entry, in closed form in the direction that the density needs."""
     bumps = log_slopes.shape[-1]
     centres = (jnp.arange(bumps) - (bumps - 1) / 2) * 6 / bumps
@@ -110,7 +111,7 @@ class CouplingFlow(Flow):
 
     @nn.compact
     def program(self, key: Array, sites: int) -> Array:
-        def affine(kept: Array) -> bijectors.Bijector:
+        def affine(kept: Array) -> Bijector:
             log_scale, shift = _conditioner(jnp.tanh(kept / 2), self.hidden, (2, sites - len(kept)))
             return bijectors.Chain([bijectors.Scale(jnp.exp(log_scale)), bijectors.Shift(shift)])
 
@@ -144,7 +145,7 @@ class CircleFlow(Flow):
         orders = np.arange(1, self.harmonics + 1)[:, None]
         waves = np.vstack([np.cos(orders * grid) / orders, np.sin(orders * grid) / orders])
 
-        def bending(kept: Array) -> bijectors.Bijector:
+        def bending(kept: Array) -> Bijector:
             features = jnp.concatenate([jnp.cos(kept), jnp.sin(kept)])
             series = _conditioner(features, self.hidden, (sites - len(kept), len(waves)))
             return bijectors.Inverse(bijectors.Circle(series @ waves.astype(series.dtype)))
@@ -185,7 +186,7 @@ class RingFlow(Flow):
 
     @nn.compact
     def program(self, key: Array, sites: int) -> Array:
-        def bending(kept: Array) -> bijectors.Bijector:
+        def bending(kept: Array) -> Bijector:
             shape = sites - 1 - len(kept), 1 + self.bumps
             outputs = _conditioner(jnp.tanh(kept / 2), self.hidden, shape)
             return bijectors.Chain([_bending(outputs[:, 1:]), bijectors.Shift(outputs[:, 0])])

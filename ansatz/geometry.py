@@ -15,7 +15,7 @@ from ansatz.conjugate_gradients import conjugate_gradients
 from ansatz.coordinates import Coordinates
 from ansatz.derivatives import (
     flatten_batch,
-    flatten_like,
+    normalised_weights,
     pull_back,
     push_forward,
     sample_gradients,
@@ -236,9 +236,8 @@ def geometric_tensor(
     coordinates = Coordinates.of(psi, rows)
     if weights is None:
         weights = jnp.ones(batch_shape, jnp.finfo(psi.network_dtype(rows)).dtype)
-    weights = flatten_like("weights", weights, batch_shape)
+    weights = normalised_weights(weights, batch_shape)
     block_size = pick_block_size(psi, coordinates)
-    weights = weights / weights.sum()
     return GeometricTensor(
         psi, without_nodes(rows, weights), weights, None, coordinates, block_size
     )

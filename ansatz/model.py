@@ -1,5 +1,6 @@
 """One interface over Linen modules, NNX modules and plain functions."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -21,6 +22,7 @@ class Model:
     """
 
     holds_variables = False
+    fingerprint = ""
 
     def __init__(self, source: Any) -> None:
         self.source = source
@@ -34,7 +36,20 @@ class Model:
         return hash(self._identity)
 
     def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and other._identity == self._identity
+        return type(other) is type(self) and (other._identity, other.fingerprint) == (
+            self._identity,
+            self.fingerprint,
+        )
+
+    @property
+    def is_built_in(self) -> bool:
+        return type(self.source).__module__.startswith("ansatz.")
+
+    def fingerprinted(self, fingerprint: str) -> "Model":
+        """The same model, equal only to those that traced to the same program."""
+        model = copy.copy(self)
+        model.fingerprint = fingerprint
+        return model
 
     def init(self, key: Array, configs: Array) -> PyTree:
         raise ValueError(

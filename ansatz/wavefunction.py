@@ -1,19 +1,20 @@
 """A model bound to its variables: what the rest of the engine works on."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 from jaxtyping import Array, Inexact, PyTree
 
-from ansatz.chunking import check_chunk_size, map_chunks
-from ansatz.inspection import Shaped, is_holomorphic, pick_chunk_size, rows_like
+from ansatz.chunking import check_chunk_size, depends_on_batch, map_chunks
+from ansatz.holomorphy import is_holomorphic
+from ansatz.inspection import Shaped, pick_chunk_size, rows_like
 from ansatz.model import Model, as_model, split_sign_rule
 from ansatz.pullback import is_inexact
-from samplers.programs import with_private_constants
+from ansatz.tracing import fingerprint, with_private_constants
 from samplers.pytree import pytree, static
 
 
@@ -98,7 +99,9 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
     if variables is None:
         raise ValueError("params is None, expected the model's parameters, as model.init returns.")
     # A weakly typed leaf, such as jnp.full(n, 0.1), would change its precision when updated.
-    variables = jax.tree.map(lambda x: x.astype(x.dtype), jax.tree.map(jnp.asarray, variables))
+    variables = jax.tree.map(
+        lambda x: x.astype(x.dtype) if is_inexact(x) else x, jax.tree.map(jnp.asarray, variables)
+    )
     params = model.trainable(variables)
     constants = jax.tree.map(
         lambda kept, leaf: leaf if kept is None else None, params, variables, is_leaf=_is_none
@@ -110,29 +113,18 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
 
     if chunk_size is None:
         psi = dataclasses.replace(psi, chunk_size=pick_chunk_size(network, configs))
-    else:
-        jax.eval_shape(network, rows_like(configs, min(chunk_size, 2)))
-    if not (check or model.capability("draw")) and psi.chunk_size > 1:
-        _check_rows_are_independent(psi, configs)
-    return psi
-
-
-@jax.jit
-def _depends_on_batch(psi: Wavefunction, a: Array, b: Array) -> Array:
-    """Whether log ψ(a) changes with a's neighbour in the batch, or with its place."""
-    values = jax.lax.map(psi.log_network, jnp.array([[a, b], [a, a], [b, a]]))
-    of_a = jnp.array([values[0, 0], values[1, 0], values[2, 1]])
-    return (abs(of_a - of_a[0]) > jnp.finfo(of_a.dtype).eps ** 0.5 * (1 + abs(of_a[0]))).any()
-
-
-def _check_rows_are_independent(psi: Wavefunction, configs: Array) -> None:
-    """Traced values cannot be looked at, and pass."""
-    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((psi, configs))):
-        return
-    coupled = _depends_on_batch(psi, configs[0], configs[-1])
-    if not isinstance(coupled, Tracer) and coupled:
+    if model.is_built_in:
+        return psi
+    few = rows_like(configs, min(psi.chunk_size, 2))
+    digest = fingerprint(lambda psi, rows: psi.network(psi.params, rows), psi, few)
+    psi = dataclasses.replace(psi, model=model.fingerprinted(digest))
+    if psi.chunk_size > 1 and depends_on_batch(functools.partial(_log_network, psi), configs, psi):
         raise ValueError(
             "The model's log ψ of a configuration depends on the rest of the batch, so it is no "
             "wavefunction. Put batch normalisation and dropout in evaluation mode (model.eval() in "
             "NNX), and reduce over the last axes only."
         )
+    return psi
+
+
+_log_network = jax.jit(Wavefunction.log_network)

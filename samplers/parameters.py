@@ -20,9 +20,9 @@ def require(test: Callable[..., Any], cure: str, owner: object, *names: str) -> 
         raise ValueError(f"{type(owner).__name__}({given}) is not valid. {cure}")
 
 
-def is_close(a: Array, b: ArrayLike) -> Array:
-    """Equal but for rounding: in half of the digits, and at most those of float32."""
+def is_close(a: Array, b: ArrayLike, floor: float = 1.0) -> Array:
+    """Equal to half of the digits, at most six, counted from `floor` for numbers below it."""
     if not jnp.issubdtype(a.dtype, jnp.inexact):
         return a == b
     tolerance = max(float(jnp.finfo(a.dtype).eps) ** 0.5, 1e-6)
-    return abs(a - b) <= tolerance * (1 + jnp.minimum(abs(a), jnp.abs(b)))
+    return abs(a - b) <= tolerance * (floor + jnp.minimum(abs(a), jnp.abs(b)))

@@ -110,7 +110,8 @@ class Plate:
         if axis is None or array.shape[axis] != expected:
             raise ValueError(
                 f"Plate {self.name}: an array has shape {array.shape}, expected length {expected} "
-                f"on axis {self.axis}, since {reason}. Check the array, axis and event_ndim."
+                f"on axis {self.axis}, since {reason}. Check the array, axis and event_ndim; "
+                "after another plate's sum, keepdims=True keeps the axes in place."
             )
 
 
@@ -129,6 +130,8 @@ def plate(
     weights: include index i with probability min(1, c·weightᵢ). They get no gradient.
     indices: use these instead of a draw. The key may then be None.
     """
+    if not (key is None or hasattr(key, "dtype")):
+        raise ValueError(f"Plate {key!r}: the first argument is a JAX key. Give a name as name=.")
     name = repr(name) if name else f"(unnamed, of size {size})"
     largest = LARGEST_SIZE if weights is None else LARGEST_WEIGHTED_SIZE
     size = _whole(name, "size", size, 1, largest)
@@ -143,7 +146,7 @@ def plate(
         with jax.ensure_compile_time_eval():  # Fixed weights are sorted once, not at every draw.
             weights = _checked_weights(name, weights, size)
             draw = lottery(weights, count) if count < size else None
-            usable = _are_weights(weights)
+            usable = are_weights(weights)
     if indices is not None:
         chosen = jnp.asarray(indices)
     elif count == size:
@@ -194,7 +197,7 @@ def _checked_indices(name: str, indices: Any, size: int, count: int | None) -> A
     return indices.astype(np.int32)
 
 
-def _are_weights(weights: Any) -> Any:
+def are_weights(weights: Any) -> Any:
     return ((weights >= 0) & (weights < np.inf)).all() & (weights > 0).any()
 
 
@@ -205,7 +208,7 @@ def _checked_weights(name: str, weights: Any, size: int) -> Array:
             f"Plate {name}: weights is {weights.dtype}{list(weights.shape)}, expected one real "
             f"number for each of the {size} indices."
         )
-    if not isinstance(weights, Tracer) and not _are_weights(weights):
+    if not isinstance(weights, Tracer) and not are_weights(weights):
         raise ValueError(
             f"Plate {name}: the weights run from {weights.min()} to {weights.max()}. Use finite "
             "ones, none negative and not all zero, such as absolute values."

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jaxtyping import PyTree
@@ -38,21 +37,6 @@ def trace(fun: Callable[..., PyTree], *args: PyTree) -> tuple[Program, PyTree]:
     """The program of `fun` over the leaves of `args`, and the shapes of its output."""
     closed, shapes = jax.make_jaxpr(fun, return_shape=True)(*args)
     return Program.of(closed), shapes
-
-
-def with_private_constants(fun: Callable[..., PyTree], *args: PyTree) -> PyTree:
-    """`fun(*args)`, on copies of the NumPy arrays that it closes over.
-
-    While any compiled program holds such an array, JAX reuses its first conversion even after x64
-    is switched, and crashes on the other precision.
-    """
-    program, shapes = trace(lambda *args: fun(*args), *args)
-    consts = [
-        np.array(const, var.aval.dtype) if isinstance(const, np.ndarray) else const  # type: ignore[attr-defined]
-        for const, var in zip(program.consts, program.jaxpr.constvars, strict=True)
-    ]
-    outputs = program._replace(consts=consts)(*jax.tree.leaves(args))
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
 def evaluate(equation: JaxprEqn, inputs: Sequence[Any]) -> list[Any]:

@@ -1,18 +1,23 @@
 """Random sites: draws that `surrogate_loss` and `log_prob` can find in a program."""
 
+import contextlib
+import contextvars
 import dataclasses
+import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.core import Tracer
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, get_opaque_trace_state
 from jaxtyping import Array, PyTree
 
 from samplers.marks import Note, hoisted, mark, note_of
 from samplers.programs import contains, source_line
 
 _ENDS = "lower_bound", "upper_bound"
+_keys_used: contextvars.ContextVar[Any] = contextvars.ContextVar("keys_used", default=None)
 
 
 class Score(NamedTuple):
@@ -59,6 +64,7 @@ def sample(
             f"distribution is a {kind}, expected an object with sample(key) and log_prob(value). "
             "The key comes first: sample(key, Normal(0.0, 1.0))."
         )
+    _note_key(key, kind)
     shape = (shape,) if isinstance(shape, int) else tuple(shape)
     value = distribution.sample(key, shape) if shape else distribution.sample(key)
     leaves, structure = jax.tree.flatten(value)
@@ -82,11 +88,35 @@ def sample(
             function=function,
             pathwise=pathwise,
             discrete=discrete,
-            on_simplex=kind == "Dirichlet",
+            on_simplex=any(base.__name__ == "Dirichlet" for base in type(distribution).__mro__),
             bounded=all(hasattr(getattr(distribution, "support", None), end) for end in _ENDS),
         )
         leaves = mark(site, leaves, closure)
     return jax.tree.unflatten(structure, leaves)
+
+
+@contextlib.contextmanager
+def watching_keys() -> Iterator[None]:
+    """Meanwhile, warn when two sites in one scope take the very same key."""
+    token = _keys_used.set({})
+    try:
+        yield
+    finally:
+        _keys_used.reset(token)
+
+
+def _note_key(key: Array, kind: str) -> None:
+    if (used := _keys_used.get()) is None:
+        return
+    # The branches of a cond may share a key, and each is traced in a state of its own.
+    scope = get_opaque_trace_state()
+    if id(key) in used and used[id(key)][1] == scope:
+        warnings.warn(
+            f"The {kind} site takes the same key as an earlier one, so their draws are not "
+            "independent, as the result assumes. Use jax.random.split.",
+            stacklevel=3,
+        )
+    used[id(key)] = key, scope
 
 
 def _score(distribution: Any, value: PyTree) -> Score:

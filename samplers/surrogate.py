@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from samplers.dependence import Links, Path, find_sources
 from samplers.programs import Program, trace
 from samplers.scores import run_with_scores
-from samplers.sites import Site
+from samplers.sites import Site, watching_keys
 
 LEAVE_ONE_OUT = "leave_one_out"
 
@@ -98,7 +98,8 @@ class SurrogateLoss:
         def checked() -> list[Array]:
             return _checked_losses(self._losses(key, *args, **kwargs))
 
-        program, shapes = trace(checked)
+        with watching_keys():
+            program, shapes = trace(checked)
         return program, shapes[0].shape
 
     def _scored(self, sites: dict[Path, Site]) -> set[Path]:

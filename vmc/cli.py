@@ -53,7 +53,7 @@ def run(
 
     with _exit_codes(), full_precision():
         job, filled = build_job(read_config(config, overrides or []), config.parent)
-        folder = RunFolder(out, filled)
+        folder = RunFolder(out, filled, job.fingerprint)
         if result := folder.finished_result():
             print(f"{out} already holds this run, finished.\n{result}")
             return
@@ -77,11 +77,12 @@ def exact(
     from vmc.config import build_hamiltonian
     from vmc.config_file import read_config
     from vmc.exact import exact_energy
+    from vmc.hamiltonian import sector_warnings
 
     with _exit_codes():
         setup = build_hamiltonian(read_config(config, overrides or []), config.parent)
         energy, space = exact_energy(setup.hamiltonian), setup.hamiltonian.space
-        for warning in setup.warnings:
+        for warning in [*setup.warnings, *sector_warnings(setup.hamiltonian, energy)]:
             print(f"warning: {warning}", file=sys.stderr)
         if as_json:
             print(json.dumps({"energy": energy, "n_sites": space.n_sites}))

@@ -30,7 +30,10 @@ def _term(
     shell: Count | None = None,
     add_conjugate: bool = False,
 ) -> Operator:
-    symbols = tuple(pick("The operator", name, ADJOINTS) for name in operators.split())
+    symbols = tuple(
+        pick("In operators, which are separated by spaces, the name", name, ADJOINTS)
+        for name in operators.split()
+    )
     if (sites is None) == (shell is None):
         raise InputError(
             "Give either sites ([0, 1], a list of such lists, or 'all' for a one-site operator) "

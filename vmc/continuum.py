@@ -1,4 +1,4 @@
-"""Hamiltonians of real coordinates, their space, and their local energy."""
+"""Hamiltonians of real coordinates, and their space."""
 
 import dataclasses
 import math
@@ -8,14 +8,13 @@ from typing import Annotated, Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Inexact
+from jaxtyping import Array, Float
 
-from ansatz.chunking import map_chunks
 from ansatz.derivatives import log_amplitudes
+from ansatz.flows import Flow
 from ansatz.model import Model
+from ansatz.tracing import fingerprint, with_private_constants
 from ansatz.wavefunction import Wavefunction
-from samplers.programs import with_private_constants
-from samplers.pytree import pytree
 from vmc.checks import Count, Positive, checked
 from vmc.errors import InputError
 from vmc.lattices import Lattice, check_site_count
@@ -50,23 +49,12 @@ class Continuum:
                 f"{type(model.source).__name__} is a model of spins, and the Hamiltonian has "
                 f"{self}. Use a flow, or a model of your own."
             )
-        built_in = type(model.source).__module__.startswith("ansatz.")
-        if built_in and (period := getattr(model.source, "period", None)) != self.period:
+        period = getattr(model.source, "period", None)
+        if isinstance(model.source, Flow) and period != self.period:
             raise InputError(
                 f"{type(model.source).__name__} has period = {period} and the Hamiltonian has "
-                f"period = {self.period}. Use a flow of the same domain."
-            )
-
-    def check_periodic(self, psi: Wavefunction, configs: Array) -> None:
-        """A jump at the seam has a kinetic energy that no sample would see."""
-        if self.period is None:
-            return
-        turned = configs[0] + self.period * jnp.eye(self.n_sites + 1, self.n_sites)
-        log_psi = log_amplitudes(psi, turned)
-        if not jnp.allclose(jnp.exp(log_psi - log_psi[-1]), 1, atol=1e-3):
-            raise InputError(
-                f"The model changes when a coordinate moves by its period, {self.period:g}. "
-                "Let it see the coordinates through sines and cosines of 2πx / period."
+                f"period = {self.period}. Use a flow of the same domain; one of your own declares "
+                "it in a field named period."
             )
 
     def check(self, configs: Array) -> None:
@@ -101,15 +89,16 @@ class ContinuousHamiltonian:
     ) -> None:
         self.n_sites = lattice.n_sites if isinstance(lattice, Lattice) else lattice
         check_site_count("The number of coordinates", self.n_sites, self.n_sites)
-        self.potential = potential if isinstance(potential, Partial) else Partial(potential)
+        # A new function each time, or a compiled step would keep the values that an old one read.
+        built_in = isinstance(potential, Partial)
+        self.potential: Any = potential if built_in else Partial(lambda x: potential(x))
         self.mass, self.energy_scale = mass, energy_scale
         self.space = Continuum(self.n_sites, period)
         expected = f"one real number for a configuration of shape ({self.n_sites},)"
+        config = jax.ShapeDtypeStruct((self.n_sites,), jnp.float32)
         try:
-            value = jax.eval_shape(
-                lambda x: with_private_constants(potential, x),
-                jax.ShapeDtypeStruct((self.n_sites,), jnp.float32),
-            )
+            value = jax.eval_shape(lambda x: with_private_constants(potential, x), config)
+            self.fingerprint = "" if built_in else fingerprint(potential, config)
         except (TypeError, ValueError, IndexError) as error:
             raise InputError(
                 f"The potential must use jax.numpy to give {expected}, but failed: {error}"
@@ -120,49 +109,18 @@ class ContinuousHamiltonian:
     def __repr__(self) -> str:
         return f"ContinuousHamiltonian({self.space})"
 
-
-def slopes_and_laplacian(psi: Wavefunction, configs: Array) -> tuple[Array, Array, Array]:
-    """Σᵢ (∂ᵢ log ψ)², Σᵢ |∂ᵢ log ψ|² and ∇² log ψ of one chunk, a coordinate at a time."""
-
-    def along(direction: Array) -> tuple[Array, Array, Array]:
-        tangent = jnp.broadcast_to(direction, configs.shape)
-
-        def slope(x: Array) -> Array:
-            return jax.jvp(lambda x: psi.network(psi.params, x), (x,), (tangent,))[1]
-
-        first, second = jax.jvp(slope, (configs,), (tangent,))
-        return first**2, abs(first) ** 2, second
-
-    terms = jax.lax.map(along, jnp.eye(configs.shape[1], dtype=configs.dtype))
-    return jax.tree.map(lambda term: term.sum(axis=0), terms)
-
-
-@pytree
-class LaplacianEstimator:
-    """E_loc = −(∇² log ψ + (∇ log ψ)²) / 2m + V."""
-
-    potential: Partial
-    mass: float
-
-    def __call__(
-        self, psi: Wavefunction, configs: Array, keys: Array | None = None
-    ) -> Inexact[Array, " samples"]:
-        def of_chunk(chunk: Array) -> Array:
-            squares, _, laplacian = slopes_and_laplacian(psi, chunk)
-            potential = with_private_constants(jax.vmap(self.potential), chunk)
-            return potential - (laplacian + squares) / (2 * self.mass)
-
-        return map_chunks(of_chunk, configs, psi.chunk_size)
-
-    @jax.jit
-    def kinetic_mismatch(self, psi: Wavefunction, configs: Array) -> Float[Array, " samples"]:
-        """The kinetic part of E_loc less |∇ log ψ|²/2m, whose mean is zero for any smooth ψ.
-
-        The second form must not be trained on: its covariance with O is not its gradient.
-        """
-
-        def of_chunk(chunk: Array) -> Array:
-            squares, moduli, laplacian = slopes_and_laplacian(psi, chunk)
-            return -((laplacian + squares).real + moduli) / (2 * self.mass)
-
-        return map_chunks(of_chunk, configs, psi.chunk_size)
+    def check_periodic(self, psi: Wavefunction | None, config: Array) -> None:
+        """A jump of ψ at the seam has a kinetic energy that no sample would see."""
+        if (period := self.space.period) is None:
+            return
+        turned = config + period * jnp.eye(self.n_sites + 1, self.n_sites)
+        values = {"potential": with_private_constants(jax.vmap(self.potential), turned)}
+        if psi is not None:
+            log_psi = log_amplitudes(psi, turned)
+            values["model"] = jnp.exp(log_psi - log_psi[-1])
+        for name, value in values.items():
+            if not jnp.allclose(value, value[-1], rtol=1e-3, atol=1e-6):
+                raise InputError(
+                    f"The {name} changes when a coordinate moves by its period, {period:g}. "
+                    "Let it see the coordinates through sines and cosines of 2πx / period."
+                )

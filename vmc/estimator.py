@@ -13,8 +13,9 @@ from ansatz.updates import amplitude_ratios
 from ansatz.wavefunction import Wavefunction
 from samplers.plates import plate
 from samplers.pytree import pytree, static
-from vmc.continuum import ContinuousHamiltonian, LaplacianEstimator
+from vmc.continuum import ContinuousHamiltonian
 from vmc.hamiltonian import AnyHamiltonian
+from vmc.laplacian import LaplacianEstimator
 from vmc.matrix_elements import MatrixElements
 
 # Table entries handled at once. The network's own limit is the wavefunction's chunk size.
@@ -69,7 +70,9 @@ def local_estimator(hamiltonian: AnyHamiltonian, terms: int | None = None) -> Lo
     """With its own copy of the couplings, so that no conversion to float32 is ever shared."""
     estimator: LocalEstimator
     if isinstance(hamiltonian, ContinuousHamiltonian):
-        estimator = LaplacianEstimator(hamiltonian.potential, hamiltonian.mass)
+        estimator = LaplacianEstimator(
+            hamiltonian.potential, hamiltonian.mass, hamiltonian.space.period
+        )
     else:
         estimator = SpinEstimator(hamiltonian.elements, terms)
     return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, estimator)

@@ -20,9 +20,10 @@ CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "r
 
 
 class RunFolder:
-    def __init__(self, path: Path, config: Table) -> None:
+    def __init__(self, path: Path, config: Table, fingerprint: str) -> None:
         self.path = path
-        self._config = tomli_w.dumps(config).encode()
+        heading = f"# Fingerprint of your own code: {fingerprint}\n" if fingerprint else ""
+        self._config = (heading + tomli_w.dumps(config)).encode()
 
     def finished_result(self) -> Result | None:
         """The stored result, if the folder holds a finished run of this very config."""

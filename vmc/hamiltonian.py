@@ -108,6 +108,21 @@ class Hamiltonian:
 AnyHamiltonian = Hamiltonian | ContinuousHamiltonian
 
 
+def sector_warnings(hamiltonian: AnyHamiltonian, energy: float) -> list[str]:
+    """Whether the fully polarised state, outside a sector chosen by default, lies clearly lower."""
+    if not isinstance(hamiltonian, Hamiltonian) or hamiltonian._requested_sz is not None:
+        return []
+    space = hamiltonian.space
+    all_up = np.full((1, space.n_sites), space.levels - 1)
+    polarised = float(hamiltonian.elements.diagonal(all_up)[0].real)
+    if space.total_sz is None or polarised >= energy - 0.01 * abs(energy):
+        return []
+    return [
+        f"This energy is for total_sz = {space.total_sz:g}, the default, and the fully polarised "
+        f'state lies lower, at {polarised:.6g}. Set total_sz to a number, or to "any".'
+    ]
+
+
 def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:
     if isinstance(hamiltonian, Operator):
         return Hamiltonian(hamiltonian)

@@ -16,13 +16,13 @@ from ansatz.geometry import pick_block_size
 from ansatz.inspection import memory_available, rows_like, tree_bytes
 from ansatz.model import SignRule, as_model, split_sign_rule
 from ansatz.wavefunction import Wavefunction, bind
-from vmc.continuum import Continuum
+from vmc.continuum import ContinuousHamiltonian
 from vmc.devices import replicated, sample_mesh
 from vmc.errors import InputError
 from vmc.estimator import local_estimator
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.optimizers import Gradient
-from vmc.sampling import Sampler, Sampling, draws
+from vmc.sampling import Direct, Sampler, Sampling
 from vmc.signs import Signs
 from vmc.sources import Walkers
 from vmc.step import PARAMETERS, WALKERS, Plan, State, place
@@ -34,7 +34,10 @@ ALL_TERMS_SHARE = 0.02
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """A run that has passed every check and has compiled nothing yet."""
+    """A run that has passed every check and has compiled nothing yet.
+
+    fingerprint: of the user's own model and potential, which a config merely names.
+    """
 
     hamiltonian: AnyHamiltonian
     model: Any
@@ -46,6 +49,7 @@ class Job:
     parameter_count: int
     steps: int
     seed: int
+    fingerprint: str
     warnings: tuple[str, ...]
 
     def first_state(self) -> State:
@@ -55,8 +59,10 @@ class Job:
             psi = _initial_psi(self.model, self.params, key, configs, self.chunk_size)
         except ValueError as error:
             raise InputError(str(error)) from error
-        if isinstance(space := self.hamiltonian.space, Continuum) and not draws(self.model):
-            space.check_periodic(psi, configs)
+        if isinstance(self.hamiltonian, ContinuousHamiltonian):
+            # A flow that is drawn from need be defined over one period only.
+            drawn = isinstance(self.sampling.settings, Direct)
+            self.hamiltonian.check_periodic(None if drawn else psi, configs[0])
         optimizer = jax.jit(type(self.plan.rule).init)(self.plan.rule, psi.params)
         walkers = Walkers.at(configs)
         state = State(psi, optimizer, walkers, key, jnp.asarray(np.int32(0)))
@@ -119,6 +125,7 @@ def prepare(
         sum(leaf.size for leaf in jax.tree.leaves(psi.params)),
         steps,
         seed,
+        psi.model.fingerprint + getattr(hamiltonian, "fingerprint", ""),
         tuple(warnings),
     )
 
@@ -169,8 +176,10 @@ def _traced_psi(
     try:
         try:
             psi = traced()
-        except TypeError:
+        except TypeError as error:
             # The user's own compiled code can pin the model's NumPy constants to 32 bits.
+            if "int32" not in str(error) or "int64" not in str(error):
+                raise
             jax.clear_caches()
             gc.collect()
             psi = traced()

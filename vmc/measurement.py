@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from samplers.statistics import Statistics, chain_statistics
-from vmc.continuum import LaplacianEstimator
+from vmc.continuum import Continuum
 from vmc.job import Job
+from vmc.laplacian import LaplacianEstimator
 from vmc.step import MEASURING, State, measure
 
 LARGEST_R_HAT = 1.05
 LARGEST_DRIFT = 4.0
-LARGEST_KINETIC_MISMATCH = 5.0
+LARGEST_ROUGHNESS = 5.0
 LARGEST_FROZEN_SHARE = 0.02
 LARGEST_SINGLE_SHARE = 0.5
 FEWEST_INDEPENDENT_SAMPLES = 100
@@ -26,14 +27,14 @@ class Measurement(NamedTuple):
 
 def measure_energy(job: Job, state: State) -> Measurement:
     sampling = job.sampling
-    energies, weights, mismatches, acceptance = [], [], [], 0.0
+    energies, weights, roughness, acceptance = [], [], [], 0.0
     for index in range(sampling.final_batches):
         discard = sampling.thermalization if index == 0 else 0
         batch, values, state = measure(job.plan, state, MEASURING, index, discard)
         energies.append(np.asarray(values).reshape(len(batch.acceptance), -1))
         if isinstance(estimator := job.plan.estimator, LaplacianEstimator):
-            mismatch = estimator.kinetic_mismatch(state.psi, batch.configs)
-            mismatches.append(np.asarray(mismatch).reshape(energies[-1].shape))
+            checks = np.asarray(estimator.roughness(state.psi, batch.configs))
+            roughness.append(checks.reshape(*energies[-1].shape, -1))
         weights.append(np.asarray(batch.weights).reshape(energies[-1].shape))
         acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
     series = np.concatenate(energies, axis=1)
@@ -50,8 +51,9 @@ def measure_energy(job: Job, state: State) -> Measurement:
         warnings = frozen_chain_warnings(np.asarray(acceptance), np.asarray(state.walkers.configs))
         if statistics.error > rounding or np.isnan(statistics.error):
             warnings += series_warnings(statistics, series.real)
-        if mismatches:
-            warnings += kinetic_warnings(np.concatenate(mismatches, axis=1))
+        if isinstance(space := job.hamiltonian.space, Continuum):
+            widest = np.ptp(np.asarray(batch.configs), axis=0).max() / (space.period or np.inf)
+            warnings += roughness_warnings(np.concatenate(roughness, axis=1), widest)
         statistics = statistics._replace(error=float(np.hypot(statistics.error, rounding)))
     return Measurement(statistics, float(np.mean(acceptance)), warnings)
 
@@ -74,14 +76,16 @@ def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[s
     ]
 
 
-def kinetic_warnings(mismatches: np.ndarray) -> list[str]:
-    mean, error = map(float, jax.jit(chain_statistics)(mismatches)[:2])
-    if not abs(mean) > LARGEST_KINETIC_MISMATCH * error:
+def roughness_warnings(checks: np.ndarray, periods_spanned: float) -> list[str]:
+    if periods_spanned > 1:
+        return ["The flow draws over more than one period, so this is no energy on the circle."]
+    means, errors, *_ = jax.jit(jax.vmap(chain_statistics, -1))(checks)
+    if not (abs(means) > LARGEST_ROUGHNESS * errors + 1e-6).any():
         return []
     return [
-        f"The Laplacian and the gradient form of the kinetic energy differ by {mean:.3g} ± "
-        f"{error:.1g}. Either ψ has a kink or a jump, whose energy is then missing, or the samples "
-        "are not of |ψ|². Use smooth functions (no relu or abs), or raise sampler.thermalization."
+        "The samples show that ψ has a kink or an edge, whose kinetic energy is missing from the "
+        "result: do not use it. Avoid relu and abs, and base densities that end abruptly, as a "
+        "Uniform does on the line. If ψ is smooth, raise sampler.thermalization."
     ]
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact, PyTree, Real
 
-from ansatz.derivatives import flatten_batch, flatten_like, pull_back
+from ansatz.derivatives import flatten_batch, normalised_weights, pull_back
 from ansatz.geometry import without_nodes
 from ansatz.model import SignRule
 from ansatz.wavefunction import Wavefunction, bind
@@ -107,8 +107,7 @@ def energy(
     if not is_exact and len(rows) < 2:
         raise ValueError("configs holds 1 sample, expected at least 2: one gives no gradient.")
     if is_exact:
-        weights = jax.lax.stop_gradient(flatten_like("weights", weights, batch_shape))
-        weights = weights / weights.sum()
+        weights = jax.lax.stop_gradient(normalised_weights(weights, batch_shape))
         rows = without_nodes(rows, weights)
     else:
         weights = jnp.full(len(rows), 1 / len(rows), float)

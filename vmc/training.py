@@ -15,7 +15,7 @@ from vmc.devices import full_precision
 from vmc.display import progress_display
 from vmc.errors import RunError
 from vmc.exact import quick_exact_energy
-from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian, sector_warnings
 from vmc.job import Job, prepare
 from vmc.measurement import measure_energy
 from vmc.operators import Operator
@@ -137,6 +137,7 @@ def conclude(job: Job, state: State, history: list[Row]) -> Result:
         gap = energy - hamiltonian.infinite_temperature_energy
         v_score = hamiltonian.n_sites * variance / gap**2 if gap**2 else None
     warnings = [*job.warnings, *_training_warnings(history), *sampling_warnings]
+    warnings += sector_warnings(hamiltonian, energy - 4 * error)
     if v_score is not None and v_score > LARGEST_V_SCORE:
         warnings.append(
             f"The V-score is {v_score:.2g}, so the state is far from any eigenstate, whatever the "

@@ -1,6 +1,5 @@
 """Invertible maps. `forward(x)` and `inverse(y)` each return the value and log |det Jacobian|."""
 
-from samplers.bijectors.base import Bijector
 from samplers.bijectors.composite import Autodiff, Chain, Coupling, Inverse, Log
 from samplers.bijectors.constrained import CorrelationCholesky, Ordered, PositiveDefinite, Simplex
 from samplers.bijectors.elementwise import Exp, Interval, Scale, Shift, Softplus
@@ -8,7 +7,6 @@ from samplers.bijectors.monotone import Circle, Monotone
 
 __all__ = [
     "Autodiff",
-    "Bijector",
     "Chain",
     "Circle",
     "CorrelationCholesky",

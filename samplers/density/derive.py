@@ -17,6 +17,7 @@ from samplers.density.propagation import Propagation, drawn_twice
 from samplers.density.rules import converted
 from samplers.parameters import is_close
 from samplers.programs import trace
+from samplers.sites import watching_keys
 
 _UNMARKED = (
     "depends on the key through no random site. Draw with samplers.sample instead of jax.random, "
@@ -34,7 +35,8 @@ def log_prob(f: Callable[..., PyTree]) -> Callable[..., Float[Array, ""]]:
     @functools.wraps(f)
     def density(sample: PyTree, /, *args: Any, **kwargs: Any) -> Array:
         key = jax.eval_shape(lambda: jax.random.key(0))
-        program, shapes = trace(lambda key: f(key, *args, **kwargs), key)
+        with watching_keys():
+            program, shapes = trace(lambda key: f(key, *args, **kwargs), key)
         graph = Graph()
         outputs = graph.add(program, [Cell(key)])
         if not any(node.site for node in _upstream(outputs)):
@@ -106,7 +108,7 @@ def _settle(nodes: list[Node], propagation: Propagation) -> None:
             if propagation.is_invertible(node):
                 raise drawn_twice(cell)
             # This part of the sample follows from the rest, and must agree with it.
-            agrees = is_close(cell.value.get(), node.forward()[k].get())
+            agrees = is_close(cell.value.get(), node.forward()[k].get(), floor=0.01)
             propagation.ledger.require(agrees, cell.waiting)
 
 

@@ -94,6 +94,8 @@ _REAL: dict[tuple[str, int], Rule] = {
     ("rsqrt", 0): lambda y: _root(y, -0.5, False),
     ("cbrt", 0): lambda y: _root(y, 1 / 3, True),
     ("tanh", 0): _between(-1, 1, jnp.arctanh, lambda y: -jnp.log1p(-y) - jnp.log1p(y)),
+    ("atanh", 0): lambda y: (jnp.tanh(y), 2 * (_LOG2 - jnp.logaddexp(y, -y)), True),
+    ("atan", 0): _between(-math.pi / 2, math.pi / 2, jnp.tan, lambda y: -2 * jnp.log(jnp.cos(y))),
     ("sinh", 0): lambda y: (jnp.arcsinh(y), -0.5 * jnp.log1p(y**2), True),
     ("asinh", 0): lambda y: (jnp.sinh(y), jnp.logaddexp(y, -y) - _LOG2, True),
     ("logistic", 0): lambda y: Interval()._undo_forward(y, y),

@@ -133,6 +133,23 @@ def test_an_nnx_module_brings_its_own_parameters(x64):
         assert_close(np.hstack([x.reshape(15, -1) for x in columns]), expected)
 
 
+def test_an_nnx_module_that_holds_a_key():
+    dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+    model = nnx.Sequential(lambda s: 1.0 * s, dropout, lambda x: x.sum(axis=-1))
+    with pytest.raises(ValueError, match="evaluation mode"):
+        ansatz.chunked_apply(model, None, CONFIGS)
+    model.eval()
+    assert_close(ansatz.chunked_apply(model, None, CONFIGS), CONFIGS.sum(axis=-1))
+
+
+def test_a_model_is_not_stale_after_what_it_reads_has_changed():
+    def model(p, s):
+        return p * (s * jnp.roll(s, shift, axis=1)) @ weights
+
+    for shift, weights in [(1, np.ones(4)), (2, np.ones(4)), (2, np.arange(4.0))]:  # noqa: B007
+        assert_close(ansatz.chunked_apply(model, 1.0, CONFIGS), model(1.0, CONFIGS))
+
+
 def test_working_memory_is_set_by_the_chunk_and_not_by_the_batch():
     model = nn.Sequential([nn.Dense(256), nn.tanh, nn.Dense(256), lambda x: x.sum(axis=-1) * 1j])
     params = model.init(jax.random.key(0), CONFIGS)
@@ -161,6 +178,8 @@ def test_working_memory_is_set_by_the_chunk_and_not_by_the_batch():
         (lambda p, s: (s @ p["a"], 1), None, "returned tuple"),
         (lambda p, s: s.sum(axis=-1), None, "dtype int32, expected real or complex"),
         (lambda p, s: (s - s.mean(axis=0)) @ p["a"], None, "depends on the rest of the batch"),
+        (lambda p, s: s @ p["a"] - (s @ p["a"]).max(), None, "depends on the rest of the batch"),
+        (lambda p, s: s @ p["a"] - (s @ p["a"]).min(), None, "depends on the rest of the batch"),
         (one_layer, 0, "chunk_size=0 is not valid: expected a whole number of at least 1"),
         (one_layer, 2.5, "chunk_size=2.5"),
         (Normalised(), None, "expected a 'params' collection"),
@@ -179,5 +198,11 @@ def test_arrays_of_the_wrong_shape_are_refused():
         ansatz.chunked_vjp(model, params, CONFIGS, np.ones(3))
     with pytest.raises(ValueError, match="one loss per configuration"):
         ansatz.chunked_value_and_grad(lambda p, s: model(p, s).mean(), params, CONFIGS)
+    with pytest.raises(ValueError, match="rest of its chunk"):
+        ansatz.chunked_value_and_grad(
+            lambda p, s, e: (e - e.mean()) * model(p, s), params, CONFIGS, WEIGHTS
+        )
+    with pytest.raises(ValueError, match="none negative"):
+        ansatz.geometric_tensor(model, params, CONFIGS, WEIGHTS - 0.1)
     with pytest.raises(ValueError, match="take the real part"):
         ansatz.geometric_tensor(model, params, CONFIGS) @ from_reals(1j * to_reals(params), params)

@@ -47,6 +47,13 @@ SCALARS = {
     "sinh": (lambda k: jnp.sinh(normal(k) - 1), stats.johnsonsu(1, 1).logpdf),
     "sigmoid": (lambda k: jax.nn.sigmoid(normal(k) / 2), stats.johnsonsb(0, 2).logpdf),
     "tanh": (lambda k: jnp.tanh(normal(k)), stats.johnsonsb(0, 0.5, -1, 2).logpdf),
+    "arctan": (
+        lambda k: jnp.arctan(normal(k)),
+        lambda y: np.where(
+            abs(y) < np.pi / 2, stats.norm.logpdf(np.tan(y)) - np.log(np.cos(y) ** 2), -np.inf
+        ),
+    ),
+    "arctanh": (lambda k: jnp.arctanh(uniform(k, -1.0)), stats.logistic(scale=0.5).logpdf),
     "logit": (lambda k: jax.scipy.special.logit(uniform(k)), stats.logistic.logpdf),
     "softplus": (
         lambda k: jax.nn.softplus(jax.scipy.special.logit(uniform(k))),
@@ -65,7 +72,7 @@ SCALARS = {
         lambda k: jax.jit(jnp.exp)(jax.jit(lambda k: 2 * normal(k))(k)),
         stats.lognorm(2).logpdf,
     ),
-    "unused_site": (lambda k: (uniform(k), normal(k))[1], stats.norm.logpdf),
+    "unused_site": (lambda k: (uniform(jax.random.fold_in(k, 1)), normal(k))[1], stats.norm.logpdf),
     "spin": (
         lambda k: 2.0 * sample(k, Bernoulli(probs=0.3)) - 1,
         lambda y: stats.bernoulli(0.3).logpmf((y + 1) / 2),
@@ -339,6 +346,7 @@ def test_numpyro_sites_keep_to_their_support():
         (lambda k: sample(k, Bernoulli(logits=0.0)), 0.5),
         (JOINT["derived"][0], (1.0, 3.0, 1.0)),
         (JOINT["derived"][0], (1.0, 2.0, 0.0)),
+        (JOINT["derived"][0], (0.01, -2e-4, 1.0)),
         (stick, np.ones(3) / 2),
         (lambda k: bijectors.PositiveDefinite()(normal(k, 3)), np.array([[1.0, 2.0], [2.0, 1.0]])),
     ],
@@ -372,7 +380,10 @@ def in_plate(key, weights, count):
         (lambda k: MATRIX[:2] @ named(k, 3), "invert dot_general"),
         (lambda k: jnp.add(*two(k)), "invert add"),
         (lambda k: named(k, 3)[:2], "invert slice .* part of the site z"),
-        (lambda k: sample(k, Normal(named(k), 1.0)), "site z .* Return it too"),
+        (
+            lambda k: sample(jax.random.fold_in(k, 1), Normal(named(k), 1.0)),
+            "site z .* Return it too",
+        ),
         (lambda k: (x := named(k), x), "site z reaches the sample twice"),
         (lambda k: (x := named(k), jnp.exp(x)), "twice"),
         (lambda k: jnp.full(2, named(k)), "twice"),

@@ -255,6 +255,16 @@ def test_numpyro_distributions():
     assert_unbiased(gradients(surrogate, 2.0), 1 + 2 * 2 - 1 / 4, 0.1)
 
 
+def test_one_key_for_two_sites_is_warned_of_but_not_in_two_branches(recwarn):
+    def draw(key):
+        return sample(key, Bernoulli(logits=0.0))
+
+    surrogate_loss(lambda k: [jax.lax.cond(True, lambda: draw(k), lambda: draw(k))])(KEY)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="same key"):
+        surrogate_loss(lambda k: [draw(k) * draw(k)])(KEY)
+
+
 def test_with_no_sites_it_warns_and_gives_the_plain_loss():
     with pytest.warns(UserWarning, match="no random sites"):
         value = surrogate_loss(lambda key, x: [x, x**2])(KEY, jnp.array([1.0, 3.0]))

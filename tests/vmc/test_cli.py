@@ -98,6 +98,12 @@ def test_other_spellings_give_the_same_energy(command, config):
     assert output == {"energy": pytest.approx(-2), "n_sites": 4}
 
 
+def test_a_lower_polarised_state_is_told_unless_the_sector_was_chosen(command):
+    ferromagnet = RING.replace("heisenberg", "xxz") + "delta = -3\n"
+    assert "polarised state lies lower, at -3" in command("exact", ferromagnet).stderr
+    assert command("exact", ferromagnet + "total_sz = 0").stderr == ""
+
+
 def test_a_doubled_pair_is_told_on_stderr(command):
     run = command("exact", RING, "--json", "--set", "lattice.extent=[2]")
     assert "double_bonds" in run.stderr and json.loads(run.stdout)["energy"] == pytest.approx(-0.75)

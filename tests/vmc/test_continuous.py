@@ -1,7 +1,9 @@
 """Real coordinates: local energies, chains and flows, against closed forms and quadrature."""
 
 import json
+import sys
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +14,10 @@ from typer.testing import CliRunner
 import ansatz
 import vmc
 from ansatz.wavefunction import bind
-from samplers import chain_statistics
+from samplers import chain_statistics, sample
+from samplers.distributions import Normal, Uniform
 from vmc.cli import app
-from vmc.continuum import slopes_and_laplacian
+from vmc.laplacian import slopes_and_laplacian
 from vmc.lattices import chain
 from vmc.models import oscillators, rotors, sutherland
 
@@ -97,10 +100,11 @@ def test_a_flow_is_normalised_draws_from_itself_and_has_one_kinetic_energy(flow,
     def on_grid(psi, grid):
         return psi.network(psi.params, grid), slopes_and_laplacian(psi, grid)
 
-    log_psi, (squares, moduli, laplacian) = on_grid(psi, grid)
+    log_psi, (slopes, laplacian) = on_grid(psi, grid)
+    squares = (slopes**2).sum(axis=-1)
     masses = np.exp(2 * log_psi) * width**sites / 100**2
     assert masses.sum() == pytest.approx(1, abs=1e-3)
-    assert -masses @ (laplacian + squares) == pytest.approx(float(masses @ moduli), rel=1e-3)
+    assert -masses @ (laplacian + squares) == pytest.approx(float(masses @ squares), rel=1e-3)
 
     def feature(x):
         return np.cos(2 * np.pi * (x[:, 0] - x[:, 1]) / min(width, 5) + 1)
@@ -118,6 +122,29 @@ def test_a_kink_is_reported_and_a_smooth_state_is_found():
     assert "kink" in kinked.warnings[0]
 
 
+class Stretched(ansatz.Flow):
+    base: object
+    period: float | None = None
+
+    @nn.compact
+    def program(self, key, sites):
+        return jnp.exp(self.param("w", nn.initializers.ones, ())) * sample(key, self.base, (sites,))
+
+
+@pytest.mark.parametrize(
+    ("flow", "word"),
+    [
+        (Stretched(Uniform(-1.0, 1.0)), "edge"),
+        (Stretched(Uniform(0.0, 1.0), 2 * np.pi), "edge"),
+        (Stretched(Normal(), 2 * np.pi), "more than one period"),
+    ],
+)
+def test_a_flow_that_is_no_smooth_state_of_the_domain_is_reported(flow, word):
+    hamiltonian, sampler = rotors(chain(1)) if flow.period else ONE, vmc.Direct(final_samples=2048)
+    result = vmc.ground_state(hamiltonian, flow, sampler=sampler, steps=0, progress=False)
+    assert word in " ".join(result.warnings)
+
+
 def test_a_config_names_a_potential_and_its_filled_form_repeats_it(tmp_path):
     (tmp_path / "wells.py").write_text("def well(x, k, at=1.0): return k * ((x - at) ** 2).sum()")
     (tmp_path / "c.toml").write_text(
@@ -131,6 +158,11 @@ def test_a_config_names_a_potential_and_its_filled_form_repeats_it(tmp_path):
     assert "already holds this run" in run.stdout
     result = json.loads((tmp_path / "a/result.json").read_text())
     assert result["energy"] == pytest.approx(2, abs=1e-6) and result["v_score"] is None
+    sys.modules["wells"].well = lambda x, k, at=1.0: k * ((x - at) ** 4).sum()
+    edited = CliRunner().invoke(
+        app, ["run", str(tmp_path / "c.toml"), "--out", str(tmp_path / "a")]
+    )
+    assert edited.exit_code == 2 and "another run" in edited.stderr
     assert CliRunner().invoke(app, ["exact", str(tmp_path / "c.toml")]).exit_code == 2
 
 
@@ -139,6 +171,10 @@ def test_a_config_names_a_potential_and_its_filled_form_repeats_it(tmp_path):
     [
         (lambda: vmc.ContinuousHamiltonian(lambda x: x**2, 2), "Sum its terms"),
         (lambda: vmc.ContinuousHamiltonian(lambda x: np.cos(x).sum(), 2), "jax.numpy"),
+        (
+            lambda: vmc.ground_state(vmc.ContinuousHamiltonian(jnp.sum, 1, period=1)),
+            "potential changes",
+        ),
         (lambda: oscillators(chain(3), omega=0), "confines nothing"),
         (lambda: vmc.ground_state(ONE, ansatz.RBM()), "model of spins"),
         (lambda: vmc.ground_state(ONE, ansatz.CircleFlow()), "period = None"),

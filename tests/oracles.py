@@ -7,9 +7,16 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 EXACT_CASES = json.loads(Path(__file__).with_name("exact_energies.json").read_text())
 ROOT = Path(__file__).parents[1]
+
+
+def slow(*case):
+    """A case that repeats what a quicker one of its test covers, and runs with -m slow."""
+    return pytest.param(*case, marks=pytest.mark.slow)
+
 
 _R2 = np.sqrt(2)
 _RAISING = {2: [[0, 0], [1, 0]], 3: [[0, 0, 0], [_R2, 0, 0], [0, _R2, 0]]}

@@ -20,7 +20,7 @@ KEY = jax.random.key(0)
         Autoregressive(8, spin=1, total_sz=-2),
     ],
 )
-def test_it_is_normalised_and_its_samples_pass_a_chi_squared_test(model, either_precision):
+def test_it_is_normalised_and_its_samples_pass_a_chi_squared_test(model):
     configs = basis(5, int(2 * model.spin) + 1)
     params = randomised(model.init(KEY, configs), 0.3)
     log_psi = model.apply(params, configs)

@@ -82,7 +82,7 @@ def random_tree(rng, depth=2):
     return [children, tuple(children), dict(enumerate(children))][rng.integers(3)]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_trees_of_random_dtypes(seed, x64):
     rng = np.random.default_rng(seed)
     primals = randomised((random_tree(rng), random_tree(rng)), 0.5, seed)

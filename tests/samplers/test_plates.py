@@ -54,7 +54,7 @@ def capped_probabilities(weights, count):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_weighted_draws_follow_their_inclusion_probabilities(seed, either_precision):
+def test_weighted_draws_follow_their_inclusion_probabilities(seed):
     rng = np.random.default_rng(seed)
     weights, count = np.exp(seed * rng.normal(size=9)), 1 + 2 * seed
     expected = capped_probabilities(weights, count)

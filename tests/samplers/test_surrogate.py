@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracles import slow
 from scipy import special, stats
 
 from samplers import plate, sample, surrogate_loss
@@ -88,7 +89,7 @@ def branching(bits, theta):
     [
         (chain, None),
         (chain, [1.0, jnp.array([2.0, -1.0]), 0.5]),
-        (chain, lambda theta: 3 * theta),
+        slow(chain, lambda theta: 3 * theta),
         *(
             (f, "leave_one_out")
             for f in (chain, shared_with_the_batch_size, mapped, scanned, branching)
@@ -204,7 +205,7 @@ def test_downstream_weights_and_baselines_each_lower_the_variance():
     assert total > 20 * downstream and downstream > 20 * centred
 
 
-@pytest.mark.parametrize("pathwise", [True, False])
+@pytest.mark.parametrize("pathwise", [True, slow(False)])
 def test_a_continuous_site_feeding_a_discrete_one(pathwise):
     def losses(key, theta):
         first, second = jax.random.split(key)

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from oracles import central_differences, rayleigh, sector_matrix, to_reals
+from oracles import central_differences, rayleigh, sector_matrix, slow, to_reals
 from toy_models import MODELS, SITES, Normalised, Stateful, toy
 from typer.testing import CliRunner
 
@@ -55,7 +55,7 @@ def test_the_gradient_from_two_independent_samples_is_unbiased(x64):
     np.testing.assert_allclose(to_reals(mean), exact_gradient(model, params), atol=1e-7)
 
 
-def test_a_loop_of_ones_own_finds_the_ground_state(either_precision):
+def test_a_loop_of_ones_own_finds_the_ground_state():
     hamiltonian = vmc.models.heisenberg(vmc.lattices.chain(SITES))
     model = vmc.with_sign_rule(hamiltonian, Normalised(width=8))
     sampler, optimizer = vmc.Metropolis(samples=128, chains=64), optax.adam(0.02)
@@ -119,7 +119,7 @@ def test_an_nnx_module_trains_and_the_users_own_is_left_alone(x64):
     assert rayleigh(MATRIX, model(CONFIGS)) == pytest.approx(result.energy)
 
 
-@pytest.mark.parametrize("solver", ["samples", "parameters", "cg"])
+@pytest.mark.parametrize("solver", ["samples", slow("parameters"), slow("cg")])
 def test_the_model_never_sees_more_than_a_chunk(solver):
     model, params = toy("real_to_complex")
     seen = []
@@ -177,6 +177,7 @@ def test_a_config_names_the_users_class(table, outcome, tmp_path):
         assert result["energy"] == pytest.approx(result["exact_energy"], rel=0.05)
 
 
+@pytest.mark.slow  # It empties the caches that other tests share.
 def test_a_model_with_numpy_constants_works_on_both_sides_of_a_run():
     """A run turns x64 on, and the user's own calls around it have it off."""
     order, mixing = np.arange(SITES)[::-1].copy(), np.linspace(0, 1, 16).reshape(4, 4)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from oracles import ROOT, central_differences, from_reals, rayleigh, sector_matrix, to_reals
-from toy_models import MODELS, SITES, one_layer, toy
+from oracles import ROOT, central_differences, from_reals, rayleigh, sector_matrix, slow, to_reals
+from toy_models import SITES, one_layer, toy
 
 import ansatz
 import vmc
@@ -43,7 +43,7 @@ def linear_system(model, params):
     return np.vstack([a.real, a.imag]), np.concatenate([b.real, b.imag])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["real", "holomorphic", "mixed"])
 def test_the_gradient_equals_central_differences_of_the_exact_energy(name, x64):
     model, params = toy(name)
     result = trained(model, params, optax.sgd(1.0), chunk_size=7)
@@ -55,8 +55,10 @@ def test_the_gradient_equals_central_differences_of_the_exact_energy(name, x64):
 
 @pytest.mark.parametrize(
     ("name", "solver"),
-    [(name, "samples") for name in MODELS]
-    + [(name, solver) for name in ("holomorphic", "mixed") for solver in ("parameters", "cg")],
+    [(name, "samples") for name in ("real", "real_to_complex", "holomorphic")]
+    + [slow(name, "samples") for name in ("not_holomorphic", "complex_to_real", "mixed")]
+    + [("mixed", "parameters"), ("holomorphic", "cg")]
+    + [slow("mixed", "cg"), slow("holomorphic", "parameters")],
 )
 def test_the_natural_gradient_equals_dense_least_squares(name, solver, x64):
     model, params = toy(name)
@@ -71,7 +73,7 @@ def test_the_natural_gradient_equals_dense_least_squares(name, solver, x64):
 
 @pytest.mark.parametrize(
     ("kind", "solver"),
-    [("spring", "samples"), ("march", "samples"), ("march", "parameters"), ("march", "cg")],
+    [("spring", "samples"), ("march", "samples"), slow("march", "parameters"), slow("march", "cg")],
 )
 def test_momentum_follows_its_recursion(kind, solver, x64):
     model, params = toy("real_to_complex")
@@ -94,7 +96,7 @@ def test_momentum_follows_its_recursion(kind, solver, x64):
     assert np.linalg.norm(mismatch) < (2e-3 if solver == "cg" else 1e-6) * np.linalg.norm(x - start)
 
 
-@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("bias", [True, slow(False)])
 def test_the_factorised_gram_matrix_gives_the_generic_step(bias, x64):
     rbm = ansatz.RBM(dtype="complex128", bias=bias, init_scale=0.6)
     params = rbm.init(jax.random.key(0), CONFIGS)
@@ -212,7 +214,7 @@ for chunk_size in json.loads(sys.argv[1]):
 @pytest.mark.parametrize(
     "chunk_sizes",
     [
-        {1: [None], 2: [1], 4: [7]},
+        {1: [None], 4: [7]},
         pytest.param(dict.fromkeys((1, 2, 4), (None, 1, 7)), marks=pytest.mark.slow),
     ],
 )

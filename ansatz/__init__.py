@@ -5,9 +5,9 @@ from ansatz.derivatives import chunked_apply, chunked_value_and_grad, chunked_vj
 from ansatz.flows import CircleFlow, CouplingFlow, Flow, GaussianFlow, RingFlow
 from ansatz.geometry import geometric_tensor
 from ansatz.jastrow import Jastrow
-from ansatz.model import SignRule
 from ansatz.pullback import vjp
 from ansatz.rbm import RBM
+from ansatz.wrappers import Projected, SignRule
 
 __all__ = [
     "RBM",
@@ -17,6 +17,7 @@ __all__ = [
     "Flow",
     "GaussianFlow",
     "Jastrow",
+    "Projected",
     "RingFlow",
     "SignRule",
     "chunked_apply",

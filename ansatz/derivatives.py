@@ -12,9 +12,9 @@ from jaxtyping import Array, PyTree
 
 from ansatz.chunking import check_chunk_size, depends_on_batch, map_chunks, sum_chunks
 from ansatz.inspection import pick_chunk_size
-from ansatz.model import with_sign_rule
 from ansatz.pullback import is_complex, is_inexact, vjp
 from ansatz.wavefunction import Wavefunction, bind
+from ansatz.wrappers import with_sign_rule
 from samplers.plates import are_weights
 
 

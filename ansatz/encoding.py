@@ -9,6 +9,8 @@ from jaxtyping import Array, Int
 
 from samplers.moves import level_values
 
+Table = tuple[tuple[int, ...], ...]  # Hashable, so that equal models share compiled programs.
+
 PARAMETER_DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
@@ -34,6 +36,15 @@ def check_configs(configs: Any, levels: int) -> None:
             f"The configurations hold {strays[0]}, but a site of spin {(levels - 1) / 2:g} holds "
             f"2m, one of {allowed.tolist()}. For 0/1 bits pass 2 * bits - 1; for another spin, "
             "give that spin to the model and the Hamiltonian."
+        )
+
+
+def check_site_table(name: str, table: Table, sites: int, configs: Any) -> None:
+    """Refuse a table of sites that was made for another lattice."""
+    if sites != configs.shape[-1] or set(np.ravel(table).tolist()) != set(range(sites)):
+        raise ValueError(
+            f"The model's {name}, of shape {np.shape(table)}, do not cover the "
+            f"{configs.shape[-1]} sites of a configuration. Build the model for this lattice."
         )
 
 

@@ -1,5 +1,6 @@
 """The quantum geometric tensor: as a matrix, as a sample-space Gram matrix, and as a product."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -39,6 +40,7 @@ class GeometricTensor:
     block_size: the samples whose Jacobian is held at once, beside that of one chunk.
     scale: a tree of positive factors that multiply the columns of A, or None.
     product_dtype: the real dtype in which Jacobians are multiplied, if above the model's.
+    held: O − ⟨O⟩ in groups of columns, if `holding` has kept it.
     """
 
     psi: Wavefunction
@@ -48,6 +50,15 @@ class GeometricTensor:
     coordinates: Coordinates = static()
     block_size: int = static()
     product_dtype: str = static(default="float32")
+    held: list[Array] | None = None
+
+    def holding(self) -> "GeometricTensor":
+        """The same tensor. If the Jacobian fits one block, it is formed once for every use."""
+        if len(self.configs) > self.block_size or self.scale is not None:
+            return self
+        rows = map_chunks(self._rows, self.configs, self.psi.chunk_size)
+        means = (_contract("b,bpi->pi", self.weights.astype(r.real.dtype), r) for r in rows)
+        return dataclasses.replace(self, held=list(map(operator.sub, rows, means)))
 
     def ravel(self, tangent: PyTree) -> Array:
         """A tree shaped like the parameters as a vector, in the order of `dense`."""
@@ -87,7 +98,7 @@ class GeometricTensor:
 
     def gram(self) -> Array:
         """A A† as a matrix over the samples. It has the same nonzero eigenvalues as S."""
-        factorised = self.psi.model.capability("gram")
+        factorised = self.psi.capability("gram")
         if factorised and self.scale is None:
             model_dtype = self.psi.network_dtype(self.configs)
             dtype = jnp.promote_types(jnp.finfo(model_dtype).dtype, self.product_dtype)
@@ -109,11 +120,19 @@ class GeometricTensor:
 
     def push(self, tangent: PyTree) -> Array:
         """(O − ⟨O⟩)·δ for each sample."""
+        if self.held is not None:
+            groups = zip(self.held, self.coordinates.column_groups(tangent), strict=True)
+            rows = sum(_contract("bpi,i->pb", *group) for group in groups)
+            return self._widen(self.coordinates.from_rows(jnp.ravel(rows)))
         values = push_forward(self.psi, self.configs, self.scaled(tangent))
         return values - self.weights @ values
 
     def pull(self, values: Array) -> PyTree:
         """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `push`."""
+        if self.held is not None:
+            rows = self.coordinates.to_rows(values).reshape(-1, len(values)).conj()
+            groups = [_contract("bpi,pb->i", held, rows.astype(held.dtype)) for held in self.held]
+            return self.unravel(jnp.concatenate(groups).conj())
         centred = values - self.weights * values.sum()
         return self.scaled(pull_back(self.psi, self.configs, centred.conj(), True, True))
 
@@ -142,23 +161,19 @@ class GeometricTensor:
         groups = self.coordinates.column_groups(self.scaled(gradients), batch_axes=2)
         return [g.conj().astype(jnp.promote_types(g.dtype, self.product_dtype)) for g in groups]
 
+    def _rows(self, configs: Array) -> list[Array]:
+        with_phase = self.coordinates is Coordinates.SPLIT
+        return self._as_rows(sample_gradients(self.psi, configs, with_phase))
+
     def _centred_rows(self) -> Callable[[Array], list[Array]]:
         """The function from a block of samples to its O − ⟨O⟩."""
-        with_phase = self.coordinates is Coordinates.SPLIT
-
-        def rows_of(configs: Array) -> list[Array]:
-            return self._as_rows(sample_gradients(self.psi, configs, with_phase))
-
-        if len(self.configs) <= min(self.psi.chunk_size, self.block_size):
-            return lambda configs: [
-                rows - _contract("b,bpi->pi", self.weights.astype(rows.real.dtype), rows)
-                for rows in rows_of(configs)
-            ]
-        cotangents = [self.weights, -1j * self.weights][: 1 + with_phase]
+        if held := self.held or self.holding().held:
+            return lambda _: held
+        cotangents = [self.weights, -1j * self.weights][: self.coordinates.rows_per_sample]
         means = [pull_back(self.psi, self.configs, v, True, True) for v in cotangents]
         centre = self._as_rows(jax.tree.map(lambda *parts: jnp.stack(parts)[None], *means))
         return lambda configs: map_chunks(
-            lambda chunk: list(map(operator.sub, rows_of(chunk), centre)),
+            lambda chunk: list(map(operator.sub, self._rows(chunk), centre)),
             configs,
             self.psi.chunk_size,
         )
@@ -217,7 +232,7 @@ def _contract(subscripts: str, left: Array, right: Array) -> Array:
 def pick_block_size(psi: Wavefunction, coordinates: Coordinates) -> int:
     """How many samples' Jacobians to hold at once."""
     fitting = rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params))
-    return min(CHUNKS_PER_BLOCK * psi.chunk_size, fitting)
+    return min(CHUNKS_PER_BLOCK * psi.model_rows, fitting)
 
 
 def geometric_tensor(

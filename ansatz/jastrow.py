@@ -54,6 +54,11 @@ class Jastrow(nn.Module):
         check_configs(configs, level_count(self.spin))
 
     @nn.nowrap
+    def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
+        even = not self.bias and self.spin == 0.5
+        return (even or not flip) and bool((np.diff(permutation) == 1).all())
+
+    @nn.nowrap
     def local_updates(self, variables: PyTree) -> "JastrowUpdates":
         upper = _upper_triangle(variables["params"]["weights"])
         bias = variables["params"]["bias"] if self.bias else jnp.zeros_like(upper[0])

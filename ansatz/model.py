@@ -1,14 +1,12 @@
 """One interface over Linen modules, NNX modules and plain functions."""
 
 import copy
-import dataclasses
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jaxtyping import Array, PyTree
 
@@ -129,41 +127,3 @@ def as_model(model: Any) -> Model:
         f"model={model!r} is not a model: expected an instance of a Linen or NNX module, or a "
         f"function (params, configs) -> log ψ.{cure}"
     )
-
-
-@dataclasses.dataclass(frozen=True)
-class SignRule:
-    """ψ(s) = exp(i Σⱼ φⱼ sⱼ / 2) · ψ_model(s): the model, with spin j rotated by φⱼ about z.
-
-    Marshall's rule has φ = π on one sublattice and 0 on the other. The variables are the model's.
-    """
-
-    model: Any
-    angles: tuple[float, ...]
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "angles", tuple(float(angle) for angle in self.angles))
-
-    def init(self, key: Array, configs: Array) -> PyTree:
-        return as_model(split_sign_rule(self)[0]).init(key, configs)
-
-    def apply(self, variables: PyTree, configs: Array) -> Array:
-        model, angles = split_sign_rule(self)
-        return with_sign_rule(as_model(model).apply(variables, configs), angles, configs)
-
-
-def split_sign_rule(model: Any) -> tuple[Any, tuple[float, ...] | None]:
-    """The model inside any sign rules, and the sum of their angles."""
-    if not isinstance(model, SignRule):
-        return model, None
-    inner, angles = split_sign_rule(model.model)
-    total = np.add(model.angles, angles or 0.0)
-    return inner, tuple(total.tolist()) if total.any() else None
-
-
-def with_sign_rule(log_psi: Array, angles: tuple[float, ...] | None, configs: Array) -> Array:
-    """log ψ + i Σⱼ φⱼ sⱼ / 2."""
-    if angles is None:
-        return log_psi
-    dtype = log_psi.real.dtype
-    return log_psi + 0.5j * (jnp.asarray(configs, dtype) * jnp.asarray(angles, dtype)).sum(axis=-1)

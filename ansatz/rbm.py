@@ -1,4 +1,4 @@
-"""The restricted Boltzmann machine."""
+"""Restricted Boltzmann machines, plain and translation-invariant."""
 
 import math
 from typing import Any
@@ -6,10 +6,22 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Inexact, Int, PyTree
 
-from ansatz.encoding import check_configs, check_parameter_dtype, config_features, dot, level_count
-from ansatz.rbm_updates import RBMUpdates, log_cosh
+from ansatz.encoding import (
+    Table,
+    check_configs,
+    check_parameter_dtype,
+    check_site_table,
+    config_features,
+    dot,
+    level_count,
+)
+from ansatz.hyperbolic import tanh
+from ansatz.projected_rbm import ProjectedRBMUpdates
+from ansatz.projection import Projection
+from ansatz.rbm_updates import RBMUpdates
 
 
 class RBM(nn.Module):
@@ -41,42 +53,107 @@ class RBM(nn.Module):
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch sites"]) -> Inexact[Array, "*batch"]:
         self.check_configs(configs)
-        x = config_features(jnp.asarray(configs), level_count(self.spin), self.dtype)
-        visible, hidden = x.shape[-1], max(round(self.alpha * configs.shape[-1]), 1)
+        sites, levels = configs.shape[-1], level_count(self.spin)
+        hidden = max(round(self.alpha * sites), 1)
+        params = self._parameters(sites * (levels - 1), hidden, sites * (levels - 1))
+        return _machine(params, levels).log_psi(jnp.asarray(configs))
+
+    @nn.nowrap
+    def _parameters(self, visible: int, hidden: int, visible_biases: int) -> dict[str, Array]:
         normal = nn.initializers.normal(self.init_scale / math.sqrt(visible))
 
         def anchored(key: Array) -> Array:
             units, weights = jnp.arange(hidden), normal(key, (visible, hidden), self.dtype)
-            return weights.at[units % visible, units].add(self.anchor if self.spin == 0.5 else 0)
+            anchor = self.anchor if self.spin == 0.5 else 0
+            return weights.at[units % visible_biases, units].add(anchor)
 
-        theta = dot(x, self.param("weights", anchored))
-        if not self.bias:
-            return log_cosh(theta).sum(axis=-1)
-        theta = theta + self.param("hidden_bias", normal, (hidden,), self.dtype)
-        visible_bias = self.param("visible_bias", nn.initializers.zeros, (visible,), self.dtype)
-        return dot(x, visible_bias) + log_cosh(theta).sum(axis=-1)
+        params = {"weights": self.param("weights", anchored)}
+        if self.bias:
+            zeros, shape = nn.initializers.zeros, (visible_biases,)
+            params["hidden_bias"] = self.param("hidden_bias", normal, (hidden,), self.dtype)
+            params["visible_bias"] = self.param("visible_bias", zeros, shape, self.dtype)
+        return params
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
         check_configs(configs, level_count(self.spin))
 
     @nn.nowrap
+    def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
+        even = not self.bias and self.spin == 0.5
+        return (even or not flip) and bool((np.diff(permutation) == 1).all())
+
+    @nn.nowrap
     def local_updates(self, variables: PyTree) -> RBMUpdates:
-        params = variables["params"]
-        weights = params["weights"]
-        return RBMUpdates(
-            weights,
-            params["hidden_bias"] if self.bias else jnp.zeros_like(weights[0]),
-            params["visible_bias"] if self.bias else jnp.zeros_like(weights[:, 0]),
-            level_count(self.spin),
-        )
+        return _machine(variables["params"], level_count(self.spin))
+
+    @nn.nowrap
+    def projected_updates(self, variables: PyTree, projection: Projection) -> ProjectedRBMUpdates:
+        return ProjectedRBMUpdates.of(self.local_updates(variables), projection)
 
     @nn.nowrap
     def gram(self, variables: PyTree, configs: Array, real_dtype: Any) -> Array:
         """O O† with no Jacobian: (x·x′ + 1)(t·t̄′) + x·x′, where t = tanh θ."""
         machine = self.local_updates(variables)
         x = config_features(configs, machine.levels, real_dtype)
-        t = jnp.tanh(machine.theta(configs))
+        t = tanh(machine.theta(configs))
         t = t.astype(jnp.promote_types(t.dtype, real_dtype))
         overlap, hidden = jax.lax.optimization_barrier((dot(x, x.T), dot(t, t.conj().T)))
         return (overlap + 1) * hidden + overlap if self.bias else overlap * hidden
+
+
+class SymmetricRBM(RBM):
+    """An RBM whose hidden units are copies of a few filters, one copy for each translation.
+
+    translations: a row for each, which says where every site goes. Sites are numbered cell by cell.
+    """
+
+    translations: Table = ()
+
+    @nn.compact
+    def __call__(self, configs: Int[Array, "*batch sites"]) -> Inexact[Array, "*batch"]:
+        self.check_configs(configs)
+        per_site, sites = level_count(self.spin) - 1, configs.shape[-1]
+        orbits = self._orbits().max() + 1
+        filters = max(round(self.alpha * orbits), 1)
+        params = self._parameters(sites * per_site, filters, orbits * per_site)
+        return self.local_updates({"params": params}).log_psi(jnp.asarray(configs))
+
+    @nn.nowrap
+    def _orbits(self) -> np.ndarray:
+        return np.unique(np.min(self.translations, axis=0), return_inverse=True)[1]
+
+    @nn.nowrap
+    def check_configs(self, configs: Array) -> None:
+        check_site_table(
+            "translations", self.translations, np.shape(self.translations)[-1], configs
+        )
+        check_configs(configs, level_count(self.spin))
+
+    @nn.nowrap
+    def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
+        even = not self.bias and self.spin == 0.5
+        return (even or not flip) and tuple(permutation.tolist()) in self.translations
+
+    @nn.nowrap
+    def local_updates(self, variables: PyTree) -> RBMUpdates:
+        params, sources = variables["params"], np.array(self.translations, np.int32).T
+        sites, filters = len(sources), params["weights"].shape[1]
+        copies = params["weights"].reshape(sites, -1, filters)[sources].swapaxes(1, 2)
+        shared = {"weights": copies.reshape(len(params["weights"]), -1)}
+        if self.bias:
+            by_orbit = params["visible_bias"].reshape(-1, copies.shape[1])
+            shared["visible_bias"] = by_orbit[self._orbits().astype(np.int32)].ravel()
+            shared["hidden_bias"] = jnp.tile(params["hidden_bias"], len(self.translations))
+        return _machine(shared, level_count(self.spin))
+
+    @nn.nowrap
+    def projected_updates(self, variables: PyTree, projection: Projection) -> ProjectedRBMUpdates:
+        return ProjectedRBMUpdates.of(self.local_updates(variables), projection)
+
+
+def _machine(params: dict[str, Array], levels: int) -> RBMUpdates:
+    weights = params["weights"]
+    hidden_bias = params.get("hidden_bias", jnp.zeros_like(weights[0]))
+    visible_bias = params.get("visible_bias", jnp.zeros_like(weights[:, 0]))
+    return RBMUpdates(weights, hidden_bias, visible_bias, levels)

@@ -3,13 +3,15 @@
 import functools
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Inexact
+from jaxtyping import Array, Inexact
 
+from ansatz.chunking import even_chunks, unfused_loop
 from ansatz.encoding import config_features, dot, site_features
+from ansatz.hyperbolic import Parts, log_cosh_sum, log_squared_cosh, parts, sigmoids
 from ansatz.updates import choose_by_level
 from samplers.metropolis import Evaluation
 from samplers.moves import Change, Moves, level_index, level_values
@@ -19,14 +21,17 @@ UNROLLED_UNITS = 16
 WIDEST_TABULATED_MOVE = 4
 
 
-@jax.custom_jvp
-def log_cosh(theta: Array) -> Array:
-    """log cosh θ = ±θ + log(1 + e^{∓2θ}) − log 2, with the sign that cannot overflow."""
-    theta = jnp.where(theta.real < 0, -theta, theta)
-    return theta + jnp.log1p(jnp.exp(-2 * theta)) - math.log(2)
-
-
-log_cosh.defjvps(lambda tangent, _, theta: jnp.tanh(theta) * tangent)
+def feature_step(weights: Array, change: Change, levels: int) -> Array:
+    """(x′ − x) · weights over the first axis, from the rows of the changed sites alone."""
+    features = functools.partial(site_features, levels=levels, dtype=weights.dtype)
+    step = features(change.new) - features(change.old)
+    rows = (
+        step[:, k, f].reshape(-1, *[1] * (weights.ndim - 1))
+        * weights[change.sites[:, k] * (levels - 1) + f]
+        for k in range(change.sites.shape[-1])
+        for f in range(levels - 1)
+    )
+    return functools.reduce(operator.add, rows)
 
 
 class RBMUpdates(NamedTuple):
@@ -41,29 +46,28 @@ class RBMUpdates(NamedTuple):
         x = config_features(configs, self.levels, self.weights.dtype)
         return dot(x, self.weights) + self.hidden_bias
 
+    def theta_parts(self, configs: Array) -> Parts:
+        """The same by real products, which are far faster, but hide that θ is holomorphic."""
+        x = config_features(configs, self.levels, self.weights.dtype)
+        products = (dot(x, weights) for weights in parts(self.weights))
+        return tuple(map(jnp.add, products, parts(self.hidden_bias)))
+
+    def log_psi(self, configs: Array) -> Array:
+        x = config_features(configs, self.levels, self.weights.dtype)
+        return dot(x, self.visible_bias) + log_cosh_sum(self.theta(configs))
+
     def evaluate(self, configs: Array) -> Evaluation:
         """The cache is θ itself, which stays accurate at any weights; tanh θ would saturate."""
         x = config_features(configs, self.levels, self.weights.dtype)
-        return _evaluation(dot(x, self.visible_bias.real), _parts(self.theta(configs)))
+        return _evaluation(dot(x, self.visible_bias.real), self.theta_parts(configs))
 
     def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
         linear, theta = before.cache
-        parts = zip(theta, _parts(self.weights), strict=True)
+        steps = (feature_step(part, change, self.levels) for part in parts(self.weights))
         return _evaluation(
-            linear + self._step(self.visible_bias.real[:, None], change)[:, 0],
-            tuple(part + self._step(weights, change) for part, weights in parts),
+            linear + feature_step(self.visible_bias.real, change, self.levels),
+            tuple(map(jnp.add, theta, steps)),
         )
-
-    def _step(self, weights: Array, change: Change) -> Array:
-        """(x′ − x) · weights, from the rows of the changed sites alone."""
-        features = functools.partial(site_features, levels=self.levels, dtype=weights.dtype)
-        step = features(change.new) - features(change.old)
-        rows = (
-            step[..., k, f, None] * weights[change.sites[..., k] * (self.levels - 1) + f]
-            for k in range(change.sites.shape[-1])
-            for f in range(self.levels - 1)
-        )
-        return functools.reduce(operator.add, rows)
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         if moves.sites.shape[1] > WIDEST_TABULATED_MOVE:
@@ -74,7 +78,9 @@ class RBMUpdates(NamedTuple):
         )
 
     def _wide_dtype(self) -> jnp.dtype:
-        return jnp.promote_types(self.weights.dtype, jax.dtypes.canonicalize_dtype(float))
+        return jnp.result_type(
+            self.weights, self.visible_bias, jax.dtypes.canonicalize_dtype(float)
+        )
 
     def _by_level(self, weights: Array) -> Inexact[Array, "sites levels columns"]:
         """What a site adds to x · weights at each of its levels."""
@@ -102,21 +108,23 @@ class RBMUpdates(NamedTuple):
         def lookup(tables: Array) -> Array:
             return functools.reduce(operator.mul, map(choose_by_level, levels, tables))
 
-        def multiply_block(product: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
-            p, q, weights = block
+        p, q = sigmoids(self.theta_parts(configs))
+        blocks = _in_blocks(p, 1), _in_blocks(q, 0), _in_blocks(self.weights, 0)
+
+        def multiply_block(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            """The wide product lags by a block, which keeps it out of the narrow one's kernel."""
+            p, q, weights = (block[turn] for block in blocks)
             tables = jnp.exp(-2 * self._move_steps(weights.T, moves))
             # Without the barrier XLA recomputes the exponentials for every sample.
-            tables = jax.lax.optimization_barrier(tables)
-            factors = (
-                p[j, :, None] + q[j, :, None] * lookup(tables[j]) for j in range(UNROLLED_UNITS)
-            )
-            return product * functools.reduce(operator.mul, factors), None
+            p, q, tables = jax.lax.optimization_barrier((p, q, tables))
+            factors = (p[j, :, None] + q[j, :, None] * lookup(tables[j]) for j in range(len(p)))
+            return carry[0] * carry[1], functools.reduce(operator.mul, factors)
 
         linear = self.visible_bias + self.weights.astype(wide).sum(axis=1)
-        prefactor = lookup(jnp.exp(self._move_steps(linear[:, None], moves)[0]))
-        p, q = _sigmoids(self.theta(configs))
-        blocks = _in_blocks(p, 1), _in_blocks(q, 0), _in_blocks(self.weights, 0)
-        return prefactor * jax.lax.scan(multiply_block, jnp.ones_like(prefactor), blocks)[0]
+        exponents = self._move_steps(linear[:, None], moves)[0]
+        prefactor = lookup(unfused_loop(1, lambda _, table: jnp.exp(table), exponents))
+        start = prefactor, jnp.ones(prefactor.shape, self.weights.dtype)
+        return operator.mul(*unfused_loop(len(blocks[0]), multiply_block, start))
 
     def _move_steps(self, weights: Array, moves: Moves) -> Array:
         """Δx · weights for each column, site of a move, level of that site, and move."""
@@ -132,54 +140,23 @@ class RBMUpdates(NamedTuple):
     def _ratios_in_logs(self, configs: Array, moves: Moves) -> Array:
         """Slower than the tables, and safe at any weights."""
         theta = self.theta(configs)
-        before = log_cosh(theta)
+        before = log_cosh_sum(theta)
 
         def ratio(move: Array) -> Array:
             change = moves.change(configs, jnp.full(len(configs), move))
-            hidden = log_cosh(theta + self._step(self.weights, change)) - before
-            linear = self._step(self.visible_bias[:, None], change)[:, 0]
-            return jnp.exp((linear + hidden.sum(axis=-1)).astype(self._wide_dtype()))
+            after = log_cosh_sum(theta + feature_step(self.weights, change, self.levels))
+            linear = feature_step(self.visible_bias, change, self.levels)
+            return jnp.exp((linear + (after - before)).astype(self._wide_dtype()))
 
         return jax.lax.map(ratio, jnp.arange(len(moves))).T
 
 
-def _parts(array: Array) -> tuple[Array, ...]:
-    """Separate real and imaginary arrays, which vectorise better than a complex one."""
-    return (array.real, array.imag) if jnp.iscomplexobj(array) else (array,)
-
-
 def _in_blocks(array: Array, fill: int) -> Inexact[Array, "blocks units rows"]:
     """Split the hidden units, the last axis, into blocks padded with `fill`."""
-    padded = jnp.pad(array, ((0, 0), (0, -array.shape[1] % UNROLLED_UNITS)), constant_values=fill)
-    return padded.T.reshape(-1, UNROLLED_UNITS, len(array))
+    count, size = even_chunks(array.shape[1], UNROLLED_UNITS)
+    padded = jnp.pad(array, ((0, 0), (0, count * size - array.shape[1])), constant_values=fill)
+    return padded.T.reshape(count, size, len(array))
 
 
-def _sigmoids(theta: Array) -> tuple[Array, Array]:
-    positive = theta.real >= 0
-    small = jnp.exp(-2 * jnp.where(positive, theta, -theta))
-    large = 1 / (1 + small)
-    return jnp.where(positive, large, small * large), jnp.where(positive, small * large, large)
-
-
-def _evaluation(linear: Array, theta: tuple[Array, ...]) -> Evaluation:
-    """log |ψ|², from |cosh(x + iy)|² = e^{2|x|} ((1 − e)²/4 + e cos² y) with e = e^{−2|x|}."""
-    groups = math.gcd(theta[0].shape[-1], 8)  # One logarithm serves this many factors.
-    exponent: Any = 0
-    product: Any = 1
-    for x, *y in zip(*(jnp.split(part, groups, axis=-1) for part in theta), strict=True):
-        e = jnp.exp(-2 * abs(x))
-        exponent += abs(x)
-        product *= (0.5 - 0.5 * e) ** 2 + e * _cos_squared(y[0]) if y else (0.5 + 0.5 * e) ** 2
-    terms = 2 * exponent + jnp.log(product)
-    # As a sum, all of the above would join XLA's reduction kernel, which is three times slower.
-    total = dot(terms, jnp.ones(terms.shape[-1], terms.dtype))
-    return Evaluation(2 * linear + total, (linear, theta))
-
-
-def _cos_squared(y: Float[Array, "..."]) -> Array:
-    """The Taylor series of sin² about the nearest zero of cos; XLA's cosine is not vectorised."""
-    u = y - math.pi * (jnp.floor(y / math.pi) + 0.5)
-    series = 0.0
-    for n in reversed(range(6 if y.dtype == jnp.float32 else 11)):
-        series = series * u * u + (-1) ** n / math.factorial(2 * n + 1)
-    return (u * series) ** 2
+def _evaluation(linear: Array, theta: Parts) -> Evaluation:
+    return Evaluation(2 * linear + log_squared_cosh(theta), (linear, theta))

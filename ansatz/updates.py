@@ -62,8 +62,11 @@ class FullEvaluation(NamedTuple):
 
 def local_updates(psi: Wavefunction) -> LocalUpdates:
     """The model's own fast updates if it has them. Either way the sign rule is left out."""
-    fast = psi.model.capability("local_updates")
-    return fast(psi.variables) if fast else FullEvaluation(psi)
+    if fast := psi.capability("local_updates"):
+        return fast(psi.variables)
+    if psi.projection and (fast := psi.model.capability("projected_updates")):
+        return fast(psi.variables, psi.projection)
+    return FullEvaluation(psi)
 
 
 def amplitude_ratios(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,9 +13,11 @@ from jaxtyping import Array, Inexact, PyTree
 from ansatz.chunking import check_chunk_size, depends_on_batch, map_chunks
 from ansatz.holomorphy import is_holomorphic
 from ansatz.inspection import Shaped, pick_chunk_size, rows_like
-from ansatz.model import Model, as_model, split_sign_rule
+from ansatz.model import Model
+from ansatz.projection import Projection
 from ansatz.pullback import is_inexact
 from ansatz.tracing import fingerprint, with_private_constants
+from ansatz.wrappers import unwrap
 from samplers.pytree import pytree, static
 
 
@@ -24,18 +27,28 @@ def _is_none(node: Any) -> bool:
 
 @pytree
 class Wavefunction:
-    """log ψ(s) = network(params, s) + i Σⱼ φⱼ sⱼ / 2.
+    """log ψ(s) = network(params, s) + i Σⱼ φⱼ sⱼ / 2, for a model or its projection as the network.
 
     `params` and `constants` both have the shape of the model's variables, with None at the other's
     leaves. The sign rule φ is kept apart, so that a real network stays real in every derivative.
-    The network never sees more than `chunk_size` configurations at once.
+    The model never sees more than `model_rows` configurations at once, images included.
     """
 
     params: PyTree
     constants: PyTree
     model: Model = static()
     angles: tuple[float, ...] | None = static()
-    chunk_size: int = static()
+    projection: Projection | None = static()
+    model_rows: int = static()
+
+    @property
+    def chunk_size(self) -> int:
+        """How many configurations to give `network` at once."""
+        return max(self.model_rows // len(self.projection or [None]), 1)
+
+    def capability(self, name: str) -> Callable[..., Any] | None:
+        """A fast path of the model's, which a projection does not inherit."""
+        return None if self.projection else self.model.capability(name)
 
     @property
     def variables(self) -> PyTree:
@@ -49,6 +62,13 @@ class Wavefunction:
 
     def network(self, params: PyTree, configs: Array) -> Inexact[Array, " batch"]:
         """The part of log ψ that depends on the parameters, for one chunk."""
+        if self.projection is None:
+            return self.unprojected(params, configs)
+        return self.projection(functools.partial(self.unprojected, params), configs)
+
+    def unprojected(self, params: PyTree, configs: Array) -> Inexact[Array, " batch"]:
+        if self.projection and len(configs) > self.model_rows:
+            return map_chunks(functools.partial(self.unprojected, params), configs, self.model_rows)
         variables = self.with_params(params).variables
         log_psi = with_private_constants(self.model.apply, variables, configs)
         expected = configs.shape[:1]
@@ -85,13 +105,15 @@ class Wavefunction:
 def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) -> Wavefunction:
     """Check a model against a batch of configurations, and bind it to its variables."""
     check_chunk_size(chunk_size)
-    model, angles = split_sign_rule(model)
-    if angles is not None and len(angles) != configs.shape[-1]:
-        raise ValueError(
-            f"The sign rule has {len(angles)} angles, expected one for each of the "
-            f"{configs.shape[-1]} sites."
-        )
-    model = as_model(model)
+    model, angles, projection = unwrap(model)
+    per_site = {"angles in the sign rule": angles or (projection and projection.angles)}
+    per_site["sites in each permutation"] = projection and tuple(projection.sites[0])
+    for name, entries in per_site.items():
+        if entries and len(entries) != configs.shape[-1]:
+            raise ValueError(
+                f"There are {len(entries)} {name}, expected one for each of the "
+                f"{configs.shape[-1]} sites."
+            )
     if check := model.capability("check_configs"):
         check(configs)
     if variables is None and model.holds_variables:
@@ -106,15 +128,15 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
     constants = jax.tree.map(
         lambda kept, leaf: leaf if kept is None else None, params, variables, is_leaf=_is_none
     )
-    psi = Wavefunction(params, constants, model, angles, chunk_size or 1)
+    psi = Wavefunction(params, constants, model, angles, None, chunk_size or 1)
 
     def network(chunk: Array) -> Array:
         return psi.network(params, chunk)
 
     if chunk_size is None:
-        psi = dataclasses.replace(psi, chunk_size=pick_chunk_size(network, configs))
+        psi = dataclasses.replace(psi, model_rows=pick_chunk_size(network, configs))
     if model.is_built_in:
-        return psi
+        return dataclasses.replace(psi, projection=projection)
     few = rows_like(configs, min(psi.chunk_size, 2))
     digest = fingerprint(lambda psi, rows: psi.network(psi.params, rows), psi, few)
     psi = dataclasses.replace(psi, model=model.fingerprinted(digest))
@@ -124,7 +146,7 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
             "wavefunction. Put batch normalisation and dropout in evaluation mode (model.eval() in "
             "NNX), and reduce over the last axes only."
         )
-    return psi
+    return dataclasses.replace(psi, projection=projection)
 
 
 _log_network = jax.jit(Wavefunction.log_network)

@@ -38,7 +38,7 @@ class Diffusion(Kernel):
         """Near the optimum for many dimensions, and on the safe side of it."""
         return 0.6 if self.langevin else 0.35
 
-    def _sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+    def sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         def at(configs: Array) -> _Point:
             if self.period is not None:
                 configs = configs - self.period * jnp.round(configs / self.period)

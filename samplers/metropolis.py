@@ -55,7 +55,12 @@ class Draws(NamedTuple):
 
 
 class Kernel:
-    """A sweep of a Markov chain, and the loop that keeps its samples."""
+    """A sweep of a Markov chain, and the loop that keeps its samples.
+
+    replicas: consecutive rows that make up one chain, whose first row follows the target.
+    """
+
+    replicas = 1
 
     def sample(
         self,
@@ -69,7 +74,7 @@ class Kernel:
         """Run `discard` sweeps, then keep the outcome of each of `length` more."""
 
         def advance(index: Array, carry: tuple[Array, Draws]) -> tuple[Array, Draws]:
-            latest = self._sweep(jax.random.fold_in(key, index), target, carry[0], beta)
+            latest = self.sweep(jax.random.fold_in(key, index), target, carry[0], beta)
             slot = jnp.maximum(index - discard, 0)
             kept = jax.tree.map(
                 lambda past, new: past.at[:, slot].set(new.astype(past.dtype)), carry[1], latest
@@ -85,7 +90,7 @@ class Kernel:
         _, kept = jax.lax.fori_loop(0, discard + length, advance, (configs, empty))
         return kept._replace(acceptance=kept.acceptance.mean(axis=1))
 
-    def _sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+    def sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         raise NotImplementedError
 
 
@@ -101,7 +106,7 @@ class Chains(Kernel):
     sweep_size: int = static()
     invert: bool = static(default=False)
 
-    def _sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+    def sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         move_key, accept_key, invert_key = jax.random.split(key, 3)
 
         def accepts(current: _Walkers, trial: _Walkers, uniform: Array, hastings: Any) -> Array:

@@ -50,13 +50,15 @@ class Moves:
     A shift of 0 pads a row. With two levels a nonzero shift is a flip, whichever way is open, and
     `antiparallel` restricts every row to the exchange of two opposite values.
 
-    As a Metropolis proposal the table must hold the reverse of each of its moves.
+    As a Metropolis proposal the table must hold the reverse of each of its moves. It is `balanced`
+    if no move changes how many are allowed.
     """
 
     sites: Int[Array, "moves width"]
     shifts: Int[Array, "moves width"]
     levels: int = static()
     antiparallel: bool = static(default=False)
+    balanced: bool = static(default=False)
 
     def __len__(self) -> int:
         return len(self.sites)
@@ -89,7 +91,7 @@ class Moves:
 
         With a fraction f of the table allowed and R candidates, q ∝ (1 − (1 − f)ᴿ) / f.
         """
-        if self.always_allowed:
+        if self.always_allowed or self.balanced:
             return jnp.zeros(len(configs), jnp.float32)
         by_site = jax.lax.optimization_barrier(configs.T.astype(jnp.int8))
         allowed = self._allows(by_site[self.sites.T], self.shifts.T[..., None])

@@ -1,5 +1,6 @@
 """Means of Markov chains, with error bars that account for autocorrelation."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jaxtyping import Array, Float, Inexact
 # With this many chains the scatter of their means gives the error to about 13%.
 MANY_CHAINS = 32
 SHORTEST_FOR_R_HAT = 16
+LONGEST_SERIES = 256
 
 
 class Statistics(NamedTuple):
@@ -70,10 +72,20 @@ def _variance_of_mean(series: Float[Array, "chains length"]) -> Array:
     if length < 4:
         return jnp.full((), jnp.nan, series.dtype)
 
+    if length > LONGEST_SERIES:
+        # Means of blocks have the same overall mean, and bring any lag within reach.
+        size = math.ceil(length / LONGEST_SERIES)
+        blocks = series[:, length % size :].reshape(chains, -1, size).mean(axis=-1)
+        return _variance_of_mean(blocks) * (length - length % size) / length
+
     # Geyer's initial monotone sequence. Deviations are taken from the mean of all chains, so
     # chains that disagree show up as a correlation that does not decay.
-    spectrum = jnp.fft.rfft(series - series.mean(), 2 * length)
-    covariance = jnp.fft.irfft(abs(spectrum) ** 2)[:, :length].mean(axis=0) / length
+    deviations = series - series.mean()
+    # Not by FFT: two of XLA's at once can each wait for the other's thread on two cores, for ever.
+    products = jnp.matmul(deviations.T, deviations, precision="highest")
+    rows, lags = jnp.arange(length)[:, None], jnp.arange(length)
+    covariance = products.at[rows, rows + lags].get(mode="fill", fill_value=0).sum(axis=0)
+    covariance /= series.size
     pairs = covariance[: length - length % 2].reshape(-1, 2).sum(axis=1)
     pairs = jnp.maximum(lax.cummin(pairs), 0)
     total = jnp.maximum(2 * pairs.sum() - covariance[0], covariance[0] / jnp.log(length))

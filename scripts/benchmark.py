@@ -11,6 +11,7 @@ import workloads
 
 from vmc.config import build_job
 from vmc.devices import full_precision
+from vmc.progress import begin
 from vmc.step import advance
 
 # For each size, the flags to try on NetKet; the fastest counts.
@@ -31,11 +32,12 @@ NETKET_FLAGS = {
 def time_psigrad(workload: str, size: str, steps: int) -> dict[str, Any]:
     with full_precision():
         job, _ = build_job(workloads.workload_config(workload, size), workloads.CONFIGS)
-        state, records = job.first_state(), None
+        start, records = begin(job), None
+        state = start.state
 
         def step() -> Any:
             nonlocal state, records
-            state, records = advance(job.plan, state, 1)
+            state, records = advance(start.leg.plan, state, 1)
             return state
 
         seconds = workloads.median_seconds(step, steps)

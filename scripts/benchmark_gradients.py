@@ -14,6 +14,7 @@ from configs.user_vit import UserViT
 import ansatz
 from vmc.config import build_job
 from vmc.devices import full_precision
+from vmc.progress import begin
 from vmc.step import advance
 
 SIDE = 6
@@ -69,8 +70,8 @@ def large_step(samples: int) -> dict[str, Any]:
     config["ansatz"]["width"], config["sampler"]["samples"] = 160, samples
     with full_precision():
         job, _ = build_job(config, workloads.CONFIGS)
-        state = job.first_state()
-        seconds = workloads.median_seconds(lambda: advance(job.plan, state, 1), 1, warm_up=0)
+        start = begin(job)
+        seconds = workloads.median_seconds(lambda: advance(start.leg.plan, start.state, 1), 1, 0)
     return {
         "parameters": job.parameter_count,
         "solver": getattr(job.optimizer, "solver", None),

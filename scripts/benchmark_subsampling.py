@@ -9,12 +9,12 @@ import math
 import statistics
 import time
 
-import jax
 import workloads
 
 from vmc.config import build_job
 from vmc.config_file import read_config
 from vmc.devices import full_precision
+from vmc.progress import begin
 from vmc.training import conclude, train
 
 EXACT = -(math.pi**2) / 24 * (128 + 5 / 128)
@@ -30,11 +30,11 @@ def seconds_to_target(subsampled: bool, seed: int, target: float) -> float:
     for steps in (1, *LADDER):  # The first run only compiles.
         config["optimizer"]["steps"] = steps
         job, _ = build_job(config, workloads.CONFIGS)
-        state, start = jax.block_until_ready(job.first_state()), time.perf_counter()
-        trained = train(job, state, [])
+        first, start = begin(job), time.perf_counter()
+        trained = train(job, first, [])
         seconds = time.perf_counter() - start
         if steps in LADDER:
-            result = conclude(job, *trained)
+            result = conclude(job, trained)
             excess = 1 - result.energy / EXACT
             print(f"{subsampled=} {seed=} {steps=} {seconds=:.1f} {excess=:.1e}", flush=True)
             if excess < target:

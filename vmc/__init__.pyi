@@ -27,4 +27,6 @@ from .result import Result as Result
 from .sampling import Direct as Direct
 from .sampling import ExactSum as ExactSum
 from .sampling import Metropolis as Metropolis
+from .stages import Stage as Stage
+from .symmetry import Symmetry as Symmetry
 from .training import ground_state as ground_state

@@ -49,6 +49,7 @@ def run(
     from vmc.devices import full_precision
     from vmc.display import progress_display
     from vmc.folder import RunFolder
+    from vmc.progress import begin
     from vmc.training import conclude, train
 
     with _exit_codes(), full_precision():
@@ -57,12 +58,12 @@ def run(
         if result := folder.finished_result():
             print(f"{out} already holds this run, finished.\n{result}")
             return
-        state = job.first_state()
+        progress = begin(job)
         folder.claim()
-        with progress_display(job, enabled=True) as show:
-            state, history = train(job, state, [folder.append_log, show])
-        folder.save_checkpoint(state)
-        result = conclude(job, state, history)
+        with progress_display(job, progress, enabled=True) as show:
+            progress = train(job, progress, [lambda _, rows: folder.append_log(rows), show])
+        folder.save_checkpoint(progress.state)
+        result = conclude(job, progress)
         folder.save_result(result)
         print(f"\n{result}\nsaved in {out}")
 
@@ -74,18 +75,21 @@ def exact(
     overrides: Overrides = None,
 ) -> None:
     """Find the ground-state energy by exact diagonalisation, or a closed form."""
-    from vmc.config import build_hamiltonian
+    from vmc.config import build_hamiltonian, build_symmetry
     from vmc.config_file import read_config
     from vmc.exact import exact_energy
     from vmc.hamiltonian import sector_warnings
 
     with _exit_codes():
-        setup = build_hamiltonian(read_config(config, overrides or []), config.parent)
-        energy, space = exact_energy(setup.hamiltonian), setup.hamiltonian.space
+        tables = read_config(config, overrides or [])
+        setup, symmetry = build_hamiltonian(tables, config.parent), build_symmetry(tables).named
+        energy, space = exact_energy(setup.hamiltonian, symmetry), setup.hamiltonian.space
         for warning in [*setup.warnings, *sector_warnings(setup.hamiltonian, energy)]:
             print(f"warning: {warning}", file=sys.stderr)
         if as_json:
             print(json.dumps({"energy": energy, "n_sites": space.n_sites}))
         else:
             print(f"{space}: {space.dimension_text} states")
+            if symmetry.asked:
+                print(f"sector    {symmetry}")
             print(f"energy    {energy:.12g}\nper site  {energy / space.n_sites:.12g}")

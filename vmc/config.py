@@ -5,20 +5,22 @@ import functools
 import inspect
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from vmc import defaults, lattices, models
+from vmc import lattices, models
 from vmc.checks import Count, Index, Spin, pick, validate
 from vmc.config_file import Table, arguments_for, section, take, with_known_keys
+from vmc.config_stages import overridden, read_stage, read_stages, read_symmetry, stage_tables
 from vmc.config_terms import listed_terms
 from vmc.continuum import ContinuousHamiltonian
 from vmc.errors import InputError, ModelWarning
+from vmc.folder import stored_run
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, TotalSz
-from vmc.job import Job, prepare
+from vmc.job import Job
 from vmc.operators import Operator
-from vmc.optimizers import MARCH, OPTAX_NAMES, SPRING, SR, Gradient
-from vmc.sampling import Direct, ExactSum, Metropolis, draws
-from vmc.signs import SignRuleChoice, Signs, choose_signs
+from vmc.signs import SignRuleChoice
+from vmc.stages import Stage
+from vmc.symmetry import Symmetry
 from vmc.user_models import build_user_model, import_named
 
 
@@ -28,11 +30,20 @@ def _custom(
     return Hamiltonian(Operator(), lattice, spin, total_sz)
 
 
-TOP_LEVEL = ["seed", "lattice", "hamiltonian", "ansatz", "sampler", "optimizer"]
+TOP_LEVEL = [
+    "seed",
+    "lattice",
+    "hamiltonian",
+    "ansatz",
+    "symmetry",
+    "sampler",
+    "optimizer",
+    "stages",
+]
 LATTICES = {name: getattr(lattices, name) for name in lattices.__all__}
 MODELS = {name: getattr(models, name) for name in models.__all__} | {"custom": _custom}
-SAMPLERS: dict[str, Any] = {"metropolis": Metropolis, "direct": Direct, "exact": ExactSum}
-OPTIMIZERS: dict[str, Any] = {"sr": SR, "spring": SPRING, "march": MARCH}
+
+FolderName = Annotated[str, "the path of a run's folder"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,46 +71,45 @@ def build_hamiltonian(config: Table, folder: Path = Path()) -> Setup:
     )
 
 
+def build_symmetry(config: Table) -> Symmetry:
+    """The symmetry that a run of this config ends in, as far as the config says."""
+    config = with_known_keys(config, TOP_LEVEL)
+    stages = read_stages(config)
+    return (stages[-1].symmetry if stages else None) or read_symmetry(config) or Symmetry()
+
+
 def build_job(config: Table, folder: Path) -> tuple[Job, Table]:
     """The job, and its config with every default filled in. `folder` holds the user's modules."""
     setup = build_hamiltonian(config, folder)
     config = with_known_keys(config, TOP_LEVEL)
     seed = validate("seed", config.get("seed", 0), Index)
     with section(config, "ansatz") as table:
+        start_from = validate("start_from", take(table, "start_from"), FolderName | None)
+        checkpoint = None
+        if start_from:
+            earlier, checkpoint = stored_run(Path(start_from))
+            table = overridden(_without(earlier["ansatz"], "start_from", "chunk_size"), table)
+            config = {"symmetry": vars(build_symmetry(earlier))} | config
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
         sign_rule = take(table, "sign_rule", "auto")
         sign_rule = validate("sign_rule", "120" if sign_rule == 120 else sign_rule, SignRuleChoice)
-        signs = choose_signs(setup.hamiltonian, sign_rule)
-        model, model_table = _ansatz(setup.hamiltonian, signs, table, folder, seed)
-    with section(config, "sampler") as table:
-        sampler_kind = pick(
-            "kind =", take(table, "kind", "direct" if draws(model) else "metropolis"), SAMPLERS
-        )
-        factory = SAMPLERS[sampler_kind]
-        sampler = factory(**arguments_for(factory, table, others=["kind"]))
-        sampler = sampler.resolve(setup.hamiltonian, model).settings
+        model, own_table = _ansatz(table, folder, seed)
     with section(config, "optimizer") as table:
-        steps = validate("steps", take(table, "steps", defaults.DEFAULT_STEPS), Index)
-        optimizer_kind, optimizer = _optimizer(table)
-    job = prepare(
-        setup.hamiltonian, model, None, signs, sampler, optimizer, steps, seed, chunk_size
+        steps = validate("steps", take(table, "steps"), Index | None)
+    stages = read_stages(config)
+    settings = Stage(steps=0) if stages else read_stage(config, steps=0)
+    job = Job(
+        setup.hamiltonian, model, checkpoint, sign_rule, settings, stages, steps, seed, chunk_size
     )
-    optimizer_table = _given(job.optimizer)
-    if optimizer_kind not in OPTIMIZERS:
-        del optimizer_table["optax"]
-    filled = {
-        "seed": seed,
-        **setup.filled,
-        "ansatz": {**model_table, "sign_rule": sign_rule, "chunk_size": job.chunk_size},
-        "sampler": {"kind": sampler_kind, **_given(sampler)},
-        "optimizer": {"kind": optimizer_kind, "steps": steps, **optimizer_table},
-    }
-    return dataclasses.replace(job, warnings=setup.warnings + job.warnings), filled
+    job.notes += setup.warnings
+    ansatz = {**own_table, **job.model_table, "sign_rule": sign_rule, "chunk_size": job.chunk_size}
+    if start_from:
+        ansatz["start_from"] = start_from
+    return job, {"seed": seed, **setup.filled, "ansatz": ansatz, **stage_tables(job.stages)}
 
 
-def _given(settings: Any) -> Table:
-    """TOML has no null."""
-    return {key: value for key, value in dataclasses.asdict(settings).items() if value is not None}
+def _without(table: Table, *keys: str) -> Table:
+    return {key: value for key, value in table.items() if key not in keys}
 
 
 def _required_name(table: Table, key: str, known: Table, default: str | None = None) -> str:
@@ -144,24 +154,10 @@ def _own_potential(
     return hamiltonian, {"model": name, **arguments, **own}
 
 
-def _ansatz(
-    hamiltonian: AnyHamiltonian, signs: Signs, table: Table, folder: Path, seed: int
-) -> tuple[Any, Table]:
-    kind = take(table, "kind", defaults.kind(hamiltonian))
-    others = ["kind", "sign_rule", "chunk_size"]
-    if isinstance(kind, str) and ":" in kind:
-        model, arguments = build_user_model(kind, table, others, folder, seed)
-        return model, {"kind": kind, **arguments}
-    kind = pick("kind =", kind, [*defaults.kinds(hamiltonian), "your_module:YourClass"])
-    arguments = arguments_for(defaults.ANSATZE[kind], table, ["hamiltonian", "signs"], others)
-    model = defaults.ANSATZE[kind](hamiltonian, signs, **arguments)
-    keys = list(inspect.signature(defaults.ANSATZE[kind]).parameters)[2:]
-    return model, {"kind": kind, **{key: getattr(model, key) for key in keys}}
-
-
-def _optimizer(table: Table) -> tuple[str, Gradient]:
-    kind = pick("kind =", take(table, "kind", "spring"), [*OPTIMIZERS, *OPTAX_NAMES])
-    others = ["kind", "steps"]
-    if kind in OPTIMIZERS:
-        return kind, OPTIMIZERS[kind](**arguments_for(OPTIMIZERS[kind], table, others=others))
-    return kind, Gradient(optax=kind, **arguments_for(Gradient, table, ["optax"], others))
+def _ansatz(table: Table, folder: Path, seed: int) -> tuple[Any, Table]:
+    """The user's own model and its keys in full, or the table of a built-in one."""
+    if not (isinstance(kind := take(dict(table), "kind"), str) and ":" in kind):
+        return table, {}
+    others = ["kind", "sign_rule", "chunk_size", "start_from"]
+    model, arguments = build_user_model(take(table, "kind"), table, others, folder, seed)
+    return model, {"kind": kind, **arguments}

@@ -1,19 +1,73 @@
 """Built-in models, with defaults that follow from the structure of the Hamiltonian."""
 
-from typing import Any, Literal
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
 
 from ansatz.autoregressive import Autoregressive
+from ansatz.deep import ResNet, Transformer
 from ansatz.flows import CircleFlow, CouplingFlow, GaussianFlow, RingFlow
 from ansatz.jastrow import Jastrow
-from ansatz.rbm import RBM
-from vmc.checks import Count, Index, Positive, Real, checked
+from ansatz.rbm import RBM, SymmetricRBM
+from ansatz.wrappers import unwrap
+from vmc import tiling
+from vmc.checks import Count, Index, Positive, Real, checked, pick
+from vmc.config_file import Table, arguments_for, section, take
 from vmc.continuum import ContinuousHamiltonian
+from vmc.errors import InputError
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.orbits import can_tabulate
+from vmc.sampling import SampleCounts
 from vmc.signs import Signs
+from vmc.symmetry import Symmetries, Symmetry
 
 DType = Literal["float32", "float64", "complex64", "complex128"]
 
-DEFAULT_STEPS = 1000
+RealDType = Literal["float32", "float64"]
+Patch = Annotated[
+    list[Count] | Count, "the cells along a patch's side, or one number for each axis"
+]
+
+MOST_STEPS, FEWEST_STEPS = 1000, 300
+# Images × sites, past which a default run does not project.
+MOST_IMAGE_SITES = 12_000
+# The hidden units that a projected step should evaluate for its Jacobian, and all steps together.
+UNITS_PER_STEP = 500_000
+UNITS_PER_RUN = 10**8
+
+
+def symmetry(hamiltonian: AnyHamiltonian, signs: Signs) -> Symmetry:
+    """For an RBM that must learn signs: the most symmetries that are affordable."""
+    if signs.positive or not isinstance(hamiltonian, Hamiltonian):
+        return Symmetry()
+    crystal, sites = hamiltonian.lattice and hamiltonian.lattice.crystal, hamiltonian.n_sites
+    if crystal and sites * len(crystal.cells) > MOST_IMAGE_SITES:
+        return Symmetry()
+    keys = ["momentum", "point_group", "spin_inversion"]
+    if not can_tabulate(hamiltonian.space):
+        keys.pop()  # It doubles the cost, unless amplitudes come from a table.
+    while keys:
+        asked = Symmetry(**dict.fromkeys(keys, "auto"))  # type: ignore[arg-type]
+        if 1 < len(Symmetries(hamiltonian, [asked]).group) <= MOST_IMAGE_SITES / sites:
+            return asked
+        keys.pop()
+    return Symmetry()
+
+
+def _units(hamiltonian: AnyHamiltonian, images: int) -> int:
+    """The hidden units behind a projected step's Jacobian, at one for each site."""
+    configs = min(SampleCounts.samples * images, hamiltonian.space.dimension)
+    return int(configs) * hamiltonian.n_sites
+
+
+def steps(hamiltonian: AnyHamiltonian, images: int) -> int:
+    if images == 1:
+        return MOST_STEPS
+    return min(
+        max(round(UNITS_PER_RUN // _units(hamiltonian, images), -2), FEWEST_STEPS), MOST_STEPS
+    )
 
 
 def _fitted(
@@ -40,11 +94,66 @@ def rbm(
     init_scale: Positive = RBM.init_scale,
     anchor: Real = RBM.anchor,
 ) -> RBM:
-    """By default, 2 to 8 hidden units for each feature of a site: more where they cost little."""
-    per_feature = min(max(160 // hamiltonian.n_sites, 2), 8)
-    alpha = alpha or float(per_feature * (hamiltonian.space.levels - 1))
     fitted = _fitted(hamiltonian, signs, dtype, bias)
-    return RBM(alpha=alpha, init_scale=init_scale, anchor=anchor, **fitted)
+    return RBM(alpha=alpha or RBM.alpha, init_scale=init_scale, anchor=anchor, **fitted)
+
+
+@checked
+def symmetric_rbm(
+    hamiltonian: Hamiltonian,
+    signs: Signs,
+    *,
+    alpha: Positive = 4.0,
+    dtype: DType | None = None,
+    bias: bool | None = None,
+    init_scale: Positive = RBM.init_scale,
+    anchor: Real = RBM.anchor,
+) -> SymmetricRBM:
+    return SymmetricRBM(
+        alpha=alpha,
+        init_scale=init_scale,
+        anchor=anchor,
+        translations=tiling.translations(hamiltonian),
+        **_fitted(hamiltonian, signs, dtype, bias),
+    )
+
+
+@checked
+def resnet(
+    hamiltonian: Hamiltonian,
+    signs: Signs,
+    *,
+    patch: Patch = 1,
+    width: Count = ResNet.width,
+    depth: Index = ResNet.depth,
+    phase: bool | None = None,
+    dtype: RealDType = "float32",
+) -> ResNet:
+    patches, offsets, kernel = tiling.tiling(hamiltonian, patch)
+    phase = not signs.positive if phase is None else phase
+    return ResNet(patches, offsets, width, depth, phase, dtype, hamiltonian.space.spin, kernel)
+
+
+@checked
+def transformer(
+    hamiltonian: Hamiltonian,
+    signs: Signs,
+    *,
+    patch: Patch | None = None,
+    width: Count = Transformer.width,
+    depth: Index = Transformer.depth,
+    heads: Count = Transformer.heads,
+    phase: bool | None = None,
+    dtype: RealDType = "float32",
+) -> Transformer:
+    patches, offsets, _ = tiling.tiling(hamiltonian, patch or 1)
+    phase = not signs.positive if phase is None else phase
+    try:
+        return Transformer(
+            patches, offsets, width, depth, phase, dtype, hamiltonian.space.spin, heads
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 @checked
@@ -66,7 +175,7 @@ def autoregressive(
     *,
     hidden: Count = Autoregressive.hidden,
     phase: bool | None = None,
-    dtype: Literal["float32", "float64"] = "float32",
+    dtype: RealDType = "float32",
     bias: bool | None = None,
 ) -> Autoregressive:
     return Autoregressive(
@@ -120,20 +229,56 @@ def ring_flow(
     return RingFlow(hamiltonian.space.period or RingFlow.period, exponent, layers, hidden, bumps)
 
 
-_FOR_SPINS: list[Any] = [rbm, jastrow, autoregressive]
+_FOR_SPINS: list[Any] = [rbm, symmetric_rbm, resnet, transformer, jastrow, autoregressive]
 _FOR_COORDINATES: list[Any] = [gaussian, coupling_flow, circle_flow, ring_flow]
 ANSATZE = {factory.__name__: factory for factory in _FOR_SPINS + _FOR_COORDINATES}
 
 
-def kinds(hamiltonian: AnyHamiltonian) -> list[str]:
-    """The names of the built-in models for this kind of Hamiltonian."""
-    spins = isinstance(hamiltonian, Hamiltonian)
-    return [factory.__name__ for factory in (_FOR_SPINS if spins else _FOR_COORDINATES)]
-
-
-def kind(hamiltonian: AnyHamiltonian) -> str:
+def _kind(hamiltonian: AnyHamiltonian, table: Table) -> str:
+    """Take the name of a built-in model from a table."""
     if isinstance(hamiltonian, Hamiltonian):
-        return "rbm"
-    if hamiltonian.contact_exponent:
-        return "ring_flow"
-    return "circle_flow" if hamiltonian.space.period else "coupling_flow"
+        default, factories = "rbm", _FOR_SPINS
+    else:
+        periodic = "ring_flow" if hamiltonian.contact_exponent else "circle_flow"
+        default = periodic if hamiltonian.space.period else "coupling_flow"
+        factories = _FOR_COORDINATES
+    names = [factory.__name__ for factory in factories]
+    return pick("kind =", take(table, "kind", default), [*names, "your_module:YourClass"])
+
+
+def is_rbm(hamiltonian: AnyHamiltonian, table: Mapping[str, Any]) -> bool:
+    with section({"ansatz": dict(table)}, "ansatz") as copy:
+        return _kind(hamiltonian, copy) == "rbm"
+
+
+def build(
+    hamiltonian: AnyHamiltonian, signs: Signs, images: int, table: Table
+) -> tuple[Any, Table]:
+    """The model that a table describes, and the table in full. `images`: of its projection."""
+    kind = _kind(hamiltonian, table)
+    others = ["kind", "sign_rule", "chunk_size", "start_from"]
+    arguments = arguments_for(ANSATZE[kind], table, ["hamiltonian", "signs"], others)
+    if isinstance(hamiltonian, Hamiltonian) and kind == "rbm":
+        # More hidden units where they cost little: 2 to 8 for each feature, or fewer if projected.
+        per_feature = min(max(160 // hamiltonian.n_sites, 2), 8)
+        if images > 1:
+            per_feature = min(per_feature, max(UNITS_PER_STEP // _units(hamiltonian, images), 1))
+        arguments.setdefault("alpha", float(per_feature * (hamiltonian.space.levels - 1)))
+    if isinstance(hamiltonian, Hamiltonian) and kind == "transformer":
+        arguments.setdefault("patch", tiling.default_patch(hamiltonian))
+    model = ANSATZE[kind](hamiltonian, signs, **arguments)
+    keys = list(inspect.signature(ANSATZE[kind]).parameters)[2:]
+    return model, {"kind": kind, **{key: getattr(model, key, arguments.get(key)) for key in keys}}
+
+
+def fixes_momentum(hamiltonian: AnyHamiltonian, model: Any) -> bool:
+    """Whether a built-in network is invariant under some translation."""
+    network, _, projection = unwrap(model)
+    keeps, crystal = (
+        network.capability("is_invariant"),
+        getattr(hamiltonian.lattice, "crystal", None),
+    )
+    if projection or not (keeps and crystal):
+        return False
+    shifts = np.unique(crystal.cells * crystal.periodic, axis=0)
+    return any(keeps(crystal.translation(shift), False) for shift in shifts if shift.any())

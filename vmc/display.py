@@ -5,7 +5,6 @@ import datetime
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 from rich.console import Console, Group
@@ -13,57 +12,69 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from ansatz.model import split_sign_rule
+from ansatz.wrappers import unwrap
 from vmc.job import Job
+from vmc.progress import Progress, Row
 from vmc.result import with_error
+from vmc.symmetry import Symmetry
 
-Rows = list[dict[str, Any]]
+Rows = list[Row]
 
 PLAIN_LINES = 10
 LONGEST_SILENCE = 60.0
 
 
 @contextlib.contextmanager
-def progress_display(job: Job, enabled: bool) -> Iterator[Callable[[Rows], None]]:
+def progress_display(
+    job: Job, start: Progress, enabled: bool
+) -> Iterator[Callable[[Progress, Rows], None]]:
     """Yield the function that shows each block of steps."""
     if not enabled:
-        yield lambda rows: None
+        yield lambda progress, rows: None
         return
-    print(_heading(job), flush=True)
-    clock, console = _Clock(job.steps), Console()
-    if not console.is_interactive:
-        yield _plain_lines(clock)
-        return
-    with Live(Text("compiling…"), console=console, auto_refresh=False) as live:
-        live.refresh()
+    space, network = job.hamiltonian.space, unwrap(job.model).network.source
+    print(f"{space}: {space.dimension_text} states")
+    name, rule = getattr(network, "__name__", type(network).__name__), job.signs.angles
+    print(f"{name} with {job.parameter_count:,} parameters and {'a' if rule else 'no'} sign rule")
+    print(_heading(job, start), flush=True)
+    clock, stage = _Clock(job.ends[-1]), start.stage
 
-        def show(rows: Rows) -> None:
-            done = rows[-1]["step"]
-            line = Text(clock.describe(rows[-1]))
-            live.update(Group(ProgressBar(job.steps, done, width=76), line), refresh=True)
+    def announce(progress: Progress) -> None:
+        nonlocal stage
+        if progress.stage != stage:
+            stage = progress.stage
+            clock.restart()
+            print(_heading(job, progress), flush=True)
+
+    with _live_bar(clock) if Console().is_interactive else _plain_lines(clock) as draw:
+
+        def show(progress: Progress, rows: Rows) -> None:
+            announce(progress)
+            draw(rows[-1])
 
         yield show
 
 
-def _heading(job: Job) -> str:
-    network, angles = split_sign_rule(job.model)
-    name = getattr(network, "__name__", type(network).__name__)
-    terms = "states summed exactly" if job.plan.source.is_exact else "samples per step"
-    return (
-        f"{job.hamiltonian.space}: {job.hamiltonian.space.dimension_text} states\n"
-        f"{name} with {job.parameter_count:,} parameters and {'a' if angles else 'no'} sign rule, "
-        f"{job.sampling.samples:,} {terms}, on {job.plan.mesh.size} {jax.default_backend()}"
-    )
+def _heading(job: Job, progress: Progress) -> str:
+    leg, stages = progress.leg, len(job.stages)
+    terms = "states summed exactly" if leg.plan.source.is_exact else "samples per step"
+    text = f"{leg.sampling.samples:,} {terms}, on {leg.plan.mesh.size} {jax.default_backend()}"
+    if progress.sector.labels:
+        text += f", in the sector {Symmetry.of(progress.sector)}"
+    return f"stage {progress.stage + 1}/{stages}: {text}" if stages > 1 else text
 
 
 class _Clock:
-    """Estimates the time left from the steps after the first block, which includes compiling."""
+    """Estimates the time left at the pace of this stage, after the block that compiles it."""
 
     def __init__(self, steps: int) -> None:
         self.steps = steps
         self._first: tuple[int, float] | None = None
 
-    def describe(self, row: dict[str, Any]) -> str:
+    def restart(self) -> None:
+        self._first = None
+
+    def describe(self, row: Row) -> str:
         step, now = row["step"], time.monotonic()
         self._first = self._first or (step, now)
         parts = [f"step {step}/{self.steps}"]
@@ -80,14 +91,27 @@ class _Clock:
         return "  ".join(parts)
 
 
-def _plain_lines(clock: _Clock) -> Callable[[Rows], None]:
+@contextlib.contextmanager
+def _live_bar(clock: _Clock) -> Iterator[Callable[[Row], None]]:
+    with Live(Text("compiling…"), console=Console(), auto_refresh=False) as live:
+        live.refresh()
+
+        def draw(row: Row) -> None:
+            bar = ProgressBar(clock.steps, row["step"], width=76)
+            live.update(Group(bar, Text(clock.describe(row))), refresh=True)
+
+        yield draw
+
+
+@contextlib.contextmanager
+def _plain_lines(clock: _Clock) -> Iterator[Callable[[Row], None]]:
     shown_part, shown_at = -1, 0.0
 
-    def show(rows: Rows) -> None:
+    def draw(row: Row) -> None:
         nonlocal shown_part, shown_at
-        part = PLAIN_LINES * rows[-1]["step"] // clock.steps
+        part, line = PLAIN_LINES * row["step"] // clock.steps, clock.describe(row)
         if part > shown_part or time.monotonic() > shown_at + LONGEST_SILENCE:
-            print(clock.describe(rows[-1]), flush=True)
+            print(line, flush=True)
             shown_part, shown_at = part, time.monotonic()
 
-    return show
+    yield draw

@@ -1,4 +1,4 @@
-"""Exact diagonalisation in the Hamiltonian's sector."""
+"""Exact diagonalisation in the Hamiltonian's Sᶻ sector, or in a symmetry sector of it."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +9,13 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from samplers.moves import CONFIG_DTYPE
+from vmc.basis import Basis
+from vmc.checks import validate
 from vmc.continuum import ContinuousHamiltonian
 from vmc.errors import InputError
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian
 from vmc.operators import Operator
+from vmc.symmetry import Symmetries, Symmetry
 
 MAX_STATES = 2**24
 MAX_ENTRIES = 10**9
@@ -35,86 +38,75 @@ def matrix_entries(hamiltonian: Hamiltonian) -> int:
     return hamiltonian.space.dimension * (len(hamiltonian.elements.moves) + hamiltonian.n_sites)
 
 
-def diagonalize(hamiltonian: Hamiltonian | Operator) -> ExactState:
-    """The exact ground state, by the Lanczos method on the sparse matrix."""
-    return _diagonalize(as_hamiltonian(hamiltonian))
-
-
-def exact_energy(hamiltonian: AnyHamiltonian) -> float:
-    """By a closed form, or by diagonalisation."""
-    return getattr(hamiltonian, "exact_energy", None) or _diagonalize(hamiltonian).energy
-
-
-def quick_exact_energy(hamiltonian: AnyHamiltonian) -> float | None:
-    """The exact energy, if that takes only seconds."""
-    if isinstance(hamiltonian, ContinuousHamiltonian):
-        return hamiltonian.exact_energy
-    return exact_energy(hamiltonian) if matrix_entries(hamiltonian) <= QUICK_ENTRIES else None
-
-
-def _diagonalize(hamiltonian: AnyHamiltonian) -> ExactState:
-    if isinstance(hamiltonian, ContinuousHamiltonian):
+def diagonalize(
+    hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None = None
+) -> ExactState:
+    """The exact ground state, or the lowest with the quantum numbers that `symmetry` names."""
+    bound = as_hamiltonian(hamiltonian)
+    if isinstance(bound, ContinuousHamiltonian):
         raise InputError(
-            f"A Hamiltonian of {hamiltonian.space} has no finite matrix to diagonalise. Use a "
+            f"A Hamiltonian of {bound.space} has no finite matrix to diagonalise. Use a "
             "variational run."
         )
-    space = hamiltonian.space
-    if space.dimension > MAX_STATES or matrix_entries(hamiltonian) > MAX_ENTRIES:
+    space = bound.space
+    if space.dimension > MAX_STATES or matrix_entries(bound) > MAX_ENTRIES:
         raise InputError(
             f"Exact diagonalisation of {space} needs {space.dimension_text} states with "
-            f"{len(hamiltonian.elements.moves):,} moves each, past the limit of {MAX_STATES:,} "
+            f"{len(bound.elements.moves):,} moves each, past the limit of {MAX_STATES:,} "
             f"states and {MAX_ENTRIES:.0e} for states × (moves + sites). Use a smaller extent, "
             "or a variational run."
         )
-    configs = space.all_configs()
+    named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
+    sector, basis = Symmetries(bound, [named]).sector(named), Basis(space)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        energy, amplitudes = _lowest(sparse_bands(hamiltonian, configs, pool), pool)
-    return ExactState(energy, amplitudes, configs)
+        if not sector.generators:
+            bands = sparse_bands(bound, basis, np.arange(len(basis)), pool)
+            return ExactState(*_lowest(bands, pool), basis.configs)
+        # Hψ lies in the sector too, so one row for each orbit says all about it.
+        firsts, states = basis.orbits(sector)
+        rows = sparse.vstack(sparse_bands(bound, basis, firsts, pool), format="csr") @ states
+        energy, vector = _lowest([sparse.diags_array(1 / states[firsts].diagonal()) @ rows], pool)
+    return ExactState(energy, states @ vector, basis.configs)
+
+
+def exact_energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry) -> float:
+    """By a closed form, or by diagonalisation."""
+    known = None if symmetry.asked else getattr(hamiltonian, "exact_energy", None)
+    return known or diagonalize(hamiltonian, symmetry).energy  # type: ignore[arg-type]
+
+
+def is_quick(hamiltonian: AnyHamiltonian) -> bool:
+    """Whether diagonalisation takes only seconds."""
+    return isinstance(hamiltonian, Hamiltonian) and matrix_entries(hamiltonian) <= QUICK_ENTRIES
 
 
 def sparse_bands(
-    hamiltonian: Hamiltonian, configs: np.ndarray, pool: ThreadPoolExecutor
+    hamiltonian: Hamiltonian, basis: Basis, chosen: np.ndarray, pool: ThreadPoolExecutor
 ) -> list[sparse.csr_array]:
-    """The matrix as bands of rows, which threads build and multiply independently."""
+    """The `chosen` rows of the matrix in bands, which threads build and multiply independently."""
     elements, moves = hamiltonian.elements, hamiltonian.elements.moves
-    place_values, codes = _codes(configs, moves.levels)
-    order = np.argsort(codes, kind="stable").astype(np.int32)
-    sorted_codes = codes[order]
     rows_per_block = max(ENTRIES_PER_BLOCK // elements.entries_per_config, 64)
 
     def block(start: int) -> sparse.csr_array:
-        rows = configs[start : start + rows_per_block].astype(CONFIG_DTYPE)
+        numbers = chosen[start : start + rows_per_block]
+        rows = basis.configs[numbers].astype(CONFIG_DTYPE)
         diagonal, values = elements(rows)
         move, row = np.nonzero(values)
-        reached = codes[start + row]
+        reached = basis.codes[numbers][row]
         for sites, shifts in zip(moves.sites.T, moves.shifts.T, strict=True):
             old = rows.T[sites]
             steps = (moves.shifted(old, shifts[:, None]) - old) // 2
-            reached += (steps * place_values[sites, None])[move, row]
-        own = np.arange(len(rows), dtype=np.int32)
-        columns = np.concatenate([start + own, order[np.searchsorted(sorted_codes, reached)]])
+            reached += (steps * basis.place_values[sites, None])[move, row]
+        columns = np.concatenate([numbers, basis.index_of_codes(reached)], dtype=np.int32)
         data = np.concatenate([diagonal, values[move, row]])
-        index = np.concatenate([own, row], dtype=np.int32), columns
-        return sparse.csr_array((data, index), shape=(len(rows), len(configs)))
+        index = np.concatenate([np.arange(len(rows)), row], dtype=np.int32), columns
+        return sparse.csr_array((data, index), shape=(len(rows), len(basis)))
 
     def band(first: int) -> sparse.csr_array:
-        last = min(first + BLOCKS_PER_BAND * rows_per_block, len(configs))
+        last = min(first + BLOCKS_PER_BAND * rows_per_block, len(chosen))
         return sparse.vstack(list(map(block, range(first, last, rows_per_block))), format="csr")
 
-    return list(pool.map(band, range(0, len(configs), BLOCKS_PER_BAND * rows_per_block)))
-
-
-def _codes(configs: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Place values, and a distinct code Σ level × place value (mod 2⁶⁴) for each configuration."""
-    n_sites = configs.shape[1]
-    if levels**n_sites < 2**63:
-        place_values = levels ** np.arange(n_sites, dtype=np.int64)[::-1]
-    else:  # A dilute sector of many sites: random values collide with probability below 10⁻⁵.
-        place_values = np.random.default_rng(0).integers(2**63, size=(n_sites,))
-    codes = np.zeros(len(configs), np.int64)
-    for column, place_value in zip(configs.T, place_values, strict=True):
-        codes += (column.astype(np.int64) + levels - 1) // 2 * place_value
-    return place_values, codes
+    return list(pool.map(band, range(0, len(chosen), BLOCKS_PER_BAND * rows_per_block)))
 
 
 def _lowest(bands: list[sparse.csr_array], pool: ThreadPoolExecutor) -> tuple[float, np.ndarray]:

@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +88,10 @@ class Expansion:
         """Whether reversing every spin, s → −s, leaves the operator as it is."""
         return self._changed_by(np.flip, complex) is None
 
+    def changed_by(self, permutation: np.ndarray, flip: bool) -> Term | None:
+        """A term without its image when site i goes to `permutation[i]`, and s to −s if `flip`."""
+        return self._changed_by(np.flip if flip else np.asarray, complex, permutation.tolist())
+
     def changes_total_sz(self) -> Term | None:
         """A term that takes part in a nonzero commutator with Σ Sᶻ, if there is one."""
         sz = local_matrix("Sz", self.levels)
@@ -106,7 +110,10 @@ class Expansion:
         return self._origins[sources[next(iter(left_over))]] if left_over else None
 
     def _changed_by(
-        self, on_matrix: Callable[[np.ndarray], np.ndarray], on_number: Callable[[complex], complex]
+        self,
+        on_matrix: Callable[[np.ndarray], np.ndarray],
+        on_number: Callable[[complex], complex],
+        new_site: Sequence[int] = range(2**31),
     ) -> Term | None:
         """For a map that sends each basis matrix to ± another one."""
         images = [
@@ -114,7 +121,7 @@ class Expansion:
             for matrix in self.basis.matrices
         ]
         for product, coefficient in self.coefficients.items():
-            image = tuple((site, images[index][0]) for site, index in product)
+            image = tuple(sorted((new_site[site], images[index][0]) for site, index in product))
             weight = math.prod(images[index][1] for _, index in product)
             mismatch = self.coefficients.get(image, 0) - weight * on_number(coefficient)
             if abs(mismatch) > 1e3 * ROUNDING * abs(coefficient):

@@ -5,17 +5,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 import tomli_w
-from flax import serialization
 
-from vmc.config_file import Table
+from vmc.checkpoint import Checkpoint, encode
+from vmc.config_file import Table, read_config
 from vmc.errors import InputError
 from vmc.result import Result
 from vmc.step import State
 
-FORMAT_VERSION = 1
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
 
 
@@ -57,25 +54,23 @@ class RunFolder:
             file.writelines(json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
     def save_checkpoint(self, state: State) -> None:
-        """Arrays by their path in the state, such as `psi/params/params/weights`."""
-        arrays = {
-            jax.tree_util.keystr(path, simple=True, separator="/"): _as_numpy(leaf)
-            for path, leaf in jax.tree.leaves_with_path(state)
-        }
         (self.path / CHECKPOINTS).mkdir(exist_ok=True)
-        _write_atomically(
-            self.path / CHECKPOINTS / f"step_{int(state.step):08d}.msgpack",
-            serialization.msgpack_serialize({"format": FORMAT_VERSION, "arrays": arrays}),
-        )
+        name = f"step_{int(state.step):08d}.msgpack"
+        _write_atomically(self.path / CHECKPOINTS / name, encode(state))
 
     def save_result(self, result: Result) -> None:
         text = json.dumps(result.summary(), indent=2, allow_nan=False) + "\n"
         _write_atomically(self.path / RESULT, text.encode())
 
 
-def _as_numpy(leaf: jax.Array) -> np.ndarray:
-    is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+def stored_run(path: Path) -> tuple[Table, Checkpoint]:
+    """The config and the newest checkpoint of another run."""
+    checkpoints = sorted((path / CHECKPOINTS).glob("step_*.msgpack"))
+    if not checkpoints:
+        raise InputError(
+            f"start_from = {str(path)!r} holds no checkpoint. Name the folder of a finished run."
+        )
+    return read_config(path / CONFIG), Checkpoint.read(checkpoints[-1])
 
 
 def _write_atomically(path: Path, data: bytes) -> None:

@@ -41,19 +41,19 @@ class Hamiltonian:
         self._requested_sz = total_sz
         n_sites = _site_count(operator, lattice)
         self.space = Space(n_sites, spin, None if total_sz == "any" else total_sz)
-        self._expansion = Expansion(operator, self.space.levels)
-        if term := self._expansion.not_hermitian():
+        self.expansion = Expansion(operator, self.space.levels)
+        if term := self.expansion.not_hermitian():
             raise InputError(
                 f"The Hamiltonian is not Hermitian: the term {term} lacks its conjugate. Add the "
                 "conjugate term (term.dagger() in Python, add_conjugate = true in a config)."
             )
-        offender = self._expansion.changes_total_sz()
+        offender = self.expansion.changes_total_sz()
         if offender and self.space.total_sz is not None:
             raise InputError(
                 f"total_sz = {total_sz:g} fixes a sector, but the term {offender} leaves it. "
                 "Remove total_sz, or the terms that change Sz."
             )
-        self.elements = tabulate(self._expansion, n_sites, conserves_sz=not offender)
+        self.elements = tabulate(self.expansion, n_sites, conserves_sz=not offender)
         if total_sz is None and not offender and len(self.elements.moves):
             self.space = Space(n_sites, spin, n_sites * spin % 1)
             if not self.is_even:
@@ -84,19 +84,19 @@ class Hamiltonian:
     @functools.cached_property
     def is_even(self) -> bool:
         """Whether H is symmetric under s → −s."""
-        return self._expansion.is_even()
+        return self.expansion.is_even()
 
     @property
     def infinite_temperature_energy(self) -> float:
         """Tr H / dim over the full space."""
-        return self._expansion.coefficients.get((), 0j).real
+        return self.expansion.coefficients.get((), 0j).real
 
     @functools.cached_property
     def energy_scale(self) -> float:
         """The largest summed norm of the terms on one site: about the cost of disturbing it."""
-        norms = abs(self._expansion.basis.matrices).max(axis=(1, 2)).tolist()
+        norms = abs(self.expansion.basis.matrices).max(axis=(1, 2)).tolist()
         per_site = np.zeros(self.n_sites)
-        for product, coefficient in self._expansion.coefficients.items():
+        for product, coefficient in self.expansion.coefficients.items():
             size = abs(coefficient)
             for _, index in product:
                 size *= norms[index]

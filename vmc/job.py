@@ -1,213 +1,187 @@
-"""Check a run's inputs, work out its defaults, and build its plan and first state."""
+"""A whole run: its model, its stages, and the sector that each stage projects on."""
 
 import dataclasses
-import gc
-import math
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from flax.errors import FlaxError
 from jaxtyping import PyTree
 
 from ansatz.coordinates import Coordinates
-from ansatz.geometry import pick_block_size
-from ansatz.inspection import memory_available, rows_like, tree_bytes
-from ansatz.model import SignRule, as_model, split_sign_rule
-from ansatz.wavefunction import Wavefunction, bind
-from vmc.continuum import ContinuousHamiltonian
-from vmc.devices import replicated, sample_mesh
+from ansatz.wrappers import SignRule, unwrap
+from vmc import defaults
+from vmc.checkpoint import Checkpoint
+from vmc.config_file import Table, section
 from vmc.errors import InputError
-from vmc.estimator import local_estimator
-from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
-from vmc.optimizers import Gradient
-from vmc.sampling import Direct, Sampler, Sampling
-from vmc.signs import Signs
-from vmc.sources import Walkers
-from vmc.step import PARAMETERS, WALKERS, Plan, State, place
+from vmc.exact import ExactState, diagonalize, is_quick
+from vmc.groups import Sector
+from vmc.hamiltonian import AnyHamiltonian
+from vmc.leg import Leg, plan_leg, traced_psi
+from vmc.projecting import Projector
+from vmc.sector_choice import sectors_holding
+from vmc.signs import SignRuleChoice, choose_signs
+from vmc.stages import Stage, scaled_to
+from vmc.symmetry import Symmetries, Symmetry
 
-# The parameters, their gradient and update, the optimiser's memory, and the step's old state.
-PARAMETER_COPIES = 8
-ALL_TERMS_SHARE = 0.02
+SEARCH_SHARE = 0.4
 
 
-@dataclasses.dataclass(frozen=True)
 class Job:
     """A run that has passed every check and has compiled nothing yet.
 
-    fingerprint: of the user's own model and potential, which a config merely names.
+    Build it inside `full_precision`.
+
+    model: one of the user's, or the table of a built-in one. `model_table` has its defaults too.
+    settings: for the one stage of a run that has no `stages`, and for what those leave out.
+    steps: the total, over which the stages are stretched.
     """
 
-    hamiltonian: AnyHamiltonian
-    model: Any
-    params: PyTree | None
-    sampling: Sampling
-    optimizer: Gradient
-    plan: Plan
-    chunk_size: int
-    parameter_count: int
-    steps: int
-    seed: int
-    fingerprint: str
-    warnings: tuple[str, ...]
+    def __init__(
+        self,
+        hamiltonian: AnyHamiltonian,
+        model: Any,
+        params: PyTree | Checkpoint | None,
+        sign_rule: SignRuleChoice,
+        settings: Stage,
+        stages: Sequence[Stage],
+        steps: int | None,
+        seed: int,
+        chunk_size: int | None,
+    ) -> None:
+        self.hamiltonian, self.params, self.seed = hamiltonian, params, seed
+        self.chunk_size, self.notes = chunk_size, list[str]()
+        self._exact: dict[str, ExactState] = {}
+        if isinstance(model, SignRule) and sign_rule == "auto":
+            model, sign_rule = model.model, list(model.angles)
+        with section({}, "ansatz"):
+            self.signs = choose_signs(hamiltonian, sign_rule)
+        self.stages = self._filled(model, settings, stages)
+        with section({}, "symmetry"):
+            self._symmetries = Symmetries(hamiltonian, map(_symmetry, self.stages))
+            named = [self._symmetries.sector(_symmetry(stage)) for stage in self.stages]
+        if not stages:
+            length = defaults.steps(hamiltonian, len(self._symmetries.group))
+            self.stages = [dataclasses.replace(self.stages[0], steps=length)]
+        self._projector = Projector(self._symmetries.group, hamiltonian.space, self.signs.angles)  # type: ignore[arg-type]
+        self.positive = self.signs.positive and all(map(self._projector.holds_rule, named))
+        self.model, self.model_table = self._network(model)
+        if isinstance(params, Checkpoint):
+            self.params = params.variables_for(traced_psi(hamiltonian, self.model, None, None))
+        self._check_reach(named)
+        self.stages = scaled_to(steps, self.stages)
+        if self._starts_blind():
+            self.stages = self._with_search_first()
+        self._resolve_stages()
 
-    def first_state(self) -> State:
-        key = jax.random.key(self.seed)
-        configs = self.sampling.settings.start(jax.random.fold_in(key, WALKERS), self.hamiltonian)
-        try:
-            psi = _initial_psi(self.model, self.params, key, configs, self.chunk_size)
-        except ValueError as error:
-            raise InputError(str(error)) from error
-        if isinstance(self.hamiltonian, ContinuousHamiltonian):
-            # A flow that is drawn from need be defined over one period only.
-            drawn = isinstance(self.sampling.settings, Direct)
-            self.hamiltonian.check_periodic(None if drawn else psi, configs[0])
-        optimizer = jax.jit(type(self.plan.rule).init)(self.plan.rule, psi.params)
-        walkers = Walkers.at(configs)
-        state = State(psi, optimizer, walkers, key, jnp.asarray(np.int32(0)))
-        return place(state, self.plan.mesh)
+    def _filled(self, model: Any, settings: Stage, stages: Sequence[Stage]) -> list[Stage]:
+        symmetry = settings.symmetry
+        if symmetry is None:
+            plain_rbm = isinstance(model, Mapping) and defaults.is_rbm(self.hamiltonian, model)
+            chosen = plain_rbm and not stages and self.params is None
+            symmetry = defaults.symmetry(self.hamiltonian, self.signs) if chosen else Symmetry()
+        whole = dataclasses.replace(settings, symmetry=symmetry)
+        given = ({k: v for k, v in vars(stage).items() if v is not None} for stage in stages)
+        return [dataclasses.replace(whole, **own) for own in given] or [whole]
 
+    def _network(self, model: Any) -> tuple[Any, Table]:
+        if not isinstance(model, Mapping):
+            return model, {}
+        signs, images = self.signs._replace(positive=self.positive), len(self._symmetries.group)
+        with section({"ansatz": dict(model)}, "ansatz") as table:
+            return defaults.build(self.hamiltonian, signs, images, table)
 
-def prepare(
-    hamiltonian: AnyHamiltonian,
-    model: Any,
-    params: PyTree | None,
-    signs: Signs,
-    sampler: Sampler,
-    optimizer: Gradient,
-    steps: int,
-    seed: int,
-    chunk_size: int | None,
-) -> Job:
-    """Models are only traced here, on shapes. Call it inside `full_precision`."""
-    sampling = sampler.resolve(hamiltonian, model)
-    if signs.angles:
-        model = SignRule(model, signs.angles)
-    configs = jax.ShapeDtypeStruct(
-        (sampling.samples, hamiltonian.n_sites), hamiltonian.space.config_dtype
-    )
-    psi = _traced_psi(hamiltonian, model, params, chunk_size)
-    coordinates = Coordinates.of(psi, configs)
-    optimizer = _with_subsampling_checked(optimizer, hamiltonian, sampling, steps)
-    optimizer = optimizer.resolve(
-        hamiltonian, psi, rows_like(configs, optimizer.minibatch or sampling.samples)
-    )
-    mesh = sample_mesh(sampling.walkers)
-    plan = Plan(
-        local_estimator(hamiltonian),
-        local_estimator(hamiltonian, optimizer.terms) if optimizer.terms else None,
-        steps - (optimizer.all_terms_steps or 0),
-        sampling.source,
-        optimizer.rule(steps),
-        optimizer.clip_energies,
-        optimizer.minibatch,
-        coordinates,
-        pick_block_size(psi, coordinates),
-        mesh,
-    )
-    _check_optax(plan, psi, optimizer)
-    warnings = []
-    if coordinates is Coordinates.REAL and not signs.positive:
-        warnings.append(
-            "The model is real, so its amplitudes have only the signs of the sign rule, and those "
-            "do not fit every term of this Hamiltonian. The energy may stay well above the ground "
-            "state's. Use complex parameters, or another sign rule."
-        )
-    return Job(
-        hamiltonian,
-        model,
-        params,
-        sampling,
-        optimizer,
-        replicated(plan, mesh),
-        psi.chunk_size,
-        sum(leaf.size for leaf in jax.tree.leaves(psi.params)),
-        steps,
-        seed,
-        psi.model.fingerprint + getattr(hamiltonian, "fingerprint", ""),
-        tuple(warnings),
-    )
+    def _check_reach(self, named: list[Sector]) -> None:
+        if len(self._symmetries.group) > 1 and unwrap(self.model).projection:
+            raise InputError("The model is projected already. Leave symmetry out.")
+        reaches = functools.partial(self._projector.reaches, self.model)
+        for stage, sector in zip(self.stages, named, strict=True):
+            if not reaches(sector):
+                reason = "holds nothing of this model, whose own symmetry puts it in another"
+                raise self._symmetries.refusal(_symmetry(stage), reason, reaches)
 
+    def candidates(self, index: int) -> list[Sector]:
+        """The sectors open to a stage."""
+        sectors = self._symmetries.refinements(_symmetry(self.stages[index]))
+        reached = [sector for sector in sectors if self._projector.reaches(self.model, sector)]
+        return reached or [self._symmetries.sector(_symmetry(self.stages[index]))]
 
-def _with_subsampling_checked(
-    optimizer: Gradient, hamiltonian: AnyHamiltonian, sampling: Sampling, steps: int
-) -> Gradient:
-    if optimizer.minibatch and not 2 <= optimizer.minibatch <= sampling.samples:
-        raise InputError(
-            f"minibatch = {optimizer.minibatch} does not fit the {sampling.samples} samples of a "
-            f"step. Use 2 to {sampling.samples}, or leave it out."
-        )
-    if not optimizer.terms:
-        return optimizer
-    available = len(hamiltonian.elements.moves) if isinstance(hamiltonian, Hamiltonian) else 0
-    if optimizer.terms > available:
-        raise InputError(
-            f"terms = {optimizer.terms} is more than the Hamiltonian's {available} off-diagonal "
-            "terms. Use fewer, or leave it out to use them all."
-        )
-    if optimizer.all_terms_steps is not None:
-        return optimizer
-    return dataclasses.replace(optimizer, all_terms_steps=math.ceil(ALL_TERMS_SHARE * steps))
+    def certain_sector(self, index: int) -> Sector | None:
+        """The one that holds the lowest state, by Perron–Frobenius or a quick diagonalisation."""
+        symmetry, sectors = _symmetry(self.stages[index]), self.candidates(index)
+        if len(self._symmetries.refinements(symmetry)) == 1:
+            return sectors[0]
+        if self.positive and (holding := list(filter(self._projector.holds_rule, sectors))):
+            return holding[0]
+        exact = self.exact_state(index)
+        return exact and next(iter(sectors_holding(exact, sectors, self.hamiltonian.space)), None)  # type: ignore[arg-type]
 
+    def exact_state(self, index: int) -> ExactState | None:
+        """The lowest with the quantum numbers that a stage names, if that takes only seconds."""
+        named = _symmetry(self.stages[index]).named
+        if str(named) not in self._exact and is_quick(self.hamiltonian):
+            self._exact[str(named)] = diagonalize(self.hamiltonian, named)  # type: ignore[arg-type]
+        return self._exact.get(str(named))
 
-def _initial_psi(
-    model: Any, params: PyTree | None, key: jax.Array, configs: jax.Array, chunk_size: int | None
-) -> Wavefunction:
-    if params is None:
-        network = as_model(split_sign_rule(model)[0])
-        params = network.init(jax.random.fold_in(key, PARAMETERS), configs[:1])
-    return bind(model, params, configs, chunk_size)
+    def _starts_blind(self) -> bool:
+        """Whether the first stage would have to choose its sector by an untrained state."""
+        if self.params is not None or self.positive or is_quick(self.hamiltonian):
+            return False
+        return len(self.candidates(0)) > 1
 
+    def _with_search_first(self) -> list[Stage]:
+        first, *others = self.stages
+        steps = round(SEARCH_SHARE * first.steps)
+        search = dataclasses.replace(first, steps=steps, symmetry=_symmetry(first).named)
+        return [search, dataclasses.replace(first, steps=first.steps - steps), *others]
 
-def _traced_psi(
-    hamiltonian: AnyHamiltonian, model: Any, params: PyTree | None, chunk_size: int | None
-) -> Wavefunction:
-    """The wavefunction with shapes in place of arrays."""
-    hamiltonian.space.check_model(as_model(split_sign_rule(model)[0]))
-    configs = jax.ShapeDtypeStruct((2, hamiltonian.n_sites), hamiltonian.space.config_dtype)
+    def _resolve_stages(self) -> None:
+        """Check each stage on its largest sector, and fill in its defaults."""
+        for index, stage in enumerate(self.stages):
+            leg = self.leg(index, max(self.candidates(index), key=lambda s: len(s.members)))
+            self.chunk_size = leg.psi.model_rows
+            self.stages[index] = dataclasses.replace(
+                stage, sampler=leg.sampling.settings, optimizer=leg.optimizer
+            )
+        self.parameter_count = sum(leaf.size for leaf in jax.tree.leaves(leg.psi.params))
+        own_potential = getattr(self.hamiltonian, "fingerprint", "")
+        self.fingerprint = leg.psi.model.fingerprint + own_potential
+        self._is_real = leg.plan.coordinates is Coordinates.REAL
 
-    def traced() -> Wavefunction:
-        return jax.eval_shape(
-            lambda configs: _initial_psi(model, params, jax.random.key(0), configs, chunk_size),
-            configs,
-        )
+    @property
+    def ends(self) -> list[int]:
+        """The step at which each stage ends."""
+        return list(itertools.accumulate(stage.steps for stage in self.stages))
 
-    try:
-        try:
-            psi = traced()
-        except TypeError as error:
-            # The user's own compiled code can pin the model's NumPy constants to 32 bits.
-            if "int32" not in str(error) or "int64" not in str(error):
-                raise
-            jax.clear_caches()
-            gc.collect()
-            psi = traced()
-    except (ValueError, TypeError, IndexError, FlaxError) as error:
-        raise InputError(
-            f"The model cannot be used on {configs.dtype} configurations of {hamiltonian.n_sites} "
-            f"sites: {error}"
-        ) from error
-    if not tree_bytes(psi.params):
-        raise InputError(
-            "The model has no real or complex parameters, so there is nothing to train."
-        )
-    if PARAMETER_COPIES * tree_bytes(psi.params) > memory_available():
-        raise InputError(
-            f"The model's parameters take {tree_bytes(psi.params) / 1e9:,.1f} GB, and training "
-            f"keeps {PARAMETER_COPIES} copies, more than the memory available. Use a smaller model."
-        )
-    return psi
+    def sector(self, symmetry: Symmetry) -> Sector:
+        return self._symmetries.sector(symmetry)
+
+    def leg(self, index: int, sector: Sector) -> Leg:
+        model, stage = self._projector.project(self.model, sector), self.stages[index]
+        start = self.ends[index] - stage.steps
+        return plan_leg(self.hamiltonian, model, self.params, stage, start, self.chunk_size)
+
+    def warnings(self) -> Iterator[str]:
+        yield from self.notes
+        if self.positive:
+            return
+        if self._is_real:
+            yield (
+                "The model is real, so its amplitudes have only the signs of the sign rule, and "
+                "those do not fit every term of this Hamiltonian. The energy may stay well above "
+                "the ground state's. Use complex parameters, or another sign rule."
+            )
+        if defaults.fixes_momentum(self.hamiltonian, self.model) and (
+            _symmetry(self.stages[-1]).momentum == "none"
+        ):
+            yield (
+                "The network is invariant under translations, which limits the state's momentum, "
+                "and a frustrated ground state may have another. Set symmetry.momentum to 'auto', "
+                "or to the one you mean."
+            )
 
 
-def _check_optax(plan: Plan, psi: Wavefunction, optimizer: Gradient) -> None:
-    """Trace an update alone, so that an optimiser's own complaint comes before the run."""
-    rule = plan.rule
-    try:
-        jax.eval_shape(lambda p: rule.transformed(p, rule.init(p).optax, p, 0), psi.params)
-    except (ValueError, TypeError) as error:
-        name = optimizer.optax if isinstance(optimizer.optax, str) else "the one given"
-        raise InputError(
-            f"The Optax optimiser ({name}, with options = {optimizer.options}) cannot be used: "
-            f"{error}. Correct the options, or use an optimiser that needs gradients alone."
-        ) from error
+def _symmetry(stage: Stage) -> Symmetry:
+    assert stage.symmetry
+    return stage.symmetry

@@ -2,15 +2,16 @@
 
 import math
 import warnings
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 from scipy.sparse import coo_array, csgraph
 
-from vmc.checks import Count, Index, Real, checked
+from vmc.checks import Count, Index, Real, Whole, checked
+from vmc.crystal import DISTANCE_TOLERANCE, Crystal, cell_count
 from vmc.errors import InputError, ModelWarning
-from vmc.periodic_images import DISTANCE_TOLERANCE, Pairs, nearest_images
+from vmc.periodic_images import Pairs, nearest_images
 
 __all__ = [
     "chain",
@@ -18,6 +19,8 @@ __all__ = [
     "edge_list",
     "honeycomb",
     "kagome",
+    "pyrochlore",
+    "shuriken",
     "square",
     "triangular",
     "unit_cell",
@@ -25,7 +28,10 @@ __all__ = [
 
 MAX_SITES = 4096
 
-Extent = Annotated[list[Count] | Count, "the cells along each axis, such as [4, 4]"]
+Extent = Annotated[
+    list[Count] | Count | list[list[Whole]],
+    "the cells along each axis, such as [4, 4], or tilted periods, such as [[3, 1], [-1, 3]]",
+]
 Periodic = Annotated[list[bool] | bool, "true or false, or one of them for each axis"]
 Vectors = Annotated[
     list[list[Real]], Field(min_length=1), "a list of vectors, such as [[1, 0], [0, 1]]"
@@ -44,10 +50,11 @@ class Lattice:
     """
 
     def __init__(
-        self, n_sites: int, pairs: Pairs, positions: np.ndarray | None, double_bonds: bool | None
+        self, n_sites: int, pairs: Pairs, crystal: Crystal | None, double_bonds: bool | None
     ) -> None:
         self.n_sites = n_sites
-        self.positions = positions
+        self.crystal = crystal
+        self.positions = crystal.positions if crystal else None
         self._pairs = pairs
         self._double_bonds = double_bonds
         lengths = np.unique(pairs.distances)
@@ -108,6 +115,18 @@ def _per_axis(key: str, value: object, axes: int) -> np.ndarray:
     return np.broadcast_to(np.array(value), axes)
 
 
+def _periods(extent: Extent, axes: int) -> np.ndarray:
+    """The cluster's edges in whole cells, a row for each axis."""
+    if not (isinstance(extent, list) and extent and isinstance(extent[0], list)):
+        return np.diag(_per_axis("extent", extent, axes))
+    if [np.shape(row) for row in extent] != [(axes,)] * axes or not cell_count(np.array(extent)):
+        raise InputError(
+            f"extent = {extent} spans no cluster. Give {axes} independent periods of {axes} whole "
+            "numbers each, which count cell vectors."
+        )
+    return np.array(extent)
+
+
 @checked
 def unit_cell(
     vectors: Vectors,
@@ -117,6 +136,8 @@ def unit_cell(
     double_bonds: bool | None = None,
 ) -> Lattice:
     """Repeat a cell spanned by `vectors`, with sites at the Cartesian positions `basis`.
+
+    extent: the cells along each axis, or for a tilted torus its periods in units of `vectors`.
 
     Sites are numbered in C order of (cell along each axis, site within the cell).
     """
@@ -129,14 +150,20 @@ def unit_cell(
         )
     if np.linalg.matrix_rank(vectors) < len(vectors):
         raise InputError(f"vectors = {vectors} span no cell. Use linearly independent vectors.")
-    cells = _per_axis("extent", extent, len(vectors))
+    periods = _periods(extent, len(vectors))
     wraps = _per_axis("periodic", periodic, len(vectors))
-    check_site_count("extent", extent, math.prod(cells.tolist()) * len(basis))
-    positions, pairs = nearest_images(np.array(vectors), np.array(basis), cells, wraps)
+    if not wraps.all() and (periods != abs(np.diag(np.diag(periods)))).any():
+        raise InputError(
+            f"periodic = {periodic} does not fit a tilted cluster, which is a torus. Use "
+            "periodic = true, or give extent as the cells along each axis."
+        )
+    check_site_count("extent", extent, cell_count(periods) * len(basis))
+    crystal = Crystal(np.array(vectors), np.array(basis), periods, wraps)
+    pairs = nearest_images(crystal)
     scale = np.linalg.norm(vectors, axis=1).min()
     if (pairs.distances < DISTANCE_TOLERANCE * scale).any():
         raise InputError(f"basis = {basis} puts two sites in one place. List each site once.")
-    return Lattice(len(positions), pairs, positions, double_bonds)
+    return Lattice(len(crystal.positions), pairs, crystal, double_bonds)
 
 
 @checked
@@ -179,6 +206,35 @@ def kagome(extent: Extent, periodic: Periodic = True, double_bonds: bool | None 
     """Triangular cells with sites at 0, a₁/2 and a₂/2."""
     basis = np.array([[0, 0], [0.5, 0], [0, 0.5]]) @ _TRIANGULAR
     return unit_cell(_TRIANGULAR.tolist(), extent, basis.tolist(), periodic, double_bonds)
+
+
+@checked
+def shuriken(
+    extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
+) -> Lattice:
+    """The square-kagome lattice: in each square cell, a unit square and two tips of triangles."""
+    side = 1 + math.sqrt(3)
+    corners = [[x, y] for x in (-0.5, 0.5) for y in (-0.5, 0.5)]
+    basis = [*corners, [side / 2, 0], [0, side / 2]]
+    return unit_cell([[side, 0], [0, side]], extent, basis, periodic, double_bonds)
+
+
+@checked
+def pyrochlore(
+    extent: Extent,
+    periodic: Periodic = True,
+    double_bonds: bool | None = None,
+    cell: Literal["primitive", "cubic"] = "primitive",
+) -> Lattice:
+    """a₁ = (0, 1, 1)√2, a₂ = (1, 0, 1)√2, a₃ = (1, 1, 0)√2, with sites at 0 and each aᵢ/2.
+
+    cell: what `extent` counts: those cells of 4 sites, or cubes of 16 on a torus.
+    """
+    vectors = math.sqrt(2) * (1 - np.eye(3))
+    if cell == "cubic":
+        extent = (_periods(extent, 3) @ (1 - 2 * np.eye(3, dtype=int))).tolist()
+    basis = [[0, 0, 0], *(vectors / 2).tolist()]
+    return unit_cell(vectors.tolist(), extent, basis, periodic, double_bonds)
 
 
 @checked

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from samplers.statistics import Statistics, chain_statistics
 from vmc.continuum import Continuum
-from vmc.job import Job
 from vmc.laplacian import LaplacianEstimator
+from vmc.leg import Leg
 from vmc.step import MEASURING, State, measure
 
 LARGEST_R_HAT = 1.05
@@ -25,20 +26,22 @@ class Measurement(NamedTuple):
     warnings: list[str]
 
 
-def measure_energy(job: Job, state: State) -> Measurement:
-    sampling = job.sampling
-    energies, weights, roughness, acceptance = [], [], [], 0.0
+def measure_energy(leg: Leg, state: State) -> Measurement:
+    sampling = leg.sampling
+    energies, weights, totals, roughness, acceptance = [], [], [], [], 0.0
     for index in range(sampling.final_batches):
         discard = sampling.thermalization if index == 0 else 0
-        batch, values, state = measure(job.plan, state, MEASURING, index, discard)
+        batch, values, state = measure(leg.plan, state, MEASURING, index, discard)
         energies.append(np.asarray(values).reshape(len(batch.acceptance), -1))
-        if isinstance(estimator := job.plan.estimator, LaplacianEstimator):
+        if isinstance(estimator := leg.plan.estimator, LaplacianEstimator):
             checks = np.asarray(estimator.roughness(state.psi, batch.configs))
             roughness.append(checks.reshape(*energies[-1].shape, -1))
         weights.append(np.asarray(batch.weights).reshape(energies[-1].shape))
+        totals.append(float(batch.log_total))
         acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
     series = np.concatenate(energies, axis=1)
-    source, whole = job.plan.source, batch._replace(weights=np.concatenate(weights, axis=1).ravel())
+    shares = np.concatenate(softmax(totals)[:, None, None] * weights, axis=1).ravel()
+    source, whole = leg.plan.source, batch._replace(weights=shares)
     statistics = jax.jit(type(source).statistics)(source, series.ravel(), whole)
     statistics = jax.tree.map(float, statistics)
 
@@ -47,11 +50,11 @@ def measure_energy(job: Job, state: State) -> Measurement:
         statistics.mean
     )
     warnings = []
-    if not source.is_exact and job.hamiltonian.space.dimension > 1:
-        warnings = frozen_chain_warnings(np.asarray(acceptance), np.asarray(state.walkers.configs))
+    if not source.is_exact and leg.hamiltonian.space.dimension > 1:
+        warnings = frozen_chain_warnings(np.asarray(acceptance), np.asarray(batch.configs))
         if statistics.error > rounding or np.isnan(statistics.error):
-            warnings += series_warnings(statistics, series.real)
-        if isinstance(space := job.hamiltonian.space, Continuum):
+            warnings += series_warnings(statistics, series.real, shares.reshape(series.shape))
+        if isinstance(space := leg.hamiltonian.space, Continuum):
             widest = np.ptp(np.asarray(batch.configs), axis=0).max() / (space.period or np.inf)
             warnings += roughness_warnings(np.concatenate(roughness, axis=1), widest)
         statistics = statistics._replace(error=float(np.hypot(statistics.error, rounding)))
@@ -72,7 +75,7 @@ def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[s
         return []
     return [
         f"{frozen:.0%} of the chains were frozen: they accepted no move in the final measurement, "
-        "so the energy may be biased. Raise sampler.sweep_size or sampler.final_samples."
+        "so the energy may be biased. Set sampler.replicas, a lower power or other moves."
     ]
 
 
@@ -89,7 +92,7 @@ def roughness_warnings(checks: np.ndarray, periods_spanned: float) -> list[str]:
     ]
 
 
-def series_warnings(statistics: Statistics, series: np.ndarray) -> list[str]:
+def series_warnings(statistics: Statistics, series: np.ndarray, weights: np.ndarray) -> list[str]:
     warnings = []
     if statistics.r_hat > LARGEST_R_HAT:
         warnings.append(
@@ -101,13 +104,13 @@ def series_warnings(statistics: Statistics, series: np.ndarray) -> list[str]:
             f"The energy drifted by {abs(statistics.drift):.1f} standard errors during the final "
             "measurement, so the chains were not in equilibrium. Raise sampler.thermalization."
         )
-    independent = series.size / np.maximum(statistics.autocorrelation_time, 1)
+    independent = 1 / (weights**2).sum() / np.maximum(statistics.autocorrelation_time, 1)
     if not independent >= FEWEST_INDEPENDENT_SAMPLES:
         warnings.append(
             f"The final measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent "
             "samples, too few for a reliable error bar. Raise sampler.final_samples."
         )
-    squares = (series - series.mean()) ** 2
+    squares = (weights * (series - statistics.mean)) ** 2
     if squares.max() > LARGEST_SINGLE_SHARE * squares.sum():
         warnings.append(
             "One sample carries most of the variance: the local energy has heavy tails, and the "

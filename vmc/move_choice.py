@@ -1,47 +1,71 @@
 """Metropolis moves that fit a Hamiltonian: they reach its whole space and never leave it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 from scipy.cluster.hierarchy import DisjointSet
 
+from samplers.composite import InTurn
+from samplers.metropolis import Chains
 from samplers.moves import Moves, move_table
+from vmc.checks import Positive, pick
 from vmc.errors import InputError
 from vmc.hamiltonian import Hamiltonian
 
-MoveChoice = Literal["auto", "flip", "exchange", "gaussian", "langevin"]
+Mixture = Annotated[
+    dict[str, Positive], Field(min_length=1), "shares, such as {exchange = 3, far_exchange = 1}"
+]
+MoveChoice = Literal["auto", "flip", "exchange", "far_exchange", "gaussian", "langevin"] | Mixture
 Row = tuple[tuple[int, int], ...]
 
 MOVES_PER_SITE = 4
 WIDEST_MOVE = 4
 
 
-def choose_moves(hamiltonian: Hamiltonian, choice: MoveChoice) -> Moves:
-    space = hamiltonian.space
-    in_sector = space.total_sz is not None
+def choose_chains(hamiltonian: Hamiltonian, choice: MoveChoice, sweep_size: int) -> Chains | InTurn:
+    """A sweep gives each kind of move its share of the proposals, and at least one."""
     if choice in ("gaussian", "langevin"):
         raise InputError(f"moves = {choice!r} is for real coordinates. For spins use 'auto'.")
-    if choice == "flip" and in_sector:
+    kinds, space = ("auto", "flip", "exchange", "far_exchange"), hamiltonian.space
+    given = {choice: 1.0} if isinstance(choice, str) else choice
+    shares = {pick("moves: the kind", name, kinds): share for name, share in given.items()}
+    if "flip" in shares and space.total_sz is not None:
         raise InputError(
-            f"moves = 'flip' changes total Sz, which is fixed at {space.total_sz:g} here. "
+            f"moves = {choice!r} changes total Sz, which is fixed at {space.total_sz:g} here. "
             "Use moves = 'exchange' or 'auto'."
         )
-    if choice == "exchange" and not in_sector:
+    if space.total_sz is None and not shares.keys() & {"flip", "auto"}:
         raise InputError(
-            "moves = 'exchange' keeps total Sz fixed, so it cannot explore this Hamiltonian, whose "
-            "space holds every Sz. Use moves = 'flip' or 'auto'."
+            f"moves = {choice!r} keeps total Sz fixed, so it cannot explore this Hamiltonian, "
+            "whose space holds every Sz. Use moves = 'flip' or 'auto', alone or in a mixture."
         )
+    parts = []
+    for kind, share in shares.items():
+        size = max(round(sweep_size * share / sum(shares.values())), 1)
+        size |= kind == "flip" and len(shares) > 1  # Or accepting all would keep the parity.
+        parts.append(Chains(_moves(hamiltonian, kind), size, kind == "auto" and not space.total_sz))
+    return InTurn(tuple(parts)) if parts[1:] else parts[0]
+
+
+def _moves(hamiltonian: Hamiltonian, kind: str) -> Moves:
+    space = hamiltonian.space
+    if kind == "far_exchange" and space.n_sites > 1:
+        pairs = np.argwhere(~np.eye(space.n_sites, dtype=bool)).astype(np.int32)
+        shifts = np.tile(np.int32([1, -1]), (len(pairs), 1))
+        return Moves(pairs, shifts, space.levels, space.levels == 2, space.levels == 2)  # type: ignore[arg-type]
+    exchanges = kind != "flip" if kind != "auto" else space.total_sz is not None
     rows: list[Row]
-    if in_sector:
+    if exchanges:
         rows = [((i, 1), (j, -1)) for i, j in _connected_bonds(hamiltonian)]
     else:
         rows = [((site, 1),) for site in range(space.n_sites)]
-        if choice == "auto":
+        if kind == "auto":
             # If H flips spins in pairs, ψ may vanish after any single flip, and trap the chains.
             rows += _strongest_moves(hamiltonian)
     if space.levels > 2:
         rows += [tuple((site, -shift) for site, shift in row) for row in rows]
-    return move_table(list(dict.fromkeys(rows)), space.levels, antiparallel=in_sector)
+    return move_table(list(dict.fromkeys(rows)), space.levels, antiparallel=exchanges)
 
 
 def _strongest_moves(hamiltonian: Hamiltonian) -> list[Row]:

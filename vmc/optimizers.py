@@ -78,12 +78,13 @@ class Gradient(Settings):
             self, learning_rate=rate if self.optax == "sgd" else ADAPTIVE_RATE
         )
 
-    def rule(self, steps: int) -> UpdateRule:
+    def rule(self, steps: int, start: int = 0) -> UpdateRule:
         schedule = Schedule(
             self.learning_rate or 0.0,
             self.final_rate_fraction,
             float(self.warmup_steps),
             float(steps),
+            float(start),
             self.schedule,
         )
         options = tuple(self.options.items())
@@ -114,7 +115,7 @@ class SR(Gradient):
     def resolve(
         self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
     ) -> Self:
-        factorised = bool(psi.model.capability("gram")) and not isinstance(self, MARCH)
+        factorised = bool(psi.capability("gram")) and not isinstance(self, MARCH)
         form = choose_form(self.solver, psi, Coordinates.of(psi, configs), configs, factorised)
         return dataclasses.replace(super().resolve(hamiltonian, psi, configs), solver=form)
 

@@ -12,13 +12,13 @@ from jaxtyping import Array, Float, Inexact, PyTree, Real
 
 from ansatz.derivatives import flatten_batch, normalised_weights, pull_back
 from ansatz.geometry import without_nodes
-from ansatz.model import SignRule
 from ansatz.wavefunction import Wavefunction, bind
+from ansatz.wrappers import SignRule
 from vmc.checks import validate
 from vmc.estimator import LocalEstimator, local_estimator
 from vmc.hamiltonian import AnyHamiltonian, as_hamiltonian
 from vmc.operators import Operator
-from vmc.sampling import Direct, Metropolis, default_sampler
+from vmc.sampling import Direct, Metropolis, SampleCounts
 from vmc.signs import SignRuleChoice, choose_signs
 from vmc.sources import Source, Walkers
 from vmc.surrogate import energy_losses
@@ -45,11 +45,13 @@ def sample(
 ) -> Real[Array, "chains length sites"]:
     """Samples of |ψ|², from new chains after thermalising them, or continuing `previous` ones."""
     hamiltonian = as_hamiltonian(hamiltonian)
-    sampler = validate("sampler", sampler or default_sampler(model), Metropolis | Direct)
-    sampling = sampler.resolve(hamiltonian, model)
+    sampler = validate("sampler", sampler, Metropolis | Direct | None)
+    sampling = (sampler or SampleCounts()).resolve(hamiltonian, model)
     start_key, key = jax.random.split(key)
     if previous is None:
-        start, discard = sampler.start(start_key, hamiltonian), sampling.thermalization
+        start, discard = sampling.settings.start(start_key, hamiltonian), sampling.thermalization
+    elif getattr(sampler, "replicas", 1) > 1:
+        raise ValueError("previous holds no replicas, so tempered chains cannot go on. Pass None.")
     elif jnp.ndim(previous) != 3 or len(previous) != sampling.walkers:
         raise ValueError(
             f"previous has shape {jnp.shape(previous)}, expected ({sampling.walkers}, length, "

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Relative, and wide enough for cell vectors typed to six digits.
-DISTANCE_TOLERANCE = 1e-5
+from vmc.crystal import DISTANCE_TOLERANCE, Crystal
 
 
 class Pairs(NamedTuple):
@@ -21,27 +20,26 @@ class Pairs(NamedTuple):
     repeats: np.ndarray
 
 
-def nearest_images(
-    vectors: np.ndarray, basis: np.ndarray, extent: np.ndarray, periodic: np.ndarray
-) -> tuple[np.ndarray, Pairs]:
-    """The positions of the sites, and their pairs."""
-    cells = np.array(list(np.ndindex(*extent))).repeat(len(basis), axis=0)
-    members = np.tile(np.arange(len(basis)), len(cells) // len(basis))
-    positions = cells @ vectors + basis[members]
+def nearest_images(crystal: Crystal) -> Pairs:
+    """The pairs of a cluster's sites."""
+    basis, positions = crystal.basis, crystal.positions
+    cells = (crystal.cells - crystal.cells.min(axis=0)).repeat(len(basis), axis=0)
+    members = np.tile(np.arange(len(basis)), len(crystal.cells))
 
     # Pairs related by a translation share their geometry, so work out one of each kind.
     i, j = np.triu_indices(len(positions), 1)
-    cell_codes = np.ravel_multi_index(cells.T, 2 * extent)
+    cell_codes = np.ravel_multi_index(cells.T, 2 * cells.max(axis=0) + 2)
     kinds = ((cell_codes[j] - cell_codes[i]) * len(basis) + members[i]) * len(basis) + members[j]
     _, example, kind = np.unique(kinds, return_index=True, return_inverse=True)
     direct = positions[j[example]] - positions[i[example]]
-    distances, forward, backward = _closest(direct, (extent[:, None] * vectors)[periodic])
+    periods = (crystal.periods @ crystal.vectors)[crystal.periodic]
+    distances, forward, backward = _closest(direct, periods)
 
     # A pair joined both ways keeps the direction that does not cross the boundary.
     turned = (forward == 0) | ((backward > 0) & ~_points_forward(direct))
     repeats = np.where(turned, (backward - 1, forward), (forward - 1, backward)).T
     sites = np.where(turned[kind], (j, i), (i, j)).T
-    return positions, Pairs(sites, distances[kind], repeats[kind])
+    return Pairs(sites, distances[kind], repeats[kind])
 
 
 def _closest(direct: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array, PyTree
 
 from ansatz.derivatives import chunked_apply
+from vmc.symmetry import Symmetry
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,8 @@ class Result:
     error: one standard error of the sampling. It leaves out the ansatz's own bias.
     v_score: N·Var(H) / (E − E∞)².
     exact_energy: by diagonalisation, where that takes only seconds.
-    model, params: the trained state; `model` includes the sign rule.
+    symmetry: the sector that the state is projected on, as the keys of a config.
+    model, params: the trained state; `model` includes the sign rule and the projection.
     history: a dict for each step, as in log.jsonl.
     """
 
@@ -31,6 +33,7 @@ class Result:
     acceptance: float | None
     n_sites: int
     total_sz: float | None
+    symmetry: dict[str, Any]
     steps: int
     devices: int
     resumed_from: list[int]
@@ -60,6 +63,8 @@ class Result:
             lines.append(
                 f"exact     {self.exact_energy:.10g}{relative if self.exact_energy else ''}"
             )
+        if self.symmetry:
+            lines.append(f"sector    {Symmetry(**self.symmetry)}")
         figures = {
             "V-score": self.v_score,
             "R-hat": self.r_hat,

@@ -8,19 +8,23 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import Field
 
-from ansatz.model import as_model, split_sign_rule
+from ansatz.wrappers import unwrap
+from samplers.composite import Tempered
 from samplers.diffusion import Diffusion
-from samplers.metropolis import Chains
+from samplers.metropolis import Kernel
 from samplers.moves import CONFIG_DTYPE
 from vmc.checks import NUMBER, Count, Index, Positive, Settings
 from vmc.errors import InputError
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
-from vmc.move_choice import MoveChoice, choose_moves
+from vmc.move_choice import MoveChoice, choose_chains
 from vmc.sources import ChainSource, DirectSource, Source, SumSource
 
 Power = Annotated[float, Field(gt=0, le=2), NUMBER, "a number above 0 and at most 2"]
 
 CONTINUOUS_SWEEP = 10
+FINAL_BATCHES = 256
+# A projected state costs far more to sample, and has a far lower variance.
+PROJECTED_FINAL_BATCHES = 48
 MAX_SUMMED_STATES = 2**20
 MAX_SAMPLED_SPINS = 2**28
 MAX_FINAL_SAMPLES = 2**27
@@ -37,7 +41,9 @@ class Sampling(NamedTuple):
     final_batches: int
 
 
-def _final_samples(samples: int, requested: int | None, hamiltonian: AnyHamiltonian) -> int:
+def _final_samples(
+    samples: int, requested: int | None, hamiltonian: AnyHamiltonian, model: Any
+) -> int:
     """Check both sample counts, and give the final one its default."""
     if samples < 2:
         raise InputError("samples = 1 gives no gradient and no error bar. Use at least 2.")
@@ -50,7 +56,8 @@ def _final_samples(samples: int, requested: int | None, hamiltonian: AnyHamilton
         raise InputError(
             f"final_samples = {requested} is past the limit. Use at most {MAX_FINAL_SAMPLES:,}."
         )
-    return requested or min(256 * samples, MAX_FINAL_SAMPLES)
+    batches = PROJECTED_FINAL_BATCHES if unwrap(model).projection else FINAL_BATCHES
+    return requested or min(batches * samples, MAX_FINAL_SAMPLES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,19 +66,22 @@ class Metropolis(Settings):
 
     samples: per step; a multiple of `chains`.
     chains: by default one for each sample.
-    moves: "flip", "exchange" (of antiparallel spins), "gaussian" or "langevin" (of all real
-        coordinates at once), or "auto" to fit the Hamiltonian.
+    moves: "flip", "exchange" (of antiparallel spins on a bond), "far_exchange" (of any two),
+        "gaussian" or "langevin" (of all real coordinates at once), or "auto" to fit the
+        Hamiltonian. A dict of kinds and their shares mixes moves of spins.
+    replicas: of each chain, for parallel tempering: the others sample ever lower powers of |ψ|.
     sweep_size: proposals between two kept samples; by default the number of spins, made odd, or 10.
     step_size: of real coordinates, at the start; training tunes it.
-    power: training samples |ψ|^power and reweights; "auto" goes below 2 while few moves are
-        accepted. The reported energy always comes from |ψ|².
+    power: sample |ψ|^power and reweight. "auto" goes below 2 while few moves are accepted, in
+        training alone.
     thermalization: sweeps discarded before training, and again before the final measurement.
-    final_samples: behind the reported energy; by default 256 × `samples`.
+    final_samples: behind the reported energy; by default 256 × `samples`, or 48 × if projected.
     """
 
     samples: Count = 512
     chains: Count | None = None
     moves: MoveChoice = "auto"
+    replicas: Annotated[int, Field(ge=1, le=256), NUMBER, "a whole number from 1 to 256"] = 1
     sweep_size: Count | None = None
     step_size: Positive | None = None
     power: Power | Literal["auto"] = "auto"
@@ -80,7 +90,7 @@ class Metropolis(Settings):
 
     def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
         chains = self.chains or self.samples
-        final_samples = _final_samples(self.samples, self.final_samples, hamiltonian)
+        final_samples = _final_samples(self.samples, self.final_samples, hamiltonian, model)
         if self.samples % chains:
             raise InputError(
                 f"samples = {self.samples} is not a multiple of chains = {chains}. "
@@ -98,17 +108,19 @@ class Metropolis(Settings):
             final_batches=math.ceil(final_samples / self.samples),
         )
 
-    def _kernel(self, hamiltonian: AnyHamiltonian) -> tuple[Chains | Diffusion, Self]:
+    def _kernel(self, hamiltonian: AnyHamiltonian) -> tuple[Kernel, Self]:
         """The chains' sweep, and these settings with its defaults filled in."""
         if isinstance(hamiltonian, Hamiltonian):
             if self.step_size:
                 raise InputError("step_size is for real coordinates, not for spins. Remove it.")
             # With an even count, chains that accept every move would never change parity.
             sweep_size = self.sweep_size or hamiltonian.n_sites | 1
-            invert = self.moves == "auto" and not hamiltonian.space.total_sz
-            kernel = Chains(choose_moves(hamiltonian, self.moves), sweep_size, invert)
+            chains = choose_chains(hamiltonian, self.moves, sweep_size)
+            kernel = Tempered(chains, self.replicas) if self.replicas > 1 else chains
             return kernel, dataclasses.replace(self, sweep_size=sweep_size)
-        if self.moves in ("flip", "exchange"):
+        if self.replicas > 1:
+            raise InputError(f"replicas = {self.replicas} is for spins. Remove it.")
+        if self.moves not in ("auto", "gaussian", "langevin"):
             raise InputError(f"moves = {self.moves!r} is for spins. Use 'langevin' or 'gaussian'.")
         sweep_size, langevin = self.sweep_size or CONTINUOUS_SWEEP, self.moves != "gaussian"
         width = (hamiltonian.mass * hamiltonian.energy_scale) ** -0.5
@@ -118,7 +130,7 @@ class Metropolis(Settings):
         return Diffusion(step_size, hamiltonian.space.period, langevin, sweep_size), filled
 
     def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
-        return hamiltonian.space.random_configs(key, self.chains or self.samples)
+        return hamiltonian.space.random_configs(key, (self.chains or self.samples) * self.replicas)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -136,10 +148,10 @@ class Direct(Settings):
         if not draws(model):
             raise InputError(
                 "kind = 'direct' needs a model that draws its own samples, such as a flow or "
-                "the autoregressive one. Use kind = 'metropolis'."
+                "the autoregressive one, with no projection. Use kind = 'metropolis'."
             )
-        hamiltonian.space.check_model(as_model(split_sign_rule(model)[0]), drawing=True)
-        final_samples = _final_samples(self.samples, self.final_samples, hamiltonian)
+        hamiltonian.space.check_model(unwrap(model).network, drawing=True)
+        final_samples = _final_samples(self.samples, self.final_samples, hamiltonian, model)
         return Sampling(
             dataclasses.replace(self, final_samples=final_samples),
             DirectSource(),
@@ -173,13 +185,21 @@ class ExactSum(Settings):
         return jnp.asarray(hamiltonian.space.all_configs().astype(CONFIG_DTYPE))
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SampleCounts(Settings):
+    """`Direct` for a model that draws its own samples, and otherwise `Metropolis`."""
+
+    samples: Count = 512
+    final_samples: Count | None = None
+
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
+        return (Direct if draws(model) else Metropolis)(**vars(self)).resolve(hamiltonian, model)
+
+
 Sampler = Metropolis | Direct | ExactSum
 
 
 def draws(model: Any) -> bool:
     """Whether a model can be sampled directly."""
-    return as_model(split_sign_rule(model)[0]).capability("draw") is not None
-
-
-def default_sampler(model: Any) -> Sampler:
-    return Direct() if draws(model) else Metropolis()
+    network, _, projection = unwrap(model)
+    return projection is None and network.capability("draw") is not None

@@ -13,7 +13,7 @@ from ansatz.geometry import without_nodes
 from ansatz.updates import local_updates
 from ansatz.wavefunction import Wavefunction
 from samplers.diffusion import Diffusion
-from samplers.metropolis import Chains
+from samplers.metropolis import Kernel
 from samplers.pytree import pytree, static
 from samplers.statistics import Statistics, chain_statistics, weighted_statistics
 
@@ -24,11 +24,15 @@ POWER_RATE = 0.2
 
 
 class Batch(NamedTuple):
-    """Configurations, chain by chain, and weights that sum to 1."""
+    """Configurations, chain by chain, and weights that sum to 1.
+
+    log_total: of the weights before they were normalised, which weighs one batch against another.
+    """
 
     configs: Real[Array, "samples sites"]
     weights: Float[Array, " samples"]
     acceptance: Float[Array, " chains"]
+    log_total: Float[Array, ""] | float = 0.0
 
 
 class Walkers(NamedTuple):
@@ -69,7 +73,7 @@ class Source(Protocol):
 class ChainSource:
     """Samples of |ψ|ᵅ with weights |ψ|^(2 − α); `power` is α, or None to adapt it."""
 
-    chains: Chains | Diffusion
+    chains: Kernel
     power: float | None
     length: int = static()
 
@@ -84,8 +88,10 @@ class ChainSource:
         if isinstance(chains, Diffusion):
             chains = dataclasses.replace(chains, step_size=walkers.stride * chains.step_size)
         kept = chains.sample(key, local_updates(psi), walkers.configs, self.length, discard, beta)
-        weights = jax.nn.softmax(jnp.where(beta == 1, 0, (1 - beta) * kept.log_density.ravel()))
-        batch = Batch(kept.configs.reshape(len(weights), -1), weights, kept.acceptance)
+        configs, log_density, acceptance = (array[:: chains.replicas] for array in kept)
+        logs = jnp.where(beta == 1, 0, (1 - beta) * log_density.ravel())
+        weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
+        batch = Batch(configs.reshape(len(logs), -1), weights, acceptance, log_total)
         return batch, walkers._replace(configs=kept.configs[:, -1])
 
     def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
@@ -98,7 +104,7 @@ class ChainSource:
             excess = batch.acceptance.mean() - self.chains.best_acceptance
             walkers = walkers._replace(stride=walkers.stride * jnp.exp(excess))
         if self.power is not None:
-            return walkers._replace(power=jnp.asarray(self.power, walkers.power.dtype))
+            return walkers
         effective_share = 1 / (len(batch.weights) * (batch.weights**2).sum())
         pressure = jnp.maximum(
             batch.acceptance.mean() / WANTED_ACCEPTANCE - 1,

@@ -73,6 +73,26 @@ class Space:
             f"{self.dimension:,}" if self.dimension < 10**12 else f"{Decimal(self.dimension):.1e}"
         )
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (a space is three numbers)
+    def count_constant_on(self, cycles: tuple[int, ...], alternating: bool) -> int:
+        """The configurations that are constant, or alternate in sign, along cycles of sites."""
+        if alternating:
+            return math.prod(self.levels % 2 if length % 2 else self.levels for length in cycles)
+        if self.total_sz is None:
+            return self.levels ** len(cycles)
+        ways = np.array([1] + [0] * self._quanta, object)
+        for length in cycles:
+            before = ways.copy()
+            for shift in range(length, min(self.levels * length, len(ways)), length):
+                ways[shift:] += before[:-shift]
+        return int(ways[-1])
+
+    def first_config(self) -> np.ndarray:
+        """One configuration of the space: the sites are filled in turn."""
+        quanta = 0 if self.total_sz is None else self._quanta
+        highest = self.levels - 1
+        return 2 * np.clip(quanta - highest * np.arange(self.n_sites), 0, highest) - highest
+
     def all_configs(self) -> np.ndarray:
         """Every configuration as a row of int8, in lexicographic order."""
         rank = np.arange(self.dimension)

@@ -1,7 +1,7 @@
 """One immutable state, and one pure step: sample → local energies → update."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,14 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
 from ansatz.coordinates import Coordinates
+from ansatz.derivatives import log_amplitudes
 from ansatz.geometry import GeometricTensor
 from ansatz.wavefunction import Wavefunction
 from samplers.plates import plate
 from samplers.pytree import pytree, static
 from vmc.devices import compiled, per_device, replicated, sharded
 from vmc.estimator import LocalEstimator
+from vmc.orbits import Orbits
 from vmc.sources import Batch, Source, Walkers
 from vmc.surrogate import energy_residuals
 from vmc.update import OptimizerState, UpdateRule
@@ -22,7 +24,7 @@ from vmc.update import OptimizerState, UpdateRule
 MAX_BLOCK = 128
 
 # Independent streams of random numbers, each numbered by step or batch.
-PARAMETERS, WALKERS, TRAINING, THERMALIZING, MEASURING, TERMS, MINIBATCH = range(7)
+PARAMETERS, WALKERS, TRAINING, THERMALIZING, MEASURING, TERMS, MINIBATCH, RANKING = range(8)
 
 
 class State(NamedTuple):
@@ -40,16 +42,20 @@ class Plan:
     """All that stays fixed during a run. Its numbers are traced, so new ones compile nothing.
 
     rough_estimator: a cheaper, noisier one for the first `rough_steps` steps, or None.
+    orbits: for tabulating ψ, where that pays.
     minibatch: how many of the samples the gradient takes, or None for all.
+    learns: whether there are any steps to take.
     """
 
     estimator: LocalEstimator
     rough_estimator: LocalEstimator | None
     rough_steps: int
+    orbits: Orbits | None
     source: Source
     rule: UpdateRule
     clip_energies: float
     minibatch: int | None = static()
+    learns: bool = static()
     coordinates: Coordinates = static()
     block_size: int = static()
     mesh: Mesh = static()
@@ -77,19 +83,11 @@ def _key(state: State, stream: int, index: int | Array) -> Array:
     return jax.random.fold_in(jax.random.fold_in(state.key, stream), index)
 
 
-def _energies(estimator: LocalEstimator, plan: Plan, state: State, batch: Batch) -> Array:
-    keys = jax.random.split(_key(state, TERMS, state.step), len(batch.configs))
+def _energies(estimator: LocalEstimator, plan: Plan, state: State, configs: Array) -> Array:
+    keys = jax.random.split(_key(state, TERMS, state.step), len(configs))
     local = per_device(lambda shared, rows: shared[0](shared[1], *rows), plan.mesh)
     # The barrier keeps XLA from recomputing the energies inside each of their consumers.
-    return jax.lax.optimization_barrier(local((estimator, state.psi), (batch.configs, keys)))
-
-
-def _training_energies(plan: Plan, state: State, batch: Batch) -> Array:
-    exact = functools.partial(_energies, plan.estimator, plan, state, batch)
-    if plan.rough_estimator is None:
-        return exact()
-    rough = functools.partial(_energies, plan.rough_estimator, plan, state, batch)
-    return jax.lax.cond(state.step < plan.rough_steps, rough, exact)
+    return jax.lax.optimization_barrier(local((estimator, state.psi), (configs, keys)))
 
 
 def _minibatch(plan: Plan, state: State, batch: Batch, residuals: Array) -> tuple[Array, ...]:
@@ -103,27 +101,35 @@ def _minibatch(plan: Plan, state: State, batch: Batch, residuals: Array) -> tupl
     return configs, rows.scale * weights / total, total * residuals
 
 
-@compiled
-def measure(
-    plan: Plan, state: State, stream: int, index: int, discard: int
-) -> tuple[Batch, Array, State]:
-    """A batch of |ψ|² and its local energies at frozen parameters, after `discard` extra sweeps."""
-    state = state._replace(walkers=state.walkers._replace(power=jnp.asarray(2.0, float)))
-    batch, walkers = plan.source.draw(_key(state, stream, index), state.psi, state.walkers, discard)
-    energies = _energies(plan.estimator, plan, state, batch)
-    return batch, energies, place(state._replace(walkers=walkers), plan.mesh)
+def _tabulated(plan: Plan, state: State) -> State:
+    return state._replace(psi=plan.orbits.tabulated(state.psi)) if plan.orbits else state
 
 
-def step(plan: Plan, state: State) -> tuple[State, Record]:
+@jax.jit
+def _observe(
+    plan: Plan, state: State, key: Array, discard: int, training: bool
+) -> tuple[Batch, Array, Walkers]:
+    """A batch and its local energies, after `discard` extra sweeps."""
+    state = _tabulated(plan, state)
+    fixed = getattr(plan.source, "power", None)
+    power = jnp.where(training, state.walkers.power, 2) if fixed is None else fixed
+    walkers = state.walkers._replace(power=jnp.asarray(power, float))
+    batch, walkers = plan.source.draw(key, state.psi, walkers, discard)
+    exact = functools.partial(_energies, plan.estimator, plan, state, batch.configs)
+    if plan.rough_estimator is None:
+        return batch, exact(), walkers
+    rough = functools.partial(_energies, plan.rough_estimator, plan, state, batch.configs)
+    return batch, jax.lax.cond(training & (state.step < plan.rough_steps), rough, exact), walkers
+
+
+def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[State, Array]:
     """A step that is not finite is skipped: it moves the chains and nothing else."""
-    batch, walkers = plan.source.draw(
-        _key(state, TRAINING, state.step), state.psi, state.walkers, 0
-    )
-    energies = _training_energies(plan, state, batch)
-    walkers = plan.source.adapt(walkers, batch)
+    walkers = plan.source.adapt(state.walkers, batch)
     statistics = plan.source.statistics(energies, batch)
     residuals = energy_residuals(energies, batch.weights, plan.source.is_exact, plan.clip_energies)
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
+    if plan.orbits:
+        configs, weights, residuals = plan.orbits.merged(configs, weights, residuals)
     tensor = GeometricTensor(state.psi, configs, weights, None, plan.coordinates, plan.block_size)
     params, optimizer, inexact = plan.rule.apply(state.optimizer, tensor, residuals, state.step)
     finite = _all_finite((energies, params, optimizer))
@@ -133,22 +139,56 @@ def step(plan: Plan, state: State) -> tuple[State, Record]:
         (state.psi.params, state.optimizer),
     )
     record = Record(*statistics[:3], batch.acceptance.mean(), ~finite, inexact)
-    return State(
-        state.psi.with_params(params), optimizer, walkers, state.key, state.step + 1
-    ), record
+    state = State(state.psi.with_params(params), optimizer, walkers, state.key, state.step + 1)
+    return state, jnp.array(record, float)
 
 
 @compiled
+def cycle(
+    plan: Plan, state: State, stream: int, first: int, count: int, discard: int
+) -> tuple[State, Array, Batch, Array]:
+    """Draw batches of a stream, and learn from those of the training stream.
+
+    One program serves both uses, so that the sampler and the estimator compile once.
+    """
+    training = stream == TRAINING
+    blank = jnp.zeros(len(Record._fields), float)
+
+    def turn(index: Array, carry: Any) -> Any:
+        state, records, *_ = carry
+        key = _key(state, stream, first + index)
+        batch, energies, walkers = _observe(plan, state, key, discard, training)
+        state = state._replace(walkers=walkers)
+        if plan.learns:
+            learn = functools.partial(_learn, plan, state, batch, energies)
+            state, record = jax.lax.cond(training, learn, lambda: (state, blank))
+            records = records.at[index].set(record)
+        return state, records, batch, energies
+
+    shapes = jax.eval_shape(_observe, plan, state, state.key, discard, training)[:2]
+    start = state, jnp.tile(blank, (MAX_BLOCK, 1)), *jax.tree.map(jnp.zeros_like, shapes)
+    state, *rest = jax.lax.fori_loop(0, count, turn, start)
+    return place(state, plan.mesh), *rest
+
+
 def advance(plan: Plan, state: State, steps: int) -> tuple[State, Array]:
     """Take up to `MAX_BLOCK` steps with no host round trip; row k holds step k's `Record`."""
+    return cycle(plan, state, TRAINING, int(state.step), steps, 0)[:2]
 
-    def take(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, record = step(plan, carry[0])
-        return state, carry[1].at[index].set(jnp.array(record, float))
 
-    records = jnp.zeros((MAX_BLOCK, len(Record._fields)), float)
-    state, records = jax.lax.fori_loop(0, steps, take, (state, records))
-    return place(state, plan.mesh), records
+def measure(
+    plan: Plan, state: State, stream: int, index: int, discard: int
+) -> tuple[Batch, Array, State]:
+    """A batch and its local energies at frozen parameters, after `discard` extra sweeps."""
+    state, _, batch, energies = cycle(plan, state, stream, index, 1, discard)
+    return batch, energies, state
+
+
+@compiled
+def evaluate(plan: Plan, state: State, configs: Array) -> tuple[Array, Array]:
+    """log ψ and the local energies of given configurations."""
+    state = _tabulated(plan, state)
+    return log_amplitudes(state.psi, configs), _energies(plan.estimator, plan, state, configs)
 
 
 def _all_finite(tree: PyTree) -> Array:

@@ -3,29 +3,29 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from jaxtyping import PyTree
 
-from ansatz.model import SignRule
-from vmc import defaults
 from vmc.checks import Count, Index, validate
 from vmc.devices import full_precision
 from vmc.display import progress_display
 from vmc.errors import RunError
-from vmc.exact import quick_exact_energy
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian, sector_warnings
-from vmc.job import Job, prepare
+from vmc.job import Job
 from vmc.measurement import measure_energy
 from vmc.operators import Operator
-from vmc.optimizers import as_settings
+from vmc.progress import Progress, Row, begin, enter
 from vmc.result import Result, finite_or_none
-from vmc.sampling import Sampler, default_sampler
-from vmc.signs import SignRuleChoice, choose_signs
-from vmc.step import MAX_BLOCK, THERMALIZING, Record, State, advance, measure
+from vmc.sampling import Sampler
+from vmc.signs import SignRuleChoice
+from vmc.stages import Stage
+from vmc.step import MAX_BLOCK, THERMALIZING, Record, advance, measure
+from vmc.symmetry import Symmetry
 
-Row = dict[str, Any]
+Listener = Callable[[Progress, list[Row]], None]
+Stages = Annotated[list[Stage], "a list of vmc.Stage"]
 
 SECONDS_PER_BLOCK = 0.25
 MOST_SKIPS_IN_A_ROW = 10
@@ -40,7 +40,9 @@ def ground_state(
     params: PyTree | None = None,
     sampler: Sampler | None = None,
     optimizer: Any = None,
-    steps: int = defaults.DEFAULT_STEPS,
+    symmetry: Symmetry | None = None,
+    stages: Sequence[Stage] = (),
+    steps: int | None = None,
     sign_rule: SignRuleChoice = "auto",
     chunk_size: int | None = None,
     seed: int = 0,
@@ -48,59 +50,62 @@ def ground_state(
 ) -> Result:
     """Minimise the energy of `model`, then measure it on fresh samples.
 
-    model: a Linen or NNX module, or a function (params, configs) -> log ψ; by default an RBM,
-        or for real coordinates a flow.
+    model: a Linen or NNX module, or a function (params, configs) -> log ψ. Or the keys of a
+        built-in model, as in {"kind": "resnet"}: by default an RBM, or for real coordinates a flow.
     params: where to start, as `model.init` returns them. A plain function needs them.
     sampler: `Metropolis()`, `ExactSum()`, or `Direct()`, the default for models that allow it.
     optimizer: `SPRING()`, the default, `SR()`, `MARCH()`, `Gradient()` or any Optax optimiser.
+    symmetry: the sector to project on. By default only a built-in RBM with signs to learn is.
+    stages: parts of the run with settings of their own.
+    steps: in all; by default the stages' sum, or else 1000, and down to 300 if projected.
     sign_rule: "auto", "none", "marshall", "120" or an angle for each site. It multiplies the
         model, so pass "none" if yours has one built in. An `ansatz.SignRule` keeps its own.
     chunk_size: the most configurations that the model sees at once; by default set by the memory.
     """
-    hamiltonian = as_hamiltonian(hamiltonian)
-    sign_rule = validate("sign_rule", sign_rule, SignRuleChoice)
-    if isinstance(model, SignRule) and sign_rule == "auto":
-        model, sign_rule = model.model, list(model.angles)
-    signs = choose_signs(hamiltonian, sign_rule)
-    model = (
-        defaults.ANSATZE[defaults.kind(hamiltonian)](hamiltonian, signs) if model is None else model
-    )
     with full_precision():
-        job = prepare(
-            hamiltonian,
-            model,
+        job = Job(
+            as_hamiltonian(hamiltonian),
+            {} if model is None else model,
             params,
-            signs,
-            validate("sampler", sampler or default_sampler(model), Sampler),
-            as_settings(optimizer),
-            validate("steps", steps, Index),
+            validate("sign_rule", sign_rule, SignRuleChoice),
+            Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),
+            validate("stages", stages, Stages),
+            validate("steps", steps, Index | None),
             validate("seed", seed, Index),
             validate("chunk_size", chunk_size, Count | None),
         )
-        with progress_display(job, progress) as show:
-            return conclude(job, *train(job, job.first_state(), [show]))
+        start = begin(job)
+        with progress_display(job, start, progress) as show:
+            return conclude(job, train(job, start, [show]))
 
 
-def train(
-    job: Job, state: State, listeners: Sequence[Callable[[list[Row]], None]]
-) -> tuple[State, list[Row]]:
-    """Run all steps, giving each block's rows of the log to every listener."""
-    state = measure(job.plan, state, THERMALIZING, 0, job.sampling.thermalization)[2]
-    history: list[Row] = []
-    block = 1
-    while len(history) < job.steps:
-        block = min(block, job.steps - len(history))
+def train(job: Job, progress: Progress, listeners: Sequence[Listener]) -> Progress:
+    """Run all remaining steps, giving each block's rows of the log to every listener."""
+    while True:
+        progress = _train_stage(progress, listeners)
+        if progress.stage + 1 == len(job.stages):
+            return progress
+        progress = enter(job, progress.stage + 1, progress)
+
+
+def _train_stage(progress: Progress, listeners: Sequence[Listener]) -> Progress:
+    leg, state, history, block = progress.leg, progress.state, progress.history, 1
+    if len(history) == leg.start < leg.end:
+        state = measure(leg.plan, state, THERMALIZING, leg.start, leg.sampling.thermalization)[2]
+    while len(history) < leg.end:
+        block = min(block, leg.end - len(history))
         started = time.perf_counter()
-        state, records = advance(job.plan, state, block)
+        state, records = advance(leg.plan, state, block)
         rows = list(_rows(np.asarray(records)[:block], len(history)))
         # Block sizes follow the clock, and change no result: keys depend on the step number alone.
         seconds_per_step = (time.perf_counter() - started) / block
         block = min(math.ceil(SECONDS_PER_BLOCK / seconds_per_step), MAX_BLOCK)
         history += rows
+        progress = progress._replace(state=state)
         for listener in listeners:
-            listener(rows)
+            listener(progress, rows)
         _stop_if_stuck(history, len(rows))
-    return state, history
+    return progress
 
 
 def _rows(records: np.ndarray, steps_before: int) -> Iterator[Row]:
@@ -122,21 +127,27 @@ def _stop_if_stuck(history: list[Row], new: int) -> None:
             )
 
 
-def conclude(job: Job, state: State, history: list[Row]) -> Result:
+def conclude(job: Job, progress: Progress) -> Result:
     """Measure the trained state, and gather every reason to doubt the number."""
-    hamiltonian = job.hamiltonian
-    statistics, acceptance, sampling_warnings = measure_energy(job, state)
+    hamiltonian, leg, state, history = (
+        job.hamiltonian,
+        progress.leg,
+        progress.state,
+        progress.history,
+    )
+    statistics, acceptance, sampling_warnings = measure_energy(leg, state)
     energy, error, variance = map(float, statistics[:3])
     if not math.isfinite(energy):
         raise RunError(
             f"The final energy is {energy}. Lower optimizer.learning_rate, or check that the "
             "model's log ψ is finite."
         )
-    v_score, exact = None, quick_exact_energy(hamiltonian)
+    lowest, v_score = job.exact_state(progress.stage), None
+    exact = lowest.energy if lowest else getattr(hamiltonian, "exact_energy", None)
     if isinstance(hamiltonian, Hamiltonian):
         gap = energy - hamiltonian.infinite_temperature_energy
         v_score = hamiltonian.n_sites * variance / gap**2 if gap**2 else None
-    warnings = [*job.warnings, *_training_warnings(history), *sampling_warnings]
+    warnings = [*job.warnings(), *progress.notes, *_training_warnings(history), *sampling_warnings]
     warnings += sector_warnings(hamiltonian, energy - 4 * error)
     if v_score is not None and v_score > LARGEST_V_SCORE:
         warnings.append(
@@ -159,11 +170,12 @@ def conclude(job: Job, state: State, history: list[Row]) -> Result:
         acceptance=finite_or_none(acceptance),
         n_sites=hamiltonian.n_sites,
         total_sz=hamiltonian.space.total_sz,
+        symmetry=Symmetry.of(progress.sector).asked,
         steps=len(history),
-        devices=job.plan.mesh.size,
+        devices=leg.plan.mesh.size,
         resumed_from=[],
         warnings=warnings,
-        model=job.model,
+        model=leg.model,
         params=state.psi.variables,
         history=history,
     )

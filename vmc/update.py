@@ -22,15 +22,17 @@ SMALLEST_RELATIVE_MOMENT = 1e-4
 
 @pytree
 class Schedule:
-    """A linear warm-up, then a decay from `rate` to `final_fraction × rate` at step `horizon`."""
+    """A linear warm-up, then a decay to `final_fraction × rate`, over `horizon` steps in all."""
 
     rate: float
     final_fraction: float
     warmup: float
     horizon: float
+    start: float
     shape: ScheduleShape = static()
 
     def __call__(self, step: Array | int) -> Array:
+        step = step - self.start  # type: ignore[assignment]
         done = jnp.clip((step - self.warmup) / jnp.maximum(self.horizon - self.warmup, 1), 0, 1)
         left = {"cosine": jnp.cos(jnp.pi * done / 2) ** 2, "linear": 1 - done, "constant": 1}
         decay: Any = left[self.shape]
@@ -69,11 +71,15 @@ class NaturalGradient:
     def direction(
         self, memory: Memory, tensor: GeometricTensor, residuals: Array
     ) -> tuple[PyTree, Memory, Array]:
+        tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype)
+        factorised = self.form == "samples" and tensor.psi.capability("gram")
+        if self.beta is None and self.form != "cg" and not factorised:
+            tensor = tensor.holding()
         if self.momentum is not None:
             guess = _times(self.momentum, memory.direction)
             residuals = residuals - tensor.push(guess)
         scale = None if self.beta is None else _march_scale(memory.moment)
-        tensor = dataclasses.replace(tensor, scale=scale, product_dtype=self.product_dtype)
+        tensor = dataclasses.replace(tensor, scale=scale)
         direction, inexact = least_squares(tensor, residuals, jnp.asarray(self.shift), self.form)
         if self.momentum is None:
             return direction, memory, inexact

@@ -7,6 +7,7 @@ import pytest
 from oracles import basis
 from scipy import stats
 
+from samplers.composite import InTurn, Tempered
 from samplers.metropolis import Chains, Density
 from samplers.moves import CANDIDATES, move_table
 
@@ -74,3 +75,15 @@ def test_a_chain_leaves_a_region_of_zero_density(either_precision):
     draws = Chains(moves, 5).sample(jax.random.key(0), target, np.tile(states[0], (64, 1)), 2, 50)
     assert (draws.configs.sum(axis=-1) >= 2).all()
     assert draws.configs.dtype == np.int32
+
+
+def test_a_tempered_mixture_keeps_every_replica_at_its_own_power():
+    (flips, states), pairs = CASES["flips"], move_table(EXCHANGES[:3], 2, True)
+    kernel = Tempered(InTurn((Chains(flips, 1), Chains(pairs, 2))), 3)
+    start = np.broadcast_to(states[0], (30_000, 4))
+    draws = kernel.sample(jax.random.key(0), Density(log_density), start, 1, 30, 3.0)
+    for replica, beta in enumerate([3, 2, 1]):
+        counts = np.bincount(index_of(draws.configs[replica::3, 0], states), minlength=len(states))
+        p = np.exp(beta * np.asarray(log_density(states), float))
+        assert stats.chisquare(counts, p / p.sum() * counts.sum()).pvalue > 1e-3
+    np.testing.assert_allclose(draws.log_density[:, 0], log_density(draws.configs[:, 0]), atol=1e-6)

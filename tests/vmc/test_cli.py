@@ -69,6 +69,21 @@ def test_a_run_never_overwrites_another(command, tmp_path):
     assert command("run", RING, "--out", "c.toml", *SHORT).exit_code == 2
 
 
+def test_a_run_can_start_from_another(command, tmp_path):
+    command("run", RING, "--out", "a", *SHORT)
+    further = RING + "[ansatz]\nstart_from = 'a'\n"
+    assert command("run", further, "--out", "b", *SHORT).exit_code == 0
+    first = [json.loads((tmp_path / f / "log.jsonl").read_text().splitlines()[0]) for f in "ab"]
+    assert first[1]["energy"] < -1.98 < -1.9 < first[0]["energy"]
+    misfit = command("run", further + "alpha = 1", "--out", "c")
+    assert misfit.exit_code == 2 and "float32[4, 32]" in misfit.stderr
+
+
+def test_exact_takes_the_sector_of_the_last_stage(command):
+    config = RING + "[[stages]]\nsteps = 1\nsymmetry.momentum = 2"
+    assert json.loads(command("exact", config, "--json").stdout)["energy"] == pytest.approx(-1)
+
+
 def test_a_terminal_gets_a_live_bar(command, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
@@ -136,6 +151,10 @@ def test_a_doubled_pair_is_told_on_stderr(command):
         (RING.replace('"heisenberg"', '"ising"\nh = 1\n[sampler]\nmoves = "exchange"'), ["'flip'"]),
         (RING.replace("4", "40") + "[sampler]\nkind = 'exact'", ["137,846,528,820", "limit"]),
         (RING.replace("4", "100000"), ["extent = [100000]", "4,096"]),
+        (RING + "[symmetry]\nmomentum = [1, 1]", ["[symmetry]", "from [0] to [3]"]),
+        (RING + "[[stages]]\nsteps = 1\nsampler.sample = 2", ["Stage 1", "mean 'samples'"]),
+        (RING + "[[stages]]\noptimizer.steps = 1", ["Stage 1", "steps = ..."]),
+        (RING + "[ansatz]\nstart_from = 'nowhere'", ["start_from", "no checkpoint"]),
         ("", ["[lattice]", "kind is missing"]),
         ("lattice = 3", ["under [lattice]"]),
         (RING.encode("utf-16"), ["UTF-8"]),
@@ -172,4 +191,4 @@ def test_shipped_configs_build(path):
         job, filled = build_job(read_config(path), path.parent)
         assert build_job(filled, path.parent)[1] == filled
     # The signs of this frustrated ring happen to be Marshall's, which the run cannot know.
-    assert len(job.warnings) == (path.stem == "subsampled_ring")
+    assert len(list(job.warnings())) == (path.stem == "subsampled_ring")

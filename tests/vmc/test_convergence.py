@@ -9,6 +9,7 @@ from oracles import EXACT_CASES, ROOT
 from vmc.config import build_hamiltonian, build_job
 from vmc.config_file import read_config
 from vmc.devices import full_precision
+from vmc.progress import begin
 from vmc.signs import choose_signs
 from vmc.training import conclude, train
 
@@ -18,17 +19,20 @@ pytestmark = pytest.mark.slow
 def run(config):
     with full_precision():
         job, _ = build_job(config, ROOT)
-        return conclude(job, *train(job, job.first_state(), []))
+        return conclude(job, train(job, begin(job), []))
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("case", EXACT_CASES, ids=lambda case: case["name"])
-def test_defaults_solve_every_case_without_a_sign_problem(case, seed):
+def test_defaults_solve_every_case(case, seed):
     config = {"seed": seed, "lattice": case["lattice"], "hamiltonian": case["hamiltonian"]}
-    if not choose_signs(build_hamiltonian(config).hamiltonian, "auto").positive:
-        pytest.skip("frustrated exchange")
+    positive = choose_signs(build_hamiltonian(config).hamiltonian, "auto").positive
     result, exact = run(config), case["energy"]
-    assert -4 * result.error - 1e-6 * abs(exact) < result.energy - exact < 1e-3 * abs(exact)
+    assert (
+        -4 * result.error - 1e-6 * abs(exact)
+        < result.energy - exact
+        < (1e-3 if positive else 5e-3) * abs(exact)
+    )
 
 
 def test_the_critical_ising_ring_of_64_sites():

@@ -71,7 +71,7 @@ def test_tempered_training_samples_are_reweighted_to_the_true_energy():
         progress=False,
     )
     last = result.history[-1]
-    assert last["acceptance"] > 1.5 * result.acceptance
+    assert last["acceptance"] > 0.4  # Chains of |ψ|² itself accept under 0.3.
     assert (
         abs(last["energy"] - rayleigh(matrix, model.apply(params, configs)))
         < 4 * last["error"]

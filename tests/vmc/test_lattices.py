@@ -18,6 +18,8 @@ from vmc import InputError, lattices
         ("honeycomb", 2, 2, 3),
         ("kagome", 2, 3, 4),
         ("cubic", 3, 1, 6),
+        ("shuriken", 2, 6, 4),
+        ("pyrochlore", 3, 4, 6),
     ],
 )
 def test_every_site_has_its_coordination(kind, axes, per_cell, coordination, size):
@@ -87,3 +89,37 @@ def test_an_edge_list_keeps_its_directions_and_measures_paths():
 def test_bad_lattices_are_refused(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    ("lattice", "sites", "coordination"),
+    [
+        (lambda: lattices.square([[5, 5], [-5, 5]]), 50, 4),
+        (lambda: lattices.triangular([[4, 4], [-4, 8]]), 48, 6),
+        (lambda: lattices.kagome([[2, 2], [-2, 4]]), 36, 4),
+        (lambda: lattices.pyrochlore(2, cell="cubic"), 128, 6),
+    ],
+)
+def test_tilted_clusters(lattice, sites, coordination):
+    assert np.bincount(lattice().bonds().ravel()).tolist() == [coordination] * sites
+
+
+def test_a_torus_is_the_same_for_any_choice_of_its_periods():
+    tori = [lattices.square(periods) for periods in ([[3, 1], [-1, 3]], [[10, 0], [3, 1]])]
+    energies = [vmc.diagonalize(vmc.models.heisenberg(torus)).energy for torus in tori]
+    ring = sum(
+        spin(i) @ spin((i + step) % 10)
+        for i in range(10)
+        for step in (1, 3)
+        for spin in (vmc.Sx, vmc.Sy, vmc.Sz)
+    )
+    assert energies == pytest.approx([vmc.diagonalize(ring).energy] * 2)
+
+
+@pytest.mark.parametrize(
+    ("extent", "periodic", "message"),
+    [([[2, 2], [1, 1]], True, "spans no cluster"), ([[3, 1], [-1, 3]], False, "is a torus")],
+)
+def test_bad_periods_are_refused(extent, periodic, message):
+    with pytest.raises(InputError, match=message):
+        lattices.square(extent, periodic)

@@ -11,6 +11,7 @@ import ansatz
 import vmc
 from ansatz.wavefunction import bind
 from vmc import Hamiltonian, InputError, Sm, Sp, Sx, Sy, Sz, X, Y, Z
+from vmc.basis import Basis
 from vmc.estimator import SpinEstimator
 from vmc.exact import sparse_bands
 from vmc.space import Space
@@ -18,7 +19,8 @@ from vmc.space import Space
 
 def engine_matrix(hamiltonian):
     with ThreadPoolExecutor(1) as pool:
-        bands = sparse_bands(hamiltonian, hamiltonian.space.all_configs(), pool)
+        states = Basis(hamiltonian.space)
+        bands = sparse_bands(hamiltonian, states, np.arange(len(states)), pool)
     return sparse.vstack(bands).toarray()
 
 

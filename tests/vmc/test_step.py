@@ -18,7 +18,8 @@ import vmc
 from vmc import X, Y, Z
 from vmc.config import build_job
 from vmc.devices import full_precision
-from vmc.step import advance
+from vmc.progress import begin
+from vmc.step import advance, cycle
 
 HAMILTONIAN = vmc.models.ising(vmc.lattices.chain(SITES), h=0.7) + 0.4 * Y(0) @ Z(2) + X(1) @ Y(3)
 MATRIX, CONFIGS = sector_matrix(HAMILTONIAN)
@@ -177,23 +178,24 @@ def small_job(h, rate, steps):
         "sampler": {"samples": 16},
         "optimizer": {"learning_rate": rate, "steps": steps, "diag_shift": rate / 10},
     }
-    return build_job(config, ROOT)[0]
+    return begin(build_job(config, ROOT)[0])
 
 
 def test_new_couplings_and_schedules_compile_nothing_and_blocks_change_nothing(caplog):
     with full_precision():
         first, second = small_job(1.0, 0.01, 10), small_job(0.5, 0.03, 20)
-        states = first.first_state(), second.first_state()
+        states = first.state, second.state
+        first, second = first.leg, second.leg
         with jax.log_compiles():
             _, before = advance(first.plan, states[0], 1)
-            assert "advance" in caplog.text
+            assert "cycle" in caplog.text
             caplog.clear()
             whole, records = advance(second.plan, states[1], 5)
             parts, _ = advance(second.plan, advance(second.plan, states[1], 2)[0], 3)
             assert not caplog.text
         assert before[0, 0] != records[0, 0]
         np.testing.assert_array_equal(to_reals(whole.psi.params), to_reals(parts.psi.params))
-        assert "callback" not in advance.lower(second.plan, whole, 1).as_text()
+        assert "callback" not in cycle.lower(second.plan, whole, 0, 0, 1, 0).as_text()
 
 
 ON_DEVICES = """

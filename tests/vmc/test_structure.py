@@ -9,7 +9,7 @@ import vmc
 from vmc import Hamiltonian, InputError, Sm, Sp, X, Y, Z, defaults
 from vmc.lattices import chain, edge_list, square, triangular
 from vmc.models import heisenberg, ising, j1j2, long_range_heisenberg, xxz
-from vmc.move_choice import choose_moves
+from vmc.move_choice import choose_chains
 from vmc.signs import choose_signs
 
 twisted = sum(np.exp(1j * (i + 1)) * Sp(i) @ Sm(i + 1) for i in range(4))
@@ -74,7 +74,7 @@ def test_biases_are_dropped_only_under_spin_inversion():
     ],
 )
 def test_automatic_moves_reach_the_whole_space_and_no_more(hamiltonian):
-    space, moves = hamiltonian.space, choose_moves(hamiltonian, "auto")
+    space, moves = hamiltonian.space, choose_chains(hamiltonian, "auto", 1).moves
     states = basis(space.n_sites, space.levels, space.total_sz)
     joined = np.zeros((len(states), len(states)), bool)
     for move in range(len(moves)):
@@ -87,5 +87,6 @@ def test_automatic_moves_reach_the_whole_space_and_no_more(hamiltonian):
 
 
 def test_a_hamiltonian_that_flips_pairs_gets_pair_moves():
-    moves = choose_moves(Hamiltonian(sum(X(i) @ X(i + 1) + vmc.Z(i) for i in range(3))), "auto")
+    hamiltonian = Hamiltonian(sum(X(i) @ X(i + 1) + vmc.Z(i) for i in range(3)))
+    moves = choose_chains(hamiltonian, "auto", 1).moves
     assert np.bincount((moves.shifts != 0).sum(axis=1)).tolist() == [0, 4, 3]

@@ -13,8 +13,7 @@ from ansatz.derivatives import pull_back
 from ansatz.wavefunction import bind
 from samplers import plates, subsets
 from vmc import X, Y, Z, estimator, step
-from vmc.job import prepare
-from vmc.signs import choose_signs
+from vmc.leg import plan_leg
 from vmc.surrogate import energy_residuals
 
 RING = vmc.lattices.chain(SITES)
@@ -76,16 +75,17 @@ def test_the_last_steps_and_the_result_use_all_terms(x64):
 def test_a_minibatch_gives_an_unbiased_gradient(x64, every_start, monkeypatch):
     model, params = toy("mixed")
     monkeypatch.setattr(step, "_key", lambda state, stream, index: state.key)
-    signs = choose_signs(HAMILTONIAN, "none")
     optimizer = vmc.Gradient(optax="sgd", learning_rate=1, schedule="constant", minibatch=3)
-    job = prepare(HAMILTONIAN, model, params, signs, vmc.ExactSum(), optimizer, 1, 0, None)
-    plan, state = job.plan, job.first_state()
+    stage = vmc.Stage(steps=1, sampler=vmc.ExactSum(), optimizer=optimizer)
+    leg = plan_leg(HAMILTONIAN, model, params, stage, 0, None)
+    plan, state = leg.plan, leg.first_state(0, params)
     batch, _ = plan.source.draw(None, state.psi, state.walkers, 0)
     energies = plan.estimator(state.psi, batch.configs)
-    monkeypatch.setattr(step, "_training_energies", lambda *_: energies)
-    stepped = jax.jit(jax.vmap(lambda u: step.step(plan, state._replace(key=u))[0].psi.params))(
-        every_start(batch.weights, 3)
-    )
+
+    def learnt(u):
+        return step._learn(plan, state._replace(key=u), batch, energies)[0].psi.params
+
+    stepped = jax.jit(jax.vmap(learnt))(every_start(batch.weights, 3))
     assert stepped["a"].std(axis=0).min() > 0.1
     matrix, configs = sector_matrix(HAMILTONIAN)
     expected = central_differences(lambda p: rayleigh(matrix, model(p, configs)), params)

@@ -1,0 +1,62 @@
+"""A sum over the images of a configuration under symmetries."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Inexact, Int
+
+
+class Projection:
+    """ψ(s) = Σ_g c_g exp(i φ·s_g / 2) f(s_g), with the images s_g = `signs[g]` · s[`sites[g]`].
+
+    Equal projections hash alike, so they share compiled programs.
+    """
+
+    def __init__(
+        self,
+        sites: Int[np.ndarray, "images sites"],
+        signs: Int[np.ndarray, " images"],
+        coefficients: Inexact[np.ndarray, " images"],
+        angles: tuple[float, ...] | None,
+    ) -> None:
+        self.sites, self.signs = sites.astype(np.int32), signs.astype(np.int32)
+        self.coefficients, self.angles = coefficients.astype(complex), angles
+        self.is_positive = angles is None and bool(abs(np.angle(coefficients)).max() < 1e-12)
+        self._identity = (*(a.tobytes() for a in (self.sites, self.signs, coefficients)), angles)
+
+    def __len__(self) -> int:
+        return len(self.sites)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, Projection) and other._identity == self._identity
+
+    def log_coefficients(self, real_dtype: Any) -> Inexact[np.ndarray, " images"]:
+        logs = np.log(self.coefficients)
+        return (
+            logs.real.astype(real_dtype) if self.is_positive else logs.astype(_complex(real_dtype))
+        )
+
+    def log_terms(self, log_f: Callable[[Array], Array], configs: Array) -> Array:
+        """The logarithm of each term, with axes (batch, images)."""
+        images = jnp.asarray(configs)[:, self.sites] * self.signs[:, None].astype(configs.dtype)
+        terms = log_f(images.reshape(-1, images.shape[-1])).reshape(images.shape[:-1])
+        real_dtype = terms.real.dtype
+        if self.angles is not None:
+            angles = jnp.asarray(self.angles, real_dtype)
+            terms += 0.5j * jnp.matmul(images.astype(real_dtype), angles, precision="highest")
+        return terms + self.log_coefficients(real_dtype)
+
+    def __call__(self, log_f: Callable[[Array], Array], configs: Array) -> Inexact[Array, " batch"]:
+        terms = self.log_terms(log_f, configs)
+        largest = jnp.nan_to_num(jax.lax.stop_gradient(terms).real.max(axis=-1), neginf=0)
+        return largest + jnp.log(jnp.exp(terms - largest[:, None]).sum(axis=-1))
+
+
+def _complex(real_dtype: Any) -> np.dtype:
+    return np.promote_types(real_dtype, np.complex64)

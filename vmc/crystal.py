@@ -1,0 +1,79 @@
+"""Where a cluster's cells and sites lie, and which of them a displacement reaches."""
+
+import functools
+import itertools
+
+import numpy as np
+
+# Relative, and wide enough for cell vectors typed to six digits.
+DISTANCE_TOLERANCE = 1e-5
+
+
+def cell_count(periods: np.ndarray) -> int:
+    return round(abs(np.linalg.det(periods)))
+
+
+def cells_within(periods: np.ndarray) -> np.ndarray:
+    """The integer points of the half-open box spanned by the rows of `periods`, in C order."""
+    count, scaled_inverse = cell_count(periods), _scaled_inverse(periods)
+    # Fractional coordinates form a group under addition modulo 1, which single steps generate.
+    found = np.zeros((1, len(periods)), int)
+    for step in scaled_inverse:
+        multiples = np.arange(count // np.gcd.reduce([count, *step]))[:, None, None] * step
+        found = np.unique((found + multiples).reshape(-1, len(periods)) % count, axis=0)
+    return np.unique(found @ periods // count, axis=0)
+
+
+def _scaled_inverse(periods: np.ndarray) -> np.ndarray:
+    """Integers that turn a cell into its fractional coordinates times the number of cells."""
+    return np.round(np.linalg.inv(periods) * cell_count(periods)).astype(int)
+
+
+class Crystal:
+    """Cells spanned by `vectors`, with sites at `basis`, that fill the box of `periods`.
+
+    periods: a row of whole cells for each axis, along which the cluster wraps if it is `periodic`.
+    """
+
+    def __init__(
+        self, vectors: np.ndarray, basis: np.ndarray, periods: np.ndarray, periodic: np.ndarray
+    ) -> None:
+        self.vectors, self.basis, self.periods, self.periodic = vectors, basis, periods, periodic
+        self.cells = cells_within(periods)
+        self.positions = ((self.cells @ vectors)[:, None] + basis).reshape(-1, basis.shape[1])
+        codes = self._codes(self.cells)
+        self._order = np.argsort(codes)
+        self._sorted_codes = codes[self._order]
+
+    def _codes(self, cells: np.ndarray) -> np.ndarray:
+        """One number for a cell and its periodic images, and −1 past an open edge."""
+        count, fractions = len(self.cells), cells @ _scaled_inverse(self.periods)
+        fractions = np.where(self.periodic, fractions % count, fractions)
+        inside = ((fractions >= 0) & (fractions < count)).all(axis=-1)
+        return np.where(inside, fractions @ count ** np.arange(len(self.periods)), -1)
+
+    def cell_index(self, cells: np.ndarray) -> np.ndarray:
+        """The row of `self.cells` that each cell is an image of, or −1."""
+        codes = self._codes(cells)
+        return np.where(codes < 0, -1, self._order[np.searchsorted(self._sorted_codes, codes)])
+
+    def site_index(self, positions: np.ndarray) -> np.ndarray:
+        """The site at each Cartesian position, or −1."""
+        sites = np.full(positions.shape[:-1], -1)
+        tolerance = 10 * DISTANCE_TOLERANCE * max(np.ptp(self.positions), abs(self.vectors).max())
+        for member, offset in enumerate(self.basis):
+            cells = np.round((positions - offset) @ np.linalg.pinv(self.vectors)).astype(int)
+            close = abs(cells @ self.vectors + offset - positions).max(axis=-1) < tolerance
+            index = self.cell_index(cells)
+            sites = np.where(close & (index >= 0), index * len(self.basis) + member, sites)
+        return sites
+
+    def translation(self, shift: np.ndarray) -> np.ndarray:
+        """Where each site goes when moved by whole cells along periodic axes."""
+        first = self.cell_index(self.cells + shift) * len(self.basis)
+        return (first[:, None] + np.arange(len(self.basis))).ravel()
+
+    @functools.cached_property
+    def steps(self) -> np.ndarray:
+        """The shifts by at most one cell along each axis."""
+        return np.array(list(itertools.product((-1, 0, 1), repeat=len(self.periods))))

@@ -1,0 +1,204 @@
+"""A stage worked out for one model: its checks, its defaults, its plan and its first state."""
+
+import dataclasses
+import gc
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.errors import FlaxError
+from jaxtyping import PyTree
+
+from ansatz.coordinates import Coordinates
+from ansatz.geometry import pick_block_size
+from ansatz.inspection import memory_available, rows_like, tree_bytes
+from ansatz.wavefunction import Wavefunction, bind
+from ansatz.wrappers import unwrap
+from vmc import orbits
+from vmc.config_file import section
+from vmc.continuum import ContinuousHamiltonian
+from vmc.devices import replicated, sample_mesh
+from vmc.errors import InputError
+from vmc.estimator import local_estimator
+from vmc.groups import Sector
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.optimizers import Gradient, as_settings
+from vmc.sampling import Direct, Metropolis, SampleCounts, Sampling
+from vmc.sources import Walkers
+from vmc.stages import Stage
+from vmc.step import PARAMETERS, WALKERS, Plan, State, place
+
+# The parameters, their gradient and update, the optimiser's memory, and the step's old state.
+PARAMETER_COPIES = 8
+ALL_TERMS_SHARE = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class Leg:
+    """Steps `start` to `end` of a run, checked and with nothing compiled yet.
+
+    model: with its sign rule and projection. psi: the same, bound to shapes in place of arrays.
+    """
+
+    hamiltonian: AnyHamiltonian
+    model: Any
+    psi: Wavefunction
+    sampling: Sampling
+    optimizer: Gradient
+    plan: Plan
+    start: int
+    end: int
+
+    def tabulating(self, sector: Sector) -> "Leg":
+        """The same, with a table of amplitudes if that saves work. The model is in `sector`."""
+        hamiltonian, settings = self.hamiltonian, self.sampling.settings
+        if not isinstance(hamiltonian, Hamiltonian) or isinstance(settings, Direct):
+            return self
+        proposals = getattr(settings, "sweep_size", 0) * getattr(settings, "replicas", 0)
+        evaluations = self.sampling.samples * (proposals + len(hamiltonian.elements.moves) // 2)
+        if not orbits.pays(hamiltonian.space, sector, self.psi, evaluations):
+            return self
+        table = replicated(orbits.Orbits.of(hamiltonian.space, sector), self.plan.mesh)
+        return dataclasses.replace(self, plan=dataclasses.replace(self.plan, orbits=table))
+
+    def first_state(self, seed: int, params: PyTree | None, chains: Any = None) -> State:
+        """chains: configurations to start from, in place of random ones."""
+        key = jax.random.key(seed)
+        configs = self.sampling.settings.start(jax.random.fold_in(key, WALKERS), self.hamiltonian)
+        if chains is not None and isinstance(self.sampling.settings, Metropolis):
+            configs = jnp.asarray(np.resize(chains, configs.shape))
+        try:
+            psi = _initial_psi(self.model, params, key, configs, self.psi.model_rows)
+        except ValueError as error:
+            raise InputError(str(error)) from error
+        if isinstance(self.hamiltonian, ContinuousHamiltonian):
+            # A flow that is drawn from need be defined over one period only.
+            drawn = isinstance(self.sampling.settings, Direct)
+            self.hamiltonian.check_periodic(None if drawn else psi, configs[0])
+        optimizer = jax.jit(type(self.plan.rule).init)(self.plan.rule, psi.params)
+        state = State(psi, optimizer, Walkers.at(configs), key, jnp.asarray(np.int32(self.start)))
+        return place(state, self.plan.mesh)
+
+
+def plan_leg(
+    hamiltonian: AnyHamiltonian,
+    model: Any,
+    params: PyTree | None,
+    stage: Stage,
+    start: int,
+    chunk_size: int | None,
+) -> Leg:
+    """Models are only traced here, on shapes. Call it inside `full_precision`."""
+    with section({}, "sampler"):
+        sampling = (stage.sampler or SampleCounts()).resolve(hamiltonian, model)
+    configs = jax.ShapeDtypeStruct(
+        (sampling.samples, hamiltonian.n_sites), hamiltonian.space.config_dtype
+    )
+    psi = traced_psi(hamiltonian, model, params, chunk_size)
+    coordinates, end = Coordinates.of(psi, configs), start + stage.steps
+    optimizer = as_settings(stage.optimizer)
+    optimizer = _with_subsampling_checked(optimizer, hamiltonian, sampling, stage.steps)
+    optimizer = optimizer.resolve(
+        hamiltonian, psi, rows_like(configs, optimizer.minibatch or sampling.samples)
+    )
+    mesh = sample_mesh(sampling.walkers)
+    plan = Plan(
+        local_estimator(hamiltonian),
+        local_estimator(hamiltonian, optimizer.terms) if optimizer.terms else None,
+        end - (optimizer.all_terms_steps or 0),
+        None,
+        sampling.source,
+        optimizer.rule(stage.steps, start),
+        optimizer.clip_energies,
+        optimizer.minibatch,
+        stage.steps > 0,
+        coordinates,
+        pick_block_size(psi, coordinates),
+        mesh,
+    )
+    _check_optax(plan, psi, optimizer)
+    return Leg(hamiltonian, model, psi, sampling, optimizer, replicated(plan, mesh), start, end)
+
+
+def _with_subsampling_checked(
+    optimizer: Gradient, hamiltonian: AnyHamiltonian, sampling: Sampling, steps: int
+) -> Gradient:
+    if optimizer.minibatch and not 2 <= optimizer.minibatch <= sampling.samples:
+        raise InputError(
+            f"minibatch = {optimizer.minibatch} does not fit the {sampling.samples} samples of a "
+            f"step. Use 2 to {sampling.samples}, or leave it out."
+        )
+    if not optimizer.terms:
+        return optimizer
+    available = len(hamiltonian.elements.moves) if isinstance(hamiltonian, Hamiltonian) else 0
+    if optimizer.terms > available:
+        raise InputError(
+            f"terms = {optimizer.terms} is more than the Hamiltonian's {available} off-diagonal "
+            "terms. Use fewer, or leave it out to use them all."
+        )
+    if optimizer.all_terms_steps is not None:
+        return optimizer
+    return dataclasses.replace(optimizer, all_terms_steps=math.ceil(ALL_TERMS_SHARE * steps))
+
+
+def _initial_psi(
+    model: Any, params: PyTree | None, key: jax.Array, configs: jax.Array, chunk_size: int | None
+) -> Wavefunction:
+    if params is None:
+        params = unwrap(model).network.init(jax.random.fold_in(key, PARAMETERS), configs[:1])
+    return bind(model, params, configs, chunk_size)
+
+
+def traced_psi(
+    hamiltonian: AnyHamiltonian, model: Any, params: PyTree | None, chunk_size: int | None
+) -> Wavefunction:
+    """The wavefunction with shapes in place of arrays."""
+    hamiltonian.space.check_model(unwrap(model).network)
+    configs = jax.ShapeDtypeStruct((2, hamiltonian.n_sites), hamiltonian.space.config_dtype)
+
+    def traced() -> Wavefunction:
+        return jax.eval_shape(
+            lambda configs: _initial_psi(model, params, jax.random.key(0), configs, chunk_size),
+            configs,
+        )
+
+    try:
+        try:
+            psi = traced()
+        except TypeError as error:
+            # The user's own compiled code can pin the model's NumPy constants to 32 bits.
+            if "int32" not in str(error) or "int64" not in str(error):
+                raise
+            jax.clear_caches()
+            gc.collect()
+            psi = traced()
+    except (ValueError, TypeError, IndexError, FlaxError) as error:
+        raise InputError(
+            f"The model cannot be used on {configs.dtype} configurations of {hamiltonian.n_sites} "
+            f"sites: {error}"
+        ) from error
+    if not tree_bytes(psi.params):
+        raise InputError(
+            "The model has no real or complex parameters, so there is nothing to train."
+        )
+    if PARAMETER_COPIES * tree_bytes(psi.params) > memory_available():
+        raise InputError(
+            f"The model's parameters take {tree_bytes(psi.params) / 1e9:,.1f} GB, and training "
+            f"keeps {PARAMETER_COPIES} copies, more than the memory available. Use a smaller model."
+        )
+    return psi
+
+
+def _check_optax(plan: Plan, psi: Wavefunction, optimizer: Gradient) -> None:
+    """Trace an update alone, so that an optimiser's own complaint comes before the run."""
+    rule = plan.rule
+    try:
+        jax.eval_shape(lambda p: rule.transformed(p, rule.init(p).optax, p, 0), psi.params)
+    except (ValueError, TypeError) as error:
+        name = optimizer.optax if isinstance(optimizer.optax, str) else "the one given"
+        raise InputError(
+            f"The Optax optimiser ({name}, with options = {optimizer.options}) cannot be used: "
+            f"{error}. Correct the options, or use an optimiser that needs gradients alone."
+        ) from error

@@ -1,0 +1,109 @@
+"""Where a run stands, and the way from one stage into the next."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ansatz.wavefunction import Wavefunction
+from vmc.errors import InputError
+from vmc.groups import Sector
+from vmc.job import Job
+from vmc.leg import Leg
+from vmc.sector_choice import rank_sectors
+from vmc.step import RANKING, State, evaluate, measure
+from vmc.symmetry import Symmetry
+
+Row = dict[str, Any]
+
+RANKING_SAMPLES = 1024
+PROBED_CONFIGS = 16
+
+
+class Progress(NamedTuple):
+    """notes: warnings about the choice of the stage's sector."""
+
+    stage: int
+    sector: Sector
+    notes: tuple[str, ...]
+    leg: Leg
+    state: State
+    history: list[Row]
+
+
+def begin(job: Job) -> Progress:
+    """The first stage, before its first step."""
+    if sector := job.certain_sector(0):
+        return _entered(job, 0, sector, (), None)
+    named = job.sector(job.stages[0].symmetry or Symmetry())
+    return enter(job, 0, _entered(job, 0, named, (), None))
+
+
+def enter(job: Job, index: int, before: Progress) -> Progress:
+    """A stage, from the state that the one before has reached."""
+    if sector := job.certain_sector(index):
+        return _entered(job, index, sector, (), before)
+    sectors = job.candidates(index)
+    ranking = _ranking(sectors, before) if sectors[1:] else []
+    sector = ranking[0][1] if ranking else sectors[0]
+    note = f"The sector {Symmetry.of(sector)} may not be the ground state's: "
+    if job.exact_state(index):
+        note += "diagonalisation finds that in a sector which this model cannot reach."
+    elif not ranking:
+        note += "it is the only one that this model reaches. Name it to confirm."
+    else:
+        note += f"it gave the lowest projected energy at step {len(before.history)}. "
+        for energy, rival in ranking[1:2]:
+            note += f"Next, higher by {energy - ranking[0][0]:.2g}, was {Symmetry.of(rival)}. "
+        note += "Name sectors under [symmetry] to compare them."
+    return _entered(job, index, sector, (note,), before)
+
+
+def _entered(
+    job: Job, index: int, sector: Sector, notes: tuple[str, ...], before: Progress | None
+) -> Progress:
+    leg = job.leg(index, sector).tabulating(sector)
+    if before is None:
+        state = leg.first_state(job.seed, job.params)
+    else:
+        chains = None if before.leg.plan.source.is_exact else before.state.walkers.configs
+        state = leg.first_state(job.seed, before.state.psi.variables, chains)
+    if state.psi.projection and _vanishes(state.psi, np.asarray(state.walkers.configs)):
+        raise InputError(
+            f"Nothing is left of the model when it is projected on {Symmetry.of(sector)}: it has "
+            "a symmetry of its own, or starts as a constant. Use another sector, a model without "
+            "that symmetry, or random initial parameters."
+        )
+    return Progress(index, sector, notes, leg, state, before.history if before else [])
+
+
+def _ranking(sectors: list[Sector], progress: Progress) -> list[tuple[float, Sector]]:
+    leg, state, batches = progress.leg, progress.state, []
+    for index in range(math.ceil(RANKING_SAMPLES / leg.sampling.samples)):
+        discard = 0 if index else leg.sampling.thermalization
+        batch, _, state = measure(leg.plan, state, RANKING, index, discard)
+        batches.append(jax.device_get(batch))
+
+    def at(configs: np.ndarray) -> Any:
+        parts = np.split(configs, len(batches))
+        return np.concatenate([evaluate(leg.plan, state, part) for part in parts], axis=1)
+
+    configs = np.concatenate([batch.configs for batch in batches])
+    weights = np.concatenate([batch.weights for batch in batches])
+    return rank_sectors(sectors, progress.sector, configs, weights, at)
+
+
+def _vanishes(psi: Wavefunction, configs: np.ndarray) -> bool:
+    """Whether the images cancel to rounding at each of a few configurations."""
+    terms = np.asarray(_log_terms(psi, configs[:: math.ceil(len(configs) / PROBED_CONFIGS)]))
+    amplitudes = np.exp(terms.astype(complex) - terms.real.max(axis=1, keepdims=True))
+    rounding = 4 * np.finfo(terms.dtype).eps * (1 + abs(terms).max())
+    return bool((abs(amplitudes.mean(axis=1)) < rounding).all())
+
+
+@jax.jit
+def _log_terms(psi: Wavefunction, configs: np.ndarray) -> jax.Array:
+    assert psi.projection
+    return psi.projection.log_terms(functools.partial(psi.unprojected, psi.params), configs)  # type: ignore[arg-type]

@@ -65,9 +65,11 @@ class _PatchNetwork(nn.Module):
     def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
         """Whether patches go to patches whole, and keep their displacements."""
         numbers = {patch: number for number, patch in enumerate(self.patches)}
-        moved = [numbers.get(tuple(row)) for row in permutation[np.array(self.patches)].tolist()]
+        moved = [
+            numbers.get(tuple(row), -1) for row in permutation[np.array(self.patches)].tolist()
+        ]
         offsets = np.array(self.offsets)
-        return not flip and None not in moved and (offsets[moved][:, moved] == offsets).all()
+        return not flip and -1 not in moved and (offsets[moved][:, moved] == offsets).all()
 
 
 class ResNet(_PatchNetwork):

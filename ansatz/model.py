@@ -23,7 +23,7 @@ class Model:
     fingerprint = ""
 
     def __init__(self, source: Any) -> None:
-        self.source = source
+        self.source, self.name = source, getattr(source, "__name__", type(source).__name__)
         try:
             hash(source)
             self._identity: Hashable = source
@@ -97,6 +97,7 @@ class _NNX(Model):
     def __init__(self, module: nnx.Module) -> None:
         graph, self._state = nnx.split(module)
         super().__init__(graph)
+        self.name = type(module).__name__
 
     def init(self, key: Array, configs: Array) -> PyTree:
         return jax.tree.map(jnp.asarray, self._state)

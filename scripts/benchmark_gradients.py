@@ -74,7 +74,7 @@ def large_step(samples: int) -> dict[str, Any]:
         seconds = workloads.median_seconds(lambda: advance(start.leg.plan, start.state, 1), 1, 0)
     return {
         "parameters": job.parameter_count,
-        "solver": getattr(job.optimizer, "solver", None),
+        "solver": getattr(start.leg.optimizer, "solver", None),
         "step_and_compile_s": seconds,
         "peak_gb": workloads.peak_gigabytes(),
     }

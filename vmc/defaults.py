@@ -49,7 +49,7 @@ def symmetry(hamiltonian: AnyHamiltonian, signs: Signs) -> Symmetry:
     if not can_tabulate(hamiltonian.space):
         keys.pop()  # It doubles the cost, unless amplitudes come from a table.
     while keys:
-        asked = Symmetry(**dict.fromkeys(keys, "auto"))  # type: ignore[arg-type]
+        asked = Symmetry.open_in(keys)
         if 1 < len(Symmetries(hamiltonian, [asked]).group) <= MOST_IMAGE_SITES / sites:
             return asked
         keys.pop()
@@ -274,10 +274,8 @@ def build(
 def fixes_momentum(hamiltonian: AnyHamiltonian, model: Any) -> bool:
     """Whether a built-in network is invariant under some translation."""
     network, _, projection = unwrap(model)
-    keeps, crystal = (
-        network.capability("is_invariant"),
-        getattr(hamiltonian.lattice, "crystal", None),
-    )
+    keeps, lattice = network.capability("is_invariant"), getattr(hamiltonian, "lattice", None)
+    crystal = lattice and lattice.crystal
     if projection or not (keeps and crystal):
         return False
     shifts = np.unique(crystal.cells * crystal.periodic, axis=0)

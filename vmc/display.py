@@ -32,9 +32,8 @@ def progress_display(
     if not enabled:
         yield lambda progress, rows: None
         return
-    space, network = job.hamiltonian.space, unwrap(job.model).network.source
+    space, name, rule = job.hamiltonian.space, unwrap(job.model).network.name, job.signs.angles
     print(f"{space}: {space.dimension_text} states")
-    name, rule = getattr(network, "__name__", type(network).__name__), job.signs.angles
     print(f"{name} with {job.parameter_count:,} parameters and {'a' if rule else 'no'} sign rule")
     print(_heading(job, start), flush=True)
     clock, stage = _Clock(job.ends[-1]), start.stage

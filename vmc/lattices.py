@@ -233,7 +233,7 @@ def pyrochlore(
     vectors = math.sqrt(2) * (1 - np.eye(3))
     if cell == "cubic":
         extent = (_periods(extent, 3) @ (1 - 2 * np.eye(3, dtype=int))).tolist()
-    basis = [[0, 0, 0], *(vectors / 2).tolist()]
+    basis = [[0.0] * 3, *(vectors / 2).tolist()]
     return unit_cell(vectors.tolist(), extent, basis, periodic, double_bonds)
 
 

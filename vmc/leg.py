@@ -26,7 +26,7 @@ from vmc.groups import Sector
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.optimizers import Gradient, as_settings
 from vmc.sampling import Direct, Metropolis, SampleCounts, Sampling
-from vmc.sources import Walkers
+from vmc.sources import ChainSource, Walkers
 from vmc.stages import Stage
 from vmc.step import PARAMETERS, WALKERS, Plan, State, place
 
@@ -103,13 +103,16 @@ def plan_leg(
     optimizer = optimizer.resolve(
         hamiltonian, psi, rows_like(configs, optimizer.minibatch or sampling.samples)
     )
-    mesh = sample_mesh(sampling.walkers)
+    mesh, source = sample_mesh(sampling.walkers), sampling.source
+    if isinstance(source, ChainSource) and source.power is None:
+        has_phases = jnp.issubdtype(psi.network_dtype(configs), jnp.complexfloating)
+        source = dataclasses.replace(source, has_nodes=has_phases)
     plan = Plan(
         local_estimator(hamiltonian),
         local_estimator(hamiltonian, optimizer.terms) if optimizer.terms else None,
         end - (optimizer.all_terms_steps or 0),
         None,
-        sampling.source,
+        source,
         optimizer.rule(stage.steps, start),
         optimizer.clip_energies,
         optimizer.minibatch,

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
@@ -10,7 +11,7 @@ from samplers.statistics import Statistics, chain_statistics
 from vmc.continuum import Continuum
 from vmc.laplacian import LaplacianEstimator
 from vmc.leg import Leg
-from vmc.step import MEASURING, State, measure
+from vmc.step import MEASURING, State, measure, tuned
 
 LARGEST_R_HAT = 1.05
 LARGEST_DRIFT = 4.0
@@ -27,7 +28,7 @@ class Measurement(NamedTuple):
 
 
 def measure_energy(leg: Leg, state: State) -> Measurement:
-    sampling = leg.sampling
+    sampling, state = leg.sampling, tuned(leg.plan, state)
     energies, weights, totals, roughness, acceptance = [], [], [], [], 0.0
     for index in range(sampling.final_batches):
         discard = sampling.thermalization if index == 0 else 0
@@ -41,7 +42,7 @@ def measure_energy(leg: Leg, state: State) -> Measurement:
         acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
     series = np.concatenate(energies, axis=1)
     shares = np.concatenate(softmax(totals)[:, None, None] * weights, axis=1).ravel()
-    source, whole = leg.plan.source, batch._replace(weights=shares)
+    source, whole = leg.plan.source, batch._replace(weights=jnp.asarray(shares))
     statistics = jax.jit(type(source).statistics)(source, series.ravel(), whole)
     statistics = jax.tree.map(float, statistics)
 

@@ -52,7 +52,7 @@ def _moves(hamiltonian: Hamiltonian, kind: str) -> Moves:
     space = hamiltonian.space
     if kind == "far_exchange" and space.n_sites > 1:
         pairs = np.argwhere(~np.eye(space.n_sites, dtype=bool)).astype(np.int32)
-        shifts = np.tile(np.int32([1, -1]), (len(pairs), 1))
+        shifts = np.tile(np.array([1, -1], np.int32), (len(pairs), 1))
         return Moves(pairs, shifts, space.levels, space.levels == 2, space.levels == 2)  # type: ignore[arg-type]
     exchanges = kind != "flip" if kind != "auto" else space.total_sz is not None
     rows: list[Row]

@@ -63,7 +63,7 @@ class Source(Protocol):
         """A batch whose weighted means are those of |ψ|², after `discard` extra sweeps."""
 
     def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
-        """Tune the next draw. Only training does this."""
+        """Tune the next draw. A measurement does not."""
 
     def statistics(self, values: Array, batch: Batch) -> Statistics:
         """Of one value for each configuration of the batch."""
@@ -71,11 +71,17 @@ class Source(Protocol):
 
 @pytree
 class ChainSource:
-    """Samples of |ψ|ᵅ with weights |ψ|^(2 − α); `power` is α, or None to adapt it."""
+    """Samples of |ψ|ᵅ with weights |ψ|^(2 − α); `power` is α, or None to adapt it.
+
+    has_nodes: whether ψ has phases, and so comes near zero where Hψ does not. Those configurations
+        add O(|ψ|) to the energy. |ψ|² would all but never draw them, and leave them out of both
+        the gradient and the error bar, so α is then as low as the weights allow.
+    """
 
     chains: Kernel
     power: float | None
     length: int = static()
+    has_nodes: bool = static(default=False)
 
     @property
     def is_exact(self) -> bool:
@@ -107,7 +113,7 @@ class ChainSource:
             return walkers
         effective_share = 1 / (len(batch.weights) * (batch.weights**2).sum())
         pressure = jnp.maximum(
-            batch.acceptance.mean() / WANTED_ACCEPTANCE - 1,
+            -1 if self.has_nodes else batch.acceptance.mean() / WANTED_ACCEPTANCE - 1,
             1 - effective_share / LEAST_EFFECTIVE_SHARE,
         )
         change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(pressure, nan=1), 1))

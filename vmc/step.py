@@ -22,9 +22,10 @@ from vmc.surrogate import energy_residuals
 from vmc.update import OptimizerState, UpdateRule
 
 MAX_BLOCK = 128
+TUNING_BATCHES = 8
 
 # Independent streams of random numbers, each numbered by step or batch.
-PARAMETERS, WALKERS, TRAINING, THERMALIZING, MEASURING, TERMS, MINIBATCH, RANKING = range(8)
+PARAMETERS, WALKERS, TRAINING, THERMALIZING, MEASURING, TERMS, MINIBATCH, RANKING, TUNING = range(9)
 
 
 class State(NamedTuple):
@@ -112,7 +113,8 @@ def _observe(
     """A batch and its local energies, after `discard` extra sweeps."""
     state = _tabulated(plan, state)
     fixed = getattr(plan.source, "power", None)
-    power = jnp.where(training, state.walkers.power, 2) if fixed is None else fixed
+    adapted = training | getattr(plan.source, "has_nodes", False)
+    power = jnp.where(adapted, state.walkers.power, 2) if fixed is None else fixed
     walkers = state.walkers._replace(power=jnp.asarray(power, float))
     batch, walkers = plan.source.draw(key, state.psi, walkers, discard)
     exact = functools.partial(_energies, plan.estimator, plan, state, batch.configs)
@@ -124,7 +126,6 @@ def _observe(
 
 def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[State, Array]:
     """A step that is not finite is skipped: it moves the chains and nothing else."""
-    walkers = plan.source.adapt(state.walkers, batch)
     statistics = plan.source.statistics(energies, batch)
     residuals = energy_residuals(energies, batch.weights, plan.source.is_exact, plan.clip_energies)
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
@@ -139,7 +140,8 @@ def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[Sta
         (state.psi.params, state.optimizer),
     )
     record = Record(*statistics[:3], batch.acceptance.mean(), ~finite, inexact)
-    state = State(state.psi.with_params(params), optimizer, walkers, state.key, state.step + 1)
+    psi = state.psi.with_params(params)
+    state = state._replace(psi=psi, optimizer=optimizer, step=state.step + 1)
     return state, jnp.array(record, float)
 
 
@@ -158,6 +160,8 @@ def cycle(
         state, records, *_ = carry
         key = _key(state, stream, first + index)
         batch, energies, walkers = _observe(plan, state, key, discard, training)
+        if_adapting = functools.partial(jnp.where, training | (stream == TUNING))
+        walkers = jax.tree.map(if_adapting, plan.source.adapt(walkers, batch), walkers)
         state = state._replace(walkers=walkers)
         if plan.learns:
             learn = functools.partial(_learn, plan, state, batch, energies)
@@ -167,8 +171,8 @@ def cycle(
 
     shapes = jax.eval_shape(_observe, plan, state, state.key, discard, training)[:2]
     start = state, jnp.tile(blank, (MAX_BLOCK, 1)), *jax.tree.map(jnp.zeros_like, shapes)
-    state, *rest = jax.lax.fori_loop(0, count, turn, start)
-    return place(state, plan.mesh), *rest
+    state, records, batch, energies = jax.lax.fori_loop(0, count, turn, start)
+    return place(state, plan.mesh), records, batch, energies
 
 
 def advance(plan: Plan, state: State, steps: int) -> tuple[State, Array]:
@@ -182,6 +186,13 @@ def measure(
     """A batch and its local energies at frozen parameters, after `discard` extra sweeps."""
     state, _, batch, energies = cycle(plan, state, stream, index, 1, discard)
     return batch, energies, state
+
+
+def tuned(plan: Plan, state: State) -> State:
+    """The state with its power of |ψ| fit for measuring, however few steps have adapted it."""
+    if not getattr(plan.source, "has_nodes", False):
+        return state
+    return cycle(plan, state, TUNING, 0, TUNING_BATCHES, 0)[0]
 
 
 @compiled

@@ -62,6 +62,12 @@ class Symmetry(Settings):
         return Symmetry(**{key: value for key, value in self.asked.items() if value != "auto"})
 
     @classmethod
+    def open_in(cls, keys: Iterable[str]) -> "Symmetry":
+        """With these keys left to the run."""
+        left: dict[str, Any] = dict.fromkeys(keys, "auto")
+        return cls(**left)
+
+    @classmethod
     def of(cls, sector: Sector) -> "Symmetry":
         """The settings that name a sector."""
         labels = dict(sector.labels)
@@ -135,7 +141,7 @@ class Symmetries:
         self, symmetry: Symmetry, reason: str, usable: Callable[[Sector], bool] = bool
     ) -> InputError:
         """An error that lists some valid sectors, those of the same momentum first."""
-        sectors = self.refinements(Symmetry(**dict.fromkeys(symmetry.named.asked, "auto")))
+        sectors = self.refinements(Symmetry.open_in(symmetry.named.asked))
         sectors.sort(key=lambda sector: sector.labels.get("momentum") != symmetry.momentum)
         valid = (s for s in sectors if usable(s) and not s.is_empty(self.hamiltonian.space))
         shown = [str(Symmetry.of(s)) for s, _ in zip(valid, range(CHOICES_SHOWN), strict=False)]

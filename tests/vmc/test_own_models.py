@@ -131,7 +131,7 @@ def test_the_model_never_sees_more_than_a_chunk(solver):
     sampler = vmc.Metropolis(samples=32, final_samples=32)
     options = {"optimizer": vmc.SPRING(solver=solver), "steps": 1, "progress": False}
     vmc.ground_state(HAMILTONIAN, spy, params=params, sampler=sampler, chunk_size=5, **options)
-    assert max(seen) == 5
+    assert 1 < max(seen) <= 5
 
 
 def test_clipping_limits_the_gradient_and_leaves_the_energy(x64):

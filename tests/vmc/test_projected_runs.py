@@ -43,7 +43,7 @@ def test_an_odd_ring_finds_its_momentum_by_a_search_and_says_so(monkeypatch):
     monkeypatch.setattr(exact, "QUICK_ENTRIES", 0)
     result = vmc.ground_state(ring, steps=300, **QUICK)
     assert result.symmetry["momentum"] in ([2], [5]) and result.steps == 300
-    assert result.energy == pytest.approx(energy, rel=1e-3)
+    assert result.energy == pytest.approx(energy, rel=1e-6)
     assert "may not be the ground state's" in " ".join(result.warnings)
 
 
@@ -67,11 +67,24 @@ def test_stages_hand_on_their_state_and_the_last_may_only_project():
     matrix, configs = sector_matrix(hamiltonian)
     bare = vmc.with_sign_rule(hamiltonian, ansatz.RBM(1, "complex64"))
     before = rayleigh(matrix, bare.apply(result.params, configs))
-    assert (
-        result.steps == 150
-        and result.energy < before - 4 * result.error < 0.95 * result.exact_energy
-    )
-    check(hamiltonian, result, 1e-2)
+    assert result.steps == 150 and result.symmetry["point_group"] == {"reflection": 1}
+    assert rayleigh(matrix, result.log_psi(configs)) < before
+    check(hamiltonian, result, 2e-4)
+
+
+def test_configurations_near_a_node_count_in_the_energy_and_its_error():
+    """Without them this state looks like an eigenstate, of an energy that it does not have."""
+    hamiltonian = vmc.Hamiltonian(-vmc.X(0) - vmc.X(1), lattices.chain(2, periodic=False))
+    matrix, configs = sector_matrix(hamiltonian)
+    amplitudes = np.array([1, 0.5**0.5, 0.5**0.5, 1e-3], complex)
+
+    def model(p, s):
+        return p[(s == 1).sum(axis=-1) * 3 // 2]
+
+    options = {"params": np.log(amplitudes), "steps": 0, **QUICK}
+    result = vmc.ground_state(hamiltonian, model, **options)
+    true = rayleigh(matrix, model(np.log(amplitudes), configs))
+    assert abs(result.energy - true) < 4 * result.error < 0.2 * abs(true + 2**0.5)
 
 
 @pytest.mark.parametrize(

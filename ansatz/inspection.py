@@ -19,7 +19,12 @@ LARGEST_CHUNK = 2**16
 
 def rows_like(batch: PyTree, rows: int) -> PyTree:
     """The shapes of a batch with another number of rows."""
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), batch)
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(
+            (rows, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype)
+        ),
+        batch,
+    )
 
 
 def intermediate_bytes(fun: Callable[..., PyTree], *args: PyTree) -> int:

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Compiling dominates these tiny problems, and LLVM's optimiser is most of that.
@@ -5,6 +6,9 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import jax
 import pytest
+
+# JAX's caches grow through the run, and each full collection walks all of them.
+gc.set_threshold(200_000, 20, 100)
 
 
 @pytest.fixture

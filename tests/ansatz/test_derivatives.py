@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from oracles import basis, central_differences, from_reals, randomised, to_reals
+from oracles import basis, central_differences, from_reals, randomised, slow, to_reals
 from toy_models import MODELS, SITES, Normalised, Stateful, one_layer, toy
 
 import ansatz
@@ -41,7 +41,12 @@ def test_log_derivatives(name, chunk_size, x64):
     assert_close(np.hstack(columns), jacobian(model, params))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "either_precision"),
+    [(name, k % 2 == 0) for k, name in enumerate(MODELS)]
+    + [slow(name, k % 2 == 1) for k, name in enumerate(MODELS)],
+    indirect=["either_precision"],
+)
 def test_any_chunk_size_and_batch_shape_gives_the_unchunked_result(name, either_precision):
     seed = list(MODELS).index(name) + 7 * either_precision
     rng = np.random.default_rng(seed)
@@ -63,7 +68,9 @@ def test_any_chunk_size_and_batch_shape_gives_the_unchunked_result(name, either_
     assert_close(to_reals(ours), to_reals(plain), tolerance)
 
 
-@pytest.mark.parametrize(("name", "chunk_size"), CASES)
+@pytest.mark.parametrize(
+    ("name", "chunk_size"), [*CASES[:3], slow(*CASES[3]), slow(*CASES[4]), CASES[5]]
+)
 def test_the_three_forms_of_the_geometric_tensor(name, chunk_size, x64):
     model, params = toy(name)
     slopes = jacobian(model, params)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, randomised
+from oracles import basis, randomised, slow
 
 import vmc
 from ansatz import RBM, Jastrow, SignRule
@@ -100,7 +100,7 @@ def test_the_cache_equals_the_network_after_1000_moves(kind, dtype, scale, table
     np.testing.assert_allclose(cached.log_density, expected, atol=2e-3 * scale, rtol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("dtype", [slow("float32"), "complex64"])
 def test_fast_paths_match_plain_float64_on_trained_parameters(dtype, x64):
     hamiltonian = vmc.models.j1j2(vmc.lattices.chain(8), J2=0.3)
     model = RBM(dtype=dtype)
@@ -114,14 +114,16 @@ def test_fast_paths_match_plain_float64_on_trained_parameters(dtype, x64):
     plain = FullEvaluation(bind(dataclasses.replace(model, dtype=wide), wide_params, configs, 7))
     fast = local_updates(bind(model, result.params, configs, None))
     np.testing.assert_allclose(
-        fast.ratios(configs, moves, wanted)[wanted],
-        plain.ratios(configs, moves, wanted)[wanted],
+        *(
+            jax.jit(lambda s, path=path: path.ratios(s, moves, wanted))(configs)[wanted]
+            for path in (fast, plain)
+        ),
         1e-4,
     )
     np.testing.assert_allclose(fast.evaluate(configs)[0], plain.evaluate(configs)[0], atol=1e-4)
     rows = jax.vmap(jax.grad(lambda p, s: plain.psi.network(p, s[None])[0].real), (None, 0))
     jacobian = np.hstack(
-        [x.reshape(len(configs), -1) for x in jax.tree.leaves(rows(wide_params, configs))]
+        [x.reshape(len(configs), -1) for x in jax.tree.leaves(jax.jit(rows)(wide_params, configs))]
     )
     gram = model.gram(result.params, configs, "float32")
     np.testing.assert_allclose(gram, jacobian @ jacobian.conj().T, atol=1e-5 * abs(gram).max())

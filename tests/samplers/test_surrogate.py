@@ -90,10 +90,8 @@ def branching(bits, theta):
         (chain, None),
         (chain, [1.0, jnp.array([2.0, -1.0]), 0.5]),
         slow(chain, lambda theta: 3 * theta),
-        *(
-            (f, "leave_one_out")
-            for f in (chain, shared_with_the_batch_size, mapped, scanned, branching)
-        ),
+        slow(chain, "leave_one_out"),
+        *((f, "leave_one_out") for f in (shared_with_the_batch_size, mapped, scanned, branching)),
     ],
 )
 def test_two_derivatives_are_unbiased(program, baseline, x64):

@@ -23,7 +23,7 @@ QUICK = {
         (ising(chain(8), h=0.3), None, 1e-4),  # Ordered: |ψ|² alone misses the excitations.
         slow(xxz(chain(8), delta=4), None, 1e-3),
         (heisenberg(chain(4), spin=1), None, 1e-3),
-        (j1j2(chain(6), J2=0.3), None, 2e-3),
+        slow(j1j2(chain(6), J2=0.3), None, 2e-3),
         slow(ising(chain(6), h=1) + 0.5 * Y(0) + 0.3 * X(1) @ X(2) + 0.2 * Z(3), None, 1e-3),
         slow(heisenberg(chain(8)), ansatz.Jastrow(), 5e-3),
     ],

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, kron_matrix, randomised, sector_matrix
+from oracles import basis, kron_matrix, randomised, sector_matrix, slow
 from scipy import sparse
 
 import ansatz
@@ -61,15 +61,18 @@ HAMILTONIANS = {
 }
 
 
-@pytest.mark.parametrize("fast", [True, False], ids=["fast", "generic"])
-@pytest.mark.parametrize("name", HAMILTONIANS)
+@pytest.mark.parametrize(
+    ("name", "fast"),
+    [(name, k % 2 == 0) for k, name in enumerate(HAMILTONIANS)]
+    + [slow(name, k % 2 == 1) for k, name in enumerate(HAMILTONIANS)],
+)
 def test_local_energies_of_a_complex_state_match_dense_algebra(name, fast, x64):
     hamiltonian = HAMILTONIANS[name]
     matrix, configs = sector_matrix(hamiltonian)
     rbm = ansatz.RBM(dtype="complex128", spin=hamiltonian.space.spin)
     params = randomised(jax.eval_shape(rbm.init, jax.random.key(0), configs), 0.3)
     model = ansatz.SignRule(rbm if fast else rbm.apply, np.arange(hamiltonian.n_sites))
-    psi = np.exp(model.apply(params, configs))
+    psi = np.exp(jax.jit(model.apply)(params, configs))
     estimator = SpinEstimator(hamiltonian.elements)
     energies = jax.jit(SpinEstimator.__call__)(estimator, bind(model, params, configs, 5), configs)
     np.testing.assert_allclose(energies, matrix @ psi / psi, rtol=1e-9, atol=1e-12)

@@ -55,6 +55,7 @@ def test_the_gradient_from_two_independent_samples_is_unbiased(x64):
     np.testing.assert_allclose(to_reals(mean), exact_gradient(model, params), atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_loop_of_ones_own_finds_the_ground_state():
     hamiltonian = vmc.models.heisenberg(vmc.lattices.chain(SITES))
     model = vmc.with_sign_rule(hamiltonian, Normalised(width=8))

@@ -36,6 +36,7 @@ def test_the_lowest_state_of_each_momentum_on_a_ring(n):
     check(ring, result, 1e-4)
 
 
+@pytest.mark.slow
 def test_an_odd_ring_finds_its_momentum_by_a_search_and_says_so(monkeypatch):
     ring = heisenberg(lattices.chain(7))
     energy = vmc.diagonalize(ring).energy
@@ -47,7 +48,8 @@ def test_an_odd_ring_finds_its_momentum_by_a_search_and_says_so(monkeypatch):
     assert "may not be the ground state's" in " ".join(result.warnings)
 
 
-@pytest.mark.parametrize("model", [{"alpha": 1}, slow({"kind": "resnet", "patch": 2, "width": 4})])
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [{"alpha": 1}, {"kind": "resnet", "patch": 2, "width": 4}])
 def test_a_table_of_amplitudes_changes_no_step(model, monkeypatch):
     hamiltonian = j1j2(lattices.chain(6), J2=0.3)
     dtype = {"dtype": "float64" if "kind" in model else "complex128"}
@@ -110,7 +112,8 @@ def test_a_network_is_invariant_exactly_where_it_says(lattice, table, invariance
     assert claimed == same.tolist() and sum(claimed) == invariances and log_psi.imag.any()
 
 
-@pytest.mark.parametrize("kind", ["symmetric_rbm", slow("resnet"), slow("transformer")])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["symmetric_rbm", "resnet", "transformer"])
 def test_lattice_networks_train_with_their_defaults(kind):
     hamiltonian = j1j2(lattices.chain(8), J2=0.4)
     result = vmc.ground_state(hamiltonian, {"kind": kind}, steps=300, **QUICK)

@@ -105,6 +105,7 @@ def test_the_factorised_gram_matrix_gives_the_generic_step(bias, x64):
     np.testing.assert_allclose(to_reals(fast.params), to_reals(plain.params), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_complex_model_and_its_real_twin_take_the_same_steps(x64):
     def twin(p, s):
         return one_layer({name: parts[0] + 1j * parts[1] for name, parts in p.items()}, s)

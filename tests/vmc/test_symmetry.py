@@ -82,6 +82,7 @@ def test_a_magnon_of_momentum_k_goes_as_exp_ikx():
     np.testing.assert_allclose(amplitudes / amplitudes[0], np.exp(1j * np.pi / 3 * np.arange(6)))
 
 
+@pytest.mark.filterwarnings("ignore:total_sz was not given")
 def test_auto_leaves_out_what_the_hamiltonian_breaks():
     ring = lattices.chain(6)
     chiral = heisenberg(ring) + sum(X(i) @ Y(j) - Y(i) @ X(j) for i, j in ring.bonds())

@@ -1,11 +1,15 @@
 import gc
 import os
 
-# Compiling dominates these tiny problems, and LLVM's optimiser is most of that.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-
 import jax
 import pytest
+
+# Compiling dominates these tiny problems. JAX 0.10 can still use its older code generator, which
+# takes half the time.
+QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 
 # JAX's caches grow through the run, and each full collection walks all of them.
 gc.set_threshold(200_000, 20, 100)

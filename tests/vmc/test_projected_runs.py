@@ -36,7 +36,6 @@ def test_the_lowest_state_of_each_momentum_on_a_ring(n):
     check(ring, result, 1e-4)
 
 
-@pytest.mark.slow
 def test_an_odd_ring_finds_its_momentum_by_a_search_and_says_so(monkeypatch):
     ring = heisenberg(lattices.chain(7))
     energy = vmc.diagonalize(ring).energy
@@ -48,8 +47,7 @@ def test_an_odd_ring_finds_its_momentum_by_a_search_and_says_so(monkeypatch):
     assert "may not be the ground state's" in " ".join(result.warnings)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("model", [{"alpha": 1}, {"kind": "resnet", "patch": 2, "width": 4}])
+@pytest.mark.parametrize("model", [{"alpha": 1}, slow({"kind": "resnet", "patch": 2, "width": 4})])
 def test_a_table_of_amplitudes_changes_no_step(model, monkeypatch):
     hamiltonian = j1j2(lattices.chain(6), J2=0.3)
     dtype = {"dtype": "float64" if "kind" in model else "complex128"}

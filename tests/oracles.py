@@ -18,6 +18,12 @@ def slow(*case):
     return pytest.param(*case, marks=pytest.mark.slow)
 
 
+def both_ways(names):
+    """Each name with True and with False: the quick cases alternate, and the others are slow."""
+    quick = [(name, k % 2 == 0) for k, name in enumerate(names)]
+    return quick + [slow(name, not flag) for name, flag in quick]
+
+
 _R2 = np.sqrt(2)
 _RAISING = {2: [[0, 0], [1, 0]], 3: [[0, 0, 0], [_R2, 0, 0], [0, _R2, 0]]}
 _RAISING[4] = np.diag([np.sqrt(3), 2, np.sqrt(3)], -1)

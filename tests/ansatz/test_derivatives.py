@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from oracles import basis, central_differences, from_reals, randomised, slow, to_reals
+from oracles import basis, both_ways, central_differences, from_reals, randomised, slow, to_reals
 from toy_models import MODELS, SITES, Normalised, Stateful, one_layer, toy
 
 import ansatz
@@ -42,10 +42,7 @@ def test_log_derivatives(name, chunk_size, x64):
 
 
 @pytest.mark.parametrize(
-    ("name", "either_precision"),
-    [(name, k % 2 == 0) for k, name in enumerate(MODELS)]
-    + [slow(name, k % 2 == 1) for k, name in enumerate(MODELS)],
-    indirect=["either_precision"],
+    ("name", "either_precision"), both_ways(MODELS), indirect=["either_precision"]
 )
 def test_any_chunk_size_and_batch_shape_gives_the_unchunked_result(name, either_precision):
     seed = list(MODELS).index(name) + 7 * either_precision

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, kron_matrix, randomised, sector_matrix, slow
+from oracles import basis, both_ways, kron_matrix, randomised, sector_matrix
 from scipy import sparse
 
 import ansatz
@@ -61,11 +61,7 @@ HAMILTONIANS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "fast"),
-    [(name, k % 2 == 0) for k, name in enumerate(HAMILTONIANS)]
-    + [slow(name, k % 2 == 1) for k, name in enumerate(HAMILTONIANS)],
-)
+@pytest.mark.parametrize(("name", "fast"), both_ways(HAMILTONIANS))
 def test_local_energies_of_a_complex_state_match_dense_algebra(name, fast, x64):
     hamiltonian = HAMILTONIANS[name]
     matrix, configs = sector_matrix(hamiltonian)

@@ -59,7 +59,7 @@ def test_enumerated_transition_matrix_leaves_the_density_stationary(name):
 )
 def test_samples_pass_a_chi_squared_test(name, invert, beta):
     moves, states = CASES[name]
-    start = np.broadcast_to(states[0], (8_000, states.shape[1]))
+    start = np.broadcast_to(states[0], (20_000, states.shape[1]))
     draws = Chains(moves, 5, invert).sample(
         jax.random.key(0), Density(log_density), start, 1, 30, beta
     )

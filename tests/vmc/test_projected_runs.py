@@ -81,10 +81,11 @@ def test_configurations_near_a_node_count_in_the_energy_and_its_error():
     def model(p, s):
         return p[(s == 1).sum(axis=-1) * 3 // 2]
 
-    options = {"params": np.log(amplitudes), "steps": 0, **QUICK}
-    result = vmc.ground_state(hamiltonian, model, **options)
+    options = {"params": np.log(amplitudes), "steps": 0, "progress": False}
+    sampler = Metropolis(samples=128, final_samples=32768)
+    result = vmc.ground_state(hamiltonian, model, sampler=sampler, **options)
     true = rayleigh(matrix, model(np.log(amplitudes), configs))
-    assert abs(result.energy - true) < 4 * result.error < 0.5 * abs(true + 2**0.5)
+    assert abs(result.energy - true) < 4 * result.error < 0.2 * abs(true + 2**0.5)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from ansatz.derivatives import (
 )
 from ansatz.inspection import rows_that_fit, tree_bytes
 from ansatz.pullback import is_complex
+from ansatz.sharding import ONE_DEVICE, Shards
 from ansatz.wavefunction import Wavefunction, bind
 from samplers.pytree import pytree, static
 
@@ -37,10 +38,10 @@ class GeometricTensor:
     In real coordinates this is the real part of the quantum geometric tensor. Matrices come back in
     the precision of the weights or the model, whichever is higher.
 
-    block_size: the samples whose Jacobian is held at once, beside that of one chunk.
+    block_size: the samples whose Jacobian a device holds at once, beside that of one chunk.
     scale: a tree of positive factors that multiply the columns of A, or None.
     product_dtype: the real dtype in which Jacobians are multiplied, if above the model's.
-    held: O − ⟨O⟩ in groups of columns, if `holding` has kept it.
+    held: O − ⟨O⟩ of this device's samples in groups of columns, if `holding` has kept it.
     """
 
     psi: Wavefunction
@@ -49,16 +50,19 @@ class GeometricTensor:
     scale: PyTree | None
     coordinates: Coordinates = static()
     block_size: int = static()
+    shards: Shards = static(default=ONE_DEVICE)
     product_dtype: str = static(default="float32")
     held: list[Array] | None = None
 
     def holding(self) -> "GeometricTensor":
         """The same tensor. If the Jacobian fits one block, it is formed once for every use."""
-        if len(self.configs) > self.block_size or self.scale is not None:
+        configs, weights = self._own_samples()
+        if len(configs) > self.block_size or self.scale is not None:
             return self
-        rows = map_chunks(self._rows, self.configs, self.psi.chunk_size)
-        means = (_contract("b,bpi->pi", self.weights.astype(r.real.dtype), r) for r in rows)
-        return dataclasses.replace(self, held=list(map(operator.sub, rows, means)))
+        rows = map_chunks(self._rows, configs, self.psi.chunk_size)
+        means = [_contract("b,bpi->pi", weights.astype(r.real.dtype), r) for r in rows]
+        held = list(map(operator.sub, rows, self.shards.total(means)))
+        return dataclasses.replace(self, held=held)
 
     def ravel(self, tangent: PyTree) -> Array:
         """A tree shaped like the parameters as a vector, in the order of `dense`."""
@@ -94,7 +98,7 @@ class GeometricTensor:
             rows = jax.lax.optimization_barrier(rows * roots[:, None, None])
             return self._widen(_contract("bpi,bpj->ij", rows.conj(), rows))
 
-        return sum_chunks(of_block, (self.configs, self.weights), self.block_size)
+        return self.shards.total(sum_chunks(of_block, self._own_samples(), self.block_size))
 
     def gram(self) -> Array:
         """A A† as a matrix over the samples. It has the same nonzero eigenvalues as S."""
@@ -102,9 +106,11 @@ class GeometricTensor:
         if factorised and self.scale is None:
             model_dtype = self.psi.network_dtype(self.configs)
             dtype = jnp.promote_types(jnp.finfo(model_dtype).dtype, self.product_dtype)
-            products = factorised(self.psi.variables, self.configs, dtype)[None, :, None, :]
+            products = self.shards.map(
+                lambda own: factorised(self.psi.variables, own, self.configs, dtype), self.configs
+            )[None, :, None, :]
         else:
-            products = self._products_in_blocks()
+            products = self.shards.total(self._products_in_blocks())
         products = self._widen(products)
         means = (products * self.weights).sum(axis=-1)
         overall = (means * self.weights[:, None]).sum(axis=1)
@@ -122,22 +128,32 @@ class GeometricTensor:
         """(O − ⟨O⟩)·δ for each sample."""
         if self.held is not None:
             groups = zip(self.held, self.coordinates.column_groups(tangent), strict=True)
-            rows = sum(_contract("bpi,i->pb", *group) for group in groups)
-            return self._widen(self.coordinates.from_rows(jnp.ravel(rows)))
-        values = push_forward(self.psi, self.configs, self.scaled(tangent))
+            rows = sum(_contract("bpi,i->bp", *group) for group in groups)
+            rows = self.shards.joined(rows, len(self.configs))
+            return self._widen(self.coordinates.from_rows(rows.T.ravel()))
+        tangent = self.scaled(tangent)
+        values = self.shards.map(lambda own: push_forward(self.psi, own, tangent), self.configs)
         return values - self.weights @ values
 
     def pull(self, values: Array) -> PyTree:
         """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `push`."""
         if self.held is not None:
-            rows = self.coordinates.to_rows(values).reshape(-1, len(values)).conj()
+            own = self.shards.own_terms(values)
+            rows = self.coordinates.to_rows(own).reshape(-1, len(own)).conj()
             groups = [_contract("bpi,pb->i", held, rows.astype(held.dtype)) for held in self.held]
-            return self.unravel(jnp.concatenate(groups).conj())
-        centred = values - self.weights * values.sum()
-        return self.scaled(pull_back(self.psi, self.configs, centred.conj(), True, True))
+            return self.unravel(self.shards.total(jnp.concatenate(groups)).conj())
+        return self.scaled(self.pull_uncentred(values - self.weights * values.sum()))
+
+    def pull_uncentred(self, values: Array) -> PyTree:
+        """Σₛ O† v, with no scale."""
+        configs, cotangent = self._own_samples()[0], self.shards.own_terms(values).conj()
+        return self.shards.total(pull_back(self.psi, configs, cotangent, True, True))
 
     def scaled(self, tree: PyTree) -> PyTree:
         return tree if self.scale is None else jax.tree.map(operator.mul, tree, self.scale)
+
+    def _own_samples(self) -> tuple[Array, Array]:
+        return self.shards.own(self.configs)[0], self.shards.own_terms(self.weights)
 
     def _like_params(self, tangent: PyTree) -> PyTree:
         def cast(leaf: Array | None, new: Any) -> Array | None:
@@ -169,8 +185,8 @@ class GeometricTensor:
         """The function from a block of samples to its O − ⟨O⟩."""
         if held := self.held or self.holding().held:
             return lambda _: held
-        cotangents = [self.weights, -1j * self.weights][: self.coordinates.rows_per_sample]
-        means = [pull_back(self.psi, self.configs, v, True, True) for v in cotangents]
+        parts = [self.weights, 1j * self.weights][: self.coordinates.rows_per_sample]
+        means = map(self.pull_uncentred, parts)
         centre = self._as_rows(jax.tree.map(lambda *parts: jnp.stack(parts)[None], *means))
         return lambda configs: map_chunks(
             lambda chunk: list(map(operator.sub, self._rows(chunk), centre)),
@@ -179,22 +195,24 @@ class GeometricTensor:
         )
 
     def _products_in_blocks(self) -> Array:
-        """O O† with axes (part, sample, part, sample).
+        """O O† with axes (part, sample, part, sample), over this device's share of the columns.
 
         Each block's Jacobian is held while the chunks up to its end pass by; the rest is mirrored.
         """
         samples, parts = len(self.configs), self.coordinates.rows_per_sample
-        blocks, block_size = even_chunks(samples, self.block_size)
+        blocks, block_size = even_chunks(samples, self.shards.count * self.block_size)
         _, chunk_size = even_chunks(
-            samples, min(self.psi.chunk_size, -(-block_size // CHUNKS_PER_BLOCK))
+            samples,
+            min(self.shards.count * self.psi.chunk_size, -(-block_size // CHUNKS_PER_BLOCK)),
         )
         centred_rows = self._centred_rows()
 
         @jax.jit
         def rows_of(configs: Array) -> list[Array]:
+            own = centred_rows(self.shards.own(configs)[0])
+            groups = (self.shards.by_columns(rows, len(configs)) for rows in own)
             # Plain matrices, or XLA makes a transposed copy of each for the product.
-            groups = [rows.reshape(len(configs) * parts, -1) for rows in centred_rows(configs)]
-            return jax.lax.optimization_barrier(groups)
+            return jax.lax.optimization_barrier([g.reshape(len(g) * parts, -1) for g in groups])
 
         def product(left: list[Array], right: list[Array]) -> Array:
             terms = (_contract("ai,bi->ab", a, b.conj()) for a, b in zip(left, right, strict=True))

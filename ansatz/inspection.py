@@ -46,9 +46,9 @@ def tree_bytes(tree: PyTree) -> int:
 
 
 def memory_available() -> int:
-    """Bytes that one device can hold."""
+    """Bytes that one device can hold. Not what is free now, or no run could be repeated."""
     stats = jax.local_devices()[0].memory_stats() or {}
-    return int(stats.get("bytes_limit") or psutil.virtual_memory().available)
+    return int(stats.get("bytes_limit") or psutil.virtual_memory().total)
 
 
 def rows_that_fit(row_bytes: int, cpu_budget: int = CPU_BUDGET) -> int:

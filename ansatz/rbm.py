@@ -92,13 +92,13 @@ class RBM(nn.Module):
         return ProjectedRBMUpdates.of(self.local_updates(variables), projection)
 
     @nn.nowrap
-    def gram(self, variables: PyTree, configs: Array, real_dtype: Any) -> Array:
-        """O O† with no Jacobian: (x·x′ + 1)(t·t̄′) + x·x′, where t = tanh θ."""
+    def gram(self, variables: PyTree, left: Array, right: Array, real_dtype: Any) -> Array:
+        """O(left) O(right)† with no Jacobian: (x·x′ + 1)(t·t̄′) + x·x′, where t = tanh θ."""
         machine = self.local_updates(variables)
-        x = config_features(configs, machine.levels, real_dtype)
-        t = tanh(machine.theta(configs))
-        t = t.astype(jnp.promote_types(t.dtype, real_dtype))
-        overlap, hidden = jax.lax.optimization_barrier((dot(x, x.T), dot(t, t.conj().T)))
+        x, y = (config_features(configs, machine.levels, real_dtype) for configs in (left, right))
+        dtype = jnp.promote_types(machine.weights.dtype, real_dtype)
+        t, u = (tanh(machine.theta(configs)).astype(dtype) for configs in (left, right))
+        overlap, hidden = jax.lax.optimization_barrier((dot(x, y.T), dot(t, u.conj().T)))
         return (overlap + 1) * hidden + overlap if self.bias else overlap * hidden
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from samplers.metropolis import Chains, Draws, Kernel, Target
+from samplers.metropolis import Chains, Draws, Kernel, Target, folded
 from samplers.pytree import pytree, static
 
 
@@ -19,10 +19,12 @@ class InTurn(Kernel):
     def sweep_size(self) -> int:
         return sum(part.sweep_size for part in self.parts)
 
-    def sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+    def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         accepted = jnp.zeros(len(configs), jnp.float32)
-        for part_key, part in zip(jax.random.split(key, len(self.parts)), self.parts, strict=True):
-            configs, log_density, acceptance = part.sweep(part_key, target, configs, beta)
+        for number, part in enumerate(self.parts):
+            configs, log_density, acceptance = part.sweep(
+                folded(keys, number), target, configs, beta
+            )
             accepted += part.sweep_size * acceptance
         return Draws(configs, log_density, accepted / self.sweep_size)
 
@@ -38,13 +40,13 @@ class Tempered(Kernel):
     kernel: Chains | InTurn
     replicas: int = static()
 
-    def sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
-        sweep_key, swap_key = jax.random.split(key)
+    def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         shape, rungs = (len(configs) // self.replicas, self.replicas), np.arange(self.replicas)
         betas = beta * jnp.asarray(1 - rungs / self.replicas, jnp.float32)
-        swept = self.kernel.sweep(sweep_key, target, configs, jnp.tile(betas, shape[0]))
+        swept = self.kernel.sweep(folded(keys, 0), target, configs, jnp.tile(betas, shape[0]))
         rows, log_p = swept.configs.reshape(*shape, -1), swept.log_density.reshape(shape)
-        uniform = jax.random.uniform(swap_key, shape, jnp.float32)
+        uniform = jax.vmap(lambda key: jax.random.uniform(key, (), jnp.float32))(folded(keys, 1))
+        uniform = uniform.reshape(shape)
         for parity in (0, 1):
             partner = np.clip(((rungs + parity) ^ 1) - parity, 0, rungs[-1]).astype(np.int32)
             gain = (betas - betas[partner]) * (log_p[:, partner] - log_p)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from samplers.metropolis import Draws, Kernel, Target, choose
+from samplers.metropolis import Draws, Kernel, Target, choose, folded
 from samplers.pytree import pytree, static
 
 LONGEST_DRIFT = 2.0
@@ -38,7 +38,7 @@ class Diffusion(Kernel):
         """Near the optimum for many dimensions, and on the safe side of it."""
         return 0.6 if self.langevin else 0.35
 
-    def sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+    def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         def at(configs: Array) -> _Point:
             if self.period is not None:
                 configs = configs - self.period * jnp.round(configs / self.period)
@@ -49,17 +49,20 @@ class Diffusion(Kernel):
             drift = jnp.clip(jnp.nan_to_num(drift), -LONGEST_DRIFT, LONGEST_DRIFT)
             return _Point(configs, log_density, drift.astype(configs.dtype))
 
-        def step(point: _Point, key: Array) -> tuple[_Point, Array]:
+        def draw(key: Array) -> tuple[Array, Array]:
             noise_key, accept_key = jax.random.split(key)
-            noise = jax.random.normal(noise_key, configs.shape, configs.dtype)
+            noise = jax.random.normal(noise_key, configs.shape[1:], configs.dtype)
+            return noise, jax.random.uniform(accept_key, (), configs.dtype)
+
+        def step(point: _Point, number: Array) -> tuple[_Point, Array]:
+            noise, uniform = jax.vmap(draw)(folded(keys, number))
             jump = self.step_size * (noise + point.drift)
             trial = at(point.configs + jump.astype(configs.dtype))
             hastings = (noise**2 - (noise + point.drift + trial.drift) ** 2).sum(axis=-1) / 2
             log_ratio = beta * (trial.log_density - point.log_density) + hastings
-            uniform = jax.random.uniform(accept_key, (len(configs),), configs.dtype)
             # A chain that starts where p = 0 must be free to wander out.
             accepted = (jnp.log1p(-uniform) < log_ratio) | jnp.isneginf(point.log_density)
             return choose(accepted, trial, point), accepted
 
-        point, accepted = jax.lax.scan(step, at(configs), jax.random.split(key, self.sweep_size))
+        point, accepted = jax.lax.scan(step, at(configs), jnp.arange(self.sweep_size))
         return Draws(point.configs, point.log_density, accepted.mean(axis=0, dtype=jnp.float32))

@@ -71,10 +71,14 @@ class Kernel:
         discard: int | Array = 0,
         beta: float | Array = 1.0,
     ) -> Draws:
-        """Run `discard` sweeps, then keep the outcome of each of `length` more."""
+        """Run `discard` sweeps, then keep the outcome of each of `length` more.
+
+        With a key for each row, a chain draws the same whichever others run beside it.
+        """
+        keys = key if key.ndim else jax.random.split(key, len(configs))
 
         def advance(index: Array, carry: tuple[Array, Draws]) -> tuple[Array, Draws]:
-            latest = self.sweep(jax.random.fold_in(key, index), target, carry[0], beta)
+            latest = self.sweep(folded(keys, index), target, carry[0], beta)
             slot = jnp.maximum(index - discard, 0)
             kept = jax.tree.map(
                 lambda past, new: past.at[:, slot].set(new.astype(past.dtype)), carry[1], latest
@@ -90,7 +94,7 @@ class Kernel:
         _, kept = jax.lax.fori_loop(0, discard + length, advance, (configs, empty))
         return kept._replace(acceptance=kept.acceptance.mean(axis=1))
 
-    def sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+    def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         raise NotImplementedError
 
 
@@ -106,8 +110,9 @@ class Chains(Kernel):
     sweep_size: int = static()
     invert: bool = static(default=False)
 
-    def sweep(self, key: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
-        move_key, accept_key, invert_key = jax.random.split(key, 3)
+    def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+        shape = self.sweep_size + 1, self.moves.candidates + 1
+        bits = jax.vmap(lambda key: jax.random.bits(key, shape, jnp.uint32), out_axes=-1)(keys)
 
         def accepts(current: _Walkers, trial: _Walkers, uniform: Array, hastings: Any) -> Array:
             before, after = current.evaluation.log_density, trial.evaluation.log_density
@@ -130,15 +135,23 @@ class Chains(Kernel):
         # Starting each sweep from scratch keeps rounding in a cache from building up.
         walkers = fresh(configs)
         if self.invert:
-            coin, uniform = jax.random.uniform(invert_key, (2, len(configs)), jnp.float32)
+            coin, uniform = _uniform(bits[0, :2])
             trial = fresh(-configs)
             accepted = (coin < 0.5) & accepts(walkers, trial, uniform, 0)
             walkers = choose(accepted, trial, walkers)
-        uniform = jax.random.uniform(accept_key, (self.sweep_size, len(configs)), jnp.float32)
-        noise = self.moves.noise(move_key, self.sweep_size, len(configs)), uniform
+        noise = (bits[1:, 1:] % len(self.moves)).astype(jnp.int32), _uniform(bits[1:, 0])
         walkers, changed = jax.lax.scan(step, walkers, noise)
         acceptance = changed.mean(axis=0, dtype=jnp.float32)
         return Draws(walkers.configs, walkers.evaluation.log_density, acceptance)
+
+
+def _uniform(bits: Array) -> Array:
+    return (bits >> 8).astype(jnp.float32) * 2.0**-24
+
+
+def folded(keys: Array, number: int | Array) -> Array:
+    """New keys, independent for each number."""
+    return jax.vmap(jax.random.fold_in, (0, None))(keys, number)
 
 
 def choose(accepted: Array, trial: PyTree, current: PyTree) -> PyTree:

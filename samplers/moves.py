@@ -67,6 +67,11 @@ class Moves:
     def always_allowed(self) -> bool:
         return self.levels == 2 and not self.antiparallel
 
+    @property
+    def candidates(self) -> int:
+        """How many moves a proposal draws."""
+        return 1 if self.always_allowed else CANDIDATES
+
     def shifted(self, old: Any, shifts: Any) -> Any:
         """The values after a shift, in NumPy or JAX. Above two levels they may leave the range."""
         if self.levels == 2:
@@ -97,12 +102,6 @@ class Moves:
         allowed = self._allows(by_site[self.sites.T], self.shifts.T[..., None])
         forbidden = 1 - allowed.sum(axis=0, dtype=jnp.float32) / len(self)
         return jnp.log(jnp.polyval(jnp.ones(CANDIDATES, jnp.float32), forbidden))
-
-    def noise(self, key: Array, proposals: int, chains: int) -> Int[Array, "proposals _ chains"]:
-        """The candidate moves of a whole sweep."""
-        candidates = 1 if self.always_allowed else CANDIDATES
-        bits = jax.random.bits(key, (proposals, candidates, chains), jnp.uint32)
-        return (bits % len(self)).astype(jnp.int32)
 
     def propose(
         self, candidates: Int[Array, "_ chains"], configs: Int[Array, "chains sites"]

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
-SAMPLES = "samples"
+from ansatz.sharding import SAMPLES
 
 # XLA's YNN kernels for the CPU allocate at every call. On JAX 0.12 that fragments glibc's heap, and
 # a step that needs 2 GB takes 8 or more. The plain kernels are as fast here.
@@ -26,26 +27,24 @@ def full_precision() -> Iterator[None]:
         yield
 
 
-def sample_mesh(rows: int) -> Mesh:
-    """As many devices as share `rows` evenly."""
-    devices = jax.devices()
-    count = max(n for n in range(1, len(devices) + 1) if rows % n == 0)
-    return Mesh(np.array(devices[:count]), (SAMPLES,))
-
-
-def sharded(tree: PyTree, mesh: Mesh) -> PyTree:
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(SAMPLES)))
+def sample_mesh() -> Mesh:
+    """Every device of every process."""
+    return Mesh(np.array(jax.devices()), (SAMPLES,))
 
 
 def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
     return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
 
 
-def per_device(
-    fun: Callable[[PyTree, PyTree], Array], mesh: Mesh
-) -> Callable[[PyTree, PyTree], Array]:
-    """Run `fun(shared, rows)` on each device's own rows, with its own loops."""
-    rows = PartitionSpec(SAMPLES)
-    return jax.shard_map(
-        fun, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False
-    )
+def on_mesh(fun: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Compile `fun(plan, ...)` for the devices of `plan.mesh`, which all get every argument."""
+
+    @functools.wraps(fun)
+    def mapped(plan: Any, *args: PyTree) -> PyTree:
+        if plan.mesh.size == 1:
+            return fun(plan, *args)
+        whole = PartitionSpec()
+        each = jax.shard_map(fun, mesh=plan.mesh, in_specs=whole, out_specs=whole, check_vma=False)
+        return each(plan, *args)
+
+    return compiled(mapped)

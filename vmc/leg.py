@@ -28,7 +28,7 @@ from vmc.optimizers import Gradient, as_settings
 from vmc.sampling import Direct, Metropolis, SampleCounts, Sampling
 from vmc.sources import ChainSource, Walkers
 from vmc.stages import Stage
-from vmc.step import PARAMETERS, WALKERS, Plan, State, place
+from vmc.step import PARAMETERS, WALKERS, Plan, State
 
 # The parameters, their gradient and update, the optimiser's memory, and the step's old state.
 PARAMETER_COPIES = 8
@@ -79,7 +79,7 @@ class Leg:
             self.hamiltonian.check_periodic(None if drawn else psi, configs[0])
         optimizer = jax.jit(type(self.plan.rule).init)(self.plan.rule, psi.params)
         state = State(psi, optimizer, Walkers.at(configs), key, jnp.asarray(np.int32(self.start)))
-        return place(state, self.plan.mesh)
+        return replicated(state, self.plan.mesh)
 
 
 def plan_leg(
@@ -103,7 +103,7 @@ def plan_leg(
     optimizer = optimizer.resolve(
         hamiltonian, psi, rows_like(configs, optimizer.minibatch or sampling.samples)
     )
-    mesh, source = sample_mesh(sampling.walkers), sampling.source
+    mesh, source = sample_mesh(), sampling.source
     if isinstance(source, ChainSource) and source.power is None:
         has_phases = jnp.issubdtype(psi.network_dtype(configs), jnp.complexfloating)
         source = dataclasses.replace(source, has_nodes=has_phases)

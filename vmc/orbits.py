@@ -12,6 +12,7 @@ from ansatz.derivatives import log_amplitudes
 from ansatz.geometry import without_nodes
 from ansatz.inspection import LARGEST_CHUNK
 from ansatz.model import Model
+from ansatz.sharding import Shards
 from ansatz.wavefunction import Wavefunction
 from samplers.moves import CONFIG_DTYPE, level_index
 from samplers.pytree import pytree, static
@@ -50,9 +51,9 @@ class Orbits:
         place_values = self.levels ** np.arange(configs.shape[-1], dtype=np.int32)[::-1]
         return (level_index(configs, self.levels) * place_values).sum(axis=-1)
 
-    def tabulated(self, psi: Wavefunction) -> Wavefunction:
+    def tabulated(self, psi: Wavefunction, shards: Shards) -> Wavefunction:
         """The same function, sign rule and projection included, as a lookup."""
-        table = jnp.append(log_amplitudes(psi, self.configs), -jnp.inf)
+        table = jnp.append(shards.map(lambda own: log_amplitudes(psi, own), self.configs), -jnp.inf)
         nothing = jax.tree.map(lambda _: None, (self, table))
         return Wavefunction((self, table), nothing, Model(_look_up), None, None, LARGEST_CHUNK)
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Inexact, PyTree, Real
 
 from ansatz.derivatives import flatten_batch, normalised_weights, pull_back
 from ansatz.geometry import without_nodes
+from ansatz.sharding import ONE_DEVICE
 from ansatz.wavefunction import Wavefunction, bind
 from ansatz.wrappers import SignRule
 from vmc.checks import validate
@@ -67,7 +68,7 @@ def sample(
 @jax.jit
 def _draw(source: Source, key: Array, psi: Wavefunction, start: Array, discard: int) -> Array:
     psi = jax.lax.stop_gradient(psi)
-    return source.draw(key, psi, Walkers.at(start), discard)[0].configs
+    return source.draw(key, psi, Walkers.at(start), discard, ONE_DEVICE)[0].configs
 
 
 def local_energies(

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real
 
-from ansatz.chunking import even_chunks
+from ansatz.chunking import map_chunks
 from ansatz.geometry import without_nodes
+from ansatz.sharding import Shards
 from ansatz.updates import local_updates
 from ansatz.wavefunction import Wavefunction
 from samplers.diffusion import Diffusion
-from samplers.metropolis import Kernel
+from samplers.metropolis import Draws, Kernel
 from samplers.pytree import pytree, static
 from samplers.statistics import Statistics, chain_statistics, weighted_statistics
 
@@ -58,7 +59,7 @@ class Source(Protocol):
     def is_exact(self) -> bool: ...
 
     def draw(
-        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
     ) -> tuple[Batch, Walkers]:
         """A batch whose weighted means are those of |ψ|², after `discard` extra sweeps."""
 
@@ -88,17 +89,25 @@ class ChainSource:
         return False
 
     def draw(
-        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
     ) -> tuple[Batch, Walkers]:
         beta, chains = walkers.power / 2, self.chains
         if isinstance(chains, Diffusion):
             chains = dataclasses.replace(chains, step_size=walkers.stride * chains.step_size)
-        kept = chains.sample(key, local_updates(psi), walkers.configs, self.length, discard, beta)
-        configs, log_density, acceptance = (array[:: chains.replicas] for array in kept)
+
+        def run(own: tuple[Array, Array]) -> tuple[Draws, Array]:
+            keys, starts = own[0].ravel(), jax.lax.collapse(own[1], 0, 2)
+            kept = chains.sample(keys, local_updates(psi), starts, self.length, discard, beta)
+            first_replicas = jax.tree.map(lambda array: array[:: chains.replicas], kept)
+            return first_replicas, kept.configs[:, -1].reshape(own[1].shape)
+
+        starts = walkers.configs.reshape(-1, chains.replicas, walkers.configs.shape[1])
+        keys = jax.random.split(key, starts.shape[:2])
+        (configs, log_density, acceptance), ends = shards.map(run, (keys, starts))
         logs = jnp.where(beta == 1, 0, (1 - beta) * log_density.ravel())
         weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
         batch = Batch(configs.reshape(len(logs), -1), weights, acceptance, log_total)
-        return batch, walkers._replace(configs=kept.configs[:, -1])
+        return batch, walkers._replace(configs=ends.reshape(walkers.configs.shape))
 
     def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
         """Flatten a peaked |ψ|² until the chains move, as long as the weights stay even enough.
@@ -133,15 +142,13 @@ class DirectSource:
         return False
 
     def draw(
-        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
     ) -> tuple[Batch, Walkers]:
         count, sites = walkers.configs.shape
-        chunks, size = even_chunks(count, psi.chunk_size)
-        configs = jax.lax.map(
-            lambda key: psi.model.source.draw(psi.variables, key, (size, sites)),
-            jax.random.split(key, chunks),
-        )
-        configs = configs.reshape(-1, sites)[:count].astype(walkers.configs.dtype)
+        draw = jax.vmap(lambda key: psi.model.source.draw(psi.variables, key, (1, sites))[0])
+        configs = shards.map(
+            lambda keys: map_chunks(draw, keys, psi.chunk_size), jax.random.split(key, count)
+        ).astype(walkers.configs.dtype)
         no_acceptance = jnp.full(count, jnp.nan, jnp.float32)
         batch = Batch(configs, jnp.full(count, 1 / count, float), no_acceptance)
         return batch, walkers._replace(configs=configs)
@@ -162,9 +169,11 @@ class SumSource:
         return True
 
     def draw(
-        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
     ) -> tuple[Batch, Walkers]:
-        weights = jax.nn.softmax(2 * psi.log_network(walkers.configs).real.astype(float))
+        weights = jax.nn.softmax(
+            2 * shards.map(psi.log_network, walkers.configs).real.astype(float)
+        )
         no_acceptance = jnp.full(1, jnp.nan, jnp.float32)
         return Batch(without_nodes(walkers.configs, weights), weights, no_acceptance), walkers
 

@@ -11,10 +11,11 @@ from jaxtyping import Array, PyTree
 from ansatz.coordinates import Coordinates
 from ansatz.derivatives import log_amplitudes
 from ansatz.geometry import GeometricTensor
+from ansatz.sharding import Shards
 from ansatz.wavefunction import Wavefunction
 from samplers.plates import plate
 from samplers.pytree import pytree, static
-from vmc.devices import compiled, per_device, replicated, sharded
+from vmc.devices import on_mesh
 from vmc.estimator import LocalEstimator
 from vmc.orbits import Orbits
 from vmc.sources import Batch, Source, Walkers
@@ -61,6 +62,10 @@ class Plan:
     block_size: int = static()
     mesh: Mesh = static()
 
+    @property
+    def shards(self) -> Shards:
+        return Shards(self.mesh.size)
+
 
 class Record(NamedTuple):
     """A step's estimates, at the parameters that it started from."""
@@ -73,22 +78,15 @@ class Record(NamedTuple):
     inexact_solve: Array
 
 
-def place(state: State, mesh: Mesh) -> State:
-    """Shard the chains, and give every device the rest."""
-    configs = sharded(state.walkers.configs, mesh)
-    state = replicated(state._replace(walkers=state.walkers._replace(configs=None)), mesh)  # type: ignore[arg-type]
-    return state._replace(walkers=state.walkers._replace(configs=configs))
-
-
 def _key(state: State, stream: int, index: int | Array) -> Array:
     return jax.random.fold_in(jax.random.fold_in(state.key, stream), index)
 
 
 def _energies(estimator: LocalEstimator, plan: Plan, state: State, configs: Array) -> Array:
     keys = jax.random.split(_key(state, TERMS, state.step), len(configs))
-    local = per_device(lambda shared, rows: shared[0](shared[1], *rows), plan.mesh)
+    energies = plan.shards.map(lambda own: estimator(state.psi, *own), (configs, keys))
     # The barrier keeps XLA from recomputing the energies inside each of their consumers.
-    return jax.lax.optimization_barrier(local((estimator, state.psi), (configs, keys)))
+    return jax.lax.optimization_barrier(energies)
 
 
 def _minibatch(plan: Plan, state: State, batch: Batch, residuals: Array) -> tuple[Array, ...]:
@@ -103,7 +101,9 @@ def _minibatch(plan: Plan, state: State, batch: Batch, residuals: Array) -> tupl
 
 
 def _tabulated(plan: Plan, state: State) -> State:
-    return state._replace(psi=plan.orbits.tabulated(state.psi)) if plan.orbits else state
+    if plan.orbits is None:
+        return state
+    return state._replace(psi=plan.orbits.tabulated(state.psi, plan.shards))
 
 
 @jax.jit
@@ -116,7 +116,7 @@ def _observe(
     adapted = training | getattr(plan.source, "has_nodes", False)
     power = jnp.where(adapted, state.walkers.power, 2) if fixed is None else fixed
     walkers = state.walkers._replace(power=jnp.asarray(power, float))
-    batch, walkers = plan.source.draw(key, state.psi, walkers, discard)
+    batch, walkers = plan.source.draw(key, state.psi, walkers, discard, plan.shards)
     exact = functools.partial(_energies, plan.estimator, plan, state, batch.configs)
     if plan.rough_estimator is None:
         return batch, exact(), walkers
@@ -131,7 +131,9 @@ def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[Sta
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
     if plan.orbits:
         configs, weights, residuals = plan.orbits.merged(configs, weights, residuals)
-    tensor = GeometricTensor(state.psi, configs, weights, None, plan.coordinates, plan.block_size)
+    tensor = GeometricTensor(
+        state.psi, configs, weights, None, plan.coordinates, plan.block_size, plan.shards
+    )
     params, optimizer, inexact = plan.rule.apply(state.optimizer, tensor, residuals, state.step)
     finite = _all_finite((energies, params, optimizer))
     params, optimizer = jax.tree.map(
@@ -145,7 +147,7 @@ def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[Sta
     return state, jnp.array(record, float)
 
 
-@compiled
+@on_mesh
 def cycle(
     plan: Plan, state: State, stream: int, first: int, count: int, discard: int
 ) -> tuple[State, Array, Batch, Array]:
@@ -171,8 +173,7 @@ def cycle(
 
     shapes = jax.eval_shape(_observe, plan, state, state.key, discard, training)[:2]
     start = state, jnp.tile(blank, (MAX_BLOCK, 1)), *jax.tree.map(jnp.zeros_like, shapes)
-    state, records, batch, energies = jax.lax.fori_loop(0, count, turn, start)
-    return place(state, plan.mesh), records, batch, energies
+    return jax.lax.fori_loop(0, count, turn, start)
 
 
 def advance(plan: Plan, state: State, steps: int) -> tuple[State, Array]:
@@ -195,11 +196,12 @@ def tuned(plan: Plan, state: State) -> State:
     return cycle(plan, state, TUNING, 0, TUNING_BATCHES, 0)[0]
 
 
-@compiled
+@on_mesh
 def evaluate(plan: Plan, state: State, configs: Array) -> tuple[Array, Array]:
     """log ψ and the local energies of given configurations."""
     state = _tabulated(plan, state)
-    return log_amplitudes(state.psi, configs), _energies(plan.estimator, plan, state, configs)
+    log_psi = plan.shards.map(functools.partial(log_amplitudes, state.psi), configs)
+    return log_psi, _energies(plan.estimator, plan, state, configs)
 
 
 def _all_finite(tree: PyTree) -> Array:

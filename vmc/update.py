@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Inexact, PyTree
 
-from ansatz.derivatives import pull_back
 from ansatz.geometry import GeometricTensor
 from samplers.pytree import pytree, static
 from vmc.solver import Form, least_squares
@@ -137,8 +136,7 @@ class UpdateRule:
             direction, memory, inexact = self.natural.direction(state.memory, tensor, residuals)
         else:
             # Not `tensor.pull`, whose centring would bias the gradient of a minibatch.
-            cotangent = (tensor.weights * residuals).conj()
-            direction = pull_back(tensor.psi, tensor.configs, cotangent, True, True)
+            direction = tensor.pull_uncentred(tensor.weights * residuals)
             memory, inexact = state.memory, jnp.zeros((), bool)
         updates, optax_state = self.transformed(direction, state.optax, params, step)
         return optax.apply_updates(params, updates), OptimizerState(memory, optax_state), inexact

@@ -125,7 +125,7 @@ def test_fast_paths_match_plain_float64_on_trained_parameters(dtype, x64):
     jacobian = np.hstack(
         [x.reshape(len(configs), -1) for x in jax.tree.leaves(jax.jit(rows)(wide_params, configs))]
     )
-    gram = model.gram(result.params, configs, "float32")
+    gram = model.gram(result.params, configs, configs, "float32")
     np.testing.assert_allclose(gram, jacobian @ jacobian.conj().T, atol=1e-5 * abs(gram).max())
 
 

@@ -217,7 +217,7 @@ for chunk_size in json.loads(sys.argv[1]):
 @pytest.mark.parametrize(
     "chunk_sizes",
     [
-        {1: [None], 4: [7]},
+        {1: [None], 5: [1]},
         pytest.param(dict.fromkeys((1, 2, 4), (None, 1, 7)), marks=pytest.mark.slow),
     ],
 )

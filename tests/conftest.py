@@ -3,6 +3,7 @@ import os
 
 import jax
 import pytest
+from commands import cli
 
 # Compiling dominates these tiny problems. JAX 0.10 can still use its older code generator, which
 # takes half the time.
@@ -13,6 +14,25 @@ os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 
 # JAX's caches grow through the run, and each full collection walks all of them.
 gc.set_threshold(200_000, 20, 100)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """The commands that tests start share their compiled programs, and leave the user's alone."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Run `vmc NAME c.toml ...` on a config's text, in this process and an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(name, config, *arguments):
+        (tmp_path / "c.toml").write_bytes(config.encode() if isinstance(config, str) else config)
+        return cli(name, "c.toml", *arguments)
+
+    return invoke
 
 
 @pytest.fixture

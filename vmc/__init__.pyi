@@ -28,5 +28,6 @@ from .sampling import Direct as Direct
 from .sampling import ExactSum as ExactSum
 from .sampling import Metropolis as Metropolis
 from .stages import Stage as Stage
+from .stored import load as load
 from .symmetry import Symmetry as Symmetry
 from .training import ground_state as ground_state

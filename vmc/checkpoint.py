@@ -1,62 +1,126 @@
-"""A state as arrays by their path in it, such as `psi/params/params/weights`."""
+"""A checkpoint: arrays by their path, such as `psi/params/params/weights`, and a JSON record."""
 
 import dataclasses
+import hashlib
+import json
 from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import serialization
 from jaxtyping import PyTree
 
 from ansatz.wavefunction import Wavefunction
 from vmc.errors import InputError
-
-FORMAT_VERSION = 1
+from vmc.folder import FORMAT_VERSION, RunFolder, check_format
 
 
 def _name(path: tuple) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def encode(state: PyTree) -> bytes:
-    def as_numpy(leaf: jax.Array) -> np.ndarray:
-        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+def _is_key(leaf: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
-    arrays = {_name(path): as_numpy(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
-    return serialization.msgpack_serialize({"format": FORMAT_VERSION, "arrays": arrays})
+
+def _checksum(arrays: dict[str, np.ndarray], record: str) -> str:
+    digest = hashlib.sha256(record.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def encode(trees: dict[str, PyTree], record: dict[str, Any]) -> bytes:
+    """trees: by the prefix of their arrays' names."""
+    arrays = {
+        prefix + _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for prefix, tree in trees.items()
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+    text = json.dumps(record)
+    content = {"arrays": arrays, "record": text, "sha256": _checksum(arrays, text)}
+    return serialization.msgpack_serialize({"format": FORMAT_VERSION, **content}, in_place=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    path: Path
+    folder: Path
     arrays: dict[str, np.ndarray]
+    record: dict[str, Any]
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def decode(cls, folder: Path, data: bytes) -> "Checkpoint | None":
+        """None if the bytes are damaged."""
         try:
-            return cls(path, serialization.msgpack_restore(path.read_bytes())["arrays"])
-        except (ValueError, TypeError, KeyError) as error:
-            raise InputError(f"{path} is damaged ({error}). Use another run.") from None
+            content = serialization.msgpack_restore(data)
+            check_format(content["format"], folder)
+            if content["sha256"] != _checksum(content["arrays"], content["record"]):
+                return None
+        except InputError:
+            raise
+        except Exception:  # Damaged bytes can fail in any way inside msgpack and NumPy.
+            return None
+        return cls(folder, content["arrays"], json.loads(content["record"]))
+
+    def restored(self, like: PyTree, prefix: str = "") -> PyTree:
+        """The stored arrays, in a tree with the shapes and dtypes of `like`."""
+
+        def of_leaf(path: tuple, leaf: jax.Array) -> Any:
+            if _is_key(leaf):
+                return jax.random.wrap_key_data(jnp.asarray(self.arrays[prefix + _name(path)]))
+            return self._fitting(prefix + _name(path), leaf)
+
+        return jax.tree.map_with_path(of_leaf, like)
 
     def variables_for(self, psi: Wavefunction) -> PyTree:
         """The stored variables, if they fit. Precision may change, and real may become complex."""
-        stored = {k.removeprefix("psi/"): v for k, v in self.arrays.items() if k.startswith("psi/")}
-        wanted = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(psi)}
-        for name in sorted(stored.keys() | wanted.keys()):
-            old, new = stored.get(name), wanted.get(name)
-            if (
-                old is None
-                or new is None
-                or old.shape != new.shape
-                or not np.can_cast(old.dtype, new.dtype, "same_kind")
-            ):
-                was, now = (
-                    "absent" if x is None else f"{x.dtype}{list(x.shape)}" for x in (old, new)
-                )
-                raise InputError(
-                    f"start_from: {name} is {was} in {self.path}, and {now} in this model. Use the "
-                    "same lattice and model as that run."
-                )
-        leaves = [stored[name].astype(leaf.dtype) for name, leaf in wanted.items()]
-        return jax.tree.unflatten(jax.tree.structure(psi), leaves).variables
+        wanted = {"psi/" + _name(path) for path, _ in jax.tree.leaves_with_path(psi)}
+        for name in self.arrays.keys() - wanted:
+            if name.startswith("psi/"):
+                raise self._misfit(name, None)
+        return self.restored(psi, "psi/").variables
+
+    def _fitting(self, name: str, leaf: jax.Array) -> np.ndarray:
+        old = self.arrays.get(name)
+        if old is None or old.shape != leaf.shape:
+            raise self._misfit(name, leaf)
+        if not np.can_cast(old.dtype, leaf.dtype, "same_kind"):
+            raise self._misfit(name, leaf)
+        return old.astype(leaf.dtype)
+
+    def _misfit(self, name: str, leaf: jax.Array | None) -> InputError:
+        was, now = (
+            "absent" if x is None else f"{x.dtype}{list(x.shape)}"
+            for x in (self.arrays.get(name), leaf)
+        )
+        return InputError(
+            f"{name} is {was} in the checkpoint of {self.folder}, and {now} in this model. Use the "
+            "same lattice and model as that run."
+        )
+
+
+def newest_sound(folder: RunFolder) -> tuple[bytes | None, list[str]]:
+    """The newest checkpoint that is not damaged, and a warning for each newer one."""
+    warnings: list[str] = []
+    for path in folder.checkpoints():
+        try:
+            data = path.read_bytes()
+        except FileNotFoundError:  # A live run has just replaced it.
+            return newest_sound(folder)
+        if Checkpoint.decode(folder.path, data):
+            return data, warnings
+        warnings.append(f"The checkpoint {path} is damaged, so an earlier state is used.")
+    return None, warnings
+
+
+def latest(folder: RunFolder) -> tuple[Checkpoint, list[str]]:
+    """The same, of a run that must have one."""
+    data, warnings = newest_sound(folder)
+    if not (checkpoint := data and Checkpoint.decode(folder.path, data)):
+        raise InputError(
+            f"{folder.path} holds no checkpoint{' that is not damaged' * bool(warnings)}. Name "
+            "the folder of a run that has started, or run that one again."
+        )
+    return checkpoint, warnings

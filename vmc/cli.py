@@ -5,11 +5,12 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from vmc.errors import InputError, RunError
+from vmc.errors import InputError, RunError, Stopped
+from vmc.signals import catching_signals
 
 app = typer.Typer(
     help="Variational Monte Carlo for quantum lattice models.",
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML config.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run or a sweep.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in optimizer.steps=50."),
@@ -35,6 +37,18 @@ def _exit_codes() -> Iterator[None]:
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except Stopped as stop:
+        print(f"stopped: {stop}", file=sys.stderr)
+        raise typer.Exit(75) from None
+
+
+def _one_run(config: Path, overrides: list[str] | None) -> dict[str, Any]:
+    from vmc.config_file import read_config, take
+
+    tables = read_config(config, overrides or [])
+    if take(tables, "sweep") is not None:
+        print("warning: [sweep] is left out here. Use vmc sweep to run it.", file=sys.stderr)
+    return tables
 
 
 @app.command()
@@ -42,30 +56,56 @@ def run(
     config: ConfigPath,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for this run.")],
     overrides: Overrides = None,
+    save_every: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", min=0, help="Between checkpoints; by default 2 to 60."),
+    ] = None,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 of several listens.")
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(metavar="N", help="That share the run; by default srun's tasks.")
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(metavar="K", help="This one's number, from 0.")
+    ] = None,
 ) -> None:
-    """Find the ground state variationally."""
-    from vmc.config import build_job
-    from vmc.config_file import read_config
-    from vmc.devices import full_precision
-    from vmc.display import progress_display
-    from vmc.folder import RunFolder
-    from vmc.progress import begin
-    from vmc.training import conclude, train
+    """Find the ground state variationally, or resume the run that DIR holds."""
+    with _exit_codes(), catching_signals() as stop:
+        tables = _one_run(config, overrides)
+        from vmc.compile_cache import keep_compiled_programs
+        from vmc.processes import is_leader, join
+        from vmc.run import run_in_folder
 
-    with _exit_codes(), full_precision():
-        job, filled = build_job(read_config(config, overrides or []), config.parent)
-        folder = RunFolder(out, filled, job.fingerprint)
-        if result := folder.finished_result():
-            print(f"{out} already holds this run, finished.\n{result}")
-            return
-        progress = begin(job)
-        folder.claim()
-        with progress_display(job, progress, enabled=True) as show:
-            progress = train(job, progress, [lambda _, rows: folder.append_log(rows), show])
-        folder.save_checkpoint(progress.state)
-        result = conclude(job, progress)
-        folder.save_result(result)
-        print(f"\n{result}\nsaved in {out}")
+        keep_compiled_programs()
+        join(coordinator, processes, process_id)
+        result = run_in_folder(tables, config.parent, out, lambda: bool(stop.number), save_every)
+        if is_leader():
+            print(f"\n{result}\nsaved in {out}")
+
+
+@app.command()
+def sweep(
+    config: ConfigPath,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for this sweep.")],
+    overrides: Overrides = None,
+    wait: Annotated[bool, typer.Option(help="For Slurm jobs to end.")] = True,
+) -> None:
+    """Do the runs of the config's [sweep] table that DIR still lacks."""
+    with _exit_codes(), catching_signals() as stop:
+        from vmc.config_file import read_config
+        from vmc.sweeps.driver import run_sweep
+
+        run_sweep(read_config(config, overrides or []), config.parent, out, wait, stop)
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show how a sweep or a run stands, and bring results.csv up to date."""
+    from vmc.sweeps.table import show_status
+
+    with _exit_codes():
+        show_status(folder)
 
 
 @app.command()
@@ -76,12 +116,11 @@ def exact(
 ) -> None:
     """Find the ground-state energy by exact diagonalisation, or a closed form."""
     from vmc.config import build_hamiltonian, build_symmetry
-    from vmc.config_file import read_config
     from vmc.exact import exact_energy
     from vmc.hamiltonian import sector_warnings
 
     with _exit_codes():
-        tables = read_config(config, overrides or [])
+        tables = _one_run(config, overrides)
         setup, symmetry = build_hamiltonian(tables, config.parent), build_symmetry(tables).named
         energy, space = exact_energy(setup.hamiltonian, symmetry), setup.hamiltonian.space
         for warning in [*setup.warnings, *sector_warnings(setup.hamiltonian, energy)]:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from vmc import lattices, models
+from vmc.checkpoint import Checkpoint, latest
 from vmc.checks import Count, Index, Spin, pick, validate
-from vmc.config_file import Table, arguments_for, section, take, with_known_keys
+from vmc.config_file import RUN_TABLES, Table, arguments_for, section, take, with_known_keys
 from vmc.config_stages import overridden, read_stage, read_stages, read_symmetry, stage_tables
 from vmc.config_terms import listed_terms
 from vmc.continuum import ContinuousHamiltonian
 from vmc.errors import InputError, ModelWarning
-from vmc.folder import stored_run
+from vmc.folder import RunFolder
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, TotalSz
 from vmc.job import Job
 from vmc.operators import Operator
@@ -30,16 +31,6 @@ def _custom(
     return Hamiltonian(Operator(), lattice, spin, total_sz)
 
 
-TOP_LEVEL = [
-    "seed",
-    "lattice",
-    "hamiltonian",
-    "ansatz",
-    "symmetry",
-    "sampler",
-    "optimizer",
-    "stages",
-]
 LATTICES = {name: getattr(lattices, name) for name in lattices.__all__}
 MODELS = {name: getattr(models, name) for name in models.__all__} | {"custom": _custom}
 
@@ -56,7 +47,7 @@ class Setup:
 
 
 def build_hamiltonian(config: Table, folder: Path = Path()) -> Setup:
-    config = with_known_keys(config, TOP_LEVEL)
+    config = with_known_keys(config, RUN_TABLES)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ModelWarning)
         with section(config, "lattice") as table:
@@ -73,21 +64,26 @@ def build_hamiltonian(config: Table, folder: Path = Path()) -> Setup:
 
 def build_symmetry(config: Table) -> Symmetry:
     """The symmetry that a run of this config ends in, as far as the config says."""
-    config = with_known_keys(config, TOP_LEVEL)
+    config = with_known_keys(config, RUN_TABLES)
     stages = read_stages(config)
     return (stages[-1].symmetry if stages else None) or read_symmetry(config) or Symmetry()
 
 
-def build_job(config: Table, folder: Path) -> tuple[Job, Table]:
-    """The job, and its config with every default filled in. `folder` holds the user's modules."""
+def build_job(
+    config: Table, folder: Path, checkpoint: Checkpoint | None = None
+) -> tuple[Job, Table]:
+    """The job, and its config with every default filled in.
+
+    folder: holds the user's modules. checkpoint: the run's own, which replaces `start_from`.
+    """
     setup = build_hamiltonian(config, folder)
-    config = with_known_keys(config, TOP_LEVEL)
+    config = with_known_keys(config, RUN_TABLES)
     seed = validate("seed", config.get("seed", 0), Index)
     with section(config, "ansatz") as table:
         start_from = validate("start_from", take(table, "start_from"), FolderName | None)
-        checkpoint = None
-        if start_from:
-            earlier, checkpoint = stored_run(Path(start_from))
+        damage: list[str] = []
+        if start_from and not checkpoint:
+            earlier, checkpoint, damage = _earlier_run(Path(start_from))
             table = overridden(_without(earlier["ansatz"], "start_from", "chunk_size"), table)
             config = {"symmetry": vars(build_symmetry(earlier))} | config
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
@@ -96,16 +92,32 @@ def build_job(config: Table, folder: Path) -> tuple[Job, Table]:
         model, own_table = _ansatz(table, folder, seed)
     with section(config, "optimizer") as table:
         steps = validate("steps", take(table, "steps"), Index | None)
+        horizon = validate("horizon", take(table, "horizon"), Index | None)
+    if horizon is None or steps is None:
+        horizon = steps = horizon if steps is None else steps
     stages = read_stages(config)
     settings = Stage(steps=0) if stages else read_stage(config, steps=0)
+    planned = steps and min(steps, horizon)
     job = Job(
-        setup.hamiltonian, model, checkpoint, sign_rule, settings, stages, steps, seed, chunk_size
+        setup.hamiltonian, model, checkpoint, sign_rule, settings, stages, planned, seed, chunk_size
     )
-    job.notes += setup.warnings
+    job.extra_steps = steps - planned if steps else 0
+    job.notes += [*setup.warnings, *damage]
     ansatz = {**own_table, **job.model_table, "sign_rule": sign_rule, "chunk_size": job.chunk_size}
     if start_from:
         ansatz["start_from"] = start_from
-    return job, {"seed": seed, **setup.filled, "ansatz": ansatz, **stage_tables(job.stages)}
+    tables = stage_tables(job.stages)
+    if job.extra_steps:
+        tables["optimizer"] |= {"steps": steps, "horizon": horizon}
+    return job, {"seed": seed, **setup.filled, "ansatz": ansatz, **tables}
+
+
+def _earlier_run(path: Path) -> tuple[Table, Checkpoint, list[str]]:
+    try:
+        checkpoint, damage = latest(RunFolder(path))
+        return RunFolder(path).required().config(), checkpoint, damage
+    except InputError as error:
+        raise InputError(f"start_from: {error}") from None
 
 
 def _without(table: Table, *keys: str) -> Table:

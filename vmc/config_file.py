@@ -12,6 +12,17 @@ from vmc.errors import InputError
 
 Table = dict[str, Any]
 
+RUN_TABLES = [
+    "seed",
+    "lattice",
+    "hamiltonian",
+    "ansatz",
+    "symmetry",
+    "sampler",
+    "optimizer",
+    "stages",
+]
+
 
 def read_config(path: Path, overrides: Sequence[str] = ()) -> Table:
     try:
@@ -37,13 +48,24 @@ def _apply_override(config: Table, override: str) -> None:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text.strip()  # The shell has eaten the quotes of a name.
-    table: Any = config
+    set_key(config, dotted, value)
+
+
+def set_key(config: Table, dotted: str, value: Any) -> None:
+    """Set a key such as `optimizer.steps`. A number picks from a list, as in `stages.2.steps`."""
+    node: Any = config
     *parents, last = (name.strip() for name in dotted.split("."))
     for name in parents:
-        table = table.setdefault(_spelling_in(table, name), {})
-        if not isinstance(table, dict):
-            raise InputError(f"--set {override}: {name} is not a table, so it has no keys to set.")
-    table[_spelling_in(table, last)] = value
+        if isinstance(node, list):
+            node = node[int(name) - 1] if name.isdecimal() and 0 < int(name) <= len(node) else None
+        elif isinstance(node, dict):
+            node = node.setdefault(_spelling_in(node, name), {})
+    if not isinstance(node, dict):
+        raise InputError(
+            f"{dotted} cannot be set: {'.'.join(parents)} is not a table. Name a key as in "
+            "optimizer.steps, or in a list of tables as in stages.1.steps."
+        )
+    node[_spelling_in(node, last)] = value
 
 
 def _spelling_in(table: Table, name: str) -> str:

@@ -20,7 +20,7 @@ def read_stage(config: Table, steps: Any) -> Stage:
     with section(config, "sampler") as table:
         sampler = _sampler(table)
     with section(config, "optimizer") as table:
-        take(table, "steps")
+        take(table, "steps"), take(table, "horizon")
         optimizer = _optimizer(table)
     return Stage(steps=steps, sampler=sampler, optimizer=optimizer, symmetry=read_symmetry(config))
 
@@ -39,7 +39,7 @@ def read_stages(config: Table) -> list[Stage]:
         try:
             own = with_known_keys(table, ["steps", *TABLES])
             with section(own, "optimizer") as optimizer:
-                if "steps" not in own or take(optimizer, "steps") is not None:
+                if "steps" not in own or {"steps", "horizon"} & {*map(str.casefold, optimizer)}:
                     raise InputError("A stage's length is a line `steps = ...` of its own.")
             merged = {}
             for name in TABLES:
@@ -68,7 +68,7 @@ def _sampler(table: Table) -> Sampler | SampleCounts:
 
 def _optimizer(table: Table) -> Gradient:
     kind = pick("kind =", take(table, "kind", "spring"), [*OPTIMIZERS, *OPTAX_NAMES])
-    others = ["kind", "steps"]
+    others = ["kind", "steps", "horizon"]
     if kind in OPTIMIZERS:
         return OPTIMIZERS[kind](**arguments_for(OPTIMIZERS[kind], table, others=others))
     return Gradient(optax=kind, **arguments_for(Gradient, table, ["optax"], others))

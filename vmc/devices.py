@@ -33,7 +33,10 @@ def sample_mesh() -> Mesh:
 
 
 def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    if everywhere.is_fully_addressable:
+        return jax.device_put(tree, everywhere)
+    return jax.jit(lambda tree: tree, out_shardings=everywhere)(tree)
 
 
 def on_mesh(fun: Callable[..., PyTree]) -> Callable[..., PyTree]:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,9 +14,9 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from ansatz.wrappers import unwrap
+from vmc.formatting import with_error
 from vmc.job import Job
 from vmc.progress import Progress, Row
-from vmc.result import with_error
 from vmc.symmetry import Symmetry
 
 Rows = list[Row]
@@ -49,7 +50,11 @@ def progress_display(
 
         def show(progress: Progress, rows: Rows) -> None:
             announce(progress)
-            draw(rows[-1])
+            if rows:
+                draw(rows[-1])
+            else:
+                clock.restart()
+                print(f"warning: {progress.rollbacks[-1].warning}", file=sys.stderr, flush=True)
 
         yield show
 

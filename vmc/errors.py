@@ -11,3 +11,7 @@ class RunError(RuntimeError):
 
 class ModelWarning(UserWarning):
     """The Hamiltonian may not be the one that was meant."""
+
+
+class Stopped(Exception):
+    """A run that saved and stopped on request. The command exits with 75."""

@@ -36,7 +36,10 @@ class Job:
     model: one of the user's, or the table of a built-in one. `model_table` has its defaults too.
     settings: for the one stage of a run that has no `stages`, and for what those leave out.
     steps: the total, over which the stages are stretched.
+    extra_steps: beyond those, at the last stage's final rate.
     """
+
+    extra_steps = 0
 
     def __init__(
         self,
@@ -152,15 +155,16 @@ class Job:
     @property
     def ends(self) -> list[int]:
         """The step at which each stage ends."""
-        return list(itertools.accumulate(stage.steps for stage in self.stages))
+        *earlier, last = itertools.accumulate(stage.steps for stage in self.stages)
+        return [*earlier, last + self.extra_steps]
 
     def sector(self, symmetry: Symmetry) -> Sector:
         return self._symmetries.sector(symmetry)
 
     def leg(self, index: int, sector: Sector) -> Leg:
         model, stage = self._projector.project(self.model, sector), self.stages[index]
-        start = self.ends[index] - stage.steps
-        return plan_leg(self.hamiltonian, model, self.params, stage, start, self.chunk_size)
+        start, end = [0, *self.ends][index : index + 2]
+        return plan_leg(self.hamiltonian, model, self.params, stage, start, end, self.chunk_size)
 
     def warnings(self) -> Iterator[str]:
         yield from self.notes

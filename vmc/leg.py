@@ -63,6 +63,13 @@ class Leg:
         table = replicated(orbits.Orbits.of(hamiltonian.space, sector), self.plan.mesh)
         return dataclasses.replace(self, plan=dataclasses.replace(self.plan, orbits=table))
 
+    def damped(self, factor: float) -> "Leg":
+        """The same, with steps cut to a length of 1 at most, and then multiplied by `factor`."""
+        longest = min(self.optimizer.max_step_norm, 1.0)
+        limits = replicated({"damping": factor, "max_step_norm": longest}, self.plan.mesh)
+        rule = dataclasses.replace(self.plan.rule, **limits)
+        return dataclasses.replace(self, plan=dataclasses.replace(self.plan, rule=rule))
+
     def first_state(self, seed: int, params: PyTree | None, chains: Any = None) -> State:
         """chains: configurations to start from, in place of random ones."""
         key = jax.random.key(seed)
@@ -88,6 +95,7 @@ def plan_leg(
     params: PyTree | None,
     stage: Stage,
     start: int,
+    end: int,
     chunk_size: int | None,
 ) -> Leg:
     """Models are only traced here, on shapes. Call it inside `full_precision`."""
@@ -97,7 +105,7 @@ def plan_leg(
         (sampling.samples, hamiltonian.n_sites), hamiltonian.space.config_dtype
     )
     psi = traced_psi(hamiltonian, model, params, chunk_size)
-    coordinates, end = Coordinates.of(psi, configs), start + stage.steps
+    coordinates = Coordinates.of(psi, configs)
     optimizer = as_settings(stage.optimizer)
     optimizer = _with_subsampling_checked(optimizer, hamiltonian, sampling, stage.steps)
     optimizer = optimizer.resolve(
@@ -110,13 +118,13 @@ def plan_leg(
     plan = Plan(
         local_estimator(hamiltonian),
         local_estimator(hamiltonian, optimizer.terms) if optimizer.terms else None,
-        end - (optimizer.all_terms_steps or 0),
+        start + stage.steps - (optimizer.all_terms_steps or 0),
         None,
         source,
         optimizer.rule(stage.steps, start),
         optimizer.clip_energies,
         optimizer.minibatch,
-        stage.steps > 0,
+        end > start,
         coordinates,
         pick_block_size(psi, coordinates),
         mesh,

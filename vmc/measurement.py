@@ -1,5 +1,6 @@
 """The reported energy: fresh samples at frozen parameters, and the reasons to doubt them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -27,10 +28,11 @@ class Measurement(NamedTuple):
     warnings: list[str]
 
 
-def measure_energy(leg: Leg, state: State) -> Measurement:
+def measure_energy(leg: Leg, state: State, between_batches: Callable[[], None]) -> Measurement:
     sampling, state = leg.sampling, tuned(leg.plan, state)
     energies, weights, totals, roughness, acceptance = [], [], [], [], 0.0
     for index in range(sampling.final_batches):
+        between_batches()
         discard = sampling.thermalization if index == 0 else 0
         batch, values, state = measure(leg.plan, state, MEASURING, index, discard)
         energies.append(np.asarray(values).reshape(len(batch.acceptance), -1))
@@ -98,7 +100,8 @@ def series_warnings(statistics: Statistics, series: np.ndarray, weights: np.ndar
     if statistics.r_hat > LARGEST_R_HAT:
         warnings.append(
             f"R-hat is {statistics.r_hat:.2f}: the chains disagree, or are short beside their "
-            "autocorrelation time. Raise sampler.sweep_size or sampler.final_samples."
+            "autocorrelation time. Raise sampler.sweep_size or sampler.final_samples. If that "
+            "does not help, a few chains sit on a spurious peak: train longer, at a smaller rate."
         )
     if abs(statistics.drift) > LARGEST_DRIFT:
         warnings.append(

@@ -8,6 +8,9 @@ import jax
 import numpy as np
 
 from ansatz.wavefunction import Wavefunction
+from vmc.checkpoint import Checkpoint, encode
+from vmc.devices import replicated
+from vmc.divergence import STEP_FACTOR, Rollback, Row
 from vmc.errors import InputError
 from vmc.groups import Sector
 from vmc.job import Job
@@ -16,14 +19,17 @@ from vmc.sector_choice import rank_sectors
 from vmc.step import RANKING, State, evaluate, measure
 from vmc.symmetry import Symmetry
 
-Row = dict[str, Any]
-
 RANKING_SAMPLES = 1024
 PROBED_CONFIGS = 16
+STATE_PREFIXES = ("", "older/", "newer/")
 
 
 class Progress(NamedTuple):
-    """notes: warnings about the choice of the stage's sector."""
+    """All that a checkpoint holds.
+
+    notes: warnings about the choice of the stage's sector.
+    anchors: the states at the ends of the last two sound windows, the older first.
+    """
 
     stage: int
     sector: Sector
@@ -31,6 +37,42 @@ class Progress(NamedTuple):
     leg: Leg
     state: State
     history: list[Row]
+    anchors: tuple[State, State]
+    rollbacks: tuple[Rollback, ...]
+
+    @property
+    def retries(self) -> int:
+        """The rollbacks in this stage."""
+        return sum(rollback.stage == self.stage for rollback in self.rollbacks)
+
+    def with_rollbacks(self, rollbacks: tuple[Rollback, ...]) -> "Progress":
+        progress = self._replace(rollbacks=rollbacks)
+        if not progress.retries:
+            return progress
+        return progress._replace(leg=self.leg.damped(STEP_FACTOR**progress.retries))
+
+
+def as_checkpoint(progress: Progress) -> bytes:
+    record = {key: getattr(progress, key) for key in ("stage", "notes", "history", "rollbacks")}
+    trees = dict(zip(STATE_PREFIXES, (progress.state, *progress.anchors), strict=True))
+    return encode(trees, record | {"sector": Symmetry.of(progress.sector).asked})
+
+
+def stored_sector(job: Job, checkpoint: Checkpoint) -> Sector:
+    return job.sector(Symmetry(**checkpoint.record["sector"]))
+
+
+def resume(job: Job, checkpoint: Checkpoint) -> Progress:
+    """The inverse of `as_checkpoint`, for a job that was built on that checkpoint."""
+    record, sector = checkpoint.record, stored_sector(job, checkpoint)
+    leg = job.leg(record["stage"], sector).tabulating(sector)
+    like = leg.first_state(job.seed, job.params)
+    state, older, newer = (
+        replicated(checkpoint.restored(like, prefix), leg.plan.mesh) for prefix in STATE_PREFIXES
+    )
+    notes, history = tuple(record["notes"]), list(record["history"])
+    progress = Progress(record["stage"], sector, notes, leg, state, history, (older, newer), ())
+    return progress.with_rollbacks(tuple(map(Rollback._make, record["rollbacks"])))
 
 
 def begin(job: Job) -> Progress:
@@ -69,14 +111,15 @@ def _entered(
         state = leg.first_state(job.seed, job.params)
     else:
         chains = None if before.leg.plan.source.is_exact else before.state.walkers.configs
-        state = leg.first_state(job.seed, before.state.psi.variables, chains)
+        state = leg.first_state(job.seed, jax.device_get(before.state.psi.variables), chains)
     if state.psi.projection and _vanishes(state.psi, np.asarray(state.walkers.configs)):
         raise InputError(
             f"Nothing is left of the model when it is projected on {Symmetry.of(sector)}: it has "
             "a symmetry of its own, or starts as a constant. Use another sector, a model without "
             "that symmetry, or random initial parameters."
         )
-    return Progress(index, sector, notes, leg, state, before.history if before else [])
+    history, rollbacks = (before.history, before.rollbacks) if before else ([], ())
+    return Progress(index, sector, notes, leg, state, history, (state, state), rollbacks)
 
 
 def _ranking(sectors: list[Sector], progress: Progress) -> list[tuple[float, Sector]]:

@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array, PyTree
 
 from ansatz.derivatives import chunked_apply
+from vmc.formatting import with_error
 from vmc.symmetry import Symmetry
 
 
@@ -74,14 +75,6 @@ class Result:
         known = [f"{name} {value:#.3g}" for name, value in figures.items() if value is not None]
         lines.append(", ".join([f"variance  {self.variance:.3g}", *known]))
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
-
-
-def with_error(value: float, error: float) -> str:
-    """The value to the second significant digit of its error."""
-    if not 0 < error < math.inf:
-        return f"{value:.10g}"
-    decimals = max(1 - math.floor(math.log10(error)), 0)
-    return f"{value:.{decimals}f} ± {error:.{decimals}f}"
 
 
 def finite_or_none(value: Any) -> float | None:

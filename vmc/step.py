@@ -22,7 +22,7 @@ from vmc.sources import Batch, Source, Walkers
 from vmc.surrogate import energy_residuals
 from vmc.update import OptimizerState, UpdateRule
 
-MAX_BLOCK = 128
+MAX_BLOCK = 32
 TUNING_BATCHES = 8
 
 # Independent streams of random numbers, each numbered by step or batch.

@@ -11,24 +11,25 @@ from jaxtyping import PyTree
 from vmc.checks import Count, Index, validate
 from vmc.devices import full_precision
 from vmc.display import progress_display
+from vmc.divergence import MOST_ROLLBACKS, STEP_FACTOR, WINDOW, Rollback, symptom
 from vmc.errors import RunError
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian, sector_warnings
 from vmc.job import Job
 from vmc.measurement import measure_energy
 from vmc.operators import Operator
+from vmc.processes import largest
 from vmc.progress import Progress, Row, begin, enter
 from vmc.result import Result, finite_or_none
 from vmc.sampling import Sampler
 from vmc.signs import SignRuleChoice
 from vmc.stages import Stage
-from vmc.step import MAX_BLOCK, THERMALIZING, Record, advance, measure
+from vmc.step import THERMALIZING, Record, advance, measure
 from vmc.symmetry import Symmetry
 
 Listener = Callable[[Progress, list[Row]], None]
 Stages = Annotated[list[Stage], "a list of vmc.Stage"]
 
 SECONDS_PER_BLOCK = 0.25
-MOST_SKIPS_IN_A_ROW = 10
 LARGEST_INEXACT_SHARE = 0.1
 LARGEST_V_SCORE = 0.5
 
@@ -80,7 +81,7 @@ def ground_state(
 
 
 def train(job: Job, progress: Progress, listeners: Sequence[Listener]) -> Progress:
-    """Run all remaining steps, giving each block's rows of the log to every listener."""
+    """Run the rest, giving listeners each block's rows of the log, or none if it rolled back."""
     while True:
         progress = _train_stage(progress, listeners)
         if progress.stage + 1 == len(job.stages):
@@ -89,23 +90,45 @@ def train(job: Job, progress: Progress, listeners: Sequence[Listener]) -> Progre
 
 
 def _train_stage(progress: Progress, listeners: Sequence[Listener]) -> Progress:
-    leg, state, history, block = progress.leg, progress.state, progress.history, 1
-    if len(history) == leg.start < leg.end:
-        state = measure(leg.plan, state, THERMALIZING, leg.start, leg.sampling.thermalization)[2]
-    while len(history) < leg.end:
-        block = min(block, leg.end - len(history))
-        started = time.perf_counter()
-        state, records = advance(leg.plan, state, block)
-        rows = list(_rows(np.asarray(records)[:block], len(history)))
+    block = 1
+    while (done := len(progress.history)) < progress.leg.end:
+        leg, state = progress.leg, progress.state
+        if done == leg.start:
+            state = measure(leg.plan, state, THERMALIZING, done, leg.sampling.thermalization)[2]
+        review = min(done + WINDOW - (done - leg.start) % WINDOW, leg.end)
+        count, started = min(block, review - done), time.perf_counter()
+        state, records = advance(leg.plan, state, count)
+        progress.history.extend(_rows(np.asarray(records)[:count], done))
         # Block sizes follow the clock, and change no result: keys depend on the step number alone.
-        seconds_per_step = (time.perf_counter() - started) / block
-        block = min(math.ceil(SECONDS_PER_BLOCK / seconds_per_step), MAX_BLOCK)
-        history += rows
+        block = largest(math.ceil(SECONDS_PER_BLOCK * count / (time.perf_counter() - started)))
         progress = progress._replace(state=state)
+        if done + count == review:
+            progress = _reviewed(progress)
         for listener in listeners:
-            listener(progress, rows)
-        _stop_if_stuck(history, len(rows))
+            listener(progress, progress.history[done:])
     return progress
+
+
+def _reviewed(progress: Progress) -> Progress:
+    """Go on from a sound window. After a diverging one, go back and take smaller steps."""
+    rows, (older, newer) = progress.history[progress.leg.start :], progress.anchors
+    if not (found := symptom(rows, progress.leg.hamiltonian)):
+        return (
+            progress if len(rows) % WINDOW else progress._replace(anchors=(newer, progress.state))
+        )
+    if progress.retries == MOST_ROLLBACKS:
+        raise RunError(
+            f"Training diverged: {found}, even after {MOST_ROLLBACKS} rollbacks with ever smaller "
+            "steps. Lower optimizer.learning_rate or max_step_norm, raise diag_shift, or check "
+            "that the model's log ψ and its gradient are finite."
+        )
+    del progress.history[int(older.step) :]
+    warning = (
+        f"Training diverged: {found}. It rolled back to step {int(older.step)}, and went on with "
+        f"steps at least {STEP_FACTOR ** -(progress.retries + 1):.0f} times smaller."
+    )
+    rollbacks = (*progress.rollbacks, Rollback(progress.stage, warning))
+    return progress._replace(state=older, anchors=(older, older)).with_rollbacks(rollbacks)
 
 
 def _rows(records: np.ndarray, steps_before: int) -> Iterator[Row]:
@@ -115,19 +138,12 @@ def _rows(records: np.ndarray, steps_before: int) -> Iterator[Row]:
         yield {"step": step, **row, **flags}
 
 
-def _stop_if_stuck(history: list[Row], new: int) -> None:
-    streak = 0
-    for row in history[-(new + MOST_SKIPS_IN_A_ROW) :]:
-        streak = streak + 1 if row["skipped"] else 0
-        if streak == MOST_SKIPS_IN_A_ROW:
-            raise RunError(
-                f"The {streak} steps up to step {row['step']} were not finite, and none of them "
-                "was applied. Lower optimizer.learning_rate or max_step_norm, raise diag_shift, "
-                "or check that the model's log ψ and its gradient are finite."
-            )
-
-
-def conclude(job: Job, progress: Progress) -> Result:
+def conclude(
+    job: Job,
+    progress: Progress,
+    between_batches: Callable[[], None] = lambda: None,
+    resumed_from: Sequence[int] = (),
+) -> Result:
     """Measure the trained state, and gather every reason to doubt the number."""
     hamiltonian, leg, state, history = (
         job.hamiltonian,
@@ -135,7 +151,7 @@ def conclude(job: Job, progress: Progress) -> Result:
         progress.state,
         progress.history,
     )
-    statistics, acceptance, sampling_warnings = measure_energy(leg, state)
+    statistics, acceptance, sampling_warnings = measure_energy(leg, state, between_batches)
     energy, error, variance = map(float, statistics[:3])
     if not math.isfinite(energy):
         raise RunError(
@@ -148,6 +164,7 @@ def conclude(job: Job, progress: Progress) -> Result:
         gap = energy - hamiltonian.infinite_temperature_energy
         v_score = hamiltonian.n_sites * variance / gap**2 if gap**2 else None
     warnings = [*job.warnings(), *progress.notes, *_training_warnings(history), *sampling_warnings]
+    warnings += [rollback.warning for rollback in progress.rollbacks]
     warnings += sector_warnings(hamiltonian, energy - 4 * error)
     if v_score is not None and v_score > LARGEST_V_SCORE:
         warnings.append(
@@ -173,7 +190,7 @@ def conclude(job: Job, progress: Progress) -> Result:
         symmetry=Symmetry.of(progress.sector).asked,
         steps=len(history),
         devices=leg.plan.mesh.size,
-        resumed_from=[],
+        resumed_from=list(resumed_from),
         warnings=warnings,
         model=leg.model,
         params=state.psi.variables,

@@ -33,6 +33,7 @@ class Schedule:
     def __call__(self, step: Array | int) -> Array:
         step = step - self.start  # type: ignore[assignment]
         done = jnp.clip((step - self.warmup) / jnp.maximum(self.horizon - self.warmup, 1), 0, 1)
+        done = jnp.where(step >= self.horizon, 1, done)
         left = {"cosine": jnp.cos(jnp.pi * done / 2) ** 2, "linear": 1 - done, "constant": 1}
         decay: Any = left[self.shape]
         ramp = jnp.minimum((step + 1) / (self.warmup + 1), 1)
@@ -104,6 +105,7 @@ class UpdateRule:
     """θ ← θ + optax(δ), shortened to `max_step_norm`; δ is the gradient or the natural gradient.
 
     transform: an Optax optimiser, or the name of one, to be built with `options` and the schedule.
+    damping: a factor on the shortened step, below 1 once a run has diverged.
     """
 
     natural: NaturalGradient | None
@@ -111,6 +113,7 @@ class UpdateRule:
     max_step_norm: float
     transform: Any = static()
     options: tuple[tuple[str, Any], ...] = static()
+    damping: float = 1.0
 
     def _optax(self, step: Array | int) -> optax.GradientTransformation:
         transform = self.transform
@@ -148,7 +151,7 @@ class UpdateRule:
         norm = jnp.sqrt(sum((abs(u).astype(float) ** 2).sum() for u in jax.tree.leaves(updates)))
         # A float64 rate must not change the dtypes that the training loop carries.
         new_state = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new_state, state)
-        return _times(jnp.minimum(1, self.max_step_norm / norm), updates), new_state
+        return _times(self.damping * jnp.minimum(1, self.max_step_norm / norm), updates), new_state
 
 
 def _times(factor: Any, tree: PyTree) -> PyTree:

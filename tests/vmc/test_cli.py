@@ -5,33 +5,16 @@ import tomllib
 
 import jax
 import pytest
+from commands import RING, contents
 from flax import serialization
 from oracles import ROOT
-from typer.testing import CliRunner
 
-from vmc.cli import app
 from vmc.config import build_job
 from vmc.config_file import read_config
 from vmc.devices import full_precision
 
-RING = '[lattice]\nkind = "chain"\nextent = [4]\n[hamiltonian]\nmodel = "heisenberg"\n'
 SHORT = ["--set", "optimizer.steps=30", "--set", "sampler.samples=32"]
 TERM = "[[hamiltonian.terms]]\n"
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def invoke(name, config, *arguments):
-        (tmp_path / "c.toml").write_bytes(config.encode() if isinstance(config, str) else config)
-        return CliRunner().invoke(app, [name, "c.toml", *arguments], catch_exceptions=False)
-
-    return invoke
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_run_fills_its_folder_and_its_own_config_repeats_it(command, tmp_path):
@@ -45,7 +28,7 @@ def test_a_run_fills_its_folder_and_its_own_config_repeats_it(command, tmp_path)
     log = [json.loads(line) for line in (tmp_path / "a/log.jsonl").read_text().splitlines()]
     assert [row["step"] for row in log] == list(range(1, 31))
     assert result["energy"] not in [row["energy"] for row in log]
-    saved = (tmp_path / "a/checkpoints/step_00000030.msgpack").read_bytes()
+    saved = (tmp_path / "a/checkpoints/step_0000000030.msgpack").read_bytes()
     assert serialization.msgpack_restore(saved)["arrays"]["psi/params/params/weights"].shape == (
         4,
         32,
@@ -64,7 +47,7 @@ def test_a_run_never_overwrites_another(command, tmp_path):
     other = command("run", RING + "J = 2", "--out", "a", *SHORT)
     same = command("run", RING, "--out", "a", *SHORT)
     assert (other.exit_code, same.exit_code) == (2, 0)
-    assert "another run" in other.stderr and "finished" in same.stdout
+    assert "hamiltonian.j: 1.0 there, 2.0 here" in other.stderr and "finished" in same.stdout
     assert contents(tmp_path / "a") == before
     assert command("run", RING, "--out", "c.toml", *SHORT).exit_code == 2
 

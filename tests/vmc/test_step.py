@@ -1,10 +1,5 @@
 """The compiled step against finite differences and dense least squares."""
 
-import json
-import os
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -197,38 +192,3 @@ def test_new_couplings_and_schedules_compile_nothing_and_blocks_change_nothing(c
         assert before[0, 0] != records[0, 0]
         np.testing.assert_array_equal(to_reals(whole.psi.params), to_reals(parts.psi.params))
         assert "callback" not in cycle.lower(second.plan, whole, 0, 0, 1, 0).as_text()
-
-
-ON_DEVICES = """
-import json, sys, vmc
-from oracles import to_reals
-from toy_models import toy
-model, params = toy("mixed")
-for chunk_size in json.loads(sys.argv[1]):
-    result = vmc.ground_state(
-        vmc.models.heisenberg(vmc.lattices.chain(4)), model, params=params, steps=2, progress=False,
-        sampler=vmc.Metropolis(samples=24, chains=12, final_samples=24), chunk_size=chunk_size,
-        optimizer=vmc.SR(solver="samples"),
-    )
-    print(json.dumps([result.devices, *to_reals(result.params)]))
-"""
-
-
-@pytest.mark.parametrize(
-    "chunk_sizes",
-    [
-        {1: [None], 5: [1]},
-        pytest.param(dict.fromkeys((1, 2, 4), (None, 1, 7)), marks=pytest.mark.slow),
-    ],
-)
-def test_devices_and_chunks_give_the_same_step(chunk_sizes):
-    rows = []
-    for devices, sizes in chunk_sizes.items():
-        settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-        command = [sys.executable, "-c", ON_DEVICES, json.dumps(sizes)]
-        output = subprocess.check_output(command, env=os.environ | settings, cwd=ROOT / "tests")
-        rows += map(json.loads, output.splitlines())
-    rows = np.array(rows)
-    assert rows[:, 0].tolist() == [devices for devices in chunk_sizes for _ in chunk_sizes[devices]]
-    assert abs(rows[0, 1:] - to_reals(toy("mixed")[1])).max() > 0.01
-    np.testing.assert_allclose(rows[:, 1:] - rows[0, 1:], 0, atol=1e-8)

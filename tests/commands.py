@@ -1,0 +1,64 @@
+"""Running `vmc`, and looking at what it leaves."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+from typer.testing import CliRunner
+
+from vmc.cli import app
+
+RING = '[lattice]\nkind = "chain"\nextent = [4]\n[hamiltonian]\nmodel = "heisenberg"\n'
+SMALL = RING + "[sampler]\nsamples = 32\nfinal_samples = 1024\n"
+VMC = [sys.executable, "-m", "vmc"]
+
+
+def cli(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def started(*arguments, program=VMC, **environment):
+    command = [*program, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=os.environ | environment, **pipes)
+
+
+def ended(process):
+    """Its exit status and its errors."""
+    try:
+        errors = process.communicate(timeout=300)[1]
+    finally:
+        process.kill()
+    return process.returncode, errors
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None and time.monotonic() < deadline, ended(process)
+        time.sleep(0.002)
+
+
+def steps_logged(folder):
+    log = folder / "log.jsonl"
+    return log.read_bytes().count(b"\n") if log.exists() else 0
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def result_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def log_in(folder):
+    return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
+
+
+def outcome(folder):
+    """All that must not depend on interruptions, to the last bit."""
+    last = max((folder / "checkpoints").glob("*.msgpack"))
+    return result_in(folder) | {"resumed_from": None}, log_in(folder), last.read_bytes()

@@ -1,0 +1,125 @@
+"""The same update on any number of devices and processes."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from commands import SMALL, cli, ended, log_in, result_in, started, steps_logged, wait_for
+from oracles import ROOT, slow, to_reals
+
+import vmc
+from vmc.checkpoint import latest
+from vmc.folder import RunFolder
+
+ON_DEVICES = """
+import json, sys, ansatz, vmc, vmc.orbits
+from oracles import to_reals
+from toy_models import toy
+ring, chains = vmc.models.heisenberg(vmc.lattices.chain(4)), {"samples": 24, "chains": 12}
+mixed = dict(zip(("model", "params"), toy("mixed")))
+cases = {
+    "blocks": mixed | {"optimizer": vmc.SR(solver="samples")},
+    "held": mixed | {"optimizer": vmc.SPRING(solver="samples")},
+    "parameters": mixed | {"optimizer": vmc.MARCH(solver="parameters")},
+    "cg": mixed | {"optimizer": vmc.SR(solver="cg", diag_shift=1.0), "sampler": vmc.ExactSum()},
+    "plain": mixed | {"optimizer": vmc.Gradient(optax="sgd", terms=2, minibatch=9)},
+    "factorised": {
+        "model": ansatz.RBM(dtype="complex128"),
+        "optimizer": vmc.SR(solver="samples"),
+        "sampler": vmc.Metropolis(**chains, replicas=2),
+    },
+    "direct": {
+        "model": {"kind": "autoregressive", "hidden": 4, "dtype": "float64"},
+        "sampler": vmc.Direct(samples=24),
+    },
+}
+vmc.orbits.MAX_CODES = 0 if sys.argv[2] == "no table" else 100
+for name, chunk_size in json.loads(sys.argv[1]):
+    options = {"sampler": vmc.Metropolis(**chains, final_samples=24)} | cases[name]
+    before, after = (
+        vmc.ground_state(ring, steps=steps, progress=False, chunk_size=chunk_size, **options)
+        for steps in (1, 2)
+    )
+    step = to_reals(after.params) - to_reals(before.params)
+    print(json.dumps([after.devices, after.energy, *step]))
+"""
+NAMES = ["blocks", "held", "parameters", "cg", "plain", "factorised", "direct"]
+
+
+def steps_on(devices, cases, table="no table"):
+    settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", ON_DEVICES, json.dumps(cases), table]
+    output = subprocess.check_output(command, env=os.environ | settings, cwd=ROOT / "tests")
+    rows = list(map(json.loads, output.splitlines()))
+    assert [row[0] for row in rows] == [devices] * len(cases)
+    return [np.array(row[1:]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("devices", "cases", "table"),
+    [
+        (5, [("blocks", 1), ("factorised", None)], "no table"),
+        slow(5, [(name, None) for name in NAMES], "no table"),
+        slow(3, [("held", None)], "table"),
+        *(slow(n, [("blocks", size) for size in (None, 1, 7)], "no table") for n in (1, 2, 4)),
+    ],
+)
+def test_devices_and_chunks_give_the_same_step(devices, cases, table):
+    plain = steps_on(1, [(name, None) for name, _ in cases])
+    for (name, _), expected, found in zip(
+        cases, plain, steps_on(devices, cases, table), strict=True
+    ):
+        assert abs(expected[1:]).max() > 1e-3
+        np.testing.assert_allclose(found, expected, atol=1e-5 if name == "cg" else 1e-8)
+
+
+def pair(*arguments):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    joining = "--coordinator", address, "--processes", 2, "--process-id"
+    return [started(*arguments, *joining, number, JAX_PLATFORMS="cpu") for number in (0, 1)]
+
+
+def test_two_processes_share_a_run_stop_together_and_hand_it_to_one(tmp_path):
+    config, out = tmp_path / "c.toml", tmp_path / "shared"
+    config.write_text(SMALL + "[ansatz]\ndtype = 'float64'\n[optimizer]\nsteps = 400\n")
+    processes = pair("run", config, "--out", out)
+    wait_for(lambda: steps_logged(out), processes[0])
+    processes[1].send_signal(signal.SIGTERM)
+    assert [ended(process)[0] for process in processes] == [75, 75]
+    chains = latest(RunFolder(out))[0].arrays["walkers/configs"]
+    assert (chains[:16] != chains[16:]).any()
+
+    shutil.copytree(out, tmp_path / "handed")
+    assert [ended(process) for process in pair("run", config, "--out", out)] == [(0, "")] * 2
+    assert result_in(out)["devices"] == 2 and len(result_in(out)["resumed_from"]) == 1
+    for name in ("alone", "handed"):
+        assert cli("run", config, "--out", tmp_path / name).exit_code == 0
+        energies = [[row["energy"] for row in log_in(path)] for path in (out, tmp_path / name)]
+        np.testing.assert_allclose(*energies, atol=1e-7)
+        np.testing.assert_allclose(
+            *(to_reals(vmc.load(path).params) for path in (out, tmp_path / name)), atol=1e-7
+        )
+
+
+@pytest.mark.slow
+def test_a_refusal_reaches_every_process(tmp_path):
+    (tmp_path / "config.toml").write_text(SMALL)
+    for code, errors in map(ended, pair("run", tmp_path / "config.toml", "--out", tmp_path)):
+        assert code == 2 and "already holds a config.toml" in errors
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--processes 2", "--coordinator 127.0.0.1:1 --processes 2 --process-id 2", "--coordinator x"],
+)
+def test_incomplete_flags_are_refused(flags, command):
+    run = command("run", SMALL, "--out", "a", *flags.split())
+    assert run.exit_code == 2 and "--process-id" in run.stderr

@@ -1,0 +1,149 @@
+import signal
+import tomllib
+
+import pandas as pd
+import psutil
+import pytest
+from commands import SMALL, cli, contents, ended, log_in, result_in, started, steps_logged, wait_for
+
+from vmc.folder import RunFolder, write_json
+from vmc.sweeps.plan import read_sweep
+from vmc.sweeps.records import PRUNED, SweepFolder
+from vmc.sweeps.search import Study
+
+BASE = SMALL + "[optimizer]\nsteps = 60\n[sweep]\nworkers = 1\n"
+HOSTILE = "=HYPERLINK(\"x\", 'é') [red] ../\x1b"
+
+
+def table(folder):
+    return pd.read_csv(folder / "results.csv")
+
+
+def points(text):
+    return list(read_sweep(tomllib.loads(BASE + text)).grid().values())
+
+
+def test_grids_ranges_and_listed_points():
+    assert points("seed = [0, 1, 1]\nhamiltonian.J = {low = -1, high = 0.2, count = 3}") == [
+        {"seed": seed, "hamiltonian.J": J} for seed in (0, 1) for J in (-1, -0.4, 0.2)
+    ]
+    rates = points('"optimizer.diag_shift" = {low = 1e-4, high = 1, count = 3, log = true}')
+    assert [point["optimizer.diag_shift"] for point in rates] == [1e-4, 0.01, 1]
+    listed = "[[sweep.points]]\nlattice.extent = [6]\n[[sweep.points]]\nansatz = {alpha = 1}"
+    assert points("seed = [3]\n" + listed) == [
+        {"lattice.extent": [6], "seed": 3},
+        {"ansatz.alpha": 1, "seed": 3},
+    ]
+
+
+def test_a_sweep_outlives_a_failure_and_then_does_only_what_is_missing(command, tmp_path):
+    hostile = HOSTILE.replace('"', '\\"').replace("\x1b", "\\u001b")
+    config = BASE + f'warm_start = "hamiltonian.J"\n"hamiltonian.J" = [1.0, "{hostile}", 2.0]'
+    run, rows = command("sweep", config, "--out", "s"), table(tmp_path / "s")
+    assert run.exit_code == 1 and "1 of 3 runs failed" in run.stderr
+    assert rows["status"].tolist() == ["finished", "failed", "finished"]
+    assert rows["energy"][[0, 2]].tolist() == pytest.approx([-2, -4], rel=0.01)
+    assert rows["hamiltonian.J"][1] == "'" + HOSTILE and "finite number" in rows["note"][1]
+    first, failed, last = (tmp_path / "s" / name for name in rows["folder"])
+    assert failed.resolve().parent == first.parent
+    assert rows["error"][2] == pytest.approx(result_in(last)["error"], rel=1e-9)
+    assert log_in(last)[0]["energy"] / 2 < -1.98 < -1.9 < log_in(first)[0]["energy"]
+    status = cli("status", "s").stdout
+    assert "[red]" in status and "\x1b" not in status and "finite number" in status
+
+    before = contents(first), contents(last)
+    grown = BASE + '"hamiltonian.J" = [1.0, 1.5, 2.0]'
+    assert "3 runs, 1 to do" in command("sweep", grown, "--out", "s").stdout
+    assert table(tmp_path / "s")["energy"].tolist() == pytest.approx([-2, -3, -4], rel=0.01)
+    assert (contents(first), contents(last)) == before
+    assert "0 to do" in command("sweep", grown, "--out", "s").stdout
+    changed = command("sweep", grown, "--out", "s", "--set", "sampler.samples=64")
+    assert changed.exit_code == 2 and "sampler.samples: 32 there, 64 here" in changed.stderr
+    assert "finished" in cli("status", first).stdout and cli("status", tmp_path).exit_code == 2
+
+
+def test_a_killed_worker_fails_one_run_and_a_signal_stops_the_rest(tmp_path):
+    (tmp_path / "c.toml").write_text(BASE.replace("60", "1000000") + "seed = [0, 1, 2]")
+    sweep = started("sweep", tmp_path / "c.toml", "--out", tmp_path / "s")
+
+    def running():
+        return sum(bool(steps_logged(path)) for path in tmp_path.glob("s/runs/*"))
+
+    wait_for(running, sweep)
+    children = psutil.Process(sweep.pid).children()
+    next(child for child in children if "spawn_main" in " ".join(child.cmdline())).kill()
+    wait_for(lambda: running() == 2, sweep)
+    assert "running" in cli("status", tmp_path / "s").stdout
+    sweep.send_signal(signal.SIGTERM)
+    assert ended(sweep)[0] == 75
+    rows = table(tmp_path / "s")
+    assert rows["status"].tolist() == ["failed", "stopped", "waiting"]
+    assert "signal 9" in rows["note"][0]
+    saved = RunFolder(tmp_path / "s" / rows["folder"][1]).checkpoints()[0]
+    assert int(saved.stem[5:]) == rows["steps"][1]
+
+
+SEARCH = """
+"optimizer.learning_rate" = {low = 1e-5, high = 0.05, log = true}
+"optimizer.schedule" = ["constant"]
+[sweep.search]
+trials = 8
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("goal", ["energy", "v_score"])
+def test_a_search_finds_a_good_rate_and_can_go_on(goal, command, tmp_path):
+    config = BASE + SEARCH + f"minimize = '{goal}'"
+    assert command("sweep", config, "--out", "s", "--set", "sweep.search.trials=3").exit_code == 0
+    first = table(tmp_path / "s")
+    run, rows = command("sweep", config, "--out", "s"), table(tmp_path / "s")
+    assert rows["energy"][:3].tolist() == first["energy"].tolist()
+    assert rows["optimizer.learning_rate"].nunique() == 8
+    assert rows["energy"].min() < -1.99 and rows["folder"][rows[goal].idxmin()] in run.stdout
+
+
+def test_a_trial_that_lags_is_pruned_and_one_that_leads_is_not(tmp_path):
+    sweep, folder = read_sweep(tomllib.loads(BASE + SEARCH)), SweepFolder(tmp_path)
+    study = Study(sweep, sweep.search, folder, {})
+    names = study.propose(6)
+    for name, energy in zip(names, [-1, -2, -3, -4, -0.5, -5], strict=True):
+        run, steps = RunFolder(folder.run(name)), 60 if name < names[4] else 30
+        run.create(sweep.config(study.points[name]), {})
+        run.write_log([{"energy": energy, "variance": 1}] * steps, append=False)
+        if steps == 60:
+            write_json(run.path / "result.json", {"energy": energy, "steps": 60, "warnings": []})
+    for current in (study, Study(sweep, sweep.search, folder, dict(study.points))):
+        current.review(set(names[4:]))
+        assert [path.parent.name for path in tmp_path.glob(f"runs/*/{PRUNED}")] == [names[4]]
+        (folder.run(names[4]) / PRUNED).unlink()
+    assert current.propose(9) == ["trial_0006", "trial_0007"]
+    assert len({point["optimizer.learning_rate"] for point in current.points.values()}) == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "no key to vary"),
+        ('"hamiltonain.J" = [1]', "mean 'hamiltonian'"),
+        ("worker = 2", "mean 'workers'"),
+        ("seed = 1", "list of values"),
+        ("seed = []", "list of values"),
+        ("seed = {low = 0, high = 5}", "count"),
+        ("seed = {low = 5, high = 0, count = 2}", "below high"),
+        ("seed = {low = 0, high = 9, count = 1000000000}", "10,000"),
+        (f"seed = {[*range(200)]}\nhamiltonian.J = {[*range(200)]}", "40,000 runs"),
+        ("seed = [0]\nwarm_start = 'hamiltonian.J'", "Use one of: seed"),
+        ("seed = [0]\n[[sweep.points]]\nseed = 1", "twice"),
+        ("stages.3.steps = [1]", "stages"),
+        ("hamiltonian.J = [1, 2]\n[sweep.search]\ntrials = 2", "cannot be compared"),
+        ('seed = [0]\n[sweep.slurm]\npartition = "a\\nrm x"', "one line"),
+        ('seed = [0]\n[sweep.slurm]\noptions = {"a\\nb" = 1}', "sbatch options"),
+        ("seed = [0]\n[sweep.slurm]\ntime = '5:00'", "12:00:00"),
+        ("optimizer.lerning_rate = [0.1]", "mean 'learning_rate'"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_sweep_is_refused_before_any_run(text, words, command, tmp_path):
+    run = command("sweep", BASE + text, "--out", "s")
+    assert run.exit_code == 2 and words in run.stderr and not (tmp_path / "s").exists()

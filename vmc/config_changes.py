@@ -1,0 +1,43 @@
+"""How a config differs from the one that a folder was started with."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from vmc.config_file import Table
+from vmc.errors import InputError
+
+MOST_SHOWN = 12
+
+
+def flattened(table: Table, prefix: str = "") -> Table:
+    """Values by their dotted keys, in lower case. A list of tables is numbered from 1."""
+    flat: Table = {}
+    for key, value in table.items():
+        if isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
+            value = {str(number): row for number, row in enumerate(value, 1)}
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[(prefix + key).casefold()] = value
+    return flat
+
+
+def refuse_changes(folder: Path, old: Table, new: Table, free: Iterable[str], cure: str) -> None:
+    """free: the endings of the dotted keys that may differ."""
+    old, new, endings = flattened(old), flattened(new), tuple(free)
+
+    def shown(table: Table, key: str) -> str:
+        return json.dumps(table[key], default=str) if key in table else "not set"
+
+    changes = [
+        f"\n  {key}: {shown(old, key)} there, {shown(new, key)} here"
+        for key in old | new
+        if old.get(key) != new.get(key) and not key.endswith(endings)
+    ]
+    if changes:
+        more = "\n  and more" * (len(changes) > MOST_SHOWN)
+        raise InputError(
+            f"{folder} was started with another config:{''.join(changes[:MOST_SHOWN])}{more}\n"
+            f"Nothing was changed. Only optimizer.steps may be raised. {cure}"
+        )

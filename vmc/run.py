@@ -1,0 +1,178 @@
+"""A run that lives in a folder: start or resume it, save it as it goes, and stop when asked."""
+
+import contextlib
+import copy
+import math
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import tomli_w
+
+from vmc.checkpoint import Checkpoint, newest_sound
+from vmc.checks import Index, validate
+from vmc.config import build_job
+from vmc.config_changes import flattened, refuse_changes
+from vmc.config_file import Table, set_key
+from vmc.devices import full_precision
+from vmc.display import progress_display
+from vmc.errors import InputError, Stopped
+from vmc.folder import CONFIG, RESULT, RunFolder, locked, write_json
+from vmc.job import Job
+from vmc.processes import by_leader, is_leader, largest
+from vmc.progress import Progress, Row, as_checkpoint, begin, resume
+from vmc.result import Result
+from vmc.stored import own_code_warnings, versions
+from vmc.training import conclude, train
+
+SHORTEST_GAP, LONGEST_GAP, SHARE_AT_RISK = 2.0, 60.0, 0.1
+LARGEST_SAVING_SHARE = 0.01
+
+
+class _Opened(NamedTuple):
+    job: Job
+    config: Table
+    info: Table
+    checkpoint: Checkpoint | None = None
+    result: Table | None = None
+
+
+def run_in_folder(
+    config: Table,
+    modules: Path,
+    out: Path,
+    should_stop: Callable[[], bool],
+    save_every: float | None = None,
+    verbose: bool = True,
+) -> Result:
+    """Do what is missing of a run. modules: the folder of the user's own code."""
+    folder, verbose = RunFolder(out), verbose and is_leader()
+    with full_precision(), contextlib.ExitStack() as held:
+
+        def lock() -> None:
+            by_leader(lambda: held.enter_context(locked(out)))
+
+        _check_same_request(config, out)
+        if resuming := by_leader(lambda: folder.holds_run):
+            lock()
+            job, filled, info, checkpoint, stored = _reopened(folder, config, modules)
+        else:
+            job, filled, info, checkpoint, stored = _new(config, modules)
+        if stored:
+            if verbose:
+                print(f"{out} already holds this run, finished.")
+            return Result(**stored)
+        progress = resume(job, checkpoint) if checkpoint else begin(job)
+        if resuming:
+            info["resumed_from"].append(len(progress.history))
+            by_leader(lambda: folder.save(filled, info))
+            if verbose:
+                print(f"resuming from step {len(progress.history)}")
+        else:
+            lock()
+            by_leader(lambda: folder.create(filled, info))
+
+        keeper = _Keeper(folder, progress, should_stop, save_every)
+        keeper.stop_if_asked()
+        with progress_display(job, progress, verbose) as show:
+            progress = train(job, progress, [show, keeper.record])
+        keeper.save(progress)
+        result = conclude(job, progress, keeper.stop_if_asked, info["resumed_from"])
+        by_leader(lambda: write_json(out / RESULT, result.summary()))
+        return result
+
+
+def _check_same_request(config: Table, out: Path) -> None:
+    request = f"{out.resolve()}\n{tomli_w.dumps(config)}"
+    if largest(request != by_leader(lambda: request)):
+        raise InputError(
+            "The processes of one run were given different configs or folders. If they are "
+            "separate runs under one srun, pass --processes 1 to each."
+        )
+
+
+def _new(config: Table, modules: Path) -> _Opened:
+    job, filled = build_job(config, modules)
+    info = {"versions": versions(), "fingerprint": job.fingerprint, "resumed_from": []}
+    return _Opened(job, filled, info | {"modules": job.fingerprint and str(modules.resolve())})
+
+
+def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
+    """The job as it was started, whatever this machine's defaults are, and perhaps longer."""
+    stored, info, result, (data, damage) = by_leader(
+        lambda: (folder.config(), folder.info(), folder.result(), newest_sound(folder))
+    )
+    checkpoint = Checkpoint.decode(folder.path, data) if data else None
+    if info["modules"] and modules.resolve() == folder.path.resolve():
+        modules = Path(info["modules"])
+    steps = _steps_asked(folder, stored, config, modules)
+    if steps > stored["optimizer"]["steps"]:
+        stored["optimizer"].setdefault("horizon", stored["optimizer"]["steps"])
+        stored["optimizer"]["steps"], result = steps, None
+    job, _ = build_job(stored, modules, checkpoint)
+    for warning in [*damage, *own_code_warnings(job, info, folder.path)]:
+        job.notes.append(warning)
+        if is_leader():
+            print(f"warning: {warning}", file=sys.stderr)
+    return _Opened(job, stored, info, checkpoint, None if damage else result)
+
+
+def _steps_asked(folder: RunFolder, stored: Table, config: Table, modules: Path) -> int:
+    """Refuse any change but more steps."""
+    given, total = flattened(config), stored["optimizer"]["steps"]
+    steps = validate("[optimizer] steps", given.get("optimizer.steps"), Index | None)
+    if steps is not None and given | {"optimizer.steps": total} == flattened(stored):
+        filled = config
+    else:
+        config = copy.deepcopy(config)
+        if steps is not None and "optimizer.horizon" not in given:
+            set_key(config, "optimizer.horizon", stored["optimizer"].get("horizon", total))
+        filled = build_job(config, modules)[1]
+    steps = flattened(filled)["optimizer.steps"]
+    chosen = [key for key, value in given.items() if str(value).casefold() != "auto"]
+    # Unless they were given, these follow the machine.
+    free = [end for end in (".chunk_size", ".solver") if not any(k.endswith(end) for k in chosen)]
+    free += ["optimizer.horizon"] * ("optimizer.horizon" not in given)
+    free += ["optimizer.steps"] * (steps > total)
+    cure = f"Choose another folder, or go on with the config {folder.path / CONFIG}."
+    refuse_changes(folder.path, stored, filled, free, cure)
+    return steps
+
+
+class _Keeper:
+    """Keeps the log and the checkpoints up with a run."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        progress: Progress,
+        should_stop: Callable[[], bool],
+        save_every: float | None,
+    ) -> None:
+        self._folder, self._should_stop, self._save_every = folder, should_stop, save_every
+        self._started, self._due = time.monotonic(), math.inf
+        by_leader(lambda: folder.write_log(progress.history, append=False))
+        self.save(progress)
+
+    def record(self, progress: Progress, rows: list[Row]) -> None:
+        """With no new rows, the run has rolled back."""
+        by_leader(lambda: self._folder.write_log(rows or progress.history, append=bool(rows)))
+        stopping = self._should_stop()
+        if largest(stopping or time.monotonic() >= self._due):
+            self.save(progress)
+            self.stop_if_asked()
+
+    def save(self, progress: Progress) -> None:
+        before, self._saved_step = time.monotonic(), len(progress.history)
+        by_leader(lambda: self._folder.save_checkpoint(self._saved_step, as_checkpoint(progress)))
+        now = time.monotonic()
+        gap = min(max(SHARE_AT_RISK * (now - self._started), SHORTEST_GAP), LONGEST_GAP)
+        gap = max(gap, (now - before) / LARGEST_SAVING_SHARE)
+        self._due = now + (gap if self._save_every is None else self._save_every)
+
+    def stop_if_asked(self) -> None:
+        """Call it only while the last checkpoint is current."""
+        if largest(self._should_stop()):
+            raise Stopped(f"Saved at step {self._saved_step}. Run the same command to go on.")

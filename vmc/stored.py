@@ -1,0 +1,71 @@
+"""Opening a run from its folder alone."""
+
+import importlib.metadata
+import os
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
+from vmc.checkpoint import Checkpoint, latest
+from vmc.config import build_job
+from vmc.config_file import Table
+from vmc.devices import full_precision
+from vmc.errors import InputError, ModelWarning
+from vmc.folder import INFO, RunFolder
+from vmc.job import Job
+from vmc.progress import stored_sector
+
+
+class Loaded(NamedTuple):
+    model: Any
+    params: PyTree
+
+
+def versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in ("psigrad", "jax", "flax", "optax")}
+
+
+def load(folder: str | os.PathLike[str]) -> Loaded:
+    """A run's model, with its sign rule and projection, and its newest parameters.
+
+    `model.apply(params, configs)` is log ψ. If the run's config names your own module, that is
+    imported.
+    """
+    with full_precision():
+        job, checkpoint = reopen(Path(folder))
+        for note in job.notes:
+            warnings.warn(note, ModelWarning, stacklevel=2)
+        leg = job.leg(checkpoint.record["stage"], stored_sector(job, checkpoint))
+        return Loaded(leg.model, jax.tree.map(jnp.asarray, job.params))
+
+
+def reopen(path: Path) -> tuple[Job, Checkpoint]:
+    """The job's notes say if the checkpoint is not that of the finished run."""
+    folder = RunFolder(path).required()
+    info, (checkpoint, notes) = folder.info(), latest(folder)
+    job, _ = build_job(folder.config(), Path(info["modules"] or path), checkpoint)
+    job.notes = [*notes, *own_code_warnings(job, info, path)]
+    if folder.result() is None:
+        step = len(checkpoint.record["history"])
+        job.notes.append(f"{path} is not finished: this is its state at step {step}.")
+    return job, checkpoint
+
+
+def own_code_warnings(job: Job, info: Table, path: Path) -> list[str]:
+    """Refuse an edited model or potential. Other libraries trace the same code differently."""
+    if job.fingerprint == info["fingerprint"] or not info["fingerprint"]:
+        return []
+    if info["versions"] != versions():
+        return [
+            f"{path} was started with other versions of the libraries, so there is no telling "
+            "whether your own model or potential has been edited since. Make sure that it has not."
+        ]
+    raise InputError(
+        f"Your own model or potential computes something else than when {path} was started. "
+        f"Restore it, or start another run. If the edit changes no value, set the fingerprint "
+        f'in {INFO} to "".'
+    )

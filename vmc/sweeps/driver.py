@@ -1,0 +1,165 @@
+"""`vmc sweep`: hand the missing runs to a backend, and watch them."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from vmc.config_changes import flattened, refuse_changes
+from vmc.config_file import Table
+from vmc.errors import InputError, RunError, Stopped
+from vmc.extras import need_extra
+from vmc.folder import INFO, RunFolder, locked
+from vmc.formatting import with_error
+from vmc.signals import StopRequest
+from vmc.sweeps.local import SPAWN, Local
+from vmc.sweeps.plan import Sweep, read_sweep
+from vmc.sweeps.records import CONFIG, FAILURE, PRUNED, RESULTS, RUNS, SweepFolder, standing
+from vmc.sweeps.table import show_status
+from vmc.sweeps.worker import Assignment, Backend, Task, survey
+
+SURVEYED_POINTS = 20
+RESULTS_EVERY = 10.0
+
+
+def run_sweep(config: Table, modules: Path, out: Path, wait: bool, stop: StopRequest) -> None:
+    """modules: the folder of the user's own code. wait: for Slurm jobs to end."""
+    sweep, folder = read_sweep(config), SweepFolder(out.resolve())
+    _check_tools(sweep, folder, wait)
+    runs = _Runs(config, sweep, folder, modules.resolve(), _points(sweep, folder))
+    to_come = max(sweep.search.trials - len(runs.points), 0) if sweep.search else 0
+    to_do = len(runs.missing()) + to_come
+    gpus = runs.surveyed() if to_do else 0
+    with locked(folder.path), contextlib.closing(_backend(runs, gpus, to_do, stop)) as backend:
+        print(f"{len(runs.points) + to_come} runs, {to_do} to do", flush=True)
+        busy = backend.busy()
+        for name in runs.points.keys() - busy:
+            (folder.run(name) / FAILURE).unlink(missing_ok=True)
+        busy |= runs.submit(backend, runs.missing() - busy)
+        if wait:
+            _watch(runs, backend, busy, stop)
+    _conclude(runs, stop)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Runs:
+    config: Table
+    sweep: Sweep
+    folder: SweepFolder
+    modules: Path
+    points: dict[str, Table]
+
+    def missing(self) -> set[str]:
+        return set(filter(self._is_missing, self.points))
+
+    def _is_missing(self, name: str) -> bool:
+        run = RunFolder(self.folder.run(name))
+        if run.result() is None:
+            return not (run.path / PRUNED).exists()
+        steps = flattened(self.sweep.config(self.points[name])).get("optimizer.steps")
+        return steps not in (None, run.config()["optimizer"]["steps"])
+
+    def surveyed(self) -> int:
+        """In a process of its own, since one that has seen the GPUs holds on to them."""
+        points = list(self.points.values()) or [self.sweep.corner(0), self.sweep.corner(-1)]
+        configs = list(map(self.sweep.config, points[:: math.ceil(len(points) / SURVEYED_POINTS)]))
+        with ProcessPoolExecutor(1, SPAWN) as pool:
+            return pool.submit(survey, configs, self.modules, bool(self.sweep.slurm)).result()
+
+    def submit(self, backend: Backend, names: set[str]) -> set[str]:
+        def task(chain: list[str]) -> Task:
+            paths = list(map(self.folder.run, chain))
+            configs = (self.sweep.config(self.points[name]) for name in chain)
+            return [
+                Assignment(paths[k], config, self.modules, paths[:k][::-1])
+                for k, config in enumerate(configs)
+                if chain[k] in names
+            ]
+
+        self.folder.save(self.config, self.points)
+        backend.submit(list(filter(None, map(task, self.sweep.chains(self.points)))))
+        return names
+
+
+def _check_tools(sweep: Sweep, folder: SweepFolder, wait: bool) -> None:
+    if not wait and (sweep.search or not sweep.slurm):
+        raise InputError(
+            "--no-wait is for a grid with [sweep.slurm]. Local runs and searches need this "
+            "command to go on, so leave the flag out."
+        )
+    if sweep.search:
+        need_extra("optuna", "sweep", "[sweep.search]")
+    if sweep.slurm:
+        need_extra("submitit", "sweep", "[sweep.slurm]")
+        from vmc.sweeps.slurm import check_usable
+
+        check_usable(folder.path)
+
+
+def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
+    """Once a run has begun, only [sweep] and the steps may change."""
+    if not folder.holds_sweep:
+        taken = [name for name in (CONFIG, RESULTS, INFO) if (folder.path / name).exists()]
+        if taken:
+            raise InputError(
+                f"--out {folder.path} already holds a {taken[0]}, and no sweep. Nothing was "
+                "changed. Choose another folder."
+            )
+    if not any(RunFolder(path).holds_run for path in folder.path.glob(f"{RUNS}/*")):
+        return {} if sweep.search else sweep.grid()
+    old = read_sweep(folder.config()) if folder.holds_sweep else None
+    if old is None or bool(old.search) != bool(sweep.search):
+        raise InputError(
+            f"--out {folder.path} holds other runs than this sweep's. Choose another folder."
+        )
+    before, now = (flattened(each.base).get("optimizer.steps") for each in (old, sweep))
+    free = ["optimizer.steps"] * (isinstance(now, int) and now > (before or 0))
+    refuse_changes(folder.path, old.base, sweep.base, free, "Choose another folder.")
+    return folder.points() if sweep.search else sweep.grid()
+
+
+def _backend(runs: _Runs, gpus: int, to_do: int, stop: StopRequest) -> Backend:
+    if runs.sweep.slurm is None:
+        return Local(runs.sweep.workers, gpus, to_do, stop)
+    from vmc.sweeps.slurm import Cluster
+
+    return Cluster(runs.folder, runs.sweep.slurm, runs.sweep.workers, stop)
+
+
+def _watch(runs: _Runs, backend: Backend, busy: set[str], stop: StopRequest) -> None:
+    study, written = None, time.monotonic()
+    if runs.sweep.search:
+        from vmc.sweeps.search import Study
+
+        study = Study(runs.sweep, runs.sweep.search, runs.folder, runs.points)
+    while not stop.number:
+        if study:
+            study.review(busy)
+            if new := study.propose(backend.slots - len(busy)):
+                busy |= runs.submit(backend, set(new))
+        if not busy:
+            return
+        before, busy = busy, backend.busy()
+        for name in sorted(before - busy):
+            state, _, result, _ = standing(runs.folder.run(name))
+            energy = f", E {with_error(result['energy'], result['error'] or 0)}" if result else ""
+            print(f"{name}: {state}{energy}", flush=True)
+        if before - busy and time.monotonic() > written + RESULTS_EVERY:
+            runs.folder.write_results(runs.folder.rows())
+            written = time.monotonic()
+
+
+def _conclude(runs: _Runs, stop: StopRequest) -> None:
+    rows, search = show_status(runs.folder.path), runs.sweep.search
+    runs.folder.write_results(rows)
+    if search and (scored := [row for row in rows if row[search.minimize] is not None]):
+        best = min(scored, key=lambda row: row[search.minimize])
+        print(f"lowest {search.minimize}: {best['folder']}{', with warnings' * bool(best['note'])}")
+    print(f"saved in {runs.folder.path / RESULTS}")
+    if stop.number:
+        fate = "The Slurm jobs go on" if runs.sweep.slurm else "The runs under way were saved"
+        raise Stopped(f"{fate}. Run the same command to do what is missing.")
+    if failed := sum(row["status"] == "failed" for row in rows):
+        raise RunError(f"{failed} of {len(rows)} runs failed, for the reasons above.")

@@ -1,0 +1,209 @@
+"""The [sweep] table, and the runs that it stands for."""
+
+import copy
+import dataclasses
+import hashlib
+import itertools
+import json
+import math
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from vmc.checks import Count, Index, Real, Settings, pick, validate
+from vmc.config_file import RUN_TABLES, Table, arguments_for, section, set_key, take
+from vmc.errors import InputError
+
+MAX_RUNS = 10_000
+LONGEST_NAME = 80
+OPTIONS = ["points", "workers", "warm_start", "search", "slurm"]
+
+# sbatch reads its options line by line, so quoting cannot protect a line break.
+Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$"), "one line of text"]
+Clock = Annotated[str, Field(pattern=r"^(\d+-)?\d+:\d\d:\d\d$"), 'a time such as "12:00:00"']
+Commands = Annotated[list[str], "a list of shell commands"]
+Flags = Annotated[
+    dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], Literal[True] | int | Line],
+    'a table of sbatch options, such as {mail-type = "FAIL"}',
+]
+Points = Annotated[list[dict[str, Any]], "tables under [[sweep.points]]"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Range(Settings):
+    """From `low` to `high`, both included. A grid needs `count`; a search draws anywhere."""
+
+    low: Index | Real
+    high: Index | Real
+    count: Count | None = None
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        whole = isinstance(self.low, int) and isinstance(self.high, int)
+        super().__post_init__()
+        for end in ("low", "high"):
+            object.__setattr__(self, end, (int if whole else float)(getattr(self, end)))
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise InputError("low must be below high, and above 0 if log = true. Correct them.")
+        _check_size(self.count or 0)
+
+    def spaced(self, count: int) -> list[float]:
+        low, high = (math.log(x) if self.log else x for x in (self.low, self.high))
+        parts = max(count - 1, 1)
+        values = [((parts - k) * low + k * high) / parts for k in range(count)]
+        return [float(f"{math.exp(x) if self.log else round(x, 14):.12g}") for x in values]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Search(Settings):
+    trials: Count
+    minimize: Literal["energy", "v_score"] = "energy"
+    prune: bool = True
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Slurm(Settings):
+    """time: of one job, in minutes or as a clock. notice: seconds before that, to save in."""
+
+    partition: Line | None = None
+    time: Count | Clock = 60
+    gpus: Index = 0
+    cpus: Count = 1
+    memory: Line | None = None
+    notice: Count = 120
+    runs_per_job: Count = 1
+    setup: Commands = dataclasses.field(default_factory=list)
+    options: Flags = dataclasses.field(default_factory=dict)
+
+    @property
+    def minutes(self) -> int:
+        if isinstance(self.time, int):
+            return self.time
+        days, hours, minutes, seconds = [0, *map(int, re.split("[-:]", self.time))][-4:]
+        return max(60 * (24 * days + hours) + minutes + (seconds > 0), 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """base: the config without [sweep]. axes: by dotted key. listed: crossed with the axes."""
+
+    base: Table
+    axes: dict[str, list[Any] | Range]
+    listed: list[Table]
+    workers: int | None
+    warm_start: str | None
+    search: Search | None
+    slurm: Slurm | None
+
+    def grid(self) -> dict[str, Table]:
+        """The points by the names of their folders, which do not change as a sweep grows."""
+        lists = [axis for axis in self.axes.values() if isinstance(axis, list)]
+        points = (
+            own | dict(zip(self.axes, values, strict=True))
+            for own in self.listed or [{}]
+            for values in itertools.product(*lists)
+        )
+        return {_name(point): point for point in points}
+
+    def corner(self, index: int) -> Table:
+        """The first (0) or last (−1) value of every axis."""
+        return {
+            key: (axis if isinstance(axis, list) else [axis.low, axis.high])[index]
+            for key, axis in self.axes.items()
+        }
+
+    def config(self, point: Table) -> Table:
+        config = copy.deepcopy(self.base)
+        for key, value in point.items():
+            set_key(config, key, copy.deepcopy(value))
+        return config
+
+    def chains(self, points: dict[str, Table]) -> list[list[str]]:
+        """Runs that follow one another, each from the parameters of the one before."""
+        if self.warm_start is None:
+            return [[name] for name in points]
+        chains: dict[str, list[str]] = {}
+        for name, point in points.items():
+            others = {key: value for key, value in point.items() if key != self.warm_start}
+            chains.setdefault(_name(others), []).append(name)
+        return list(chains.values())
+
+
+def read_sweep(config: Table) -> Sweep:
+    base = dict(config)
+    with section({"sweep": take(base, "sweep", {})}, "sweep") as table:
+        search, slurm = _settings(table, "search", Search), _settings(table, "slurm", Slurm)
+        workers = validate("workers", take(table, "workers"), Count | None)
+        listed = [_dotted(own) for own in validate("points", take(table, "points", []), Points)]
+        warm_start = take(table, "warm_start")
+        axes = {key: _axis(key, value, search) for key, value in _dotted(table).items()}
+        keys = list(dict.fromkeys(itertools.chain(axes, *listed)))
+        if not keys:
+            raise InputError('names no key to vary. Add a line such as "hamiltonian.h" = [0.5, 1].')
+        for key in keys:
+            pick("The key", key.split(".")[0], [*RUN_TABLES, *OPTIONS])
+        for own in listed or [{}]:
+            if len({key.casefold() for key in (*own, *axes)}) < len(own) + len(axes):
+                raise InputError(f"A key of {[*own, *axes]} is given twice. Keep one.")
+        warm_start = None if warm_start is None else pick("warm_start =", warm_start, keys)
+        if search:
+            _check_search(search, keys, bool(listed or warm_start))
+        else:
+            _check_size(max(len(listed), 1) * math.prod(map(len, axes.values())))  # type: ignore[arg-type]
+        return Sweep(base, axes, listed, workers, warm_start, search, slurm)
+
+
+def _settings(table: Table, name: str, kind: Any) -> Any:
+    if (given := take(table, name)) is None:
+        return None
+    with section({f"sweep.{name}": given}, f"sweep.{name}") as own:
+        return kind(**arguments_for(kind, own))
+
+
+def _dotted(table: Table, prefix: str = "") -> Table:
+    """TOML nests a dotted key unless it is in quotes."""
+    flat: Table = {}
+    for key, value in table.items():
+        nested = isinstance(value, dict) and not {"low", "high"} & {*map(str.casefold, value)}
+        flat |= _dotted(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
+
+
+def _axis(key: str, value: Any, search: Search | None) -> list[Any] | Range:
+    if isinstance(value, list) and value:
+        return value
+    if isinstance(value, dict):
+        with section({key: value}, key) as table:
+            span = Range(**arguments_for(Range, table))
+        if span.count or search:
+            return span.spaced(span.count) if span.count else span
+    pick("The key", key.split(".")[0], [*RUN_TABLES, *OPTIONS])
+    raise InputError(
+        f"{key} = {value!r} is not valid. Use a list of values, or {{low = 0.5, high = 2, count = "
+        "7}. Only with [sweep.search] may count be left out."
+    )
+
+
+def _check_search(search: Search, keys: list[str], has_order: bool) -> None:
+    _check_size(search.trials)
+    if has_order:
+        raise InputError("A search picks its own points. Remove points and warm_start.")
+    physical = [key for key in keys if key.casefold().startswith(("hamiltonian", "lattice"))]
+    if physical and search.minimize == "energy":
+        raise InputError(
+            f"{physical[0]} changes the Hamiltonian, so the trials' energies cannot be compared. "
+            "Search one Hamiltonian at a time."
+        )
+
+
+def _check_size(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise InputError(f"{runs:,} runs are past the limit of {MAX_RUNS:,}. Split the sweep.")
+
+
+def _name(point: Table) -> str:
+    text = ",".join(f"{key.split('.')[-1]}={value}" for key, value in sorted(point.items()))
+    digest = hashlib.sha256(json.dumps(point, sort_keys=True, default=str).encode()).hexdigest()
+    readable = re.sub(r"[^A-Za-z0-9.,=-]+", "_", re.sub(r"[\[\]' ]", "", text))
+    return f"{readable[:LONGEST_NAME]}_{digest[:8]}"

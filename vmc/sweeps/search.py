@@ -1,0 +1,101 @@
+"""An Optuna search. The study is rebuilt from the run folders, so it survives any kill."""
+
+import json
+import statistics
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from vmc.config_file import Table
+from vmc.folder import RunFolder
+from vmc.sweeps.plan import Range, Search, Sweep
+from vmc.sweeps.records import PRUNED, SweepFolder, standing
+
+# A trial is judged at each tenth of its steps, from the third, once four trials have finished.
+PARTS, FIRST_JUDGED_PART, TRIALS_BEFORE_PRUNING = 10, 3, 4
+RANDOM_TRIALS = 6
+
+
+class Study:
+    """points: of the trials so far, by name."""
+
+    def __init__(
+        self, sweep: Sweep, search: Search, folder: SweepFolder, points: dict[str, Table]
+    ) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.points, self._axes, self._search, self._folder = points, sweep.axes, search, folder
+        self._distributions = {key: _distribution(axis) for key, axis in sweep.axes.items()}
+        self._study = optuna.create_study(
+            # With one seed throughout, a search that is run again would repeat its first trials.
+            sampler=optuna.samplers.TPESampler(seed=len(points), n_startup_trials=RANDOM_TRIALS),
+            pruner=optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, FIRST_JUDGED_PART),
+        )
+        self._open: dict[str, optuna.Trial] = {}
+        for name, point in points.items():
+            if all(_holds(self._axes[key], point.get(key)) for key in self._axes):
+                self._study.enqueue_trial({key: self._coded(key, point[key]) for key in self._axes})
+                self._open[name] = self._study.ask(self._distributions)
+
+    def propose(self, free_slots: int) -> list[str]:
+        """The names of new trials, whose points are added to `points`."""
+        first = len(self.points)
+        names = [f"trial_{k:04d}" for k in range(first, self._search.trials)[: max(free_slots, 0)]]
+        for name in names:
+            trial = self._open[name] = self._study.ask(self._distributions)
+            self.points[name] = {
+                key: json.loads(value) if isinstance(value, str) else value
+                for key, value in trial.params.items()
+            }
+        return names
+
+    def review(self, busy: set[str]) -> None:
+        """Tell Optuna how the trials stand, and ask those that lag to stop."""
+        for name, trial in list(self._open.items()):
+            path = self._folder.run(name)
+            self._report(trial, RunFolder(path))
+            if name in busy:
+                if self._search.prune and trial.should_prune():
+                    (path / PRUNED).touch()
+                continue
+            state, _, result, _ = standing(path)
+            if (value := result.get(self._search.minimize)) is not None:
+                self._study.tell(trial, value)
+            else:
+                ending = TrialState.PRUNED if state == "pruned" else TrialState.FAIL
+                self._study.tell(trial, state=ending)
+            del self._open[name]
+
+    def _report(self, trial: optuna.Trial, folder: RunFolder) -> None:
+        """The median over each part. Var(H)/E² stands in for the V-score."""
+        if not folder.holds_run:
+            return
+        rows, steps = folder.log(), folder.config()["optimizer"]["steps"]
+        known = self._study.get_trials(deepcopy=False)[trial.number].intermediate_values
+        for part in range(1, PARTS):
+            start, end = (part - 1) * steps // PARTS, part * steps // PARTS
+            sound = [row for row in rows[start:end] if row["energy"] and row["variance"]]
+            if sound and end <= len(rows) and part not in known:
+                by_energy = self._search.minimize == "energy"
+                values = [
+                    r["energy"] if by_energy else r["variance"] / r["energy"] ** 2 for r in sound
+                ]
+                trial.report(statistics.median(values), part)
+
+    def _coded(self, key: str, value: Any) -> Any:
+        return value if isinstance(self._axes[key], Range) else json.dumps(value)
+
+
+def _holds(axis: list[Any] | Range, value: Any) -> bool:
+    """An earlier trial may lie outside ranges that have since been edited."""
+    if isinstance(axis, list):
+        return json.dumps(value) in map(json.dumps, axis)
+    return type(value) is type(axis.low) and axis.low <= value <= axis.high
+
+
+def _distribution(axis: list[Any] | Range) -> optuna.distributions.BaseDistribution:
+    if isinstance(axis, list):  # Optuna's choices cannot be lists or tables.
+        return CategoricalDistribution(list(map(json.dumps, axis)))
+    kind: Any = IntDistribution if isinstance(axis.low, int) else FloatDistribution
+    return kind(axis.low, axis.high, log=axis.log)

@@ -1,0 +1,58 @@
+"""What `vmc status` prints."""
+
+import contextlib
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from vmc.config_file import Table
+from vmc.errors import RunError
+from vmc.folder import RunFolder
+from vmc.formatting import with_error
+from vmc.sweeps.records import FIGURES, SweepFolder, standing
+
+
+def show_status(path: Path) -> list[Table]:
+    """Of a sweep, whose results.csv is brought up to date, or of one run."""
+    sweep = SweepFolder(path)
+    if sweep.holds_sweep:
+        rows = sweep.rows()
+        with contextlib.suppress(RunError):  # Someone else's sweep can still be looked at.
+            sweep.write_results(rows)
+    else:
+        state, steps, result, note = standing(RunFolder(path).required().path)
+        rest = {"steps": steps, "status": state, "note": note, "folder": str(path)}
+        rows = [{key: result.get(key) for key in FIGURES} | rest]
+    if rows:
+        _print(rows)
+    return rows
+
+
+def _print(rows: list[Table]) -> None:
+    keys = list(rows[0])[: list(rows[0]).index(FIGURES[0])]
+    headings = map(_plain, [*keys, "status", "steps", "energy", "V-score", "note"])
+    table, notes = RichTable(box=box.SIMPLE_HEAD, show_edge=False), list[Text]()
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        if row["note"]:
+            notes.append(_plain(f"[{len(notes) + 1}] {row['folder']}: {row['note']}"))
+        energy = None if row["energy"] is None else with_error(row["energy"], row["error"] or 0)
+        v_score = None if row["v_score"] is None else f"{row['v_score']:.2g}"
+        cells = [*(row[key] for key in keys), row["status"], row["steps"], energy, v_score]
+        table.add_row(*map(_plain, [*cells, f"[{len(notes)}]" if row["note"] else None]))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)
+    for note in notes:
+        console.print(note, soft_wrap=True)
+
+
+def _plain(value: object) -> Text:
+    """Neither markup nor terminal codes."""
+    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return Text("".join(letter if letter.isprintable() else " " for letter in text))

@@ -1,11 +1,15 @@
 from . import lattices as lattices
 from . import models as models
 from .continuum import ContinuousHamiltonian as ContinuousHamiltonian
+from .early_stopping import EarlyStopping as EarlyStopping
 from .errors import InputError as InputError
 from .errors import ModelWarning as ModelWarning
 from .errors import RunError as RunError
 from .exact import diagonalize as diagonalize
+from .excited import Excited as Excited
+from .extrapolation import extrapolate as extrapolate
 from .hamiltonian import Hamiltonian as Hamiltonian
+from .observables.measuring import measure as measure
 from .operators import Operator as Operator
 from .operators import Sm as Sm
 from .operators import Sp as Sp

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from vmc.errors import InputError, RunError, Stopped
+from vmc.extras import need_extra
 from vmc.signals import catching_signals
 
 app = typer.Typer(
@@ -60,6 +61,9 @@ def run(
         float | None,
         typer.Option(metavar="SECONDS", min=0, help="Between checkpoints; by default 2 to 60."),
     ] = None,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Log to DIR/tensorboard too.")
+    ] = False,
     coordinator: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 of several listens.")
     ] = None,
@@ -79,7 +83,14 @@ def run(
 
         keep_compiled_programs()
         join(coordinator, processes, process_id)
-        result = run_in_folder(tables, config.parent, out, lambda: bool(stop.number), save_every)
+        result = run_in_folder(
+            tables,
+            config.parent,
+            out,
+            lambda: bool(stop.number),
+            save_every,
+            tensorboard=tensorboard,
+        )
         if is_leader():
             print(f"\n{result}\nsaved in {out}")
 
@@ -106,6 +117,65 @@ def status(folder: Folder) -> None:
 
     with _exit_codes():
         show_status(folder)
+
+
+@app.command()
+def measure(
+    folder: Folder,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="GROUPS", help="Any of magnetization,correlations,dimers, or none."),
+    ] = None,
+    operator: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=TEXT", help='Your own, as in "zz=Z(0) @ Z(3)".'),
+    ] = None,
+    region: Annotated[
+        str | None, typer.Option(metavar="SITES", help="For the Rényi entropy, as in 0-3,8.")
+    ] = None,
+    fidelity_with: Annotated[Path | None, typer.Option(metavar="DIR", help="Another run.")] = None,
+    lanczos: Annotated[bool, typer.Option("--lanczos", help="Take one Lanczos step.")] = False,
+    samples: Annotated[int, typer.Option(metavar="N", help="The fewest to take.")] = 16_384,
+    precision: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]ERROR", help="Sample until the errors are this small."),
+    ] = None,
+    max_samples: Annotated[int, typer.Option(metavar="N", help="For --precision.")] = 2**22,
+    exact: Annotated[bool, typer.Option(help="Add the exact values of a small system.")] = True,
+    seed: int = 0,
+) -> None:
+    """Measure a run, or each finished run of a sweep, into observables.json."""
+    from vmc.compile_cache import keep_compiled_programs
+    from vmc.observables.command import measure_folder, parsed_options
+
+    with _exit_codes():
+        keep_compiled_programs()
+        options = parsed_options(only, operator or [], region, precision or [])
+        options |= {"fidelity_with": fidelity_with, "lanczos": lanczos, "exact": exact}
+        measure_folder(folder, samples=samples, max_samples=max_samples, seed=seed, **options)
+
+
+@app.command()
+def extrapolate(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+) -> None:
+    """Estimate the energy at zero variance from several runs of one Hamiltonian."""
+    from vmc import extrapolation
+    from vmc.sweeps.records import runs_in
+
+    with _exit_codes():
+        print(extrapolation.extrapolate([run for folder in folders for run in runs_in(folder)]))
+
+
+@app.command()
+def report(folder: Folder) -> None:
+    """Write report.html and its figures, for a run or a sweep, finished or not."""
+    with _exit_codes():
+        for module in ("matplotlib", "jinja2"):
+            need_extra(module, "report", "A report")
+        from vmc.reports.page import write_report
+
+        print(f"saved in {write_report(folder)}")
 
 
 @app.command()

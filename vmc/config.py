@@ -10,11 +10,21 @@ from typing import Annotated, Any
 from vmc import lattices, models
 from vmc.checkpoint import Checkpoint, latest
 from vmc.checks import Count, Index, Spin, pick, validate
-from vmc.config_file import RUN_TABLES, Table, arguments_for, section, take, with_known_keys
+from vmc.config_file import (
+    RUN_TABLES,
+    Table,
+    arguments_for,
+    optional_settings,
+    section,
+    take,
+    with_known_keys,
+)
 from vmc.config_stages import overridden, read_stage, read_stages, read_symmetry, stage_tables
 from vmc.config_terms import listed_terms
 from vmc.continuum import ContinuousHamiltonian
+from vmc.early_stopping import EarlyStopping
 from vmc.errors import InputError, ModelWarning
+from vmc.excited import Excited
 from vmc.folder import RunFolder
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, TotalSz
 from vmc.job import Job
@@ -35,6 +45,7 @@ LATTICES = {name: getattr(lattices, name) for name in lattices.__all__}
 MODELS = {name: getattr(models, name) for name in models.__all__} | {"custom": _custom}
 
 FolderName = Annotated[str, "the path of a run's folder"]
+FolderNames = Annotated[list[str], "a list of the paths of runs' folders"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,9 +108,23 @@ def build_job(
         horizon = steps = horizon if steps is None else steps
     stages = read_stages(config)
     settings = Stage(steps=0) if stages else read_stage(config, steps=0)
+    excited = optional_settings(config, "excited", Excited)
+    if excited:
+        validate("[excited] above", excited.above, FolderNames)
+    stopping = optional_settings(config, "early_stopping", EarlyStopping)
     planned = steps and min(steps, horizon)
     job = Job(
-        setup.hamiltonian, model, checkpoint, sign_rule, settings, stages, planned, seed, chunk_size
+        setup.hamiltonian,
+        model,
+        checkpoint,
+        sign_rule,
+        settings,
+        stages,
+        planned,
+        seed,
+        chunk_size,
+        excited,
+        stopping,
     )
     job.extra_steps = steps - planned if steps else 0
     job.notes += [*setup.warnings, *damage]
@@ -109,6 +134,10 @@ def build_job(
     tables = stage_tables(job.stages)
     if job.extra_steps:
         tables["optimizer"] |= {"steps": steps, "horizon": horizon}
+    if excited and job.lower:
+        tables["excited"] = {"above": excited.above, "penalty": job.lower.penalty}
+    if stopping:
+        tables["early_stopping"] = {k: v for k, v in vars(stopping).items() if v is not None}
     return job, {"seed": seed, **setup.filled, "ansatz": ansatz, **tables}
 
 

@@ -5,12 +5,13 @@ import inspect
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from vmc.checks import pick
 from vmc.errors import InputError
 
 Table = dict[str, Any]
+T = TypeVar("T")
 
 RUN_TABLES = [
     "seed",
@@ -21,6 +22,8 @@ RUN_TABLES = [
     "sampler",
     "optimizer",
     "stages",
+    "excited",
+    "early_stopping",
 ]
 
 
@@ -113,6 +116,12 @@ def arguments_for(
         elif isinstance(parameter.default, bool | int | float | str):
             arguments[name] = parameter.default
     return arguments
+
+
+def optional_settings(config: Table, name: str, kind: Callable[..., T]) -> T | None:
+    """The object whose arguments a table holds, if there is such a table."""
+    with section(config, name) as table:
+        return kind(**arguments_for(kind, table)) if name in config else None
 
 
 @contextlib.contextmanager

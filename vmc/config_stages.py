@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from vmc.checks import pick
-from vmc.config_file import Table, arguments_for, section, take, with_known_keys
+from vmc.config_file import Table, arguments_for, optional_settings, section, take, with_known_keys
 from vmc.errors import InputError
 from vmc.optimizers import MARCH, OPTAX_NAMES, SPRING, SR, Gradient
 from vmc.sampling import Direct, ExactSum, Metropolis, SampleCounts, Sampler
@@ -26,8 +26,7 @@ def read_stage(config: Table, steps: Any) -> Stage:
 
 
 def read_symmetry(config: Table) -> Symmetry | None:
-    with section(config, "symmetry") as table:
-        return Symmetry(**arguments_for(Symmetry, table)) if "symmetry" in config else None
+    return optional_settings(config, "symmetry", Symmetry)
 
 
 def read_stages(config: Table) -> list[Stage]:

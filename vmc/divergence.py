@@ -22,14 +22,19 @@ class Rollback(NamedTuple):
     warning: str
 
 
-def symptom(rows: list[Row], hamiltonian: AnyHamiltonian) -> str | None:
-    """What is wrong with the last window of a stage's rows, if anything is."""
+def symptom(rows: list[Row], hamiltonian: AnyHamiltonian, may_rise: bool = False) -> str | None:
+    """What is wrong with the last window of a stage's rows, if anything is.
+
+    may_rise: an excited state's energy does, as the penalty drives out the lower states.
+    """
     streak = 0
     for row in rows[-(WINDOW + MOST_SKIPS_IN_A_ROW - 1) :]:
         streak = streak + 1 if row["skipped"] else 0
         if streak == MOST_SKIPS_IN_A_ROW:
             return f"the {streak} steps up to step {row['step']} were not finite"
-    return (_rise(rows, hamiltonian) or _collapse(rows)) if len(rows) >= WINDOW else None
+    if len(rows) < WINDOW:
+        return None
+    return (None if may_rise else _rise(rows, hamiltonian)) or _collapse(rows)
 
 
 def _collapse(rows: list[Row]) -> str | None:

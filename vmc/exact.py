@@ -1,8 +1,9 @@
 """Exact diagonalisation in the Hamiltonian's Sᶻ sector, or in a symmetry sector of it."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +43,11 @@ def diagonalize(
     hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None = None
 ) -> ExactState:
     """The exact ground state, or the lowest with the quantum numbers that `symmetry` names."""
+    return next(levels(hamiltonian, symmetry))
+
+
+def levels(hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None) -> Iterator[ExactState]:
+    """Orthonormal eigenstates, from the lowest up."""
     bound = as_hamiltonian(hamiltonian)
     if isinstance(bound, ContinuousHamiltonian):
         raise InputError(
@@ -61,12 +67,14 @@ def diagonalize(
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         if not sector.generators:
             bands = sparse_bands(bound, basis, np.arange(len(basis)), pool)
-            return ExactState(*_lowest(bands, pool), basis.configs)
-        # Hψ lies in the sector too, so one row for each orbit says all about it.
-        firsts, states = basis.orbits(sector)
-        rows = sparse.vstack(sparse_bands(bound, basis, firsts, pool), format="csr") @ states
-        energy, vector = _lowest([sparse.diags_array(1 / states[firsts].diagonal()) @ rows], pool)
-    return ExactState(energy, states @ vector, basis.configs)
+            states: Any = sparse.eye_array(len(basis))
+        else:
+            # Hψ lies in the sector too, so one row for each orbit says all about it.
+            firsts, states = basis.orbits(sector)
+            rows = sparse.vstack(sparse_bands(bound, basis, firsts, pool), format="csr") @ states
+            bands = [sparse.diags_array(1 / states[firsts].diagonal()) @ rows]
+        for energy, vector in _eigenpairs(bands, pool):
+            yield ExactState(energy, states @ vector, basis.configs)
 
 
 def exact_energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry) -> float:
@@ -109,20 +117,27 @@ def sparse_bands(
     return list(pool.map(band, range(0, len(chosen), BLOCKS_PER_BAND * rows_per_block)))
 
 
-def _lowest(bands: list[sparse.csr_array], pool: ThreadPoolExecutor) -> tuple[float, np.ndarray]:
+def _eigenpairs(
+    bands: list[sparse.csr_array], pool: ThreadPoolExecutor
+) -> Iterator[tuple[float, np.ndarray]]:
+    """One at a time, each from a new start, since one Krylov space misses a degenerate partner."""
     size = bands[0].shape[1]
     if size <= LARGEST_DENSE:
         energies, vectors = np.linalg.eigh(sparse.vstack(bands).toarray())
-        return float(energies[0]), vectors[:, 0]
+        yield from zip(energies.tolist(), vectors.T, strict=True)
+        return
 
     def times(vector: np.ndarray) -> np.ndarray:
         return np.concatenate(list(pool.map(lambda band: band @ vector, bands)))
 
-    # ARPACK misses an eigenvalue of zero, so move the whole spectrum below zero.
+    def shifted(vector: np.ndarray) -> np.ndarray:
+        """ARPACK misses an eigenvalue of zero, so all lie below it but those already found."""
+        return times(vector) / bound - 2 * vector + sum(3 * np.vdot(v, vector) * v for v in found)
+
     bound = max(abs(band).sum(axis=1).max() for band in bands) or 1.0
-    shifted = LinearOperator(
-        (size, size), lambda v: times(v.ravel()) / bound - 2 * v.ravel(), dtype=bands[0].dtype
-    )
-    start = np.random.default_rng(0).normal(size=size)
-    vector = eigsh(shifted, k=1, which="SA", v0=start, tol=1e-11)[1][:, 0]
-    return float(np.vdot(vector, times(vector)).real), vector
+    found: list[np.ndarray] = []
+    matrix = LinearOperator((size, size), lambda v: shifted(v.ravel()), dtype=bands[0].dtype)
+    for number in range(size):
+        start = np.random.default_rng(number).normal(size=size)
+        found.append(eigsh(matrix, k=1, which="SA", v0=start, tol=1e-11)[1][:, 0])
+        yield float(np.vdot(found[-1], times(found[-1])).real), found[-1]

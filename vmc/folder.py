@@ -15,7 +15,7 @@ from vmc.errors import InputError, RunError
 
 FORMAT_VERSION = 1
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
-INFO, LOCK = "run.json", ".lock"
+INFO, OBSERVABLES, LOCK = "run.json", "observables.json", ".lock"
 CHECKPOINTS_KEPT = 2
 # `vmc status` holds a lock for an instant to see whether it is free.
 LOCK_PATIENCE = 1.0
@@ -47,6 +47,9 @@ class RunFolder:
 
     def result(self) -> Table | None:
         return read_json(self.path / RESULT) if (self.path / RESULT).exists() else None
+
+    def observables(self) -> Table | None:
+        return read_json(self.path / OBSERVABLES) if (self.path / OBSERVABLES).exists() else None
 
     def log(self) -> list[Table]:
         """Without a last line that is still being written."""

@@ -108,6 +108,14 @@ class Hamiltonian:
 AnyHamiltonian = Hamiltonian | ContinuousHamiltonian
 
 
+def v_score(hamiltonian: AnyHamiltonian, energy: float, variance: float) -> float | None:
+    """N · Var(H) / (E − E∞)², which real coordinates do not have."""
+    if not isinstance(hamiltonian, Hamiltonian):
+        return None
+    gap = energy - hamiltonian.infinite_temperature_energy
+    return hamiltonian.n_sites * variance / gap**2 if gap**2 else None
+
+
 def sector_warnings(hamiltonian: AnyHamiltonian, energy: float) -> list[str]:
     """Whether the fully polarised state, outside a sector chosen by default, lies clearly lower."""
     if not isinstance(hamiltonian, Hamiltonian) or hamiltonian._requested_sz is not None:

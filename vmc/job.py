@@ -14,10 +14,12 @@ from ansatz.wrappers import SignRule, unwrap
 from vmc import defaults
 from vmc.checkpoint import Checkpoint
 from vmc.config_file import Table, section
+from vmc.early_stopping import EarlyStopping
 from vmc.errors import InputError
 from vmc.exact import ExactState, diagonalize, is_quick
+from vmc.excited import Excited, LowerStates
 from vmc.groups import Sector
-from vmc.hamiltonian import AnyHamiltonian
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.leg import Leg, plan_leg, traced_psi
 from vmc.projecting import Projector
 from vmc.sector_choice import sectors_holding
@@ -52,18 +54,32 @@ class Job:
         steps: int | None,
         seed: int,
         chunk_size: int | None,
+        excited: Excited | None = None,
+        early_stopping: EarlyStopping | None = None,
     ) -> None:
         self.hamiltonian, self.params, self.seed = hamiltonian, params, seed
         self.chunk_size, self.notes = chunk_size, list[str]()
-        self._exact: dict[str, ExactState] = {}
+        self._exact: dict[str, ExactState | None] = {}
+        self.early_stopping, self.lower = early_stopping, None
+        if isinstance(hamiltonian, Hamiltonian):
+            self.lower = LowerStates(excited, hamiltonian, seed) if excited else None
+        elif excited or (early_stopping and early_stopping.v_score):
+            raise InputError("Excited states and the V-score are for spins. Leave them out.")
         if isinstance(model, SignRule) and sign_rule == "auto":
             model, sign_rule = model.model, list(model.angles)
         with section({}, "ansatz"):
             self.signs = choose_signs(hamiltonian, sign_rule)
+        if excited:  # Only the ground state is free of signs.
+            self.signs = self.signs._replace(positive=False)
         self.stages = self._filled(model, settings, stages)
         with section({}, "symmetry"):
             self._symmetries = Symmetries(hamiltonian, map(_symmetry, self.stages))
             named = [self._symmetries.sector(_symmetry(stage)) for stage in self.stages]
+        if excited and any(_symmetry(stage) != _symmetry(stage).named for stage in self.stages):
+            raise InputError(
+                "[symmetry] 'auto' looks for the ground state's sector. For an excited state, name "
+                "the quantum numbers, or leave them out."
+            )
         if not stages:
             length = defaults.steps(hamiltonian, len(self._symmetries.group))
             self.stages = [dataclasses.replace(self.stages[0], steps=length)]
@@ -82,7 +98,7 @@ class Job:
         symmetry = settings.symmetry
         if symmetry is None:
             plain_rbm = isinstance(model, Mapping) and defaults.is_rbm(self.hamiltonian, model)
-            chosen = plain_rbm and not stages and self.params is None
+            chosen = plain_rbm and not stages and self.params is None and not self.lower
             symmetry = defaults.symmetry(self.hamiltonian, self.signs) if chosen else Symmetry()
         whole = dataclasses.replace(settings, symmetry=symmetry)
         given = ({k: v for k, v in vars(stage).items() if v is not None} for stage in stages)
@@ -124,7 +140,8 @@ class Job:
         """The lowest with the quantum numbers that a stage names, if that takes only seconds."""
         named = _symmetry(self.stages[index]).named
         if str(named) not in self._exact and is_quick(self.hamiltonian):
-            self._exact[str(named)] = diagonalize(self.hamiltonian, named)  # type: ignore[arg-type]
+            lowest = functools.partial(diagonalize, self.hamiltonian)  # type: ignore[arg-type]
+            self._exact[str(named)] = (self.lower.exact_state if self.lower else lowest)(named)
         return self._exact.get(str(named))
 
     def _starts_blind(self) -> bool:

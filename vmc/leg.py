@@ -25,6 +25,7 @@ from vmc.estimator import local_estimator
 from vmc.groups import Sector
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.optimizers import Gradient, as_settings
+from vmc.penalty import Penalty
 from vmc.sampling import Direct, Metropolis, SampleCounts, Sampling
 from vmc.sources import ChainSource, Walkers
 from vmc.stages import Stage
@@ -62,6 +63,10 @@ class Leg:
             return self
         table = replicated(orbits.Orbits.of(hamiltonian.space, sector), self.plan.mesh)
         return dataclasses.replace(self, plan=dataclasses.replace(self.plan, orbits=table))
+
+    def penalised(self, penalties: tuple[Penalty, ...]) -> "Leg":
+        plan = dataclasses.replace(self.plan, penalties=replicated(penalties, self.plan.mesh))
+        return dataclasses.replace(self, plan=plan)
 
     def damped(self, factor: float) -> "Leg":
         """The same, with steps cut to a length of 1 at most, and then multiplied by `factor`."""

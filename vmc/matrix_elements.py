@@ -11,9 +11,11 @@ import numpy as np
 from samplers.moves import Moves, level_index, move_table
 from samplers.pytree import pytree
 from vmc.errors import InputError
-from vmc.expansion import ROUNDING, Expansion, Product
+from vmc.expansion import ROUNDING, Expansion, Product, local_basis
 
 MAX_TABLE_ENTRIES = 2**24
+
+Row = dict[Product, complex]
 
 
 @pytree
@@ -56,7 +58,10 @@ class MatrixElements:
         return self.diagonal(configs), self.off_diagonal(configs)
 
     def diagonal(self, configs: Any) -> Any:
-        return self.diagonal_terms(self._features(configs))[0]
+        return self.diagonal_rows(configs)[0]
+
+    def diagonal_rows(self, configs: Any) -> Any:
+        return self.diagonal_terms(self._features(configs))
 
     def off_diagonal(self, configs: Any, chosen: Any = slice(None)) -> Any:
         terms = jax.tree.map(lambda table: table[chosen], self.move_terms)
@@ -70,35 +75,43 @@ class MatrixElements:
         return entries[:, level_index(configs.T, self.moves.levels)].reshape(-1, len(configs))
 
 
-def tabulate(expansion: Expansion, n_sites: int, conserves_sz: bool) -> MatrixElements:
+def rows_by_move(expansion: Expansion) -> dict[Product, Row]:
     """Group the products of an expansion by the move that each one makes."""
     shifts = expansion.basis.shifts.tolist()
-    by_move: dict[Product, list[Product]] = defaultdict(list)
-    for product in expansion.coefficients:
-        by_move[tuple((site, shifts[b]) for site, b in product if shifts[b])].append(product)
-    diagonal = by_move.pop((), [])
-    used = sorted({0} | {b for product in expansion.coefficients for _, b in product})
+    rows: dict[Product, Row] = defaultdict(dict)
+    for product, coefficient in expansion.coefficients.items():
+        rows[tuple((site, shifts[b]) for site, b in product if shifts[b])][product] = coefficient
+    return rows
+
+
+def tabulate(expansion: Expansion, n_sites: int, conserves_sz: bool) -> MatrixElements:
+    rows = rows_by_move(expansion)
+    diagonal = rows.pop((), {})
+    exchanges_only = conserves_sz and bool(rows) and all(len(move) == 2 for move in rows)
+    moves = move_table(list(rows), expansion.levels, antiparallel=exchanges_only)
+    return tabulated_rows(moves, [diagonal], list(rows.values()), n_sites)
+
+
+def tabulated_rows(
+    moves: Moves, diagonal: list[Row], moving: list[Row], n_sites: int
+) -> MatrixElements:
+    used = sorted({0} | {b for row in diagonal + moving for product in row for _, b in product})
     first_feature = {b: position * n_sites for position, b in enumerate(used)}
 
-    def polynomials(rows: list[list[Product]]) -> Polynomials:
+    def polynomials(rows: list[Row]) -> Polynomials:
         degree = max((len(product) for row in rows for product in row), default=0)
         shape = (len(rows), max(map(len, rows), default=0), max(degree, 1))
         if np.prod(shape) > MAX_TABLE_ENTRIES:
             raise InputError(
-                f"The Hamiltonian needs a table of {np.prod(shape):,} entries, past the limit of "
+                f"The operator needs a table of {np.prod(shape):,} entries, past the limit of "
                 f"{MAX_TABLE_ENTRIES:,}. Use fewer terms, or none that spans {degree} sites."
             )
         coefficients, factors = np.zeros(shape[:2], complex), np.zeros(shape, np.int32)
         for m, row in enumerate(rows):
-            for r, product in enumerate(row):
-                coefficients[m, r] = expansion.coefficients[product]
+            for r, (product, coefficient) in enumerate(row.items()):
+                coefficients[m, r] = coefficient
                 factors[m, r, : len(product)] = [first_feature[b] + site for site, b in product]
         return Polynomials(coefficients if coefficients.imag.any() else coefficients.real, factors)
 
-    exchanges_only = conserves_sz and bool(by_move) and all(len(move) == 2 for move in by_move)
-    return MatrixElements(
-        move_table(list(by_move), expansion.levels, antiparallel=exchanges_only),
-        expansion.basis.matrices[used].sum(axis=2),
-        polynomials([diagonal]),
-        polynomials(list(by_move.values())),
-    )
+    entries = local_basis(moves.levels).matrices[used].sum(axis=2)
+    return MatrixElements(moves, entries, polynomials(diagonal), polynomials(moving))

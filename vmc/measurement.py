@@ -20,12 +20,14 @@ LARGEST_ROUGHNESS = 5.0
 LARGEST_FROZEN_SHARE = 0.02
 LARGEST_SINGLE_SHARE = 0.5
 FEWEST_INDEPENDENT_SAMPLES = 100
+LONGEST_LAG = 20
 
 
 class Measurement(NamedTuple):
     statistics: Statistics  # of Python floats
     acceptance: float
     warnings: list[str]
+    autocorrelation: list[float]
 
 
 def measure_energy(leg: Leg, state: State, between_batches: Callable[[], None]) -> Measurement:
@@ -61,7 +63,16 @@ def measure_energy(leg: Leg, state: State, between_batches: Callable[[], None]) 
             widest = np.ptp(np.asarray(batch.configs), axis=0).max() / (space.period or np.inf)
             warnings += roughness_warnings(np.concatenate(roughness, axis=1), widest)
         statistics = statistics._replace(error=float(np.hypot(statistics.error, rounding)))
-    return Measurement(statistics, float(np.mean(acceptance)), warnings)
+    deviations = shares.reshape(series.shape) * (series.real - statistics.mean)
+    correlations = [] if source.is_exact else _autocorrelation(deviations)
+    return Measurement(statistics, float(np.mean(acceptance)), warnings, correlations)
+
+
+def _autocorrelation(deviations: np.ndarray) -> list[float]:
+    length = deviations.shape[1]
+    lags = range(min(length // 2, LONGEST_LAG) + 1)
+    covariances = [np.mean(deviations[:, lag:] * deviations[:, : length - lag]) for lag in lags]
+    return [round(float(each / covariances[0]), 4) for each in covariances if covariances[0] > 0]
 
 
 def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[str]:

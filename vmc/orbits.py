@@ -53,7 +53,11 @@ class Orbits:
 
     def tabulated(self, psi: Wavefunction, shards: Shards) -> Wavefunction:
         """The same function, sign rule and projection included, as a lookup."""
-        table = jnp.append(shards.map(lambda own: log_amplitudes(psi, own), self.configs), -jnp.inf)
+        return self.looking_up(shards.map(lambda own: log_amplitudes(psi, own), self.configs))
+
+    def looking_up(self, logs: Array) -> Wavefunction:
+        """The wavefunction with this log ψ at `configs`."""
+        table = jnp.append(logs, -jnp.inf)
         nothing = jax.tree.map(lambda _: None, (self, table))
         return Wavefunction((self, table), nothing, Model(_look_up), None, None, LARGEST_CHUNK)
 

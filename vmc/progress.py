@@ -77,6 +77,8 @@ def resume(job: Job, checkpoint: Checkpoint) -> Progress:
 
 def begin(job: Job) -> Progress:
     """The first stage, before its first step."""
+    if job.lower:
+        job.lower.check()
     if sector := job.certain_sector(0):
         return _entered(job, 0, sector, (), None)
     named = job.sector(job.stages[0].symmetry or Symmetry())

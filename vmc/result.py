@@ -20,6 +20,8 @@ class Result:
     v_score: N·Var(H) / (E − E∞)².
     exact_energy: by diagonalisation, where that takes only seconds.
     symmetry: the sector that the state is projected on, as the keys of a config.
+    autocorrelation: of the local energy along the chains, at lags of 0, 1, … samples.
+    gap, overlaps: of an excited state: above the lowest earlier run, and |⟨φ|ψ⟩|² with each.
     model, params: the trained state; `model` includes the sign rule and the projection.
     history: a dict for each step, as in log.jsonl.
     """
@@ -39,9 +41,14 @@ class Result:
     devices: int
     resumed_from: list[int]
     warnings: list[str]
+    autocorrelation: list[float] = dataclasses.field(default_factory=list)
+    gap: float | None = None
+    gap_error: float | None = None
+    overlaps: list[float] = dataclasses.field(default_factory=list)
     model: Any = dataclasses.field(default=None, repr=False)
     params: PyTree = dataclasses.field(default=None, repr=False)
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
+    _trained: Any = dataclasses.field(default=None, repr=False, compare=False)
 
     def log_psi(self, configs: Array) -> Array:
         """The trained log ψ, sign rule included, of configurations of shape (..., sites)."""
@@ -64,6 +71,8 @@ class Result:
             lines.append(
                 f"exact     {self.exact_energy:.10g}{relative if self.exact_energy else ''}"
             )
+        if self.gap is not None:
+            lines.append(f"gap       {with_error(self.gap, self.gap_error or 0)}")
         if self.symmetry:
             lines.append(f"sector    {Symmetry(**self.symmetry)}")
         figures = {

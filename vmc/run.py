@@ -25,6 +25,7 @@ from vmc.processes import by_leader, is_leader, largest
 from vmc.progress import Progress, Row, as_checkpoint, begin, resume
 from vmc.result import Result
 from vmc.stored import own_code_warnings, versions
+from vmc.tensorboard import tensorboard_log
 from vmc.training import conclude, train
 
 SHORTEST_GAP, LONGEST_GAP, SHARE_AT_RISK = 2.0, 60.0, 0.1
@@ -46,6 +47,7 @@ def run_in_folder(
     should_stop: Callable[[], bool],
     save_every: float | None = None,
     verbose: bool = True,
+    tensorboard: bool = False,
 ) -> Result:
     """Do what is missing of a run. modules: the folder of the user's own code."""
     folder, verbose = RunFolder(out), verbose and is_leader()
@@ -76,8 +78,12 @@ def run_in_folder(
 
         keeper = _Keeper(folder, progress, should_stop, save_every)
         keeper.stop_if_asked()
-        with progress_display(job, progress, verbose) as show:
-            progress = train(job, progress, [show, keeper.record])
+        events = out / "tensorboard" if tensorboard and is_leader() else None
+        with (
+            tensorboard_log(events, progress) as log,
+            progress_display(job, progress, verbose) as show,
+        ):
+            progress = train(job, progress, [show, log, keeper.record])
         keeper.save(progress)
         result = conclude(job, progress, keeper.stop_if_asked, info["resumed_from"])
         by_leader(lambda: write_json(out / RESULT, result.summary()))

@@ -87,6 +87,10 @@ class Space:
                 ways[shift:] += before[:-shift]
         return int(ways[-1])
 
+    def holds(self, configs: np.ndarray) -> np.ndarray:
+        """Whether each configuration lies in the sector."""
+        return (self.total_sz is None) | (configs.sum(axis=-1) == 2 * (self.total_sz or 0))
+
     def first_config(self) -> np.ndarray:
         """One configuration of the space: the sites are filled in turn."""
         quanta = 0 if self.total_sz is None else self._quanta

@@ -18,6 +18,7 @@ from samplers.pytree import pytree, static
 from vmc.devices import on_mesh
 from vmc.estimator import LocalEstimator
 from vmc.orbits import Orbits
+from vmc.penalty import Penalty
 from vmc.sources import Batch, Source, Walkers
 from vmc.surrogate import energy_residuals
 from vmc.update import OptimizerState, UpdateRule
@@ -27,6 +28,7 @@ TUNING_BATCHES = 8
 
 # Independent streams of random numbers, each numbered by step or batch.
 PARAMETERS, WALKERS, TRAINING, THERMALIZING, MEASURING, TERMS, MINIBATCH, RANKING, TUNING = range(9)
+OBSERVING, PENALTY = 9, 10
 
 
 class State(NamedTuple):
@@ -47,6 +49,7 @@ class Plan:
     orbits: for tabulating ψ, where that pays.
     minibatch: how many of the samples the gradient takes, or None for all.
     learns: whether there are any steps to take.
+    penalties: one for each lower state, if an excited one is wanted.
     """
 
     estimator: LocalEstimator
@@ -61,6 +64,7 @@ class Plan:
     coordinates: Coordinates = static()
     block_size: int = static()
     mesh: Mesh = static()
+    penalties: tuple[Penalty, ...] = ()
 
     @property
     def shards(self) -> Shards:
@@ -127,6 +131,9 @@ def _observe(
 def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[State, Array]:
     """A step that is not finite is skipped: it moves the chains and nothing else."""
     statistics = plan.source.statistics(energies, batch)
+    for penalty in plan.penalties:
+        key, psi = _key(state, PENALTY, state.step), _tabulated(plan, state).psi
+        energies += penalty.local_values(key, psi, batch, plan.shards)
     residuals = energy_residuals(energies, batch.weights, plan.source.is_exact, plan.clip_energies)
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
     if plan.orbits:

@@ -17,7 +17,9 @@ from vmc.devices import full_precision
 from vmc.errors import InputError, ModelWarning
 from vmc.folder import INFO, RunFolder
 from vmc.job import Job
-from vmc.progress import stored_sector
+from vmc.progress import resume, stored_sector
+from vmc.result import Result
+from vmc.trained import Trained
 
 
 class Loaded(NamedTuple):
@@ -41,6 +43,13 @@ def load(folder: str | os.PathLike[str]) -> Loaded:
             warnings.warn(note, ModelWarning, stacklevel=2)
         leg = job.leg(checkpoint.record["stage"], stored_sector(job, checkpoint))
         return Loaded(leg.model, jax.tree.map(jnp.asarray, job.params))
+
+
+def trained_in(path: Path) -> Trained:
+    job, checkpoint = reopen(path)
+    progress, summary = resume(job, checkpoint), RunFolder(path).result()
+    result = Result(**summary) if summary else None
+    return Trained(progress.leg, progress.state, progress.sector, result, str(path), (*job.notes,))
 
 
 def reopen(path: Path) -> tuple[Job, Checkpoint]:

@@ -1,6 +1,7 @@
 """The training loop around the compiled step, and the whole job in one call."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
@@ -12,8 +13,10 @@ from vmc.checks import Count, Index, validate
 from vmc.devices import full_precision
 from vmc.display import progress_display
 from vmc.divergence import MOST_ROLLBACKS, STEP_FACTOR, WINDOW, Rollback, symptom
+from vmc.early_stopping import EarlyStopping
 from vmc.errors import RunError
-from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian, sector_warnings
+from vmc.excited import Excited
+from vmc.hamiltonian import AnyHamiltonian, as_hamiltonian, sector_warnings, v_score
 from vmc.job import Job
 from vmc.measurement import measure_energy
 from vmc.operators import Operator
@@ -25,8 +28,12 @@ from vmc.signs import SignRuleChoice
 from vmc.stages import Stage
 from vmc.step import THERMALIZING, Record, advance, measure
 from vmc.symmetry import Symmetry
+from vmc.tensorboard import tensorboard_log
+from vmc.trained import Trained
 
-Listener = Callable[[Progress, list[Row]], None]
+Listener = Callable[[Progress, list[Row]], bool | None]
+Callback = Callable[[Row, Any, PyTree], Any]
+Callbacks = Annotated[list[Callback], "a list of functions (row, model, params)"]
 Stages = Annotated[list[Stage], "a list of vmc.Stage"]
 
 SECONDS_PER_BLOCK = 0.25
@@ -47,6 +54,10 @@ def ground_state(
     sign_rule: SignRuleChoice = "auto",
     chunk_size: int | None = None,
     seed: int = 0,
+    excited: Excited | None = None,
+    early_stopping: EarlyStopping | None = None,
+    callbacks: Sequence[Callback] = (),
+    tensorboard: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Result:
     """Minimise the energy of `model`, then measure it on fresh samples.
@@ -62,6 +73,10 @@ def ground_state(
     sign_rule: "auto", "none", "marshall", "120" or an angle for each site. It multiplies the
         model, so pass "none" if yours has one built in. An `ansatz.SignRule` keeps its own.
     chunk_size: the most configurations that the model sees at once; by default set by the memory.
+    excited: earlier runs to stay orthogonal to.
+    callbacks: each gets (row of the log, model, params) after every step, and may return True to
+        end the training.
+    tensorboard: a folder to log into.
     """
     with full_precision():
         job = Job(
@@ -74,29 +89,61 @@ def ground_state(
             validate("steps", steps, Index | None),
             validate("seed", seed, Index),
             validate("chunk_size", chunk_size, Count | None),
+            validate("excited", excited, Excited | None),
+            validate("early_stopping", early_stopping, EarlyStopping | None),
         )
-        start = begin(job)
-        with progress_display(job, start, progress) as show:
-            return conclude(job, train(job, start, [show]))
+        callbacks, start = validate("callbacks", callbacks, Callbacks), begin(job)
+        with (
+            tensorboard_log(tensorboard, start) as log,
+            progress_display(job, start, progress) as show,
+        ):
+            end = train(job, start, [show, log, _calling(callbacks)], stepwise=bool(callbacks))
+        return conclude(job, end)
 
 
-def train(job: Job, progress: Progress, listeners: Sequence[Listener]) -> Progress:
-    """Run the rest, giving listeners each block's rows of the log, or none if it rolled back."""
+def _calling(callbacks: Sequence[Callback]) -> Listener:
+    def listener(progress: Progress, rows: list[Row]) -> bool:
+        model, params = progress.leg.model, progress.state.psi.variables
+        answers = [callback(dict(row), model, params) for row in rows for callback in callbacks]
+        return any(answers)
+
+    return listener
+
+
+def train(
+    job: Job, progress: Progress, listeners: Sequence[Listener], stepwise: bool = False
+) -> Progress:
+    """Run the rest, giving listeners each block's rows of the log, or none if it rolled back.
+
+    A listener that returns True ends the training. stepwise: make each block a single step.
+    """
     while True:
-        progress = _train_stage(progress, listeners)
-        if progress.stage + 1 == len(job.stages):
+        last = progress.stage + 1 == len(job.stages)
+        if job.lower:
+            progress = progress._replace(leg=progress.leg.penalised(job.lower.penalties))
+        for block in _blocks(progress, job.early_stopping if last else None, stepwise):
+            progress, rows = block
+            answers = [listener(progress, rows) for listener in listeners]
+            if any(answers):
+                return progress
+        if last:
             return progress
         progress = enter(job, progress.stage + 1, progress)
 
 
-def _train_stage(progress: Progress, listeners: Sequence[Listener]) -> Progress:
+def _blocks(
+    progress: Progress, stopping: EarlyStopping | None, stepwise: bool
+) -> Iterator[tuple[Progress, list[Row]]]:
+    """The rest of a stage."""
     block = 1
     while (done := len(progress.history)) < progress.leg.end:
         leg, state = progress.leg, progress.state
+        if stopping and stopping.is_met(progress.history[leg.start :], leg.hamiltonian):
+            return
         if done == leg.start:
             state = measure(leg.plan, state, THERMALIZING, done, leg.sampling.thermalization)[2]
         review = min(done + WINDOW - (done - leg.start) % WINDOW, leg.end)
-        count, started = min(block, review - done), time.perf_counter()
+        count, started = min(1 if stepwise else block, review - done), time.perf_counter()
         state, records = advance(leg.plan, state, count)
         progress.history.extend(_rows(np.asarray(records)[:count], done))
         # Block sizes follow the clock, and change no result: keys depend on the step number alone.
@@ -104,15 +151,15 @@ def _train_stage(progress: Progress, listeners: Sequence[Listener]) -> Progress:
         progress = progress._replace(state=state)
         if done + count == review:
             progress = _reviewed(progress)
-        for listener in listeners:
-            listener(progress, progress.history[done:])
-    return progress
+        yield progress, progress.history[done:]
 
 
 def _reviewed(progress: Progress) -> Progress:
     """Go on from a sound window. After a diverging one, go back and take smaller steps."""
     rows, (older, newer) = progress.history[progress.leg.start :], progress.anchors
-    if not (found := symptom(rows, progress.leg.hamiltonian)):
+    if not (
+        found := symptom(rows, progress.leg.hamiltonian, may_rise=bool(progress.leg.plan.penalties))
+    ):
         return (
             progress if len(rows) % WINDOW else progress._replace(anchors=(newer, progress.state))
         )
@@ -151,27 +198,30 @@ def conclude(
         progress.state,
         progress.history,
     )
-    statistics, acceptance, sampling_warnings = measure_energy(leg, state, between_batches)
+    statistics, acceptance, sampling_warnings, correlations = measure_energy(
+        leg, state, between_batches
+    )
     energy, error, variance = map(float, statistics[:3])
     if not math.isfinite(energy):
         raise RunError(
             f"The final energy is {energy}. Lower optimizer.learning_rate, or check that the "
             "model's log ψ is finite."
         )
-    lowest, v_score = job.exact_state(progress.stage), None
+    lowest, score = job.exact_state(progress.stage), v_score(hamiltonian, energy, variance)
     exact = lowest.energy if lowest else getattr(hamiltonian, "exact_energy", None)
-    if isinstance(hamiltonian, Hamiltonian):
-        gap = energy - hamiltonian.infinite_temperature_energy
-        v_score = hamiltonian.n_sites * variance / gap**2 if gap**2 else None
+    trained = Trained(leg, state, progress.sector)
+    found = job.lower.findings(trained, energy, error) if job.lower else {}
     warnings = [*job.warnings(), *progress.notes, *_training_warnings(history), *sampling_warnings]
     warnings += [rollback.warning for rollback in progress.rollbacks]
+    warnings += found.pop("warnings", [])
     warnings += sector_warnings(hamiltonian, energy - 4 * error)
-    if v_score is not None and v_score > LARGEST_V_SCORE:
+    if score is not None and score > LARGEST_V_SCORE:
         warnings.append(
-            f"The V-score is {v_score:.2g}, so the state is far from any eigenstate, whatever the "
+            f"The V-score is {score:.2g}, so the state is far from any eigenstate, whatever the "
             "error bar says. Train for more steps, or use a larger model."
         )
-    if exact is not None and energy < exact - 4 * error - 1e-6 * abs(exact):
+    # An excited state's energy is no bound, as the states below it are not exact.
+    if exact is not None and not job.lower and energy < exact - 4 * error - 1e-6 * abs(exact):
         warnings.append(
             f"The energy is below the exact {exact:.10g} by more than 4 error bars, which no true "
             "expectation value can be. The sampling has missed configurations: do not use it."
@@ -180,7 +230,7 @@ def conclude(
         energy=energy,
         error=finite_or_none(error),
         variance=variance,
-        v_score=v_score,
+        v_score=score,
         exact_energy=exact,
         r_hat=finite_or_none(statistics.r_hat),
         autocorrelation_time=finite_or_none(statistics.autocorrelation_time),
@@ -195,6 +245,9 @@ def conclude(
         model=leg.model,
         params=state.psi.variables,
         history=history,
+        autocorrelation=correlations,
+        _trained=trained,
+        **found,
     )
 
 

@@ -12,7 +12,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from vmc.checks import Count, Index, Real, Settings, pick, validate
-from vmc.config_file import RUN_TABLES, Table, arguments_for, section, set_key, take
+from vmc.config_file import (
+    RUN_TABLES,
+    Table,
+    arguments_for,
+    optional_settings,
+    section,
+    set_key,
+    take,
+)
 from vmc.errors import InputError
 
 MAX_RUNS = 10_000
@@ -155,10 +163,8 @@ def read_sweep(config: Table) -> Sweep:
 
 
 def _settings(table: Table, name: str, kind: Any) -> Any:
-    if (given := take(table, name)) is None:
-        return None
-    with section({f"sweep.{name}": given}, f"sweep.{name}") as own:
-        return kind(**arguments_for(kind, own))
+    given = take(table, name)
+    return optional_settings({} if given is None else {name: given}, name, kind)
 
 
 def _dotted(table: Table, prefix: str = "") -> Table:

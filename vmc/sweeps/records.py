@@ -86,6 +86,14 @@ class SweepFolder:
         write_atomically(self.path / RESULTS, text.getvalue().encode("utf-8-sig"))
 
 
+def runs_in(path: Path) -> list[Path]:
+    """The finished runs of a sweep, or the one run that a folder holds."""
+    sweep = SweepFolder(path)
+    if not sweep.holds_sweep:
+        return [RunFolder(path).required().path]
+    return [run for run in map(sweep.run, sweep.points()) if standing(run).state == "finished"]
+
+
 def _cell(value: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, list | dict):

@@ -1,6 +1,7 @@
 """What `vmc status` prints."""
 
 import contextlib
+import itertools
 from pathlib import Path
 
 from rich import box
@@ -31,28 +32,38 @@ def show_status(path: Path) -> list[Table]:
     return rows
 
 
-def _print(rows: list[Table]) -> None:
-    keys = list(rows[0])[: list(rows[0]).index(FIGURES[0])]
-    headings = map(_plain, [*keys, "status", "steps", "energy", "V-score", "note"])
-    table, notes = RichTable(box=box.SIMPLE_HEAD, show_edge=False), list[Text]()
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
+def status_cells(rows: list[Table]) -> tuple[list[list[str]], list[str]]:
+    """A table with its heading, and the notes that its last column points to."""
+    keys = list(itertools.takewhile(FIGURES[0].__ne__, rows[0] if rows else []))
+    lines: list[list[object]] = [[*keys, "status", "steps", "energy", "V-score", "note"]]
+    notes: list[str] = []
     for row in rows:
         if row["note"]:
             notes.append(_plain(f"[{len(notes) + 1}] {row['folder']}: {row['note']}"))
         energy = None if row["energy"] is None else with_error(row["energy"], row["error"] or 0)
         v_score = None if row["v_score"] is None else f"{row['v_score']:.2g}"
-        cells = [*(row[key] for key in keys), row["status"], row["steps"], energy, v_score]
-        table.add_row(*map(_plain, [*cells, f"[{len(notes)}]" if row["note"] else None]))
+        rest = [row["status"], row["steps"], energy, v_score, row["note"] and f"[{len(notes)}]"]
+        lines.append([*(row[key] for key in keys), *rest])
+    return [list(map(_plain, line)) for line in lines], notes
+
+
+def _print(rows: list[Table]) -> None:
+    """As `Text`, in which brackets are no markup."""
+    (headings, *lines), notes = status_cells(rows)
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
+    for heading in headings:
+        table.add_column(Text(heading), overflow="fold")
+    for line in lines:
+        table.add_row(*map(Text, line))
     console = Console()
     if not console.is_terminal:
         console.width = 200
     console.print(table)
     for note in notes:
-        console.print(note, soft_wrap=True)
+        console.print(Text(note), soft_wrap=True)
 
 
-def _plain(value: object) -> Text:
-    """Neither markup nor terminal codes."""
+def _plain(value: object) -> str:
+    """Without terminal codes."""
     text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    return Text("".join(letter if letter.isprintable() else " " for letter in text))
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -1,0 +1,111 @@
+"""Excited states: the lowest state that is orthogonal to those of earlier runs."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+from pydantic import Field
+
+from ansatz.derivatives import log_amplitudes
+from vmc.checks import Positive, Settings
+from vmc.config_file import section
+from vmc.exact import ExactState, levels
+from vmc.hamiltonian import Hamiltonian
+from vmc.observables.drawing import Draws
+from vmc.observables.measuring import measure
+from vmc.penalty import Penalty
+from vmc.symmetry import Symmetry
+from vmc.trained import Trained, as_trained, check_same_hamiltonian
+
+POOL = 2**15
+RELATIVE_PENALTY = 2.0
+LARGEST_OVERLAP = 0.02
+
+Runs = Annotated[list[Any], Field(min_length=1), 'a list of runs, such as ["runs/ground"]']
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Excited(Settings):
+    """Minimise E + penalty · Σ |⟨φ|ψ⟩|² over the states φ of earlier runs.
+
+    above: their results or folders, for the same Hamiltonian.
+    penalty: must exceed the gap; by default twice the summed norm of the terms on one site.
+    """
+
+    above: Runs
+    penalty: Positive | None = None
+
+
+class LowerStates:
+    """The runs are opened on first use, since a finished excited state loads without them."""
+
+    def __init__(self, settings: Excited, hamiltonian: Hamiltonian, seed: int) -> None:
+        self._runs, self._hamiltonian, self._seed = settings.above, hamiltonian, seed
+        self.penalty = settings.penalty or RELATIVE_PENALTY * hamiltonian.energy_scale
+
+    @functools.cached_property
+    def states(self) -> list[Trained]:
+        return list(map(as_trained, self._runs))
+
+    def check(self) -> None:
+        with section({}, "excited"):
+            for state in self.states:
+                check_same_hamiltonian(self._hamiltonian, state)
+
+    @functools.cached_property
+    def penalties(self) -> tuple[Penalty, ...]:
+        return tuple(self._penalty(state, role) for role, state in enumerate(self.states, 2))
+
+    def _penalty(self, state: Trained, role: int) -> Penalty:
+        source = Draws(state, self._seed, role)
+        draws = list(
+            itertools.islice(source, 1 if source.is_sum else math.ceil(POOL / source.size))
+        )
+        ends = np.concatenate([draw.weights for draw in draws]).cumsum()
+        chosen = np.searchsorted(ends, (np.arange(POOL) + 0.5) * ends[-1] / POOL)
+        pool = np.concatenate([draw.configs for draw in draws])[chosen]
+        logs = np.asarray(log_amplitudes(source.psi, pool), complex)
+        return Penalty(jax.device_get(source.psi), pool, logs, self.penalty)  # type: ignore[arg-type]
+
+    def exact_state(self, symmetry: Symmetry) -> ExactState | None:
+        """The first level that the lower states do not fill."""
+        vectors, filled = None, 0.0
+        for count, level in enumerate(levels(self._hamiltonian, symmetry)):
+            if vectors is None:
+                vectors = np.linalg.qr(np.transpose(self._amplitudes(level.configs)))[0]
+            filled += np.linalg.norm(level.amplitudes.conj() @ vectors) ** 2
+            if filled < count + 0.5:
+                return level
+        return None
+
+    def _amplitudes(self, configs: np.ndarray) -> list[np.ndarray]:
+        configs = configs.astype(self._hamiltonian.space.config_dtype)
+        psis = (jax.device_get(state.state.psi) for state in self.states)
+        logs = (np.asarray(log_amplitudes(psi, configs), complex) for psi in psis)
+        return [np.exp(each - each.real.max()) for each in logs]
+
+    def findings(self, trained: Trained, energy: float, error: float) -> dict[str, Any]:
+        """The result's `gap`, `gap_error`, `overlaps` and further `warnings`."""
+        warnings = [note for state in self.states for note in state.notes]
+        overlaps = [
+            measure(trained, [], fidelity_with=state, seed=self._seed, exact=False)[
+                "fidelity"
+            ].value
+            for state in self.states
+        ]
+        warnings += [
+            f"The overlap with {state.name} is {overlap:.2g}, so the energy is too low for an "
+            f"excited state. Raise excited.penalty from {self.penalty:g}, or train for longer."
+            for state, overlap in zip(self.states, overlaps, strict=True)
+            if overlap > LARGEST_OVERLAP
+        ]
+        found: dict[str, Any] = {"overlaps": overlaps, "warnings": warnings}
+        if finished := [state.result for state in self.states if state.result]:
+            lowest = min(finished, key=lambda result: result.energy)
+            found["gap"] = energy - lowest.energy
+            found["gap_error"] = math.hypot(error, lowest.error or 0)
+        return found

@@ -1,0 +1,68 @@
+"""The energy at zero variance, from several runs of one Hamiltonian."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from vmc.devices import full_precision
+from vmc.errors import InputError
+from vmc.formatting import with_error
+from vmc.trained import Run, as_trained, check_same_hamiltonian
+
+FEWEST_RUNS = 3
+LEAST_SPREAD = 1.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Extrapolation:
+    """The line E = energy + slope · variance. It is an estimate, and no variational bound."""
+
+    energy: float
+    error: float
+    slope: float
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        line = f"energy at zero variance  {with_error(self.energy, self.error)}"
+        caveat = "This is an estimate, not a bound: it may lie below the exact energy."
+        return "\n".join([line, caveat, *(f"warning: {warning}" for warning in self.warnings)])
+
+
+def extrapolate(runs: Sequence[Run]) -> Extrapolation:
+    """Fit a line to the runs' energies against their variances, weighted by the error bars.
+
+    Where the runs scatter about the line by more than those, the error grows by √(χ² per degree).
+    """
+    if not isinstance(runs, list | tuple) or len(runs) < FEWEST_RUNS:
+        raise InputError(
+            f"A line and its error need a list of at least {FEWEST_RUNS} runs. Train more, with "
+            "other network sizes."
+        )
+    with full_precision():
+        states = list(map(as_trained, runs))
+    results, warnings = [], []
+    for state in states:
+        check_same_hamiltonian(states[0].spin_hamiltonian, state)
+        if state.result is None:
+            raise InputError(f"{state.name} is not finished. Finish it, or leave it out.")
+        results.append(state.result)
+        warnings += [f"{state.name}: {warning}" for warning in state.result.warnings]
+    if len({len(result.overlaps) for result in results}) > 1:
+        raise InputError("The runs aim at different levels. Extrapolate each level on its own.")
+    variances, energies, errors = np.array(
+        [(r.variance, r.energy, r.error or 0) for r in results]
+    ).T
+    if not variances.max() > LEAST_SPREAD * variances.min():
+        raise InputError(
+            f"The variances, {variances.min():.2g} to {variances.max():.2g}, are too alike to fix "
+            "a slope. Add a run with a smaller or a larger network."
+        )
+    sampled = errors.all()
+    weights = 1 / errors if sampled else np.ones(len(errors))
+    (slope, energy), covariance = np.polyfit(variances, energies, 1, w=weights, cov="unscaled")
+    misfit = (((energy + slope * variances - energies) * weights) ** 2).sum() / (len(errors) - 2)
+    if slope <= 0:
+        warnings.append("The energy does not fall with the variance, so the line means nothing.")
+    error = np.sqrt(covariance[1, 1] * max(misfit, sampled))
+    return Extrapolation(float(energy), float(error), float(slope), warnings)

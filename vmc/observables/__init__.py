@@ -1,0 +1,1 @@
+"""Expectation values in a trained state, each with an error bar."""

@@ -1,0 +1,53 @@
+"""`vmc measure`: its options as the arguments of `vmc.measure`, and its file."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from vmc.config_file import Table
+from vmc.devices import full_precision
+from vmc.errors import InputError
+from vmc.folder import OBSERVABLES, RunFolder, write_atomically
+from vmc.observables.estimates import as_json
+from vmc.observables.expressions import named_operator
+from vmc.observables.measuring import measure
+from vmc.sweeps.records import runs_in
+from vmc.trained import as_trained
+
+
+def parsed_options(
+    only: str | None, operators: list[str], region: str | None, precisions: list[str]
+) -> Table:
+    options: Table = {"operators": dict(map(named_operator, operators))}
+    if len(options["operators"]) < len(operators):
+        raise InputError("Two --operator options have the same name. Give each its own.")
+    if only is not None:
+        options["groups"] = [] if only.strip().casefold() == "none" else only.split(",")
+    if region is not None:
+        options["region"] = _sites(region)
+    if precisions:
+        goals = {name.strip(): goal for name, _, goal in (p.rpartition("=") for p in precisions)}
+        options["precision"] = goals[""] if goals.keys() == {""} else goals
+    return options
+
+
+def _sites(text: str) -> list[int]:
+    parts = [re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", p) for p in re.findall(r"[^\s,\[\]]+", text)]
+    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
+    if len(spans) < len(parts) or not all(spans):
+        raise InputError(f"--region {text} is not valid. List sites from 0, as in 0-3,8,9.")
+    return [site for span in spans for site in span]
+
+
+def measure_folder(path: Path, **options: Any) -> None:
+    if not (runs := runs_in(path)):
+        raise InputError(f"No run of the sweep {path} has finished. See vmc status.")
+    for run in runs:
+        with full_precision():
+            trained = as_trained(run)
+        observables = measure(trained, **options)
+        content = as_json(observables, int(trained.state.step), RunFolder(run).observables())
+        write_atomically(run / OBSERVABLES, (json.dumps(content, allow_nan=False) + "\n").encode())
+        shown = [observables] if run == path else [f"warning: {w}" for w in observables.warnings]
+        print(*shown, f"saved in {run / OBSERVABLES}", sep="\n", flush=True)

@@ -1,0 +1,76 @@
+"""Sums over blocks of whole chains, and errors of any function of them."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ansatz.wavefunction import Wavefunction
+from vmc.config_file import Table
+
+# Chains are independent, so blocks of them are, however long the autocorrelation time is.
+BLOCKS = 64
+
+Arrays = dict[str, np.ndarray]
+
+
+class Draw(NamedTuple):
+    """Configurations chain by chain, with weights on one scale for all draws of a state.
+
+    is_sum: they are all those of the space, and the weights are |ψ|².
+    """
+
+    psi: Wavefunction
+    configs: np.ndarray
+    weights: np.ndarray
+    energies: np.ndarray
+    is_sum: bool
+
+    @property
+    def blocks(self) -> int:
+        return 1 if self.is_sum else BLOCKS
+
+    def block_sums(self, values: np.ndarray) -> np.ndarray:
+        """Σ weight × value over each block, with the samples along the first axis."""
+        by_block = values.reshape(self.blocks, -1, *values.shape[1:])
+        return self.spread(
+            np.einsum("bs,bs...->b...", self.weights.reshape(self.blocks, -1), by_block)
+        )
+
+    def spread(self, sums: np.ndarray) -> np.ndarray:
+        """An exact sum goes equally to every block, and so has no error."""
+        return np.repeat(sums / BLOCKS, BLOCKS, axis=0) if self.is_sum else sums
+
+
+class Probe(Protocol):
+    """Some observables that share their sums.
+
+    has_exact: whether they mean anything in the exact state.
+    about: what labels their entries, by name.
+    """
+
+    has_exact: bool
+    about: Table
+
+    def sums(self, draw: Draw) -> Arrays:
+        """With the blocks along the first axis."""
+
+    def values(self, means: Arrays) -> Arrays:
+        """From those sums over the total weight, for each replica along the first axis."""
+
+
+def jackknife(
+    sums: Arrays, values: Callable[[Arrays], Arrays]
+) -> dict[str, tuple[np.ndarray, ...]]:
+    """θ of all B blocks, and its error: error² = (B − 1) Var(θ with one block left out)."""
+    replicas = {
+        name: blocks.sum(axis=0) - np.concatenate([0 * blocks[:1], blocks])
+        for name, blocks in sums.items()
+    }
+    total = replicas["weight"]
+    with np.errstate(all="ignore"):
+        means = {name: (replica.T / total).T for name, replica in replicas.items()}
+        return {
+            name: (theta[0], np.sqrt((BLOCKS - 1) * (theta[1:] - theta[1]).var(axis=0)))
+            for name, theta in values(means).items()
+        }

@@ -1,0 +1,96 @@
+"""Local values of many Hermitian operators, from one set of amplitude ratios."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from ansatz.chunking import sum_chunks
+from ansatz.updates import amplitude_ratios
+from ansatz.wavefunction import Wavefunction
+from samplers.moves import Moves, move_table
+from samplers.pytree import pytree, static
+from vmc.devices import compiled
+from vmc.expansion import Expansion, Product
+from vmc.matrix_elements import MatrixElements, Row, rows_by_move, tabulated_rows
+from vmc.observables.jackknife import Draw
+from vmc.operators import Operator
+from vmc.space import Space
+
+ENTRIES_PER_CHUNK = 2**22
+
+
+@pytree
+class OperatorTable:
+    """An operator has a diagonal row, and a row for each move. Operators share their `moves`.
+
+    row_moves: the move of each off-diagonal row. owners: the operator of each row, diagonal first.
+    conserving: whether Sᶻ is fixed. Moves that leave the sector then add nothing.
+    """
+
+    elements: MatrixElements
+    row_moves: Int[Array, " rows"]
+    owners: Int[Array, " all_rows"]
+    count: int = static()
+    conserving: bool = static()
+
+    @classmethod
+    def of(cls, operators: Sequence[Operator], space: Space) -> "OperatorTable":
+        conserving = space.total_sz is not None
+        diagonal: list[tuple[int, Row]] = []
+        moving: list[tuple[int, Row, Product]] = []
+        for owner, operator in enumerate(operators):
+            for move, row in rows_by_move(Expansion(operator, space.levels)).items():
+                change = len(move) % 2 if space.levels == 2 else sum(shift for _, shift in move)
+                if not move:
+                    diagonal.append((owner, row))
+                elif not (conserving and change):
+                    moving.append((owner, row, move))
+        numbers = {move: k for k, move in enumerate(dict.fromkeys(row[2] for row in moving))}
+        exchanges = conserving and bool(numbers) and all(len(move) == 2 for move in numbers)
+        elements = tabulated_rows(
+            move_table(list(numbers), space.levels, exchanges),
+            [row for _, row in diagonal],
+            [row for _, row, _ in moving],
+            space.n_sites,
+        )
+        row_moves = np.array([numbers[move] for *_, move in moving], np.int32)
+        owners = np.array([row[0] for row in diagonal + moving], np.int32)
+        return cls(elements, row_moves, owners, len(operators), conserving)  # type: ignore[arg-type]
+
+    def block_sums(self, draw: Draw) -> np.ndarray:
+        """Of Re (Oψ)(s)/ψ(s), with the operators along the last axis."""
+        return draw.spread(
+            np.asarray(_sums(self, draw.psi, draw.configs, draw.weights, draw.blocks))
+        )
+
+    def row_values(self, psi: Wavefunction, configs: Array) -> Array:
+        values = self.elements.diagonal_rows(configs).real
+        if not len(moves := self.elements.moves):
+            return values
+        ratios = amplitude_ratios(psi, configs, moves, self._possible(moves, configs))
+        terms = self.elements.off_diagonal(configs) * ratios.T[self.row_moves]
+        return jnp.concatenate([values, terms.real])
+
+    def _possible(self, moves: Moves, configs: Array) -> Array:
+        old = configs[:, moves.sites]
+        new = moves.shifted(old, moves.shifts)
+        within = (abs(new) < moves.levels).all(axis=-1)
+        return within & ((new - old).sum(axis=-1) == 0) if self.conserving else within
+
+
+@compiled(static_argnums=4)
+def _sums(
+    table: OperatorTable, psi: Wavefunction, configs: Array, weights: Array, blocks: int
+) -> Array:
+    def of_chunk(chunk: tuple[Array, ...], counted: Array) -> Array:
+        configs, weights, block = chunk
+        shares = jax.nn.one_hot(block, blocks, dtype=float) * (weights * counted)[:, None]
+        return table.row_values(psi, configs) @ shares
+
+    block = jnp.arange(len(configs)) // (len(configs) // blocks)
+    chunk_size = max(ENTRIES_PER_CHUNK // table.elements.entries_per_config, 16)
+    rows = sum_chunks(of_chunk, (configs, weights, block), chunk_size)
+    return jax.ops.segment_sum(rows, table.owners, table.count).T

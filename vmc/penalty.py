@@ -1,0 +1,38 @@
+"""The overlap penalty that keeps a state away from lower ones."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Inexact, Int
+
+from ansatz.derivatives import log_amplitudes
+from ansatz.sharding import Shards
+from ansatz.wavefunction import Wavefunction
+from samplers.pytree import pytree
+from vmc.sources import Batch
+
+
+@pytree
+class Penalty:
+    """The term strength · |φ⟩⟨φ| / ⟨φ|φ⟩, added to H in the gradient alone.
+
+    pool: samples of |φ|² with equal weights, drawn once. logs: log φ at each.
+    """
+
+    lower: Wavefunction
+    pool: Int[Array, "pool sites"]
+    logs: Inexact[Array, " pool"]
+    strength: float
+
+    def local_values(
+        self, key: Array, psi: Wavefunction, batch: Batch, shards: Shards
+    ) -> Inexact[Array, " samples"]:
+        """strength · φ(s)/ψ(s) · ⟨ψ/φ⟩, with the mean over as many of the pool as the batch has."""
+
+        def logs(state: Wavefunction, configs: Array) -> Array:
+            return shards.map(lambda own: log_amplitudes(state, own), configs).astype(complex)
+
+        chosen = jax.random.randint(key, batch.weights.shape, 0, len(self.pool))
+        back = logs(psi, self.pool[chosen]) - self.logs[chosen]
+        there = logs(self.lower, batch.configs) - logs(psi, batch.configs)
+        shift = back.real.max()
+        return self.strength * jnp.exp(there + shift) * jnp.exp(back - shift).mean()

@@ -1,0 +1,169 @@
+"""`vmc report`: report.html, and each of its figures as PNG and PDF."""
+
+import base64
+import io
+import re
+from collections.abc import Iterable
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+
+from vmc.config_file import Table
+from vmc.folder import CONFIG, RunFolder, write_atomically
+from vmc.formatting import with_error
+from vmc.reports.plots import STYLE, Plot
+from vmc.reports.references import Reference, reference
+from vmc.reports.run_plots import measured_plots, training_plots
+from vmc.reports.sweep_plots import scalars, sweep_plots
+from vmc.sweeps import records
+from vmc.sweeps.plan import read_sweep
+from vmc.sweeps.table import status_cells
+
+PAGE, FIGURES = "report.html", "figures"
+DOTS_PER_INCH, PIXELS_PER_INCH = 150, 100
+CAVEAT = (
+    "Error bars are one standard error of the sampling. They leave out the distance from the "
+    "trained state to the exact one."
+)
+NOT_MEASURED = "Run vmc measure on this folder, and then vmc report again, to add observables."
+
+
+class Section(NamedTuple):
+    """rows: of a table, the first its heading."""
+
+    heading: str
+    text: str
+    rows: list[list[str]]
+    images: list[Table]
+
+
+def write_report(path: Path) -> Path:
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        sweep = records.SweepFolder(path)
+        content = _of_sweep(sweep) if sweep.holds_sweep else _of_run(RunFolder(path).required())
+    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    page = jinja2.Template(template, autoescape=True, trim_blocks=True)
+    text = page.render(title=path.resolve().name, **content)
+    write_atomically(path / PAGE, text.encode(errors="replace"))
+    return path / PAGE
+
+
+def _of_run(folder: RunFolder) -> Table:
+    config, log, known = folder.config(), folder.log(), reference(folder)
+    state, _, result, note = records.standing(folder.path)
+    measured = _current_observables(folder)
+    warnings = list(result.get("warnings", [note] if note else []))
+    images = _images(folder.path, training_plots(log, result, known))
+    unfinished = "There is no energy to quote until the run has finished."
+    rows = _result_rows(result, known) if result else []
+    sections = [Section("Energy", CAVEAT if result else unfinished, rows, images)]
+    if measured:
+        entries = measured["observables"]
+        warnings += [warning for entry in entries.values() for warning in entry["warnings"]]
+        images = _images(folder.path, measured_plots(measured))
+        text = f"At step {measured['step']}. The arrays are in observables.json."
+        sections.append(Section("Observables", text, _observable_rows(entries), images))
+    else:
+        sections.append(Section("Observables", NOT_MEASURED, [], []))
+    lattice = " ".join(str(config["lattice"].get(key, "")) for key in ("kind", "extent"))
+    return {
+        "summary": f"{config['hamiltonian']['model']} on {lattice}: {state}, at step {len(log)} of "
+        f"{config['optimizer']['steps']}.",
+        "warnings": dict.fromkeys(warnings),
+        "sections": sections,
+        "config": (folder.path / CONFIG).read_text("utf-8"),
+        "versions": _versions([folder]),
+    }
+
+
+def _current_observables(folder: RunFolder) -> Table | None:
+    """Not those of an earlier state than the finished one."""
+    measured, result = folder.observables(), folder.result()
+    return None if measured and result and measured["step"] != result["steps"] else measured
+
+
+def _result_rows(result: Table, known: Reference | None) -> list[list[str]]:
+    energy, error, sites = result["energy"], result["error"] or 0, result["n_sites"]
+    rows = [
+        ["Quantity", "Value"],
+        ["energy", with_error(energy, error)],
+        ["per site", with_error(energy / sites, error / sites)],
+    ]
+    if known:
+        excess = (energy - known.energy) / (abs(known.energy) or 1)
+        rows.append([known.label, f"{known.energy:.10g} (relative difference {excess:.1e})"])
+    if result.get("gap") is not None:
+        rows.append(["gap", with_error(result["gap"], result["gap_error"])])
+    names = {"variance": "variance", "v_score": "V-score", "acceptance": "acceptance"}
+    names |= {"autocorrelation_time": "autocorrelation time in sweeps", "r_hat": "R-hat"}
+    return rows + [[names[key], f"{result[key]:.3g}"] for key in names if result[key] is not None]
+
+
+def _observable_rows(entries: Table) -> list[list[str]]:
+    def number(value: Any) -> str:
+        if isinstance(value, list):
+            return f"{complex(*value):.6g}"
+        return "" if value is None else f"{round(value, 12) + 0.0:.8g}"
+
+    rows = [["Observable", "Value", "Exact", "Samples"]]
+    for name, entry in entries.items():
+        value, error = entry["value"], entry["error"]
+        if isinstance(error, float):
+            is_real = isinstance(value, float)
+            text = with_error(value, error) if is_real else f"{number(value)} ± {error:.2g}"
+            rows.append([name, text, number(entry["exact"]), f"{entry['samples']:,}"])
+    return rows
+
+
+def _of_sweep(sweep: records.SweepFolder) -> Table:
+    rows, points = sweep.rows(), list(sweep.points().values())
+    folders = [RunFolder(sweep.path / row["folder"]) for row in rows]
+    done = [k for k, row in enumerate(rows) if row["status"] == "finished"]
+    measured = {k: _current_observables(folders[k]) for k in done}
+    found = [scalars(rows[k], folders[k].result() or {}, measured[k]) for k in done]
+    is_search = bool(read_sweep(sweep.config()).search)
+    plots = sweep_plots([points[k] for k in done], found, is_search) if done else []
+    cells, notes = status_cells(rows)
+    notes += dict.fromkeys(
+        f"{rows[k]['folder']}: {warning}"
+        for k, own in measured.items()
+        for entry in (own["observables"].values() if own else [])
+        for warning in entry["warnings"]
+    )
+    text = CAVEAT if all(measured.values()) else f"{CAVEAT} {NOT_MEASURED}"
+    return {
+        "summary": f"{len(done)} of {len(rows)} runs have finished.",
+        "warnings": notes,
+        "sections": [
+            Section("Figures", text, [], _images(sweep.path, plots)),
+            Section("Runs", "The same is in results.csv.", cells, []),
+        ],
+        "config": (sweep.path / records.CONFIG).read_text("utf-8"),
+        "versions": _versions(folder for folder in folders if folder.holds_run),
+    }
+
+
+def _versions(folders: Iterable[RunFolder]) -> str:
+    pairs = (pair for folder in folders for pair in folder.info()["versions"].items())
+    return ", ".join(map(" ".join, dict.fromkeys(pairs)))
+
+
+def _images(path: Path, plots: Iterable[Plot]) -> list[Table]:
+    images: dict[str, Table] = {}
+    for name, caption, figure in plots:
+        stem = re.sub(r"[^a-z0-9_]+", "_", name.casefold())[:60]
+        stem += f"_{len(images)}" * (stem in images)
+        files = {kind: io.BytesIO() for kind in ("png", "pdf")}
+        for kind, file in files.items():
+            figure.savefig(file, format=kind, dpi=DOTS_PER_INCH)
+            write_atomically(path / FIGURES / f"{stem}.{kind}", file.getvalue())
+        images[stem] = {
+            "data": base64.b64encode(files["png"].getvalue()).decode(),
+            "width": round(PIXELS_PER_INCH * figure.get_figwidth()),
+            "caption": caption,
+            "file": f"{FIGURES}/{stem}.pdf",
+        }
+    return list(images.values())

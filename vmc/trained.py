@@ -1,0 +1,91 @@
+"""A trained state that can be sampled, whether it comes from a result or from a folder."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from vmc.errors import InputError
+from vmc.groups import Sector
+from vmc.hamiltonian import Hamiltonian
+from vmc.leg import Leg
+from vmc.result import Result
+from vmc.step import State
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """result: None while the run is unfinished. notes: reasons to doubt that this is its end."""
+
+    leg: Leg
+    state: State
+    sector: Sector
+    result: Result | None = None
+    name: str = "the result"
+    notes: tuple[str, ...] = ()
+
+    @property
+    def spin_hamiltonian(self) -> Hamiltonian:
+        if not isinstance(self.leg.hamiltonian, Hamiltonian):
+            raise InputError(
+                f"{self.name} is a state of {self.leg.hamiltonian.space}, and this needs spins. "
+                "Draw samples with vmc.sample, and average them with samplers.chain_statistics."
+            )
+        return self.leg.hamiltonian
+
+    @property
+    def exact_energy(self) -> float | None:
+        return self.result.exact_energy if self.result else None
+
+
+Run: TypeAlias = Result | str | os.PathLike[str] | Trained
+
+
+def as_trained(run: Run) -> Trained:
+    """Call it inside `full_precision`."""
+    if isinstance(run, Trained):
+        return run
+    if isinstance(run, Result) and run._trained:
+        return dataclasses.replace(run._trained, result=run)
+    if not isinstance(run, str | os.PathLike):
+        raise InputError(
+            f"A {type(run).__name__} is not a run. Pass what vmc.ground_state returned, or the "
+            "path of a run's folder."
+        )
+    from vmc.stored import trained_in  # A config can name other runs, so that module needs this.
+
+    return trained_in(Path(run))
+
+
+def same_sites(first: Hamiltonian, second: Hamiltonian) -> bool:
+    if (first.n_sites, first.space.spin) != (second.n_sites, second.space.spin):
+        return False
+    if first.lattice is None or second.lattice is None:
+        return True
+    pairs = zip(first.lattice.pairs(), second.lattice.pairs(), strict=True)
+    return all(a.shape == b.shape and np.allclose(a, b) for a, b in pairs)
+
+
+def check_same_sites(first: Trained, second: Trained) -> None:
+    ours, theirs = first.spin_hamiltonian, second.spin_hamiltonian
+    if not same_sites(ours, theirs):
+        raise InputError(
+            f"{first.name} ({ours.space}) and {second.name} ({theirs.space}) are on different "
+            "lattices. Use runs with the same lattice, boundaries and spin."
+        )
+
+
+def check_same_hamiltonian(hamiltonian: Hamiltonian, other: Trained) -> None:
+    theirs = other.spin_hamiltonian
+    if not same_sites(hamiltonian, theirs):
+        difference = "is on a different lattice"
+    elif hamiltonian.space != theirs.space:
+        difference = "is in a different Sz sector"
+    else:
+        a, b = hamiltonian.expansion.coefficients, theirs.expansion.coefficients
+        if a.keys() == b.keys() and np.allclose([*a.values()], [b[key] for key in a], 1e-9, 0):
+            return
+        difference = "has different couplings"
+    raise InputError(f"{other.name} ({theirs.space}) {difference}. Use runs of one Hamiltonian.")

@@ -23,6 +23,8 @@ from ansatz.projected_rbm import ProjectedRBMUpdates
 from ansatz.projection import Projection
 from ansatz.rbm_updates import RBMUpdates
 
+NODE_SCALE = 4
+
 
 class RBM(nn.Module):
     """log ψ(s) = a·x + Σⱼ log cosh θⱼ, with θ = x W + b and x the features of s (s for spin ½).
@@ -34,6 +36,8 @@ class RBM(nn.Module):
     anchor: for spin ½, hidden unit j starts with this weight on site j mod N. That leaves ψ flat,
         makes it linear in the other weights, and seeds local filters, which large lattices find
         slowly. Higher spins get none, as it would favour large |m|.
+    nodes: this many hidden units start at b = iπ/2 with small real weights, as i sinh(x·w). That
+        is Feynman's single mode, and gives the changes of sign that an excited state needs.
     """
 
     alpha: float = 2
@@ -42,12 +46,17 @@ class RBM(nn.Module):
     spin: float = 0.5
     init_scale: float = 0.1
     anchor: float = 0.8
+    nodes: int = 0
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.alpha) and self.alpha > 0):
             raise ValueError(f"alpha={self.alpha!r} gives no hidden units. Use a positive number.")
         check_parameter_dtype(self.dtype)
         level_count(self.spin)
+        if self.nodes and not (self.bias and jnp.issubdtype(self.dtype, jnp.complexfloating)):
+            raise ValueError(
+                f"nodes={self.nodes} needs biases and a complex dtype. Use those, or nodes=0."
+            )
         super().__post_init__()
 
     @nn.compact
@@ -65,12 +74,17 @@ class RBM(nn.Module):
         def anchored(key: Array) -> Array:
             units, weights = jnp.arange(hidden), normal(key, (visible, hidden), self.dtype)
             anchor = self.anchor if self.spin == 0.5 else 0
-            return weights.at[units % visible_biases, units].add(anchor)
+            anchored = weights.at[units % visible_biases, units].add(anchor)
+            return jnp.where(units < self.nodes, NODE_SCALE * weights.real, anchored)
+
+        def shifted(key: Array) -> Array:
+            biases = normal(key, (hidden,), self.dtype)
+            return biases.at[: self.nodes].set(0.5j * math.pi) if self.nodes else biases
 
         params = {"weights": self.param("weights", anchored)}
         if self.bias:
             zeros, shape = nn.initializers.zeros, (visible_biases,)
-            params["hidden_bias"] = self.param("hidden_bias", normal, (hidden,), self.dtype)
+            params["hidden_bias"] = self.param("hidden_bias", shifted)
             params["visible_bias"] = self.param("visible_bias", zeros, shape, self.dtype)
         return params
 

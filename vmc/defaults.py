@@ -93,9 +93,15 @@ def rbm(
     bias: bool | None = None,
     init_scale: Positive = RBM.init_scale,
     anchor: Real = RBM.anchor,
+    nodes: Index | None = None,
 ) -> RBM:
     fitted = _fitted(hamiltonian, signs, dtype, bias)
-    return RBM(alpha=alpha or RBM.alpha, init_scale=init_scale, anchor=anchor, **fitted)
+    can_change_sign = fitted["bias"] and fitted["dtype"].startswith("complex")
+    nodes = int(signs.excited and can_change_sign) if nodes is None else nodes
+    try:
+        return RBM(alpha or RBM.alpha, init_scale=init_scale, anchor=anchor, nodes=nodes, **fitted)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 @checked

@@ -70,7 +70,7 @@ class Job:
         with section({}, "ansatz"):
             self.signs = choose_signs(hamiltonian, sign_rule)
         if excited:  # Only the ground state is free of signs.
-            self.signs = self.signs._replace(positive=False)
+            self.signs = self.signs._replace(positive=False, excited=True)
         self.stages = self._filled(model, settings, stages)
         with section({}, "symmetry"):
             self._symmetries = Symmetries(hamiltonian, map(_symmetry, self.stages))

@@ -27,6 +27,7 @@ class Signs(NamedTuple):
 
     angles: tuple[float, ...] | None
     positive: bool
+    excited: bool = False  # Such a state changes sign whatever the rule.
 
 
 class Probe:

@@ -35,7 +35,8 @@ def state(name, exact_sum=False, seed=0):
     hamiltonian, rule, symmetry = CASES[name]
     model = ansatz.RBM(1, "complex128", spin=hamiltonian.space.spin)
     configs = basis(hamiltonian.n_sites, hamiltonian.space.levels)
-    params = randomised(jax.eval_shape(model.init, jax.random.key(0), configs), 0.2, seed)
+    with jax.enable_x64(True):
+        params = randomised(jax.eval_shape(model.init, jax.random.key(0), configs), 0.2, seed)
     sampler = vmc.ExactSum() if exact_sum else vmc.Metropolis(final_samples=512)
     options = {"sign_rule": rule, "symmetry": symmetry, "steps": 0, "progress": False}
     return vmc.ground_state(hamiltonian, model, params=params, sampler=sampler, **options)

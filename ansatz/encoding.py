@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
@@ -65,6 +66,14 @@ def config_features(configs: Int[Array, "*batch sites"], levels: int, dtype: Any
     """The features of all sites in one vector, site by site."""
     features = site_features(configs, levels, dtype)
     return features.reshape(*configs.shape[:-1], configs.shape[-1] * (levels - 1))
+
+
+def row_products(a: Array, b: Array) -> Array:
+    """a b†. Four real products take a CPU under half the time of a complex one."""
+    if not jnp.iscomplexobj(a):
+        return jnp.einsum("ai,bi->ab", a, b, precision="highest")
+    real = row_products(a.real, b.real) + row_products(a.imag, b.imag)
+    return jax.lax.complex(real, row_products(a.imag, b.real) - row_products(a.real, b.imag))
 
 
 def dot(a: Array, b: Array) -> Array:

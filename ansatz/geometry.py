@@ -21,7 +21,8 @@ from ansatz.derivatives import (
     push_forward,
     sample_gradients,
 )
-from ansatz.inspection import rows_that_fit, tree_bytes
+from ansatz.encoding import dot, row_products
+from ansatz.inspection import CPU_CACHE_BUDGET, rows_that_fit, tree_bytes
 from ansatz.pullback import is_complex
 from ansatz.sharding import ONE_DEVICE, Shards
 from ansatz.wavefunction import Wavefunction, bind
@@ -53,6 +54,13 @@ class GeometricTensor:
     shards: Shards = static(default=ONE_DEVICE)
     product_dtype: str = static(default="float32")
     held: list[Array] | None = None
+
+    @property
+    def is_worth_holding(self) -> bool:
+        """Once a Jacobian outgrows a CPU's caches, running the network again beats reading it."""
+        rows = self.shards.share(len(self.configs)) * self.coordinates.rows_per_sample
+        small = rows * tree_bytes(self.psi.params) <= CPU_CACHE_BUDGET
+        return small or jax.default_backend() != "cpu"
 
     def holding(self) -> "GeometricTensor":
         """The same tensor. If the Jacobian fits one block, it is formed once for every use."""
@@ -139,8 +147,10 @@ class GeometricTensor:
         """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `push`."""
         if self.held is not None:
             own = self.shards.own_terms(values)
-            rows = self.coordinates.to_rows(own).reshape(-1, len(own)).conj()
-            groups = [_contract("bpi,pb->i", held, rows.astype(held.dtype)) for held in self.held]
+            rows = self.coordinates.to_rows(own).reshape(-1, len(own)).T.ravel().conj()
+            groups = [
+                dot(rows.astype(held.dtype), held.reshape(len(rows), -1)) for held in self.held
+            ]
             return self.unravel(self.shards.total(jnp.concatenate(groups)).conj())
         return self.scaled(self.pull_uncentred(values - self.weights * values.sum()))
 
@@ -212,10 +222,12 @@ class GeometricTensor:
             own = centred_rows(self.shards.own(configs)[0])
             groups = (self.shards.by_columns(rows, len(configs)) for rows in own)
             # Plain matrices, or XLA makes a transposed copy of each for the product.
-            return jax.lax.optimization_barrier([g.reshape(len(g) * parts, -1) for g in groups])
+            return jax.lax.optimization_barrier(
+                [_unaligned(g.reshape(len(g) * parts, -1)) for g in groups]
+            )
 
         def product(left: list[Array], right: list[Array]) -> Array:
-            terms = (_contract("ai,bi->ab", a, b.conj()) for a, b in zip(left, right, strict=True))
+            terms = map(row_products, left, right)
             total = jax.lax.optimization_barrier(functools.reduce(operator.add, terms))
             return total.reshape(block_size, parts, -1, parts).transpose(1, 0, 3, 2)
 
@@ -241,6 +253,11 @@ class GeometricTensor:
         dtype = jnp.result_type(*jax.eval_shape(rows_of, self.configs[:chunk_size]))
         empty = jnp.zeros((parts, samples, parts, samples), dtype)
         return jax.lax.fori_loop(np.int32(0), np.int32(blocks), fill_row, empty)
+
+
+def _unaligned(matrix: Array) -> Array:
+    """Rows a power of two apart share cache sets, which halves a product's speed on a CPU."""
+    return matrix if matrix.shape[1] % 512 else jnp.pad(matrix, ((0, 0), (0, 16)))
 
 
 def _contract(subscripts: str, left: Array, right: Array) -> Array:

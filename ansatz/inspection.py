@@ -13,7 +13,7 @@ Shaped = jax.Array | jax.ShapeDtypeStruct
 
 CPU_BUDGET = 12 * 10**8
 # Larger chunks gain nothing on a CPU, whose caches they overflow.
-CPU_CACHE_BUDGET = 2**27
+CPU_CACHE_BUDGET = 2**28
 LARGEST_CHUNK = 2**16
 
 

@@ -1,13 +1,12 @@
 """One interface over Linen modules, NNX modules and plain functions."""
 
 import copy
+import sys
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, PyTree
 
 from ansatz.pullback import is_inexact
@@ -89,38 +88,15 @@ class _Linen(Model):
         )
 
 
-class _NNX(Model):
-    """Split once: the variables are an `nnx.State`, and the user's module is never changed."""
-
-    holds_variables = True
-
-    def __init__(self, module: nnx.Module) -> None:
-        graph, self._state = nnx.split(module)
-        super().__init__(graph)
-        self.name = type(module).__name__
-
-    def init(self, key: Array, configs: Array) -> PyTree:
-        return jax.tree.map(jnp.asarray, self._state)
-
-    def apply(self, variables: PyTree, configs: Array) -> Array:
-        return nnx.merge(self.source, variables, copy=True)(configs)
-
-    def trainable(self, variables: PyTree) -> PyTree:
-        def keep(node: Any) -> Any:
-            if isinstance(node, nnx.Param):
-                return Model.trainable(self, node)
-            return jax.tree.map(lambda _: None, node)
-
-        return jax.tree.map(keep, variables, is_leaf=lambda node: isinstance(node, nnx.Variable))
-
-
 def as_model(model: Any) -> Model:
     if isinstance(model, Model):
         return model
     if isinstance(model, nn.Module):
         return _Linen(model)
-    if isinstance(model, nnx.Module):
-        return _NNX(model)
+    if (nnx := sys.modules.get("flax.nnx")) and isinstance(model, nnx.Module):
+        from ansatz.nnx_model import NNXModel
+
+        return NNXModel(model)
     if callable(model) and not isinstance(model, type):
         return Model(model)
     cure = f" Create one: {model.__name__}(...)." if isinstance(model, type) else ""

@@ -15,8 +15,8 @@ from ansatz.encoding import (
     check_parameter_dtype,
     check_site_table,
     config_features,
-    dot,
     level_count,
+    row_products,
 )
 from ansatz.hyperbolic import tanh
 from ansatz.projected_rbm import ProjectedRBMUpdates
@@ -112,7 +112,7 @@ class RBM(nn.Module):
         x, y = (config_features(configs, machine.levels, real_dtype) for configs in (left, right))
         dtype = jnp.promote_types(machine.weights.dtype, real_dtype)
         t, u = (tanh(machine.theta(configs)).astype(dtype) for configs in (left, right))
-        overlap, hidden = jax.lax.optimization_barrier((dot(x, y.T), dot(t, u.conj().T)))
+        overlap, hidden = jax.lax.optimization_barrier((row_products(x, y), row_products(t, u)))
         return (overlap + 1) * hidden + overlap if self.bias else overlap * hidden
 
 

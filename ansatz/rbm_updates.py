@@ -90,7 +90,7 @@ class RBMUpdates(NamedTuple):
     def _products_stay_in_range(self, moves: Moves) -> Array:
         """Each factor of `_ratios_from_tables` lies within e^{±2|Re Δθ|}."""
         swing = 2 * moves.sites.shape[1] * jnp.ptp(self._by_level(self.weights.real), axis=1)
-        blocks = _in_blocks(swing, 0).sum(axis=1)
+        blocks = _in_blocks(swing.T, 0).sum(axis=1)
         return (blocks.max() < 0.8 * math.log(jnp.finfo(self.weights.dtype).max)) & (
             swing.sum(axis=1).max() < 0.8 * math.log(jnp.finfo(self._wide_dtype()).max)
         )
@@ -108,8 +108,10 @@ class RBMUpdates(NamedTuple):
         def lookup(tables: Array) -> Array:
             return functools.reduce(operator.mul, map(choose_by_level, levels, tables))
 
-        p, q = sigmoids(self.theta_parts(configs))
-        blocks = _in_blocks(p, 1), _in_blocks(q, 0), _in_blocks(self.weights, 0)
+        x = config_features(configs, self.levels, self.weights.dtype)
+        by_unit = zip(parts(self.weights.T), parts(self.hidden_bias[:, None]), strict=True)
+        p, q = sigmoids(tuple(dot(weights, x.T) + bias for weights, bias in by_unit))
+        blocks = _in_blocks(p, 1), _in_blocks(q, 0), _in_blocks(self.weights.T, 0)
 
         def multiply_block(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             """The wide product lags by a block, which keeps it out of the narrow one's kernel."""
@@ -152,10 +154,10 @@ class RBMUpdates(NamedTuple):
 
 
 def _in_blocks(array: Array, fill: int) -> Inexact[Array, "blocks units rows"]:
-    """Split the hidden units, the last axis, into blocks padded with `fill`."""
-    count, size = even_chunks(array.shape[1], UNROLLED_UNITS)
-    padded = jnp.pad(array, ((0, 0), (0, count * size - array.shape[1])), constant_values=fill)
-    return padded.T.reshape(count, size, len(array))
+    """Split the hidden units, the first axis, into blocks padded with `fill`."""
+    count, size = even_chunks(len(array), UNROLLED_UNITS)
+    padded = jnp.pad(array, ((0, count * size - len(array)), (0, 0)), constant_values=fill)
+    return padded.reshape(count, size, -1)
 
 
 def _evaluation(linear: Array, theta: Parts) -> Evaluation:

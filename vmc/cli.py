@@ -1,6 +1,7 @@
 """The `vmc` command. JAX is imported only once a command needs it, so that help is instant."""
 
 import contextlib
+import gc
 import json
 import sys
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ import typer
 from vmc.errors import InputError, RunError, Stopped
 from vmc.extras import need_extra
 from vmc.signals import catching_signals
+
+COLLECT_AFTER_OBJECTS = 200_000
 
 app = typer.Typer(
     help="Variational Monte Carlo for quantum lattice models.",
@@ -33,6 +36,8 @@ Overrides = Annotated[
 def _exit_codes() -> Iterator[None]:
     # A batch log in an ASCII or Windows code page must not end a run over a "±".
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    # Importing and tracing make millions of objects that stay, and each collection walks them.
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     try:
         yield
     except (InputError, RunError, OSError) as error:

@@ -14,7 +14,9 @@ from ansatz.sharding import SAMPLES
 
 # XLA's YNN kernels for the CPU allocate at every call. On JAX 0.12 that fragments glibc's heap, and
 # a step that needs 2 GB takes 8 or more. The plain kernels are as fast here.
-compiled = functools.partial(jax.jit, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
+# XLA also leaves half of an AVX-512 register unused unless told otherwise.
+CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+compiled = functools.partial(jax.jit, compiler_options=CPU_OPTIONS)
 
 
 @contextlib.contextmanager

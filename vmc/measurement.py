@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import softmax
 
 from samplers.statistics import Statistics, chain_statistics
 from vmc.continuum import Continuum
@@ -45,7 +44,8 @@ def measure_energy(leg: Leg, state: State, between_batches: Callable[[], None]) 
         totals.append(float(batch.log_total))
         acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
     series = np.concatenate(energies, axis=1)
-    shares = np.concatenate(softmax(totals)[:, None, None] * weights, axis=1).ravel()
+    scales = np.exp(np.array(totals) - max(totals))
+    shares = np.concatenate((scales / scales.sum())[:, None, None] * weights, axis=1).ravel()
     source, whole = leg.plan.source, batch._replace(weights=jnp.asarray(shares))
     statistics = jax.jit(type(source).statistics)(source, series.ravel(), whole)
     statistics = jax.tree.map(float, statistics)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array, csgraph
 
 from samplers.composite import InTurn
 from samplers.metropolis import Chains
@@ -91,8 +91,8 @@ def _connected_bonds(hamiltonian: Hamiltonian) -> list[tuple[int, int]]:
         for b in range(len(row))
         for a in range(b)
     ]
-    clusters = DisjointSet(range(hamiltonian.n_sites))
-    for bond in bonds:
-        clusters.merge(*bond)
-    links = [(i, i + 1) for i in range(hamiltonian.n_sites - 1) if clusters.merge(i, i + 1)]
+    sites, ends = hamiltonian.n_sites, np.array(bonds, int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(bonds)), tuple(ends)), (sites, sites))
+    firsts = np.unique(csgraph.connected_components(graph)[1], return_index=True)[1]
+    links = [(site - 1, site) for site in sorted(firsts.tolist())[1:]]
     return bonds + links or [(0, 0)]

@@ -73,7 +73,7 @@ class NaturalGradient:
     ) -> tuple[PyTree, Memory, Array]:
         tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype)
         factorised = self.form == "samples" and tensor.psi.capability("gram")
-        if self.beta is None and self.form != "cg" and not factorised:
+        if self.beta is None and self.form != "cg" and not factorised and tensor.is_worth_holding:
             tensor = tensor.holding()
         if self.momentum is not None:
             guess = _times(self.momentum, memory.direction)

@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from flax import nnx
-
 from vmc.checks import pick
 from vmc.config_file import Table, arguments_for
 from vmc.errors import InputError
@@ -35,6 +33,8 @@ def build_user_model(
     kind: str, table: Table, others: Iterable[str], folder: Path, seed: int
 ) -> tuple[Any, Table]:
     """Call the named class with the table's keys. Returns the model and all its arguments."""
+    from flax import nnx  # Slow to import.
+
     factory = import_named("kind", kind, folder)
     # The signature of an NNX class is that of its metaclass, which takes anything.
     constructor = factory.__init__ if inspect.isclass(factory) else factory

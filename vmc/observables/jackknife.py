@@ -74,6 +74,9 @@ def jackknife(
     with np.errstate(all="ignore"):
         means = {name: (replica.T / total).T for name, replica in replicas.items()}
         return {
-            name: (theta[0], np.sqrt((BLOCKS - 1) ** 2 / (BLOCKS - 3) * (theta[1:] - theta[1]).var(axis=0)))
+            name: (
+                theta[0],
+                np.sqrt((BLOCKS - 1) ** 2 / (BLOCKS - 3) * (theta[1:] - theta[1]).var(axis=0)),
+            )
             for name, theta in values(means).items()
         }

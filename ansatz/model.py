@@ -1,6 +1,7 @@
 """One interface over Linen modules, NNX modules and plain functions."""
 
 import copy
+import functools
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -70,6 +71,9 @@ class Model:
 
 class _Linen(Model):
     def init(self, key: Array, configs: Array) -> PyTree:
+        if self.is_built_in:
+            return _built_in_variables(self, key, configs)
+        # What a user's module closes over may have changed, so nothing compiled is kept.
         return jax.jit(lambda key, configs: self.source.init(key, configs))(key, configs)
 
     def apply(self, variables: PyTree, configs: Array) -> Array:
@@ -86,6 +90,11 @@ class _Linen(Model):
             lambda path, leaf: leaf if path[0].key == "params" and is_inexact(leaf) else None,
             variables,
         )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _built_in_variables(model: Model, key: Array, configs: Array) -> PyTree:
+    return model.source.init(key, configs)
 
 
 def as_model(model: Any) -> Model:

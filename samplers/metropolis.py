@@ -112,7 +112,7 @@ class Chains(Kernel):
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         shape = self.sweep_size + 1, self.moves.candidates + 1
-        bits = jax.vmap(lambda key: jax.random.bits(key, shape, jnp.uint32), out_axes=-1)(keys)
+        bits = jax.vmap(lambda key: _bits(key, shape), out_axes=-1)(keys)
 
         def accepts(current: _Walkers, trial: _Walkers, uniform: Array, hastings: Any) -> Array:
             before, after = current.evaluation.log_density, trial.evaluation.log_density
@@ -143,6 +143,15 @@ class Chains(Kernel):
         walkers, changed = jax.lax.scan(step, walkers, noise)
         acceptance = changed.mean(axis=0, dtype=jnp.float32)
         return Draws(walkers.configs, walkers.evaluation.log_density, acceptance)
+
+
+def _bits(key: Array, shape: tuple[int, ...]) -> Array:
+    """By the four-word Threefry, which a CPU runs three times as fast as the default one.
+
+    Keys are not derived with it, as XLA fuses a chain of those and repeats their work.
+    """
+    words = jnp.resize(jax.random.key_data(key), (4,))
+    return jax.random.bits(jax.random.wrap_key_data(words, impl="threefry4x32"), shape, jnp.uint32)
 
 
 def _uniform(bits: Array) -> Array:

@@ -69,9 +69,7 @@ class Checkpoint:
 
         def of_leaf(path: tuple, leaf: jax.Array) -> Any:
             if _is_key(leaf):
-                return jax.random.wrap_key_data(
-                    jnp.asarray(self.arrays[prefix + _name(path)]), impl=jax.random.key_impl(leaf)
-                )
+                return jax.random.wrap_key_data(jnp.asarray(self.arrays[prefix + _name(path)]))
             return self._fitting(prefix + _name(path), leaf)
 
         return jax.tree.map_with_path(of_leaf, like)

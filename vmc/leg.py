@@ -34,8 +34,6 @@ from vmc.step import PARAMETERS, WALKERS, Plan, State
 # The parameters, their gradient and update, the optimiser's memory, and the step's old state.
 PARAMETER_COPIES = 8
 ALL_TERMS_SHARE = 0.02
-# On a CPU it compiles five times and runs three times as fast as JAX's default, Threefry.
-GENERATOR = "philox4x32"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +77,7 @@ class Leg:
 
     def first_state(self, seed: int, params: PyTree | None, chains: Any = None) -> State:
         """chains: configurations to start from, in place of random ones."""
-        key = jax.random.key(seed, impl=GENERATOR)
+        key = jax.random.key(seed)
         configs = self.sampling.settings.start(jax.random.fold_in(key, WALKERS), self.hamiltonian)
         if chains is not None and isinstance(self.sampling.settings, Metropolis):
             configs = jnp.asarray(np.resize(chains, configs.shape))

@@ -19,7 +19,7 @@ from samplers.pytree import pytree, static
 from samplers.statistics import Statistics, chain_statistics, weighted_statistics
 
 WANTED_ACCEPTANCE = 0.25
-LEAST_EFFECTIVE_SHARE = 0.4
+USUAL_EFFECTIVE_SHARE, LEAST_EFFECTIVE_SHARE = 0.75, 0.4
 LOWEST_POWER = 0.2
 POWER_RATE = 0.2
 
@@ -110,10 +110,10 @@ class ChainSource:
         return batch, walkers._replace(configs=ends.reshape(walkers.configs.shape))
 
     def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
-        """Flatten a peaked |ψ|² until the chains move, as long as the weights stay even enough.
+        """Flatten |ψ|² a little, and further until the chains move, while the weights allow.
 
-        Otherwise the rare configurations that carry the gradient are never seen, and training
-        runs off to the classical state. Continuous moves change their length instead.
+        Otherwise a configuration whose amplitude has fallen too far is never seen again, and
+        training settles without it. Continuous moves change their length instead.
         """
         if isinstance(self.chains, Diffusion):
             excess = batch.acceptance.mean() - self.chains.best_acceptance
@@ -121,9 +121,12 @@ class ChainSource:
         if self.power is not None:
             return walkers
         effective_share = 1 / (len(batch.weights) * (batch.weights**2).sum())
+        content = jnp.minimum(
+            batch.acceptance.mean() / WANTED_ACCEPTANCE - 1,
+            1 - effective_share / USUAL_EFFECTIVE_SHARE,
+        )
         pressure = jnp.maximum(
-            -1 if self.has_nodes else batch.acceptance.mean() / WANTED_ACCEPTANCE - 1,
-            1 - effective_share / LEAST_EFFECTIVE_SHARE,
+            -1 if self.has_nodes else content, 1 - effective_share / LEAST_EFFECTIVE_SHARE
         )
         change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(pressure, nan=1), 1))
         return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))

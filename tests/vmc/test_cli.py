@@ -12,6 +12,7 @@ from oracles import ROOT
 from vmc.config import build_job
 from vmc.config_file import read_config
 from vmc.devices import full_precision
+from vmc.sweeps.plan import read_sweep
 
 SHORT = ["--set", "optimizer.steps=30", "--set", "sampler.samples=32"]
 TERM = "[[hamiltonian.terms]]\n"
@@ -47,7 +48,7 @@ def test_a_run_never_overwrites_another(command, tmp_path):
     other = command("run", RING + "J = 2", "--out", "a", *SHORT)
     same = command("run", RING, "--out", "a", *SHORT)
     assert (other.exit_code, same.exit_code) == (2, 0)
-    assert "hamiltonian.j: 1.0 there, 2.0 here" in other.stderr and "finished" in same.stdout
+    assert "hamiltonian.j: 1.0 there, 2 here" in other.stderr and "finished" in same.stdout
     assert contents(tmp_path / "a") == before
     assert command("run", RING, "--out", "c.toml", *SHORT).exit_code == 2
 
@@ -170,8 +171,11 @@ def test_importing_changes_no_global_setting():
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("scripts/configs/*.toml")), ids=lambda p: p.stem)
 def test_shipped_configs_build(path):
+    config = read_config(path)
+    if "sweep" in config:
+        config = (sweep := read_sweep(config)).config(sweep.corner(0))
     with full_precision():
-        job, filled = build_job(read_config(path), path.parent)
+        job, filled = build_job(config, path.parent)
         assert build_job(filled, path.parent)[1] == filled
     # The signs of this frustrated ring happen to be Marshall's, which the run cannot know.
     assert len(list(job.warnings())) == (path.stem == "subsampled_ring")

@@ -40,9 +40,41 @@ def test_the_critical_ising_ring_of_64_sites():
     assert result.energy == pytest.approx(-2 / np.sin(np.pi / 128), rel=1e-4)
 
 
-def test_heisenberg_10x10_beats_the_rbm_baseline_of_varbench():
-    result = run(read_config(ROOT / "scripts/configs/heisenberg_10x10.toml"))
-    assert -67.2 < result.energy < -66.443 - 4 * result.error
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("name", "exact", "tolerance"),
+    [("j1j2", -8.45792335139, 2e-4), ("triangular_4x4", -8.55551491752, 5e-4)],
+)
+def test_frustrated_4x4_clusters_on_every_seed(name, exact, tolerance, seed):
+    result = run(read_config(ROOT / f"scripts/configs/{name}.toml", [f"seed={seed}"]))
+    print(result)
+    assert -4 * result.error - 1e-6 * abs(exact) < result.energy - exact < tolerance * abs(exact)
+
+
+@pytest.mark.parametrize(
+    ("name", "lowest", "highest"),
+    [
+        ("j1j2_6x6", -0.5038097, -0.5025),
+        ("j1j2_10x10", -0.498, -0.490),
+        ("heisenberg_10x10", -0.6716, -0.670),
+        ("triangular_6x6", -0.5603734, -0.557),
+        ("kagome_2x3", -0.4471262, -0.4465),
+        ("kagome_4x4", -0.4387039, -0.415),
+    ],
+)
+def test_recipes_for_a_laptop(name, lowest, highest):
+    result = run(read_config(ROOT / f"scripts/configs/{name}.toml"))
+    assert lowest < result.energy / result.n_sites < highest
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("scripts/configs/*_gpu.toml")), ids=lambda p: p.stem
+)
+def test_recipes_for_a_gpu_learn_when_scaled_down(path):
+    smaller = ["samples=16", "final_samples=16", "thermalization=1"]
+    result = run(read_config(path, ["optimizer.steps=14", *(f"sampler.{key}" for key in smaller)]))
+    energies = [row["energy"] for row in result.history]
+    assert np.isfinite(result.energy) and np.median(energies[-5:]) < np.median(energies[:3])
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("ising", 1e-3), ("heisenberg", 2e-3)])

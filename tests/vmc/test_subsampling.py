@@ -77,7 +77,7 @@ def test_a_minibatch_gives_an_unbiased_gradient(x64, every_start, monkeypatch):
     monkeypatch.setattr(step, "_key", lambda state, stream, index: state.key)
     optimizer = vmc.Gradient(optax="sgd", learning_rate=1, schedule="constant", minibatch=3)
     stage = vmc.Stage(steps=1, sampler=vmc.ExactSum(), optimizer=optimizer)
-    leg = plan_leg(HAMILTONIAN, model, params, stage, 0, None)
+    leg = plan_leg(HAMILTONIAN, model, params, stage, 0, stage.steps, None)
     plan, state = leg.plan, leg.first_state(0, params)
     batch, _ = plan.source.draw(None, state.psi, state.walkers, 0, plan.shards)
     energies = plan.estimator(state.psi, batch.configs)

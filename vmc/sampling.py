@@ -72,8 +72,8 @@ class Metropolis(Settings):
     replicas: of each chain, for parallel tempering: the others sample ever lower powers of |ψ|.
     sweep_size: proposals between two kept samples; by default the number of spins, made odd, or 10.
     step_size: of real coordinates, at the start; training tunes it.
-    power: sample |ψ|^power and reweight. "auto" goes below 2 for a model with phases, and for
-        any other in training, while few moves are accepted.
+    power: sample |ψ|^power and reweight. "auto" trains below 2, and measures a model with
+        phases below 2 too.
     thermalization: sweeps discarded before training, and again before the final measurement.
     final_samples: behind the reported energy; by default 256 × `samples`, or 48 × if projected.
     """

@@ -75,12 +75,16 @@ class Checkpoint:
         return jax.tree.map_with_path(of_leaf, like)
 
     def variables_for(self, psi: Wavefunction) -> PyTree:
-        """The stored variables, if they fit. Precision may change, and real may become complex."""
-        wanted = {"psi/" + _name(path) for path, _ in jax.tree.leaves_with_path(psi)}
+        """The stored variables, if they fit.
+
+        Precision may change, real may become complex, and new biases start at zero.
+        """
+        wanted = {"psi/" + _name(path): leaf for path, leaf in jax.tree.leaves_with_path(psi)}
         for name in self.arrays.keys() - wanted:
             if name.startswith("psi/"):
                 raise self._misfit(name, None)
-        return self.restored(psi, "psi/").variables
+        zeros = {k: np.zeros(x.shape, x.dtype) for k, x in wanted.items() if k.endswith("bias")}
+        return dataclasses.replace(self, arrays=zeros | self.arrays).restored(psi, "psi/").variables
 
     def _fitting(self, name: str, leaf: jax.Array) -> np.ndarray:
         old = self.arrays.get(name)

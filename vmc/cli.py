@@ -83,19 +83,20 @@ def run(
     with _exit_codes(), catching_signals() as stop:
         tables = _one_run(config, overrides)
         from vmc.compile_cache import keep_compiled_programs
-        from vmc.processes import is_leader, join
+        from vmc.processes import is_leader, join, leaving_on_failure
         from vmc.run import run_in_folder
 
         keep_compiled_programs()
         join(coordinator, processes, process_id)
-        result = run_in_folder(
-            tables,
-            config.parent,
-            out,
-            lambda: bool(stop.number),
-            save_every,
-            tensorboard=tensorboard,
-        )
+        with leaving_on_failure():
+            result = run_in_folder(
+                tables,
+                config.parent,
+                out,
+                lambda: bool(stop.number),
+                save_every,
+                tensorboard=tensorboard,
+            )
         if is_leader():
             print(f"\n{result}\nsaved in {out}")
 

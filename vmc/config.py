@@ -95,7 +95,7 @@ def build_job(
         damage: list[str] = []
         if start_from and not checkpoint:
             earlier, checkpoint, damage = _earlier_run(Path(start_from))
-            table = overridden(_without(earlier["ansatz"], "start_from", "chunk_size"), table)
+            table = overridden(_inherited(earlier["ansatz"], setup.hamiltonian, config), table)
             config = {"symmetry": vars(build_symmetry(earlier))} | config
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
         sign_rule = take(table, "sign_rule", "auto")
@@ -149,8 +149,13 @@ def _earlier_run(path: Path) -> tuple[Table, Checkpoint, list[str]]:
         raise InputError(f"start_from: {error}") from None
 
 
-def _without(table: Table, *keys: str) -> Table:
-    return {key: value for key, value in table.items() if key not in keys}
+def _inherited(ansatz: Table, hamiltonian: AnyHamiltonian, config: Table) -> Table:
+    """Another run's keys, but for the savings that its own Hamiltonian allowed."""
+    dropped = ["start_from", "chunk_size"]
+    if ":" not in ansatz["kind"]:
+        even = getattr(hamiltonian, "is_even", True) and "excited" not in config
+        dropped += ["bias"] * (not even) + ["dtype"] * (ansatz.get("dtype") == "float32")
+    return {key: value for key, value in ansatz.items() if key not in dropped}
 
 
 def _required_name(table: Table, key: str, known: Table, default: str | None = None) -> str:

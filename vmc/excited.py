@@ -24,6 +24,7 @@ from vmc.trained import Trained, as_trained, check_same_hamiltonian
 POOL = 2**15
 RELATIVE_PENALTY = 2.0
 LARGEST_OVERLAP = 0.02
+LARGEST_EXCESS = 5e-3
 
 Runs = Annotated[list[Any], Field(min_length=1), 'a list of runs, such as ["runs/ground"]']
 
@@ -88,7 +89,9 @@ class LowerStates:
         logs = (np.asarray(log_amplitudes(psi, configs), complex) for psi in psis)
         return [np.exp(each - each.real.max()) for each in logs]
 
-    def findings(self, trained: Trained, energy: float, error: float) -> dict[str, Any]:
+    def findings(
+        self, trained: Trained, energy: float, error: float, exact: float | None
+    ) -> dict[str, Any]:
         """The result's `gap`, `gap_error`, `overlaps` and further `warnings`."""
         warnings = [note for state in self.states for note in state.notes]
         overlaps = [
@@ -108,4 +111,14 @@ class LowerStates:
             lowest = min(finished, key=lambda result: result.energy)
             found["gap"] = energy - lowest.energy
             found["gap_error"] = math.hypot(error, lowest.error or 0)
+            if found["gap"] < -4 * found["gap_error"] - LARGEST_EXCESS * abs(energy):
+                warnings.append(
+                    "This state lies below the runs that it was to stay above, so none of them is "
+                    "the ground state. Add this run to excited.above, and run again."
+                )
+        if exact is not None and energy - exact > 4 * error + LARGEST_EXCESS * abs(exact):
+            warnings.append(
+                "The energy is well above the exact level, so training has stalled or found a "
+                "higher one. Try another seed, more steps or a smaller learning rate."
+            )
         return found

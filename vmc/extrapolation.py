@@ -1,13 +1,16 @@
 """The energy at zero variance, from several runs of one Hamiltonian."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
+from vmc.config_changes import flattened
 from vmc.devices import full_precision
 from vmc.errors import InputError
 from vmc.formatting import with_error
+from vmc.result import Result
 from vmc.trained import Run, as_trained, check_same_hamiltonian
 
 FEWEST_RUNS = 3
@@ -29,6 +32,19 @@ class Extrapolation:
         return "\n".join([line, caveat, *(f"warning: {warning}" for warning in self.warnings)])
 
 
+def _check_comparable(results: list[Result]) -> None:
+    if len({(result.energy, result.variance) for result in results}) < len(results):
+        raise InputError("A run is given twice, which would shrink the error. Give each once.")
+    for a, b in itertools.combinations(results, 2):
+        ours, theirs = flattened(a.symmetry), flattened(b.symmetry)
+        conflict = any(ours[key] != theirs[key] for key in ours.keys() & theirs.keys())
+        exact = [result.exact_energy for result in (a, b) if result.exact_energy is not None]
+        if conflict or len(a.overlaps) != len(b.overlaps) or not np.allclose(exact, exact[:1]):
+            raise InputError(
+                "The runs aim at different levels or symmetry sectors. Extrapolate each on its own."
+            )
+
+
 def extrapolate(runs: Sequence[Run]) -> Extrapolation:
     """Fit a line to the runs' energies against their variances, weighted by the error bars.
 
@@ -48,8 +64,7 @@ def extrapolate(runs: Sequence[Run]) -> Extrapolation:
             raise InputError(f"{state.name} is not finished. Finish it, or leave it out.")
         results.append(state.result)
         warnings += [f"{state.name}: {warning}" for warning in state.result.warnings]
-    if len({len(result.overlaps) for result in results}) > 1:
-        raise InputError("The runs aim at different levels. Extrapolate each level on its own.")
+    _check_comparable(results)
     variances, energies, errors = np.array(
         [(r.variance, r.energy, r.error or 0) for r in results]
     ).T

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import filelock
 import tomli_w
 
-from vmc.config_file import Table, read_config
+from vmc.config_file import Table
 from vmc.errors import InputError, RunError
 
 FORMAT_VERSION = 1
@@ -27,18 +28,19 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        return (self.path / INFO).is_file() and (self.path / CONFIG).is_file()
+        return (self.path / INFO).is_file()
 
     def required(self) -> "RunFolder":
         if not self.holds_run:
             raise InputError(
-                f"{self.path} is not a run: it has no {INFO} and {CONFIG}. Name the folder that "
+                f"{self.path} is not a run: it has no {INFO}. Name the folder that "
                 "vmc run got as --out, or one of a sweep's runs/."
             )
         return self
 
     def config(self) -> Table:
-        return read_config(self.path / CONFIG)
+        """As the run has it. config.toml is a copy, which its user may have edited."""
+        return tomllib.loads(self.info()["config"])
 
     def info(self) -> Table:
         info = read_json(self.path / INFO)
@@ -75,8 +77,9 @@ class RunFolder:
     def save(self, config: Table, info: Table) -> None:
         """A stored result no longer describes a run that goes on."""
         (self.path / RESULT).unlink(missing_ok=True)
-        write_json(self.path / INFO, info)
-        write_atomically(self.path / CONFIG, tomli_w.dumps(config).encode())
+        text = tomli_w.dumps(config)
+        write_json(self.path / INFO, info | {"config": text})
+        write_atomically(self.path / CONFIG, text.encode())
 
     def write_log(self, rows: list[Table], append: bool) -> None:
         lines = "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows).encode()
@@ -138,7 +141,8 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Restore it, or delete it.") from None
+        cure = "Restore it" if path.name == INFO else "Delete it, and it will be made again"
+        raise InputError(f"{path} is not valid JSON ({error}). {cure}.") from None
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -87,7 +87,11 @@ class Job:
         self.positive = self.signs.positive and all(map(self._projector.holds_rule, named))
         self.model, self.model_table = self._network(model)
         if isinstance(params, Checkpoint):
-            self.params = params.variables_for(traced_psi(hamiltonian, self.model, None, None))
+            shapes = traced_psi(hamiltonian, self.model, None, None)
+            try:
+                self.params = params.variables_for(shapes)
+            except InputError as error:
+                raise InputError(f"start_from: {error}") from None
         self._check_reach(named)
         self.stages = scaled_to(steps, self.stages)
         if self._starts_blind():
@@ -185,6 +189,11 @@ class Job:
 
     def warnings(self) -> Iterator[str]:
         yield from self.notes
+        if self.model_table.get("bias") is False and not getattr(self.hamiltonian, "is_even", True):
+            yield (
+                "The model has no biases, so it cannot tell up from down, and this Hamiltonian "
+                "can. The energy may stay well above the ground state's. Set ansatz.bias = true."
+            )
         if self.positive:
             return
         if self._is_real:

@@ -10,6 +10,8 @@ from ansatz.wavefunction import Wavefunction
 from samplers.pytree import pytree
 from vmc.sources import Batch
 
+FEWEST_DRAWS = 1024
+
 
 @pytree
 class Penalty:
@@ -26,12 +28,14 @@ class Penalty:
     def local_values(
         self, key: Array, psi: Wavefunction, batch: Batch, shards: Shards
     ) -> Inexact[Array, " samples"]:
-        """strength · φ(s)/ψ(s) · ⟨ψ/φ⟩, with the mean over as many of the pool as the batch has."""
+        """strength · φ(s)/ψ(s) · ⟨ψ/φ⟩, with the mean over a random part of the pool."""
 
         def logs(state: Wavefunction, configs: Array) -> Array:
             return shards.map(lambda own: log_amplitudes(state, own), configs).astype(complex)
 
-        chosen = jax.random.randint(key, batch.weights.shape, 0, len(self.pool))
+        chosen = jax.random.randint(
+            key, (max(len(batch.weights), FEWEST_DRAWS),), 0, len(self.pool)
+        )
         back = logs(psi, self.pool[chosen]) - self.logs[chosen]
         there = logs(self.lower, batch.configs) - logs(psi, batch.configs)
         shift = back.real.max()

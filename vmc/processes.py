@@ -1,7 +1,9 @@
 """Several processes that take one run's steps in lockstep. The first one reads and writes."""
 
+import contextlib
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,7 +11,8 @@ import msgpack
 import numpy as np
 from jax.experimental import multihost_utils
 
-from vmc.errors import InputError, RunError
+from vmc.errors import InputError, RunError, Stopped
+from vmc.signals import default_signals
 
 LOOPBACK = ("localhost", "127.0.0.1")
 FIRST_PORT, PORTS = 61_440, 4096
@@ -40,7 +43,24 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
     if host in LOOPBACK:  # Otherwise JAX listens on every interface.
         options["coordinator_bind_address"] = coordinator
     jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
-    jax.distributed.initialize(coordinator, **options)
+    if options.get("process_id", os.environ.get("SLURM_PROCID")) in (0, "0"):
+        print("waiting for the other processes", flush=True)
+    with default_signals():  # The wait cannot be interrupted, and there is nothing to save yet.
+        jax.distributed.initialize(coordinator, **options)
+
+
+@contextlib.contextmanager
+def leaving_on_failure() -> Iterator[None]:
+    """A process that ends in the usual way waits minutes for the others, which may be dead."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError | RunError | Stopped) or jax.process_count() == 1:
+            raise
+        print(f"error: {error!r}", file=sys.stderr)
+        print("If another process has died, run the same command to resume.", file=sys.stderr)
+        sys.stdout.flush()
+        os._exit(1)
 
 
 def is_leader() -> bool:

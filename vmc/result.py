@@ -42,6 +42,7 @@ class Result:
     resumed_from: list[int]
     warnings: list[str]
     autocorrelation: list[float] = dataclasses.field(default_factory=list)
+    stopped_early: bool = False
     gap: float | None = None
     gap_error: float | None = None
     overlaps: list[float] = dataclasses.field(default_factory=list)
@@ -73,6 +74,8 @@ class Result:
             )
         if self.gap is not None:
             lines.append(f"gap       {with_error(self.gap, self.gap_error or 0)}")
+        if self.stopped_early:
+            lines.append(f"training stopped early, at step {self.steps}")
         if self.symmetry:
             lines.append(f"sector    {Symmetry(**self.symmetry)}")
         figures = {

@@ -113,8 +113,13 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
     checkpoint = Checkpoint.decode(folder.path, data) if data else None
     if info["modules"] and modules.resolve() == folder.path.resolve():
         modules = Path(info["modules"])
-    steps = _steps_asked(folder, stored, config, modules)
+    steps = _steps_asked(folder, stored, config, modules, checkpoint)
     if steps > stored["optimizer"]["steps"]:
+        if result and not checkpoint:
+            raise InputError(
+                f"{folder.path} is finished and has no sound checkpoint, so it cannot go on. "
+                "Restore its checkpoints, or start again in another folder."
+            )
         stored["optimizer"].setdefault("horizon", stored["optimizer"]["steps"])
         stored["optimizer"]["steps"], result = steps, None
     job, _ = build_job(stored, modules, checkpoint)
@@ -122,10 +127,12 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
         job.notes.append(warning)
         if is_leader():
             print(f"warning: {warning}", file=sys.stderr)
-    return _Opened(job, stored, info, checkpoint, None if damage else result)
+    return _Opened(job, stored, info, checkpoint, None if damage and checkpoint else result)
 
 
-def _steps_asked(folder: RunFolder, stored: Table, config: Table, modules: Path) -> int:
+def _steps_asked(
+    folder: RunFolder, stored: Table, config: Table, modules: Path, checkpoint: Checkpoint | None
+) -> int:
     """Refuse any change but more steps."""
     given, total = flattened(config), stored["optimizer"]["steps"]
     steps = validate("[optimizer] steps", given.get("optimizer.steps"), Index | None)
@@ -135,14 +142,20 @@ def _steps_asked(folder: RunFolder, stored: Table, config: Table, modules: Path)
         config = copy.deepcopy(config)
         if steps is not None and "optimizer.horizon" not in given:
             set_key(config, "optimizer.horizon", stored["optimizer"].get("horizon", total))
+        origin = given.get("ansatz.start_from")
+        if checkpoint and isinstance(origin, str) and not RunFolder(Path(origin)).holds_run:
+            # What the run took from a folder that has gone, it now takes from its own.
+            set_key(config, "ansatz.start_from", str(folder.path))
         filled = build_job(config, modules)[1]
+        if origin:
+            filled["ansatz"]["start_from"] = origin
     steps = flattened(filled)["optimizer.steps"]
     chosen = [key for key, value in given.items() if str(value).casefold() != "auto"]
     # Unless they were given, these follow the machine.
     free = [end for end in (".chunk_size", ".solver") if not any(k.endswith(end) for k in chosen)]
     free += ["optimizer.horizon"] * ("optimizer.horizon" not in given)
     free += ["optimizer.steps"] * (steps > total)
-    cure = f"Choose another folder, or go on with the config {folder.path / CONFIG}."
+    cure = f"Choose another folder, or go on with {folder.path / CONFIG} as it was written."
     refuse_changes(folder.path, stored, filled, free, cure)
     return steps
 

@@ -17,6 +17,20 @@ class StopRequest:
 
 
 @contextlib.contextmanager
+def _handled_by(handler: Any) -> Iterator[None]:
+    before = {each: signal.signal(each, handler) for each in signal.Signals if each.name in NAMES}
+    try:
+        yield
+    finally:
+        for each, earlier in before.items():
+            signal.signal(each, earlier)
+
+
+def default_signals() -> contextlib.AbstractContextManager[None]:
+    return _handled_by(signal.SIG_DFL)
+
+
+@contextlib.contextmanager
 def catching_signals() -> Iterator[StopRequest]:
     """Note signals, to be acted on between steps. A second Ctrl-C ends the process at once."""
     request = StopRequest()
@@ -26,9 +40,5 @@ def catching_signals() -> Iterator[StopRequest]:
         if number == signal.SIGINT:
             signal.signal(number, signal.SIG_DFL)
 
-    before = {known: signal.signal(known, note) for known in signal.Signals if known.name in NAMES}
-    try:
+    with _handled_by(note):
         yield request
-    finally:
-        for known, handler in before.items():
-            signal.signal(known, handler)

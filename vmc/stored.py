@@ -49,7 +49,15 @@ def trained_in(path: Path) -> Trained:
     job, checkpoint = reopen(path)
     progress, summary = resume(job, checkpoint), RunFolder(path).result()
     result = Result(**summary) if summary else None
-    return Trained(progress.leg, progress.state, progress.sector, result, str(path), (*job.notes,))
+    return Trained(
+        progress.leg,
+        progress.state,
+        progress.sector,
+        result,
+        str(path),
+        (*job.notes,),
+        bool(job.lower),
+    )
 
 
 def reopen(path: Path) -> tuple[Job, Checkpoint]:

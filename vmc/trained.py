@@ -17,7 +17,10 @@ from vmc.step import State
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """result: None while the run is unfinished. notes: reasons to doubt that this is its end."""
+    """result: None while the run is unfinished. notes: reasons to doubt that this is its end.
+
+    is_excited: whether it was trained to stay above other states.
+    """
 
     leg: Leg
     state: State
@@ -25,6 +28,7 @@ class Trained:
     result: Result | None = None
     name: str = "the result"
     notes: tuple[str, ...] = ()
+    is_excited: bool = False
 
     @property
     def spin_hamiltonian(self) -> Hamiltonian:

@@ -105,7 +105,11 @@ def _calling(callbacks: Sequence[Callback]) -> Listener:
     def listener(progress: Progress, rows: list[Row]) -> bool:
         model, params = progress.leg.model, progress.state.psi.variables
         answers = [callback(dict(row), model, params) for row in rows for callback in callbacks]
-        return any(answers)
+        # Not any true value: `file.write`, for one, returns a count.
+        return any(
+            answer is True or (getattr(answer, "dtype", None) == np.bool_ and answer)
+            for answer in answers
+        )
 
     return listener
 
@@ -209,8 +213,8 @@ def conclude(
         )
     lowest, score = job.exact_state(progress.stage), v_score(hamiltonian, energy, variance)
     exact = lowest.energy if lowest else getattr(hamiltonian, "exact_energy", None)
-    trained = Trained(leg, state, progress.sector)
-    found = job.lower.findings(trained, energy, error) if job.lower else {}
+    trained = Trained(leg, state, progress.sector, is_excited=bool(job.lower))
+    found = job.lower.findings(trained, energy, error, exact) if job.lower else {}
     warnings = [*job.warnings(), *progress.notes, *_training_warnings(history), *sampling_warnings]
     warnings += [rollback.warning for rollback in progress.rollbacks]
     warnings += found.pop("warnings", [])
@@ -245,6 +249,7 @@ def conclude(
         model=leg.model,
         params=state.psi.variables,
         history=history,
+        stopped_early=len(history) < job.ends[-1],
         autocorrelation=correlations,
         _trained=trained,
         **found,

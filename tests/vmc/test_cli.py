@@ -63,6 +63,18 @@ def test_a_run_can_start_from_another(command, tmp_path):
     assert misfit.exit_code == 2 and "float32[4, 32]" in misfit.stderr
 
 
+def test_a_model_that_starts_from_another_gains_the_biases_that_it_needs(command, tmp_path):
+    command("run", RING, "--out", "a", *SHORT)
+    field = RING + f"total_sz = 0\n{TERM}operators = 'Z'\nsites = [0]\n[ansatz]\n"
+    assert command("run", field + "start_from = 'a'", "--out", "b", *SHORT).exit_code == 0
+    (tmp_path / "a").rename(tmp_path / "moved")
+    longer = "--set", "optimizer.steps=40"
+    assert command("run", field + "start_from = 'a'", "--out", "b", *SHORT, *longer).exit_code == 0
+    result = json.loads((tmp_path / "b/result.json").read_text())
+    assert result["energy"] == pytest.approx(result["exact_energy"], rel=1e-2)
+    assert "no biases" in command("run", field + "bias = false", "--out", "c", *SHORT).stdout
+
+
 def test_exact_takes_the_sector_of_the_last_stage(command):
     config = RING + "[[stages]]\nsteps = 1\nsymmetry.momentum = 2"
     assert json.loads(command("exact", config, "--json").stdout)["energy"] == pytest.approx(-1)

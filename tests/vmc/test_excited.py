@@ -67,7 +67,10 @@ def test_a_config_finds_the_gap_and_loads_without_the_run_below(command, tmp_pat
     }.items():
         refused = command("run", config, "--out", "b", "--set", setting)
         assert refused.exit_code == 2 and words in refused.stderr
+    assert "pull an excited" in cli("measure", "first", "--lanczos").stderr
     shutil.rmtree("ground")
+    (tmp_path / "first/result.json").unlink()
+    assert vmc.measure("first", [], samples=128)["energy"].exact is None
     assert vmc.load("first").params["params"]["weights"].dtype == np.complex64
 
 
@@ -109,7 +112,14 @@ def test_extrapolation_covers_the_intercept_of_a_noisy_line(ring):
     fits = [fit() for _ in range(200)]
     assert 0.9 < np.mean([abs(each.energy + 3) < 1.96 * each.error for each in fits]) < 0.99
     assert "not a bound" in str(fits[0]) and fits[0].slope == pytest.approx(1, abs=0.2)
-    for runs, words in [([ring] * 2, "at least 3"), ([ring] * 3, "too alike")]:
+    alike = [dataclasses.replace(ring, energy=-k) for k in range(3)]
+    mixed = [dataclasses.replace(run, symmetry={"momentum": [k]}) for k, run in enumerate(alike)]
+    for runs, words in [
+        ([ring] * 2, "at least 3"),
+        ([ring] * 3, "given twice"),
+        (alike, "too alike"),
+        (mixed, "different levels"),
+    ]:
         with pytest.raises(vmc.InputError, match=words):
             vmc.extrapolate(runs)
 
@@ -119,10 +129,10 @@ def test_callbacks_see_every_step_change_nothing_and_may_stop(ring):
 
     def watch(row, model, params):
         seen.append((row, to_reals(params)))
-        return row["step"] == 40
+        return np.True_ if row["step"] == 40 else row["step"]
 
     result = vmc.ground_state(heisenberg(chain(4)), steps=60, callbacks=[watch], **QUICK)
-    assert [row for row, _ in seen] == result.history == ring.history[:40] and result.steps == 40
+    assert [row for row, _ in seen] == result.history == ring.history[:40] and result.stopped_early
     np.testing.assert_array_equal(seen[-1][1], to_reals(result.params))
     assert (seen[0][1] != seen[1][1]).any()
 

@@ -13,6 +13,7 @@ import ansatz
 import vmc
 from vmc import Sm, Sp, Sx, Sy, Symmetry, Sz, lattices, orbits
 from vmc.models import heisenberg, ising, j1j2
+from vmc.observables.measuring import BUILT_IN_NAMES
 from vmc.observables.zone import wave_vectors
 
 OWN = {"hop": Sp(0) @ Sm(2) + 0.3j * Sz(1), "chiral": Sx(0) @ Sy(1) @ Sz(3) + Sx(2) + 0.5}
@@ -23,6 +24,7 @@ CASES = {
     "sign rule": (RING, "marshall", None),
     "projected": (RING, "none", Symmetry(momentum=1)),
     "both": (RING, "marshall", Symmetry(momentum=3, spin_inversion=-1)),
+    "nodes": (RING, "none", Symmetry(point_group={"reflection": -1})),
     "any Sz": (ising(lattices.square([2, 3], False), h=1) + 0.3 * Sy(1), [0, 1, 2, 3, 4, 5], None),
     "spin 1": (heisenberg(lattices.chain(4), spin=1, total_sz=1), "marshall", None),
     "spin 1, any Sz": (heisenberg(lattices.chain(4), spin=1, total_sz="any"), "none", None),
@@ -104,12 +106,17 @@ def everything(name, exact_sum=False, **options):
 
 @pytest.mark.parametrize(
     "name",
-    ["any Sz", "spin 1", *map(slow, ["plain", "sign rule", "projected", "both", "spin 1, any Sz"])],
+    [
+        "any Sz",
+        "spin 1",
+        *map(slow, ["plain", "nodes", "sign rule", "projected", "both", "spin 1, any Sz"]),
+    ],
 )
 def test_summed_over_all_states_every_observable_equals_dense_algebra(name, monkeypatch):
     monkeypatch.setattr(orbits, "pays", lambda *_: False)
     found, hamiltonian = everything(name, exact_sum=True), CASES[name][0]
     want = with_lanczos_and_fidelity(name, found.about)
+    assert all(map(BUILT_IN_NAMES.fullmatch, found.keys() - OWN.keys()))
     assert found.keys() == want.keys() and not found.warnings
     for key, estimate in found.items():
         np.testing.assert_allclose(estimate.value, want[key], atol=1e-9, err_msg=key)
@@ -221,6 +228,7 @@ def test_the_command_adds_to_what_it_measured_before(command, tmp_path):
         (["--operator", "a=Z(6)"], "sites are 0 to 5"),
         (["--operator", "a=Z(0) * Z(1)"], "write A @ B"),
         (["--operator", "a=__import__('os').getcwd()"], "no number, spin operator"),
+        (["--operator", "binder=Z(0)"], "is taken"),
         (["--operator", "Z(0)"], "is not valid"),
         (["--precision", "0"], "above 0"),
         (["--samples", 2**30], "limit"),

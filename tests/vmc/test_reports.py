@@ -11,7 +11,7 @@ from oracles import ROOT
 from vmc import lattices
 from vmc.config import build_hamiltonian
 from vmc.observables.spins import nearest_bonds
-from vmc.observables.zone import wave_vectors
+from vmc.observables.zone import wave_vectors, zone_periods
 from vmc.reports.references import published
 from vmc.reports.run_plots import measured_plots
 from vmc.reports.sweep_plots import sweep_plots
@@ -97,6 +97,7 @@ def test_correlations_are_drawn_on_the_lattice_and_over_the_zone(lattice):
         k: {"value": a.tolist(), "error": a.tolist(), "exact": None} for k, a in arrays.items()
     }
     about = {"positions": lattice.positions, "bonds": bonds, "wave_vectors": vectors}
+    about["zone_periods"] = zone_periods(lattice.crystal)
     on_sites, over_zone = measured_plots(
         {k: a.tolist() for k, a in about.items()} | {"observables": entries}
     )

@@ -207,6 +207,19 @@ def test_any_other_change_is_refused_and_shown(setting, words, command, tmp_path
     assert contents(tmp_path / "a") == before
 
 
+def test_the_config_in_the_folder_may_be_edited_for_more_steps_alone(tmp_path):
+    run_until(STEPS, tmp_path)
+    path = tmp_path / "config.toml"
+    written = path.read_text()
+    path.write_text(written.replace("J = 1.0", "J = 3.0"))
+    assert "hamiltonian.j: 1.0 there, 3.0 here" in cli("run", path, "--out", tmp_path).stderr
+    path.write_text(written.replace("steps = 60", "steps = 70"))
+    assert cli("run", path, "--out", tmp_path).exit_code == 0 and steps_logged(tmp_path) == 70
+    shutil.rmtree(tmp_path / "checkpoints")
+    refused = cli("run", path, "--out", tmp_path, "--set", "optimizer.steps=80")
+    assert "no sound checkpoint" in refused.stderr and result_in(tmp_path)["steps"] == 70
+
+
 def test_another_machine_keeps_the_chunk_size_and_the_solver(tmp_path, monkeypatch):
     stopped_at(STEPS, tmp_path / "a", 1)
     before = (tmp_path / "a/config.toml").read_text()

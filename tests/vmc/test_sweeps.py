@@ -59,6 +59,13 @@ def test_a_sweep_outlives_a_failure_and_then_does_only_what_is_missing(command, 
     assert "0 to do" in command("sweep", grown, "--out", "s").stdout
     changed = command("sweep", grown, "--out", "s", "--set", "sampler.samples=64")
     assert changed.exit_code == 2 and "sampler.samples: 32 there, 64 here" in changed.stderr
+    fewer = command("sweep", grown, "--out", "s", "--set", "optimizer.steps=50")
+    assert fewer.exit_code == 2 and "below the 60" in fewer.stderr
+    assert (
+        "2 earlier runs" in command("sweep", BASE + "hamiltonian.J = [1, 2]", "--out", "s").stdout
+    )
+    (last / "result.json").write_text("{")
+    assert "not valid JSON" in cli("status", "s").stdout
     assert "finished" in cli("status", first).stdout and cli("status", tmp_path).exit_code == 2
 
 
@@ -110,13 +117,17 @@ def test_a_trial_that_lags_is_pruned_and_one_that_leads_is_not(tmp_path):
     for name, energy in zip(names, [-1, -2, -3, -4, -0.5, -5], strict=True):
         run, steps = RunFolder(folder.run(name)), 60 if name < names[4] else 30
         run.create(sweep.config(study.points[name]), {})
-        run.write_log([{"energy": energy, "variance": 1}] * steps, append=False)
+        run.write_log([{"energy": energy, "error": 0.1, "variance": 1}] * steps, append=False)
         if steps == 60:
             write_json(run.path / "result.json", {"energy": energy, "steps": 60, "warnings": []})
     for current in (study, Study(sweep, sweep.search, folder, dict(study.points))):
         current.review(set(names[4:]))
         assert [path.parent.name for path in tmp_path.glob(f"runs/*/{PRUNED}")] == [names[4]]
         (folder.run(names[4]) / PRUNED).unlink()
+    run = RunFolder(folder.run(names[4]))
+    run.save({"optimizer": {"steps": 60, "horizon": 30}}, run.info())
+    current.review(set(names[4:]))
+    assert not (run.path / PRUNED).exists()  # It had finished, and is being extended.
     assert current.propose(9) == ["trial_0006", "trial_0007"]
     assert len({point["optimizer.learning_rate"] for point in current.points.values()}) == 8
 

@@ -28,6 +28,8 @@ def parsed_options(
         options["region"] = _sites(region)
     if precisions:
         goals = {name.strip(): goal for name, _, goal in (p.rpartition("=") for p in precisions)}
+        if "" in goals and len(goals) > 1:
+            raise InputError("--precision takes one number for all, or names. Give each a name.")
         options["precision"] = goals[""] if goals.keys() == {""} else goals
     return options
 

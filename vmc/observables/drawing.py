@@ -117,6 +117,8 @@ def exact_draw(trained: Trained) -> Draw | None:
     small = space.dimension * math.comb(space.n_sites, 2) <= MOST_EXACT_ENTRIES
     if not (small and is_quick(hamiltonian) and can_tabulate(space)):
         return None
+    if trained.is_excited and trained.exact_energy is None:
+        return None
     energy, multiplet = trained.exact_energy, []
     for level in itertools.islice(levels(hamiltonian, Symmetry.of(trained.sector)), MOST_LEVELS):
         energy = level.energy if energy is None else energy

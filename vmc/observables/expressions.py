@@ -29,7 +29,7 @@ def named_operator(text: str) -> tuple[str, operators.Operator]:
         )
     except (SyntaxError, TypeError, ArithmeticError, RecursionError) as error:
         raise InputError(
-            f"--operator {text!r} is not valid: {error.args[0]}. Write it as in "
+            f"--operator {text!r} is not valid: {str(error.args[0]).rstrip('.')}. Write it as in "
             '"zz=Z(0) @ Z(3) + 0.5 * X(1)".'
         ) from None
 

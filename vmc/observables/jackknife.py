@@ -17,7 +17,7 @@ Arrays = dict[str, np.ndarray]
 class Draw(NamedTuple):
     """Configurations chain by chain, with weights on one scale for all draws of a state.
 
-    is_sum: they are all those of the space, and the weights are |ψ|².
+    is_sum: the weights are |ψ|², over the whole space. At a node, any configuration may stand.
     """
 
     psi: Wavefunction

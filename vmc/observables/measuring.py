@@ -1,6 +1,7 @@
 """`vmc.measure`: many observables from one set of samples."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated
 
@@ -38,6 +39,10 @@ Operators = Annotated[dict[str, Operator], 'operators by name, such as {"zz": Z(
 Region = Annotated[list[Whole], "a list of sites, such as [0, 1, 2]"]
 Precisions = Annotated[dict[str, Positive], 'errors by name, such as {"binder": 0.001}']
 
+BUILT_IN_NAMES = re.compile(
+    r"(lanczos_)?(energy|variance)|[sm][xyz]|(staggered_)?(mz_abs|mz2|binder)|sxsx|sysy|szsz"
+    r"|(bond_)?ss|structure_factor(_z)?|total_spin_squared|dimer|renyi2|fidelity"
+)
 MARGIN, LARGEST_GROWTH = 1.15, 8
 LARGEST_RENYI_ERROR = 0.25
 
@@ -73,6 +78,8 @@ def measure(
         validate("seed", seed, Index),
     )
     own = validate("operators", operators or {}, Operators)
+    if taken := [name for name in own if BUILT_IN_NAMES.fullmatch(name)]:
+        raise InputError(f"The name {taken[0]} is taken. Give your operator another.")
     with full_precision():
         trained = as_trained(run)
         hamiltonian, energy = trained.spin_hamiltonian, Energy()
@@ -81,6 +88,11 @@ def measure(
         if region is not None:
             probes.append(Renyi(validate("region", region, Region), hamiltonian.space))
         if validate("lanczos", lanczos, bool):
+            if trained.is_excited:
+                raise InputError(
+                    "A Lanczos step would pull an excited state down towards the ground state. "
+                    "Leave it out."
+                )
             probes.append(Lanczos(hamiltonian, energy))
         notes, sources = list(trained.notes), []
         if fidelity_with is not None:
@@ -134,10 +146,8 @@ def _sums(probes: list[Probe], draw: Draw) -> Arrays:
 def _estimated(probes: list[Probe], sums: Arrays) -> dict[str, tuple[np.ndarray, ...]]:
     def values(means: Arrays) -> Arrays:
         found: Arrays = {}
-        for own in (probe.values(means) for probe in probes):
-            if taken := found.keys() & own.keys():
-                raise InputError(f"The name {taken.pop()} is taken. Give your operator another.")
-            found |= own
+        for probe in probes:
+            found |= probe.values(means)
         return found
 
     return jackknife(sums, values)

@@ -50,7 +50,7 @@ class Renyi:
         parts = configs[:, self._inside], configs[:, ~self._inside]
         rows, columns = (np.unique(part, axis=0, return_inverse=True)[1].ravel() for part in parts)
         matrix = np.zeros((rows.max() + 1, columns.max() + 1), complex)
-        matrix[rows, columns] = amplitudes / np.linalg.norm(amplitudes)
+        np.add.at(matrix, (rows, columns), amplitudes / np.linalg.norm(amplitudes))
         return float((np.linalg.svdvals(matrix) ** 4).sum())
 
     def values(self, means: Arrays) -> Arrays:

@@ -12,7 +12,7 @@ from vmc.hamiltonian import Hamiltonian
 from vmc.lattices import Lattice
 from vmc.observables.jackknife import Arrays, Draw
 from vmc.observables.operator_table import OperatorTable
-from vmc.observables.zone import wave_vectors
+from vmc.observables.zone import wave_vectors, zone_periods
 from vmc.operators import Operator, Sx, Sy, Sz
 from vmc.space import Space
 
@@ -89,6 +89,7 @@ class Correlations:
             vectors = wave_vectors(lattice.crystal)
             self._waves = np.exp(1j * vectors @ lattice.crystal.positions.T)
             self.about["wave_vectors"] = vectors.tolist()
+            self.about["zone_periods"] = zone_periods(lattice.crystal).tolist()
 
     def sums(self, draw: Draw) -> Arrays:
         spins = draw.configs.reshape(draw.blocks, -1, self._n) / 2

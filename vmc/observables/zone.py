@@ -5,15 +5,22 @@ import numpy as np
 from vmc.crystal import Crystal, cells_within
 
 
-def wave_vectors(crystal: Crystal) -> np.ndarray:
-    """Cartesian q with exp(iq·T) = 1 for the cluster's periods T, the shortest of their kind.
-
-    They fill the first Brillouin zone. With several sites in a cell S(q) does not repeat from one
-    zone to the next, so they fill one twice as wide.
+def zone_periods(crystal: Crystal) -> np.ndarray:
+    """The reciprocal vectors. With several sites in a cell S(q) does not repeat from one Brillouin
+    zone to the next, so they are doubled.
     """
-    periods = crystal.periods * (1 if len(crystal.basis) == 1 else 2)
+    return 2 * np.pi * _width(crystal) * np.linalg.pinv(crystal.vectors).T
+
+
+def _width(crystal: Crystal) -> int:
+    return 1 if len(crystal.basis) == 1 else 2
+
+
+def wave_vectors(crystal: Crystal) -> np.ndarray:
+    """Cartesian q with exp(iq·T) = 1 for the cluster's periods T, each its shortest image."""
     reciprocal = 2 * np.pi * np.linalg.pinv(crystal.periods @ crystal.vectors).T
-    images = (cells_within(periods.T)[:, None] + crystal.steps[::-1] @ periods.T) @ reciprocal
+    vectors = cells_within(_width(crystal) * crystal.periods.T) @ reciprocal
+    images = vectors[:, None] + crystal.steps[::-1] @ zone_periods(crystal)
     # Of equals, the first is the one furthest along the axes, so (π, π) stands for all corners.
     shortest = np.linalg.norm(images, axis=-1).round(9).argmin(axis=1)
     return images[np.arange(len(images)), shortest].round(12) + 0.0

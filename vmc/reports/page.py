@@ -12,7 +12,7 @@ import jinja2
 import matplotlib
 
 from vmc.config_file import Table
-from vmc.folder import CONFIG, RunFolder, write_atomically
+from vmc.folder import RunFolder, write_atomically
 from vmc.formatting import with_error
 from vmc.reports.plots import STYLE, Plot
 from vmc.reports.references import Reference, reference
@@ -65,6 +65,9 @@ def _of_run(folder: RunFolder) -> Table:
         warnings += [warning for entry in entries.values() for warning in entry["warnings"]]
         images = _images(folder.path, measured_plots(measured))
         text = f"At step {measured['step']}. The arrays are in observables.json."
+        text += "".join(
+            f" {key}: {measured[key]}." for key in ("region", "fidelity_with") if key in measured
+        )
         sections.append(Section("Observables", text, _observable_rows(entries), images))
     else:
         sections.append(Section("Observables", NOT_MEASURED, [], []))
@@ -74,7 +77,7 @@ def _of_run(folder: RunFolder) -> Table:
         f"{config['optimizer']['steps']}.",
         "warnings": dict.fromkeys(warnings),
         "sections": sections,
-        "config": (folder.path / CONFIG).read_text("utf-8"),
+        "config": folder.info()["config"],
         "versions": _versions([folder]),
     }
 

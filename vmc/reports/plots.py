@@ -31,7 +31,8 @@ def logarithmic(axis: Any) -> None:
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     axis.set_major_formatter("{x:g}")
     low, high = axis.get_view_interval()
-    axis.set_minor_formatter("{x:g}" if high < 4 * low else "")
+    digits = "23456789" if high < 4 * low else "25" if high < 100 * low else ""
+    axis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:.0e}"[0] in digits else "")
 
 
 def numbers(values: Any) -> np.ndarray:

@@ -58,5 +58,6 @@ def published(config: Table) -> Reference | None:
             and boundaries == {row["boundary"]}
             and (key is None or float(row["coupling"]) == model[key])
         ):
-            return Reference(float(row["energy"]), f"VarBench's ground state ({row['method']})")
+            kind = "exact" if row["method"] == "exact" else f"best ({row['method']})"
+            return Reference(float(row["energy"]), f"VarBench's {kind} ground state")
     return None

@@ -1,6 +1,7 @@
 """The figures of one run."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,8 @@ def measured_plots(measured: Table) -> Iterator[Plot]:
                 _along_line(own, vectors[:, 0], found[name])
                 own.set(xlabel="q / π", ylabel=label)
             else:
-                _over_zone(own, vectors, numbers(found[name]["value"]), label)
+                periods = numbers(measured["zone_periods"]) / np.pi
+                _over_zone(own, vectors, periods, numbers(found[name]["value"]), label)
         deep = " The largest value over the third axis is shown." * (vectors.shape[1] > 2)
         yield Plot("structure_factor", f"At the wave vectors that fit the cluster.{deep}", figure)
 
@@ -129,8 +131,8 @@ def _on_sites(axes: Any, measured: Table, values: np.ndarray, label: str) -> Non
     axes.add_collection(LineCollection(list(plane[bonds]), colors="0.8", linewidths=1, zorder=0))
     size = min(7000 / len(plane), 400)
     shown = {"cmap": "RdBu_r", "norm": CenteredNorm(), "edgecolors": "0.5", "linewidths": 0.5}
-    dots = axes.scatter(*plane[1:].T, size, values[1:], **shown)
-    axes.scatter(*plane[0], size, "black")
+    dots = axes.scatter(*plane[1:].T, size, values[1:], clip_on=False, **shown)
+    axes.scatter(*plane[0], size, "black", clip_on=False)
     axes.figure.colorbar(dots, ax=axes, label=label, shrink=0.8)
 
 
@@ -145,16 +147,26 @@ def _on_bonds(axes: Any, measured: Table, values: np.ndarray) -> None:
     axes.figure.colorbar(lines, ax=axes, label="⟨B₀ B⟩ − ⟨B₀⟩⟨B⟩", shrink=0.8)
 
 
-def _over_zone(axes: Any, vectors: np.ndarray, values: np.ndarray, label: str) -> None:
-    """S(−q) = S(q), which completes the zone's edge. Each pixel takes the nearest wave vector."""
-    order = np.argsort(-np.tile(values, 2))
-    points, values = np.concatenate([vectors, -vectors])[order, :2], np.tile(values, 2)[order]
+def _over_zone(
+    axes: Any, vectors: np.ndarray, periods: np.ndarray, values: np.ndarray, label: str
+) -> None:
+    """A wave vector on the zone's edge is drawn on every edge. Each pixel takes the nearest."""
+    shifts = np.array([*product((-1, 0, 1), repeat=len(periods))]) @ periods
+    images = vectors[:, None] + shifts
+    lengths = np.linalg.norm(images, axis=-1)
+    rows, columns = np.nonzero(lengths < lengths.min(axis=1, keepdims=True) + 1e-6)
+    order = np.argsort(-values[rows])
+    points, values = images[rows, columns, :2][order], values[rows][order]
     points, first = np.unique(points.round(9), axis=0, return_index=True)
     gaps = np.linalg.norm(points[:, None] - points, axis=-1)
-    reach = 0.75 * np.where(gaps > 0, gaps, gaps.max() or 1).min(axis=1).max()
-    x = np.linspace(-1, 1, 200) * (abs(points).max() + 0.67 * reach)
-    distances, nearest = KDTree(points).query(np.stack(np.meshgrid(x, x), axis=-1))
-    image = np.where(distances < reach, values[first][nearest], np.nan)
+    reach = np.where(gaps > 0, gaps, gaps.max() or 1).min(axis=1).max() / 2
+    x = np.linspace(-1, 1, 200) * (abs(points).max() + reach)
+    pixels = np.stack(np.meshgrid(x, x), axis=-1)
+    # The zone lies within the plane halfway to each of its neighbours, here with a margin.
+    normals = shifts[shifts.any(axis=1) & ~shifts[:, 2:].any(axis=1), :2]
+    sizes = np.linalg.norm(normals, axis=1)
+    inside = (pixels @ normals.T / sizes <= sizes / 2 + reach).all(axis=-1)
+    image = np.where(inside, values[first][KDTree(points).query(pixels)[1]], np.nan)
     mesh = axes.imshow(image, origin="lower", extent=[x[0], x[-1]] * 2, cmap="magma", vmin=0)
     axes.set(xlabel="qx / π", ylabel="qy / π")
     axes.figure.colorbar(mesh, ax=axes, label=label, shrink=0.8)

@@ -11,7 +11,7 @@ from vmc.config_changes import flattened, refuse_changes
 from vmc.config_file import Table
 from vmc.errors import InputError, RunError, Stopped
 from vmc.extras import need_extra
-from vmc.folder import INFO, RunFolder, locked
+from vmc.folder import CHECKPOINTS, INFO, RunFolder, locked
 from vmc.formatting import with_error
 from vmc.signals import StopRequest
 from vmc.sweeps.local import SPAWN, Local
@@ -31,15 +31,18 @@ def run_sweep(config: Table, modules: Path, out: Path, wait: bool, stop: StopReq
     runs = _Runs(config, sweep, folder, modules.resolve(), _points(sweep, folder))
     to_come = max(sweep.search.trials - len(runs.points), 0) if sweep.search else 0
     to_do = len(runs.missing()) + to_come
-    gpus = runs.surveyed() if to_do else 0
-    with locked(folder.path), contextlib.closing(_backend(runs, gpus, to_do, stop)) as backend:
-        print(f"{len(runs.points) + to_come} runs, {to_do} to do", flush=True)
-        busy = backend.busy()
-        for name in runs.points.keys() - busy:
+    total = len(runs.points) + to_come
+    gpus = runs.surveyed(stop) if to_do else 0
+    with locked(folder.path), contextlib.closing(_backend(runs, gpus, total, stop)) as backend:
+        print(f"{total} runs, {to_do} to do", flush=True)
+        if unlisted := {path.name for path in folder.path.glob(f"{RUNS}/*")} - runs.points.keys():
+            print(f"{len(unlisted)} earlier runs are not in this [sweep]. Their folders stay.")
+        queued = backend.busy()
+        for name in runs.points.keys() - queued:
             (folder.run(name) / FAILURE).unlink(missing_ok=True)
-        busy |= runs.submit(backend, runs.missing() - busy)
+        busy = queued | runs.submit(backend, runs.missing() - queued)
         if wait:
-            _watch(runs, backend, busy, stop)
+            _watch(runs, backend, busy, queued & runs.points.keys(), stop)
     _conclude(runs, stop)
 
 
@@ -52,21 +55,32 @@ class _Runs:
     points: dict[str, Table]
 
     def missing(self) -> set[str]:
-        return set(filter(self._is_missing, self.points))
+        return set(filter(self.is_missing, self.points))
 
-    def _is_missing(self, name: str) -> bool:
+    def is_missing(self, name: str) -> bool:
         run = RunFolder(self.folder.run(name))
+        steps = flattened(self.sweep.config(self.points[name])).get("optimizer.steps")
+        stored = run.config()["optimizer"]["steps"] if run.holds_run else 0
+        if isinstance(steps, int) and 0 <= steps < stored:
+            raise InputError(
+                f"optimizer.steps = {steps} is below the {stored} of {run.path}. Nothing was "
+                "changed. Raise it, or choose another folder."
+            )
         if run.result() is None:
             return not (run.path / PRUNED).exists()
-        steps = flattened(self.sweep.config(self.points[name])).get("optimizer.steps")
-        return steps not in (None, run.config()["optimizer"]["steps"])
+        return steps not in (None, stored)
 
-    def surveyed(self) -> int:
+    def surveyed(self, stop: StopRequest) -> int:
         """In a process of its own, since one that has seen the GPUs holds on to them."""
         points = list(self.points.values()) or [self.sweep.corner(0), self.sweep.corner(-1)]
         configs = list(map(self.sweep.config, points[:: math.ceil(len(points) / SURVEYED_POINTS)]))
+        begun = next(self.folder.path.glob(f"{RUNS}/*/{CHECKPOINTS}/*.msgpack"), None)
+        arguments = configs, self.modules, begun and begun.parents[1], bool(self.sweep.slurm)
         with ProcessPoolExecutor(1, SPAWN) as pool:
-            return pool.submit(survey, configs, self.modules, bool(self.sweep.slurm)).result()
+            outcome = pool.submit(survey, *arguments)
+        if stop.number:
+            raise Stopped("No run had been started. Run the same command to go on.")
+        return outcome.result()
 
     def submit(self, backend: Backend, names: set[str]) -> set[str]:
         def task(chain: list[str]) -> Task:
@@ -114,21 +128,21 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
         raise InputError(
             f"--out {folder.path} holds other runs than this sweep's. Choose another folder."
         )
-    before, now = (flattened(each.base).get("optimizer.steps") for each in (old, sweep))
-    free = ["optimizer.steps"] * (isinstance(now, int) and now > (before or 0))
-    refuse_changes(folder.path, old.base, sweep.base, free, "Choose another folder.")
+    refuse_changes(folder.path, old.base, sweep.base, ["optimizer.steps"], "Choose another folder.")
     return folder.points() if sweep.search else sweep.grid()
 
 
-def _backend(runs: _Runs, gpus: int, to_do: int, stop: StopRequest) -> Backend:
+def _backend(runs: _Runs, gpus: int, total: int, stop: StopRequest) -> Backend:
     if runs.sweep.slurm is None:
-        return Local(runs.sweep.workers, gpus, to_do, stop)
+        return Local(runs.sweep.workers, gpus, total, stop)
     from vmc.sweeps.slurm import Cluster
 
     return Cluster(runs.folder, runs.sweep.slurm, runs.sweep.workers, stop)
 
 
-def _watch(runs: _Runs, backend: Backend, busy: set[str], stop: StopRequest) -> None:
+def _watch(
+    runs: _Runs, backend: Backend, busy: set[str], inherited: set[str], stop: StopRequest
+) -> None:
     study, written = None, time.monotonic()
     if runs.sweep.search:
         from vmc.sweeps.search import Study
@@ -146,6 +160,10 @@ def _watch(runs: _Runs, backend: Backend, busy: set[str], stop: StopRequest) -> 
             state, _, result, _ = standing(runs.folder.run(name))
             energy = f", E {with_error(result['energy'], result['error'] or 0)}" if result else ""
             print(f"{name}: {state}{energy}", flush=True)
+            # A job that was queued before the steps were raised has done the old number.
+            if name in inherited and result and runs.is_missing(name):
+                busy |= runs.submit(backend, {name})
+            inherited.discard(name)
         if before - busy and time.monotonic() > written + RESULTS_EVERY:
             runs.folder.write_results(runs.folder.rows())
             written = time.monotonic()

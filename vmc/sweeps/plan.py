@@ -209,6 +209,8 @@ def _check_size(runs: int) -> None:
 
 
 def _name(point: Table) -> str:
+    """The same for 1 and 1.0."""
+    point = {k: int(v) if isinstance(v, float) and v.is_integer() else v for k, v in point.items()}
     text = ",".join(f"{key.split('.')[-1]}={value}" for key, value in sorted(point.items()))
     digest = hashlib.sha256(json.dumps(point, sort_keys=True, default=str).encode()).hexdigest()
     readable = re.sub(r"[^A-Za-z0-9.,=-]+", "_", re.sub(r"[\[\]' ]", "", text))

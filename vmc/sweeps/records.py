@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import tomli_w
 
 from vmc.config_file import Table, read_config
+from vmc.errors import InputError
 from vmc.folder import FORMAT_VERSION, RunFolder, check_format, is_locked, write_atomically
 
 CONFIG, POINTS, RESULTS, RUNS = "sweep.toml", "points.toml", "results.csv", "runs"
@@ -28,11 +29,16 @@ class Standing(NamedTuple):
 
 
 def standing(path: Path) -> Standing:
-    folder, result = RunFolder(path), RunFolder(path).result()
-    if (path / FAILURE).exists():
-        return Standing("failed", folder.steps_logged(), {}, (path / FAILURE).read_text("utf-8"))
+    folder = RunFolder(path)
+    failure = [(path / FAILURE).read_text("utf-8")] if (path / FAILURE).exists() else []
+    try:
+        result = folder.result()
+    except InputError as error:
+        result, failure = None, [str(error)]
     if result:
-        return Standing("finished", result["steps"], result, " ".join(result["warnings"]))
+        return Standing("finished", result["steps"], result, " ".join(failure + result["warnings"]))
+    if failure:
+        return Standing("failed", folder.steps_logged(), {}, failure[0])
     if (path / PRUNED).exists():
         state = "pruned"
     else:

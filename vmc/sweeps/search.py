@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -56,7 +57,7 @@ class Study:
             path = self._folder.run(name)
             self._report(trial, RunFolder(path))
             if name in busy:
-                if self._search.prune and trial.should_prune():
+                if self._search.prune and trial.should_prune() and not _has_finished(path):
                     (path / PRUNED).touch()
                 continue
             state, _, result, _ = standing(path)
@@ -68,7 +69,7 @@ class Study:
             del self._open[name]
 
     def _report(self, trial: optuna.Trial, folder: RunFolder) -> None:
-        """The median over each part. Var(H)/E² stands in for the V-score."""
+        """The median over each part."""
         if not folder.holds_run:
             return
         rows, steps = folder.log(), folder.config()["optimizer"]["steps"]
@@ -77,14 +78,23 @@ class Study:
             start, end = (part - 1) * steps // PARTS, part * steps // PARTS
             sound = [row for row in rows[start:end] if row["energy"] and row["variance"]]
             if sound and end <= len(rows) and part not in known:
-                by_energy = self._search.minimize == "energy"
-                values = [
-                    r["energy"] if by_energy else r["variance"] / r["energy"] ** 2 for r in sound
-                ]
+                values = [_score(row, self._search.minimize) for row in sound]
                 trial.report(statistics.median(values), part)
 
     def _coded(self, key: str, value: Any) -> Any:
         return value if isinstance(self._axes[key], Range) else json.dumps(value)
+
+
+def _has_finished(path: Path) -> bool:
+    """At some length. A trial that is being extended has a result to lose."""
+    folder = RunFolder(path)
+    return bool(folder.result()) or "horizon" in folder.config()["optimizer"]
+
+
+def _score(row: Table, goal: str) -> float:
+    """With its error, or a noisy trial would win by luck. Var(H)/E² stands in for the V-score."""
+    energy = row["energy"]
+    return energy + (row["error"] or 0) if goal == "energy" else row["variance"] / energy**2
 
 
 def _holds(axis: list[Any] | Range, value: Any) -> bool:

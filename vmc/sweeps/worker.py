@@ -68,15 +68,24 @@ def _start_from(folder: RunFolder, neighbours: list[Path]) -> str | None:
     return next((str(path) for path in neighbours if standing(path).state == "finished"), None)
 
 
-def survey(configs: list[Table], modules: Path, on_cpu: bool) -> int:
-    """Refuse the sweep if none of these configs is valid, and count the GPUs."""
+def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool) -> int:
+    """Refuse the sweep if none of these configs is valid, and count the GPUs.
+
+    begun: one of its runs, to see that the user's own code has not been edited since.
+    """
     import jax
 
     from vmc.config import build_job
     from vmc.devices import full_precision
+    from vmc.stored import own_code_warnings
 
     if on_cpu:
         jax.config.update("jax_platforms", "cpu")
+    if begun and (info := RunFolder(begun).info())["fingerprint"]:
+        config = RunFolder(begun).config()
+        config["ansatz"].pop("start_from", None)
+        with full_precision():
+            own_code_warnings(build_job(config, modules)[0], info, begun)
     errors = []
     for config in configs:
         try:

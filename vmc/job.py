@@ -21,6 +21,7 @@ from vmc.excited import Excited, LowerStates
 from vmc.groups import Sector
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.leg import Leg, plan_leg, traced_psi
+from vmc.optimizers import for_excited_state
 from vmc.projecting import Projector
 from vmc.sector_choice import sectors_holding
 from vmc.signs import SignRuleChoice, choose_signs
@@ -106,7 +107,10 @@ class Job:
             symmetry = defaults.symmetry(self.hamiltonian, self.signs) if chosen else Symmetry()
         whole = dataclasses.replace(settings, symmetry=symmetry)
         given = ({k: v for k, v in vars(stage).items() if v is not None} for stage in stages)
-        return [dataclasses.replace(whole, **own) for own in given] or [whole]
+        filled = [dataclasses.replace(whole, **own) for own in given] or [whole]
+        if not self.lower:
+            return filled
+        return [dataclasses.replace(s, optimizer=for_excited_state(s.optimizer)) for s in filled]
 
     def _network(self, model: Any) -> tuple[Any, Table]:
         if not isinstance(model, Mapping):

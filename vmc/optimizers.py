@@ -27,6 +27,8 @@ OPTAX_NAMES = [
 ]
 
 ADAPTIVE_RATE = 0.003
+# The penalty's noise and the nodes make an excited state unstable at the smaller shift.
+SHIFT, EXCITED_SHIFT = 1e-3, 1e-2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -102,13 +104,14 @@ class Gradient(Settings):
 class SR(Gradient):
     """Stochastic reconfiguration: Optax gets (S + diag_shift)⁻¹ ∇E. See `Gradient` for the rest.
 
+    diag_shift: by default 1e-3, or 1e-2 for an excited state.
     solver: invert a matrix over the "parameters" or the "samples", use "cg", or "auto" by cost.
     gram_precision: of the products that make up that matrix. The solve is always in float64.
     """
 
     optax: Any = "sgd"
     max_step_norm: Limit = 0.3
-    diag_shift: Positive = 1e-3
+    diag_shift: Positive | None = None
     solver: Literal["auto", "parameters", "samples", "cg"] = "auto"
     gram_precision: Literal["float32", "float64"] = "float32"
 
@@ -117,7 +120,8 @@ class SR(Gradient):
     ) -> Self:
         factorised = bool(psi.capability("gram")) and not isinstance(self, MARCH)
         form = choose_form(self.solver, psi, Coordinates.of(psi, configs), configs, factorised)
-        return dataclasses.replace(super().resolve(hamiltonian, psi, configs), solver=form)
+        resolved = super().resolve(hamiltonian, psi, configs)
+        return dataclasses.replace(resolved, solver=form, diag_shift=self.diag_shift or SHIFT)
 
     def _relative_rate(self, samples_per_parameter: float) -> float:
         """Momentum μ amplifies noise by 1/(1 − μu), where u is the share of directions unseen."""
@@ -125,7 +129,7 @@ class SR(Gradient):
         return min(0.1, 0.4 * (1 - getattr(self, "momentum", 0) * unseen))
 
     def _natural(self) -> NaturalGradient:
-        assert self.solver != "auto"
+        assert self.solver != "auto" and self.diag_shift
         momentum, beta = getattr(self, "momentum", None), getattr(self, "beta", None)
         return NaturalGradient(self.diag_shift, momentum, beta, self.solver, self.gram_precision)
 
@@ -142,6 +146,13 @@ class MARCH(SPRING):
     """SPRING that holds back parameters whose direction fluctuates; `beta` is its memory."""
 
     beta: Decay = 0.995
+
+
+def for_excited_state(optimizer: Any) -> Gradient:
+    settings = as_settings(optimizer)
+    if isinstance(settings, SR):
+        return dataclasses.replace(settings, diag_shift=settings.diag_shift or EXCITED_SHIFT)
+    return settings
 
 
 def as_settings(optimizer: Any) -> Gradient:

@@ -106,29 +106,36 @@ def roughness_warnings(checks: np.ndarray, periods_spanned: float) -> list[str]:
     ]
 
 
-def series_warnings(statistics: Statistics, series: np.ndarray, weights: np.ndarray) -> list[str]:
-    warnings = []
+def series_warnings(
+    statistics: Statistics, series: np.ndarray, weights: np.ndarray, cure: str | None = None
+) -> list[str]:
+    """cure: in place of those that name a run's config keys."""
+    found = []
     if statistics.r_hat > LARGEST_R_HAT:
-        warnings.append(
+        found += [
             f"R-hat is {statistics.r_hat:.2f}: the chains disagree, or are short beside their "
-            "autocorrelation time. Raise sampler.sweep_size or sampler.final_samples. If that "
-            "does not help, a few chains sit on a spurious peak: train longer, at a smaller rate."
-        )
+            "autocorrelation time.",
+            "Raise sampler.sweep_size or sampler.final_samples. If that does not help, a few "
+            "chains sit on a spurious peak: train longer, at a smaller rate.",
+        ]
     if abs(statistics.drift) > LARGEST_DRIFT:
-        warnings.append(
-            f"The energy drifted by {abs(statistics.drift):.1f} standard errors during the final "
-            "measurement, so the chains were not in equilibrium. Raise sampler.thermalization."
-        )
+        found += [
+            f"The samples drifted by {abs(statistics.drift):.1f} standard errors during the "
+            "measurement, so the chains were not in equilibrium.",
+            "Raise sampler.thermalization.",
+        ]
     independent = 1 / (weights**2).sum() / np.maximum(statistics.autocorrelation_time, 1)
     if not independent >= FEWEST_INDEPENDENT_SAMPLES:
-        warnings.append(
-            f"The final measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent "
-            "samples, too few for a reliable error bar. Raise sampler.final_samples."
-        )
+        found += [
+            f"The measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent samples, "
+            "too few for a reliable error bar.",
+            "Raise sampler.final_samples.",
+        ]
     squares = (weights * (series - statistics.mean)) ** 2
     if squares.max() > LARGEST_SINGLE_SHARE * squares.sum():
-        warnings.append(
-            "One sample carries most of the variance: the local energy has heavy tails, and the "
-            "error bar is itself uncertain. Raise sampler.final_samples, or train for longer."
-        )
-    return warnings
+        found += [
+            "One sample carries most of the variance: the local values have heavy tails, and the "
+            "error bar is itself uncertain.",
+            "Raise sampler.final_samples, or train for longer.",
+        ]
+    return [f"{cause} {cure or own}" for cause, own in zip(found[::2], found[1::2], strict=True)]

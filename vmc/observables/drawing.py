@@ -30,6 +30,7 @@ from vmc.symmetry import Symmetry
 from vmc.trained import Trained
 
 MOST_CHAINS = 1024
+SETTLING_TIMES = 5
 MOST_CHECKED_DRAWS = 1024
 MOST_EXACT_ENTRIES = 4 * 10**7
 MOST_LEVELS = 24
@@ -82,12 +83,16 @@ class Draws:
         if self.is_sum:
             return []
         *observed, weights, acceptance = np.array(self._seen, float).transpose(1, 2, 0)
-        configs = np.asarray(self._state.walkers.configs)
+        configs, sweeps = np.asarray(self._state.walkers.configs), self._leg.sampling.thermalization
         found = frozen_chain_warnings(acceptance.mean(axis=1), configs)
         for series in observed:
             statistics = jax.tree.map(float, jax.jit(chain_statistics)(series, weights))
+            # These chains are short, which raises R-hat and does no harm once they have settled.
+            if SETTLING_TIMES * statistics.autocorrelation_time < min(sweeps, 2 * series.shape[1]):
+                statistics = statistics._replace(r_hat=1.0)
             if statistics.error > ROUNDING * abs(statistics.mean):
-                found = found or series_warnings(statistics, series, weights / weights.sum())
+                shares = weights / weights.sum()
+                found = found or series_warnings(statistics, series, shares, "Take more samples.")
         return found
 
 

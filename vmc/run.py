@@ -13,6 +13,7 @@ import tomli_w
 
 from vmc.checkpoint import Checkpoint, newest_sound
 from vmc.checks import Index, validate
+from vmc.conclusion import conclude
 from vmc.config import build_job
 from vmc.config_changes import flattened, refuse_changes
 from vmc.config_file import Table, set_key
@@ -26,7 +27,7 @@ from vmc.progress import Progress, Row, as_checkpoint, begin, resume
 from vmc.result import Result
 from vmc.stored import own_code_warnings, versions
 from vmc.tensorboard import tensorboard_log
-from vmc.training import conclude, train
+from vmc.training import train
 
 SHORTEST_GAP, LONGEST_GAP, SHARE_AT_RISK = 2.0, 60.0, 0.1
 LARGEST_SAVING_SHARE = 0.01

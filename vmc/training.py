@@ -10,15 +10,15 @@ import numpy as np
 from jaxtyping import PyTree
 
 from vmc.checks import Count, Index, validate
+from vmc.conclusion import conclude
 from vmc.devices import full_precision
 from vmc.display import progress_display
 from vmc.divergence import MOST_ROLLBACKS, STEP_FACTOR, WINDOW, Rollback, symptom
 from vmc.early_stopping import EarlyStopping
 from vmc.errors import RunError
 from vmc.excited import Excited
-from vmc.hamiltonian import AnyHamiltonian, as_hamiltonian, sector_warnings, v_score
+from vmc.hamiltonian import AnyHamiltonian, as_hamiltonian
 from vmc.job import Job
-from vmc.measurement import measure_energy
 from vmc.operators import Operator
 from vmc.processes import largest
 from vmc.progress import Progress, Row, begin, enter
@@ -29,7 +29,6 @@ from vmc.stages import Stage
 from vmc.step import THERMALIZING, Record, advance, measure
 from vmc.symmetry import Symmetry
 from vmc.tensorboard import tensorboard_log
-from vmc.trained import Trained
 
 Listener = Callable[[Progress, list[Row]], bool | None]
 Callback = Callable[[Row, Any, PyTree], Any]
@@ -37,8 +36,6 @@ Callbacks = Annotated[list[Callback], "a list of functions (row, model, params)"
 Stages = Annotated[list[Stage], "a list of vmc.Stage"]
 
 SECONDS_PER_BLOCK = 0.25
-LARGEST_INEXACT_SHARE = 0.1
-LARGEST_V_SCORE = 0.5
 
 
 def ground_state(
@@ -187,82 +184,3 @@ def _rows(records: np.ndarray, steps_before: int) -> Iterator[Row]:
         row = dict(zip(Record._fields, map(finite_or_none, values), strict=True))
         flags = {name: bool(row[name]) for name in ("skipped", "inexact_solve")}
         yield {"step": step, **row, **flags}
-
-
-def conclude(
-    job: Job,
-    progress: Progress,
-    between_batches: Callable[[], None] = lambda: None,
-    resumed_from: Sequence[int] = (),
-) -> Result:
-    """Measure the trained state, and gather every reason to doubt the number."""
-    hamiltonian, leg, state, history = (
-        job.hamiltonian,
-        progress.leg,
-        progress.state,
-        progress.history,
-    )
-    statistics, acceptance, sampling_warnings, correlations = measure_energy(
-        leg, state, between_batches
-    )
-    energy, error, variance = map(float, statistics[:3])
-    if not math.isfinite(energy):
-        raise RunError(
-            f"The final energy is {energy}. Lower optimizer.learning_rate, or check that the "
-            "model's log ψ is finite."
-        )
-    lowest, score = job.exact_state(progress.stage), v_score(hamiltonian, energy, variance)
-    exact = lowest.energy if lowest else getattr(hamiltonian, "exact_energy", None)
-    trained = Trained(leg, state, progress.sector, is_excited=bool(job.lower))
-    found = job.lower.findings(trained, energy, error, exact) if job.lower else {}
-    warnings = [*job.warnings(), *progress.notes, *_training_warnings(history), *sampling_warnings]
-    warnings += [rollback.warning for rollback in progress.rollbacks]
-    warnings += found.pop("warnings", [])
-    warnings += sector_warnings(hamiltonian, energy - 4 * error)
-    if score is not None and score > LARGEST_V_SCORE:
-        warnings.append(
-            f"The V-score is {score:.2g}, so the state is far from any eigenstate, whatever the "
-            "error bar says. Train for more steps, or use a larger model."
-        )
-    # An excited state's energy is no bound, as the states below it are not exact.
-    if exact is not None and not job.lower and energy < exact - 4 * error - 1e-6 * abs(exact):
-        warnings.append(
-            f"The energy is below the exact {exact:.10g} by more than 4 error bars, which no true "
-            "expectation value can be. The sampling has missed configurations: do not use it."
-        )
-    return Result(
-        energy=energy,
-        error=finite_or_none(error),
-        variance=variance,
-        v_score=score,
-        exact_energy=exact,
-        r_hat=finite_or_none(statistics.r_hat),
-        autocorrelation_time=finite_or_none(statistics.autocorrelation_time),
-        acceptance=finite_or_none(acceptance),
-        n_sites=hamiltonian.n_sites,
-        total_sz=hamiltonian.space.total_sz,
-        symmetry=Symmetry.of(progress.sector).asked,
-        steps=len(history),
-        devices=leg.plan.mesh.size,
-        resumed_from=list(resumed_from),
-        warnings=warnings,
-        model=leg.model,
-        params=state.psi.variables,
-        history=history,
-        stopped_early=len(history) < job.ends[-1],
-        autocorrelation=correlations,
-        _trained=trained,
-        **found,
-    )
-
-
-def _training_warnings(history: list[Row]) -> Iterator[str]:
-    if skipped := sum(row["skipped"] for row in history):
-        yield f"{skipped} of {len(history)} steps were not finite, and were skipped."
-    inexact = sum(row["inexact_solve"] for row in history)
-    if inexact > LARGEST_INEXACT_SHARE * len(history):
-        yield (
-            f"In {inexact} of {len(history)} steps the natural gradient could not be solved at the "
-            "given shift, which slows training but does not bias the energy. Raise "
-            "optimizer.diag_shift, or set gram_precision = 'float64'."
-        )

@@ -116,7 +116,7 @@ def series_warnings(
             f"R-hat is {statistics.r_hat:.2f}: the chains disagree, or are short beside their "
             "autocorrelation time.",
             "Raise sampler.sweep_size or sampler.final_samples. If that does not help, a few "
-            "chains sit on a spurious peak: train longer, at a smaller rate.",
+            "chains sit on a spurious peak: train again, for fewer steps or with another seed.",
         ]
     if abs(statistics.drift) > LARGEST_DRIFT:
         found += [

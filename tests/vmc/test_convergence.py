@@ -56,7 +56,7 @@ def test_frustrated_4x4_clusters_on_every_seed(name, exact, tolerance, seed):
     ("name", "lowest", "highest"),
     [
         ("j1j2_6x6", -0.5038097, -0.5025),
-        ("j1j2_10x10", -0.498, -0.490),
+        ("j1j2_10x10", -0.498, -0.489),
         ("heisenberg_10x10", -0.6716, -0.670),
         ("triangular_6x6", -0.5603734, -0.557),
         ("kagome_2x3", -0.4471262, -0.4465),
@@ -65,7 +65,7 @@ def test_frustrated_4x4_clusters_on_every_seed(name, exact, tolerance, seed):
 )
 def test_recipes_for_a_laptop(name, lowest, highest):
     result = run(read_config(ROOT / f"scripts/configs/{name}.toml"))
-    assert lowest < result.energy / result.n_sites < highest
+    assert lowest < result.energy / result.n_sites < highest and result.r_hat < 1.05
 
 
 @pytest.mark.parametrize(

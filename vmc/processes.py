@@ -42,6 +42,8 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
         return
     if host in LOOPBACK:  # Otherwise JAX listens on every interface.
         options["coordinator_bind_address"] = coordinator
+    # On JAX 0.12, processes that load their step from the cache wait for each other for ever.
+    jax.config.update("jax_enable_compilation_cache", False)
     jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
     if options.get("process_id", os.environ.get("SLURM_PROCID")) in (0, "0"):
         print("waiting for the other processes", flush=True)

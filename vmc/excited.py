@@ -77,17 +77,12 @@ class LowerStates:
         vectors, filled = None, 0.0
         for count, level in enumerate(levels(self._hamiltonian, symmetry)):
             if vectors is None:
-                vectors = np.linalg.qr(np.transpose(self._amplitudes(level.configs)))[0]
+                lower = [state.amplitudes(level.configs) for state in self.states]
+                vectors = np.linalg.qr(np.transpose(lower))[0]
             filled += np.linalg.norm(level.amplitudes.conj() @ vectors) ** 2
             if filled < count + 0.5:
                 return level
         return None
-
-    def _amplitudes(self, configs: np.ndarray) -> list[np.ndarray]:
-        configs = configs.astype(self._hamiltonian.space.config_dtype)
-        psis = (jax.device_get(state.state.psi) for state in self.states)
-        logs = (np.asarray(log_amplitudes(psi, configs), complex) for psi in psis)
-        return [np.exp(each - each.real.max()) for each in logs]
 
     def findings(
         self, trained: Trained, energy: float, error: float, exact: float | None

@@ -131,9 +131,10 @@ def _observe(
 def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[State, Array]:
     """A step that is not finite is skipped: it moves the chains and nothing else."""
     statistics = plan.source.statistics(energies, batch)
-    for penalty in plan.penalties:
+    if plan.penalties:
         key, psi = _key(state, PENALTY, state.step), _tabulated(plan, state).psi
-        energies += penalty.local_values(key, psi, batch, plan.shards)
+        for penalty in plan.penalties:
+            energies += penalty.local_values(key, psi, batch, plan.shards)
     residuals = energy_residuals(energies, batch.weights, plan.source.is_exact, plan.clip_energies)
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
     if plan.orbits:

@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
+import jax
 import numpy as np
 
+from ansatz.derivatives import log_amplitudes
 from vmc.errors import InputError
 from vmc.groups import Sector
 from vmc.hamiltonian import Hamiltonian
@@ -38,6 +40,12 @@ class Trained:
                 "Draw samples with vmc.sample, and average them with samplers.chain_statistics."
             )
         return self.leg.hamiltonian
+
+    def amplitudes(self, configs: np.ndarray) -> np.ndarray:
+        """ψ at each configuration, scaled so that the largest has modulus 1."""
+        configs = configs.astype(self.leg.hamiltonian.space.config_dtype)
+        logs = np.asarray(log_amplitudes(jax.device_get(self.state.psi), configs), complex)
+        return np.exp(logs - logs.real.max())
 
     @property
     def exact_energy(self) -> float | None:

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ansatz.derivatives import log_amplitudes
 from ansatz.sharding import ONE_DEVICE
 from ansatz.wavefunction import Wavefunction
 from samplers.statistics import chain_statistics
@@ -134,8 +133,7 @@ def exact_draw(trained: Trained) -> Draw | None:
     if not multiplet or len(multiplet) == MOST_LEVELS:
         return None
     configs = multiplet[0].configs.astype(space.config_dtype)
-    logs = np.asarray(log_amplitudes(jax.device_get(trained.state.psi), configs), complex)
-    basis, own = np.array([level.amplitudes for level in multiplet]), np.exp(logs - logs.real.max())
+    basis, own = np.array([level.amplitudes for level in multiplet]), trained.amplitudes(configs)
     amplitudes = basis[0] if len(basis) == 1 else (basis.conj() @ own) @ basis
     table = jnp.log(amplitudes.astype(complex))
     psi = Orbits.of(space, Sector.everything(Group(space.n_sites, []))).looking_up(table)

@@ -160,17 +160,20 @@ def chunked_value_and_grad(
     return sum_chunks(of_chunk, batch, chunk_size)
 
 
+def part_cotangents(with_phase: bool) -> Array:
+    """Re(v log ψ) is the real part for v = 1, and the imaginary part for v = −i."""
+    return jnp.array([1, -1j], jnp.complex64) if with_phase else jnp.ones(1, jnp.float32)
+
+
 def sample_gradients(psi: Wavefunction, configs: Array, with_phase: bool) -> PyTree:
     """For each row of one chunk, the gradient of Re log ψ and, `with_phase`, that of Im log ψ.
 
     Leaves have shape (chunk, 1 or 2, ...), and hold ∂/∂Re z + i ∂/∂Im z where they are complex.
     """
-    # Re(v log ψ) is the real part for v = 1, and the imaginary part for v = −i.
-    cotangents = jnp.array([1, -1j], jnp.complex64) if with_phase else jnp.ones(1, jnp.float32)
 
     def of_row(config: Array) -> PyTree:
         _, pullback = vjp(lambda p: psi.network(p, config[None])[0], psi.params, conjugate=True)
-        return jax.vmap(pullback.real)(cotangents)[0]
+        return jax.vmap(pullback.real)(part_cotangents(with_phase))[0]
 
     return jax.vmap(of_row)(configs)
 

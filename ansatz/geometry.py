@@ -8,20 +8,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from ansatz.chunking import even_chunks, map_chunks, sum_chunks, take_chunk
+from ansatz.chunking import map_chunks, sum_chunks
 from ansatz.conjugate_gradients import conjugate_gradients
 from ansatz.coordinates import Coordinates
 from ansatz.derivatives import (
     flatten_batch,
     normalised_weights,
+    part_cotangents,
     pull_back,
     push_forward,
     sample_gradients,
 )
-from ansatz.encoding import dot, row_products
+from ansatz.encoding import dot
+from ansatz.factors import FactoredGradient
+from ansatz.gram import Group, Outer, Summed, Written, jacobian_products
 from ansatz.inspection import CPU_CACHE_BUDGET, rows_that_fit, tree_bytes
 from ansatz.pullback import is_complex
 from ansatz.sharding import ONE_DEVICE, Shards
@@ -30,6 +32,7 @@ from samplers.pytree import pytree, static
 
 # A larger block recomputes fewer gradients.
 CHUNKS_PER_BLOCK = 4
+NARROW_GROUP = 2048
 
 
 @pytree
@@ -61,6 +64,11 @@ class GeometricTensor:
         rows = self.shards.share(len(self.configs)) * self.coordinates.rows_per_sample
         small = rows * tree_bytes(self.psi.params) <= CPU_CACHE_BUDGET
         return small or jax.default_backend() != "cpu"
+
+    @property
+    def is_factored(self) -> bool:
+        """Whether `gram` does without the Jacobian, or without that of some dense layers."""
+        return bool(self.psi.capability("gram")) or any(self._gradient.layers)
 
     def holding(self) -> "GeometricTensor":
         """The same tensor. If the Jacobian fits one block, it is formed once for every use."""
@@ -118,7 +126,10 @@ class GeometricTensor:
                 lambda own: factorised(self.psi.variables, own, self.configs, dtype), self.configs
             )[None, :, None, :]
         else:
-            products = self.shards.total(self._products_in_blocks())
+            block_size = self.shards.count * self.block_size
+            products = jacobian_products(self._groups, self.configs, self.weights, block_size)
+            is_real = self.coordinates is not Coordinates.COMPLEX
+            products = self.shards.total(products.real if is_real else products)
         products = self._widen(products)
         means = (products * self.weights).sum(axis=-1)
         overall = (means * self.weights[:, None]).sum(axis=1)
@@ -185,7 +196,10 @@ class GeometricTensor:
     def _as_rows(self, gradients: PyTree) -> list[Array]:
         """Groups of columns of the Jacobian, each of shape (samples, rows per sample, columns)."""
         groups = self.coordinates.column_groups(self.scaled(gradients), batch_axes=2)
-        return [g.conj().astype(jnp.promote_types(g.dtype, self.product_dtype)) for g in groups]
+        return [self._for_products(group.conj()) for group in groups]
+
+    def _for_products(self, array: Array) -> Array:
+        return array.astype(jnp.promote_types(array.dtype, self.product_dtype))
 
     def _rows(self, configs: Array) -> list[Array]:
         with_phase = self.coordinates is Coordinates.SPLIT
@@ -204,60 +218,44 @@ class GeometricTensor:
             self.psi.chunk_size,
         )
 
-    def _products_in_blocks(self) -> Array:
-        """O O† with axes (part, sample, part, sample), over this device's share of the columns.
+    @functools.cached_property
+    def _gradient(self) -> FactoredGradient:
+        return FactoredGradient.of(self.psi, self.configs, self.coordinates is Coordinates.SPLIT)
 
-        Each block's Jacobian is held while the chunks up to its end pass by; the rest is mirrored.
-        """
-        samples, parts = len(self.configs), self.coordinates.rows_per_sample
-        blocks, block_size = even_chunks(samples, self.shards.count * self.block_size)
-        _, chunk_size = even_chunks(
-            samples,
-            min(self.shards.count * self.psi.chunk_size, -(-block_size // CHUNKS_PER_BLOCK)),
-        )
-        centred_rows = self._centred_rows()
+    def _groups(self, configs: Array) -> list[Group]:
+        """This device's share of the columns of O, for every one of `configs`."""
 
-        @jax.jit
-        def rows_of(configs: Array) -> list[Array]:
-            own = centred_rows(self.shards.own(configs)[0])
-            groups = (self.shards.by_columns(rows, len(configs)) for rows in own)
-            # Plain matrices, or XLA makes a transposed copy of each for the product.
-            return jax.lax.optimization_barrier(
-                [_unaligned(g.reshape(len(g) * parts, -1)) for g in groups]
-            )
+        def traded(own: Array) -> Array:
+            return self.shards.by_columns(own, len(configs))
 
-        def product(left: list[Array], right: list[Array]) -> Array:
-            terms = map(row_products, left, right)
-            total = jax.lax.optimization_barrier(functools.reduce(operator.add, terms))
-            return total.reshape(block_size, parts, -1, parts).transpose(1, 0, 3, 2)
-
-        if blocks == 1:
-            rows = rows_of(self.configs)
-            return product(rows, rows)
-
-        def fill_row(i: Array, products: Array) -> Array:
-            held_configs, top = take_chunk(self.configs, i, block_size)
-            held, zero = rows_of(held_configs), jnp.zeros_like(top)
-
-            def fill_tile(j: Array, products: Array) -> Array:
-                configs, start = take_chunk(self.configs, j, chunk_size)
-                tile = product(held, rows_of(configs))
-                products = jax.lax.dynamic_update_slice(products, tile, (zero, top, zero, start))
-                mirrored = tile.conj().transpose(2, 3, 0, 1)
-                return jax.lax.dynamic_update_slice(products, mirrored, (zero, start, zero, top))
-
-            return jax.lax.fori_loop(
-                zero, -(-(top + block_size) // chunk_size), fill_tile, products
-            )
-
-        dtype = jnp.result_type(*jax.eval_shape(rows_of, self.configs[:chunk_size]))
-        empty = jnp.zeros((parts, samples, parts, samples), dtype)
-        return jax.lax.fori_loop(np.int32(0), np.int32(blocks), fill_row, empty)
+        if self.held is not None:
+            return _joined([traded(rows) for rows in self.held])
+        cotangents = part_cotangents(self.coordinates is Coordinates.SPLIT)
+        of_parts = jax.vmap(jax.vmap(self._gradient.at, (0, None)), (None, 0), 1)
+        own = self.shards.own(configs)[0]
+        leaves = map_chunks(lambda chunk: of_parts(chunk, cotangents), own, self.psi.chunk_size)
+        leaves = jax.tree.map(self._for_products, leaves)
+        scales = jax.tree.leaves(self.scale) or [None] * len(leaves)
+        written, factored = [], list[Group]()
+        for layer, arrays, scale in zip(self._gradient.layers, leaves, scales, strict=True):
+            if layer is None:
+                written.append(traded(arrays[0] if scale is None else arrays[0] * scale.ravel()))
+                continue
+            left, right = self.shards.joined(arrays[0], len(configs)), traded(arrays[1])
+            if scale is not None:
+                factored.append(Summed(left, right, self.shards.own(layer.arranged(scale).T)[0].T))
+            elif left.shape[2] == 1:
+                factored.append(Outer(left[:, :, 0], right[:, :, 0]))
+            else:
+                factored.append(Summed(left, right, None))
+        return _joined(written) + factored
 
 
-def _unaligned(matrix: Array) -> Array:
-    """Rows a power of two apart share cache sets, which halves a product's speed on a CPU."""
-    return matrix if matrix.shape[1] % 512 else jnp.pad(matrix, ((0, 0), (0, 16)))
+def _joined(columns: list[Array]) -> list[Group]:
+    """Narrow groups as one, for which a copy costs less than a product each."""
+    narrow = [group for group in columns if group.shape[-1] < NARROW_GROUP]
+    wide = [group for group in columns if group.shape[-1] >= NARROW_GROUP]
+    return list(map(Written, wide + ([jnp.concatenate(narrow, axis=-1)] if narrow else [])))
 
 
 def _contract(subscripts: str, left: Array, right: Array) -> Array:

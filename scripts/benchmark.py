@@ -3,36 +3,39 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 from typing import Any
 
 import jax
 import workloads
 
-from vmc.config import build_job
 from vmc.devices import full_precision
-from vmc.progress import begin
 from vmc.step import advance
 
-# For each size, the flags to try on NetKet; the fastest counts.
-NETKET_FLAGS = {
+# For each size and workload, the peers and their flags; the fastest counts.
+PEERS = {
     "cpu": {
-        "ising_rbm": ["--dense --chunk 4096", "--dense"],
-        "j1j2_rbm": ["--dense --packed --chunk 1024"],
-        "j1j2_vit": ["--packed --chunk 256", "--dense --packed --chunk 256"],
+        "ising_rbm": ["netket --dense --chunk 4096", "netket --dense", "quantax --chunk 4096"],
+        "j1j2_rbm": ["netket --dense --packed --chunk 1024", "quantax --chunk 1024"],
+        "j1j2_vit": [
+            "netket --packed --chunk 256",
+            "netket --packed --chunk 512",
+            "netket --dense --packed --chunk 256",
+            "quantax --chunk 256",
+        ],
     },
     "gpu": {
-        "ising_rbm": ["", "--dense", "--dense --packed"],
-        "j1j2_rbm": ["", "--dense", "--dense --packed"],
-        "j1j2_vit": [f"{p} --chunk 32768 --chunk-bwd 512" for p in ("", "--packed")],
+        "ising_rbm": ["netket", "netket --dense", "quantax --chunk 65536"],
+        "j1j2_rbm": ["netket --packed", "netket --dense --packed", "quantax --chunk 65536"],
+        "j1j2_vit": [
+            f"{peer} --chunk 32768 --chunk-bwd 512" for peer in ("netket --packed", "quantax")
+        ],
     },
 }
 
 
-def time_psigrad(workload: str, size: str, steps: int) -> dict[str, Any]:
+def time_psigrad(workload: str, size: str, steps: int, overrides: list[str]) -> dict[str, Any]:
     with full_precision():
-        job, _ = build_job(workloads.workload_config(workload, size), workloads.CONFIGS)
-        start, records = begin(job), None
+        start, records = workloads.begun(workloads.workload_config(workload, size, overrides)), None
         state = start.state
 
         def step() -> Any:
@@ -43,36 +46,38 @@ def time_psigrad(workload: str, size: str, steps: int) -> dict[str, Any]:
         seconds = workloads.median_seconds(step, steps)
         assert records is not None
         return {
-            "parameters": job.parameter_count,
+            "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.psi.params)),
             "step_s": seconds,
-            "energy_per_site": round(float(records[0, 0]) / job.hamiltonian.n_sites, 4),
+            "energy_per_site": round(float(records[0, 0]) / start.leg.hamiltonian.n_sites, 4),
             "peak_gb": workloads.peak_gigabytes(),
         }
 
 
-def time_netket(workload: str, size: str, steps: int) -> dict[str, Any]:
+def fastest_peer(workload: str, size: str, steps: int) -> dict[str, Any]:
     """Each setting runs in a process of its own, and prints its line."""
-    script = Path(__file__).with_name("benchmark_netket.py")
-    command = [sys.executable, str(script), workload, "--size", size, "--steps", str(steps)]
     results = []
-    for flags in NETKET_FLAGS[size][workload]:
-        finished = subprocess.run(command + flags.split(), stdout=subprocess.PIPE, text=True)
-        if finished.returncode == 0:
-            print(line := finished.stdout.splitlines()[-1])
-            results.append(json.loads(line))
+    for peer, *flags in map(str.split, PEERS[size][workload]):
+        arguments = workload, "--size", size, "--steps", steps, *flags
+        try:
+            results.append(workloads.outcome_of(f"benchmark_{peer}.py", *arguments))
+            print(json.dumps(results[-1]), flush=True)
+        except subprocess.CalledProcessError:
+            print(f"{peer} did not run with {flags}, and is left out.", file=sys.stderr)
     if not results:
-        sys.exit("NetKet did not run. From the project's root, install it: pip install '.[peers]'")
+        sys.exit("No peer ran. From the project's root, install them: pip install '.[peers]'")
     return min(results, key=lambda result: result["step_s"])
 
 
 if __name__ == "__main__":
     parser = workloads.argument_parser(__doc__)
-    parser.add_argument("--netket", action="store_true", help="time NetKet too, and give the ratio")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--peers", action="store_true", help="time NetKet and Quantax too")
+    either.add_argument("--set", action="append", default=[], help="as for vmc run")
     args = parser.parse_args()
-    peer = time_netket(args.workload, args.size, args.steps) if args.netket else None
-    result = time_psigrad(args.workload, args.size, args.steps)
+    peer = fastest_peer(args.workload, args.size, args.steps) if args.peers else None
+    result = time_psigrad(args.workload, args.size, args.steps, args.set)
     if peer:
-        result["netket_step_s"] = peer["step_s"]
+        result |= {"peer": peer["engine"], "peer_step_s": peer["step_s"]}
         result["speedup"] = round(peer["step_s"] / result["step_s"], 1)
     device = jax.devices()[0].device_kind
     context = {

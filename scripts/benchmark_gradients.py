@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import subprocess
-import sys
 from typing import Any
 
 import jax
@@ -57,8 +55,8 @@ def gradient_memory(samples: int) -> dict[str, Any]:
     """Peak memory of a process that takes one gradient, then of one with ten times the samples."""
 
     def peak(samples: int) -> float:
-        command = [sys.executable, __file__, "gradient_peak", "--samples", str(samples)]
-        return json.loads(subprocess.check_output(command).splitlines()[-1])["peak_gb"]
+        arguments = "gradient_peak", "--samples", samples
+        return workloads.outcome_of("benchmark_gradients.py", *arguments)["peak_gb"]
 
     few, many = peak(samples), peak(10 * samples)
     return {"peak_gb": few, "peak_gb_at_10x": many, "ratio": round(many / few, 2)}

@@ -1,17 +1,21 @@
 """What the benchmarks share: the workloads, as configs, and the way a step is timed."""
 
 import argparse
+import json
 import resource
 import statistics
+import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from vmc.config import build_job
 from vmc.config_file import read_config
+from vmc.progress import Progress, begin
 
 CONFIGS = Path(__file__).parent / "configs"
 WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit")
@@ -26,9 +30,14 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def workload_config(workload: str, size: str) -> dict[str, Any]:
+def workload_config(workload: str, size: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
     larger = GPU_SIZE + ["ansatz.side=10"] * (workload == "j1j2_vit")
-    return read_config(CONFIGS / f"bench_{workload}.toml", larger if size == "gpu" else [])
+    return read_config(CONFIGS / f"bench_{workload}.toml", [*larger * (size == "gpu"), *overrides])
+
+
+def begun(config: dict[str, Any]) -> Progress:
+    """A config's run before its first step. Call it inside `full_precision`."""
+    return begin(build_job(config, CONFIGS)[0])
 
 
 def median_seconds(step: Callable[[], object], steps: int, warm_up: int = 2) -> float:
@@ -39,6 +48,12 @@ def median_seconds(step: Callable[[], object], steps: int, warm_up: int = 2) -> 
         jax.block_until_ready(step())
         seconds.append(time.perf_counter() - start)
     return round(statistics.median(seconds[warm_up:]), 5)
+
+
+def outcome_of(script: str, *arguments: object) -> dict[str, Any]:
+    """The last line of another benchmark, which runs in a process of its own."""
+    command = [sys.executable, str(Path(__file__).with_name(script)), *map(str, arguments)]
+    return json.loads(subprocess.check_output(command).splitlines()[-1])
 
 
 def peak_gigabytes() -> float:

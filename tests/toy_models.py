@@ -45,6 +45,21 @@ def toy(name, seed=0):
     return model, randomised({"w": np.zeros((SITES, 2), w), "a": np.zeros(SITES, a)}, 0.3, seed)
 
 
+def layered(p, s):
+    """Dense layers on two tokens, on all at once and used twice, widening and narrowing."""
+    x = jnp.tanh(s.reshape(-1, 2, 2) @ p["embed"])
+    x = jnp.tanh(jnp.einsum("bti,jki->btjk", x, p["tokens"]))
+    x = jnp.tanh(x.reshape(len(x), 2, -1) @ p["narrowing"]).reshape(len(x), -1)
+    x = jnp.tanh(x @ p["pooled"] @ p["shared"]) @ p["shared"]
+    return _layer(p["last"], x) + 1j * x[:, 0]
+
+
+def layered_params(dtype, **dtypes):
+    shapes = {"embed": (2, 11), "tokens": (3, 5, 11), "narrowing": (15, 9), "pooled": (18, 6)}
+    shapes |= {"shared": (6, 6), "last": (6, 2)}
+    return randomised({k: np.zeros(v, dtypes.get(k, dtype)) for k, v in shapes.items()}, 0.2)
+
+
 class Normalised(nn.Module):
     """A Linen module with a second collection."""
 

@@ -12,10 +12,13 @@ from jaxtyping import PyTree
 
 from ansatz.sharding import SAMPLES
 
-# XLA's YNN kernels for the CPU allocate at every call. On JAX 0.12 that fragments glibc's heap, and
-# a step that needs 2 GB takes 8 or more. The plain kernels are as fast here.
-# XLA also leaves half of an AVX-512 register unused unless told otherwise.
-CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+CPU_OPTIONS = {
+    # XLA's YNN kernels are the faster at matrix products. Its fused ones allocate at every call,
+    # which on JAX 0.12 fragments glibc's heap, and a step that needs 2 GB takes 8 or more.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # XLA leaves half of an AVX-512 register unused unless told otherwise.
+    "xla_cpu_prefer_vector_width": 512,
+}
 compiled = functools.partial(jax.jit, compiler_options=CPU_OPTIONS)
 
 

@@ -42,11 +42,11 @@ def least_squares(
     target = target - tensor.weights @ target
     if form == "samples":
         roots, coordinates = jnp.sqrt(tensor.weights), tensor.coordinates
-        rows, inexact = _cholesky_solve(tensor.gram(), coordinates.to_rows(roots * target), shift)
+        rows, inexact = cholesky_solve(tensor.gram(), coordinates.to_rows(roots * target), shift)
         tangent = tensor.pull(roots * coordinates.from_rows(rows))
     elif form == "parameters":
         force = tensor.ravel(tensor.pull(tensor.weights * target))
-        columns, inexact = _cholesky_solve(tensor.dense(), force, shift)
+        columns, inexact = cholesky_solve(tensor.dense(), force, shift)
         tangent = tensor.unravel(columns)
     else:
         force = tensor.pull(tensor.weights * target)
@@ -55,7 +55,7 @@ def least_squares(
     return Solution(tensor.scaled(tangent), inexact)
 
 
-def _cholesky_solve(matrix: Array, target: Array, shift: Array) -> tuple[Array, Array]:
+def cholesky_solve(matrix: Array, target: Array, shift: Array) -> tuple[Array, Array]:
     """Solve (matrix + shift) x = target. While Cholesky fails, raise the shift tenfold."""
     real = jnp.finfo(matrix.dtype)
     target = target.astype(matrix.dtype)

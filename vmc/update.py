@@ -72,7 +72,7 @@ class NaturalGradient:
         self, memory: Memory, tensor: GeometricTensor, residuals: Array
     ) -> tuple[PyTree, Memory, Array]:
         tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype)
-        factorised = self.form == "samples" and tensor.psi.capability("gram")
+        factorised = self.form == "samples" and tensor.is_factored
         if self.beta is None and self.form != "cg" and not factorised and tensor.is_worth_holding:
             tensor = tensor.holding()
         if self.momentum is not None:

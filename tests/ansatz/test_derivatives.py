@@ -165,13 +165,17 @@ def test_working_memory_is_set_by_the_chunk_and_not_by_the_batch():
 
     assert scratch_bytes(5000) < 1.2 * scratch_bytes(500)
 
-    def gram_bytes(chunk_size):
+    def gram_bytes(model, chunk_size):
         configs = jnp.ones((128, SITES), jnp.int32)
         gram = jax.jit(lambda p, s: ansatz.geometric_tensor(model, p, s, None, chunk_size).gram())
         return gram.lower(params, configs).compile().memory_analysis().temp_size_in_bytes
 
+    def unfactored(params, s):
+        return model.apply(jax.tree.map(jnp.tanh, params), s)
+
     whole_jacobian = 2 * 128 * to_reals(params).nbytes
-    assert gram_bytes(4) < whole_jacobian / 3 < whole_jacobian < gram_bytes(128)
+    assert gram_bytes(unfactored, 2) < whole_jacobian / 3 < gram_bytes(unfactored, 128)
+    assert gram_bytes(model, 128) < whole_jacobian / 10
 
 
 @pytest.mark.parametrize(

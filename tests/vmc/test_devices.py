@@ -18,12 +18,16 @@ from vmc.checkpoint import latest
 from vmc.folder import RunFolder
 
 ON_DEVICES = """
-import json, sys, ansatz, vmc, vmc.orbits
+import json, sys, ansatz, ansatz.factors, vmc, vmc.orbits
 from oracles import to_reals
-from toy_models import toy
+from toy_models import layered, layered_params, toy
 ring, chains = vmc.models.heisenberg(vmc.lattices.chain(4)), {"samples": 24, "chains": 12}
 mixed = dict(zip(("model", "params"), toy("mixed")))
+dense = {"model": layered, "params": layered_params(float)}
+ansatz.factors.FEWEST_WEIGHTS = 100
 cases = {
+    "layers": dense | {"optimizer": vmc.SR(solver="samples")},
+    "scaled layers": dense | {"optimizer": vmc.MARCH(solver="samples")},
     "blocks": mixed | {"optimizer": vmc.SR(solver="samples")},
     "held": mixed | {"optimizer": vmc.SPRING(solver="samples")},
     "parameters": mixed | {"optimizer": vmc.MARCH(solver="parameters")},
@@ -49,7 +53,7 @@ for name, chunk_size in json.loads(sys.argv[1]):
     step = to_reals(after.params) - to_reals(before.params)
     print(json.dumps([after.devices, after.energy, *step]))
 """
-NAMES = ["blocks", "held", "parameters", "cg", "plain", "factorised", "direct"]
+NAMES = ["blocks", "held", "parameters", "cg", "plain", "factorised", "direct", "layers"]
 
 
 def steps_on(devices, cases, table="no table"):
@@ -64,7 +68,8 @@ def steps_on(devices, cases, table="no table"):
 @pytest.mark.parametrize(
     ("devices", "cases", "table"),
     [
-        (5, [("blocks", 1), ("factorised", None)], "no table"),
+        (5, [("layers", 1), ("factorised", None)], "no table"),
+        slow(5, [("blocks", 1), ("scaled layers", None)], "no table"),
         slow(5, [(name, None) for name in NAMES], "no table"),
         slow(3, [("held", None)], "table"),
         *(slow(n, [("blocks", size) for size in (None, 1, 7)], "no table") for n in (1, 2, 4)),

@@ -1,0 +1,97 @@
+"""The Gram matrix from factored gradients, against that of a written-out Jacobian."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracles import basis, central_differences, randomised, slow, to_reals
+from toy_models import SITES, layered, layered_params
+
+import ansatz
+import ansatz.factors
+import ansatz.gram
+import vmc
+
+CONFIGS = basis(SITES)[:13]
+WEIGHTS = np.random.default_rng(0).dirichlet(np.ones(len(CONFIGS)))
+
+
+@pytest.fixture
+def small_is_large(monkeypatch):
+    monkeypatch.setattr(ansatz.factors, "FEWEST_WEIGHTS", 100)
+    monkeypatch.setattr(ansatz.gram, "NARROWEST_STRIP", 3)
+    monkeypatch.setattr(ansatz.gram, "COLUMNS_AT_ONCE", 60)
+
+
+def real_part(p, s):
+    return layered(p, s).real
+
+
+@pytest.mark.parametrize(
+    ("model", "params", "chunk_size", "scaled"),
+    [
+        (layered, layered_params(float), None, False),
+        (layered, layered_params(complex), 2, False),
+        (real_part, layered_params(float), None, True),
+        slow(layered, layered_params(float), 1, True),
+        slow(layered, layered_params(complex, last=float), None, True),
+        slow(real_part, layered_params(complex), 2, False),
+    ],
+)
+def test_against_central_differences(model, params, chunk_size, scaled, small_is_large, x64):
+    tensor = ansatz.geometric_tensor(model, params, CONFIGS, WEIGHTS, chunk_size)
+    factored = dict(zip(sorted(params), tensor._gradient.layers, strict=True))
+    assert [name for name, layer in factored.items() if layer] == ["narrowing", "pooled", "tokens"]
+
+    jacobian = central_differences(jax.jit(lambda p: model(p, CONFIGS)), params)
+    if scaled:
+        scale = jax.tree.map(abs, randomised(params, 1.0, seed=1))
+        tensor = dataclasses.replace(tensor, scale=scale)
+        both_parts = jax.tree.map(
+            lambda d, p: d + 1j * d if np.iscomplexobj(p) else d, scale, params
+        )
+        jacobian = jacobian * to_reals(both_parts)
+    rows = np.sqrt(WEIGHTS)[:, None] * (jacobian - WEIGHTS @ jacobian)
+    gram = jax.jit(type(tensor).gram)(tensor)
+    if len(gram) > len(rows):
+        rows = np.vstack([rows.real, rows.imag])
+    # A holomorphic model's real and imaginary columns hold the same, but for a factor of i.
+    expected = rows @ rows.conj().T / (2 if np.iscomplexobj(gram) else 1)
+    np.testing.assert_allclose(gram, expected, atol=1e-8 * abs(expected).max())
+
+
+class Mixer(nn.Module):
+    @nn.compact
+    def __call__(self, s):
+        x = nn.gelu(nn.Dense(48)(s.reshape(len(s), -1, 4).astype(jnp.float32)))
+        x = nn.gelu(nn.Dense(48)(nn.LayerNorm()(x))).reshape(len(s), -1)
+        return nn.Dense(2)(nn.gelu(nn.Dense(24)(x))) @ jnp.array([1, 1j], jnp.complex64)
+
+
+def test_float32_gives_the_float64_step_on_trained_parameters(x64):
+    hamiltonian = vmc.models.j1j2(vmc.lattices.chain(12), J2=0.4)
+    sampler = vmc.Metropolis(samples=256, final_samples=256)
+    result = vmc.ground_state(hamiltonian, Mixer(), sampler=sampler, steps=60, progress=False)
+    assert result.energy == pytest.approx(result.exact_energy, rel=0.03)
+
+    key = jax.random.key(0)
+    configs = vmc.sample(key, hamiltonian, result.model, result.params, sampler=sampler)
+    configs, weights = configs.reshape(-1, 12), np.full(256, 1 / 256)
+    tensor = ansatz.geometric_tensor(result.model, result.params, configs, weights)
+    assert sum(map(bool, tensor._gradient.layers)) == 2
+    doubles = jax.tree.map(lambda leaf: leaf.astype(float), result.params)
+    leaves = jax.tree.leaves(ansatz.log_derivatives(result.model, doubles, configs))
+    jacobian = np.hstack([leaf.reshape(256, -1) for leaf in leaves])
+    centred = (jacobian - jacobian.mean(axis=0)) / 16
+    rows = np.vstack([centred.real, centred.imag])
+    energies = np.asarray(vmc.local_energies(hamiltonian, result.model, doubles, configs))
+    residuals = energies - energies.mean()
+    target = np.concatenate([residuals.real, residuals.imag])
+    fast, plain = (
+        rows.T @ np.linalg.solve(gram + 1e-4 * np.eye(512), target)
+        for gram in (jax.jit(type(tensor).gram)(tensor), rows @ rows.T)
+    )
+    assert np.linalg.norm(fast - plain) < 3e-3 * np.linalg.norm(plain)

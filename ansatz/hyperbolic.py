@@ -78,6 +78,7 @@ def _group_size(units: int, most: int) -> int:
     return max(n for n in range(1, most + 1) if units % n == 0)
 
 
+@jax.jit  # Like `cosh_product`, it is long to trace and has many callers.
 def log_squared_cosh(theta: Parts) -> Array:
     """Σ log |cosh θ|² over the last axis."""
     exponent: Any = 0
@@ -95,6 +96,7 @@ def log_squared_cosh(theta: Parts) -> Array:
     return jnp.matmul(terms, jnp.ones(terms.shape[-1], terms.dtype), precision="highest")
 
 
+@jax.jit
 def cosh_product(theta: Parts) -> tuple[Array, Array]:
     """Π cosh θ over the last axis but one, as the logarithm of its modulus and its phase factor."""
     units = theta[0].shape[-2]

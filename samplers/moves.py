@@ -78,6 +78,7 @@ class Moves:
             return old * (1 - 2 * (shifts != 0).astype(old.dtype))
         return old + 2 * shifts
 
+    @jax.jit  # A proposal calls it for each candidate, and so it is traced once.
     def change(self, configs: Int[Array, "batch sites"], move: Int[Array, " batch"]) -> Change:
         """What its own move does to each configuration. A forbidden move changes nothing."""
         sites, shifts = jnp.asarray(self.sites)[move], jnp.asarray(self.shifts)[move]

@@ -77,12 +77,12 @@ class Leg:
 
     def first_state(self, seed: int, params: PyTree | None, chains: Any = None) -> State:
         """chains: configurations to start from, in place of random ones."""
-        key = jax.random.key(seed)
-        configs = self.sampling.settings.start(jax.random.fold_in(key, WALKERS), self.hamiltonian)
+        key, walkers_key, params_key = _keys(np.int64(seed))
+        configs = self.sampling.settings.start(walkers_key, self.hamiltonian)
         if chains is not None and isinstance(self.sampling.settings, Metropolis):
             configs = jnp.asarray(np.resize(chains, configs.shape))
         try:
-            psi = _initial_psi(self.model, params, key, configs, self.psi.model_rows)
+            psi = _initial_psi(self.model, params, params_key, configs, self.psi.model_rows)
         except ValueError as error:
             raise InputError(str(error)) from error
         if isinstance(self.hamiltonian, ContinuousHamiltonian):
@@ -159,11 +159,18 @@ def _with_subsampling_checked(
     return dataclasses.replace(optimizer, all_terms_steps=math.ceil(ALL_TERMS_SHARE * steps))
 
 
+@jax.jit
+def _keys(seed: np.int64) -> tuple[jax.Array, ...]:
+    """One program, where each operation by itself would compile its own."""
+    key = jax.random.key(seed)
+    return key, *jax.vmap(jax.random.fold_in, (None, 0))(key, np.array([WALKERS, PARAMETERS]))
+
+
 def _initial_psi(
     model: Any, params: PyTree | None, key: jax.Array, configs: jax.Array, chunk_size: int | None
 ) -> Wavefunction:
     if params is None:
-        params = unwrap(model).network.init(jax.random.fold_in(key, PARAMETERS), configs[:1])
+        params = unwrap(model).network.init(key, configs[:1])
     return bind(model, params, configs, chunk_size)
 
 

@@ -15,10 +15,12 @@ from ansatz.encoding import (
     check_parameter_dtype,
     check_site_table,
     config_features,
+    dot,
     level_count,
     row_products,
+    site_features,
 )
-from ansatz.hyperbolic import tanh
+from ansatz.hyperbolic import log_cosh_sum, tanh
 from ansatz.projected_rbm import ProjectedRBMUpdates
 from ansatz.projection import Projection
 from ansatz.rbm_updates import RBMUpdates
@@ -131,7 +133,20 @@ class SymmetricRBM(RBM):
         orbits = self._orbits().max() + 1
         filters = max(round(self.alpha * orbits), 1)
         params = self._parameters(sites * per_site, filters, orbits * per_site)
-        return self.local_updates({"params": params}).log_psi(jnp.asarray(configs))
+        # Moving the sites and not the filters keeps a sample's gradient as small as the filters.
+        x = site_features(jnp.asarray(configs), per_site + 1, self.dtype)
+        images = x[..., np.argsort(self.translations).astype(np.int32), :]
+        theta = dot(images.reshape(*images.shape[:-2], -1), params["weights"])
+        linear: Any = 0
+        if self.bias:
+            theta += params["hidden_bias"]
+            linear = (x * self._visible_biases(params)).sum(axis=(-2, -1))
+        return linear + log_cosh_sum(theta.reshape(*theta.shape[:-2], -1))
+
+    @nn.nowrap
+    def _visible_biases(self, params: dict[str, Array]) -> Inexact[Array, "sites features"]:
+        by_orbit = params["visible_bias"].reshape(-1, level_count(self.spin) - 1)
+        return by_orbit[self._orbits().astype(np.int32)]
 
     @nn.nowrap
     def _orbits(self) -> np.ndarray:
@@ -153,12 +168,12 @@ class SymmetricRBM(RBM):
     def local_updates(self, variables: PyTree) -> RBMUpdates:
         params, sources = variables["params"], np.array(self.translations, np.int32).T
         sites, filters = len(sources), params["weights"].shape[1]
-        copies = params["weights"].reshape(sites, -1, filters)[sources].swapaxes(1, 2)
+        # Filter by filter: a run of units that all lean on one site could overflow its product.
+        copies = params["weights"].reshape(sites, -1, filters)[sources].transpose(0, 2, 3, 1)
         shared = {"weights": copies.reshape(len(params["weights"]), -1)}
         if self.bias:
-            by_orbit = params["visible_bias"].reshape(-1, copies.shape[1])
-            shared["visible_bias"] = by_orbit[self._orbits().astype(np.int32)].ravel()
-            shared["hidden_bias"] = jnp.tile(params["hidden_bias"], len(self.translations))
+            shared["visible_bias"] = self._visible_biases(params).ravel()
+            shared["hidden_bias"] = jnp.repeat(params["hidden_bias"], len(self.translations))
         return _machine(shared, level_count(self.spin))
 
     @nn.nowrap

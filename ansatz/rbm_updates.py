@@ -89,10 +89,10 @@ class RBMUpdates(NamedTuple):
 
     def _products_stay_in_range(self, moves: Moves) -> Array:
         """Each factor of `_ratios_from_tables` lies within e^{±2|Re Δθ|}."""
-        swing = 2 * moves.sites.shape[1] * jnp.ptp(self._by_level(self.weights.real), axis=1)
-        blocks = _in_blocks(swing.T, 0).sum(axis=1)
+        swing = 2 * jnp.ptp(self._by_level(self.weights.real), axis=1)
+        blocks = _in_blocks(swing.T, 0).sum(axis=1)[:, moves.sites].sum(axis=-1)
         return (blocks.max() < 0.8 * math.log(jnp.finfo(self.weights.dtype).max)) & (
-            swing.sum(axis=1).max() < 0.8 * math.log(jnp.finfo(self._wide_dtype()).max)
+            blocks.sum(axis=0).max() < 0.8 * math.log(jnp.finfo(self._wide_dtype()).max)
         )
 
     def _ratios_from_tables(self, configs: Array, moves: Moves) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Inexact, Int
 
 from ansatz.wavefunction import Wavefunction
@@ -85,10 +86,10 @@ def amplitude_ratios(
         return ratios
     values = level_values(moves.levels)
     steps = moves.shifted(jnp.asarray(values), moves.shifts[..., None]) - values
-    # In the widest precision on offer, so that Marshall's signs are ±1 to the last digit.
-    turns = jnp.exp(0.5j * jnp.asarray(psi.angles, float)[moves.sites][..., None] * steps)
-    if all(angle % math.pi == 0 for angle in psi.angles):
-        turns = turns.real
+    # A table by site and shift, or XLA takes the exponentials anew for each sample.
+    table = np.exp(1j * np.outer(psi.angles, np.arange(1 - moves.levels, moves.levels)))
+    table = table.real if all(angle % math.pi == 0 for angle in psi.angles) else table
+    turns = jnp.asarray(table)[moves.sites[..., None], steps // 2 + moves.levels - 1]
     levels = level_index(configs, moves.levels)
     if chosen is None:
         levels = levels[:, moves.sites]

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Real
 
 from ansatz.chunking import map_chunks
 from ansatz.geometry import without_nodes
+from ansatz.inspection import rows_that_fit, tree_bytes
 from ansatz.sharding import Shards
 from ansatz.updates import local_updates
 from ansatz.wavefunction import Wavefunction
@@ -22,6 +23,9 @@ WANTED_ACCEPTANCE = 0.25
 USUAL_EFFECTIVE_SHARE, LEAST_EFFECTIVE_SHARE = 0.75, 0.4
 LOWEST_POWER = 0.2
 POWER_RATE = 0.2
+# A sweep reads its chains' caches at every proposal, so a CPU takes as many as stay in its own.
+CACHE_COPIES = 2
+CPU_SWEEP_BUDGET = 2**22
 
 
 class Batch(NamedTuple):
@@ -97,13 +101,18 @@ class ChainSource:
 
         def run(own: tuple[Array, Array]) -> tuple[Draws, Array]:
             keys, starts = own[0].ravel(), jax.lax.collapse(own[1], 0, 2)
-            kept = chains.sample(keys, local_updates(psi), starts, self.length, discard, beta)
+            kept = chains.sample(keys, target, starts, self.length, discard, beta)
             first_replicas = jax.tree.map(lambda array: array[:: chains.replicas], kept)
             return first_replicas, kept.configs[:, -1].reshape(own[1].shape)
 
         starts = walkers.configs.reshape(-1, chains.replicas, walkers.configs.shape[1])
         keys = jax.random.split(key, starts.shape[:2])
-        (configs, log_density, acceptance), ends = shards.map(run, (keys, starts))
+        target = local_updates(psi)
+        cached = tree_bytes(jax.eval_shape(target.evaluate, starts[0]))
+        together = rows_that_fit(CACHE_COPIES * cached, CPU_SWEEP_BUDGET)
+        (configs, log_density, acceptance), ends = shards.map(
+            lambda own: map_chunks(run, own, together), (keys, starts)
+        )
         logs = jnp.where(beta == 1, 0, (1 - beta) * log_density.ravel())
         weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
         batch = Batch(configs.reshape(len(logs), -1), weights, acceptance, log_total)

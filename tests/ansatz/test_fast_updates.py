@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +8,9 @@ import pytest
 from oracles import basis, randomised, slow
 
 import vmc
+import vmc.sources
 from ansatz import RBM, Jastrow, SignRule
+from ansatz.rbm import SymmetricRBM
 from ansatz.updates import FullEvaluation, amplitude_ratios, local_updates
 from ansatz.wavefunction import bind
 from samplers.moves import move_table
@@ -127,6 +130,47 @@ def test_fast_paths_match_plain_float64_on_trained_parameters(dtype, x64):
     )
     gram = model.gram(result.params, configs, configs, "float32")
     np.testing.assert_allclose(gram, jacobian @ jacobian.conj().T, atol=1e-5 * abs(gram).max())
+
+
+@pytest.mark.parametrize(("weight", "tabulated"), [(0.55, True), (0.56, False)])
+def test_ratios_hold_on_both_sides_of_the_limit_of_the_tables(weight, tabulated, x64):
+    """The worst case: an exchange moves every θ as far as it can, and all of them the same way."""
+    model, moves = RBM(alpha=32 / N, bias=False), TABLES["exchanges"]
+    weights = np.outer([1, -1, 1, -1, 0], np.full(32, weight)).astype("float32")
+    params, configs = {"params": {"weights": weights}}, jnp.asarray(basis(N))
+    fast, plain = (local_updates(bind(m, params, configs, None)) for m in (model, model.apply))
+    assert fast._products_stay_in_range(moves) == tabulated
+    wanted = configs != np.roll(configs, -1, axis=1)
+    found, expected = (
+        jax.jit(lambda p=p: p.ratios(configs, moves, wanted))() for p in (fast, plain)
+    )
+    seen = wanted & (expected > 0) & np.isfinite(expected)
+    np.testing.assert_allclose(found[seen], expected[seen], rtol=2e-4)
+    assert np.isfinite(found[wanted]).all()
+
+
+@pytest.mark.parametrize(("table", "dtype"), [("exchanges", "float32"), ("spin-1", "complex64")])
+def test_shared_filters_are_a_machine_with_copied_weights(table, dtype, x64):
+    shifts = tuple(tuple(np.roll(range(N), shift).tolist()) for shift in range(N))
+    kind = functools.partial(SymmetricRBM, alpha=3, translations=shifts)
+    model, params, configs = setup(kind, dtype, TABLES[table], 0.3)
+    machine = model.local_updates(params)
+    copied = {"params": {name: getattr(machine, name) for name in params["params"]}}
+    psi = np.exp(model.apply(params, configs))
+    np.testing.assert_allclose(psi, np.exp(in_float64(model, copied, configs)), rtol=1e-4)
+    np.testing.assert_allclose(psi, np.exp(model.apply(params, configs[:, shifts[1]])), rtol=1e-4)
+
+
+def test_chains_draw_the_same_however_many_sweep_together(monkeypatch):
+    hamiltonian, model = vmc.models.heisenberg(vmc.lattices.chain(6)), RBM(init_scale=1.0)
+    params, drawn = model.init(jax.random.key(0), np.ones((1, 6))), []
+    for budget, chains in ((2**22, 21), (1000, 22)):  # Another shape, to be traced anew.
+        monkeypatch.setattr(vmc.sources, "CPU_SWEEP_BUDGET", budget)
+        sampler, start = vmc.Metropolis(samples=chains), np.resize(basis(6, total_sz=0), (22, 1, 6))
+        key = jax.random.key(1)
+        drawn.append(vmc.sample(key, hamiltonian, model, params, start[:chains], sampler=sampler))
+    np.testing.assert_array_equal(drawn[0], drawn[1][:21])
+    assert (drawn[1] != start).any()
 
 
 def test_a_subclass_inherits_no_fast_path():

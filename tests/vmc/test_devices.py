@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 from commands import SMALL, cli, ended, log_in, result_in, started, steps_logged, wait_for
@@ -15,7 +16,12 @@ from oracles import ROOT, slow, to_reals
 
 import vmc
 from vmc.checkpoint import latest
+from vmc.config import build_job
+from vmc.config_file import read_config
+from vmc.devices import full_precision
 from vmc.folder import RunFolder
+from vmc.progress import begin
+from vmc.step import TRAINING, cycle
 
 ON_DEVICES = """
 import json, sys, ansatz, ansatz.factors, vmc, vmc.orbits
@@ -56,8 +62,8 @@ for name, chunk_size in json.loads(sys.argv[1]):
 NAMES = ["blocks", "held", "parameters", "cg", "plain", "factorised", "direct", "layers"]
 
 
-def steps_on(devices, cases, table="no table"):
-    settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+def steps_on(devices, cases, table="no table", platform="cpu"):
+    settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": platform}
     command = [sys.executable, "-c", ON_DEVICES, json.dumps(cases), table]
     output = subprocess.check_output(command, env=os.environ | settings, cwd=ROOT / "tests")
     rows = list(map(json.loads, output.splitlines()))
@@ -82,6 +88,27 @@ def test_devices_and_chunks_give_the_same_step(devices, cases, table):
     ):
         assert abs(expected[1:]).max() > 1e-3
         np.testing.assert_allclose(found, expected, atol=1e-5 if name == "cg" else 1e-8)
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+def test_a_gpu_takes_the_step_of_a_cpu(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    cases = [("layers", 1), ("held", None), ("factorised", None)]
+    found = steps_on(jax.device_count(), cases, platform="")
+    for on_gpu, on_cpu in zip(found, steps_on(1, cases), strict=True):
+        np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-8)
+
+
+@pytest.mark.parametrize("workload", ["j1j2_rbm", slow("j1j2_vit")])
+def test_the_step_lowers_for_a_gpu(workload):
+    path = ROOT / f"scripts/configs/bench_{workload}.toml"
+    with full_precision():
+        start = begin(build_job(read_config(path, ["sampler.samples=32"]), path.parent)[0])
+        traced = cycle.trace(start.leg.plan, start.state, TRAINING, 0, 1, 0)
+        program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "lapack" not in program and "callback" not in program
+    products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)
 
 
 def pair(*arguments):

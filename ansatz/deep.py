@@ -85,14 +85,22 @@ class ResNet(_PatchNetwork):
         within = np.array(self.offsets)[:, None] == np.array(self.kernel)[:, None]
         neighbours, present = within.argmax(axis=-1).astype(np.int32), within.any(axis=-1)
 
-        def convolve(x: Array, scale: float = 1.0) -> Array:
-            spread = x[:, neighbours]
-            spread = spread if present.all() else jnp.where(present[..., None], spread, 0)
-            return self._dense(self.width, spread.reshape(*x.shape[:2], -1), scale)
+        taps = len(self.kernel)
+        init = nn.initializers.variance_scaling(1 / taps, "fan_in", "normal")
+        sources = taps * neighbours + np.arange(taps, dtype=np.int32)
 
-        x = convolve(self._tokens(configs))
-        for _ in range(self.depth):
-            x += convolve(nn.gelu(convolve(self._norm(x))))
+        def convolve(x: Array, name: str) -> Array:
+            # The product comes first: XLA would fuse a gather with the activation before it, and
+            # compute that once for each tap, unvectorised.
+            weights = self.param(name, init, (x.shape[-1], taps * self.width), self.dtype)
+            bias = self.param(f"{name}_bias", nn.initializers.zeros, (self.width,), self.dtype)
+            terms = (x @ weights).reshape(len(x), -1, self.width)
+            gathered = (terms[:, sources[:, tap]] * present[:, tap, None] for tap in range(taps))
+            return sum(gathered, bias)
+
+        x = convolve(self._tokens(configs), "embedding")
+        for block in range(self.depth):
+            x += convolve(nn.gelu(convolve(self._norm(x), f"inner_{block}")), f"outer_{block}")
         return self._readout(nn.gelu(x)).reshape(configs.shape[:-1])
 
     is_invariant, check_configs = _PatchNetwork.is_invariant, _PatchNetwork.check_configs

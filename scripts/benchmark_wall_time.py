@@ -43,7 +43,7 @@ CASES = {
         "j1j2.toml",
         -8.4579234,
         2e-3,
-        "--side 4 --J2 0.5 --model projected --width 1 --samples 256 --sweep 8 --steps 700 "
+        "--side 4 --J2 0.5 --model projected --width 2 --samples 256 --sweep 8 --steps 500 "
         "--rate 0.05 --momentum 0.8",
     ),
 }

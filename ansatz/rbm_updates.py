@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Inexact
 
-from ansatz.chunking import even_chunks, unfused_loop
+from ansatz.chunking import even_chunks, map_chunks, unfused_loop
 from ansatz.encoding import config_features, dot, site_features
 from ansatz.hyperbolic import Parts, log_cosh_sum, log_squared_cosh, parts, sigmoids
+from ansatz.inspection import rows_that_fit
 from ansatz.updates import choose_by_level
 from samplers.metropolis import Evaluation
 from samplers.moves import Change, Moves, level_index, level_values
@@ -19,6 +20,8 @@ from samplers.moves import Change, Moves, level_index, level_values
 # XLA's product over an axis is slow on a CPU; this many factors, written out, vectorise.
 UNROLLED_UNITS = 16
 WIDEST_TABULATED_MOVE = 4
+# Every sample reads a block's tables, so they should stay in a CPU's nearest cache.
+CPU_TABLE_BUDGET = 2**16
 
 
 def feature_step(weights: Array, change: Change, levels: int) -> Array:
@@ -101,17 +104,27 @@ class RBMUpdates(NamedTuple):
         The exponentials depend on the move and not on the sample, so they are tabulated. For real
         weights no term is negative, so nothing cancels, unlike in cosh Δθ + tanh θ sinh Δθ.
         """
-        wide = self._wide_dtype()
+        x = config_features(configs, self.levels, self.weights.dtype)
+        by_unit = zip(parts(self.weights.T), parts(self.hidden_bias[:, None]), strict=True)
+        p, q = sigmoids(tuple(dot(weights, x.T) + bias for weights, bias in by_unit))
+        blocks = _in_blocks(p, 1), _in_blocks(q, 0), _in_blocks(self.weights.T, 0)
+        linear = self.visible_bias + self.weights.astype(self._wide_dtype()).sum(axis=1)
+        move_bytes = UNROLLED_UNITS * self.levels * self.weights.dtype.itemsize
+        return map_chunks(
+            lambda some: self._products(configs, some, blocks, linear).T,
+            moves,
+            rows_that_fit(move_bytes, CPU_TABLE_BUDGET),
+        ).T
+
+    def _products(
+        self, configs: Array, moves: Moves, blocks: tuple[Array, ...], linear: Array
+    ) -> Array:
+        """blocks: P, Q and the weights, by block of hidden units. linear: a + Σⱼ Wⱼ."""
         deciding_sites = moves.sites[:, :1] if moves.antiparallel else moves.sites
         levels = level_index(configs, self.levels)[:, deciding_sites].transpose(2, 0, 1)
 
         def lookup(tables: Array) -> Array:
             return functools.reduce(operator.mul, map(choose_by_level, levels, tables))
-
-        x = config_features(configs, self.levels, self.weights.dtype)
-        by_unit = zip(parts(self.weights.T), parts(self.hidden_bias[:, None]), strict=True)
-        p, q = sigmoids(tuple(dot(weights, x.T) + bias for weights, bias in by_unit))
-        blocks = _in_blocks(p, 1), _in_blocks(q, 0), _in_blocks(self.weights.T, 0)
 
         def multiply_block(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             """The wide product lags by a block, which keeps it out of the narrow one's kernel."""
@@ -122,7 +135,6 @@ class RBMUpdates(NamedTuple):
             factors = (p[j, :, None] + q[j, :, None] * lookup(tables[j]) for j in range(len(p)))
             return carry[0] * carry[1], functools.reduce(operator.mul, factors)
 
-        linear = self.visible_bias + self.weights.astype(wide).sum(axis=1)
         exponents = self._move_steps(linear[:, None], moves)[0]
         prefactor = lookup(unfused_loop(1, lambda _, table: jnp.exp(table), exponents))
         start = prefactor, jnp.ones(prefactor.shape, self.weights.dtype)

@@ -18,7 +18,7 @@ PEERS = {
         "j1j2_rbm": ["netket --dense --packed --chunk 1024", "quantax --chunk 1024"],
         "j1j2_vit": [
             "netket --packed --chunk 256",
-            "netket --packed --chunk 512",
+            "netket --packed --chunk 512 --chunk-bwd 256",
             "netket --dense --packed --chunk 256",
             "quantax --chunk 256",
         ],

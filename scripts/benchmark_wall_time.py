@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 SCRIPTS = Path(__file__).parent
-# An energy is reached at the first step from which the median of this many is within its tolerance.
+# An energy is reached at the first step from which this many average within its tolerance.
 WINDOW = 20
 
 
@@ -28,6 +28,11 @@ class Case(NamedTuple):
     exact: float
     tolerance: float
     netket: str = ""
+
+    def is_met(self, errors: list[float]) -> bool:
+        """A run that swings wildly may pass through the exact energy, and does not count."""
+        steady = max(map(abs, errors)) < 10 * self.tolerance
+        return steady and abs(statistics.mean(errors)) < self.tolerance
 
 
 CASES = {
@@ -66,7 +71,7 @@ def watch(command: list[str], cache: str, case: Case, limit: float = 600) -> dic
                     times.append(round(now, 2))
                     errors.append(1 - (json.loads(line)["energy"] or 0.0) / case.exact)
                     step = len(times) - WINDOW
-                    if step >= 0 and abs(statistics.median(errors[step:])) < case.tolerance:
+                    if step >= 0 and case.is_met(errors[step:]):
                         return {"reached": True, "s": times[step], "step": step + 1}
                 time.sleep(0.02)
         finally:

@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+import jax
 import netket as nk
 import numpy as np
 import optax
@@ -35,7 +36,11 @@ operator = nk.operator.Heisenberg(spins, bonds, J=couplings, sign_rule=signs, dt
 
 group, dtype = getattr(square, f"{args.group}_group")(), np.complex64 if args.J2 else np.float32
 if args.model == "invariant":
-    model = nk.models.RBMSymm(group, dtype, alpha=args.width, use_visible_bias=False)
+    # With its default initial weights, a wide machine often diverges.
+    small = jax.nn.initializers.normal(0.02)
+    model = nk.models.RBMSymm(
+        group, dtype, alpha=args.width, use_visible_bias=False, kernel_init=small
+    )
 elif args.model == "projected":
     model = nk.nn.blocks.SymmExpSum(nk.models.RBM(dtype, alpha=args.width), group)
 else:

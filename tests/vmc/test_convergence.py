@@ -55,6 +55,7 @@ def test_frustrated_4x4_clusters_on_every_seed(name, exact, tolerance, seed):
 @pytest.mark.parametrize(
     ("name", "lowest", "highest"),
     [
+        ("heisenberg_6x6", -0.679, -0.6782),
         ("j1j2_6x6", -0.5038097, -0.5025),
         ("j1j2_10x10", -0.498, -0.489),
         ("heisenberg_10x10", -0.6716, -0.670),

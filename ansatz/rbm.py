@@ -26,6 +26,7 @@ from ansatz.projection import Projection
 from ansatz.rbm_updates import RBMUpdates
 
 NODE_SCALE = 4
+FEW_SAMPLES = 2
 
 
 class RBM(nn.Module):
@@ -133,7 +134,9 @@ class SymmetricRBM(RBM):
         orbits = self._orbits().max() + 1
         filters = max(round(self.alpha * orbits), 1)
         params = self._parameters(sites * per_site, filters, orbits * per_site)
-        # Moving the sites and not the filters keeps a sample's gradient as small as the filters.
+        if configs.size > FEW_SAMPLES * sites:
+            return self.local_updates({"params": params}).log_psi(jnp.asarray(configs))
+        # Copying the sites and not the filters keeps one sample's gradient as small as the filters.
         x = site_features(jnp.asarray(configs), per_site + 1, self.dtype)
         images = x[..., np.argsort(self.translations).astype(np.int32), :]
         theta = dot(images.reshape(*images.shape[:-2], -1), params["weights"])

@@ -49,7 +49,8 @@ else:
 
 state = qtx.state.Variational(model, max_parallel=(args.chunk, args.chunk_bwd or samples))
 sampler = chains(state, samples, thermal_steps=sweep, sweep_steps=sweep)
-solver = qtx.optimizer.auto_shift_eig(ashift=config["optimizer"]["diag_shift"])
+shift = config["optimizer"]["diag_shift"]
+solver = qtx.optimizer.auto_shift_eig(ashift=shift, dtype=None)  # Not its default, float64.
 natural = qtx.optimizer.SR(state, operator, solver=solver)
 
 

@@ -17,8 +17,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 SCRIPTS = Path(__file__).parent
-# An energy is reached at the first step from which this many average within its tolerance.
-WINDOW = 20
 
 
 class Case(NamedTuple):
@@ -28,21 +26,23 @@ class Case(NamedTuple):
     exact: float
     tolerance: float
     netket: str = ""
+    window: int = 30
 
     def is_met(self, errors: list[float]) -> bool:
-        """A run that swings wildly may pass through the exact energy, and does not count."""
-        steady = max(map(abs, errors)) < 10 * self.tolerance
-        return steady and abs(statistics.mean(errors)) < self.tolerance
+        """By the last steps' mean, with two standard errors to spare against luck."""
+        last = errors[-self.window :]
+        spare = 2 * statistics.pstdev(last) / math.sqrt(self.window)
+        return len(last) == self.window and abs(statistics.mean(last)) + spare < self.tolerance
 
 
 CASES = {
-    "first_step": Case("heisenberg.toml", -11.2284832, math.inf),
+    "first_step": Case("heisenberg.toml", -11.2284832, math.inf, window=1),
     "heisenberg_6x6": Case(
         "heisenberg_6x6.toml",
         -24.4393974,
         1e-3,
-        "--side 6 --model invariant --width 10 --sweep 12 --steps 300 --rate 0.03 --momentum 0.8 "
-        "--shift 0.01 --longest-step 0.1",
+        "--side 6 --model invariant --width 16 --sweep 12 --steps 300 --rate 0.03 --momentum 0.8 "
+        "--shift 0.003 --longest-step 0.1",
     ),
     "j1j2_4x4": Case(
         "j1j2.toml",
@@ -70,16 +70,15 @@ def watch(command: list[str], cache: str, case: Case, limit: float = 600) -> dic
                 for line in whole_lines[len(times) :]:
                     times.append(round(now, 2))
                     errors.append(1 - (json.loads(line)["energy"] or 0.0) / case.exact)
-                    step = len(times) - WINDOW
-                    if step >= 0 and case.is_met(errors[step:]):
-                        return {"reached": True, "s": times[step], "step": step + 1}
+                    if case.is_met(errors):
+                        return {"reached": True, "s": times[-1], "step": len(times)}
                 time.sleep(0.02)
         finally:
             process.kill()
             process.wait()
     if not times:
         sys.exit(f"{' '.join(command)} took no step.")
-    error = float(f"{statistics.median(errors[-WINDOW:]):.2g}")
+    error = float(f"{statistics.median(errors[-case.window :]):.2g}")
     return {"reached": False, "s": times[-1], "step": len(times), "error": error}
 
 
@@ -100,7 +99,9 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as cache:
                 for state in ("empty", "full"):
                     row = watch(command, cache, case)
-                    seconds[f"{engine}_s_cache_{state}"].append(row["s"])
+                    seconds[f"{engine}_s_cache_{state}"].append(
+                        row["s"] if row["reached"] else math.inf
+                    )
                     context = {"engine": engine, "seed": seed, "cache": state}
                     print(json.dumps(context | row), flush=True)
     print(json.dumps({name: statistics.median(each) for name, each in seconds.items()}))

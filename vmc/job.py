@@ -92,7 +92,7 @@ class Job:
             try:
                 self.params = params.variables_for(shapes)
             except InputError as error:
-                raise InputError(f"start_from: {error}") from None
+                raise InputError(f"The stored run does not fit this model. {error}") from None
         self._check_reach(named)
         self.stages = scaled_to(steps, self.stages)
         if self._starts_blind():

@@ -156,7 +156,7 @@ def test_shared_filters_are_a_machine_with_copied_weights(table, dtype, x64):
     model, params, configs = setup(kind, dtype, TABLES[table], 0.3)
     machine = model.local_updates(params)
     copied = {"params": {name: getattr(machine, name) for name in params["params"]}}
-    psi = np.exp(model.apply(params, configs))
+    psi = np.exp(jax.vmap(model.apply, (None, 0))(params, configs))
     np.testing.assert_allclose(psi, np.exp(in_float64(model, copied, configs)), rtol=1e-4)
     np.testing.assert_allclose(psi, np.exp(model.apply(params, configs[:, shifts[1]])), rtol=1e-4)
 

@@ -88,11 +88,7 @@ class Job:
         self.positive = self.signs.positive and all(map(self._projector.holds_rule, named))
         self.model, self.model_table = self._network(model)
         if isinstance(params, Checkpoint):
-            shapes = traced_psi(hamiltonian, self.model, None, None)
-            try:
-                self.params = params.variables_for(shapes)
-            except InputError as error:
-                raise InputError(f"The stored run does not fit this model. {error}") from None
+            self.params = params.variables_for(traced_psi(hamiltonian, self.model, None, None))
         self._check_reach(named)
         self.stages = scaled_to(steps, self.stages)
         if self._starts_blind():

@@ -161,6 +161,18 @@ def test_shared_filters_are_a_machine_with_copied_weights(table, dtype, x64):
     np.testing.assert_allclose(psi, np.exp(model.apply(params, configs[:, shifts[1]])), rtol=1e-4)
 
 
+def test_more_moves_than_one_table_holds(x64):
+    hamiltonian = vmc.models.haldane_shastry(vmc.lattices.chain(26))
+    assert len(hamiltonian.elements.moves) > 256
+    model = RBM(dtype="complex64", init_scale=1.0)
+    configs = np.random.default_rng(0).permuted(np.tile([1, -1], (8, 13)), axis=1)
+    params = model.init(jax.random.key(0), configs)
+    fast, plain = (
+        vmc.local_energies(hamiltonian, m, params, configs) for m in (model, model.apply)
+    )
+    np.testing.assert_allclose(fast, plain, rtol=1e-4)
+
+
 def test_chains_draw_the_same_however_many_sweep_together(monkeypatch):
     hamiltonian, model = vmc.models.heisenberg(vmc.lattices.chain(6)), RBM(init_scale=1.0)
     params, drawn = model.init(jax.random.key(0), np.ones((1, 6))), []

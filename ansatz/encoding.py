@@ -68,6 +68,13 @@ def config_features(configs: Int[Array, "*batch sites"], levels: int, dtype: Any
     return features.reshape(*configs.shape[:-1], configs.shape[-1] * (levels - 1))
 
 
+def fields_for(log_amplitudes: np.ndarray) -> np.ndarray:
+    """The a for which a·x is Σᵢ `log_amplitudes[i, level of site i]`, up to a constant."""
+    levels = log_amplitudes.shape[1]
+    values = level_values(levels) / (levels - 1)
+    return np.polynomial.chebyshev.chebfit(values, log_amplitudes.T, levels - 1)[1:].T.ravel()
+
+
 def row_products(a: Array, b: Array) -> Array:
     """a b†. Four real products take a CPU under half the time of a complex one."""
     if not jnp.iscomplexobj(a):

@@ -16,6 +16,7 @@ from ansatz.encoding import (
     check_site_table,
     config_features,
     dot,
+    fields_for,
     level_count,
     row_products,
     site_features,
@@ -107,6 +108,16 @@ class RBM(nn.Module):
     @nn.nowrap
     def projected_updates(self, variables: PyTree, projection: Projection) -> ProjectedRBMUpdates:
         return ProjectedRBMUpdates.of(self.local_updates(variables), projection)
+
+    @nn.nowrap
+    def near_product_state(self, variables: PyTree, log_amplitudes: np.ndarray) -> PyTree:
+        """Fresh variables, times a product state. Without biases, plus its inverse under s → −s."""
+        params, fields = dict(variables["params"]), fields_for(log_amplitudes).astype(self.dtype)
+        if self.bias:
+            params["visible_bias"] = fields
+        else:
+            params["weights"] = params["weights"].at[:, 0].set(fields)
+        return {"params": params}
 
     @nn.nowrap
     def gram(self, variables: PyTree, left: Array, right: Array, real_dtype: Any) -> Array:

@@ -1,4 +1,4 @@
-"""What can be put around any model: a sign rule, and a projection on a symmetry sector.
+"""What can be put around any model: a sign rule, and a projection on a sector.
 
 The variables are always those of the model inside.
 """
@@ -21,12 +21,16 @@ class _Wrapper:
         return unwrap(self).network.init(key, configs)
 
     def apply(self, variables: PyTree, configs: Array) -> Array:
-        network, angles, projection = unwrap(self)
-        log_f = functools.partial(network.apply, variables)
-        if projection is None:
-            return with_sign_rule(log_f(configs), angles, configs)
-        rows = jnp.reshape(configs, (-1, configs.shape[-1]))
-        return with_sign_rule(projection(log_f, rows), angles, rows).reshape(configs.shape[:-1])
+        return _log_psi(self, variables, configs)
+
+
+def _log_psi(model: Any, variables: PyTree, configs: Array) -> Array:
+    network, angles, projection = unwrap(model)
+    log_f = functools.partial(network.apply, variables)
+    if projection is None:
+        return with_sign_rule(log_f(configs), angles, configs)
+    rows = jnp.reshape(configs, (-1, configs.shape[-1]))
+    return with_sign_rule(projection(log_f, rows), angles, rows).reshape(configs.shape[:-1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +82,33 @@ class Projected(_Wrapper):
         return f"Projected({self.model!r}, {len(self.permutations)} images)"
 
 
+class InSector(Model):
+    """A model that is zero wherever the total Sᶻ is not `total_sz`."""
+
+    def __init__(self, model: Any, total_sz: float) -> None:
+        super().__init__(model)
+        self.total_sz, self._identity = total_sz, (self._identity, total_sz)
+        self._network = unwrap(model).network
+        self.holds_variables = self._network.holds_variables
+
+    def init(self, key: Array, configs: Array) -> PyTree:
+        return self._network.init(key, configs)
+
+    def apply(self, variables: PyTree, configs: Array) -> Array:
+        inside = jnp.asarray(configs).sum(axis=-1) == round(2 * self.total_sz)
+        return jnp.where(inside, _log_psi(self.source, variables, configs), -jnp.inf)
+
+    def trainable(self, variables: PyTree) -> PyTree:
+        return self._network.trainable(variables)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self._network.is_built_in
+
+    def capability(self, name: str) -> None:
+        return None
+
+
 class Unwrapped(NamedTuple):
     """A network, then its projection, then a sign rule outside of both."""
 
@@ -97,6 +128,17 @@ def unwrap(model: Any) -> Unwrapped:
         raise ValueError("The model is projected twice. Project it once, on the whole group.")
     signs, coefficients = 1 - 2 * model.flips, model.characters.conj()
     return Unwrapped(network, None, Projection(model.permutations, signs, coefficients, angles))
+
+
+def own_rule(model: Any) -> tuple[float, ...] | None:
+    """The angles of the sign rule that a model's wrappers hold, at whatever depth."""
+    if isinstance(model, InSector):
+        return own_rule(model.source)
+    if isinstance(model, Projected):
+        return own_rule(model.model)
+    if not isinstance(model, SignRule):
+        return None
+    return tuple(np.add(model.angles, own_rule(model.model) or 0.0).tolist())
 
 
 def with_sign_rule(log_psi: Array, angles: tuple[float, ...] | None, configs: Array) -> Array:

@@ -11,6 +11,7 @@ import pytest
 
 EXACT_CASES = json.loads(Path(__file__).with_name("exact_energies.json").read_text())
 ROOT = Path(__file__).parents[1]
+thorough = pytest.mark.thorough
 
 
 def slow(*case):

@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 
 from ansatz.wavefunction import Wavefunction
 from vmc.errors import InputError
-from vmc.folder import FORMAT_VERSION, RunFolder, check_format
+from vmc.folder import FORMAT_VERSION, RESULT, RunFolder, check_format
 
 
 def _name(path: tuple) -> str:
@@ -63,6 +63,10 @@ class Checkpoint:
         except Exception:  # Damaged bytes can fail in any way inside msgpack and NumPy.
             return None
         return cls(folder, content["arrays"], json.loads(content["record"]))
+
+    @property
+    def step(self) -> int:
+        return len(self.record["history"])
 
     def restored(self, like: PyTree, prefix: str = "") -> PyTree:
         """The stored arrays, in a tree with the shapes and dtypes of `like`."""
@@ -120,11 +124,26 @@ def newest_sound(folder: RunFolder) -> tuple[bytes | None, list[str]]:
 
 
 def latest(folder: RunFolder) -> tuple[Checkpoint, list[str]]:
-    """The same, of a run that must have one."""
+    """The newest sound checkpoint of a run that must have one, and any reasons to doubt it."""
     data, warnings = newest_sound(folder)
     if not (checkpoint := data and Checkpoint.decode(folder.path, data)):
         raise InputError(
             f"{folder.path} holds no checkpoint{' that is not damaged' * bool(warnings)}. Name "
-            "the folder of a run that has started, or run that one again."
+            "the folder of a run that has started, or run that one again"
+            f"{f', without its {RESULT}' * (folder.path / RESULT).exists()}."
         )
+    if lost := lost_end(folder, checkpoint):
+        warnings.append(lost)
     return checkpoint, warnings
+
+
+def lost_end(folder: RunFolder, checkpoint: Checkpoint) -> str | None:
+    """A warning, if the run has finished and this is not its final state."""
+    result = folder.sound_result()
+    if result is None or result["steps"] == checkpoint.step:
+        return None
+    return (
+        f"{folder.path} finished at step {result['steps']}, and its newest sound checkpoint is "
+        f"of step {checkpoint.step}. Repeat the command that made it, which takes the lost steps "
+        "again."
+    )

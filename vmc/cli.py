@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from vmc.activity import breaking_silence
 from vmc.errors import InputError, RunError, Stopped
 from vmc.extras import need_extra
-from vmc.signals import catching_signals
+from vmc.signals import GRACE, catching_signals, default_signals
 
 COLLECT_AFTER_OBJECTS = 200_000
 
@@ -33,13 +33,16 @@ Overrides = Annotated[
 
 
 @contextlib.contextmanager
-def _exit_codes() -> Iterator[None]:
+def _command(doing: str, stream: Any = "stdout") -> Iterator[None]:
+    """What every command shares: its exit statuses, and a word on `stream` when it is slow."""
     # A batch log in an ASCII or Windows code page must not end a run over a "±".
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Importing and tracing make millions of objects that stay, and each collection walks them.
     gc.set_threshold(COLLECT_AFTER_OBJECTS)
     try:
-        yield
+        # Ctrl-C would otherwise wait for compiled code to return.
+        with default_signals(), breaking_silence(doing, stream):
+            yield
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
@@ -80,7 +83,7 @@ def run(
     ] = None,
 ) -> None:
     """Find the ground state variationally, or resume the run that DIR holds."""
-    with _exit_codes(), catching_signals() as stop:
+    with _command("planning the run"), catching_signals() as stop:
         tables = _one_run(config, overrides)
         from vmc.compile_cache import keep_compiled_programs
         from vmc.processes import is_leader, join, leaving_on_failure
@@ -98,7 +101,7 @@ def run(
                 tensorboard=tensorboard,
             )
         if is_leader():
-            print(f"\n{result}\nsaved in {out}")
+            print("", *result.lines(f"saved in {out}"), sep="\n")
 
 
 @app.command()
@@ -109,7 +112,8 @@ def sweep(
     wait: Annotated[bool, typer.Option(help="For Slurm jobs to end.")] = True,
 ) -> None:
     """Do the runs of the config's [sweep] table that DIR still lacks."""
-    with _exit_codes(), catching_signals() as stop:
+    # Its workers are the first to stop.
+    with _command("checking the sweep"), catching_signals(GRACE + 5) as stop:
         from vmc.config_file import read_config
         from vmc.sweeps.driver import run_sweep
 
@@ -121,7 +125,7 @@ def status(folder: Folder) -> None:
     """Show how a sweep or a run stands, and bring results.csv up to date."""
     from vmc.sweeps.table import show_status
 
-    with _exit_codes():
+    with _command("reading the runs"):
         show_status(folder)
 
 
@@ -154,7 +158,7 @@ def measure(
     from vmc.compile_cache import keep_compiled_programs
     from vmc.observables.command import measure_folder, parsed_options
 
-    with _exit_codes():
+    with _command("opening the run"):
         keep_compiled_programs()
         options = parsed_options(only, operator or [], region, precision or [])
         options |= {"fidelity_with": fidelity_with, "lanczos": lanczos, "exact": exact}
@@ -169,14 +173,14 @@ def extrapolate(
     from vmc import extrapolation
     from vmc.sweeps.records import runs_in
 
-    with _exit_codes():
+    with _command("opening the runs"):
         print(extrapolation.extrapolate([run for folder in folders for run in runs_in(folder)]))
 
 
 @app.command()
 def report(folder: Folder) -> None:
     """Write report.html and its figures, for a run or a sweep, finished or not."""
-    with _exit_codes():
+    with _command("drawing the figures"):
         for module in ("matplotlib", "jinja2"):
             need_extra(module, "report", "A report")
         from vmc.reports.page import write_report
@@ -190,21 +194,8 @@ def exact(
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Find the ground-state energy by exact diagonalisation, or a closed form."""
-    from vmc.config import build_hamiltonian, build_symmetry
-    from vmc.exact import exact_energy
-    from vmc.hamiltonian import sector_warnings
+    """Find the ground-state energy, or that of an [excited] level, by diagonalisation."""
+    from vmc.exact_command import print_exact
 
-    with _exit_codes():
-        tables = _one_run(config, overrides)
-        setup, symmetry = build_hamiltonian(tables, config.parent), build_symmetry(tables).named
-        energy, space = exact_energy(setup.hamiltonian, symmetry), setup.hamiltonian.space
-        for warning in [*setup.warnings, *sector_warnings(setup.hamiltonian, energy)]:
-            print(f"warning: {warning}", file=sys.stderr)
-        if as_json:
-            print(json.dumps({"energy": energy, "n_sites": space.n_sites}))
-        else:
-            print(f"{space}: {space.dimension_text} states")
-            if symmetry.asked:
-                print(f"sector    {symmetry}")
-            print(f"energy    {energy:.12g}\nper site  {energy / space.n_sites:.12g}")
+    with _command("building the Hamiltonian", "stderr"):
+        print_exact(_one_run(config, overrides), config.parent, as_json)

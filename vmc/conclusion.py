@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from vmc.errors import RunError
-from vmc.hamiltonian import sector_warnings, v_score
+from vmc.exact import continuous_energy
+from vmc.grid import AGREEMENT
+from vmc.hamiltonian import Hamiltonian, v_score
 from vmc.job import Job
-from vmc.measurement import measure_energy
+from vmc.measurement import Measurement, measure_energy, resolution
 from vmc.progress import Progress, Row
 from vmc.result import Result, finite_or_none
+from vmc.strategy.verdict import judge
 from vmc.symmetry import Symmetry
 from vmc.trained import Trained
 
@@ -23,15 +26,9 @@ def conclude(
     resumed_from: Sequence[int] = (),
 ) -> Result:
     """Measure the trained state, and gather every reason to doubt the number."""
-    hamiltonian, leg, state, history = (
-        job.hamiltonian,
-        progress.leg,
-        progress.state,
-        progress.history,
-    )
-    statistics, acceptance, sampling_warnings, correlations = measure_energy(
-        leg, state, between_batches
-    )
+    hamiltonian, leg, state = job.hamiltonian, progress.leg, progress.state
+    history, measurement = progress.history, measure_energy(leg, state, between_batches)
+    statistics = measurement.statistics
     energy, error, variance = map(float, statistics[:3])
     if not math.isfinite(energy):
         raise RunError(
@@ -39,24 +36,24 @@ def conclude(
             "model's log ψ is finite."
         )
     lowest, score = job.exact_state(progress.stage), v_score(hamiltonian, energy, variance)
-    exact = lowest.energy if lowest else getattr(hamiltonian, "exact_energy", None)
+    exact = lowest.energy if lowest else continuous_energy(hamiltonian)
     trained = Trained(leg, state, progress.sector, is_excited=bool(job.lower))
-    found = job.lower.findings(trained, energy, error, exact) if job.lower else {}
-    warnings = [*job.warnings(), *progress.notes, *_training_warnings(history), *sampling_warnings]
-    warnings += [rollback.warning for rollback in progress.rollbacks]
+    found = job.lower.findings(trained, energy, error, measurement.scale) if job.lower else {}
+    warnings = [*job.warnings(), *progress.notes, *_training_warnings(history)]
+    warnings += measurement.warnings + [rollback.warning for rollback in progress.rollbacks]
     warnings += found.pop("warnings", [])
-    warnings += sector_warnings(hamiltonian, energy - 4 * error)
     if score is not None and score > LARGEST_V_SCORE:
         warnings.append(
             f"The V-score is {score:.2g}, so the state is far from any eigenstate, whatever the "
             "error bar says. Train for more steps, or use a larger model."
         )
     # An excited state's energy is no bound, as the states below it are not exact.
-    if exact is not None and not job.lower and energy < exact - 4 * error - 1e-6 * abs(exact):
+    if exact is not None and not job.lower and energy < exact - _slack(job, measurement):
         warnings.append(
             f"The energy is below the exact {exact:.10g} by more than 4 error bars, which no true "
             "expectation value can be. The sampling has missed configurations: do not use it."
         )
+    judgement = judge(job, progress, measurement, exact)
     return Result(
         energy=energy,
         error=finite_or_none(error),
@@ -65,22 +62,36 @@ def conclude(
         exact_energy=exact,
         r_hat=finite_or_none(statistics.r_hat),
         autocorrelation_time=finite_or_none(statistics.autocorrelation_time),
-        acceptance=finite_or_none(acceptance),
+        acceptance=finite_or_none(measurement.acceptance),
         n_sites=hamiltonian.n_sites,
         total_sz=hamiltonian.space.total_sz,
         symmetry=Symmetry.of(progress.sector).asked,
         steps=len(history),
         devices=leg.plan.mesh.size,
         resumed_from=list(resumed_from),
-        warnings=warnings,
-        model=leg.model,
+        warnings=warnings + judgement.warnings,
+        verdict=judgement.verdict,
+        excess=judgement.excess,
+        excess_scale=measurement.scale,
+        evidence=judgement.evidence,
+        model=job.as_given(leg.model),
         params=state.psi.variables,
         history=history,
         stopped_early=len(history) < job.ends[-1],
-        autocorrelation=correlations,
+        autocorrelation=measurement.autocorrelation,
         _trained=trained,
         **found,
     )
+
+
+def _slack(job: Job, measurement: Measurement) -> float:
+    """How far below the exact energy noise and rounding can take an estimate."""
+    hamiltonian, (energy, error, *_) = job.hamiltonian, measurement.statistics
+    is_spins = isinstance(hamiltonian, Hamiltonian)
+    rounding = (
+        1e-6 * abs(energy - hamiltonian.constant) if is_spins else AGREEMENT * measurement.scale
+    )
+    return 4 * error + rounding + resolution(energy)
 
 
 def _training_warnings(history: list[Row]) -> Iterator[str]:

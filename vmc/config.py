@@ -80,6 +80,13 @@ def build_symmetry(config: Table) -> Symmetry:
     return (stages[-1].symmetry if stages else None) or read_symmetry(config) or Symmetry()
 
 
+def build_excited(config: Table) -> Excited | None:
+    excited = optional_settings(with_known_keys(config, RUN_TABLES), "excited", Excited)
+    if excited:
+        validate("[excited] above", excited.above, FolderNames)
+    return excited
+
+
 def build_job(
     config: Table, folder: Path, checkpoint: Checkpoint | None = None
 ) -> tuple[Job, Table]:
@@ -108,9 +115,7 @@ def build_job(
         horizon = steps = horizon if steps is None else steps
     stages = read_stages(config)
     settings = Stage(steps=0) if stages else read_stage(config, steps=0)
-    excited = optional_settings(config, "excited", Excited)
-    if excited:
-        validate("[excited] above", excited.above, FolderNames)
+    excited = build_excited(config)
     stopping = optional_settings(config, "early_stopping", EarlyStopping)
     planned = steps and min(steps, horizon)
     job = Job(
@@ -128,6 +133,8 @@ def build_job(
     )
     job.extra_steps = steps - planned if steps else 0
     job.notes += [*setup.warnings, *damage]
+    if "total_sz" not in setup.filled["hamiltonian"]:  # An Ising model has no key to store one in.
+        job.requested_sz = "fixed"
     ansatz = {**own_table, **job.model_table, "sign_rule": sign_rule, "chunk_size": job.chunk_size}
     if start_from:
         ansatz["start_from"] = start_from
@@ -183,7 +190,9 @@ def _hamiltonian(
     filled = {"model": model, **arguments}
     if "spin" in arguments:
         total_sz = hamiltonian.space.total_sz
-        filled["total_sz"] = "any" if total_sz is None else total_sz
+        if total_sz is None:
+            total_sz = hamiltonian.requested_sz if hamiltonian.has_sz_sectors else "any"
+        filled["total_sz"] = total_sz
     return hamiltonian, filled | ({"terms": term_tables} if term_tables else {})
 
 

@@ -77,6 +77,8 @@ class ContinuousHamiltonian:
     # and for particles on a ring the power with which ψ vanishes where two meet.
     exact_energy: float | None = None
     contact_exponent: float | None = None
+    # No constant can be told apart from the rest of a potential.
+    constant = 0.0
 
     @checked
     def __init__(
@@ -114,7 +116,8 @@ class ContinuousHamiltonian:
         if (period := self.space.period) is None:
             return
         turned = config + period * jnp.eye(self.n_sites + 1, self.n_sites)
-        values = {"potential": with_private_constants(jax.vmap(self.potential), turned)}
+        potentials = with_private_constants(jax.vmap(self.potential), turned)
+        values = {"potential": 1 + (potentials - potentials[-1]) / self.energy_scale}
         if psi is not None:
             log_psi = log_amplitudes(psi, turned)
             values["model"] = jnp.exp(log_psi - log_psi[-1])

@@ -10,21 +10,26 @@ from ansatz.autoregressive import Autoregressive
 from ansatz.deep import ResNet, Transformer
 from ansatz.flows import CircleFlow, CouplingFlow, GaussianFlow, RingFlow
 from ansatz.jastrow import Jastrow
+from ansatz.mixtures import WellsFlow
 from ansatz.rbm import RBM, SymmetricRBM
 from ansatz.wrappers import unwrap
 from vmc import tiling
-from vmc.checks import Count, Index, Positive, Real, checked, pick
+from vmc.checks import Count, Index, Positive, Real, checked, pick, validate
 from vmc.config_file import Table, arguments_for, section, take
 from vmc.continuum import ContinuousHamiltonian
 from vmc.errors import InputError
+from vmc.exact import is_quick
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.orbits import can_tabulate
+from vmc.product_states import is_near_classical
 from vmc.sampling import SampleCounts
 from vmc.signs import Signs
 from vmc.symmetry import Symmetries, Symmetry
+from vmc.wells import find_wells, ground_shares, has_several_wells
 
 DType = Literal["float32", "float64", "complex64", "complex128"]
 
+Start = Literal["auto", "random", "product"]
 RealDType = Literal["float32", "float64"]
 Patch = Annotated[
     list[Count] | Count, "the cells along a patch's side, or one number for each axis"
@@ -36,12 +41,16 @@ MOST_IMAGE_SITES = 12_000
 # The hidden units that a projected step should evaluate for its Jacobian, and all steps together.
 UNITS_PER_STEP = 500_000
 UNITS_PER_RUN = 10**8
+# A well gets a flow if it holds this share of the state, or lies within this much of ħω of the best.
+MOST_WELLS, LEAST_SHARE, NEAR_IN_QUANTA = 8, 1e-3, 0.1
 
 
 def symmetry(hamiltonian: AnyHamiltonian, signs: Signs) -> Symmetry:
     """For an RBM that must learn signs: the most symmetries that are affordable."""
     if signs.positive or not isinstance(hamiltonian, Hamiltonian):
         return Symmetry()
+    if signs.excited and not is_quick(hamiltonian):  # Each sector then takes a trial.
+        return Symmetry.open_in(["spin_inversion"])
     crystal, sites = hamiltonian.lattice and hamiltonian.lattice.crystal, hamiltonian.n_sites
     if crystal and sites * len(crystal.cells) > MOST_IMAGE_SITES:
         return Symmetry()
@@ -94,7 +103,9 @@ def rbm(
     init_scale: Positive = RBM.init_scale,
     anchor: Real = RBM.anchor,
     nodes: Index | None = None,
+    start: Start = "auto",
 ) -> RBM:
+    """start: is for the run, which sets the first parameters."""
     fitted = _fitted(hamiltonian, signs, dtype, bias)
     can_change_sign = fitted["bias"] and fitted["dtype"].startswith("complex")
     nodes = int(signs.excited and can_change_sign) if nodes is None else nodes
@@ -210,6 +221,38 @@ def coupling_flow(
 
 
 @checked
+def wells_flow(
+    hamiltonian: ContinuousHamiltonian,
+    signs: Signs,
+    *,
+    wells: Count | None = None,
+    layers: Index = CouplingFlow.layers,
+    hidden: Count = CouplingFlow.hidden,
+    bumps: Count = CouplingFlow.bumps,
+) -> WellsFlow:
+    if hamiltonian.space.period or not (found := find_wells(hamiltonian)):
+        raise InputError(
+            "kind = 'wells_flow' needs a potential on the line with a minimum, and none was found. "
+            "Leave kind out."
+        )
+    shares = ground_shares(hamiltonian)
+    # The wells' energies are rough, so one that seems a little higher may yet be the deepest.
+    quantum = (found[0].widths ** -2).mean() / (2 * hamiltonian.mass)
+    near = np.array([well.energy - found[0].energy for well in found]) < NEAR_IN_QUANTA * quantum
+    shares = np.maximum(shares, LEAST_SHARE * near)
+    count = wells or min(int((shares >= LEAST_SHARE).sum()), MOST_WELLS)
+    chosen = np.resize(np.argsort(-shares.round(6), kind="stable"), count)
+    return WellsFlow(
+        tuple(tuple(found[k].centre.tolist()) for k in chosen),
+        tuple(tuple(found[k].widths.tolist()) for k in chosen),
+        tuple(np.maximum(shares[chosen], LEAST_SHARE).tolist()),
+        layers,
+        hidden,
+        bumps,
+    )
+
+
+@checked
 def circle_flow(
     hamiltonian: ContinuousHamiltonian,
     signs: Signs,
@@ -236,8 +279,14 @@ def ring_flow(
 
 
 _FOR_SPINS: list[Any] = [rbm, symmetric_rbm, resnet, transformer, jastrow, autoregressive]
-_FOR_COORDINATES: list[Any] = [gaussian, coupling_flow, circle_flow, ring_flow]
+_FOR_COORDINATES: list[Any] = [gaussian, coupling_flow, wells_flow, circle_flow, ring_flow]
 ANSATZE = {factory.__name__: factory for factory in _FOR_SPINS + _FOR_COORDINATES}
+
+
+def _flow_for(hamiltonian: ContinuousHamiltonian) -> str:
+    if hamiltonian.space.period:
+        return "ring_flow" if hamiltonian.contact_exponent else "circle_flow"
+    return "wells_flow" if has_several_wells(hamiltonian) else "coupling_flow"
 
 
 def _kind(hamiltonian: AnyHamiltonian, table: Table) -> str:
@@ -245,9 +294,7 @@ def _kind(hamiltonian: AnyHamiltonian, table: Table) -> str:
     if isinstance(hamiltonian, Hamiltonian):
         default, factories = "rbm", _FOR_SPINS
     else:
-        periodic = "ring_flow" if hamiltonian.contact_exponent else "circle_flow"
-        default = periodic if hamiltonian.space.period else "coupling_flow"
-        factories = _FOR_COORDINATES
+        default, factories = take(table, "kind") or _flow_for(hamiltonian), _FOR_COORDINATES
     names = [factory.__name__ for factory in factories]
     return pick("kind =", take(table, "kind", default), [*names, "your_module:YourClass"])
 
@@ -270,6 +317,10 @@ def build(
         if images > 1:
             per_feature = min(per_feature, max(UNITS_PER_STEP // _units(hamiltonian, images), 1))
         arguments.setdefault("alpha", float(per_feature * (hamiltonian.space.levels - 1)))
+        arguments["start"] = validate("start", arguments["start"], Start)
+        if arguments["start"] == "auto":
+            near_classical = not signs.excited and is_near_classical(hamiltonian)
+            arguments["start"] = "product" if near_classical else "random"
     if isinstance(hamiltonian, Hamiltonian) and kind == "transformer":
         arguments.setdefault("patch", tiling.default_patch(hamiltonian))
     model = ANSATZE[kind](hamiltonian, signs, **arguments)

@@ -14,6 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from ansatz.wrappers import unwrap
+from vmc import activity
 from vmc.formatting import with_error
 from vmc.job import Job
 from vmc.progress import Progress, Row
@@ -22,7 +23,8 @@ from vmc.symmetry import Symmetry
 Rows = list[Row]
 
 PLAIN_LINES = 10
-LONGEST_SILENCE = 60.0
+# Shorter than the silence that `activity` breaks, so that a step's line comes first.
+SECONDS_PER_LINE = 15.0
 
 
 @contextlib.contextmanager
@@ -36,6 +38,8 @@ def progress_display(
     space, name, rule = job.hamiltonian.space, unwrap(job.model).network.name, job.signs.angles
     print(f"{space}: {space.dimension_text} states")
     print(f"{name} with {job.parameter_count:,} parameters and {'a' if rule else 'no'} sign rule")
+    if job.starts_from_product:
+        print("starting from the best product state")
     print(_heading(job, start), flush=True)
     clock, stage = _Clock(job.ends[-1]), start.stage
 
@@ -103,6 +107,7 @@ def _live_bar(clock: _Clock) -> Iterator[Callable[[Row], None]]:
         def draw(row: Row) -> None:
             bar = ProgressBar(clock.steps, row["step"], width=76)
             live.update(Group(bar, Text(clock.describe(row))), refresh=True)
+            activity.spoke()
 
         yield draw
 
@@ -114,8 +119,9 @@ def _plain_lines(clock: _Clock) -> Iterator[Callable[[Row], None]]:
     def draw(row: Row) -> None:
         nonlocal shown_part, shown_at
         part, line = PLAIN_LINES * row["step"] // clock.steps, clock.describe(row)
-        if part > shown_part or time.monotonic() > shown_at + LONGEST_SILENCE:
+        if part > shown_part or time.monotonic() > shown_at + SECONDS_PER_LINE:
             print(line, flush=True)
+            activity.spoke()
             shown_part, shown_at = part, time.monotonic()
 
     yield draw

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.hamiltonian import AnyHamiltonian, depth
 
 Row = dict[str, Any]
 
@@ -57,10 +57,7 @@ def _rise(rows: list[Row], hamiltonian: AnyHamiltonian) -> str | None:
     starts = range(len(rows) - 2 * WINDOW, -1, -WINDOW)[:40]
     earlier = [rows[:1], *(rows[start : start + WINDOW] for start in starts)]
     (best, best_error), (latest, error) = min(map(_medians, earlier)), _medians(rows[-WINDOW:])
-    if isinstance(hamiltonian, Hamiltonian):
-        scale = abs(best - hamiltonian.infinite_temperature_energy)
-    else:
-        scale = max(abs(best), hamiltonian.energy_scale)
+    scale = depth(hamiltonian, best)
     if latest - best > max(LARGEST_RISE * scale, RISE_IN_ERRORS * math.hypot(error, best_error)):
         return f"the energy rose from {best:.6g} to {latest:.6g} by step {rows[-1]['step']}"
     return None

@@ -7,7 +7,7 @@ import numpy as np
 from vmc.checks import Count, Positive, Settings
 from vmc.divergence import WINDOW, Row
 from vmc.errors import InputError
-from vmc.hamiltonian import AnyHamiltonian, v_score
+from vmc.hamiltonian import AnyHamiltonian, depth, v_score
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class EarlyStopping(Settings):
 
     v_score: the mean V-score of those steps is below this.
     patience: the mean energy of this many steps is no lower than that of as many before, by more
-        than `tolerance` times its size.
+        than `tolerance` times its distance from E∞.
     """
 
     v_score: Positive | None = None
@@ -44,4 +44,5 @@ class EarlyStopping(Settings):
         if not self.patience or len(rows) < 2 * self.patience:
             return False
         before = mean("energy", rows[-2 * self.patience : -self.patience])
-        return before - mean("energy", rows[-self.patience :]) <= self.tolerance * abs(before)
+        fall = before - mean("energy", rows[-self.patience :])
+        return fall <= self.tolerance * depth(hamiltonian, before)

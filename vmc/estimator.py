@@ -1,18 +1,19 @@
 """Local estimators: all that the training step knows of an operator."""
 
 import functools
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Inexact
+from jaxtyping import Array, Float, Inexact
 
 from ansatz.chunking import map_chunks
 from ansatz.updates import amplitude_ratios
 from ansatz.wavefunction import Wavefunction
 from samplers.plates import plate
 from samplers.pytree import pytree, static
+from vmc import blur
 from vmc.continuum import ContinuousHamiltonian
 from vmc.hamiltonian import AnyHamiltonian
 from vmc.laplacian import LaplacianEstimator
@@ -30,6 +31,31 @@ class LocalEstimator(Protocol):
     ) -> Inexact[Array, " samples"]:
         """(Hψ)(s) / ψ(s) for each configuration, or an unbiased estimate from its own key."""
 
+    def blurred(self, configs: Array, uniform: Array, probability: Array) -> Array:
+        """The configurations, each moved as H would move it if its `uniform` is below that."""
+
+    def with_crowding(
+        self, psi: Wavefunction, configs: Array, keys: Array | None = None
+    ) -> tuple[Array, Float[Array, " samples"]]:
+        """The local energies, and how many times more often than |ψ|² the blur draws each."""
+
+
+class Couplings(NamedTuple):
+    """⟨s|H|s⟩, and for each move s → s′ the element ⟨s|H|s′⟩ and the ratio ψ(s′)/ψ(s)."""
+
+    diagonal: Float[Array, " samples"]
+    elements: Inexact[Array, "samples moves"]
+    ratios: Inexact[Array, "samples moves"]
+
+    @property
+    def energies(self) -> Array:
+        return self.diagonal + (self.elements * self.ratios).sum(axis=-1)
+
+    @property
+    def densities(self) -> Array:
+        """|ψ(s′)/ψ(s)|², in the widest precision, where it does not overflow."""
+        return self.ratios.real.astype(float) ** 2 + self.ratios.imag.astype(float) ** 2
+
 
 @pytree
 class SpinEstimator:
@@ -42,22 +68,40 @@ class SpinEstimator:
     terms: int | None = static(default=None)
 
     def __call__(self, psi: Wavefunction, configs: Array, keys: Array | None = None) -> Array:
+        return self.with_crowding(psi, configs, keys)[0]
+
+    def blurred(self, configs: Array, uniform: Array, probability: Array) -> Array:
+        return blur.blurred(self.elements, configs, uniform, probability)
+
+    def with_crowding(
+        self, psi: Wavefunction, configs: Array, keys: Array | None = None
+    ) -> tuple[Array, Array]:
+        def of_chunk(chunk: tuple[Array, Any]) -> tuple[Array, Array]:
+            couplings = self.couplings(psi, *chunk)
+            if self.terms is not None:  # Only training subsamples, and it is not blurred.
+                return couplings.energies, jnp.ones(len(chunk[0]), float)
+            possible = couplings.elements != 0
+            return couplings.energies, blur.crowding(self.elements, possible, couplings.densities)
+
+        return map_chunks(of_chunk, (configs, keys), self.chunk_size)
+
+    @property
+    def chunk_size(self) -> int:
+        return max(ENTRIES_PER_CHUNK // self.elements.entries_per_config, 16)
+
+    def couplings(self, psi: Wavefunction, configs: Array, keys: Array | None = None) -> Couplings:
+        """Of one chunk."""
         table = jax.tree.map(jnp.asarray, self.elements)
-
-        def of_chunk(chunk: tuple[Array, Any]) -> Array:
-            configs, keys = chunk
-            diagonal = table.diagonal(configs).real
-            if not len(table.moves):
-                return diagonal
-            if self.terms is None:
-                elements, chosen = table.off_diagonal(configs).T, None
-            else:
-                elements, chosen = jax.vmap(functools.partial(self._drawn, table))(configs, keys)
-            ratios = amplitude_ratios(psi, configs, table.moves, elements != 0, chosen)
-            return diagonal + (elements * ratios).sum(axis=-1)
-
-        chunk_size = max(ENTRIES_PER_CHUNK // table.entries_per_config, 16)
-        return map_chunks(of_chunk, (configs, keys), chunk_size)
+        diagonal = table.diagonal(configs).real
+        if not len(table.moves):
+            nothing = jnp.zeros((len(configs), 0), diagonal.dtype)
+            return Couplings(diagonal, nothing, nothing)
+        if self.terms is None:
+            elements, chosen = table.off_diagonal(configs).T, None
+        else:
+            elements, chosen = jax.vmap(functools.partial(self._drawn, table))(configs, keys)
+        ratios = amplitude_ratios(psi, configs, table.moves, elements != 0, chosen)
+        return Couplings(diagonal, elements, ratios)
 
     def _drawn(self, table: MatrixElements, config: Array, key: Array) -> tuple[Array, Array]:
         """One configuration's scaled matrix elements, and their moves."""
@@ -67,12 +111,15 @@ class SpinEstimator:
 
 
 def local_estimator(hamiltonian: AnyHamiltonian, terms: int | None = None) -> LocalEstimator:
-    """With its own copy of the couplings, so that no conversion to float32 is ever shared."""
+    """The estimator of H less its constant, which would cost the local energies their digits.
+
+    It has its own copy of the couplings, so that no conversion to float32 is ever shared.
+    """
     estimator: LocalEstimator
     if isinstance(hamiltonian, ContinuousHamiltonian):
         estimator = LaplacianEstimator(
             hamiltonian.potential, hamiltonian.mass, hamiltonian.space.period
         )
     else:
-        estimator = SpinEstimator(hamiltonian.elements, terms)
+        estimator = SpinEstimator(hamiltonian.traceless_elements, terms)
     return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, estimator)

@@ -14,6 +14,7 @@ from vmc.basis import Basis
 from vmc.checks import validate
 from vmc.continuum import ContinuousHamiltonian
 from vmc.errors import InputError
+from vmc.grid import energy_on_grid
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian
 from vmc.operators import Operator
 from vmc.symmetry import Symmetries, Symmetry
@@ -39,6 +40,17 @@ def matrix_entries(hamiltonian: Hamiltonian) -> int:
     return hamiltonian.space.dimension * (len(hamiltonian.elements.moves) + hamiltonian.n_sites)
 
 
+def check_size(hamiltonian: Hamiltonian) -> None:
+    space = hamiltonian.space
+    if space.dimension > MAX_STATES or matrix_entries(hamiltonian) > MAX_ENTRIES:
+        raise InputError(
+            f"Exact diagonalisation of {space} needs {space.dimension_text} states with "
+            f"{len(hamiltonian.elements.moves):,} moves each, past the limit of {MAX_STATES:,} "
+            f"states and {MAX_ENTRIES:.0e} for states × (moves + sites). Use a smaller extent, "
+            "or a variational run."
+        )
+
+
 def diagonalize(
     hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None = None
 ) -> ExactState:
@@ -54,14 +66,8 @@ def levels(hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None) -> It
             f"A Hamiltonian of {bound.space} has no finite matrix to diagonalise. Use a "
             "variational run."
         )
+    check_size(bound)
     space = bound.space
-    if space.dimension > MAX_STATES or matrix_entries(bound) > MAX_ENTRIES:
-        raise InputError(
-            f"Exact diagonalisation of {space} needs {space.dimension_text} states with "
-            f"{len(bound.elements.moves):,} moves each, past the limit of {MAX_STATES:,} "
-            f"states and {MAX_ENTRIES:.0e} for states × (moves + sites). Use a smaller extent, "
-            "or a variational run."
-        )
     named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
     sector, basis = Symmetries(bound, [named]).sector(named), Basis(space)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
@@ -74,13 +80,24 @@ def levels(hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None) -> It
             rows = sparse.vstack(sparse_bands(bound, basis, firsts, pool), format="csr") @ states
             bands = [sparse.diags_array(1 / states[firsts].diagonal()) @ rows]
         for energy, vector in _eigenpairs(bands, pool):
-            yield ExactState(energy, states @ vector, basis.configs)
+            yield ExactState(energy + bound.constant, states @ vector, basis.configs)
 
 
 def exact_energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry) -> float:
     """By a closed form, or by diagonalisation."""
-    known = None if symmetry.asked else getattr(hamiltonian, "exact_energy", None)
-    return known or diagonalize(hamiltonian, symmetry).energy  # type: ignore[arg-type]
+    known = None if symmetry.asked else continuous_energy(hamiltonian)
+    if known is None:
+        return diagonalize(hamiltonian, symmetry).energy  # type: ignore[arg-type]
+    return known
+
+
+def continuous_energy(hamiltonian: AnyHamiltonian) -> float | None:
+    """The exact one of real coordinates, if a closed form or a grid gives it."""
+    if not isinstance(hamiltonian, ContinuousHamiltonian):
+        return None
+    if hamiltonian.exact_energy is None:
+        return energy_on_grid(hamiltonian)
+    return hamiltonian.exact_energy
 
 
 def is_quick(hamiltonian: AnyHamiltonian) -> bool:
@@ -91,8 +108,8 @@ def is_quick(hamiltonian: AnyHamiltonian) -> bool:
 def sparse_bands(
     hamiltonian: Hamiltonian, basis: Basis, chosen: np.ndarray, pool: ThreadPoolExecutor
 ) -> list[sparse.csr_array]:
-    """The `chosen` rows of the matrix in bands, which threads build and multiply independently."""
-    elements, moves = hamiltonian.elements, hamiltonian.elements.moves
+    """The `chosen` rows of H − E∞ in bands, which threads build and multiply independently."""
+    elements, moves = hamiltonian.traceless_elements, hamiltonian.elements.moves
     rows_per_block = max(ENTRIES_PER_BLOCK // elements.entries_per_config, 64)
 
     def block(start: int) -> sparse.csr_array:

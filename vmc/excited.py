@@ -11,11 +11,13 @@ import numpy as np
 from pydantic import Field
 
 from ansatz.derivatives import log_amplitudes
+from vmc.basis import Basis
 from vmc.checks import Positive, Settings
 from vmc.config_file import section
 from vmc.exact import ExactState, levels
+from vmc.groups import Sector
 from vmc.hamiltonian import Hamiltonian
-from vmc.observables.drawing import Draws
+from vmc.observables.drawing import DEGENERATE, Draws
 from vmc.observables.measuring import measure
 from vmc.penalty import Penalty
 from vmc.symmetry import Symmetry
@@ -70,22 +72,39 @@ class LowerStates:
         chosen = np.searchsorted(ends, (np.arange(POOL) + 0.5) * ends[-1] / POOL)
         pool = np.concatenate([draw.configs for draw in draws])[chosen]
         logs = np.asarray(log_amplitudes(source.psi, pool), complex)
-        return Penalty(jax.device_get(source.psi), pool, logs, self.penalty)  # type: ignore[arg-type]
+        total_sz = state.leg.hamiltonian.space.total_sz
+        return Penalty(jax.device_get(source.psi), pool, logs, self.penalty, total_sz)  # type: ignore[arg-type]
+
+    def _basis(self, configs: np.ndarray) -> np.ndarray:
+        """Orthonormal columns that span the lower states."""
+        return np.linalg.qr(np.transpose([state.amplitudes(configs) for state in self.states]))[0]
 
     def exact_state(self, symmetry: Symmetry) -> ExactState | None:
-        """The first level that the lower states do not fill."""
-        vectors, filled = None, 0.0
-        for count, level in enumerate(levels(self._hamiltonian, symmetry)):
-            if vectors is None:
-                lower = [state.amplitudes(level.configs) for state in self.states]
-                vectors = np.linalg.qr(np.transpose(lower))[0]
-            filled += np.linalg.norm(level.amplitudes.conj() @ vectors) ** 2
-            if filled < count + 0.5:
-                return level
-        return None
+        """The first level that the lower states do not fill, and the part of it that they leave."""
+        lower, filled, found = None, 0.0, list[ExactState]()
+        for level in levels(self._hamiltonian, symmetry):
+            lower = self._basis(level.configs) if lower is None else lower
+            found.append(level)
+            filled += np.linalg.norm(level.amplitudes.conj() @ lower) ** 2
+            if filled < len(found) - 0.5:
+                break
+        else:
+            return None
+        same = DEGENERATE * self._hamiltonian.energy_scale
+        multiplet = np.array([x.amplitudes for x in found if x.energy > level.energy - same]).T
+        overlaps = lower.conj().T @ multiplet
+        least = np.linalg.eigh(overlaps.conj().T @ overlaps)[1][:, 0]
+        return level._replace(amplitudes=multiplet @ least)
+
+    def leaves_free(self, exact: ExactState, sector: Sector) -> bool:
+        """Whether the part of an exact state in a sector is orthogonal to the lower states."""
+        _, states = Basis(self._hamiltonian.space).orbits(sector)
+        part = states @ (states.conj().T @ exact.amplitudes)
+        overlap = np.linalg.norm(part.conj() @ self._basis(exact.configs)) / np.linalg.norm(part)
+        return bool(overlap**2 < LARGEST_OVERLAP)
 
     def findings(
-        self, trained: Trained, energy: float, error: float, exact: float | None
+        self, trained: Trained, energy: float, error: float, scale: float
     ) -> dict[str, Any]:
         """The result's `gap`, `gap_error`, `overlaps` and further `warnings`."""
         warnings = [note for state in self.states for note in state.notes]
@@ -106,14 +125,9 @@ class LowerStates:
             lowest = min(finished, key=lambda result: result.energy)
             found["gap"] = energy - lowest.energy
             found["gap_error"] = math.hypot(error, lowest.error or 0)
-            if found["gap"] < -4 * found["gap_error"] - LARGEST_EXCESS * abs(energy):
+            if found["gap"] < -4 * found["gap_error"] - LARGEST_EXCESS * scale:
                 warnings.append(
                     "This state lies below the runs that it was to stay above, so none of them is "
                     "the ground state. Add this run to excited.above, and run again."
                 )
-        if exact is not None and energy - exact > 4 * error + LARGEST_EXCESS * abs(exact):
-            warnings.append(
-                "The energy is well above the exact level, so training has stalled or found a "
-                "higher one. Try another seed, more steps or a smaller learning rate."
-            )
         return found

@@ -92,10 +92,10 @@ class Expansion:
         """A term without its image when site i goes to `permutation[i]`, and s to −s if `flip`."""
         return self._changed_by(np.flip if flip else np.asarray, complex, permutation.tolist())
 
-    def changes_total_sz(self) -> Term | None:
-        """A term that takes part in a nonzero commutator with Σ Sᶻ, if there is one."""
-        sz = local_matrix("Sz", self.levels)
-        commutators = [self.basis.decompose(sz @ b - b @ sz) for b in self.basis.matrices]
+    def breaks_conservation_of(self, symbol: str) -> Term | None:
+        """A term that takes part in a nonzero commutator with a total spin, such as Σ Sz."""
+        spin = local_matrix(symbol, self.levels)
+        commutators = [self.basis.decompose(spin @ b - b @ spin) for b in self.basis.matrices]
         sources: dict[Product, Product] = {}
 
         def commutator() -> Iterator[tuple[Product, complex]]:

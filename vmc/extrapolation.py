@@ -4,12 +4,14 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from vmc.config_changes import flattened
 from vmc.devices import full_precision
 from vmc.errors import InputError
 from vmc.formatting import with_error
+from vmc.measurement import resolution
 from vmc.result import Result
 from vmc.trained import Run, as_trained, check_same_hamiltonian
 
@@ -32,14 +34,16 @@ class Extrapolation:
         return "\n".join([line, caveat, *(f"warning: {warning}" for warning in self.warnings)])
 
 
-def _check_comparable(results: list[Result]) -> None:
+def _check_comparable(results: list[Result], same: float) -> None:
+    """same: the distance within which two exact energies are one level."""
     if len({(result.energy, result.variance) for result in results}) < len(results):
         raise InputError("A run is given twice, which would shrink the error. Give each once.")
     for a, b in itertools.combinations(results, 2):
         ours, theirs = flattened(a.symmetry), flattened(b.symmetry)
         conflict = any(ours[key] != theirs[key] for key in ours.keys() & theirs.keys())
         exact = [result.exact_energy for result in (a, b) if result.exact_energy is not None]
-        if conflict or len(a.overlaps) != len(b.overlaps) or not np.allclose(exact, exact[:1]):
+        conflict |= len(exact) == 2 and abs(exact[0] - exact[1]) > same + resolution(exact[0])
+        if conflict or len(a.overlaps) != len(b.overlaps) or a.total_sz != b.total_sz:
             raise InputError(
                 "The runs aim at different levels or symmetry sectors. Extrapolate each on its own."
             )
@@ -64,7 +68,7 @@ def extrapolate(runs: Sequence[Run]) -> Extrapolation:
             raise InputError(f"{state.name} is not finished. Finish it, or leave it out.")
         results.append(state.result)
         warnings += [f"{state.name}: {warning}" for warning in state.result.warnings]
-    _check_comparable(results)
+    _check_comparable(results, 1e-6 * states[0].spin_hamiltonian.energy_scale)
     variances, energies, errors = np.array(
         [(r.variance, r.energy, r.error or 0) for r in results]
     ).T
@@ -80,4 +84,13 @@ def extrapolate(runs: Sequence[Run]) -> Extrapolation:
     if slope <= 0:
         warnings.append("The energy does not fall with the variance, so the line means nothing.")
     error = np.sqrt(covariance[1, 1] * max(misfit, sampled))
+    seeds = np.array([str(jax.random.key_data(state.state.key)) for state in states])
+    if sampled and len(set(seeds)) < len(seeds):
+        # The intercept is Σ c·E. Errors that are fully correlated may add up with any signs.
+        parts = abs(covariance[1, 0] * variances + covariance[1, 1]) * weights
+        worst = np.linalg.norm([parts[seeds == seed].sum() for seed in set(seeds)])
+        warnings.append(
+            "Some runs share a seed, so their errors are correlated, and the fit takes them as "
+            f"independent. Its error may be up to {max(worst, error):.2g}. Give each its own seed."
+        )
     return Extrapolation(float(energy), float(error), float(slope), warnings)

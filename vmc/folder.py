@@ -9,15 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import msgpack
 import tomli_w
+from pydantic import BaseModel, ValidationError
 
 from vmc.config_file import Table
-from vmc.errors import InputError, RunError
+from vmc.errors import DamagedFile, InputError, RunError
+from vmc.file_shapes import FilledConfig, Info, LogRow, Measured, Summary, Versioned, reading
+from vmc.sz_survey import SzSurvey
 
 FORMAT_VERSION = 1
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
 INFO, OBSERVABLES, LOCK = "run.json", "observables.json", ".lock"
 CHECKPOINTS_KEPT = 2
+RESTORE = "Restore it from a copy, or move the run's folder away and run again."
 # `vmc status` holds a lock for an instant to see whether it is free.
 LOCK_PATIENCE = 1.0
 
@@ -31,32 +36,53 @@ class RunFolder:
         return (self.path / INFO).is_file()
 
     def required(self) -> "RunFolder":
-        if not self.holds_run:
-            raise InputError(
-                f"{self.path} is not a run: it has no {INFO}. Name the folder that "
-                "vmc run got as --out, or one of a sweep's runs/."
-            )
-        return self
+        if self.holds_run:
+            return self
+        if (self.path / CHECKPOINTS).exists():
+            raise DamagedFile(f"{self.path / INFO} is missing. {RESTORE}")
+        raise InputError(
+            f"{self.path} is not a run: it has no {INFO}. Name the folder that "
+            "vmc run got as --out, or one of a sweep's runs/."
+        )
 
     def config(self) -> Table:
         """As the run has it. config.toml is a copy, which its user may have edited."""
-        return tomllib.loads(self.info()["config"])
+        with reading(self.path / INFO, RESTORE):
+            config = tomllib.loads(self.info()["config"])
+            FilledConfig.model_validate(config)
+        return config
 
     def info(self) -> Table:
-        info = read_json(self.path / INFO)
-        check_format(info["format"], self.path)
-        return info
+        return read_json(self.path / INFO, Info, RESTORE)
 
     def result(self) -> Table | None:
-        return read_json(self.path / RESULT) if (self.path / RESULT).exists() else None
+        """The fields that this release knows, or None if the run has not finished."""
+        if not (self.path / RESULT).exists():
+            return None
+        cure = "Repeat the command that made it, which measures the energy again."
+        stored = read_json(self.path / RESULT, Summary, cure)
+        return Summary.model_validate(stored).model_dump()
+
+    def sound_result(self) -> Table | None:
+        """For those who make a result again if it is damaged."""
+        with contextlib.suppress(DamagedFile):
+            return self.result()
+        return None
 
     def observables(self) -> Table | None:
-        return read_json(self.path / OBSERVABLES) if (self.path / OBSERVABLES).exists() else None
+        if not (self.path / OBSERVABLES).exists():
+            return None
+        return read_json(self.path / OBSERVABLES, Measured, "Move it away, and measure again.")
 
     def log(self) -> list[Table]:
-        """Without a last line that is still being written."""
-        path = self.path / LOG
-        return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+        """The rows up to the first that is damaged, or still being written."""
+        rows, path = list[Table](), self.path / LOG
+        with contextlib.suppress(FileNotFoundError, ValidationError):
+            for line in path.read_bytes().split(b"\n")[:-1]:
+                if LogRow.model_validate_json(line).step != len(rows) + 1:
+                    break
+                rows.append(json.loads(line))
+        return rows
 
     def steps_logged(self) -> int:
         return (self.path / LOG).read_bytes().count(b"\n") if (self.path / LOG).exists() else 0
@@ -65,7 +91,20 @@ class RunFolder:
         """The newest first."""
         return sorted((self.path / CHECKPOINTS).glob("step_*.msgpack"), reverse=True)
 
+    def has_lost_its_end(self, result: Table) -> bool:
+        """Whether a finished run's last checkpoint is gone or cut short, and an earlier is left."""
+        path = self._checkpoint_at(result["steps"])
+        try:
+            return "sha256" not in msgpack.unpackb(path.read_bytes())
+        except (FileNotFoundError, ValueError, TypeError):
+            return bool({*self.checkpoints()} - {path})
+
+    def _checkpoint_at(self, step: int) -> Path:
+        return self.path / CHECKPOINTS / f"step_{step:010d}.msgpack"
+
     def create(self, config: Table, info: Table) -> None:
+        if (self.path / CHECKPOINTS).exists():
+            self.required()
         found = [name for name in (CONFIG, LOG, CHECKPOINTS, RESULT) if (self.path / name).exists()]
         if found:
             raise InputError(
@@ -90,11 +129,15 @@ class RunFolder:
 
     def save_checkpoint(self, step: int, data: bytes) -> None:
         """Later ones are damaged, or belong to steps that were rolled back."""
-        path = self.path / CHECKPOINTS / f"step_{step:010d}.msgpack"
+        path = self._checkpoint_at(step)
         write_atomically(path, data)
         kept = [other for other in self.checkpoints() if other <= path][:CHECKPOINTS_KEPT]
         for stale in {*self.checkpoints(), *path.parent.glob("*.partial")} - {*kept}:
             stale.unlink()
+
+
+def stored_survey(info: Table) -> SzSurvey | None:
+    return Info.model_validate_json(json.dumps(info)).sz_survey
 
 
 def check_format(version: int, folder: Path) -> None:
@@ -137,12 +180,13 @@ def is_locked(folder: Path) -> bool:
         return isinstance(error, filelock.Timeout)
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        cure = "Restore it" if path.name == INFO else "Delete it, and it will be made again"
-        raise InputError(f"{path} is not valid JSON ({error}). {cure}.") from None
+def read_json(path: Path, shape: type[BaseModel], cure: str) -> Any:
+    with reading(path, cure):
+        data = path.read_bytes()
+        with contextlib.suppress(ValidationError):  # A newer format may have any other shape.
+            check_format(Versioned.model_validate_json(data).format, path.parent)
+        shape.model_validate_json(data)
+    return json.loads(data)
 
 
 def write_json(path: Path, content: Any) -> None:

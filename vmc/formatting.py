@@ -1,6 +1,19 @@
-"""Numbers as they are printed."""
+"""Numbers and verdicts as they are printed."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
+
+SOURCES = {
+    "exact": "the exact energy",
+    "error_bar": "the error bar",
+    "residual": "the residual of H",
+    "product_state": "the best product state",
+    "other_well": "the other wells",
+    "other_sz": "the other Sz sectors",
+    "sampling": "doubts about the sampling",
+    "level_order": "doubts about the order of levels",
+}
 
 
 def with_error(value: float, error: float) -> str:
@@ -9,3 +22,10 @@ def with_error(value: float, error: float) -> str:
         return f"{value:.10g}"
     decimals = max(1 - math.floor(math.log10(error)), 0)
     return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+
+
+def verdict_text(result: Mapping[str, Any]) -> str:
+    """The verdict of a result.json, with its excess and the evidence that decided it."""
+    evidence = result["evidence"]
+    source = SOURCES.get(max(evidence, key=evidence.get, default=""), "other evidence")
+    return f"{result['verdict']} (excess {result['excess'] or 0:.1e}, from {source})"

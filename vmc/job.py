@@ -10,8 +10,8 @@ import jax
 from jaxtyping import PyTree
 
 from ansatz.coordinates import Coordinates
-from ansatz.wrappers import SignRule, unwrap
-from vmc import defaults
+from ansatz.wrappers import InSector, SignRule, own_rule, unwrap
+from vmc import activity, defaults
 from vmc.checkpoint import Checkpoint
 from vmc.config_file import Table, section
 from vmc.early_stopping import EarlyStopping
@@ -21,12 +21,14 @@ from vmc.excited import Excited, LowerStates
 from vmc.groups import Sector
 from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.leg import Leg, plan_leg, traced_psi
-from vmc.optimizers import for_excited_state
+from vmc.optimizers import as_settings, for_excited_state, near_classical_state
+from vmc.own_signs import is_better_without
 from vmc.projecting import Projector
 from vmc.sector_choice import sectors_holding
-from vmc.signs import SignRuleChoice, choose_signs
+from vmc.signs import SignRuleChoice, Signs, choose_signs, holds_rule
 from vmc.stages import Stage, scaled_to
 from vmc.symmetry import Symmetries, Symmetry
+from vmc.sz_survey import SzSurvey
 
 SEARCH_SHARE = 0.4
 
@@ -43,6 +45,7 @@ class Job:
     """
 
     extra_steps = 0
+    sz_survey: SzSurvey | None = None
 
     def __init__(
         self,
@@ -58,6 +61,13 @@ class Job:
         excited: Excited | None = None,
         early_stopping: EarlyStopping | None = None,
     ) -> None:
+        self.requested_sz = getattr(hamiltonian, "requested_sz", "any")
+        if self.requested_sz == "lowest" and hamiltonian.has_sz_sectors:  # type: ignore[union-attr]
+            # Any sector serves to check the input, until a survey has found the lowest.
+            hamiltonian = hamiltonian.in_sector(hamiltonian.smallest_sz)  # type: ignore[union-attr]
+        self._was_in_sector = isinstance(model, InSector)
+        if isinstance(model, InSector):
+            model = model.source
         self.hamiltonian, self.params, self.seed = hamiltonian, params, seed
         self.chunk_size, self.notes = chunk_size, list[str]()
         self._exact: dict[str, ExactState | None] = {}
@@ -66,25 +76,18 @@ class Job:
             self.lower = LowerStates(excited, hamiltonian, seed) if excited else None
         elif excited or (early_stopping and early_stopping.v_score):
             raise InputError("Excited states and the V-score are for spins. Leave them out.")
-        if isinstance(model, SignRule) and sign_rule == "auto":
-            model, sign_rule = model.model, list(model.angles)
         with section({}, "ansatz"):
-            self.signs = choose_signs(hamiltonian, sign_rule)
+            model, self.signs, angles = self._with_signs(model, sign_rule)
         if excited:  # Only the ground state is free of signs.
             self.signs = self.signs._replace(positive=False, excited=True)
         self.stages = self._filled(model, settings, stages)
         with section({}, "symmetry"):
             self._symmetries = Symmetries(hamiltonian, map(_symmetry, self.stages))
             named = [self._symmetries.sector(_symmetry(stage)) for stage in self.stages]
-        if excited and any(_symmetry(stage) != _symmetry(stage).named for stage in self.stages):
-            raise InputError(
-                "[symmetry] 'auto' looks for the ground state's sector. For an excited state, name "
-                "the quantum numbers, or leave them out."
-            )
         if not stages:
             length = defaults.steps(hamiltonian, len(self._symmetries.group))
             self.stages = [dataclasses.replace(self.stages[0], steps=length)]
-        self._projector = Projector(self._symmetries.group, hamiltonian.space, self.signs.angles)  # type: ignore[arg-type]
+        self._projector = Projector(self._symmetries.group, hamiltonian.space, angles)  # type: ignore[arg-type]
         self.positive = self.signs.positive and all(map(self._projector.holds_rule, named))
         self.model, self.model_table = self._network(model)
         if isinstance(params, Checkpoint):
@@ -95,11 +98,28 @@ class Job:
             self.stages = self._with_search_first()
         self._resolve_stages()
 
+    def _with_signs(
+        self, model: Any, choice: SignRuleChoice
+    ) -> tuple[Any, Signs, tuple[float, ...] | None]:
+        """The model, its signs, and the angles of the rule that is still to be put around it."""
+        hamiltonian = self.hamiltonian
+        if holds_rule(hamiltonian, model, choice):
+            signs = choose_signs(hamiltonian, list(own_rule(model) or ()))
+            if isinstance(model, SignRule) and own_rule(model.model) is None:
+                return model.model, signs, signs.angles
+            return model, signs, None
+        signs = choose_signs(hamiltonian, choice)
+        is_given = not (isinstance(model, Mapping) or isinstance(self.params, Checkpoint))
+        if is_given and choice == "auto" and signs.angles:
+            if is_better_without(signs.angles, hamiltonian, model, self.params):  # type: ignore[arg-type]
+                return model, choose_signs(hamiltonian, "none"), None
+        return model, signs, signs.angles
+
     def _filled(self, model: Any, settings: Stage, stages: Sequence[Stage]) -> list[Stage]:
         symmetry = settings.symmetry
         if symmetry is None:
             plain_rbm = isinstance(model, Mapping) and defaults.is_rbm(self.hamiltonian, model)
-            chosen = plain_rbm and not stages and self.params is None and not self.lower
+            chosen = plain_rbm and not stages and self.params is None
             symmetry = defaults.symmetry(self.hamiltonian, self.signs) if chosen else Symmetry()
         whole = dataclasses.replace(settings, symmetry=symmetry)
         given = ({k: v for k, v in vars(stage).items() if v is not None} for stage in stages)
@@ -137,20 +157,27 @@ class Job:
             return sectors[0]
         if self.positive and (holding := list(filter(self._projector.holds_rule, sectors))):
             return holding[0]
-        exact = self.exact_state(index)
-        return exact and next(iter(sectors_holding(exact, sectors, self.hamiltonian.space)), None)  # type: ignore[arg-type]
+        if not (exact := self.exact_state(index)):
+            return None
+        holding = sectors_holding(exact, sectors, self.hamiltonian.space)  # type: ignore[arg-type]
+        if not self.lower:
+            return next(iter(holding), None)
+        # If a lower state mixes the sectors of a degenerate level, its partner does too.
+        free = (sector for sector in holding if self.lower.leaves_free(exact, sector))
+        return next(free, self.sector(symmetry))
 
     def exact_state(self, index: int) -> ExactState | None:
         """The lowest with the quantum numbers that a stage names, if that takes only seconds."""
         named = _symmetry(self.stages[index]).named
         if str(named) not in self._exact and is_quick(self.hamiltonian):
+            activity.doing("diagonalising")
             lowest = functools.partial(diagonalize, self.hamiltonian)  # type: ignore[arg-type]
             self._exact[str(named)] = (self.lower.exact_state if self.lower else lowest)(named)
         return self._exact.get(str(named))
 
     def _starts_blind(self) -> bool:
         """Whether the first stage would have to choose its sector by an untrained state."""
-        if self.params is not None or self.positive or is_quick(self.hamiltonian):
+        if self.params is not None or self.positive or self.lower or is_quick(self.hamiltonian):
             return False
         return len(self.candidates(0)) > 1
 
@@ -164,14 +191,51 @@ class Job:
         """Check each stage on its largest sector, and fill in its defaults."""
         for index, stage in enumerate(self.stages):
             leg = self.leg(index, max(self.candidates(index), key=lambda s: len(s.members)))
-            self.chunk_size = leg.psi.model_rows
+            self.chunk_size, optimizer = leg.psi.model_rows, leg.optimizer
+            if self.starts_from_product and not as_settings(stage.optimizer).learning_rate:
+                optimizer = near_classical_state(optimizer, self.hamiltonian)  # type: ignore[arg-type]
             self.stages[index] = dataclasses.replace(
-                stage, sampler=leg.sampling.settings, optimizer=leg.optimizer
+                stage, sampler=leg.sampling.settings, optimizer=optimizer
             )
         self.parameter_count = sum(leaf.size for leaf in jax.tree.leaves(leg.psi.params))
         own_potential = getattr(self.hamiltonian, "fingerprint", "")
         self.fingerprint = leg.psi.model.fingerprint + own_potential
         self._is_real = leg.plan.coordinates is Coordinates.REAL
+
+    @property
+    def seeks_ground_state(self) -> bool:
+        return not (self.lower or _symmetry(self.stages[-1]).named.asked)
+
+    @property
+    def may_choose_sz(self) -> bool:
+        """Whether to train in the lowest Sᶻ sector. For "any", only what the user left open may."""
+        moves = [getattr(stage.sampler, "moves", "auto") for stage in self.stages]
+        is_free = (self.model_table or self._was_in_sector) and "flip" not in str(moves)
+        if self.requested_sz == "any":
+            return bool(is_free) and self.seeks_ground_state
+        return self.requested_sz == "lowest"
+
+    @property
+    def unsearched_symmetries(self) -> list[str]:
+        """Those in whose sectors an excited state's level could have been missed."""
+        if not self.lower or is_quick(self.hamiltonian):
+            return []
+        keys = [key for key, value in vars(_symmetry(self.stages[-1])).items() if value == "none"]
+        groups = {
+            key: Symmetries(self.hamiltonian, [Symmetry.open_in([key])]).group for key in keys
+        }
+        if _symmetry(self.stages[-1]).momentum != "none":
+            groups.pop("point_group", None)  # Few momenta keep any of it.
+        return [key for key, group in groups.items() if len(group) > 1]
+
+    def as_given(self, model: Any) -> Any:
+        """A trained model as a function on the space that the user's Hamiltonian has."""
+        survey = self.sz_survey
+        return InSector(model, survey.lowest) if survey and survey.narrowed else model
+
+    @property
+    def starts_from_product(self) -> bool:
+        return self.params is None and self.model_table.get("start") == "product"
 
     @property
     def ends(self) -> list[int]:
@@ -189,6 +253,14 @@ class Job:
 
     def warnings(self) -> Iterator[str]:
         yield from self.notes
+        if self.sz_survey:
+            yield from self.sz_survey.warnings(self.hamiltonian.space)  # type: ignore[arg-type]
+        if keys := self.unsearched_symmetries:
+            yield (
+                f"The sectors of {' and '.join(keys)} were not searched one by one, so a lower "
+                'level may have been passed over. Set them to "auto" under [symmetry], which gives '
+                "each sector a short trial, or name the one you mean."
+            )
         if self.model_table.get("bias") is False and not getattr(self.hamiltonian, "is_even", True):
             yield (
                 "The model has no biases, so it cannot tell up from down, and this Hamiltonian "

@@ -46,16 +46,30 @@ class LaplacianEstimator:
 
         return map_chunks(of_chunk, configs, psi.chunk_size)
 
-    @jax.jit
-    def roughness(self, psi: Wavefunction, configs: Array) -> Float[Array, "samples checks"]:
-        """∇·(|ψ|² f) / |ψ|² for a few fields f: its mean is zero unless |ψ|² f has a jump.
+    def blurred(self, configs: Array, uniform: Array, probability: Array) -> Array:
+        """Real coordinates are not blurred."""
+        return configs
 
-        With f = ∇ log |ψ| it is 2m times the gap between the two kinetic estimators, the Laplacian
-        and |∇ log ψ|²/2m, and sees a kink. With f = x, or waves on a circle, it sees an edge.
+    def with_crowding(
+        self, psi: Wavefunction, configs: Array, keys: Array | None = None
+    ) -> tuple[Array, Array]:
+        return self(psi, configs), jnp.ones(len(configs), float)
+
+    @jax.jit
+    def kinetic_and_roughness(
+        self, psi: Wavefunction, configs: Array
+    ) -> tuple[Float[Array, " samples"], Float[Array, "samples checks"]]:
+        """|∇ log ψ|²/2m, and ∇·(|ψ|² f) / |ψ|² for a few fields f.
+
+        The mean of the second is zero unless |ψ|² f has a jump. With f = ∇ log |ψ| it is 2m times
+        the gap between the two kinetic estimators, the Laplacian and the first, and sees a kink.
+        With f = x, or waves on a circle, it sees an edge.
         """
 
-        def of_chunk(x: Array) -> Array:
-            slopes, laplacian = (part.real for part in slopes_and_laplacian(psi, x))
+        def of_chunk(x: Array) -> tuple[Array, Array]:
+            slopes, laplacian = slopes_and_laplacian(psi, x)
+            kinetic = (abs(slopes) ** 2).sum(axis=-1) / (2 * self.mass)
+            slopes, laplacian = slopes.real, laplacian.real
             if self.period is None:
                 edges = [1 + 2 * slopes * x]
             else:
@@ -63,6 +77,6 @@ class LaplacianEstimator:
                 cos, sin = jnp.cos(k * x), jnp.sin(k * x)
                 edges = [k * cos + 2 * slopes * sin, 2 * slopes * cos - k * sin]
             kink = laplacian + 2 * (slopes**2).sum(axis=-1)
-            return jnp.stack([kink, *(edge.sum(axis=-1) for edge in edges)], axis=-1)
+            return kinetic, jnp.stack([kink, *(edge.sum(axis=-1) for edge in edges)], axis=-1)
 
         return map_chunks(of_chunk, configs, psi.chunk_size)

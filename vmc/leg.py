@@ -75,12 +75,23 @@ class Leg:
         rule = dataclasses.replace(self.plan.rule, **limits)
         return dataclasses.replace(self, plan=dataclasses.replace(self.plan, rule=rule))
 
-    def first_state(self, seed: int, params: PyTree | None, chains: Any = None) -> State:
-        """chains: configurations to start from, in place of random ones."""
+    def first_state(
+        self, seed: int, params: PyTree | None, chains: Any = None, product: Any = None
+    ) -> State:
+        """The state before the stage's first step.
+
+        chains: configurations to start from, in place of random ones.
+        product: the log amplitudes of a product state, for fresh parameters to start near.
+        """
         key, walkers_key, params_key = _keys(np.int64(seed))
         configs = self.sampling.settings.start(walkers_key, self.hamiltonian)
         if chains is not None and isinstance(self.sampling.settings, Metropolis):
             configs = jnp.asarray(np.resize(chains, configs.shape))
+        if product is not None:
+            network = unwrap(self.model).network
+            params = network.source.near_product_state(
+                network.init(params_key, configs[:1]), product
+            )
         try:
             psi = _initial_psi(self.model, params, params_key, configs, self.psi.model_rows)
         except ValueError as error:

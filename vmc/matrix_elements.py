@@ -84,9 +84,13 @@ def rows_by_move(expansion: Expansion) -> dict[Product, Row]:
     return rows
 
 
-def tabulate(expansion: Expansion, n_sites: int, conserves_sz: bool) -> MatrixElements:
+def tabulate(
+    expansion: Expansion, n_sites: int, conserves_sz: bool, traceless: bool = False
+) -> MatrixElements:
     rows = rows_by_move(expansion)
     diagonal = rows.pop((), {})
+    if traceless:
+        diagonal.pop((), None)
     exchanges_only = conserves_sz and bool(rows) and all(len(move) == 2 for move in rows)
     moves = move_table(list(rows), expansion.levels, antiparallel=exchanges_only)
     return tabulated_rows(moves, [diagonal], list(rows.values()), n_sites)

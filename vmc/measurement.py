@@ -1,16 +1,21 @@
 """The reported energy: fresh samples at frozen parameters, and the reasons to doubt them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
 from samplers.statistics import Statistics, chain_statistics
+from vmc import activity
 from vmc.continuum import Continuum
+from vmc.hamiltonian import Hamiltonian
 from vmc.laplacian import LaplacianEstimator
 from vmc.leg import Leg
+from vmc.sources import Batch
 from vmc.step import MEASURING, State, measure, tuned
 
 LARGEST_R_HAT = 1.05
@@ -20,52 +25,108 @@ LARGEST_FROZEN_SHARE = 0.02
 LARGEST_SINGLE_SHARE = 0.5
 FEWEST_INDEPENDENT_SAMPLES = 100
 LONGEST_LAG = 20
+# An eighth of the samples is kept for the verdict, within these bounds.
+FEWEST_KEPT, MOST_KEPT = 2**11, 2**14
 
 
 class Measurement(NamedTuple):
-    statistics: Statistics  # of Python floats
+    """statistics: of Python floats.
+
+    is_doubtful: whether the samples may have missed part of the state.
+    scale: the size of the energy, by `Hamiltonian.scale_at`, or else the kinetic energy.
+    samples: some of those that were drawn, with weights that sum to 1.
+    """
+
+    statistics: Statistics
+    variance_error: float
     acceptance: float
+    is_doubtful: bool
+    scale: float
     warnings: list[str]
     autocorrelation: list[float]
+    samples: Batch
 
 
-def measure_energy(leg: Leg, state: State, between_batches: Callable[[], None]) -> Measurement:
-    sampling, state = leg.sampling, tuned(leg.plan, state)
-    energies, weights, totals, roughness, acceptance = [], [], [], [], 0.0
+def measure_energy(
+    leg: Leg, state: State, between_batches: Callable[[], None] = lambda: None
+) -> Measurement:
+    hamiltonian, source, sampling = leg.hamiltonian, leg.plan.source, leg.sampling
+    activity.doing("measuring the energy")
+    state = tuned(leg.plan, state)
+    energies, weights, totals, kept, kinetic, roughness, acceptance = [], [], [], [], [], [], 0.0
+    spacing = max(sampling.final_batches * sampling.samples // MOST_KEPT, 1)
+    spacing = max(spacing, min(sampling.final_batches * sampling.samples // FEWEST_KEPT, 8))
     for index in range(sampling.final_batches):
         between_batches()
         discard = sampling.thermalization if index == 0 else 0
         batch, values, state = measure(leg.plan, state, MEASURING, index, discard)
-        energies.append(np.asarray(values).reshape(len(batch.acceptance), -1))
+        by_chain = len(batch.acceptance), -1
+        energies.append(np.asarray(values).reshape(by_chain))
         if isinstance(estimator := leg.plan.estimator, LaplacianEstimator):
-            checks = np.asarray(estimator.roughness(state.psi, batch.configs))
-            roughness.append(checks.reshape(*energies[-1].shape, -1))
-        weights.append(np.asarray(batch.weights).reshape(energies[-1].shape))
+            local, checks = estimator.kinetic_and_roughness(state.psi, batch.configs)
+            kinetic.append(np.asarray(local).reshape(by_chain))
+            roughness.append(np.asarray(checks).reshape(*energies[-1].shape, -1))
+        weights.append(np.asarray(batch.weights).reshape(by_chain))
         totals.append(float(batch.log_total))
         acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
+        if index % spacing == 0:
+            kept.append(jax.device_get(batch))
     series = np.concatenate(energies, axis=1)
-    scales = np.exp(np.array(totals) - max(totals))
-    shares = np.concatenate((scales / scales.sum())[:, None, None] * weights, axis=1).ravel()
-    source, whole = leg.plan.source, batch._replace(weights=jnp.asarray(shares))
-    statistics = jax.jit(type(source).statistics)(source, series.ravel(), whole)
-    statistics = jax.tree.map(float, statistics)
+    shares = np.concatenate(softmax(totals)[:, None, None] * weights, axis=1)
+    whole = batch._replace(weights=jnp.asarray(shares.ravel()))
+
+    def statistics_of(values: np.ndarray) -> Statistics:
+        found = jax.jit(type(source).statistics)(source, values.ravel(), whole)
+        return jax.tree.map(float, found)
+
+    statistics = statistics_of(series)
+    squares = abs(series - statistics.mean).astype(series.dtype) ** 2
+    if isinstance(hamiltonian, Hamiltonian):
+        size = abs(statistics.mean)
+        scale = hamiltonian.scale_at(statistics.mean + hamiltonian.constant)
+    else:
+        size = scale = float((shares * np.concatenate(kinetic, axis=1)).sum())
 
     # Rounding in the network does not average away as sampling noise does.
-    rounding = float(np.finfo(state.psi.network_dtype(state.walkers.configs)).eps) * abs(
-        statistics.mean
-    )
-    warnings = []
-    if not source.is_exact and leg.hamiltonian.space.dimension > 1:
-        warnings = frozen_chain_warnings(np.asarray(acceptance), np.asarray(batch.configs))
-        if statistics.error > rounding or np.isnan(statistics.error):
-            warnings += series_warnings(statistics, series.real, shares.reshape(series.shape))
-        if isinstance(space := leg.hamiltonian.space, Continuum):
+    rounding = float(np.finfo(state.psi.network_dtype(state.walkers.configs)).eps) * size
+    warnings, is_doubtful = [], False
+    if not source.is_exact and hamiltonian.space.dimension > 1:
+        chains = np.asarray(state.walkers.configs)[:: getattr(sampling.settings, "replicas", 1)]
+        warnings = frozen_chain_warnings(np.asarray(acceptance), chains)
+        if isinstance(space := hamiltonian.space, Continuum):
             widest = np.ptp(np.asarray(batch.configs), axis=0).max() / (space.period or np.inf)
             warnings += roughness_warnings(np.concatenate(roughness, axis=1), widest)
+        is_doubtful = bool(warnings)
+        if statistics.error > rounding + resolution(statistics.mean) or np.isnan(statistics.error):
+            warnings += series_warnings(statistics, series.real, shares)
+            is_doubtful |= statistics.r_hat > LARGEST_R_HAT or abs(statistics.drift) > LARGEST_DRIFT
         statistics = statistics._replace(error=float(np.hypot(statistics.error, rounding)))
-    deviations = shares.reshape(series.shape) * (series.real - statistics.mean)
-    correlations = [] if source.is_exact else _autocorrelation(deviations)
-    return Measurement(statistics, float(np.mean(acceptance)), warnings, correlations)
+    correlations = (
+        [] if source.is_exact else _autocorrelation(shares * (series.real - statistics.mean))
+    )
+    return Measurement(
+        statistics._replace(mean=statistics.mean + hamiltonian.constant),
+        statistics_of(squares).error,
+        float(np.mean(acceptance)),
+        is_doubtful,
+        scale or hamiltonian.energy_scale,
+        warnings,
+        correlations,
+        joined(kept),
+    )
+
+
+def resolution(energy: float) -> float:
+    """The smallest difference from an energy that sums in float64 can be trusted to show."""
+    return 64 * math.ulp(energy)
+
+
+def joined(batches: list[Batch]) -> Batch:
+    """Several batches as one, with weights that sum to 1."""
+    shares = softmax([batch.log_total for batch in batches])
+    weights = shares[:, None] * np.array([batch.weights for batch in batches])
+    configs = np.concatenate([batch.configs for batch in batches])
+    return batches[-1]._replace(configs=configs, weights=weights.ravel())
 
 
 def _autocorrelation(deviations: np.ndarray) -> list[float]:

@@ -31,10 +31,11 @@ def summed(symbols: tuple[str, ...], sites: np.ndarray, couplings: ArrayLike) ->
     return Operator(Term(complex(c), tuple(zip(symbols, row, strict=True))) for c, row in rows)
 
 
-def _exchange(bonds: np.ndarray, couplings: ArrayLike, delta: float = 1.0) -> Operator:
+def exchange(bonds: np.ndarray, couplings: ArrayLike, along_z: ArrayLike | None = None) -> Operator:
+    """Σ J (SˣSˣ + SʸSʸ) + Jᶻ SᶻSᶻ, where Jᶻ is J unless it is given."""
     check_term_count(3 * len(bonds))
     in_plane = summed(("Sx", "Sx"), bonds, couplings) + summed(("Sy", "Sy"), bonds, couplings)
-    return in_plane + delta * summed(("Sz", "Sz"), bonds, couplings)
+    return in_plane + summed(("Sz", "Sz"), bonds, couplings if along_z is None else along_z)
 
 
 def _ising(lattice: Lattice, bonds: np.ndarray, couplings: ArrayLike, h: float) -> Hamiltonian:
@@ -60,7 +61,7 @@ def heisenberg(
     lattice: Lattice, *, J: Real = 1.0, spin: Spin = 0.5, total_sz: TotalSz = None
 ) -> Hamiltonian:
     """H = J Σ Sᵢ·Sⱼ."""
-    return Hamiltonian(_exchange(lattice.bonds(), J), lattice, spin, total_sz)
+    return Hamiltonian(exchange(lattice.bonds(), J), lattice, spin, total_sz)
 
 
 @checked
@@ -68,7 +69,7 @@ def j1j2(
     lattice: Lattice, *, J2: Real, J: Real = 1.0, spin: Spin = 0.5, total_sz: TotalSz = None
 ) -> Hamiltonian:
     """H = J Σ Sᵢ·Sⱼ over the first distance shell + J2 Σ Sᵢ·Sⱼ over the second."""
-    operator = _exchange(lattice.bonds(1), J) + _exchange(lattice.bonds(2), J2)
+    operator = exchange(lattice.bonds(1), J) + exchange(lattice.bonds(2), J2)
     return Hamiltonian(operator, lattice, spin, total_sz)
 
 
@@ -77,7 +78,7 @@ def xxz(
     lattice: Lattice, *, delta: Real, J: Real = 1.0, spin: Spin = 0.5, total_sz: TotalSz = None
 ) -> Hamiltonian:
     """H = J Σ (SˣSˣ + SʸSʸ + Δ SᶻSᶻ)."""
-    return Hamiltonian(_exchange(lattice.bonds(), J, delta), lattice, spin, total_sz)
+    return Hamiltonian(exchange(lattice.bonds(), J, J * delta), lattice, spin, total_sz)
 
 
 @checked
@@ -86,7 +87,7 @@ def long_range_heisenberg(
 ) -> Hamiltonian:
     """H = J Σᵢ<ⱼ Sᵢ·Sⱼ / r^α."""
     pairs, distances = lattice.pairs()
-    return Hamiltonian(_exchange(pairs, J * distances**-alpha), lattice, spin, total_sz)
+    return Hamiltonian(exchange(pairs, J * distances**-alpha), lattice, spin, total_sz)
 
 
 @checked
@@ -102,4 +103,4 @@ def haldane_shastry(
             "Use kind = 'chain' with periodic = true, or the model long_range_heisenberg."
         )
     chords = n / np.pi * np.sin(np.pi * apart / n)
-    return Hamiltonian(_exchange(pairs, J / chords**2), lattice, spin, total_sz)
+    return Hamiltonian(exchange(pairs, J / chords**2), lattice, spin, total_sz)

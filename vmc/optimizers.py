@@ -12,7 +12,7 @@ from ansatz.coordinates import Coordinates
 from ansatz.wavefunction import Wavefunction
 from vmc.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
 from vmc.errors import InputError
-from vmc.hamiltonian import AnyHamiltonian
+from vmc.hamiltonian import AnyHamiltonian, Hamiltonian
 from vmc.solver import choose_form
 from vmc.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
 
@@ -29,6 +29,8 @@ OPTAX_NAMES = [
 ADAPTIVE_RATE = 0.003
 # The penalty's noise and the nodes make an excited state unstable at the smaller shift.
 SHIFT, EXCITED_SHIFT = 1e-3, 1e-2
+# The ratio of all terms on a site to the off-diagonal ones, past which H is stiff.
+STIFF, LARGEST_SPEED_UP = 10, 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -153,6 +155,20 @@ def for_excited_state(optimizer: Any) -> Gradient:
     if isinstance(settings, SR):
         return dataclasses.replace(settings, diag_shift=settings.diag_shift or EXCITED_SHIFT)
     return settings
+
+
+def near_classical_state(optimizer: Gradient, hamiltonian: Hamiltonian) -> Gradient:
+    """A default rate, raised where huge diagonal terms have made it too slow for the rest of H.
+
+    Near a classical state flips are rare and far apart. One costs at most 2ε, so a rate of 0.4/ε
+    is still stable.
+    """
+    if optimizer.optax != "sgd" or not optimizer.learning_rate:
+        return optimizer
+    flipping = hamiltonian.off_diagonal_norm / hamiltonian.n_sites
+    factor = hamiltonian.energy_scale / (STIFF * flipping) if flipping else 1
+    rate = optimizer.learning_rate * min(max(factor, 1), LARGEST_SPEED_UP)
+    return dataclasses.replace(optimizer, learning_rate=rate)
 
 
 def as_settings(optimizer: Any) -> Gradient:

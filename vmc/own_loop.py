@@ -20,7 +20,7 @@ from vmc.estimator import LocalEstimator, local_estimator
 from vmc.hamiltonian import AnyHamiltonian, as_hamiltonian
 from vmc.operators import Operator
 from vmc.sampling import Direct, Metropolis, SampleCounts
-from vmc.signs import SignRuleChoice, choose_signs
+from vmc.signs import SignRuleChoice, choose_signs, holds_rule
 from vmc.sources import Source, Walkers
 from vmc.surrogate import energy_losses
 
@@ -29,9 +29,11 @@ def with_sign_rule(
     hamiltonian: AnyHamiltonian | Operator, model: Any, rule: SignRuleChoice = "auto"
 ) -> SignRule:
     """The model times the sign rule that `ground_state` would give it."""
-    hamiltonian = as_hamiltonian(hamiltonian)
-    signs = choose_signs(hamiltonian, validate("rule", rule, SignRuleChoice))
-    return SignRule(model, signs.angles or (0.0,) * hamiltonian.n_sites)
+    hamiltonian, rule = as_hamiltonian(hamiltonian), validate("rule", rule, SignRuleChoice)
+    angles = (
+        None if holds_rule(hamiltonian, model, rule) else choose_signs(hamiltonian, rule).angles
+    )
+    return SignRule(model, angles or (0.0,) * hamiltonian.n_sites)
 
 
 def sample(
@@ -84,7 +86,8 @@ def local_energies(
     rows, batch_shape = flatten_batch(configs)
     psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
     psi = _refusing_derivatives(_NOT_THE_ENERGY, psi)
-    return _local_energies(local_estimator(hamiltonian), psi, rows).reshape(batch_shape)
+    energies = _local_energies(local_estimator(hamiltonian), psi, rows)
+    return hamiltonian.constant + energies.reshape(batch_shape)
 
 
 def energy(
@@ -117,7 +120,8 @@ def energy(
     estimator = local_estimator(hamiltonian)
     energies = _local_energies(estimator, jax.lax.stop_gradient(psi), rows)
     log_psi = _variation(psi.params, jax.lax.stop_gradient(psi), rows)
-    return (weights * energy_losses(log_psi, energies, weights, is_exact)).sum()
+    losses = energy_losses(log_psi, energies, weights, is_exact)
+    return hamiltonian.constant + (weights * losses).sum()
 
 
 def _bound(

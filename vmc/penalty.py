@@ -18,12 +18,14 @@ class Penalty:
     """The term strength · |φ⟩⟨φ| / ⟨φ|φ⟩, added to H in the gradient alone.
 
     pool: samples of |φ|² with equal weights, drawn once. logs: log φ at each.
+    total_sz: of φ, whose network means nothing outside that sector.
     """
 
     lower: Wavefunction
     pool: Int[Array, "pool sites"]
     logs: Inexact[Array, " pool"]
     strength: float
+    total_sz: float | None
 
     def local_values(
         self, key: Array, psi: Wavefunction, batch: Batch, shards: Shards
@@ -38,5 +40,7 @@ class Penalty:
         )
         back = logs(psi, self.pool[chosen]) - self.logs[chosen]
         there = logs(self.lower, batch.configs) - logs(psi, batch.configs)
+        if self.total_sz is not None:
+            there = jnp.where(batch.configs.sum(axis=1) == 2 * self.total_sz, there, -jnp.inf)
         shift = back.real.max()
         return self.strength * jnp.exp(there + shift) * jnp.exp(back - shift).mean()

@@ -1,5 +1,6 @@
 """Where a run stands, and the way from one stage into the next."""
 
+import contextlib
 import functools
 import math
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from ansatz.wavefunction import Wavefunction
+from vmc import activity
 from vmc.checkpoint import Checkpoint, encode
 from vmc.devices import replicated
 from vmc.divergence import STEP_FACTOR, Rollback, Row
@@ -15,9 +17,11 @@ from vmc.errors import InputError
 from vmc.groups import Sector
 from vmc.job import Job
 from vmc.leg import Leg
+from vmc.product_states import starting_amplitudes
 from vmc.sector_choice import rank_sectors
 from vmc.step import RANKING, State, evaluate, measure
 from vmc.symmetry import Symmetry
+from vmc.trials import TRIAL_STEPS, trial
 
 RANKING_SAMPLES = 1024
 PROBED_CONFIGS = 16
@@ -90,15 +94,22 @@ def enter(job: Job, index: int, before: Progress) -> Progress:
     if sector := job.certain_sector(index):
         return _entered(job, index, sector, (), before)
     sectors = job.candidates(index)
-    ranking = _ranking(sectors, before) if sectors[1:] else []
+    if job.lower and sectors[1:]:
+        ranking = _ranking_by_trials(job, index, sectors, before)
+    else:
+        ranking = _ranking(sectors, before) if sectors[1:] else []
     sector = ranking[0][1] if ranking else sectors[0]
-    note = f"The sector {Symmetry.of(sector)} may not be the ground state's: "
+    level = "next level" if job.lower else "ground state"
+    note = f"The sector {Symmetry.of(sector)} may not be the {level}'s: "
     if job.exact_state(index):
         note += "diagonalisation finds that in a sector which this model cannot reach."
     elif not ranking:
         note += "it is the only one that this model reaches. Name it to confirm."
     else:
-        note += f"it gave the lowest projected energy at step {len(before.history)}. "
+        if job.lower:
+            note += "it gave the lowest energy in short trials. "
+        else:
+            note += f"it gave the lowest projected energy at step {len(before.history)}. "
         for energy, rival in ranking[1:2]:
             note += f"Next, higher by {energy - ranking[0][0]:.2g}, was {Symmetry.of(rival)}. "
         note += "Name sectors under [symmetry] to compare them."
@@ -110,7 +121,8 @@ def _entered(
 ) -> Progress:
     leg = job.leg(index, sector).tabulating(sector)
     if before is None:
-        state = leg.first_state(job.seed, job.params)
+        product = starting_amplitudes(leg.hamiltonian) if job.starts_from_product else None  # type: ignore[arg-type]
+        state = leg.first_state(job.seed, job.params, product=product)
     else:
         chains = None if before.leg.plan.source.is_exact else before.state.walkers.configs
         state = leg.first_state(job.seed, jax.device_get(before.state.psi.variables), chains)
@@ -138,6 +150,21 @@ def _ranking(sectors: list[Sector], progress: Progress) -> list[tuple[float, Sec
     configs = np.concatenate([batch.configs for batch in batches])
     weights = np.concatenate([batch.weights for batch in batches])
     return rank_sectors(sectors, progress.sector, configs, weights, at)
+
+
+def _ranking_by_trials(
+    job: Job, index: int, sectors: list[Sector], before: Progress
+) -> list[tuple[float, Sector]]:
+    """An excited state that was trained in one sector has no weight in the others to rank them."""
+    assert job.lower
+    ranking, steps = [], max(min(job.stages[index].steps, TRIAL_STEPS), 1)
+    for sector in sectors:
+        activity.doing(f"trying the sector {Symmetry.of(sector)}")
+        with contextlib.suppress(InputError):  # Nothing is left of the model there.
+            start = _entered(job, index, sector, (), before)
+            _, energy = trial(start.leg.penalised(job.lower.penalties), start.state, steps)
+            ranking.append((energy, sector))
+    return sorted(ranking, key=lambda pair: pair[0])
 
 
 def _vanishes(psi: Wavefunction, configs: np.ndarray) -> bool:

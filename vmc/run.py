@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import math
 import sys
 import time
@@ -12,20 +13,22 @@ from typing import NamedTuple
 import tomli_w
 
 from vmc.checkpoint import Checkpoint, newest_sound
-from vmc.checks import Index, validate
 from vmc.conclusion import conclude
 from vmc.config import build_job
-from vmc.config_changes import flattened, refuse_changes
+from vmc.config_changes import flattened
 from vmc.config_file import Table, set_key
 from vmc.devices import full_precision
 from vmc.display import progress_display
 from vmc.errors import InputError, Stopped
-from vmc.folder import CONFIG, RESULT, RunFolder, locked, write_json
+from vmc.folder import RESULT, RunFolder, locked, stored_survey, write_json
 from vmc.job import Job
 from vmc.processes import by_leader, is_leader, largest
 from vmc.progress import Progress, Row, as_checkpoint, begin, resume
+from vmc.rerun import steps_asked
 from vmc.result import Result
+from vmc.signals import GRACE
 from vmc.stored import own_code_warnings, versions
+from vmc.strategy.sz_sectors import check_default_sector, in_lowest_sector
 from vmc.tensorboard import tensorboard_log
 from vmc.training import train
 
@@ -49,8 +52,13 @@ def run_in_folder(
     save_every: float | None = None,
     verbose: bool = True,
     tensorboard: bool = False,
+    is_pruned: Callable[[], bool] = lambda: False,
 ) -> Result:
-    """Do what is missing of a run. modules: the folder of the user's own code."""
+    """Do what is missing of a run.
+
+    modules: the folder of the user's own code.
+    is_pruned: stops the run as `should_stop` does, but never once it has taken its last step.
+    """
     folder, verbose = RunFolder(out), verbose and is_leader()
     with full_precision(), contextlib.ExitStack() as held:
 
@@ -64,9 +72,17 @@ def run_in_folder(
         else:
             job, filled, info, checkpoint, stored = _new(config, modules)
         if stored:
+            if checkpoint and is_leader() and len(folder.log()) < checkpoint.step:
+                folder.write_log(checkpoint.record["history"], append=False)
             if verbose:
                 print(f"{out} already holds this run, finished.")
             return Result(**stored)
+        # What was found before the first step is kept, so that a resumed run warns of the same.
+        survey = job.sz_survey and dataclasses.asdict(job.sz_survey)
+        info |= {"notes": job.notes, "sz_survey": survey}
+        if verbose and job.sz_survey:
+            for line in job.sz_survey.announcements(job.hamiltonian.space):  # type: ignore[arg-type]
+                print(line, flush=True)
         progress = resume(job, checkpoint) if checkpoint else begin(job)
         if resuming:
             info["resumed_from"].append(len(progress.history))
@@ -79,12 +95,18 @@ def run_in_folder(
 
         keeper = _Keeper(folder, progress, should_stop, save_every)
         keeper.stop_if_asked()
+
+        def prune(progress: Progress, rows: list[Row]) -> None:
+            if len(progress.history) < job.ends[-1] and is_pruned():
+                keeper.save(progress)
+                raise Stopped("The trial was pruned.")
+
         events = out / "tensorboard" if tensorboard and is_leader() else None
         with (
             tensorboard_log(events, progress) as log,
             progress_display(job, progress, verbose) as show,
         ):
-            progress = train(job, progress, [show, log, keeper.record])
+            progress = train(job, progress, [show, log, keeper.record, prune])
         keeper.save(progress)
         result = conclude(job, progress, keeper.stop_if_asked, info["resumed_from"])
         by_leader(lambda: write_json(out / RESULT, result.summary()))
@@ -102,19 +124,34 @@ def _check_same_request(config: Table, out: Path) -> None:
 
 def _new(config: Table, modules: Path) -> _Opened:
     job, filled = build_job(config, modules)
-    info = {"versions": versions(), "fingerprint": job.fingerprint, "resumed_from": []}
-    return _Opened(job, filled, info | {"modules": job.fingerprint and str(modules.resolve())})
+
+    def rebuilt(total_sz: float) -> Job:
+        nonlocal filled
+        narrowed = copy.deepcopy(config)
+        set_key(narrowed, "hamiltonian.total_sz", total_sz)
+        job, filled = build_job(narrowed, modules)
+        return job
+
+    job = in_lowest_sector(job, rebuilt)
+    info = {
+        "versions": versions(),
+        "fingerprint": job.fingerprint,
+        "resumed_from": [],
+        "modules": job.fingerprint and str(modules.resolve()),
+    }
+    return _Opened(job, filled, info)
 
 
 def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
-    """The job as it was started, whatever this machine's defaults are, and perhaps longer."""
+    """The job as it was started, whatever today's defaults are, and perhaps longer."""
     stored, info, result, (data, damage) = by_leader(
-        lambda: (folder.config(), folder.info(), folder.result(), newest_sound(folder))
+        lambda: (folder.config(), folder.info(), folder.sound_result(), newest_sound(folder))
     )
     checkpoint = Checkpoint.decode(folder.path, data) if data else None
     if info["modules"] and modules.resolve() == folder.path.resolve():
         modules = Path(info["modules"])
-    steps = _steps_asked(folder, stored, config, modules, checkpoint)
+    survey = stored_survey(info)
+    steps = steps_asked(folder, stored, config, modules, survey, has_checkpoint=bool(checkpoint))
     if steps > stored["optimizer"]["steps"]:
         if result and not checkpoint:
             raise InputError(
@@ -123,42 +160,18 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
             )
         stored["optimizer"].setdefault("horizon", stored["optimizer"]["steps"])
         stored["optimizer"]["steps"], result = steps, None
+    if result and checkpoint and checkpoint.step != result["steps"]:
+        result = None  # Its final state is lost, and the steps are taken again.
     job, _ = build_job(stored, modules, checkpoint)
+    job.notes, job.sz_survey = list(info.get("notes", job.notes)), survey
+    if not (result or "sz_survey" in info or "hamiltonian.total_sz" in flattened(config)):
+        check_default_sector(job)  # The release that began this run made no survey.
     for warning in [*damage, *own_code_warnings(job, info, folder.path)]:
-        job.notes.append(warning)
+        if warning not in job.notes:
+            job.notes.append(warning)
         if is_leader():
             print(f"warning: {warning}", file=sys.stderr)
-    return _Opened(job, stored, info, checkpoint, None if damage and checkpoint else result)
-
-
-def _steps_asked(
-    folder: RunFolder, stored: Table, config: Table, modules: Path, checkpoint: Checkpoint | None
-) -> int:
-    """Refuse any change but more steps."""
-    given, total = flattened(config), stored["optimizer"]["steps"]
-    steps = validate("[optimizer] steps", given.get("optimizer.steps"), Index | None)
-    if steps is not None and given | {"optimizer.steps": total} == flattened(stored):
-        filled = config
-    else:
-        config = copy.deepcopy(config)
-        if steps is not None and "optimizer.horizon" not in given:
-            set_key(config, "optimizer.horizon", stored["optimizer"].get("horizon", total))
-        origin = given.get("ansatz.start_from")
-        if checkpoint and isinstance(origin, str) and not RunFolder(Path(origin)).holds_run:
-            # What the run took from a folder that has gone, it now takes from its own.
-            set_key(config, "ansatz.start_from", str(folder.path))
-        filled = build_job(config, modules)[1]
-        if origin:
-            filled["ansatz"]["start_from"] = origin
-    steps = flattened(filled)["optimizer.steps"]
-    chosen = [key for key, value in given.items() if str(value).casefold() != "auto"]
-    # Unless they were given, these follow the machine.
-    free = [end for end in (".chunk_size", ".solver") if not any(k.endswith(end) for k in chosen)]
-    free += ["optimizer.horizon"] * ("optimizer.horizon" not in given)
-    free += ["optimizer.steps"] * (steps > total)
-    cure = f"Choose another folder, or go on with {folder.path / CONFIG} as it was written."
-    refuse_changes(folder.path, stored, filled, free, cure)
-    return steps
+    return _Opened(job, stored, info, checkpoint, result)
 
 
 class _Keeper:
@@ -173,16 +186,21 @@ class _Keeper:
     ) -> None:
         self._folder, self._should_stop, self._save_every = folder, should_stop, save_every
         self._started, self._due = time.monotonic(), math.inf
+        self._recorded = self._started
         by_leader(lambda: folder.write_log(progress.history, append=False))
         self.save(progress)
 
     def record(self, progress: Progress, rows: list[Row]) -> None:
         """With no new rows, the run has rolled back."""
         by_leader(lambda: self._folder.write_log(rows or progress.history, append=bool(rows)))
-        stopping = self._should_stop()
-        if largest(stopping or time.monotonic() >= self._due):
+        # A signal does not wait for a slow step, nor for the next stage to compile.
+        is_slow = time.monotonic() - self._recorded > GRACE / 3
+        is_exposed = is_slow or len(progress.history) == progress.leg.end
+        is_due = time.monotonic() >= self._due or (is_exposed and self._save_every is None)
+        if largest(is_due or self._should_stop()):
             self.save(progress)
             self.stop_if_asked()
+        self._recorded = time.monotonic()
 
     def save(self, progress: Progress) -> None:
         before, self._saved_step = time.monotonic(), len(progress.history)

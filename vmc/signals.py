@@ -2,11 +2,18 @@
 
 import contextlib
 import dataclasses
+import os
 import signal
-from collections.abc import Iterator
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+# Seconds. Slurm kills a job 30 s after its SIGTERM.
+GRACE = 12.0
+OVERDUE = "The work in hand was dropped, and what was saved stands. Run the same command to go on."
 
 
 @dataclasses.dataclass
@@ -31,14 +38,42 @@ def default_signals() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def catching_signals() -> Iterator[StopRequest]:
-    """Note signals, to be acted on between steps. A second Ctrl-C ends the process at once."""
-    request = StopRequest()
+def catching_signals(
+    grace: float = GRACE, before_leaving: Callable[[int], None] = lambda number: None
+) -> Iterator[StopRequest]:
+    """Note signals, to be acted on between steps. A second Ctrl-C ends the process at once.
+
+    A process that has not stopped `grace` seconds later ends with status 75 wherever it is, after
+    `before_leaving` has had the signal's number. Every file is written whole or not at all.
+    """
+    request, done = StopRequest(), threading.Event()
 
     def note(number: int, frame: Any) -> None:
         request.number = request.number or number
         if number == signal.SIGINT:
             signal.signal(number, signal.SIG_DFL)
 
-    with _handled_by(note):
-        yield request
+    # Python's handlers wait for compiled code to return, and its wake-up socket does not.
+    theirs, ours = socket.socketpair()
+    theirs.setblocking(False)
+
+    def watch() -> None:
+        with ours:
+            numbers = (byte[0] for byte in iter(lambda: ours.recv(1), b""))
+            number = next((each for each in numbers if signal.Signals(each).name in NAMES), 0)
+            if not done.wait(grace):
+                print(f"stopped: {OVERDUE}", file=sys.stderr, flush=True)
+                try:
+                    before_leaving(number)
+                finally:
+                    os._exit(75)
+
+    threading.Thread(target=watch, daemon=True).start()
+    earlier = signal.set_wakeup_fd(theirs.fileno(), warn_on_full_buffer=False)
+    try:
+        with _handled_by(note):
+            yield request
+    finally:
+        signal.set_wakeup_fd(earlier)
+        done.set()
+        theirs.close()

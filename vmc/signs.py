@@ -5,11 +5,12 @@ element negative, the ground state is the rotation times a positive function (Pe
 """
 
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
+from ansatz.wrappers import own_rule
 from samplers.moves import level_values
 from vmc.checks import Real
 from vmc.errors import InputError
@@ -84,6 +85,13 @@ def choose_signs(hamiltonian: AnyHamiltonian, choice: SignRuleChoice) -> Signs:
     return Signs(
         tuple(angles.tolist()) if angles.any() else None, probe.frustration(angles) < 1e-10
     )
+
+
+def holds_rule(hamiltonian: AnyHamiltonian, model: Any, choice: SignRuleChoice) -> bool:
+    """Whether a model's wrappers hold the rule that is asked for. Any rule does for "auto"."""
+    if (own := own_rule(model)) is None:
+        return False
+    return choice == "auto" or choose_signs(hamiltonian, choice).angles == own
 
 
 def _misfit(choice: str, count: str) -> InputError:

@@ -15,6 +15,7 @@ from ansatz.sharding import Shards
 from ansatz.wavefunction import Wavefunction
 from samplers.plates import plate
 from samplers.pytree import pytree, static
+from vmc.blur import BLUR
 from vmc.devices import on_mesh
 from vmc.estimator import LocalEstimator
 from vmc.orbits import Orbits
@@ -28,7 +29,7 @@ TUNING_BATCHES = 8
 
 # Independent streams of random numbers, each numbered by step or batch.
 PARAMETERS, WALKERS, TRAINING, THERMALIZING, MEASURING, TERMS, MINIBATCH, RANKING, TUNING = range(9)
-OBSERVING, PENALTY = 9, 10
+OBSERVING, PENALTY, BLURRING = 9, 10, 11
 
 
 class State(NamedTuple):
@@ -72,7 +73,7 @@ class Plan:
 
 
 class Record(NamedTuple):
-    """A step's estimates, at the parameters that it started from."""
+    """A step's estimates, at the parameters that it started from, and less H's constant."""
 
     energy: Array
     error: Array
@@ -86,11 +87,28 @@ def _key(state: State, stream: int, index: int | Array) -> Array:
     return jax.random.fold_in(jax.random.fold_in(state.key, stream), index)
 
 
-def _energies(estimator: LocalEstimator, plan: Plan, state: State, configs: Array) -> Array:
+def _energies(
+    estimator: LocalEstimator, plan: Plan, state: State, configs: Array
+) -> tuple[Array, Array]:
+    """The local energies, and the crowding that a blur would cause."""
     keys = jax.random.split(_key(state, TERMS, state.step), len(configs))
-    energies = plan.shards.map(lambda own: estimator(state.psi, *own), (configs, keys))
+    found = plan.shards.map(lambda own: estimator.with_crowding(state.psi, *own), (configs, keys))
     # The barrier keeps XLA from recomputing the energies inside each of their consumers.
-    return jax.lax.optimization_barrier(energies)
+    return jax.lax.optimization_barrier(found)
+
+
+def _reweighted(
+    drawn: Batch, blurred: Array, energies: Array, crowding: Array
+) -> tuple[Batch, Array]:
+    """The blurred batch. A sample that has landed on a zero of ψ goes back, with no weight."""
+    on_zero = (blurred != drawn.configs).any(axis=1) & ~jnp.isfinite(energies * crowding)
+    weights = jnp.where(on_zero, 0, drawn.weights / crowding)
+    batch = drawn._replace(
+        configs=jnp.where(on_zero[:, None], drawn.configs, blurred),
+        weights=weights / weights.sum(),
+        log_total=drawn.log_total + jnp.log(weights.sum()),
+    )
+    return batch, jnp.where(on_zero, 0, energies)
 
 
 def _minibatch(plan: Plan, state: State, batch: Batch, residuals: Array) -> tuple[Array, ...]:
@@ -104,7 +122,7 @@ def _minibatch(plan: Plan, state: State, batch: Batch, residuals: Array) -> tupl
     return configs, rows.scale * weights / total, total * residuals
 
 
-def _tabulated(plan: Plan, state: State) -> State:
+def tabulated(plan: Plan, state: State) -> State:
     if plan.orbits is None:
         return state
     return state._replace(psi=plan.orbits.tabulated(state.psi, plan.shards))
@@ -112,27 +130,36 @@ def _tabulated(plan: Plan, state: State) -> State:
 
 @jax.jit
 def _observe(
-    plan: Plan, state: State, key: Array, discard: int, training: bool
+    plan: Plan, state: State, key: Array, discard: int, stream: int
 ) -> tuple[Batch, Array, Walkers]:
-    """A batch and its local energies, after `discard` extra sweeps."""
-    state = _tabulated(plan, state)
+    """A batch and its local energies, after `discard` extra sweeps. A measurement is blurred."""
+    state, training = tabulated(plan, state), stream == TRAINING
     fixed = getattr(plan.source, "power", None)
-    adapted = training | getattr(plan.source, "has_nodes", False)
-    power = jnp.where(adapted, state.walkers.power, 2) if fixed is None else fixed
+    power = state.walkers.power if fixed is None else fixed
     walkers = state.walkers._replace(power=jnp.asarray(power, float))
     batch, walkers = plan.source.draw(key, state.psi, walkers, discard, plan.shards)
-    exact = functools.partial(_energies, plan.estimator, plan, state, batch.configs)
+    batch = batch._replace(log_total=jnp.asarray(batch.log_total, float))
+
+    blurs = ((stream == MEASURING) | (stream == OBSERVING)) & (not plan.source.is_exact)
+    uniform = jax.random.uniform(jax.random.fold_in(key, BLURRING), batch.weights.shape, float)
+    configs = plan.estimator.blurred(batch.configs, uniform, jnp.where(blurs, BLUR, 0))
+
+    exact = functools.partial(_energies, plan.estimator, plan, state, configs)
     if plan.rough_estimator is None:
-        return batch, exact(), walkers
-    rough = functools.partial(_energies, plan.rough_estimator, plan, state, batch.configs)
-    return batch, jax.lax.cond(training & (state.step < plan.rough_steps), rough, exact), walkers
+        energies, crowding = exact()
+    else:
+        rough = functools.partial(_energies, plan.rough_estimator, plan, state, configs)
+        energies, crowding = jax.lax.cond(training & (state.step < plan.rough_steps), rough, exact)
+    if_blurring = functools.partial(jnp.where, blurs)
+    reweighted = _reweighted(batch, configs, energies, crowding)
+    return *jax.tree.map(if_blurring, reweighted, (batch, energies)), walkers
 
 
 def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[State, Array]:
     """A step that is not finite is skipped: it moves the chains and nothing else."""
     statistics = plan.source.statistics(energies, batch)
     if plan.penalties:
-        key, psi = _key(state, PENALTY, state.step), _tabulated(plan, state).psi
+        key, psi = _key(state, PENALTY, state.step), tabulated(plan, state).psi
         for penalty in plan.penalties:
             energies += penalty.local_values(key, psi, batch, plan.shards)
     residuals = energy_residuals(energies, batch.weights, plan.source.is_exact, plan.clip_energies)
@@ -169,7 +196,7 @@ def cycle(
     def turn(index: Array, carry: Any) -> Any:
         state, records, *_ = carry
         key = _key(state, stream, first + index)
-        batch, energies, walkers = _observe(plan, state, key, discard, training)
+        batch, energies, walkers = _observe(plan, state, key, discard, stream)
         if_adapting = functools.partial(jnp.where, training | (stream == TUNING))
         walkers = jax.tree.map(if_adapting, plan.source.adapt(walkers, batch), walkers)
         state = state._replace(walkers=walkers)
@@ -179,7 +206,7 @@ def cycle(
             records = records.at[index].set(record)
         return state, records, batch, energies
 
-    shapes = jax.eval_shape(_observe, plan, state, state.key, discard, training)[:2]
+    shapes = jax.eval_shape(_observe, plan, state, state.key, discard, stream)[:2]
     start = state, jnp.tile(blank, (MAX_BLOCK, 1)), *jax.tree.map(jnp.zeros_like, shapes)
     return jax.lax.fori_loop(0, count, turn, start)
 
@@ -192,14 +219,17 @@ def advance(plan: Plan, state: State, steps: int) -> tuple[State, Array]:
 def measure(
     plan: Plan, state: State, stream: int, index: int, discard: int
 ) -> tuple[Batch, Array, State]:
-    """A batch and its local energies at frozen parameters, after `discard` extra sweeps."""
+    """A batch and its local energies at frozen parameters, after `discard` extra sweeps.
+
+    The energies are less H's constant.
+    """
     state, _, batch, energies = cycle(plan, state, stream, index, 1, discard)
     return batch, energies, state
 
 
 def tuned(plan: Plan, state: State) -> State:
     """The state with its power of |ψ| fit for measuring, however few steps have adapted it."""
-    if not getattr(plan.source, "has_nodes", False):
+    if getattr(plan.source, "power", 2) is not None:
         return state
     return cycle(plan, state, TUNING, 0, TUNING_BATCHES, 0)[0]
 
@@ -207,9 +237,9 @@ def tuned(plan: Plan, state: State) -> State:
 @on_mesh
 def evaluate(plan: Plan, state: State, configs: Array) -> tuple[Array, Array]:
     """log ψ and the local energies of given configurations."""
-    state = _tabulated(plan, state)
+    state = tabulated(plan, state)
     log_psi = plan.shards.map(functools.partial(log_amplitudes, state.psi), configs)
-    return log_psi, _energies(plan.estimator, plan, state, configs)
+    return log_psi, _energies(plan.estimator, plan, state, configs)[0]
 
 
 def _all_finite(tree: PyTree) -> Array:

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from vmc.checkpoint import Checkpoint, latest
+from vmc.checkpoint import Checkpoint, latest, lost_end
 from vmc.config import build_job
 from vmc.config_file import Table
 from vmc.devices import full_precision
 from vmc.errors import InputError, ModelWarning
-from vmc.folder import INFO, RunFolder
+from vmc.folder import INFO, RunFolder, stored_survey
 from vmc.job import Job
 from vmc.progress import resume, stored_sector
 from vmc.result import Result
@@ -42,11 +42,13 @@ def load(folder: str | os.PathLike[str]) -> Loaded:
         for note in job.notes:
             warnings.warn(note, ModelWarning, stacklevel=2)
         leg = job.leg(checkpoint.record["stage"], stored_sector(job, checkpoint))
-        return Loaded(leg.model, jax.tree.map(jnp.asarray, job.params))
+        return Loaded(job.as_given(leg.model), jax.tree.map(jnp.asarray, job.params))
 
 
 def trained_in(path: Path) -> Trained:
     job, checkpoint = reopen(path)
+    if lost := lost_end(RunFolder(path), checkpoint):
+        raise InputError(lost)
     progress, summary = resume(job, checkpoint), RunFolder(path).result()
     result = Result(**summary) if summary else None
     return Trained(
@@ -66,9 +68,9 @@ def reopen(path: Path) -> tuple[Job, Checkpoint]:
     info, (checkpoint, notes) = folder.info(), latest(folder)
     job, _ = build_job(folder.config(), Path(info["modules"] or path), checkpoint)
     job.notes = [*notes, *own_code_warnings(job, info, path)]
-    if folder.result() is None:
-        step = len(checkpoint.record["history"])
-        job.notes.append(f"{path} is not finished: this is its state at step {step}.")
+    job.sz_survey = stored_survey(info)
+    if folder.sound_result() is None:
+        job.notes.append(f"{path} is not finished: this is its state at step {checkpoint.step}.")
     return job, checkpoint
 
 

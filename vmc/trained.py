@@ -45,6 +45,7 @@ class Trained:
         """ψ at each configuration, scaled so that the largest has modulus 1."""
         configs = configs.astype(self.leg.hamiltonian.space.config_dtype)
         logs = np.asarray(log_amplitudes(jax.device_get(self.state.psi), configs), complex)
+        logs = np.where(self.spin_hamiltonian.space.holds(configs), logs, -np.inf)
         return np.exp(logs - logs.real.max())
 
     @property
@@ -93,7 +94,7 @@ def check_same_hamiltonian(hamiltonian: Hamiltonian, other: Trained) -> None:
     theirs = other.spin_hamiltonian
     if not same_sites(hamiltonian, theirs):
         difference = "is on a different lattice"
-    elif hamiltonian.space != theirs.space:
+    elif hamiltonian.space.total_sz not in (None, theirs.space.total_sz):
         difference = "is in a different Sz sector"
     else:
         a, b = hamiltonian.expansion.coefficients, theirs.expansion.coefficients

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from jaxtyping import PyTree
 
+from vmc import activity
 from vmc.checks import Count, Index, validate
 from vmc.conclusion import conclude
 from vmc.devices import full_precision
@@ -27,6 +28,7 @@ from vmc.sampling import Sampler
 from vmc.signs import SignRuleChoice
 from vmc.stages import Stage
 from vmc.step import THERMALIZING, Record, advance, measure
+from vmc.strategy.sz_sectors import in_lowest_sector
 from vmc.symmetry import Symmetry
 from vmc.tensorboard import tensorboard_log
 
@@ -68,34 +70,45 @@ def ground_state(
     stages: parts of the run with settings of their own.
     steps: in all; by default the stages' sum, or else 1000, and down to 300 if projected.
     sign_rule: "auto", "none", "marshall", "120" or an angle for each site. It multiplies the
-        model, so pass "none" if yours has one built in. An `ansatz.SignRule` keeps its own.
+        model, so pass "none" if yours has one built in. A trained model keeps its own.
     chunk_size: the most configurations that the model sees at once; by default set by the memory.
     excited: earlier runs to stay orthogonal to.
     callbacks: each gets (row of the log, model, params) after every step, and may return True to
         end the training.
     tensorboard: a folder to log into.
     """
-    with full_precision():
-        job = Job(
+    with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
+        hamiltonian, callbacks = (
             as_hamiltonian(hamiltonian),
-            {} if model is None else model,
-            params,
-            validate("sign_rule", sign_rule, SignRuleChoice),
-            Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),
-            validate("stages", stages, Stages),
-            validate("steps", steps, Index | None),
-            validate("seed", seed, Index),
-            validate("chunk_size", chunk_size, Count | None),
-            validate("excited", excited, Excited | None),
-            validate("early_stopping", early_stopping, EarlyStopping | None),
+            validate("callbacks", callbacks, Callbacks),
         )
-        callbacks, start = validate("callbacks", callbacks, Callbacks), begin(job)
+
+        def planned(hamiltonian: AnyHamiltonian) -> Job:
+            return Job(
+                hamiltonian,
+                {} if model is None else model,
+                params,
+                validate("sign_rule", sign_rule, SignRuleChoice),
+                Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),
+                validate("stages", stages, Stages),
+                validate("steps", steps, Index | None),
+                validate("seed", seed, Index),
+                validate("chunk_size", chunk_size, Count | None),
+                validate("excited", excited, Excited | None),
+                validate("early_stopping", early_stopping, EarlyStopping | None),
+            )
+
+        job = in_lowest_sector(planned(hamiltonian), lambda sz: planned(hamiltonian.in_sector(sz)))  # type: ignore[union-attr]
+        start = begin(job)
         with (
             tensorboard_log(tensorboard, start) as log,
             progress_display(job, start, progress) as show,
         ):
             end = train(job, start, [show, log, _calling(callbacks)], stepwise=bool(callbacks))
-        return conclude(job, end)
+        result = conclude(job, end)
+    if progress:
+        print(result.lines()[-1])
+    return result
 
 
 def _calling(callbacks: Sequence[Callback]) -> Listener:
@@ -142,11 +155,13 @@ def _blocks(
         if stopping and stopping.is_met(progress.history[leg.start :], leg.hamiltonian):
             return
         if done == leg.start:
+            activity.doing("compiling the step and thermalising the chains")
             state = measure(leg.plan, state, THERMALIZING, done, leg.sampling.thermalization)[2]
         review = min(done + WINDOW - (done - leg.start) % WINDOW, leg.end)
         count, started = min(1 if stepwise else block, review - done), time.perf_counter()
+        activity.doing(f"taking step {done + 1}")
         state, records = advance(leg.plan, state, count)
-        progress.history.extend(_rows(np.asarray(records)[:count], done))
+        progress.history.extend(_rows(np.asarray(records)[:count], done, leg.hamiltonian.constant))
         # Block sizes follow the clock, and change no result: keys depend on the step number alone.
         block = largest(math.ceil(SECONDS_PER_BLOCK * count / (time.perf_counter() - started)))
         progress = progress._replace(state=state)
@@ -179,8 +194,9 @@ def _reviewed(progress: Progress) -> Progress:
     return progress._replace(state=older, anchors=(older, older)).with_rollbacks(rollbacks)
 
 
-def _rows(records: np.ndarray, steps_before: int) -> Iterator[Row]:
-    for step, values in enumerate(records, steps_before + 1):
+def _rows(records: np.ndarray, steps_before: int, constant: float) -> Iterator[Row]:
+    for step, record in enumerate(map(Record._make, records), steps_before + 1):
+        values = record._replace(energy=record.energy + constant)
         row = dict(zip(Record._fields, map(finite_or_none, values), strict=True))
         flags = {name: bool(row[name]) for name in ("skipped", "inexact_solve")}
         yield {"step": step, **row, **flags}

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from vmc import activity
 from vmc.config_file import Table
 from vmc.devices import full_precision
 from vmc.errors import InputError
@@ -43,13 +44,27 @@ def _sites(text: str) -> list[int]:
 
 
 def measure_folder(path: Path, **options: Any) -> None:
+    """Of a sweep, each run that can be measured is, before any that cannot is an error."""
     if not (runs := runs_in(path)):
         raise InputError(f"No run of the sweep {path} has finished. See vmc status.")
+    failures = []
     for run in runs:
-        with full_precision():
-            trained = as_trained(run)
-        observables = measure(trained, **options)
-        content = as_json(observables, int(trained.state.step), RunFolder(run).observables())
+        try:
+            earlier = RunFolder(run).observables()
+            with full_precision():
+                trained = as_trained(run)
+        except InputError as error:
+            failures.append(str(error))
+            continue
+        observables, step = measure(trained, **options), int(trained.state.step)
+        if earlier and earlier["step"] != step:
+            kept = run / f"observables_step_{earlier['step']}.json"
+            write_atomically(kept, (run / OBSERVABLES).read_bytes())
+            print(f"what was measured at step {earlier['step']} is kept in {kept}")
+        content = as_json(observables, step, earlier)
         write_atomically(run / OBSERVABLES, (json.dumps(content, allow_nan=False) + "\n").encode())
         shown = [observables] if run == path else [f"warning: {w}" for w in observables.warnings]
         print(*shown, f"saved in {run / OBSERVABLES}", sep="\n", flush=True)
+        activity.spoke()
+    if failures:
+        raise InputError("\n".join(failures))

@@ -16,13 +16,14 @@ from vmc.devices import compiled, replicated
 from vmc.exact import is_quick, levels
 from vmc.groups import Group, Sector
 from vmc.hamiltonian import Hamiltonian
-from vmc.leg import plan_leg
-from vmc.measurement import frozen_chain_warnings, series_warnings
+from vmc.leg import Leg, plan_leg
+from vmc.measurement import frozen_chain_warnings, resolution, series_warnings
 from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
 from vmc.optimizers import Gradient
 from vmc.orbits import Orbits, can_tabulate
 from vmc.sampling import Direct, ExactSum, Metropolis, Sampler
+from vmc.sources import ChainSource
 from vmc.stages import Stage
 from vmc.step import OBSERVING, measure, tuned
 from vmc.symmetry import Symmetry
@@ -44,7 +45,7 @@ class Draws:
         stage = Stage(steps=0, sampler=_in_blocks(old.sampling.settings), optimizer=Gradient())
         variables = jax.device_get(before.psi.variables)
         leg = plan_leg(old.hamiltonian, old.model, variables, stage, 0, 0, old.psi.model_rows)
-        self._leg = leg = leg.tabulating(trained.sector)
+        self._leg = leg = _flattest(leg).tabulating(trained.sector)
         # Chains that training has brought to equilibrium are a better start than random ones.
         enough = old.sampling.walkers >= BLOCKS
         state = leg.first_state(seed, variables, before.walkers.configs if enough else None)
@@ -100,6 +101,18 @@ def _tabulated(orbits: Orbits, psi: Wavefunction) -> Wavefunction:
     return orbits.tabulated(psi, ONE_DEVICE)
 
 
+def _flattest(leg: Leg) -> Leg:
+    """Sampling the lowest power of |ψ| that the weights allow, unless the run has fixed it.
+
+    In an ordered state, or near convergence, rare configurations carry many an observable.
+    """
+    source = leg.plan.source
+    if not (isinstance(source, ChainSource) and source.power is None):
+        return leg
+    source = dataclasses.replace(source, has_nodes=True)
+    return dataclasses.replace(leg, plan=dataclasses.replace(leg.plan, source=source))
+
+
 def _in_blocks(settings: Sampler) -> Sampler:
     """One sample from each chain, and an even number of chains in each block."""
     if isinstance(settings, ExactSum):
@@ -126,7 +139,7 @@ def exact_draw(trained: Trained) -> Draw | None:
     energy, multiplet = trained.exact_energy, []
     for level in itertools.islice(levels(hamiltonian, Symmetry.of(trained.sector)), MOST_LEVELS):
         energy = level.energy if energy is None else energy
-        if abs(level.energy - energy) <= DEGENERATE * hamiltonian.energy_scale:
+        if abs(level.energy - energy) <= DEGENERATE * hamiltonian.energy_scale + resolution(energy):
             multiplet.append(level)
         elif level.energy > energy:
             break
@@ -139,4 +152,5 @@ def exact_draw(trained: Trained) -> Draw | None:
     psi = Orbits.of(space, Sector.everything(Group(space.n_sites, []))).looking_up(table)
     weights = abs(amplitudes) ** 2 / np.vdot(amplitudes, amplitudes).real
     kept = weights > 1e-28
-    return Draw(psi, configs[kept], weights[kept], np.full(kept.sum(), energy), True)
+    energies = np.full(kept.sum(), multiplet[0].energy - hamiltonian.constant)
+    return Draw(psi, configs[kept], weights[kept], energies, True)

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Array
 
 from ansatz.chunking import map_chunks
-from ansatz.updates import amplitude_ratios
 from ansatz.wavefunction import Wavefunction
+from vmc import blur
 from vmc.config_file import Table
 from vmc.devices import compiled
 from vmc.estimator import SpinEstimator
@@ -15,7 +15,7 @@ from vmc.hamiltonian import Hamiltonian
 from vmc.observables.jackknife import Arrays, Draw
 
 NEIGHBOURS_PER_CHUNK = 2**12
-# Below this spread, relative to the energy, the local energies are the network's rounding.
+# Below this spread, relative to E − E∞, the local energies are the network's rounding.
 ROUNDING = 1e-6
 
 
@@ -24,8 +24,9 @@ class Energy:
 
     has_exact = True
 
-    def __init__(self) -> None:
-        self.about, self.centre = Table(), np.nan
+    def __init__(self, constant: float) -> None:
+        """constant: of H, which a draw's energies leave out."""
+        self.about, self.centre, self.constant = Table(), np.nan, constant
 
     def deviations(self, draw: Draw) -> np.ndarray:
         if np.isnan(self.centre):
@@ -39,29 +40,38 @@ class Energy:
 
     def values(self, means: Arrays) -> Arrays:
         first, second = means["energy"].T
-        return {"energy": self.centre + first, "variance": second - first**2}
+        return {"energy": self.constant + (self.centre + first), "variance": second - first**2}
 
 
 class Lanczos:
     """The lowest energy of (1 + αH)ψ for real α, and its variance.
 
-    With K = H − centre, G is the Gram matrix of ψ, Kψ and K²ψ, from their local values.
+    With K = H − centre, G is the Gram matrix of ψ, Kψ and K²ψ, from their local values. K²ψ
+    reaches two moves beyond ψ, so the draws, which are blurred once, are blurred again.
     """
 
     has_exact = False
 
-    def __init__(self, hamiltonian: Hamiltonian, energy: Energy) -> None:
-        self._estimator, self._energy = SpinEstimator(hamiltonian.elements), energy
-        self.about = Table()
+    def __init__(self, hamiltonian: Hamiltonian, energy: Energy, seed: int) -> None:
+        self._estimator, self._energy = SpinEstimator(hamiltonian.traceless_elements), energy
+        self._rng, self.about = np.random.default_rng(seed), Table()
 
     def sums(self, draw: Draw) -> Arrays:
-        once = self._energy.deviations(draw)
-        twice = _applied_twice(self._estimator, draw.psi, draw.configs, once, self._energy.centre)
-        local = np.stack([np.ones(len(once)), once, twice], axis=1)
+        self._energy.deviations(draw)  # It fixes the centre.
+        uniform = self._rng.random(len(draw.configs))
+        local, factors = jax.device_get(
+            _krylov(
+                self._estimator, draw.psi, draw.configs, uniform, self._energy.centre, draw.is_sum
+            )
+        )
+        # A sample that has landed on a zero of ψ has no weight.
+        sound = np.isfinite(local).all(axis=1) & np.isfinite(factors)
+        local = np.where(sound[:, None], local, 0)
+        draw = draw._replace(weights=np.where(sound, factors * draw.weights, 0))
         return {"krylov": draw.block_sums((local.conj()[:, :, None] * local[:, None]).real)}
 
     def values(self, means: Arrays) -> Arrays:
-        gram, centre = means["krylov"], self._energy.centre
+        gram, centre = means["krylov"] / means["krylov"][:, :1, :1], self._energy.centre
         overlap, squared = gram[:, :2, :2], gram[:, 1:, 1:]
         matrix = (gram[:, :2, 1:] + gram[:, 1:, :2]) / 2
         vectors = np.broadcast_to([1.0, 0.0], (len(gram), 2))
@@ -70,29 +80,52 @@ class Lanczos:
             lowest = np.linalg.eigh(whitening @ matrix @ whitening.swapaxes(1, 2))[1][..., 0]
             vectors = np.einsum("rji,rj->ri", whitening, lowest)
         first, second = (np.einsum("ri,rij,rj->r", vectors, m, vectors) for m in (matrix, squared))
-        return {"lanczos_energy": centre + first, "lanczos_variance": second - first**2}
+        energy = self._energy.constant + (centre + first)
+        return {"lanczos_energy": energy, "lanczos_variance": second - first**2}
 
 
-@compiled
-def _applied_twice(
-    estimator: SpinEstimator, psi: Wavefunction, configs: Array, once: Array, centre: float
-) -> Array:
-    """(K²ψ)(s)/ψ(s) = Σ ⟨s|K|s′⟩ · ψ(s′)/ψ(s) · (Kψ)(s′)/ψ(s′)."""
+@compiled(static_argnums=5)
+def _krylov(
+    estimator: SpinEstimator,
+    psi: Wavefunction,
+    configs: Array,
+    uniform: Array,
+    centre: float,
+    is_sum: bool,
+) -> tuple[Array, Array]:
+    """1, (Kψ)/ψ and (K²ψ)/ψ after a second blur, and the factor that it puts on each weight.
+
+    (K²ψ)(s)/ψ(s) = Σ ⟨s|K|s′⟩ · ψ(s′)/ψ(s) · (Kψ)(s′)/ψ(s′).
+    """
     table = estimator.elements
+    count = len(table.moves)
 
-    def of_chunk(chunk: tuple[Array, Array]) -> Array:
-        configs, once = chunk
-        staying = (table.diagonal(configs).real - centre) * once
-        if not len(table.moves):
-            return staying
-        elements = table.off_diagonal(configs).T
-        terms = (elements * amplitude_ratios(psi, configs, table.moves, elements != 0)).ravel()
-        starts = jnp.repeat(configs, len(table.moves), axis=0)
-        change = table.moves.change(starts, jnp.tile(jnp.arange(len(table.moves)), len(configs)))
-        terms *= estimator(psi, change.apply(starts)) - centre
-        # ψ is exactly zero where its symmetry demands it, and there so is Kψ.
-        finite = jnp.where(jnp.isfinite(terms), terms, 0)
-        return staying + jax.lax.reshape(finite, elements.shape).sum(axis=1)
+    def of_chunk(configs: Array) -> tuple[Array, Array]:
+        couplings = estimator.couplings(psi, configs)
+        once = couplings.energies - centre
+        twice, crowding = (couplings.diagonal - centre) * once, jnp.ones(len(configs))
+        if count:
+            starts = jnp.repeat(configs, count, axis=0)
+            change = table.moves.change(starts, jnp.tile(jnp.arange(count), len(configs)))
+            energies, crowdings = (
+                values.reshape(-1, count)
+                for values in estimator.with_crowding(psi, change.apply(starts))
+            )
+            # ψ is exactly zero where its symmetry demands it, and there so is Kψ.
+            twice += _finite(couplings.elements * couplings.ratios * (energies - centre)).sum(
+                axis=1
+            )
+            possible = couplings.elements != 0
+            own = blur.crowding(table, possible, couplings.densities)
+            crowding = blur.crowding(table, possible, _finite(couplings.densities * crowdings), own)
+        return jnp.stack([jnp.ones_like(once), once, twice], axis=1), crowding
 
-    chunk_size = max(NEIGHBOURS_PER_CHUNK // max(len(table.moves), 1), 1)
-    return map_chunks(of_chunk, (configs, once), chunk_size)
+    moved = configs if is_sum else blur.blurred(table, configs, uniform)
+    local, crowding = map_chunks(of_chunk, moved, max(NEIGHBOURS_PER_CHUNK // max(count, 1), 1))
+    if is_sum:
+        return local, jnp.ones_like(crowding)
+    return local, estimator.with_crowding(psi, configs)[1] / crowding
+
+
+def _finite(values: Array) -> Array:
+    return jnp.where(jnp.isfinite(values), values, 0)

@@ -17,6 +17,7 @@ Arrays = dict[str, np.ndarray]
 class Draw(NamedTuple):
     """Configurations chain by chain, with weights on one scale for all draws of a state.
 
+    energies: the local ones, less H's constant.
     is_sum: the weights are |ψ|², over the whole space. At a node, any configuration may stand.
     """
 

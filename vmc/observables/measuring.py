@@ -7,6 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
+from vmc import activity
 from vmc.checks import Count, Index, Positive, Whole, pick, validate
 from vmc.config_file import Table
 from vmc.devices import full_precision
@@ -82,7 +83,9 @@ def measure(
         raise InputError(f"The name {taken[0]} is taken. Give your operator another.")
     with full_precision():
         trained = as_trained(run)
-        hamiltonian, energy = trained.spin_hamiltonian, Energy()
+        hamiltonian = trained.spin_hamiltonian
+        energy = Energy(hamiltonian.constant)
+        activity.doing("tabulating the observables")
         probes: list[Probe] = [energy, *_groups(hamiltonian, groups)]
         probes += [OwnOperator(name, operator, hamiltonian.space) for name, operator in own.items()]
         if region is not None:
@@ -93,7 +96,7 @@ def measure(
                     "A Lanczos step would pull an excited state down towards the ground state. "
                     "Leave it out."
                 )
-            probes.append(Lanczos(hamiltonian, energy))
+            probes.append(Lanczos(hamiltonian, energy, seed))
         notes, sources = list(trained.notes), []
         if fidelity_with is not None:
             other = as_trained(fidelity_with)
@@ -103,6 +106,7 @@ def measure(
                 Fidelity(sources[0], hamiltonian.space, other.spin_hamiltonian.space, other.name)
             )
             notes += other.notes
+        activity.doing("compiling the measurement")
         draws = Draws(trained, seed)
         sampled = [source for source in (draws, *sources) if not source.is_sum]
         size = sampled[0].size if sampled else most
@@ -168,7 +172,10 @@ def _sampled(
     else:
         goals = dict.fromkeys(names, goals) if goals else {}
     while True:
-        for _ in range(count, wanted):
+        for done in range(count, wanted):
+            activity.doing(
+                f"measuring, at {done * draws.size:,} of {wanted * draws.size:,} samples"
+            )
             sums = {name: sums[name] + new for name, new in _sums(probes, next(draws)).items()}
         found, count = _estimated(probes, sums), max(count, wanted)
         excess = {
@@ -184,6 +191,7 @@ def _sampled(
 
 
 def _exact_values(trained: Trained, probes: list[Probe]) -> Arrays:
+    activity.doing("working out the exact values")
     if not (draw := exact_draw(trained)):
         return {}
     known = [probe for probe in probes if probe.has_exact]

@@ -1,4 +1,9 @@
-"""Local values of many Hermitian operators, from one set of amplitude ratios."""
+"""Local values of many Hermitian operators, from one set of amplitude ratios.
+
+A pair of configurations adds 2 Re ψ*(s) ⟨s|O|s′⟩ ψ(s′). The usual estimator gives half of that to
+each, and so misses half wherever one of them is all but never drawn. Here each gets the share in
+which it is drawn, which gives 2 Re(⟨s|O|s′⟩ r) / (1 + |r|²) for r = ψ(s′)/ψ(s), and is bounded.
+"""
 
 from collections.abc import Sequence
 
@@ -20,6 +25,12 @@ from vmc.operators import Operator
 from vmc.space import Space
 
 ENTRIES_PER_CHUNK = 2**22
+
+
+def bounded(ratios: Array) -> Array:
+    """2r / (1 + |r|²), which is 0 where r has overflowed."""
+    values = 2 * ratios / (1 + abs(ratios) ** 2)
+    return jnp.where(jnp.isinf(abs(ratios)), 0, values)
 
 
 @pytree
@@ -61,7 +72,7 @@ class OperatorTable:
         return cls(elements, row_moves, owners, len(operators), conserving)  # type: ignore[arg-type]
 
     def block_sums(self, draw: Draw) -> np.ndarray:
-        """Of Re (Oψ)(s)/ψ(s), with the operators along the last axis."""
+        """Of the local values, with the operators along the last axis."""
         return draw.spread(
             np.asarray(_sums(self, draw.psi, draw.configs, draw.weights, draw.blocks))
         )
@@ -71,7 +82,7 @@ class OperatorTable:
         if not len(moves := self.elements.moves):
             return values
         ratios = amplitude_ratios(psi, configs, moves, self._possible(moves, configs))
-        terms = self.elements.off_diagonal(configs) * ratios.T[self.row_moves]
+        terms = self.elements.off_diagonal(configs) * bounded(ratios).T[self.row_moves]
         return jnp.concatenate([values, terms.real])
 
     def _possible(self, moves: Moves, configs: Array) -> Array:

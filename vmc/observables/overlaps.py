@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import expit
 
 from ansatz.derivatives import log_amplitudes
 from ansatz.wavefunction import Wavefunction
@@ -18,8 +19,17 @@ def _logs(psi: Wavefunction, space: Space, configs: np.ndarray) -> np.ndarray:
     return np.where(space.holds(configs), logs, -np.inf)
 
 
+def _shared(log_ratios: np.ndarray) -> np.ndarray:
+    """r / (1 + |r|²), from log r. Unlike r it is bounded, so no rare sample carries its mean."""
+    with np.errstate(all="ignore"):
+        return np.exp(1j * log_ratios.imag) / (2 * np.cosh(log_ratios.real))
+
+
 class Renyi:
-    """S₂ = −ln Tr ρ_A², with Tr ρ_A² = ⟨ψ(a′b) ψ(ab′) / ψ(ab) ψ(a′b′)⟩ over pairs of chains."""
+    """S₂ = −ln Tr ρ_A², where Tr ρ_A² is the mean of the operator that swaps A between two chains.
+
+    Its estimator is 2 Re r / (1 + |r|²), with r = ψ(a′b) ψ(ab′) / ψ(ab) ψ(a′b′).
+    """
 
     has_exact = True
 
@@ -43,7 +53,7 @@ class Renyi:
         partners = np.arange(len(logs)).reshape(BLOCKS, 2, -1)[:, ::-1].ravel()
         swapped = np.where(self._inside, draw.configs[partners], draw.configs)
         halves = _logs(draw.psi, self._space, swapped) - logs
-        ratios, weights = np.exp(halves + halves[partners]).real, draw.weights[partners]
+        ratios, weights = 2 * _shared(halves + halves[partners]).real, draw.weights[partners]
         return {"swap": draw.block_sums(weights * ratios), "pairs": draw.block_sums(weights)}
 
     def _purity(self, configs: np.ndarray, amplitudes: np.ndarray) -> float:
@@ -58,7 +68,13 @@ class Renyi:
 
 
 class Fidelity:
-    """|⟨φ|ψ⟩|² / ⟨φ|φ⟩⟨ψ|ψ⟩ = ⟨φ/ψ⟩ over |ψ|², times ⟨ψ/φ⟩ over |φ|²."""
+    """|⟨φ|ψ⟩|² / ⟨φ|φ⟩⟨ψ|ψ⟩, from samples of both states, by Bennett's acceptance ratio.
+
+    Each configuration is shared between the two sets of samples as |ψ|² : |φ|². With r = φ/ψ,
+
+        z = ⟨φ|φ⟩/⟨ψ|ψ⟩ = ⟨|r|²/(1 + |r|²)⟩_ψ / ⟨1/(1 + |r|²)⟩_φ,
+        ⟨ψ|φ⟩/⟨ψ|ψ⟩ = ⟨r/(1 + |r|²)⟩_ψ + z ⟨r/(1 + |r|²)⟩_φ.
+    """
 
     has_exact = False
 
@@ -69,15 +85,29 @@ class Fidelity:
 
     def sums(self, draw: Draw) -> Arrays:
         other, (space, other_space) = next(self._others), self._spaces
-        there = _logs(other.psi, other_space, draw.configs) - _logs(draw.psi, space, draw.configs)
-        back = _logs(draw.psi, space, other.configs) - _logs(other.psi, other_space, other.configs)
-        if self._shift is None:  # The norms are arbitrary, and their ratio may overflow.
-            self._shift = float(np.nan_to_num(there.real.max(), neginf=0))
+        ours, theirs = (
+            _logs(other.psi, other_space, each.configs) - _logs(draw.psi, space, each.configs)
+            for each in (draw, other)
+        )
+        if self._shift is None:  # The norms are arbitrary, and the estimate is best at z = 1.
+            logs = np.concatenate([ours, theirs]).real
+            weights = np.concatenate([each.weights / each.weights.sum() for each in (draw, other)])
+            both = np.isfinite(logs) & (weights > 0)
+            self._shift = np.average(logs[both], weights=weights[both]) if both.any() else 0.0
+        ours, theirs = ours - self._shift, theirs - self._shift
         return {
-            "there": draw.block_sums(np.exp(there - self._shift)),
-            "back": other.block_sums(np.exp(back + self._shift)),
-            "other weight": other.block_sums(np.ones(len(back))),
+            "our overlap": draw.block_sums(_shared(ours)),
+            "their overlap": other.block_sums(_shared(theirs)),
+            "our share": draw.block_sums(expit(2 * ours.real)),
+            "their share": other.block_sums(expit(-2 * theirs.real)),
+            "their weight": other.block_sums(np.ones(len(theirs))),
         }
 
     def values(self, means: Arrays) -> Arrays:
-        return {"fidelity": (means["there"] * means["back"]).real / means["other weight"]}
+        their_overlap, their_share = (
+            means[name] / means["their weight"] for name in ("their overlap", "their share")
+        )
+        norms = means["our share"] / their_share
+        fidelity = abs(means["our overlap"] + norms * their_overlap) ** 2 / norms
+        # States that have no configuration in common are orthogonal.
+        return {"fidelity": np.where(means["our share"] * their_share > 0, fidelity, 0)}

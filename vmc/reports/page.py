@@ -13,7 +13,7 @@ import matplotlib
 
 from vmc.config_file import Table
 from vmc.folder import RunFolder, write_atomically
-from vmc.formatting import with_error
+from vmc.formatting import verdict_text, with_error
 from vmc.reports.plots import STYLE, Plot
 from vmc.reports.references import Reference, reference
 from vmc.reports.run_plots import measured_plots, training_plots
@@ -26,8 +26,9 @@ PAGE, FIGURES = "report.html", "figures"
 DOTS_PER_INCH, PIXELS_PER_INCH = 150, 100
 CAVEAT = (
     "Error bars are one standard error of the sampling. They leave out the distance from the "
-    "trained state to the exact one."
+    "trained state to the exact one, which the verdict estimates."
 )
+SHARED_SEED = "Runs that share a seed have correlated errors, which a fit over them must allow for."
 NOT_MEASURED = "Run vmc measure on this folder, and then vmc report again, to add observables."
 
 
@@ -52,10 +53,12 @@ def write_report(path: Path) -> Path:
 
 
 def _of_run(folder: RunFolder) -> Table:
-    config, log, known = folder.config(), folder.log(), reference(folder)
+    config, known, measured = folder.config(), reference(folder), _current_observables(folder)
     state, _, result, note = records.standing(folder.path)
-    measured = _current_observables(folder)
-    warnings = list(result.get("warnings", [note] if note else []))
+    log, warnings = _whole_log(folder, result), list(result.get("warnings", [note] if note else []))
+    steps = result.get("steps", len(log))
+    if len(log) < steps:
+        warnings.append(f"The log is damaged, so the figures end at step {len(log)}.")
     images = _images(folder.path, training_plots(log, result, known))
     unfinished = "There is no energy to quote until the run has finished."
     rows = _result_rows(result, known) if result else []
@@ -64,7 +67,8 @@ def _of_run(folder: RunFolder) -> Table:
         entries = measured["observables"]
         warnings += [warning for entry in entries.values() for warning in entry["warnings"]]
         images = _images(folder.path, measured_plots(measured))
-        text = f"At step {measured['step']}. The arrays are in observables.json."
+        state_then = "" if result else ", before the run had finished"
+        text = f"At step {measured['step']}{state_then}. The arrays are in observables.json."
         text += "".join(
             f" {key}: {measured[key]}." for key in ("region", "fidelity_with") if key in measured
         )
@@ -73,13 +77,25 @@ def _of_run(folder: RunFolder) -> Table:
         sections.append(Section("Observables", NOT_MEASURED, [], []))
     lattice = " ".join(str(config["lattice"].get(key, "")) for key in ("kind", "extent"))
     return {
-        "summary": f"{config['hamiltonian']['model']} on {lattice}: {state}, at step {len(log)} of "
+        "summary": f"{config['hamiltonian']['model']} on {lattice}: {state}, at step {steps} of "
         f"{config['optimizer']['steps']}.",
         "warnings": dict.fromkeys(warnings),
         "sections": sections,
         "config": folder.info()["config"],
         "versions": _versions([folder]),
     }
+
+
+def _whole_log(folder: RunFolder, result: Table) -> list[Table]:
+    """A checkpoint holds the log up to its own step, and so mends one that is damaged."""
+    log = folder.log()
+    if result and len(log) >= result["steps"]:
+        return log[: result["steps"]]
+    from vmc.checkpoint import Checkpoint, newest_sound
+
+    data, _ = newest_sound(folder)
+    checkpoint = data and Checkpoint.decode(folder.path, data)
+    return max(log, checkpoint.record["history"], key=len) if checkpoint else log
 
 
 def _current_observables(folder: RunFolder) -> Table | None:
@@ -95,8 +111,10 @@ def _result_rows(result: Table, known: Reference | None) -> list[list[str]]:
         ["energy", with_error(energy, error)],
         ["per site", with_error(energy / sites, error / sites)],
     ]
+    if result["verdict"]:
+        rows.append(["verdict", verdict_text(result)])
     if known:
-        excess = (energy - known.energy) / (abs(known.energy) or 1)
+        excess = (energy - known.energy) / (result["excess_scale"] or abs(known.energy) or 1)
         rows.append([known.label, f"{known.energy:.10g} (relative difference {excess:.1e})"])
     if result.get("gap") is not None:
         rows.append(["gap", with_error(result["gap"], result["gap_error"])])
@@ -136,7 +154,7 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
         for entry in (own["observables"].values() if own else [])
         for warning in entry["warnings"]
     )
-    text = CAVEAT if all(measured.values()) else f"{CAVEAT} {NOT_MEASURED}"
+    text = f"{CAVEAT} {SHARED_SEED}" + ("" if all(measured.values()) else f" {NOT_MEASURED}")
     return {
         "summary": f"{len(done)} of {len(rows)} runs have finished.",
         "warnings": notes,
@@ -145,7 +163,7 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
             Section("Runs", "The same is in results.csv.", cells, []),
         ],
         "config": (sweep.path / records.CONFIG).read_text("utf-8"),
-        "versions": _versions(folder for folder in folders if folder.holds_run),
+        "versions": _versions(folders[k] for k in done),
     }
 
 

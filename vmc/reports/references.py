@@ -31,11 +31,11 @@ def reference(folder: RunFolder) -> Reference | None:
 def _exact_energy(config: Table, folder: RunFolder) -> float | None:
     """Of a run that has not yet worked it out."""
     from vmc.config import build_hamiltonian, build_symmetry
-    from vmc.exact import exact_energy, is_quick
+    from vmc.exact import continuous_energy, exact_energy, is_quick
 
     hamiltonian = build_hamiltonian(config, Path(folder.info()["modules"])).hamiltonian
     if "excited" in config or not is_quick(hamiltonian):
-        return getattr(hamiltonian, "exact_energy", None)
+        return continuous_energy(hamiltonian)
     return exact_energy(hamiltonian, build_symmetry(config).named)
 
 

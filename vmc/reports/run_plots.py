@@ -35,7 +35,7 @@ def training_plots(log: list[Table], result: Table, reference: Reference | None)
         axes[0].errorbar(*final, fmt="o", color="C1", label="final measurement")
     if reference:
         axes[0].axhline(reference.energy, color="black", ls="--", lw=1, label=reference.label)
-        scale = abs(reference.energy) or 1
+        scale = result.get("excess_scale") or abs(reference.energy) or 1
         _on_log_scale(axes[1], steps, abs(energies - reference.energy) / scale)
         axes[1].set(ylabel="relative distance from the dashed line")
     axes[0].legend(frameon=False)

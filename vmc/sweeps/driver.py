@@ -7,15 +7,17 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from vmc import activity
 from vmc.config_changes import flattened, refuse_changes
 from vmc.config_file import Table
-from vmc.errors import InputError, RunError, Stopped
+from vmc.errors import DamagedFile, InputError, RunError, Stopped
 from vmc.extras import need_extra
 from vmc.folder import CHECKPOINTS, INFO, RunFolder, locked
 from vmc.formatting import with_error
 from vmc.signals import StopRequest
+from vmc.sweeps.finalists import finalists, fresh_score, ranking
 from vmc.sweeps.local import SPAWN, Local
-from vmc.sweeps.plan import Sweep, read_sweep
+from vmc.sweeps.plan import Search, Sweep, read_sweep
 from vmc.sweeps.records import CONFIG, FAILURE, PRUNED, RESULTS, RUNS, SweepFolder, standing
 from vmc.sweeps.table import show_status
 from vmc.sweeps.worker import Assignment, Backend, Task, survey
@@ -32,7 +34,7 @@ def run_sweep(config: Table, modules: Path, out: Path, wait: bool, stop: StopReq
     to_come = max(sweep.search.trials - len(runs.points), 0) if sweep.search else 0
     to_do = len(runs.missing()) + to_come
     total = len(runs.points) + to_come
-    gpus = runs.surveyed(stop) if to_do else 0
+    gpus = runs.surveyed(stop) if to_do or sweep.search else 0
     with locked(folder.path), contextlib.closing(_backend(runs, gpus, total, stop)) as backend:
         print(f"{total} runs, {to_do} to do", flush=True)
         if unlisted := {path.name for path in folder.path.glob(f"{RUNS}/*")} - runs.points.keys():
@@ -43,6 +45,8 @@ def run_sweep(config: Table, modules: Path, out: Path, wait: bool, stop: StopReq
         busy = queued | runs.submit(backend, runs.missing() - queued)
         if wait:
             _watch(runs, backend, busy, queued & runs.points.keys(), stop)
+        if sweep.search and not stop.number:
+            _measure_finalists(runs, sweep.search, backend, stop)
     _conclude(runs, stop)
 
 
@@ -60,22 +64,27 @@ class _Runs:
     def is_missing(self, name: str) -> bool:
         run = RunFolder(self.folder.run(name))
         steps = flattened(self.sweep.config(self.points[name])).get("optimizer.steps")
-        stored = run.config()["optimizer"]["steps"] if run.holds_run else 0
+        try:
+            stored = run.config()["optimizer"]["steps"]
+        except DamagedFile:  # It has not begun, or its worker will say what is wrong.
+            return not (run.path / PRUNED).exists()
         if isinstance(steps, int) and 0 <= steps < stored:
             raise InputError(
                 f"optimizer.steps = {steps} is below the {stored} of {run.path}. Nothing was "
                 "changed. Raise it, or choose another folder."
             )
-        if run.result() is None:
+        if (result := run.sound_result()) is None:
             return not (run.path / PRUNED).exists()
-        return steps not in (None, stored)
+        return steps not in (None, stored) or run.has_lost_its_end(result)
 
     def surveyed(self, stop: StopRequest) -> int:
         """In a process of its own, since one that has seen the GPUs holds on to them."""
         points = list(self.points.values()) or [self.sweep.corner(0), self.sweep.corner(-1)]
         configs = list(map(self.sweep.config, points[:: math.ceil(len(points) / SURVEYED_POINTS)]))
-        begun = next(self.folder.path.glob(f"{RUNS}/*/{CHECKPOINTS}/*.msgpack"), None)
-        arguments = configs, self.modules, begun and begun.parents[1], bool(self.sweep.slurm)
+        saved = self.folder.path.glob(f"{RUNS}/*/{CHECKPOINTS}")
+        sound = (path.parent for path in saved if standing(path.parent).state != "failed")
+        begun = next((path for path in sound if RunFolder(path).holds_run), None)
+        arguments = configs, self.modules, begun, bool(self.sweep.slurm)
         with ProcessPoolExecutor(1, SPAWN) as pool:
             outcome = pool.submit(survey, *arguments)
         if stop.number:
@@ -129,7 +138,12 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
             f"--out {folder.path} holds other runs than this sweep's. Choose another folder."
         )
     refuse_changes(folder.path, old.base, sweep.base, ["optimizer.steps"], "Choose another folder.")
-    return folder.points() if sweep.search else sweep.grid()
+    if not sweep.search:
+        return sweep.grid()
+    try:
+        return folder.points()
+    except DamagedFile:
+        return folder.begun_trials(old)
 
 
 def _backend(runs: _Runs, gpus: int, total: int, stop: StopRequest) -> Backend:
@@ -155,11 +169,14 @@ def _watch(
                 busy |= runs.submit(backend, set(new))
         if not busy:
             return
+        activity.doing(f"waiting for {len(busy)} runs")
         before, busy = busy, backend.busy()
         for name in sorted(before - busy):
             state, _, result, _ = standing(runs.folder.run(name))
             energy = f", E {with_error(result['energy'], result['error'] or 0)}" if result else ""
-            print(f"{name}: {state}{energy}", flush=True)
+            verdict = f", {result['verdict']}" if result.get("verdict") else ""
+            print(f"{name}: {state}{energy}{verdict}", flush=True)
+            activity.spoke()
             # A job that was queued before the steps were raised has done the old number.
             if name in inherited and result and runs.is_missing(name):
                 busy |= runs.submit(backend, {name})
@@ -169,12 +186,25 @@ def _watch(
             written = time.monotonic()
 
 
+def _measure_finalists(runs: _Runs, search: Search, backend: Backend, stop: StopRequest) -> None:
+    """The lowest of many noisy numbers is low by luck, so it is measured again before it wins."""
+    paths = map(runs.folder.run, finalists(runs.folder, search.minimize))
+    missing = [path for path in paths if fresh_score(path, search.minimize) is None]
+    if missing:
+        print(f"measuring {len(missing)} finalists afresh", flush=True)
+        backend.submit(
+            [[Assignment(path, {}, runs.modules, [], remeasure=True)] for path in missing]
+        )
+        while not stop.number and (busy := backend.busy()):
+            activity.doing(f"waiting for {len(busy)} finalists")
+
+
 def _conclude(runs: _Runs, stop: StopRequest) -> None:
     rows, search = show_status(runs.folder.path), runs.sweep.search
     runs.folder.write_results(rows)
-    if search and (scored := [row for row in rows if row[search.minimize] is not None]):
-        best = min(scored, key=lambda row: row[search.minimize])
-        print(f"lowest {search.minimize}: {best['folder']}{', with warnings' * bool(best['note'])}")
+    if search and not stop.number:
+        for line in ranking(runs.folder, search.minimize):
+            print(line)
     print(f"saved in {runs.folder.path / RESULTS}")
     if stop.number:
         fate = "The Slurm jobs go on" if runs.sweep.slurm else "The runs under way were saved"

@@ -74,6 +74,8 @@ class Local:
         """Runs under way save and stop."""
         for worker in self._workers.values():
             worker.line.close()
+            if worker.task:  # Only a signal reaches one that is deep in a step.
+                worker.process.terminate()
         for worker in self._workers.values():
             worker.process.join()
 

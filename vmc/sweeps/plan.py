@@ -25,6 +25,7 @@ from vmc.errors import InputError
 
 MAX_RUNS = 10_000
 LONGEST_NAME = 80
+PHYSICAL = ("hamiltonian", "lattice")
 OPTIONS = ["points", "workers", "warm_start", "search", "slurm"]
 
 # sbatch reads its options line by line, so quoting cannot protect a line break.
@@ -103,6 +104,10 @@ class Sweep:
     warm_start: str | None
     search: Search | None
     slurm: Slurm | None
+
+    @property
+    def varies_hamiltonian(self) -> bool:
+        return any(key.casefold().startswith(PHYSICAL) for key in self.axes)
 
     def grid(self) -> dict[str, Table]:
         """The points by the names of their folders, which do not change as a sweep grows."""
@@ -195,7 +200,7 @@ def _check_search(search: Search, keys: list[str], has_order: bool) -> None:
     _check_size(search.trials)
     if has_order:
         raise InputError("A search picks its own points. Remove points and warm_start.")
-    physical = [key for key in keys if key.casefold().startswith(("hamiltonian", "lattice"))]
+    physical = [key for key in keys if key.casefold().startswith(PHYSICAL)]
     if physical and search.minimize == "energy":
         raise InputError(
             f"{physical[0]} changes the Hamiltonian, so the trials' energies cannot be compared. "

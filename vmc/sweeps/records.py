@@ -1,21 +1,27 @@
 """A sweep's folder: its list of runs, how each stands, and results.csv."""
 
+import contextlib
 import csv
 import io
 import json
+import sys
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli_w
 
-from vmc.config_file import Table, read_config
-from vmc.errors import InputError
+from vmc.config_changes import flattened
+from vmc.config_file import RUN_TABLES, Table, read_config, with_known_keys
+from vmc.errors import DamagedFile, InputError
+from vmc.file_shapes import Points, Versioned, reading
 from vmc.folder import FORMAT_VERSION, RunFolder, check_format, is_locked, write_atomically
+from vmc.sweeps.plan import Sweep, read_sweep
 
 CONFIG, POINTS, RESULTS, RUNS = "sweep.toml", "points.toml", "results.csv", "runs"
-FAILURE, PRUNED = "failure.txt", "pruned"
+FAILURE, PRUNED, REMEASURED = "failure.txt", "pruned", "remeasured.json"
 FIGURES = ["energy", "error", "variance", "v_score", "exact_energy", "n_sites"]
+VERDICT = ["verdict", "excess"]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -30,20 +36,23 @@ class Standing(NamedTuple):
 
 def standing(path: Path) -> Standing:
     folder = RunFolder(path)
-    failure = [(path / FAILURE).read_text("utf-8")] if (path / FAILURE).exists() else []
+    failure = [(path / FAILURE).read_text("utf-8", "replace")] if (path / FAILURE).exists() else []
     try:
         result = folder.result()
+        if result or folder.holds_run:
+            folder.config()
     except InputError as error:
         result, failure = None, [str(error)]
     if result:
         return Standing("finished", result["steps"], result, " ".join(failure + result["warnings"]))
     if failure:
-        return Standing("failed", folder.steps_logged(), {}, failure[0])
+        reason = failure[0] or "The reason is lost. Run the sweep again."
+        return Standing("failed", len(folder.log()), {}, reason)
     if (path / PRUNED).exists():
         state = "pruned"
     else:
         state = "running" if is_locked(path) else "stopped" if folder.holds_run else "waiting"
-    return Standing(state, folder.steps_logged(), {}, "")
+    return Standing(state, len(folder.log()), {}, "")
 
 
 def mark_failed(path: Path, reason: str) -> None:
@@ -56,18 +65,48 @@ class SweepFolder:
 
     @property
     def holds_sweep(self) -> bool:
-        return (self.path / POINTS).is_file()
+        return (self.path / POINTS).is_file() or (
+            (self.path / CONFIG).is_file() and (self.path / RUNS).is_dir()
+        )
 
     def run(self, name: str) -> Path:
         return self.path / RUNS / name
 
     def config(self) -> Table:
-        return read_config(self.path / CONFIG)
+        path = self.path / CONFIG
+        try:
+            read_sweep(config := read_config(path))
+            with_known_keys(config, [*RUN_TABLES, "sweep"])["hamiltonian"]
+        except (InputError, KeyError):
+            raise DamagedFile(
+                f"{path} is missing or damaged. Copy the config that started the sweep there."
+            ) from None
+        return config
 
     def points(self) -> dict[str, Table]:
-        stored = tomllib.loads((self.path / POINTS).read_text("utf-8"))
-        check_format(stored["format"], self.path)
-        return stored["points"]
+        """The runs by name. A list that is cut short can still be valid, so it is checked."""
+        sweep, path = read_sweep(self.config()), self.path / POINTS
+        cure = "Run the sweep again, which writes it anew."
+        with reading(path, cure):
+            stored = tomllib.loads(path.read_text("utf-8"))
+            check_format(Versioned.model_validate(stored).format, self.path)
+            points = Points.model_validate(stored).points
+        expected = self.begun_trials(sweep) if sweep.search else sweep.grid()
+        if any(not points.get(name) for name in expected) or (
+            not sweep.search and tomli_w.dumps(points) != tomli_w.dumps(expected)
+        ):
+            raise DamagedFile(f"{path} does not list the runs of {self.path / CONFIG}. {cure}")
+        return points
+
+    def begun_trials(self, sweep: Sweep) -> dict[str, Table]:
+        """The points of a search, as far as its runs' own configs hold them."""
+        points = {}
+        for path in sorted(self.path.glob(f"{RUNS}/trial_*")):
+            with contextlib.suppress(DamagedFile):
+                config = flattened(RunFolder(path).config())
+                keys = [key for key in sweep.axes if key.casefold() in config]
+                points[path.name] = {key: config[key.casefold()] for key in keys}
+        return points
 
     def save(self, config: Table, points: dict[str, Table]) -> None:
         listing = {"format": FORMAT_VERSION, "points": points}
@@ -81,7 +120,10 @@ class SweepFolder:
         for name, point in points.items():
             state, steps, result, note = standing(self.run(name))
             rest = {"steps": steps, "status": state, "note": note, "folder": f"{RUNS}/{name}"}
-            rows.append(blank | point | {key: result.get(key) for key in FIGURES} | rest)
+            figures, verdict = (
+                {key: result.get(key) for key in keys} for keys in (FIGURES, VERDICT)
+            )
+            rows.append(blank | point | figures | rest | verdict)
         return rows
 
     def write_results(self, rows: list[Table]) -> None:
@@ -93,11 +135,18 @@ class SweepFolder:
 
 
 def runs_in(path: Path) -> list[Path]:
-    """The finished runs of a sweep, or the one run that a folder holds."""
+    """The finished runs of a sweep, with a warning of each other, or the one run that a folder holds."""
     sweep = SweepFolder(path)
     if not sweep.holds_sweep:
         return [RunFolder(path).required().path]
-    return [run for run in map(sweep.run, sweep.points()) if standing(run).state == "finished"]
+    finished = []
+    for run in map(sweep.run, sweep.points()):
+        state, _, _, note = standing(run)
+        if state == "finished":
+            finished.append(run)
+        elif state != "pruned":
+            print(f"warning: {run} is left out, as it is {state}. {note}".strip(), file=sys.stderr)
+    return finished
 
 
 def _cell(value: Any) -> Any:

@@ -10,7 +10,9 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.trial import TrialState
 
 from vmc.config_file import Table
+from vmc.errors import DamagedFile
 from vmc.folder import RunFolder
+from vmc.sweeps.finalists import first_score
 from vmc.sweeps.plan import Range, Search, Sweep
 from vmc.sweeps.records import PRUNED, SweepFolder, standing
 
@@ -27,6 +29,8 @@ class Study:
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.points, self._axes, self._search, self._folder = points, sweep.axes, search, folder
+        # Only the V-score can be compared between Hamiltonians, and the log does not hold it.
+        self._prunes = search.prune and not sweep.varies_hamiltonian
         self._distributions = {key: _distribution(axis) for key, axis in sweep.axes.items()}
         self._study = optuna.create_study(
             # With one seed throughout, a search that is run again would repeat its first trials.
@@ -41,8 +45,8 @@ class Study:
 
     def propose(self, free_slots: int) -> list[str]:
         """The names of new trials, whose points are added to `points`."""
-        first = len(self.points)
-        names = [f"trial_{k:04d}" for k in range(first, self._search.trials)[: max(free_slots, 0)]]
+        names = [f"trial_{k:04d}" for k in range(self._search.trials)]
+        names = [name for name in names if name not in self.points][: max(free_slots, 0)]
         for name in names:
             trial = self._open[name] = self._study.ask(self._distributions)
             self.points[name] = {
@@ -57,12 +61,12 @@ class Study:
             path = self._folder.run(name)
             self._report(trial, RunFolder(path))
             if name in busy:
-                if self._search.prune and trial.should_prune() and not _has_finished(path):
+                if self._prunes and trial.should_prune() and not _has_finished(path):
                     (path / PRUNED).touch()
                 continue
             state, _, result, _ = standing(path)
-            if (value := result.get(self._search.minimize)) is not None:
-                self._study.tell(trial, value)
+            if result.get(self._search.minimize) is not None:
+                self._study.tell(trial, first_score(result, self._search.minimize).upper)
             else:
                 ending = TrialState.PRUNED if state == "pruned" else TrialState.FAIL
                 self._study.tell(trial, state=ending)
@@ -70,13 +74,14 @@ class Study:
 
     def _report(self, trial: optuna.Trial, folder: RunFolder) -> None:
         """The median over each part."""
-        if not folder.holds_run:
+        try:
+            rows, steps = folder.log(), folder.config()["optimizer"]["steps"]
+        except DamagedFile:  # Or not yet written.
             return
-        rows, steps = folder.log(), folder.config()["optimizer"]["steps"]
         known = self._study.get_trials(deepcopy=False)[trial.number].intermediate_values
         for part in range(1, PARTS):
             start, end = (part - 1) * steps // PARTS, part * steps // PARTS
-            sound = [row for row in rows[start:end] if row["energy"] and row["variance"]]
+            sound = [row for row in rows[start:end] if None not in (row["energy"], row["variance"])]
             if sound and end <= len(rows) and part not in known:
                 values = [_score(row, self._search.minimize) for row in sound]
                 trial.report(statistics.median(values), part)
@@ -86,15 +91,16 @@ class Study:
 
 
 def _has_finished(path: Path) -> bool:
-    """At some length. A trial that is being extended has a result to lose."""
+    """Its steps, at some length. A trial that is being extended has a result to lose."""
     folder = RunFolder(path)
-    return bool(folder.result()) or "horizon" in folder.config()["optimizer"]
+    optimizer = folder.config()["optimizer"]
+    has_trained = folder.steps_logged() >= optimizer["steps"]
+    return has_trained or bool(folder.sound_result()) or "horizon" in optimizer
 
 
 def _score(row: Table, goal: str) -> float:
-    """With its error, or a noisy trial would win by luck. Var(H)/E² stands in for the V-score."""
-    energy = row["energy"]
-    return energy + (row["error"] or 0) if goal == "energy" else row["variance"] / energy**2
+    """With its error, or a noisy trial would win by luck. The variance stands in for the V-score."""
+    return row["energy"] + (row["error"] or 0) if goal == "energy" else row["variance"]
 
 
 def _holds(axis: list[Any] | Range, value: Any) -> bool:

@@ -12,16 +12,18 @@ from pathlib import Path
 import submitit
 
 from vmc.errors import InputError, Stopped
+from vmc.file_shapes import Jobs
 from vmc.folder import read_json, write_json
 from vmc.signals import StopRequest, catching_signals
 from vmc.sweeps.plan import Slurm
-from vmc.sweeps.records import SweepFolder, mark_failed, standing
+from vmc.sweeps.records import FAILURE, SweepFolder, mark_failed, standing
 from vmc.sweeps.worker import Task, carry_out
 
 LOGS, JOBS = "slurm", "jobs.json"
 LARGEST_ARRAY = 1000
 MOST_TIMEOUTS = 100
 DEFAULT_SLOTS = 16
+TIME_LIMIT_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 SHORTEST_POLL, LONGEST_POLL, POLL_SHARE = 1.0, 30.0, 0.05
 
 
@@ -38,20 +40,26 @@ def check_usable(out: Path) -> None:
         )
 
 
+def _requeue(number: int) -> None:
+    """For a job that is told of its time limit in the middle of a long step."""
+    if number in TIME_LIMIT_SIGNALS:
+        subprocess.run(["scontrol", "requeue", submitit.JobEnvironment().job_id], timeout=5)
+
+
 class _Job(submitit.helpers.Checkpointable):
     """Requeued, it starts over, and so resumes the run that it had reached."""
 
     def __call__(self, task: Task) -> None:
-        with catching_signals() as stop:
+        with catching_signals(before_leaving=_requeue) as stop:
             try:
                 for assignment in task:
-                    if standing(assignment.path).state != "failed":
+                    if not (assignment.path / FAILURE).exists():
                         carry_out(assignment, lambda: bool(stop.number))
                 return
             except Stopped:
                 pass
         # After SIGTERM Slurm decides: it requeues a preempted job, and not a cancelled one.
-        if stop.number in (signal.SIGUSR1, signal.SIGUSR2):
+        if stop.number in TIME_LIMIT_SIGNALS:
             signal.raise_signal(signal.SIGUSR2)  # submitit's handler is back, and requeues.
         sys.exit(75)
 
@@ -66,7 +74,8 @@ class Cluster:
         self._runs_per_job, self._listing = settings.runs_per_job, folder.path / LOGS / JOBS
         self._jobs: dict[str, list[str]] = {}
         if self._listing.exists():
-            self._jobs = read_json(self._listing)
+            cure = "Wait until squeue lists none of this sweep's jobs, then delete it."
+            self._jobs = read_json(self._listing, Jobs, cure)
         self._started, self._due = time.monotonic(), 0.0
         self._executor = submitit.SlurmExecutor(folder.path / LOGS, max_num_timeout=MOST_TIMEOUTS)
         self._executor.update_parameters(

@@ -13,7 +13,7 @@ from vmc.config_file import Table
 from vmc.errors import RunError
 from vmc.folder import RunFolder
 from vmc.formatting import with_error
-from vmc.sweeps.records import FIGURES, SweepFolder, standing
+from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, standing
 
 
 def show_status(path: Path) -> list[Table]:
@@ -26,7 +26,7 @@ def show_status(path: Path) -> list[Table]:
     else:
         state, steps, result, note = standing(RunFolder(path).required().path)
         rest = {"steps": steps, "status": state, "note": note, "folder": str(path)}
-        rows = [{key: result.get(key) for key in FIGURES} | rest]
+        rows = [{key: result.get(key) for key in FIGURES + VERDICT} | rest]
     if rows:
         _print(rows)
     return rows
@@ -35,14 +35,15 @@ def show_status(path: Path) -> list[Table]:
 def status_cells(rows: list[Table]) -> tuple[list[list[str]], list[str]]:
     """A table with its heading, and the notes that its last column points to."""
     keys = list(itertools.takewhile(FIGURES[0].__ne__, rows[0] if rows else []))
-    lines: list[list[object]] = [[*keys, "status", "steps", "energy", "V-score", "note"]]
+    lines: list[list[object]] = [[*keys, "status", "steps", "energy", "V-score", "verdict", "note"]]
     notes: list[str] = []
     for row in rows:
         if row["note"]:
             notes.append(_plain(f"[{len(notes) + 1}] {row['folder']}: {row['note']}"))
         energy = None if row["energy"] is None else with_error(row["energy"], row["error"] or 0)
         v_score = None if row["v_score"] is None else f"{row['v_score']:.2g}"
-        rest = [row["status"], row["steps"], energy, v_score, row["note"] and f"[{len(notes)}]"]
+        rest = [row["status"], row["steps"], energy, v_score, row["verdict"]]
+        rest.append(row["note"] and f"[{len(notes)}]")
         lines.append([*(row[key] for key in keys), *rest])
     return [list(map(_plain, line)) for line in lines], notes
 

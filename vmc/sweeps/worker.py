@@ -1,23 +1,32 @@
 """What a sweep's processes do. JAX is imported only in them, once they have their devices."""
 
+import dataclasses
 import traceback
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from vmc.config_file import Table, set_key
 from vmc.errors import InputError, RunError, Stopped
-from vmc.folder import RunFolder
-from vmc.sweeps.records import PRUNED, mark_failed, standing
+from vmc.folder import RunFolder, write_json
+from vmc.sweeps.records import PRUNED, REMEASURED, mark_failed, standing
+
+# How many times the samples of its result a finalist gets.
+LONGER = 4
 
 
 class Assignment(NamedTuple):
-    """neighbours: runs to start from, the nearest first. modules: holds the user's own code."""
+    """neighbours: runs to start from, the nearest first. modules: holds the user's own code.
+
+    remeasure: only measure the finished run afresh, as a search's finalist.
+    """
 
     path: Path
     config: Table
     modules: Path
     neighbours: list[Path]
+    remeasure: bool = False
 
 
 Task = list[Assignment]
@@ -41,16 +50,16 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     from vmc.compile_cache import keep_compiled_programs
     from vmc.run import run_in_folder
 
-    path, config, modules, neighbours = assignment
+    path, config, modules, neighbours, remeasure = assignment
     keep_compiled_programs()
-
-    def stops() -> bool:
-        return should_stop() or (path / PRUNED).exists()
-
     try:
+        if remeasure:
+            return _measure_afresh(path)
         if start := _start_from(RunFolder(path), neighbours):
             set_key(config, "ansatz.start_from", start)
-        run_in_folder(config, modules, path, stops, verbose=False)
+        pruned = path / PRUNED
+        run_in_folder(config, modules, path, should_stop, verbose=False, is_pruned=pruned.exists)
+        pruned.unlink(missing_ok=True)  # It came too late.
     except Stopped:
         if should_stop():
             raise
@@ -59,6 +68,31 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     except Exception as error:  # The user's own model may raise anything.
         traceback.print_exc()
         mark_failed(path, repr(error))
+
+
+def _measure_afresh(path: Path) -> None:
+    """On random numbers of its own, which neither chose it nor are shared with another trial."""
+    import jax
+
+    from vmc.devices import full_precision, replicated
+    from vmc.hamiltonian import v_score
+    from vmc.measurement import measure_energy
+    from vmc.stored import trained_in
+
+    with full_precision():
+        trained = trained_in(path)
+        leg, key = (
+            trained.leg,
+            jax.random.fold_in(trained.state.key, zlib.crc32(path.name.encode())),
+        )
+        leg = dataclasses.replace(
+            leg, sampling=leg.sampling._replace(final_batches=LONGER * leg.sampling.final_batches)
+        )
+        found = measure_energy(leg, trained.state._replace(key=replicated(key, leg.plan.mesh)))
+    energy, error, variance = found.statistics[:3]
+    scores = [v_score(leg.hamiltonian, energy, x) for x in (variance, found.variance_error)]
+    content = {"energy": [energy, error], "v_score": None if None in scores else scores}
+    write_json(path / REMEASURED, {"steps": int(trained.state.step), **content})
 
 
 def _start_from(folder: RunFolder, neighbours: list[Path]) -> str | None:

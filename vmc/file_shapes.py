@@ -1,0 +1,150 @@
+"""What each stored file must hold. Further keys pass, so that later releases can add some."""
+
+import contextlib
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, RootModel, ValidationError
+
+from vmc.errors import DamagedFile
+from vmc.sz_survey import SzSurvey
+
+Number = FiniteFloat | None
+Numbers = Number | list[Number] | list[list[Number]]
+Rows = list[list[FiniteFloat]]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class Versioned(_Strict):
+    format: int
+
+
+class Info(Versioned):
+    """run.json"""
+
+    versions: dict[str, str]
+    fingerprint: str
+    resumed_from: list[int]
+    modules: str
+    config: str
+    notes: list[str] = []
+    sz_survey: SzSurvey | None = None
+
+
+class _Kind(_Strict):
+    kind: str
+
+
+class _Model(_Strict):
+    model: str
+
+
+class _Steps(_Strict):
+    steps: int
+
+
+class FilledConfig(_Strict):
+    """The config in run.json."""
+
+    lattice: _Kind
+    hamiltonian: _Model
+    ansatz: _Kind
+    sampler: dict[str, Any]
+    optimizer: _Steps
+
+
+class Summary(_Strict):
+    """result.json"""
+
+    energy: FiniteFloat
+    error: Number
+    variance: FiniteFloat
+    v_score: Number
+    exact_energy: Number
+    r_hat: Number
+    autocorrelation_time: Number
+    acceptance: Number
+    n_sites: Annotated[int, Field(ge=1)]
+    total_sz: Number
+    symmetry: dict[str, Any]
+    steps: int
+    devices: int
+    resumed_from: list[int]
+    warnings: list[str]
+    autocorrelation: list[FiniteFloat] = []
+    verdict: Literal["converged", "approximate", "unconverged"] | None = None
+    excess: Number = None
+    excess_scale: Number = None
+    evidence: dict[str, FiniteFloat] = {}
+    stopped_early: bool = False
+    gap: Number = None
+    gap_error: Number = None
+    overlaps: list[FiniteFloat] = []
+
+
+class LogRow(_Strict):
+    """A line of log.jsonl."""
+
+    step: int
+    energy: Number
+    error: Number
+    variance: Number
+    acceptance: Number
+
+
+class _Entry(_Strict):
+    value: Numbers
+    error: Numbers
+    exact: Numbers
+    samples: int
+    warnings: list[str]
+
+
+class Measured(_Strict):
+    """observables.json"""
+
+    step: int
+    positions: Rows | None
+    bonds: list[list[int]]
+    wave_vectors: Rows = []
+    zone_periods: Rows = []
+    observables: dict[str, _Entry]
+
+
+class Remeasured(_Strict):
+    """remeasured.json, of a search's finalist."""
+
+    steps: int
+    energy: tuple[FiniteFloat, FiniteFloat]
+    v_score: tuple[FiniteFloat, FiniteFloat] | None
+
+
+class Points(Versioned):
+    """points.toml"""
+
+    points: dict[Annotated[str, Field(pattern=r"^[^/\\]+$")], dict[str, Any]]
+
+
+Jobs = RootModel[dict[str, list[str]]]
+
+
+@contextlib.contextmanager
+def reading(path: Path, cure: str) -> Iterator[None]:
+    """Turn a failure to read, parse or validate a file into an error that names the cure."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        cause = "it is not valid JSON" if first["type"] == "json_invalid" else first["msg"].lower()
+        cause += f", at {place}" if place else ""
+        raise DamagedFile(f"{path} is damaged: {cause}. {cure}") from None
+    except FileNotFoundError:
+        raise DamagedFile(f"{path} is missing. {cure}") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}. {cure}") from None

@@ -1,0 +1,165 @@
+"""How far a state lies above the eigenstate that it is near, from its residual (H − E)ψ.
+
+Let ψ hold small weights w of states that lie ω higher, so that E − E₀ = Σ wω. With δ = E_loc − E,
+adding the best multiple of x(s) ψ(s) to the state lowers its energy by
+
+    gain = ⟨x* δ⟩² / ⟨xψ|H − E|xψ⟩.
+
+For x = δ that is (Σ wω²)² / Σ wω³: a Lanczos step, in a form that grows with the system. It equals
+E − E₀ if all ω are alike, and is less otherwise. A few configurations with huge δ would hide the
+low ω, so x is also taken as δ cut off at lower and lower sizes.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ansatz.chunking import map_chunks
+from vmc import blur
+from vmc.continuum import ContinuousHamiltonian
+from vmc.devices import on_mesh
+from vmc.estimator import SpinEstimator
+from vmc.leg import Leg
+from vmc.measurement import MOST_KEPT, Measurement, resolution
+from vmc.step import Plan, State, evaluate, tabulated
+
+# E − E₀ over the gain. On half of the models of scripts/verdict_cases.py it ran from 0.8 to 2.9.
+UNDERESTIMATE = 1.7
+# In standard deviations of the local energy.
+CUTOFFS = (np.inf, 10.0, 1.0)
+# The step of a finite difference, in widths of the state.
+NUDGE = 0.01
+
+
+class _Pairs(NamedTuple):
+    """δ at each sample and at a neighbour, and from x at both each sample's ⟨xψ|H − E|xψ⟩."""
+
+    here: np.ndarray
+    there: np.ndarray
+    stiffness: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class _Surroundings(NamedTuple):
+    """Of a configuration s, with t = ⟨s|H|s′⟩ ψ(s′)/ψ(s) for each move.
+
+    hopping: Σ |t|. term, density, chance, neighbour: t, |ψ(s′)/ψ(s)|², and s′ of one random move.
+    """
+
+    diagonal: Array
+    energy: Array
+    crowding: Array
+    hopping: Array
+    term: Array
+    density: Array
+    chance: Array
+    neighbour: Array
+
+
+@on_mesh
+def _surroundings(plan: Plan, state: State, configs: Array, uniform: Array) -> _Surroundings:
+    psi, estimator = tabulated(plan, state).psi, plan.estimator
+    assert isinstance(estimator, SpinEstimator)
+    table = jax.tree.map(jnp.asarray, estimator.elements)
+
+    def of_chunk(chunk: tuple[Array, Array]) -> _Surroundings:
+        configs, uniform = chunk
+        couplings = estimator.couplings(psi, configs)
+        possible, terms = couplings.elements != 0, couplings.elements * couplings.ratios
+        chances = possible * blur.chances(table)
+        ends = jnp.cumsum(chances, axis=1)
+        move = (ends > uniform[:, None] * ends[:, -1:]).argmax(axis=1)
+        chosen = jnp.arange(len(move)), move
+        return _Surroundings(
+            couplings.diagonal,
+            couplings.energies,
+            blur.crowding(table, possible, couplings.densities),
+            abs(terms).sum(axis=1),
+            terms[chosen],
+            couplings.densities[chosen],
+            chances[chosen] / ends[:, -1],
+            table.moves.change(configs, move).apply(configs),
+        )
+
+    return plan.shards.map(
+        lambda own: map_chunks(of_chunk, own, estimator.chunk_size), (configs, uniform)
+    )
+
+
+def _spin_pairs(leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray) -> _Pairs:
+    """⟨xψ|H − E|xψ⟩ = ⟨(⟨s|H|s⟩ − E)|x|² + Σ Re t x* x′⟩, from one random move of each sample.
+
+    The two parts grow with the system and nearly cancel, so the first is shared out among the
+    moves. Each end of a pair counts as much of it as the blur draws that end, which bounds it.
+    """
+    uniform = np.random.default_rng(0).random(len(configs))
+    here = jax.device_get(_surroundings(leg.plan, state, configs, uniform))
+    there = jax.device_get(_surroundings(leg.plan, state, here.neighbour, uniform))
+    energy, term = weights @ here.energy.real, here.term
+
+    def diagonal_share(end: _Surroundings) -> np.ndarray:
+        """⟨s|H|s⟩ − E is also Re δ − Σ Re t, which cancels move by move, except near a zero."""
+        delta, height, portion = end.energy - energy, end.diagonal - energy, abs(term) / end.hopping
+        near_zero = abs(delta) > abs(height) / 2
+        return np.where(near_zero, height * portion, delta.real * portion - term.real)
+
+    def stiffness(x: np.ndarray, x_there: np.ndarray) -> np.ndarray:
+        diagonal = diagonal_share(here) * abs(x) ** 2 + diagonal_share(there) * abs(x_there) ** 2
+        share = here.crowding / (here.crowding + here.density * there.crowding)
+        return (diagonal + 2 * (term * x.conj() * x_there).real) * share / here.chance
+
+    return _Pairs(here.energy - energy, there.energy - energy, stiffness)
+
+
+def _continuous_pairs(
+    leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray, kinetic: float
+) -> _Pairs:
+    """⟨xψ|H − E|xψ⟩ = ⟨|x|² Re δ + |∇x|²/2m⟩, with the slope along a random direction."""
+    assert isinstance(leg.hamiltonian, ContinuousHamiltonian)
+    mass = leg.hamiltonian.mass
+    nudge = NUDGE * (leg.hamiltonian.n_sites / (8 * mass * kinetic)) ** 0.5
+    directions = np.random.default_rng(0).choice([-1.0, 1.0], configs.shape)
+    here, there = (
+        np.asarray(evaluate(leg.plan, state, points)[1])
+        for points in (configs, configs + nudge * directions)
+    )
+    energy = weights @ here.real
+
+    def stiffness(x: np.ndarray, x_there: np.ndarray) -> np.ndarray:
+        slopes = (x_there - x) / nudge
+        return abs(x) ** 2 * (here.real - energy) + abs(slopes) ** 2 / (2 * mass)
+
+    return _Pairs(here - energy, there - energy, stiffness)
+
+
+def _gain(pairs: _Pairs, weights: np.ndarray, cutoff: float) -> float:
+    x, x_there = (delta / np.hypot(1, abs(delta) / cutoff) for delta in (pairs.here, pairs.there))
+    x, x_there = x - weights @ x, x_there - weights @ x
+    with np.errstate(all="ignore"):
+        terms = weights * pairs.stiffness(x, x_there)
+    terms = terms[np.isfinite(terms)]  # A pair that ends on a zero of ψ adds nothing.
+    error = np.linalg.norm(terms - terms.sum() / len(weights))
+    stiffness = max(terms.sum(), error)
+    return float((weights @ (x.conj() * pairs.here).real) ** 2 / stiffness) if stiffness else 0.0
+
+
+def estimated_excess(leg: Leg, state: State, measurement: Measurement) -> float:
+    """E − E₀ in units of energy, for the eigenstate nearest to the state."""
+    hamiltonian, spread = leg.hamiltonian, measurement.statistics.variance**0.5
+    if spread <= resolution(measurement.statistics.mean - hamiltonian.constant):
+        return 0.0
+    configs, weights = map(np.asarray, measurement.samples[:2])
+    if len(configs) > 2 * MOST_KEPT:
+        chosen = np.random.default_rng(0).choice(len(configs), MOST_KEPT, p=weights)
+        configs, weights = configs[chosen], np.full(MOST_KEPT, 1 / MOST_KEPT)
+    if isinstance(hamiltonian, ContinuousHamiltonian):
+        pairs = _continuous_pairs(leg, state, configs, weights, measurement.scale)
+    elif len(hamiltonian.elements.moves):
+        pairs = _spin_pairs(leg, state, configs, weights)
+    else:  # No move joins the configurations, and the lowest one drawn is a state by itself.
+        energies = hamiltonian.elements.diagonal(configs).real
+        return float(weights @ energies - energies.min())
+    return UNDERESTIMATE * max(_gain(pairs, weights, cutoff * spread) for cutoff in CUTOFFS)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from ansatz.tracing import at_current_precision
 from samplers import bijectors, log_prob, sample
 from samplers.bijectors.base import Bijector
 from samplers.distributions import Dirichlet, Normal, Uniform
@@ -40,6 +41,7 @@ class Flow(nn.Module):
 
     @nn.nowrap
     def _bound_program(self, variables: PyTree, sites: int) -> Callable[[Array], PyTree]:
+        variables = at_current_precision(variables)
         return lambda key: self.clone().apply(variables, key, sites, method="program")
 
     @nn.nowrap

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from ansatz.flows import CouplingFlow, Flow
+from ansatz.tracing import at_current_precision
 
 Points = tuple[tuple[float, ...], ...]
 
@@ -45,11 +46,14 @@ class WellsFlow(Flow):
         # As variables they are stored with a run, whatever a later search for the wells finds.
         centres = self.variable("wells", "centres", jnp.asarray, self.centres, float).value
         widths = self.variable("wells", "widths", jnp.asarray, self.widths, float).value
+        flows, logits, centres, widths = at_current_precision((flows, logits, centres, widths))
         each = jax.vmap(log_density, out_axes=-1)(flows, centres, widths)
         return jax.nn.logsumexp(each + jax.nn.log_softmax(logits), axis=-1) / 2
 
     @nn.nowrap
     def draw(self, variables: PyTree, key: Array, shape: tuple[int, int]) -> Array:
+        variables = at_current_precision(variables)
+
         def one(key: Array) -> Array:
             well_key, flow_key = jax.random.split(key)
             well = jax.random.categorical(well_key, variables["params"]["logits"])

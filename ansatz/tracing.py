@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,6 +24,16 @@ def fingerprint(fun: Callable[..., PyTree], *args: PyTree) -> str:
             is_key = jax.dtypes.issubdtype(const.dtype, jax.dtypes.prng_key)
             digest.update(np.asarray(jax.random.key_data(const) if is_key else const).tobytes())
     return digest.hexdigest()[:16]
+
+
+def at_current_precision(tree: PyTree) -> PyTree:
+    """64-bit arrays outlive the block that turned x64 on. Narrow them if it is off by now."""
+
+    def narrowed(leaf: Any) -> Any:
+        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+        return leaf if dtype == leaf.dtype else jax.lax.convert_element_type(leaf, dtype)
+
+    return jax.tree.map(lambda x: narrowed(x) if isinstance(x, jax.Array) else x, tree)
 
 
 def with_private_constants(fun: Callable[..., PyTree], *args: PyTree) -> PyTree:

@@ -16,7 +16,7 @@ from ansatz.inspection import Shaped, pick_chunk_size, rows_like
 from ansatz.model import Model
 from ansatz.projection import Projection
 from ansatz.pullback import is_inexact
-from ansatz.tracing import fingerprint, with_private_constants
+from ansatz.tracing import at_current_precision, fingerprint, with_private_constants
 from ansatz.wrappers import unwrap
 from samplers.pytree import pytree, static
 
@@ -121,9 +121,8 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
     if variables is None:
         raise ValueError("params is None, expected the model's parameters, as model.init returns.")
     # A weakly typed leaf, such as jnp.full(n, 0.1), would change its precision when updated.
-    variables = jax.tree.map(
-        lambda x: x.astype(x.dtype) if is_inexact(x) else x, jax.tree.map(jnp.asarray, variables)
-    )
+    variables = jax.tree.map(jnp.asarray, at_current_precision(variables))
+    variables = jax.tree.map(lambda x: x.astype(x.dtype) if is_inexact(x) else x, variables)
     params = model.trainable(variables)
     constants = jax.tree.map(
         lambda kept, leaf: leaf if kept is None else None, params, variables, is_leaf=_is_none

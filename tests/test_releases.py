@@ -16,6 +16,7 @@ import pytest
 from commands import cli, contents, log_in, result_in
 from oracles import ROOT, thorough
 
+import ansatz
 import vmc
 from vmc import defaults, optimizers
 
@@ -84,7 +85,7 @@ def test_a_stored_run_holds_the_same_state_and_prints_the_same_result(project, n
     with jax.enable_x64(True):
         log_psi = np.asarray(model.apply(params, np.array(recorded["configs"])), complex)
     real, imaginary = np.array(recorded["log_psi"])
-    np.testing.assert_allclose(np.exp(log_psi - real - 1j * imaginary), 1, atol=1e-5)
+    np.testing.assert_allclose(np.exp(log_psi - real - 1j * imaginary), 1, atol=3e-4)  # float32
     if recorded["printed"]:
         assert cli("run", f"{name}.toml", "--out", f"runs/{name}").stdout == recorded["printed"]
         assert vmc.Result(**result_in(project / "runs" / name)).verdict is None
@@ -122,6 +123,16 @@ def test_a_stored_sweep_lists_the_same_results_and_trains_on(project, name):
     assert run.exit_code == 0, run.stdout
     assert table()["steps"].tolist() == [25, 25] and table()["verdict"].notna().all()
     assert table()["energy"].tolist() == pytest.approx(then["energy"].tolist(), rel=0.05)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")
+def test_a_stored_flow_follows_the_callers_precision_without_a_warning(release, project):
+    recorded, (model, params) = pinned(release, "runs")["gaussian"], vmc.load("runs/gaussian")
+    configs = np.array(recorded["configs"])
+    for log_psi in (model.apply(params, configs), ansatz.chunked_apply(model, params, configs)):
+        np.testing.assert_allclose(log_psi, recorded["log_psi"][0], rtol=1e-5)
+    assert model.draw(params, jax.random.key(0), (2, 3)).dtype == np.float32
 
 
 @thorough

@@ -15,7 +15,6 @@ LONGEST_SILENCE = 20.0
 @dataclasses.dataclass
 class _Activity:
     text: str = "starting"
-    since: float = 0.0
     last_word: float = 0.0
 
 
@@ -25,8 +24,7 @@ _current = _Activity()
 
 def doing(text: str) -> None:
     """text: as in "compiling the step"."""
-    if text != _current.text:
-        _current.text, _current.since = text, time.monotonic()
+    _current.text = text
 
 
 def spoke() -> None:
@@ -39,16 +37,16 @@ def breaking_silence(
     text: str, stream: Literal["stdout", "stderr"] | None = "stdout"
 ) -> Iterator[None]:
     """Write from a thread of its own, as compiling or a single step can take minutes."""
-    done = threading.Event()
+    done, started = threading.Event(), time.monotonic()
 
     def watch() -> None:
         while not done.wait(max(_current.last_word + LONGEST_SILENCE - time.monotonic(), 0)):
             if time.monotonic() >= _current.last_word + LONGEST_SILENCE:
-                elapsed = datetime.timedelta(seconds=round(time.monotonic() - _current.since))
-                print(f"{_current.text}… {elapsed}", file=getattr(sys, str(stream)), flush=True)
+                elapsed = datetime.timedelta(seconds=round(time.monotonic() - started))
+                print(f"[{elapsed}] {_current.text}", file=getattr(sys, str(stream)), flush=True)
                 spoke()
 
-    _current.text, _current.since = text, time.monotonic()
+    doing(text)
     spoke()
     if stream is not None:
         threading.Thread(target=watch, daemon=True).start()

@@ -8,7 +8,7 @@ from vmc.exact import continuous_energy
 from vmc.grid import AGREEMENT
 from vmc.hamiltonian import Hamiltonian, v_score
 from vmc.job import Job
-from vmc.measurement import Measurement, measure_energy, resolution
+from vmc.measurement import COLLAPSED, Measurement, measure_energy, resolution
 from vmc.progress import Progress, Row
 from vmc.result import Result, finite_or_none
 from vmc.strategy.verdict import judge
@@ -28,8 +28,7 @@ def conclude(
     """Measure the trained state, and gather every reason to doubt the number."""
     hamiltonian, leg, state = job.hamiltonian, progress.leg, progress.state
     history, measurement = progress.history, measure_energy(leg, state, between_batches)
-    statistics = measurement.statistics
-    energy, error, variance = map(float, statistics[:3])
+    energy, error, variance = measurement.energy, measurement.error, measurement.variance
     if not math.isfinite(energy):
         raise RunError(
             f"The final energy is {energy}. Lower optimizer.learning_rate, or check that the "
@@ -54,14 +53,16 @@ def conclude(
             "expectation value can be. The sampling has missed configurations: do not use it."
         )
     judgement = judge(job, progress, measurement, exact)
+    if exact is not None and judgement.verdict == "converged" and COLLAPSED in warnings:
+        warnings.remove(COLLAPSED)  # The level is classical.
     return Result(
         energy=energy,
         error=finite_or_none(error),
         variance=variance,
         v_score=score,
         exact_energy=exact,
-        r_hat=finite_or_none(statistics.r_hat),
-        autocorrelation_time=finite_or_none(statistics.autocorrelation_time),
+        r_hat=finite_or_none(measurement.r_hat),
+        autocorrelation_time=finite_or_none(measurement.autocorrelation_time),
         acceptance=finite_or_none(measurement.acceptance),
         n_sites=hamiltonian.n_sites,
         total_sz=hamiltonian.space.total_sz,
@@ -86,7 +87,7 @@ def conclude(
 
 def _slack(job: Job, measurement: Measurement) -> float:
     """How far below the exact energy noise and rounding can take an estimate."""
-    hamiltonian, (energy, error, *_) = job.hamiltonian, measurement.statistics
+    hamiltonian, energy, error = job.hamiltonian, measurement.energy, measurement.error
     is_spins = isinstance(hamiltonian, Hamiltonian)
     rounding = (
         1e-6 * abs(energy - hamiltonian.constant) if is_spins else AGREEMENT * measurement.scale

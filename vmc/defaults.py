@@ -41,7 +41,7 @@ MOST_IMAGE_SITES = 12_000
 # The hidden units that a projected step should evaluate for its Jacobian, and all steps together.
 UNITS_PER_STEP = 500_000
 UNITS_PER_RUN = 10**8
-# A well gets a flow if it holds this share of the state, or lies within this much of ħω of the best.
+# A well gets a flow if it holds this share of the state, or lies this many ħω above the best.
 MOST_WELLS, LEAST_SHARE, NEAR_IN_QUANTA = 8, 1e-3, 0.1
 
 

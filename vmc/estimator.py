@@ -89,7 +89,7 @@ class SpinEstimator:
     def chunk_size(self) -> int:
         return max(ENTRIES_PER_CHUNK // self.elements.entries_per_config, 16)
 
-    def couplings(self, psi: Wavefunction, configs: Array, keys: Array | None = None) -> Couplings:
+    def couplings(self, psi: Wavefunction, configs: Array, keys: Any = None) -> Couplings:
         """Of one chunk."""
         table = jax.tree.map(jnp.asarray, self.elements)
         diagonal = table.diagonal(configs).real

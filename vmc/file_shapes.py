@@ -4,9 +4,18 @@ import contextlib
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, RootModel, ValidationError
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    RootModel,
+    ValidationError,
+    model_validator,
+)
 
 from vmc.errors import DamagedFile
 from vmc.sz_survey import SzSurvey
@@ -109,11 +118,30 @@ class Measured(_Strict):
     """observables.json"""
 
     step: int
-    positions: Rows | None
-    bonds: list[list[int]]
+    positions: Rows | None = None
+    bonds: list[tuple[int, int]] = []
     wave_vectors: Rows = []
     zone_periods: Rows = []
     observables: dict[str, _Entry]
+
+    @model_validator(mode="after")
+    def _arrays_fit_the_lattice(self) -> Self:
+        shapes = {name: np.shape(entry.value) for name, entry in self.observables.items()}  # type: ignore[arg-type]
+        expected: dict[str, tuple[int, ...]] = {}
+        if "ss" in shapes:
+            sites = len(self.positions) if self.positions else max(shapes["ss"], default=0)
+            expected = {"ss": (sites, sites), "szsz": (sites, sites)}
+            if not {"positions", "bonds"} <= self.model_fields_set:
+                raise ValueError("the sites of its correlations are missing")
+        if "dimer" in shapes:
+            expected["dimer"] = (len(self.bonds),)
+        if "structure_factor" in shapes:
+            count = len(self.wave_vectors) if self.zone_periods else 0
+            expected |= {"structure_factor": (count,), "structure_factor_z": (count,)}
+        for name, shape in expected.items():
+            if shapes.get(name) != shape or np.shape(self.observables[name].error) != shape:  # type: ignore[arg-type]
+                raise ValueError(f"{name} does not have the shape {shape}")
+        return self
 
 
 class Remeasured(_Strict):

@@ -148,12 +148,12 @@ class Hamiltonian:
             if any(shifts[index] for _, index in product)
         )
 
-    def scale_at(self, energy: float) -> float:
-        """The size of an energy, which neither a constant nor a huge diagonal term inflates.
+    def scale_of(self, traceless_energy: float) -> float:
+        """The size of an energy E − E∞, which neither a constant nor a huge diagonal term inflates.
 
         It is the smaller of |E − E∞| and the summed norm of any off-diagonal terms.
         """
-        sizes = abs(energy - self.constant), self.off_diagonal_norm
+        sizes = abs(traceless_energy), self.off_diagonal_norm
         return min((size for size in sizes if size), default=self.energy_scale)
 
 

@@ -110,9 +110,14 @@ class Job:
             return model, signs, None
         signs = choose_signs(hamiltonian, choice)
         is_given = not (isinstance(model, Mapping) or isinstance(self.params, Checkpoint))
-        if is_given and choice == "auto" and signs.angles:
-            if is_better_without(signs.angles, hamiltonian, model, self.params):  # type: ignore[arg-type]
-                return model, choose_signs(hamiltonian, "none"), None
+        if (
+            is_given
+            and choice == "auto"
+            and signs.angles
+            and isinstance(hamiltonian, Hamiltonian)
+            and is_better_without(signs.angles, hamiltonian, model, self.params, self.chunk_size)
+        ):
+            return model, choose_signs(hamiltonian, "none"), None
         return model, signs, signs.angles
 
     def _filled(self, model: Any, settings: Stage, stages: Sequence[Stage]) -> list[Stage]:

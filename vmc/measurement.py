@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,104 +29,135 @@ LONGEST_LAG = 20
 FEWEST_KEPT, MOST_KEPT = 2**11, 2**14
 
 
-class Measurement(NamedTuple):
-    """statistics: of Python floats.
+COLLAPSED = (
+    "The samples have collapsed onto one configuration, so the variance and the error bar say "
+    "nothing about the others. Unless the ground state is classical, train again with a smaller "
+    "learning rate or more samples."
+)
 
+
+class Measurement(NamedTuple):
+    """The energy of a state, and what else its samples show. What is not defined is NaN.
+
+    scale: the size of the energy, by `Hamiltonian.scale_of`, or else the kinetic energy.
     is_doubtful: whether the samples may have missed part of the state.
-    scale: the size of the energy, by `Hamiltonian.scale_at`, or else the kinetic energy.
-    samples: some of those that were drawn, with weights that sum to 1.
+    configs, weights: some of the samples, with weights that sum to 1.
     """
 
-    statistics: Statistics
+    energy: float
+    error: float
+    variance: float
     variance_error: float
-    acceptance: float
-    is_doubtful: bool
     scale: float
-    warnings: list[str]
+    r_hat: float
+    autocorrelation_time: float
     autocorrelation: list[float]
-    samples: Batch
+    acceptance: float
+    warnings: list[str]
+    is_doubtful: bool
+    configs: np.ndarray
+    weights: np.ndarray
+
+
+class _Series(NamedTuple):
+    """A measurement's local values with axes (chain, sample), and weights that sum to 1.
+
+    kinetic, roughness: for real coordinates. kept: a few whole batches, the last among them.
+    """
+
+    energies: np.ndarray
+    weights: np.ndarray
+    kinetic: np.ndarray
+    roughness: np.ndarray
+    acceptance: np.ndarray
+    kept: list[Batch]
+    chain_ends: np.ndarray
+
+
+def _sampled(leg: Leg, state: State, between_batches: Callable[[], None]) -> _Series:
+    sampling, state = leg.sampling, tuned(leg.plan, state)
+    total = sampling.final_batches * sampling.samples
+    spacing = max(total // MOST_KEPT, min(total // FEWEST_KEPT, 8), 1)
+    columns, log_totals, kept, acceptance = [], [], [], np.zeros(1)
+    for index in range(sampling.final_batches):
+        between_batches()
+        activity.doing(
+            f"measuring the energy, at {index * sampling.samples:,} of {total:,} samples"
+        )
+        discard = sampling.thermalization if index == 0 else 0
+        batch, energies, state = measure(leg.plan, state, MEASURING, index, discard)
+        local = [energies, batch.weights]
+        if isinstance(estimator := leg.plan.estimator, LaplacianEstimator):
+            local += estimator.kinetic_and_roughness(state.psi, batch.configs)
+        chains = len(batch.acceptance)
+        columns.append([np.asarray(x).reshape(chains, -1, *x.shape[1:]) for x in local])
+        log_totals.append(float(batch.log_total))
+        acceptance = acceptance + np.asarray(batch.acceptance, float) / sampling.final_batches
+        if (sampling.final_batches - 1 - index) % spacing == 0:
+            kept.append(jax.device_get(batch))
+    values, weights, *smoothness = (np.concatenate(x, axis=1) for x in zip(*columns, strict=True))
+    weights = weights * np.repeat(softmax(log_totals), sampling.samples // chains)
+    kinetic, roughness = smoothness or (np.zeros(0), np.zeros(0))
+    ends = np.asarray(state.walkers.configs)[:: getattr(sampling.settings, "replicas", 1)]
+    return _Series(values, weights, kinetic, roughness, acceptance, kept, ends)
 
 
 def measure_energy(
     leg: Leg, state: State, between_batches: Callable[[], None] = lambda: None
 ) -> Measurement:
-    hamiltonian, source, sampling = leg.hamiltonian, leg.plan.source, leg.sampling
-    activity.doing("measuring the energy")
-    state = tuned(leg.plan, state)
-    energies, weights, totals, kept, kinetic, roughness, acceptance = [], [], [], [], [], [], 0.0
-    spacing = max(sampling.final_batches * sampling.samples // MOST_KEPT, 1)
-    spacing = max(spacing, min(sampling.final_batches * sampling.samples // FEWEST_KEPT, 8))
-    for index in range(sampling.final_batches):
-        between_batches()
-        discard = sampling.thermalization if index == 0 else 0
-        batch, values, state = measure(leg.plan, state, MEASURING, index, discard)
-        by_chain = len(batch.acceptance), -1
-        energies.append(np.asarray(values).reshape(by_chain))
-        if isinstance(estimator := leg.plan.estimator, LaplacianEstimator):
-            local, checks = estimator.kinetic_and_roughness(state.psi, batch.configs)
-            kinetic.append(np.asarray(local).reshape(by_chain))
-            roughness.append(np.asarray(checks).reshape(*energies[-1].shape, -1))
-        weights.append(np.asarray(batch.weights).reshape(by_chain))
-        totals.append(float(batch.log_total))
-        acceptance += np.asarray(batch.acceptance, float) / sampling.final_batches
-        if index % spacing == 0:
-            kept.append(jax.device_get(batch))
-    series = np.concatenate(energies, axis=1)
-    shares = np.concatenate(softmax(totals)[:, None, None] * weights, axis=1)
-    whole = batch._replace(weights=jnp.asarray(shares.ravel()))
+    hamiltonian, source = leg.hamiltonian, leg.plan.source
+    series = _sampled(leg, state, between_batches)
+    whole = series.kept[-1]._replace(weights=jnp.asarray(series.weights.ravel()))
 
-    def statistics_of(values: np.ndarray) -> Statistics:
+    def statistics_of(values: np.ndarray) -> Any:
         found = jax.jit(type(source).statistics)(source, values.ravel(), whole)
         return jax.tree.map(float, found)
 
-    statistics = statistics_of(series)
-    squares = abs(series - statistics.mean).astype(series.dtype) ** 2
+    statistics = statistics_of(series.energies)  # Of H less its constant.
+    deviations = series.energies - statistics.mean
+    energy, error = statistics.mean + hamiltonian.constant, statistics.error
     if isinstance(hamiltonian, Hamiltonian):
-        size = abs(statistics.mean)
-        scale = hamiltonian.scale_at(statistics.mean + hamiltonian.constant)
+        size, scale = abs(statistics.mean), hamiltonian.scale_of(statistics.mean)
     else:
-        size = scale = float((shares * np.concatenate(kinetic, axis=1)).sum())
+        size = scale = float((series.weights * series.kinetic).sum())
 
-    # Rounding in the network does not average away as sampling noise does.
-    rounding = float(np.finfo(state.psi.network_dtype(state.walkers.configs)).eps) * size
     warnings, is_doubtful = [], False
     if not source.is_exact and hamiltonian.space.dimension > 1:
-        chains = np.asarray(state.walkers.configs)[:: getattr(sampling.settings, "replicas", 1)]
-        warnings = frozen_chain_warnings(np.asarray(acceptance), chains)
+        warnings = frozen_chain_warnings(series.acceptance, series.chain_ends)
         if isinstance(space := hamiltonian.space, Continuum):
-            widest = np.ptp(np.asarray(batch.configs), axis=0).max() / (space.period or np.inf)
-            warnings += roughness_warnings(np.concatenate(roughness, axis=1), widest)
+            widest = np.ptp(series.chain_ends, axis=0).max() / (space.period or np.inf)
+            warnings += roughness_warnings(series.roughness, widest)
         is_doubtful = bool(warnings)
-        if statistics.error > rounding + resolution(statistics.mean) or np.isnan(statistics.error):
-            warnings += series_warnings(statistics, series.real, shares)
+        # Rounding in the network does not average away as sampling noise does.
+        rounding = float(np.finfo(state.psi.network_dtype(state.walkers.configs)).eps) * size
+        if error > rounding + resolution(statistics.mean) or np.isnan(error):
+            warnings += series_warnings(statistics, series.energies.real, series.weights)
             is_doubtful |= statistics.r_hat > LARGEST_R_HAT or abs(statistics.drift) > LARGEST_DRIFT
-        statistics = statistics._replace(error=float(np.hypot(statistics.error, rounding)))
-    correlations = (
-        [] if source.is_exact else _autocorrelation(shares * (series.real - statistics.mean))
-    )
+        error = float(np.hypot(error, rounding))
+
+    shares = softmax([batch.log_total for batch in series.kept])[:, None]
     return Measurement(
-        statistics._replace(mean=statistics.mean + hamiltonian.constant),
-        statistics_of(squares).error,
-        float(np.mean(acceptance)),
-        is_doubtful,
-        scale or hamiltonian.energy_scale,
-        warnings,
-        correlations,
-        joined(kept),
+        energy=energy,
+        error=error,
+        variance=statistics.variance,
+        variance_error=statistics_of((abs(deviations) ** 2).astype(deviations.dtype)).error,
+        scale=scale or hamiltonian.energy_scale,
+        r_hat=statistics.r_hat,
+        autocorrelation_time=statistics.autocorrelation_time,
+        autocorrelation=[]
+        if source.is_exact
+        else _autocorrelation(series.weights * deviations.real),
+        acceptance=float(series.acceptance.mean()),
+        warnings=warnings,
+        is_doubtful=is_doubtful,
+        configs=np.concatenate([batch.configs for batch in series.kept]),
+        weights=(shares * np.array([batch.weights for batch in series.kept])).ravel(),
     )
 
 
 def resolution(energy: float) -> float:
     """The smallest difference from an energy that sums in float64 can be trusted to show."""
     return 64 * math.ulp(energy)
-
-
-def joined(batches: list[Batch]) -> Batch:
-    """Several batches as one, with weights that sum to 1."""
-    shares = softmax([batch.log_total for batch in batches])
-    weights = shares[:, None] * np.array([batch.weights for batch in batches])
-    configs = np.concatenate([batch.configs for batch in batches])
-    return batches[-1]._replace(configs=configs, weights=weights.ravel())
 
 
 def _autocorrelation(deviations: np.ndarray) -> list[float]:
@@ -141,11 +172,7 @@ def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[s
     frozen = np.mean(acceptance == 0)
     alike = (walkers == walkers[0]).all(axis=1) | (walkers == -walkers[0]).all(axis=1)
     if alike.all() and not (acceptance > 0).any():
-        return [
-            "The samples have collapsed onto one configuration, so the variance and the error bar "
-            "say nothing about the others. Unless the ground state is classical, train again with "
-            "a smaller learning rate or more samples."
-        ]
+        return [COLLAPSED]
     if frozen <= LARGEST_FROZEN_SHARE:
         return []
     return [

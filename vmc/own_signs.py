@@ -18,7 +18,11 @@ MOVES_PER_SITE, FEWEST_MOVES, MOST_MOVES = 4, 64, 400
 
 
 def is_better_without(
-    angles: tuple[float, ...], hamiltonian: Hamiltonian, model: Any, params: PyTree | None
+    angles: tuple[float, ...],
+    hamiltonian: Hamiltonian,
+    model: Any,
+    params: PyTree | None,
+    chunk_size: int | None,
 ) -> bool:
     """Whether the rule would raise the energy of a state that comes with its parameters.
 
@@ -29,11 +33,11 @@ def is_better_without(
     if params is None and not unwrap(model).network.holds_variables:
         return False
     moves, rng = hamiltonian.elements.moves, np.random.default_rng(0)
-    configs = np.asarray(hamiltonian.space.random_configs(jax.random.key(0), CHAINS))
-    shapes = traced_psi(hamiltonian, model, params, None)
+    configs: Any = np.asarray(hamiltonian.space.random_configs(jax.random.key(0), CHAINS))
+    shapes = traced_psi(hamiltonian, model, params, chunk_size)
     if not (len(moves) and jnp.issubdtype(shapes.network_dtype(configs), jnp.complexfloating)):
         return False
-    psi = bind(model, params, configs, None)
+    psi = bind(model, params, configs, chunk_size)
     logs, chains = np.asarray(log_amplitudes(psi, configs), complex), np.arange(CHAINS)
     length = min(max(MOVES_PER_SITE * hamiltonian.n_sites, FEWEST_MOVES), MOST_MOVES)
     rise = 0.0

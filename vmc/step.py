@@ -152,7 +152,8 @@ def _observe(
         energies, crowding = jax.lax.cond(training & (state.step < plan.rough_steps), rough, exact)
     if_blurring = functools.partial(jnp.where, blurs)
     reweighted = _reweighted(batch, configs, energies, crowding)
-    return *jax.tree.map(if_blurring, reweighted, (batch, energies)), walkers
+    batch, energies = jax.tree.map(if_blurring, reweighted, (batch, energies))
+    return batch, energies, walkers
 
 
 def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[State, Array]:

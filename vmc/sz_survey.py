@@ -64,10 +64,13 @@ class SzSurvey:
         if is_lower:
             about = "about " if lowest and lowest.uncertainty else ""
             depth = f", at {about}{lowest.energy:.{4 if about else 10}g}" if lowest else ""
-            polarised = ", the fully polarised state," if abs(self.lowest) == highest else ""
+            is_polarised = abs(self.lowest) == highest
+            rival_name = (
+                "the fully polarised state" if is_polarised else f"total_sz = {self.lowest:g}"
+            )
             yield (
-                f"{start}. According to {self.method}, total_sz = {self.lowest:g}{polarised} lies "
-                f'lower{depth}. Set total_sz = "lowest" for the ground state, or {own:g} to stay.'
+                f"{start}. According to {self.method}, {rival_name} lies lower{depth}. Set "
+                f'total_sz = "lowest" for the ground state, or total_sz = {own:g} to stay here.'
             )
         elif self.method == "nothing":
             yield (

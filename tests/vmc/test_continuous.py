@@ -163,7 +163,8 @@ def test_a_config_names_a_potential_and_its_filled_form_repeats_it(tmp_path):
         app, ["run", str(tmp_path / "c.toml"), "--out", str(tmp_path / "a")]
     )
     assert edited.exit_code == 2 and "another run" in edited.stderr
-    assert CliRunner().invoke(app, ["exact", str(tmp_path / "c.toml")]).exit_code == 2
+    many = ["exact", str(tmp_path / "c.toml"), "--set", "lattice.extent=4"]
+    assert CliRunner().invoke(app, many).exit_code == 2
 
 
 @pytest.mark.parametrize(

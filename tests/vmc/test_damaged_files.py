@@ -76,8 +76,11 @@ def test_each_command_on_a_damaged_run_is_right_or_refuses(name, how, project):
     damage(out / name, how)
 
     status = cli("status", out)
-    assert is_clear_refusal(status, name) or name in status.stdout or "-2.0" in status.stdout or (
-        (name, how) == ("result.json", "removed")
+    assert (
+        is_clear_refusal(status, name)
+        or name in status.stdout
+        or "-2.0" in status.stdout
+        or ((name, how) == ("result.json", "removed"))
     )
     if not is_clear_refusal(report := cli("report", out), name):
         assert report.exit_code == 0 and "at step 60 of 60" in (out / "report.html").read_text()
@@ -86,7 +89,10 @@ def test_each_command_on_a_damaged_run_is_right_or_refuses(name, how, project):
         now = json.loads((out / "observables.json").read_text())
         assert now["step"] == 60 and now["observables"]["energy"]["value"] < -1.999
     if name != "observables.json":
-        assert json.loads((out / "observables.json").read_text())["observables"]["ss"] == measured["ss"]
+        assert (
+            json.loads((out / "observables.json").read_text())["observables"]["ss"]
+            == measured["ss"]
+        )
 
     run = cli("run", "rbm.toml", "--out", out)
     if name == "run.json":
@@ -109,7 +115,9 @@ def test_each_command_on_a_damaged_sweep_is_right_or_refuses(name, how, project)
         assert report.exit_code == 0 and " of 2 runs" in (out / "report.html").read_text()
     if not is_clear_refusal(measure := cli("measure", out, "--only", "none", "--no-exact"), file):
         assert measure.exit_code == 0
-        assert (first / "observables.json").exists() or f"{first.name} is left out" in measure.stderr
+        assert (
+            first / "observables.json"
+        ).exists() or f"{first.name} is left out" in measure.stderr
 
 
 @thorough
@@ -131,7 +139,9 @@ def test_a_sweep_mends_what_it_can_and_says_what_it_cannot(name, how, exit_code,
     if exit_code:
         assert name.split("/")[-1] in run.stdout + run.stderr
     else:
-        assert pd.read_csv(out / "results.csv")["energy"].tolist() == pytest.approx([-2, -4], rel=0.03)
+        assert pd.read_csv(out / "results.csv")["energy"].tolist() == pytest.approx(
+            [-2, -4], rel=0.03
+        )
         assert cli("measure", out, "--only", "none", "--no-exact").exit_code == 0
 
 

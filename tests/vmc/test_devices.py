@@ -141,6 +141,20 @@ def test_two_processes_share_a_run_stop_together_and_hand_it_to_one(tmp_path):
         )
 
 
+@pytest.mark.thorough
+def test_a_process_whose_peer_has_died_leaves_and_the_run_resumes(tmp_path):
+    config, out = tmp_path / "c.toml", tmp_path / "shared"
+    config.write_text(SMALL + "[optimizer]\nsteps = 3000\n")
+    leader, peer = pair("run", config, "--out", out, "--save-every", 0)
+    wait_for(lambda: steps_logged(out) > 1, leader)
+    peer.kill()
+    ended(peer)
+    status, errors = ended(leader)
+    assert status == 1 and "run the same command to resume" in errors and "Traceback" not in errors
+    assert cli("run", config, "--out", out).exit_code == 0
+    assert result_in(out)["resumed_from"][0] > 0 and result_in(out)["verdict"] == "converged"
+
+
 @pytest.mark.slow
 def test_a_refusal_reaches_every_process(tmp_path):
     (tmp_path / "config.toml").write_text(SMALL)

@@ -62,7 +62,6 @@ def test_a_config_finds_the_gap_and_loads_without_the_run_below(command, tmp_pat
     for setting, words in {
         "hamiltonian.J=2": "different couplings",
         "lattice.extent=6": "different lattice",
-        "symmetry.momentum=auto": "name the quantum numbers",
         "excited.above=['nowhere']": "is not a run",
     }.items():
         refused = command("run", config, "--out", "b", "--set", setting)

@@ -171,7 +171,7 @@ def test_sampling_goes_on_to_a_precision_or_says_that_it_could_not():
 
 @pytest.mark.parametrize(("sweep_size", "warns"), [(1, True), slow(17, False)])
 def test_short_chains_are_doubted_only_if_they_have_not_settled(sweep_size, warns):
-    sampler = vmc.Metropolis(samples=512, sweep_size=sweep_size, final_samples=512)
+    sampler = vmc.Metropolis(samples=512, sweep_size=sweep_size, power=2, final_samples=512)
     params = {"params": {"weights": np.full(120, 0.012, np.float32)}}
     options = {"params": params, "sampler": sampler, "steps": 0, "progress": False}
     result = vmc.ground_state(ising(lattices.chain(16), h=1), ansatz.Jastrow(bias=False), **options)

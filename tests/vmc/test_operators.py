@@ -21,7 +21,7 @@ def engine_matrix(hamiltonian):
     with ThreadPoolExecutor(1) as pool:
         states = Basis(hamiltonian.space)
         bands = sparse_bands(hamiltonian, states, np.arange(len(states)), pool)
-    return sparse.vstack(bands).toarray()
+    return sparse.vstack(bands).toarray() + hamiltonian.constant * np.eye(len(states))
 
 
 def random_operator(rng, n):

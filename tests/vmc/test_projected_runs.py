@@ -139,7 +139,7 @@ def test_tempering_and_reweighting_cross_a_barrier_that_traps_plain_chains(keys)
         options = {"params": params, "sampler": sampler, "steps": 0, "progress": False}
         return vmc.ground_state(hamiltonian, two_wells, **options)
 
-    result, plain = measured(**keys), measured(moves="flip")
+    result, plain = measured(**keys), measured(moves="flip", power=2)
     assert abs(result.energy - true) < 4 * result.error < 0.3 * abs(plain.energy - true)
     assert "frozen" in " ".join(plain.warnings) and "frozen" not in " ".join(result.warnings)
 

@@ -15,6 +15,7 @@ from vmc.observables.zone import wave_vectors, zone_periods
 from vmc.reports.references import published
 from vmc.reports.run_plots import measured_plots
 from vmc.reports.sweep_plots import sweep_plots
+from vmc.sweeps.plan import read_sweep
 from vmc.sweeps.records import SweepFolder, mark_failed
 
 HOSTILE = "<script>alert('$\\frac{$')</script>"
@@ -62,15 +63,16 @@ def test_a_run_in_progress_has_no_energy_to_quote(tmp_path):
     (folder / "result.json").unlink()
     (folder / "log.jsonl").write_bytes((folder / "log.jsonl").read_bytes()[:-20])
     page = Page(folder)
-    assert "at step 39 of 40" in page.text and "no energy to quote" in page.text and page.links
+    assert "at step 40 of 40" in page.text and "no energy to quote" in page.text and page.links
     assert "is not a run" in cli("report", tmp_path).stderr
 
 
 def test_a_sweep_shows_its_observables_and_its_failures(tmp_path):
     sweep = SweepFolder(tmp_path)
-    points = {name: {"seed": k, "ansatz.kind": HOSTILE} for k, name in enumerate("abc")}
-    sweep.save({"sweep": {"seed": [0, 1, 2]}}, points)
-    copied_run(sweep.run("a")), mark_failed(sweep.run("b"), "It broke.")
+    config = {"sweep": {"seed": [0, 1, 2], "ansatz.kind": [HOSTILE]}}
+    first, second, _ = points = read_sweep(config).grid()
+    sweep.save(config, points)
+    copied_run(sweep.run(first)), mark_failed(sweep.run(second), "It broke.")
     page = Page(tmp_path)
     assert "script" not in page.tags and "1 of 3 runs" in page.text and "It broke." in page.text
     assert len(page.links) == len(list(tmp_path.glob("figures/*.png"))) == 2

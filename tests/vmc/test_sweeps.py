@@ -1,3 +1,5 @@
+import itertools
+import re
 import signal
 import tomllib
 
@@ -5,13 +7,17 @@ import pandas as pd
 import psutil
 import pytest
 from commands import SMALL, cli, contents, ended, log_in, result_in, started, steps_logged, wait_for
+from oracles import ROOT, slow, thorough
 
 from vmc.folder import RunFolder, write_json
+from vmc.sweeps.finalists import finalists, ranking
 from vmc.sweeps.plan import read_sweep
-from vmc.sweeps.records import PRUNED, SweepFolder
+from vmc.sweeps.records import PRUNED, REMEASURED, SweepFolder, standing
 from vmc.sweeps.search import Study
+from vmc.sweeps.worker import Assignment, carry_out
 
 BASE = SMALL + "[optimizer]\nsteps = 60\n[sweep]\nworkers = 1\n"
+STORED_RUN = ROOT / "tests/releases/842655e/runs/rbm"
 HOSTILE = "=HYPERLINK(\"x\", 'é') [red] ../\x1b"
 
 
@@ -98,8 +104,7 @@ trials = 8
 """
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("goal", ["energy", "v_score"])
+@pytest.mark.parametrize("goal", [pytest.param("energy", marks=thorough), slow("v_score")])
 def test_a_search_finds_a_good_rate_and_can_go_on(goal, command, tmp_path):
     config = BASE + SEARCH + f"minimize = '{goal}'"
     assert command("sweep", config, "--out", "s", "--set", "sweep.search.trials=3").exit_code == 0
@@ -107,7 +112,102 @@ def test_a_search_finds_a_good_rate_and_can_go_on(goal, command, tmp_path):
     run, rows = command("sweep", config, "--out", "s"), table(tmp_path / "s")
     assert rows["energy"][:3].tolist() == first["energy"].tolist()
     assert rows["optimizer.learning_rate"].nunique() == 8
-    assert rows["energy"].min() < -1.99 and rows["folder"][rows[goal].idxmin()] in run.stdout
+    winner = re.search(rf"lowest {goal}: (runs/trial_\d+), measured afresh", run.stdout)[1]
+    assert rows.set_index("folder")["energy"][winner] < -1.99
+    assert len(list(tmp_path.glob(f"s/runs/*/{REMEASURED}"))) >= 3
+
+
+def fake_trial(path, energy, error=0.1, steps=60, fresh=None):
+    """A run of 60 steps as far as its files say."""
+    stored, run = RunFolder(STORED_RUN), RunFolder(path)
+    run.create(stored.config(), stored.info())
+    row = {"energy": energy, "error": error, "variance": 1.0, "acceptance": 0.5}
+    run.write_log([row | {"step": step + 1} for step in range(steps)], append=False)
+    if steps == 60:
+        write_json(path / "result.json", stored.result() | {"energy": energy, "error": error})
+    if fresh:
+        write_json(path / REMEASURED, {"steps": 60, "energy": fresh, "v_score": None})
+    return run
+
+
+def test_a_noisy_trial_does_not_win_by_luck(tmp_path):
+    config, folder = tomllib.loads(BASE + SEARCH), SweepFolder(tmp_path)
+    trials = [
+        (-2.004, 0.003, [-1.9990, 0.001]),
+        (-1.9999, 0.0001, [-1.99992, 0.00005]),
+        (-2.01, 0.1, None),
+        (-1.9998, 0.0001, [-1.99990, 0.00005]),
+    ]
+    points = {f"trial_{k:04d}": {"seed": k} for k in range(len(trials))}
+    folder.save(config, points)
+    for name, (energy, error, fresh) in zip(points, trials, strict=True):
+        fake_trial(folder.run(name), energy, error, fresh=fresh)
+    assert finalists(folder, "energy") == ["trial_0001", "trial_0003", "trial_0000"]
+    winner, second, _ = ranking(folder, "energy")
+    assert winner.startswith("lowest energy: runs/trial_0001") and "-1.999920 ± " in winner
+    assert second.startswith("as low, within the errors: runs/trial_0003")
+
+
+def test_a_trial_that_is_pruned_after_its_last_step_still_finishes(tmp_path):
+    config = tomllib.loads(SMALL + "[optimizer]\nsteps = 60")
+    early, late = tmp_path / "early", tmp_path / "late"
+
+    def pruning(path, step):
+        if steps_logged(path) >= step:
+            (path / PRUNED).touch()
+        return False
+
+    carry_out(Assignment(early, config, tmp_path, []), lambda: pruning(early, 1))
+    carry_out(Assignment(late, config, tmp_path, []), lambda: pruning(late, 60))
+    assert [standing(path).state for path in (early, late)] == ["pruned", "finished"]
+    assert not (late / PRUNED).exists()
+
+
+def test_a_job_that_was_queued_before_the_steps_were_raised_is_followed_by_another(
+    command, tmp_path, monkeypatch
+):
+    class Queue:
+        """Holds the jobs of an earlier command, and does one at each look."""
+
+        slots = 1
+
+        def submit(self, tasks):
+            jobs.extend(assignment for task in tasks for assignment in task)
+
+        def busy(self):
+            if next(looks) and jobs:
+                carry_out(jobs.pop(0), lambda: False)
+            return {assignment.path.name for assignment in jobs}
+
+        def close(self):
+            pass
+
+    sweep = read_sweep(tomllib.loads(BASE + "seed = [0]"))
+    ((name, point),) = sweep.grid().items()
+    out, looks = tmp_path / "s/runs" / name, itertools.count()
+    jobs = [Assignment(out, sweep.config(point), tmp_path, [])]
+    monkeypatch.setattr("vmc.sweeps.driver._backend", lambda *_: Queue())
+    monkeypatch.setattr("vmc.sweeps.driver._Runs.surveyed", lambda *_: 0)
+    run = command("sweep", BASE + "seed = [0]", "--out", "s", "--set", "optimizer.steps=70")
+    assert run.exit_code == 0 and (result_in(out)["steps"], result_in(out)["resumed_from"]) == (
+        70,
+        [60],
+    )
+
+
+@thorough
+def test_a_model_that_was_edited_in_the_middle_of_a_sweep_is_refused(
+    command, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    source = (STORED_RUN.parents[1] / "own_code.py").read_text()
+    config = BASE.replace("[sweep]", "[ansatz]\nkind = 'edited:Net'\n[sweep]")
+    (tmp_path / "edited.py").write_text(source)
+    assert command("sweep", config + "seed = [0]", "--out", "s").exit_code == 0
+    (tmp_path / "edited.py").write_text(source.replace("tanh", "gelu"))
+    before, run = contents(tmp_path / "s"), command("sweep", config + "seed = [0, 1]", "--out", "s")
+    assert run.exit_code == 2 and "computes something else" in run.stderr
+    assert contents(tmp_path / "s") == before
 
 
 def test_a_trial_that_lags_is_pruned_and_one_that_leads_is_not(tmp_path):
@@ -115,17 +215,13 @@ def test_a_trial_that_lags_is_pruned_and_one_that_leads_is_not(tmp_path):
     study = Study(sweep, sweep.search, folder, {})
     names = study.propose(6)
     for name, energy in zip(names, [-1, -2, -3, -4, -0.5, -5], strict=True):
-        run, steps = RunFolder(folder.run(name)), 60 if name < names[4] else 30
-        run.create(sweep.config(study.points[name]), {})
-        run.write_log([{"energy": energy, "error": 0.1, "variance": 1}] * steps, append=False)
-        if steps == 60:
-            write_json(run.path / "result.json", {"energy": energy, "steps": 60, "warnings": []})
+        fake_trial(folder.run(name), energy, steps=60 if name < names[4] else 30)
     for current in (study, Study(sweep, sweep.search, folder, dict(study.points))):
         current.review(set(names[4:]))
         assert [path.parent.name for path in tmp_path.glob(f"runs/*/{PRUNED}")] == [names[4]]
         (folder.run(names[4]) / PRUNED).unlink()
     run = RunFolder(folder.run(names[4]))
-    run.save({"optimizer": {"steps": 60, "horizon": 30}}, run.info())
+    run.save(run.config() | {"optimizer": {"steps": 60, "horizon": 30}}, run.info())
     current.review(set(names[4:]))
     assert not (run.path / PRUNED).exists()  # It had finished, and is being extended.
     assert current.propose(9) == ["trial_0006", "trial_0007"]

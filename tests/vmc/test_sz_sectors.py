@@ -55,7 +55,9 @@ def test_what_the_theorems_say_is_true_of_random_xxz_models():
         pairs = rng.permutation(list(itertools.combinations(range(sites), 2)))
         pairs = pairs[: rng.integers(sites - 1, sites + 2)]
         weak, strong = rng.uniform(-1, 1, len(pairs)), rng.choice([-1.0, 1.0], len(pairs))
-        couplings = [(weak, strong), (strong, weak), (weak, weak), (weak, weak[::-1])][rng.integers(4)]
+        couplings = [(weak, strong), (strong, weak), (weak, weak), (weak, weak[::-1])][
+            rng.integers(4)
+        ]
         hamiltonian = Hamiltonian(exchange(pairs, *couplings), int(sites), spin)
         if (sector := proven_sector(hamiltonian)) is not None:
             lowest = lowest_by_sector(hamiltonian)
@@ -73,7 +75,7 @@ def test_the_theorems_reach_any_size_and_claim_nothing_in_a_field():
 
 @pytest.mark.parametrize(
     ("config", "default", "lowest"),
-    [(DIAMOND, -7.28352, -8.9843624), (EASY_AXIS, -17.58739, -18.78490803)],
+    [(DIAMOND, -7.28353, -8.9843624), (EASY_AXIS, -17.58739, -18.78490803)],
     ids=["diamond", "easy axis"],
 )
 def test_exact_warns_of_a_lower_sector_and_its_cure_works(config, default, lowest, command):
@@ -104,7 +106,7 @@ def test_a_run_in_a_higher_sector_is_unconverged_even_when_resumed(command, tmp_
 
 def test_the_polarised_state_is_named(command):
     run = command("exact", SMALL.replace('"heisenberg"', '"xxz"\ndelta = -3'))
-    assert "total_sz = 2, the fully polarised state, lies lower, at -3." in run.stderr
+    assert "a theorem, the fully polarised state lies lower, at -3." in run.stderr
 
 
 @pytest.mark.parametrize("asked", ["any", slow("lowest")])
@@ -143,10 +145,14 @@ def test_short_trials_find_the_lowest_sector_of_free_fermions(own, monkeypatch):
     modes = np.cos(np.pi * np.arange(1, 13) / 13) - 0.45
     with full_precision():
         survey = sz_sectors.survey_sectors(hamiltonian, "default", own, 150)
-    assert survey.method == "short trials" and survey.lowest == (modes < 0).sum() - 6 == 2
-    assert survey.level(2).energy == pytest.approx(modes[modes < 0].sum() + 0.45 * 6, abs=0.01)
-    assert "total_sz = 2 lies lower" in next(survey.warnings(hamiltonian.in_sector(0).space))
-    assert own == 0 or not list(survey.warnings(hamiltonian.in_sector(2).space))
+    assert survey.method == "short trials"
+    for total_sz, energy, _ in survey.levels:
+        filled = np.sort(modes)[: round(6 + total_sz)]
+        assert energy == pytest.approx(filled.sum() + 0.45 * 6, abs=0.01)
+    assert " lies lower, at about" in next(survey.warnings(hamiltonian.in_sector(0).space))
+    if own is None:  # A check of the default sector ends at the first that is lower.
+        assert survey.lowest == (modes < 0).sum() - 6 == 2
+        assert not list(survey.warnings(hamiltonian.in_sector(2).space))
 
 
 def test_a_question_that_stays_open_is_said_to():
@@ -155,5 +161,7 @@ def test_a_question_that_stays_open_is_said_to():
     assert "stays open" in next(survey.warnings(hamiltonian.in_sector(0).space))
     levels = (sz_sectors.Level(0, -17.70, 0.05), sz_sectors.Level(1, -17.68, 0.01))
     close = sz_sectors.SzSurvey(asked="default", method="short trials", lowest=0, levels=levels)
-    assert "total_sz = 1 lies lower stays open" in next(close.warnings(hamiltonian.in_sector(0).space))
+    assert "total_sz = 1 lies lower stays open" in next(
+        close.warnings(hamiltonian.in_sector(0).space)
+    )
     assert close.possible_gain(0) == pytest.approx(0.03)

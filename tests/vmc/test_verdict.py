@@ -1,12 +1,12 @@
 """The verdict and its evidence, against dense algebra and states that are known to be wrong."""
 
-import itertools
 import json
 
 import jax
 import numpy as np
 import pytest
 from commands import SMALL, cli, result_in
+from hard_models import double_well, rydberg
 from oracles import kron_matrix, rayleigh, sector_matrix, slow, thorough
 from scipy import linalg, optimize
 
@@ -31,18 +31,6 @@ def exact_hidden(monkeypatch):
     monkeypatch.setattr("vmc.conclusion.continuous_energy", lambda hamiltonian: None)
 
 
-def rydberg(sites, delta, radius):
-    n = [(1 + Z(i)) / 2 for i in range(sites)]
-    pairs = itertools.combinations(range(sites), 2)
-    repulsion = sum((radius / (j - i)) ** 6 * n[i] @ n[j] for i, j in pairs)
-    drive = sum(X(i) / 2 - delta * n[i] for i in range(sites))
-    return Hamiltonian(drive + repulsion, chain(sites, periodic=False))
-
-
-def double_well(depth, tilt=0.0, sites=1):
-    return vmc.ContinuousHamiltonian(lambda x: ((x**2 - depth) ** 2 + tilt * x).sum(), sites)
-
-
 @pytest.mark.parametrize(
     ("steps", "verdict"), [(0, "unconverged"), (60, "converged")], ids=["untrained", "trained"]
 )
@@ -60,10 +48,10 @@ def test_a_run_ends_with_its_verdict(steps, verdict, command, tmp_path):
 
 
 def test_the_scale_is_inflated_by_neither_a_constant_nor_a_huge_diagonal_term():
-    assert rydberg(13, 3, 2.3).scale_at(-14.7) == pytest.approx(6.5)
-    assert (heisenberg(chain(4), spin=1) + 1e6).scale_at(1e6 - 6) == pytest.approx(6)
-    assert heisenberg(chain(4), spin=1).scale_at(-100) == pytest.approx(8)
-    assert ising(chain(4), h=0).scale_at(-4) == 4
+    assert rydberg(13, 3, 2.3).scale_of(-446) == pytest.approx(6.5)
+    assert (heisenberg(chain(4), spin=1) + 1e6).scale_of(-6) == pytest.approx(6)
+    assert heisenberg(chain(4), spin=1).scale_of(-100) == pytest.approx(8)
+    assert ising(chain(4), h=0).scale_of(-4) == 4
 
 
 @pytest.mark.parametrize(
@@ -150,7 +138,9 @@ def test_training_starts_from_a_product_state_only_if_that_stands_alone(hamilton
 def test_the_product_start_is_the_product_state_or_its_cat():
     for hamiltonian in (rydberg(4, 3, 2.3), ising(chain(4), h=0.2)):
         model = {"start": "product", "init_scale": 1e-6}
-        result = vmc.ground_state(hamiltonian, model, steps=0, sampler=vmc.ExactSum(), progress=False)
+        result = vmc.ground_state(
+            hamiltonian, model, steps=0, sampler=vmc.ExactSum(), progress=False
+        )
         assert result.energy == pytest.approx(best_product_state(hamiltonian).energy, abs=2e-3)
 
 
@@ -227,7 +217,9 @@ def test_a_constant_shifts_the_energy_and_a_factor_scales_it_and_nothing_else(fa
     assert result.excess == pytest.approx(plain.excess, abs=1e-6)
     assert found.warnings == plain_found.warnings
     for name in ("energy", "lanczos_energy"):
-        assert found[name].value == pytest.approx(factor * plain_found[name].value + constant, **near)
+        assert found[name].value == pytest.approx(
+            factor * plain_found[name].value + constant, **near
+        )
         assert found[name].error == pytest.approx(factor * plain_found[name].error, rel=1e-6)
 
 
@@ -248,13 +240,15 @@ def test_your_own_loop_sees_the_constant(x64):
 
 
 def wrappers(result):
-    sites = result.n_sites
-    return {
+    sites, hamiltonian = result.n_sites, result._trained.leg.hamiltonian
+    found = {
         "itself": result.model,
         "a function": lambda params, s: result.model.apply(params, s),
         "a rule of zeros": ansatz.SignRule(result.model, [0] * sites),
-        "with_sign_rule": vmc.with_sign_rule(result._trained.leg.hamiltonian, result.model),
     }
+    if not isinstance(result.model, ansatz.RBM):  # A bare network, asked to take a rule, does.
+        found["with_sign_rule"] = vmc.with_sign_rule(hamiltonian, result.model)
+    return found
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The energy, and that after one Lanczos step."""
+"""The energy, and that after one Lanczos step, both less H's constant."""
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +24,8 @@ class Energy:
 
     has_exact = True
 
-    def __init__(self, constant: float) -> None:
-        """constant: of H, which a draw's energies leave out."""
-        self.about, self.centre, self.constant = Table(), np.nan, constant
+    def __init__(self) -> None:
+        self.about, self.centre = Table(), np.nan
 
     def deviations(self, draw: Draw) -> np.ndarray:
         if np.isnan(self.centre):
@@ -40,7 +39,7 @@ class Energy:
 
     def values(self, means: Arrays) -> Arrays:
         first, second = means["energy"].T
-        return {"energy": self.constant + (self.centre + first), "variance": second - first**2}
+        return {"energy": self.centre + first, "variance": second - first**2}
 
 
 class Lanczos:
@@ -80,8 +79,7 @@ class Lanczos:
             lowest = np.linalg.eigh(whitening @ matrix @ whitening.swapaxes(1, 2))[1][..., 0]
             vectors = np.einsum("rji,rj->ri", whitening, lowest)
         first, second = (np.einsum("ri,rij,rj->r", vectors, m, vectors) for m in (matrix, squared))
-        energy = self._energy.constant + (centre + first)
-        return {"lanczos_energy": energy, "lanczos_variance": second - first**2}
+        return {"lanczos_energy": centre + first, "lanczos_variance": second - first**2}
 
 
 @compiled(static_argnums=5)

@@ -84,7 +84,7 @@ def measure(
     with full_precision():
         trained = as_trained(run)
         hamiltonian = trained.spin_hamiltonian
-        energy = Energy(hamiltonian.constant)
+        energy = Energy()
         activity.doing("tabulating the observables")
         probes: list[Probe] = [energy, *_groups(hamiltonian, groups)]
         probes += [OwnOperator(name, operator, hamiltonian.space) for name, operator in own.items()]
@@ -116,6 +116,12 @@ def measure(
     estimates = {
         name: Estimate(*map(_unboxed, (*pair, known.get(name)))) for name, pair in found.items()
     }
+    for name in estimates.keys() & {"energy", "lanczos_energy"}:
+        value, error, true = estimates[name]
+        constant = hamiltonian.constant
+        estimates[name] = Estimate(
+            value + constant, error, None if true is None else true + constant
+        )
     notes += [
         f"The error of {name} is still above the precision asked for. Raise max_samples."
         for name in short

@@ -8,8 +8,13 @@ adding the best multiple of x(s) ψ(s) to the state lowers its energy by
 For x = δ that is (Σ wω²)² / Σ wω³: a Lanczos step, in a form that grows with the system. It equals
 E − E₀ if all ω are alike, and is less otherwise. A few configurations with huge δ would hide the
 low ω, so x is also taken as δ cut off at lower and lower sizes.
+
+The lowest ω show in the chains instead. To second order, E − E₀ = ∫ ⟨δ(0) δ(τ)⟩ dτ along a walk
+that hops at the rates |⟨s|H|s′⟩ ψ(s′)/ψ(s)|, and a Metropolis chain is much like that walk. So the
+autocorrelation that outlasts a sweep adds a slow part.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,10 +30,12 @@ from vmc.devices import on_mesh
 from vmc.estimator import SpinEstimator
 from vmc.leg import Leg
 from vmc.measurement import MOST_KEPT, Measurement, resolution
+from vmc.sampling import Metropolis
 from vmc.step import Plan, State, evaluate, tabulated
 
-# E − E₀ over the gain. On half of the models of scripts/verdict_cases.py it ran from 0.8 to 2.9.
-UNDERESTIMATE = 1.7
+# Factors on the gain and on the slow part, fixed on half of scripts/verdict_cases.py.
+FAST_FACTOR, SLOW_FACTOR = 1.5, 0.7
+NOISY_CORRELATION = 0.01
 # In standard deviations of the local energy.
 CUTOFFS = (np.inf, 10.0, 1.0)
 # The step of a finite difference, in widths of the state.
@@ -36,11 +43,16 @@ NUDGE = 0.01
 
 
 class _Pairs(NamedTuple):
-    """δ at each sample and at a neighbour, and from x at both each sample's ⟨xψ|H − E|xψ⟩."""
+    """δ at each sample and at a neighbour.
+
+    stiffness: from x at both, each sample's term of ⟨xψ|H − E|xψ⟩.
+    hopping: the mean rate at which the walk leaves a configuration, for spins.
+    """
 
     here: np.ndarray
     there: np.ndarray
     stiffness: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    hopping: float = np.inf
 
 
 class _Surroundings(NamedTuple):
@@ -111,7 +123,9 @@ def _spin_pairs(leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray
         share = here.crowding / (here.crowding + here.density * there.crowding)
         return (diagonal + 2 * (term * x.conj() * x_there).real) * share / here.chance
 
-    return _Pairs(here.energy - energy, there.energy - energy, stiffness)
+    return _Pairs(
+        here.energy - energy, there.energy - energy, stiffness, float(weights @ here.hopping)
+    )
 
 
 def _continuous_pairs(
@@ -146,12 +160,22 @@ def _gain(pairs: _Pairs, weights: np.ndarray, cutoff: float) -> float:
     return float((weights @ (x.conj() * pairs.here).real) ** 2 / stiffness) if stiffness else 0.0
 
 
+def _slow_part(leg: Leg, measurement: Measurement, hopping: float) -> float:
+    """Σ ⟨δ(0) δ(n)⟩ over n ≥ 1 sweeps, times the τ in which the walk makes a sweep's hops."""
+    settings = leg.sampling.settings
+    if not (isinstance(settings, Metropolis) and settings.sweep_size and hopping):
+        return 0.0
+    lasting = itertools.takewhile(lambda x: x > NOISY_CORRELATION, measurement.autocorrelation[1:])
+    sweep_time = measurement.acceptance * settings.sweep_size / hopping
+    return measurement.variance * sum(lasting) * sweep_time
+
+
 def estimated_excess(leg: Leg, state: State, measurement: Measurement) -> float:
     """E − E₀ in units of energy, for the eigenstate nearest to the state."""
-    hamiltonian, spread = leg.hamiltonian, measurement.statistics.variance**0.5
-    if spread <= resolution(measurement.statistics.mean - hamiltonian.constant):
+    hamiltonian, spread = leg.hamiltonian, measurement.variance**0.5
+    if spread <= resolution(measurement.energy - hamiltonian.constant):
         return 0.0
-    configs, weights = map(np.asarray, measurement.samples[:2])
+    configs, weights = measurement.configs, measurement.weights
     if len(configs) > 2 * MOST_KEPT:
         chosen = np.random.default_rng(0).choice(len(configs), MOST_KEPT, p=weights)
         configs, weights = configs[chosen], np.full(MOST_KEPT, 1 / MOST_KEPT)
@@ -162,4 +186,5 @@ def estimated_excess(leg: Leg, state: State, measurement: Measurement) -> float:
     else:  # No move joins the configurations, and the lowest one drawn is a state by itself.
         energies = hamiltonian.elements.diagonal(configs).real
         return float(weights @ energies - energies.min())
-    return UNDERESTIMATE * max(_gain(pairs, weights, cutoff * spread) for cutoff in CUTOFFS)
+    fast = max(_gain(pairs, weights, cutoff * spread) for cutoff in CUTOFFS)
+    return FAST_FACTOR * fast + SLOW_FACTOR * _slow_part(leg, measurement, pairs.hopping)

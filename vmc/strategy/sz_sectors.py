@@ -35,10 +35,9 @@ def _by_trial(hamiltonian: Hamiltonian, steps: int) -> tuple[float, float]:
     start = begin(Job(hamiltonian, model, None, "auto", settings, [], steps, 0, None))
     state, _ = trial(start.leg, start.state, steps)
     measurement = measure_energy(start.leg, state)
-    excess, statistics = estimated_excess(start.leg, state, measurement), measurement.statistics
     # A state that is far from any eigenstate says little of where the lowest one is.
-    excess = min(excess, 0.1 * measurement.scale)
-    return statistics.mean - excess, excess / 2 + 2 * statistics.error
+    excess = min(estimated_excess(start.leg, state, measurement), 0.1 * measurement.scale)
+    return measurement.energy - excess, excess / 2 + 2 * measurement.error
 
 
 def _all_sectors(hamiltonian: Hamiltonian) -> list[float]:

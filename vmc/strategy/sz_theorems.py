@@ -8,7 +8,6 @@ from scipy.sparse import coo_array, csgraph
 from vmc.expansion import Expansion
 from vmc.hamiltonian import Hamiltonian
 from vmc.models import exchange
-from vmc.operators import local_matrix
 
 # Couplings this close count as equal.
 SLACK = 1 + 1e-12
@@ -46,13 +45,14 @@ def _xxz_bonds(hamiltonian: Hamiltonian) -> tuple[np.ndarray, np.ndarray, np.nda
         return None
     pairs = np.unique([[site for site, _ in product] for product in given], axis=0)
 
-    def couplings(symbol: str) -> np.ndarray:
-        parts = expansion.basis.decompose(local_matrix(symbol, expansion.levels))
-        (first, weight), (last, _) = parts[0], parts[-1]
-        found = [given.get(((i, first), (j, last)), 0) for i, j in pairs.tolist()]
-        return np.real(found) / abs(weight) ** 2
+    def couplings(in_plane: float, along_z: float) -> np.ndarray:
+        """Of one kind of coupling, read off the first product that a unit bond of it has."""
+        unit = Expansion(exchange(np.array([[0, 1]]), in_plane, along_z), expansion.levels)
+        ((_, first), (_, second)), weight = next(iter(unit.coefficients.items()))
+        found = [given.get(((i, first), (j, second)), 0) for i, j in pairs.tolist()]
+        return np.real(found) / weight.real
 
-    in_plane, along_z = couplings("Sx"), couplings("Sz")
+    in_plane, along_z = couplings(1, 0), couplings(0, 1)
     rebuilt = Expansion(exchange(pairs, in_plane, along_z), expansion.levels).coefficients
     fits = rebuilt.keys() == given.keys() and all(
         math.isclose(1, (given[product] / value).real) and not given[product].imag

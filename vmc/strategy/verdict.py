@@ -18,6 +18,8 @@ from vmc.wells import gain_from_other_wells, has_several_wells
 # Of the excess, the share that a cause must explain to be named.
 TELLING_SHARE = 0.3
 MORE_STEPS = 4
+# In units of one over the energy scale.
+STABLE_RATE = 0.4
 
 
 class Judgement(NamedTuple):
@@ -32,12 +34,11 @@ class Judgement(NamedTuple):
 def judge(job: Job, progress: Progress, measurement: Measurement, exact: float | None) -> Judgement:
     """exact: the energy of the level that was asked for, within the run's own Sᶻ sector."""
     activity.doing("judging the result")
-    statistics = measurement.statistics
-    found = {"error_bar": np.nan_to_num(statistics.error), **_other_sz(job, statistics.mean)}
+    found = {"error_bar": np.nan_to_num(measurement.error), **_other_sz(job, measurement.energy)}
     if exact is None:
         found |= _without_exact_energy(job, progress, measurement)
     else:
-        found["exact"] = abs(statistics.mean - exact)
+        found["exact"] = abs(measurement.energy - exact)
     evidence = {source: max(float(size), 0) / measurement.scale for source, size in found.items()}
     excess = max(evidence.values())
     if excess < CONVERGED_BELOW:
@@ -71,25 +72,26 @@ def _without_exact_energy(
 
 def _lower_states(job: Job, measurement: Measurement) -> dict[str, float]:
     """How far above other states this one lies. An excited state has a small variance too."""
-    hamiltonian, samples = job.hamiltonian, measurement.samples
+    hamiltonian = job.hamiltonian
     if not job.seeks_ground_state:
         return {}
     if isinstance(hamiltonian, ContinuousHamiltonian):
         if not has_several_wells(hamiltonian):
             return {}
-        return {"other_well": gain_from_other_wells(hamiltonian, *map(np.asarray, samples[:2]))}
+        gain = gain_from_other_wells(hamiltonian, measurement.configs, measurement.weights)
+        return {"other_well": gain}
     best = best_product_state(hamiltonian)
     if hamiltonian.space.total_sz is None:
-        return {"product_state": measurement.statistics.mean - best.energy}
+        return {"product_state": measurement.energy - best.energy}
     if not hamiltonian.space.holds(best.config):
         return {}
     classical = hamiltonian.elements.diagonal(best.config[None])[0].real
-    return {"product_state": measurement.statistics.mean - classical}
+    return {"product_state": measurement.energy - classical}
 
 
 def _other_sz(job: Job, energy: float) -> dict[str, float]:
     survey, own = job.sz_survey, job.hamiltonian.space.total_sz
-    if not (survey and job.seeks_ground_state):
+    if not (survey and survey.levels and job.seeks_ground_state):
         return {}
     lowest = survey.level(survey.lowest)
     above = (
@@ -111,14 +113,20 @@ def _cure(
             "The state misses a well of the potential that the ground state occupies. Set "
             'ansatz.kind = "wells_flow", or raise its ansatz.wells.'
         )
-    if "error_bar" in causes and not causes & {"residual", "product_state"}:
-        if measurement.statistics.error > size / 2:
-            return "The error bar is too large to tell more. Raise sampler.final_samples."
+    if measurement.error > size / 2:
+        return "The error bar is too large to tell more. Raise sampler.final_samples."
     if causes <= {"sampling", "level_order", "error_bar"}:
         return "The other warnings say why."
-    if isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors:
-        if hamiltonian.space.total_sz is None and job.seeks_ground_state:
-            return 'Training across Sz sectors sticks between them. Set total_sz = "lowest".'
+    spans_sectors = isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors
+    if spans_sectors and hamiltonian.space.total_sz is None and job.seeks_ground_state:
+        return 'Training across Sz sectors sticks between them. Set total_sz = "lowest".'
+    optimizer = progress.leg.optimizer
+    stable = STABLE_RATE / hamiltonian.energy_scale
+    if optimizer.optax == "sgd" and (optimizer.learning_rate or 0) > 2 * stable:
+        return (
+            "Steps this long overshoot on the largest terms of H. Leave optimizer.learning_rate "
+            f"out, or set it below {stable:.2g}."
+        )
     steps = max(MORE_STEPS * len(progress.history), 1000)
     longer = f"run again in a new folder with optimizer.steps = {steps}"
     if "product_state" in causes and job.model_table.get("start") != "product":

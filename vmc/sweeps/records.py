@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import tomli_w
 
 from vmc.config_changes import flattened
-from vmc.config_file import RUN_TABLES, Table, read_config, with_known_keys
+from vmc.config_file import Table, read_config
 from vmc.errors import DamagedFile, InputError
 from vmc.file_shapes import Points, Versioned, reading
 from vmc.folder import FORMAT_VERSION, RunFolder, check_format, is_locked, write_atomically
@@ -76,8 +76,7 @@ class SweepFolder:
         path = self.path / CONFIG
         try:
             read_sweep(config := read_config(path))
-            with_known_keys(config, [*RUN_TABLES, "sweep"])["hamiltonian"]
-        except (InputError, KeyError):
+        except InputError:
             raise DamagedFile(
                 f"{path} is missing or damaged. Copy the config that started the sweep there."
             ) from None
@@ -135,7 +134,7 @@ class SweepFolder:
 
 
 def runs_in(path: Path) -> list[Path]:
-    """The finished runs of a sweep, with a warning of each other, or the one run that a folder holds."""
+    """The one run that a folder holds, or a sweep's finished ones, with a warning of the rest."""
     sweep = SweepFolder(path)
     if not sweep.holds_sweep:
         return [RunFolder(path).required().path]

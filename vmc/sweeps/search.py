@@ -99,7 +99,7 @@ def _has_finished(path: Path) -> bool:
 
 
 def _score(row: Table, goal: str) -> float:
-    """With its error, or a noisy trial would win by luck. The variance stands in for the V-score."""
+    """With its error, or a noisy trial would win by luck. Var(H) stands in for the V-score."""
     return row["energy"] + (row["error"] or 0) if goal == "energy" else row["variance"]
 
 

@@ -89,7 +89,7 @@ def _measure_afresh(path: Path) -> None:
             leg, sampling=leg.sampling._replace(final_batches=LONGER * leg.sampling.final_batches)
         )
         found = measure_energy(leg, trained.state._replace(key=replicated(key, leg.plan.mesh)))
-    energy, error, variance = found.statistics[:3]
+    energy, error, variance = found.energy, found.error, found.variance
     scores = [v_score(leg.hamiltonian, energy, x) for x in (variance, found.variance_error)]
     content = {"energy": [energy, error], "v_score": None if None in scores else scores}
     write_json(path / REMEASURED, {"steps": int(trained.state.step), **content})

@@ -75,9 +75,19 @@ def build_hamiltonian(config: Table, folder: Path = Path()) -> Setup:
 
 def build_symmetry(config: Table) -> Symmetry:
     """The symmetry that a run of this config ends in, as far as the config says."""
-    config = with_known_keys(config, RUN_TABLES)
+    config = _with_inherited_symmetry(with_known_keys(config, RUN_TABLES))
     stages = read_stages(config)
     return (stages[-1].symmetry if stages else None) or read_symmetry(config) or Symmetry()
+
+
+def _with_inherited_symmetry(config: Table) -> Table:
+    """A run that starts from another ends in that one's symmetry, unless it has its own."""
+    with section(config, "ansatz") as table:
+        start_from = validate("start_from", take(table, "start_from"), FolderName | None)
+        if not start_from or "symmetry" in config:
+            return config
+        earlier = RunFolder(Path(start_from)).required().config()
+    return config | {"symmetry": vars(build_symmetry(earlier))}
 
 
 def build_excited(config: Table) -> Excited | None:
@@ -103,7 +113,7 @@ def build_job(
         if start_from and not checkpoint:
             earlier, checkpoint, damage = _earlier_run(Path(start_from))
             table = overridden(_inherited(earlier["ansatz"], setup.hamiltonian, config), table)
-            config = {"symmetry": vars(build_symmetry(earlier))} | config
+            config = _with_inherited_symmetry(config)
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
         sign_rule = take(table, "sign_rule", "auto")
         sign_rule = validate("sign_rule", "120" if sign_rule == 120 else sign_rule, SignRuleChoice)

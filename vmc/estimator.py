@@ -71,7 +71,10 @@ class SpinEstimator:
         return self.with_crowding(psi, configs, keys)[0]
 
     def blurred(self, configs: Array, uniform: Array, probability: Array) -> Array:
-        return blur.blurred(self.elements, configs, uniform, probability)
+        def of_chunk(chunk: tuple[Array, Array]) -> Array:
+            return blur.blurred(self.elements, *chunk, probability)
+
+        return map_chunks(of_chunk, (configs, uniform), self.chunk_size)
 
     def with_crowding(
         self, psi: Wavefunction, configs: Array, keys: Array | None = None

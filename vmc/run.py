@@ -34,6 +34,8 @@ from vmc.training import train
 
 SHORTEST_GAP, LONGEST_GAP, SHARE_AT_RISK = 2.0, 60.0, 0.1
 LARGEST_SAVING_SHARE = 0.01
+# A step is saved by itself only if it takes this many times as long as saving does.
+SLOW_IN_SAVES = 10
 
 
 class _Opened(NamedTuple):
@@ -194,7 +196,7 @@ class _Keeper:
         """With no new rows, the run has rolled back."""
         by_leader(lambda: self._folder.write_log(rows or progress.history, append=bool(rows)))
         # A signal does not wait for a slow step, nor for the next stage to compile.
-        is_slow = time.monotonic() - self._recorded > GRACE / 3
+        is_slow = time.monotonic() - self._recorded > max(GRACE / 3, SLOW_IN_SAVES * self._saving)
         is_exposed = is_slow or len(progress.history) == progress.leg.end
         is_due = time.monotonic() >= self._due or (is_exposed and self._save_every is None)
         if largest(is_due or self._should_stop()):
@@ -206,8 +208,9 @@ class _Keeper:
         before, self._saved_step = time.monotonic(), len(progress.history)
         by_leader(lambda: self._folder.save_checkpoint(self._saved_step, as_checkpoint(progress)))
         now = time.monotonic()
+        self._saving = now - before
         gap = min(max(SHARE_AT_RISK * (now - self._started), SHORTEST_GAP), LONGEST_GAP)
-        gap = max(gap, (now - before) / LARGEST_SAVING_SHARE)
+        gap = max(gap, self._saving / LARGEST_SAVING_SHARE)
         self._due = now + (gap if self._save_every is None else self._save_every)
 
     def stop_if_asked(self) -> None:

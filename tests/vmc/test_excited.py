@@ -2,13 +2,15 @@
 
 import dataclasses
 import itertools
+import json
+import re
 import shutil
 import struct
 
 import numpy as np
 import pytest
-from commands import SMALL, cli, log_in, result_in
-from oracles import central_differences, rayleigh, sector_matrix, to_reals
+from commands import RING, SMALL, cli, log_in, result_in
+from oracles import ROOT, central_differences, rayleigh, sector_matrix, thorough, to_reals
 from tensorboardX.proto.event_pb2 import Event
 from toy_models import SITES, toy
 
@@ -66,11 +68,37 @@ def test_a_config_finds_the_gap_and_loads_without_the_run_below(command, tmp_pat
     }.items():
         refused = command("run", config, "--out", "b", "--set", setting)
         assert refused.exit_code == 2 and words in refused.stderr
+    assert json.loads(command("exact", config, "--json").stdout)["energy"] == pytest.approx(-1)
     assert "pull an excited" in cli("measure", "first", "--lanczos").stderr
     shutil.rmtree("ground")
     (tmp_path / "first/result.json").unlink()
     assert vmc.measure("first", [], samples=128)["energy"].exact is None
     assert vmc.load("first").params["params"]["weights"].dtype == np.complex64
+
+
+def test_exact_follows_the_symmetry_that_a_run_would_inherit(command):
+    earlier = ROOT / "tests/releases/842655e/runs/stages"
+    config = RING.replace("[4]", "[6]").replace('"heisenberg"', '"j1j2"\nJ2 = 0.8')
+    plain = command("exact", config, "--json").stdout
+    inherited = command("exact", f"{config}[ansatz]\nstart_from = '{earlier}'", "--json").stdout
+    assert (
+        plain != inherited == command("exact", config + "[symmetry]\nmomentum = 3", "--json").stdout
+    )
+
+
+@thorough
+def test_without_diagonalising_each_sector_gets_a_trial(monkeypatch):
+    """The second level of the ring of 6 is a singlet, and a start with one node finds a triplet."""
+    hamiltonian, options = heisenberg(chain(6)), {"sampler": vmc.ExactSum(), "progress": False}
+    runs = [vmc.ground_state(hamiltonian, steps=300, **options)]
+    for module in ("job", "defaults"):
+        monkeypatch.setattr(f"vmc.{module}.is_quick", lambda hamiltonian: False)
+    for exact in np.linalg.eigvalsh(sector_matrix(hamiltonian)[0])[1:3]:
+        excited = vmc.Excited(above=runs[:])
+        runs.append(vmc.ground_state(hamiltonian, excited=excited, steps=400, **options))
+        assert runs[-1].energy == pytest.approx(exact, abs=5e-3)
+    assert runs[-1].symmetry["spin_inversion"] == -runs[-2].symmetry["spin_inversion"]
+    assert runs[-1].verdict != "converged" and "momentum and point_group" in runs[-1].warnings[0]
 
 
 @pytest.mark.slow
@@ -111,6 +139,9 @@ def test_extrapolation_covers_the_intercept_of_a_noisy_line(ring):
     fits = [fit() for _ in range(200)]
     assert 0.9 < np.mean([abs(each.energy + 3) < 1.96 * each.error for each in fits]) < 0.99
     assert "not a bound" in str(fits[0]) and fits[0].slope == pytest.approx(1, abs=0.2)
+    shared = re.search(r"share a seed.* up to ([\d.]+)\. ", fits[0].warnings[-1])
+    weights = np.linalg.pinv(np.transpose([np.ones(4), variances]) / np.c_[errors])[0]
+    assert float(shared[1]) == pytest.approx(abs(weights).sum(), rel=0.05)
     alike = [dataclasses.replace(ring, energy=-k) for k in range(3)]
     mixed = [dataclasses.replace(run, symmetry={"momentum": [k]}) for k, run in enumerate(alike)]
     for runs, words in [

@@ -9,7 +9,7 @@ from commands import SMALL, cli, ended, log_in, result_in, started, steps_logged
 
 from vmc import activity
 
-# From its second block on, a step takes for ever inside compiled code, where no Python handler runs.
+# From its second block on, a step takes for ever in compiled code, where no Python handler runs.
 STUCK = """
 import jax, vmc.signals, vmc.training
 vmc.signals.catching_signals.__wrapped__.__defaults__ = (0.5, lambda number: None)

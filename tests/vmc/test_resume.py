@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -31,11 +32,14 @@ from oracles import ROOT, rayleigh, sector_matrix, slow
 
 import vmc
 from vmc.checkpoint import Checkpoint
+from vmc.config import build_job
+from vmc.devices import full_precision
 from vmc.divergence import symptom
 from vmc.errors import Stopped
-from vmc.folder import locked
+from vmc.folder import RunFolder, locked
 from vmc.lattices import chain
 from vmc.models import heisenberg, ising, j1j2
+from vmc.rerun import steps_asked
 from vmc.run import run_in_folder
 
 STEPS = SMALL + "[optimizer]\nsteps = 60\n"
@@ -308,3 +312,36 @@ def test_settling_in_a_classical_ground_state_is_no_divergence(hamiltonian):
     result = vmc.ground_state(hamiltonian, sampler=sampler, steps=200, progress=False)
     assert result.energy == pytest.approx(result.exact_energy, rel=1e-2)
     assert not any("diverged" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "words"),
+    [
+        ("[sampler]\nsamples = 16\n[optimizer]\nkind = 'sr'\nsteps = 0", "", None),
+        (
+            "[optimizer]\nsteps = 0",
+            "[sampler]\nsamples = 16",
+            "sampler.samples: 512 there, 16 here",
+        ),
+        ("J = 2\n[optimizer]\nsteps = 0", "", "hamiltonian.j: 2 there, 1.0 here"),
+        ("[symmetry]\nmomentum = 1\n[optimizer]\nsteps = 0", "", 'momentum: 1 there, "none" here'),
+        (
+            "[[stages]]\nsteps = 1\n[[stages]]\nsteps = 1\noptimizer.learning_rate = 0.1",
+            "[[stages]]\nsteps = 1\n[[stages]]\nsteps = 1\noptimizer.learning_rate = 0.2",
+            "stages.2.optimizer.learning_rate: 0.1 there, 0.2 here",
+        ),
+    ],
+    ids=["settings left out", "settings changed", "coupling", "quantum number", "stage"],
+)
+def test_keys_that_are_left_out_keep_their_values_unless_they_state_the_problem(
+    first, then, words, tmp_path
+):
+    ring = SMALL.split("[sampler]")[0]
+    with full_precision():
+        stored = build_job(tomllib.loads(ring + first), tmp_path)[1]
+        arguments = RunFolder(tmp_path), stored, tomllib.loads(ring + then), tmp_path, None, False
+        if words is None:
+            assert steps_asked(*arguments) == 0
+        else:
+            with pytest.raises(vmc.InputError, match=re.escape(words)):
+                steps_asked(*arguments)

@@ -150,9 +150,9 @@ def _continuous_pairs(
 
 
 def _gain(pairs: _Pairs, weights: np.ndarray, cutoff: float) -> float:
-    x, x_there = (delta / np.hypot(1, abs(delta) / cutoff) for delta in (pairs.here, pairs.there))
-    x, x_there = x - weights @ x, x_there - weights @ x
     with np.errstate(all="ignore"):
+        x, x_there = (d / np.hypot(1, abs(d) / cutoff) for d in (pairs.here, pairs.there))
+        x, x_there = x - weights @ x, x_there - weights @ x
         terms = weights * pairs.stiffness(x, x_there)
     terms = terms[np.isfinite(terms)]  # A pair that ends on a zero of ψ adds nothing.
     error = np.linalg.norm(terms - terms.sum() / len(weights))

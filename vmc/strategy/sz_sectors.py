@@ -149,8 +149,9 @@ def check_default_sector(job: Job) -> None:
     """Give a job whose total_sz was left out its survey."""
     hamiltonian = job.hamiltonian
     if isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors:
-        own = hamiltonian.space.total_sz
-        job.sz_survey = survey_sectors(hamiltonian, "default", own, _steps_for_check(job))
+        own, steps = hamiltonian.space.total_sz, _steps_for_check(job)
+        exact = job.exact_state(-1) if job.seeks_ground_state else None
+        job.sz_survey = survey_sectors(hamiltonian, "default", own, steps, exact and exact.energy)
 
 
 def _steps_for_check(job: Job) -> int:

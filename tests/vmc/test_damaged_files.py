@@ -76,12 +76,10 @@ def test_each_command_on_a_damaged_run_is_right_or_refuses(name, how, project):
     damage(out / name, how)
 
     status = cli("status", out)
-    assert (
-        is_clear_refusal(status, name)
-        or name in status.stdout
-        or "-2.0" in status.stdout
-        or ((name, how) == ("result.json", "removed"))
-    )
+    if (name, how) == ("result.json", "removed"):
+        assert status.exit_code == 0 and "finished" not in status.stdout
+    elif not is_clear_refusal(status, name):
+        assert name in status.stdout or f"{result['energy']:.7f}" in status.stdout
     if not is_clear_refusal(report := cli("report", out), name):
         assert report.exit_code == 0 and "at step 60 of 60" in (out / "report.html").read_text()
     if not is_clear_refusal(measure := cli("measure", out, "--only", "none", "--no-exact"), name):

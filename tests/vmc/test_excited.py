@@ -73,7 +73,8 @@ def test_a_config_finds_the_gap_and_loads_without_the_run_below(command, tmp_pat
     shutil.rmtree("ground")
     (tmp_path / "first/result.json").unlink()
     assert vmc.measure("first", [], samples=128)["energy"].exact is None
-    assert vmc.load("first").params["params"]["weights"].dtype == np.complex64
+    with pytest.warns(UserWarning, match="not finished"):
+        assert vmc.load("first").params["params"]["weights"].dtype == np.complex64
 
 
 def test_exact_follows_the_symmetry_that_a_run_would_inherit(command):

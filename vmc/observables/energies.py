@@ -71,12 +71,14 @@ class Lanczos:
 
     def values(self, means: Arrays) -> Arrays:
         gram, centre = means["krylov"] / means["krylov"][:, :1, :1], self._energy.centre
-        overlap, squared = gram[:, :2, :2], gram[:, 1:, 1:]
-        matrix = (gram[:, :2, 1:] + gram[:, 1:, :2]) / 2
+        overlap, matrix, squared = gram[:, :2, :2], gram[:, 1:, :2], gram[:, 1:, 1:]
         vectors = np.broadcast_to([1.0, 0.0], (len(gram), 2))
         if (np.linalg.det(overlap) > (ROUNDING * centre) ** 2).all():
             whitening = np.linalg.inv(np.linalg.cholesky(overlap))
-            lowest = np.linalg.eigh(whitening @ matrix @ whitening.swapaxes(1, 2))[1][..., 0]
+            # α takes ⟨K²⟩ from |Kψ|² alone. Near convergence, ⟨ψ|K²ψ⟩ is mostly noise.
+            steady = matrix.copy()
+            steady[:, 1, 0] = matrix[:, 0, 1]
+            lowest = np.linalg.eigh(whitening @ steady @ whitening.swapaxes(1, 2))[1][..., 0]
             vectors = np.einsum("rji,rj->ri", whitening, lowest)
         first, second = (np.einsum("ri,rij,rj->r", vectors, m, vectors) for m in (matrix, squared))
         return {"lanczos_energy": centre + first, "lanczos_variance": second - first**2}

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Literal
 
-LONGEST_SILENCE = 20.0
+LONGEST_SILENCE = 15.0
 
 
 @dataclasses.dataclass

@@ -155,10 +155,10 @@ def measure(
     seed: int = 0,
 ) -> None:
     """Measure a run, or each finished run of a sweep, into observables.json."""
-    from vmc.compile_cache import keep_compiled_programs
-    from vmc.observables.command import measure_folder, parsed_options
-
     with _command("opening the run"):
+        from vmc.compile_cache import keep_compiled_programs
+        from vmc.observables.command import measure_folder, parsed_options
+
         keep_compiled_programs()
         options = parsed_options(only, operator or [], region, precision or [])
         options |= {"fidelity_with": fidelity_with, "lanczos": lanczos, "exact": exact}
@@ -170,10 +170,10 @@ def extrapolate(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
 ) -> None:
     """Estimate the energy at zero variance from several runs of one Hamiltonian."""
-    from vmc import extrapolation
-    from vmc.sweeps.records import runs_in
-
     with _command("opening the runs"):
+        from vmc import extrapolation
+        from vmc.sweeps.records import runs_in
+
         print(extrapolation.extrapolate([run for folder in folders for run in runs_in(folder)]))
 
 
@@ -195,7 +195,7 @@ def exact(
     overrides: Overrides = None,
 ) -> None:
     """Find the ground-state energy, or that of an [excited] level, by diagonalisation."""
-    from vmc.exact_command import print_exact
-
     with _command("building the Hamiltonian", "stderr"):
+        from vmc.exact_command import print_exact
+
         print_exact(_one_run(config, overrides), config.parent, as_json)

@@ -143,8 +143,7 @@ def build_job(
     )
     job.extra_steps = steps - planned if steps else 0
     job.notes += [*setup.warnings, *damage]
-    if "total_sz" not in setup.filled["hamiltonian"]:  # An Ising model has no key to store one in.
-        job.requested_sz = "fixed"
+    job.takes_total_sz = "total_sz" in setup.filled["hamiltonian"]
     ansatz = {**own_table, **job.model_table, "sign_rule": sign_rule, "chunk_size": job.chunk_size}
     if start_from:
         ansatz["start_from"] = start_from

@@ -19,18 +19,12 @@ from vmc.symmetry import Symmetry
 def print_exact(config: Table, modules: Path, as_json: bool) -> None:
     setup, symmetry = build_hamiltonian(config, modules), build_symmetry(config).named
     hamiltonian, excited, warnings = setup.hamiltonian, build_excited(config), [*setup.warnings]
-    spins = hamiltonian if isinstance(hamiltonian, Hamiltonian) else None
-    has_sectors = spins is not None and spins.has_sz_sectors
     with full_precision():
-        if spins and has_sectors and spins.requested_sz == "lowest":
-            check_size(spins.in_sector(spins.smallest_sz))
-            hamiltonian = spins.in_sector(survey_sectors(spins, "lowest", None, None).lowest)
-        activity.doing(f"diagonalising among {hamiltonian.space.dimension_text} states")
-        energy = _energy(hamiltonian, symmetry, excited)
-        if spins and has_sectors and spins.requested_sz is None:
-            lowest_here = None if excited or symmetry.asked else energy
-            survey = survey_sectors(spins, "default", spins.space.total_sz, None, lowest_here)
-            warnings += survey.warnings(spins.space)
+        if isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors:
+            hamiltonian, energy, doubts = _among_sz_sectors(hamiltonian, symmetry, excited)
+            warnings += doubts
+        else:
+            energy = _energy(hamiltonian, symmetry, excited)
 
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
@@ -46,7 +40,27 @@ def print_exact(config: Table, modules: Path, as_json: bool) -> None:
     print(f"energy    {energy:.12g}\nper site  {energy / space.n_sites:.12g}")
 
 
+def _among_sz_sectors(
+    hamiltonian: Hamiltonian, symmetry: Symmetry, excited: Excited | None
+) -> tuple[Hamiltonian, float, list[str]]:
+    """H in the sector that a run would take, the energy there, and any warning of another."""
+    asked = hamiltonian.requested_sz
+    if asked == "lowest":
+        check_size(hamiltonian.in_sector(hamiltonian.smallest_sz))
+        named = Symmetry() if excited else symmetry
+        survey = survey_sectors(hamiltonian, asked, None, None, symmetry=named)
+        hamiltonian = hamiltonian.in_sector(survey.lowest)
+    energy, space = _energy(hamiltonian, symmetry, excited), hamiltonian.space
+    if asked is None or (asked == "lowest" and excited):
+        survey = survey_sectors(
+            hamiltonian, asked or "default", space.total_sz, None, energy, symmetry, bool(excited)
+        )
+        return hamiltonian, energy, list(survey.warnings(space))
+    return hamiltonian, energy, []
+
+
 def _energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry, excited: Excited | None) -> float:
+    activity.doing(f"diagonalising among {hamiltonian.space.dimension_text} states")
     if excited is None:
         return exact_energy(hamiltonian, symmetry)
     if not isinstance(hamiltonian, Hamiltonian):

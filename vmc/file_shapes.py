@@ -95,6 +95,12 @@ class Summary(_Strict):
     gap_error: Number = None
     overlaps: list[FiniteFloat] = []
 
+    @model_validator(mode="after")
+    def _has_a_whole_verdict(self) -> Self:
+        if (self.verdict is None) != (self.excess is None):
+            raise ValueError("it has only one of verdict and excess")
+        return self
+
 
 class LogRow(_Strict):
     """A line of log.jsonl."""

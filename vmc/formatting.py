@@ -28,4 +28,4 @@ def verdict_text(result: Mapping[str, Any]) -> str:
     """The verdict of a result.json, with its excess and the evidence that decided it."""
     evidence = result["evidence"]
     source = SOURCES.get(max(evidence, key=evidence.get, default=""), "other evidence")
-    return f"{result['verdict']} (excess {result['excess'] or 0:.1e}, from {source})"
+    return f"{result['verdict']} (excess {result['excess']:.1e}, from {source})"

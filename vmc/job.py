@@ -42,9 +42,11 @@ class Job:
     settings: for the one stage of a run that has no `stages`, and for what those leave out.
     steps: the total, over which the stages are stretched.
     extra_steps: beyond those, at the last stage's final rate.
+    takes_total_sz: False for a config whose model has no such key to store a sector in.
     """
 
     extra_steps = 0
+    takes_total_sz = True
     sz_survey: SzSurvey | None = None
 
     def __init__(
@@ -208,17 +210,24 @@ class Job:
         self._is_real = leg.plan.coordinates is Coordinates.REAL
 
     @property
+    def named_symmetry(self) -> Symmetry:
+        """The quantum numbers that the user wants the final state to have."""
+        return _symmetry(self.stages[-1]).named
+
+    @property
     def seeks_ground_state(self) -> bool:
-        return not (self.lower or _symmetry(self.stages[-1]).named.asked)
+        return not (self.lower or self.named_symmetry.asked)
 
     @property
     def may_choose_sz(self) -> bool:
         """Whether to train in the lowest Sᶻ sector. For "any", only what the user left open may."""
+        if self.requested_sz != "any":
+            return self.requested_sz == "lowest"
         moves = [getattr(stage.sampler, "moves", "auto") for stage in self.stages]
-        is_free = (self.model_table or self._was_in_sector) and "flip" not in str(moves)
-        if self.requested_sz == "any":
-            return bool(is_free) and self.seeks_ground_state
-        return self.requested_sz == "lowest"
+        flips = any("flip" in ([each] if isinstance(each, str) else each) for each in moves)
+        spans_sectors = flips or self.lower or self.named_symmetry.spin_inversion != "none"
+        is_ours = bool(self.model_table) or self._was_in_sector
+        return self.takes_total_sz and is_ours and not spans_sectors
 
     @property
     def unsearched_symmetries(self) -> list[str]:
@@ -235,8 +244,10 @@ class Job:
 
     def as_given(self, model: Any) -> Any:
         """A trained model as a function on the space that the user's Hamiltonian has."""
-        survey = self.sz_survey
-        return InSector(model, survey.lowest) if survey and survey.narrowed else model
+        total_sz = self.hamiltonian.space.total_sz
+        if self.sz_survey and self.sz_survey.narrowed and total_sz is not None:
+            return InSector(model, total_sz)
+        return model
 
     @property
     def starts_from_product(self) -> bool:

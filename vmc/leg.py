@@ -130,7 +130,7 @@ def plan_leg(
     mesh, source = sample_mesh(), sampling.source
     if isinstance(source, ChainSource) and source.power is None:
         has_phases = jnp.issubdtype(psi.network_dtype(configs), jnp.complexfloating)
-        source = dataclasses.replace(source, has_nodes=has_phases)
+        source = dataclasses.replace(source, flattest=has_phases)
     plan = Plan(
         local_estimator(hamiltonian),
         local_estimator(hamiltonian, optimizer.terms) if optimizer.terms else None,

@@ -94,10 +94,10 @@ def enter(job: Job, index: int, before: Progress) -> Progress:
     if sector := job.certain_sector(index):
         return _entered(job, index, sector, (), before)
     sectors = job.candidates(index)
-    if job.lower and sectors[1:]:
+    if job.lower and len(sectors) > 1:
         ranking = _ranking_by_trials(job, index, sectors, before)
     else:
-        ranking = _ranking(sectors, before) if sectors[1:] else []
+        ranking = _ranking(sectors, before) if len(sectors) > 1 else []
     sector = ranking[0][1] if ranking else sectors[0]
     level = "next level" if job.lower else "ground state"
     note = f"The sector {Symmetry.of(sector)} may not be the {level}'s: "
@@ -119,6 +119,7 @@ def enter(job: Job, index: int, before: Progress) -> Progress:
 def _entered(
     job: Job, index: int, sector: Sector, notes: tuple[str, ...], before: Progress | None
 ) -> Progress:
+    activity.doing("drawing the first configurations")
     leg = job.leg(index, sector).tabulating(sector)
     if before is None:
         product = starting_amplitudes(leg.hamiltonian) if job.starts_from_product else None  # type: ignore[arg-type]

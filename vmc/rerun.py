@@ -64,7 +64,7 @@ def _filled_today(
         and survey.narrowed
         and str(given.get("hamiltonian.total_sz")).casefold() == survey.asked
     ):
-        set_key(config, "hamiltonian.total_sz", survey.lowest)
+        set_key(config, "hamiltonian.total_sz", stored["hamiltonian"]["total_sz"])
     if "optimizer.steps" in given and "optimizer.horizon" not in given:
         first_length = stored["optimizer"].get("horizon", stored["optimizer"]["steps"])
         set_key(config, "optimizer.horizon", first_length)
@@ -119,7 +119,7 @@ def _compared(filled: Table, keys: set[str], by_stage: bool) -> Table:
     compared = chosen(filled) | {name: filled[name] for name in ("lattice", "hamiltonian")}
     if "seed" in keys:
         compared["seed"] = filled["seed"]
-    if not (by_stage and stages[1:]):
+    if not (by_stage and len(stages) > 1):
         return compared | of_stage(stages[-1])
     return {name: table for name, table in compared.items() if name not in TABLES} | {
         "stages": [of_stage(stage) | {"steps": stage["steps"]} for stage in stages]

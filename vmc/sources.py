@@ -78,15 +78,15 @@ class Source(Protocol):
 class ChainSource:
     """Samples of |ψ|ᵅ with weights |ψ|^(2 − α); `power` is α, or None to adapt it.
 
-    has_nodes: whether ψ has phases, and so comes near zero where Hψ does not. Those configurations
-        add O(|ψ|) to the energy. |ψ|² would all but never draw them, and leave them out of both
-        the gradient and the error bar, so α is then as low as the weights allow.
+    flattest: whether α is to be as low as the weights allow. A ψ with phases needs that: it comes
+        near zero where Hψ does not, and those configurations add O(|ψ|) to the energy. |ψ|² would
+        all but never draw them, and leave them out of both the gradient and the error bar.
     """
 
     chains: Kernel
     power: float | None
     length: int = static()
-    has_nodes: bool = static(default=False)
+    flattest: bool = static(default=False)
 
     @property
     def is_exact(self) -> bool:
@@ -135,7 +135,7 @@ class ChainSource:
             1 - effective_share / USUAL_EFFECTIVE_SHARE,
         )
         pressure = jnp.maximum(
-            -1 if self.has_nodes else content, 1 - effective_share / LEAST_EFFECTIVE_SHARE
+            -1 if self.flattest else content, 1 - effective_share / LEAST_EFFECTIVE_SHARE
         )
         change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(pressure, nan=1), 1))
         return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))

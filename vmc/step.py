@@ -20,7 +20,7 @@ from vmc.devices import on_mesh
 from vmc.estimator import LocalEstimator
 from vmc.orbits import Orbits
 from vmc.penalty import Penalty
-from vmc.sources import Batch, Source, Walkers
+from vmc.sources import Batch, ChainSource, Source, Walkers
 from vmc.surrogate import energy_residuals
 from vmc.update import OptimizerState, UpdateRule
 
@@ -230,7 +230,7 @@ def measure(
 
 def tuned(plan: Plan, state: State) -> State:
     """The state with its power of |ψ| fit for measuring, however few steps have adapted it."""
-    if getattr(plan.source, "power", 2) is not None:
+    if not (isinstance(plan.source, ChainSource) and plan.source.power is None):
         return state
     return cycle(plan, state, TUNING, 0, TUNING_BATCHES, 0)[0]
 

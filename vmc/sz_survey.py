@@ -20,16 +20,24 @@ class Level(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SzSurvey:
-    """asked: what total_sz was. narrowed: whether the run was then moved into the lowest sector."""
+    """asked: what total_sz was. narrowed: whether the run was moved into a sector that was found.
+
+    is_excited: whether the level of the run's own sector is one above other runs.
+    """
 
     asked: Literal["default", "any", "lowest"]
     method: Method
     lowest: float
     levels: tuple[Level, ...] = ()
     narrowed: bool = False
+    is_excited: bool = False
 
     def level(self, total_sz: float) -> Level | None:
         return next((level for level in self.levels if level.total_sz == total_sz), None)
+
+    def is_unmeasured(self, own: float | None) -> bool:
+        """Whether another sector lies lower, or may, by an amount that is not known."""
+        return not self.levels and (self.method == "nothing" or own not in (None, self.lowest))
 
     def possible_gain(self, own: float) -> float:
         """The most that another sector may lie below this one, as far as was looked."""
@@ -45,7 +53,7 @@ class SzSurvey:
 
     def announcements(self, space: "Space") -> Iterator[str]:
         """What a run prints before it trains."""
-        if self.narrowed:
+        if self.narrowed and not self.is_excited:
             yield f"total_sz = {self.lowest:g} is the lowest sector, according to {self.method}"
         for warning in self.warnings(space):
             yield f"warning: {warning}"
@@ -56,12 +64,24 @@ class SzSurvey:
         if own is None:
             return
         here, lowest = self.level(own), self.level(self.lowest)
-        origin = "the lowest that was found" if self.narrowed else "the default"
+        origin = "the default" if self.asked == "default" else "the lowest that was found"
         start = f"This energy is for total_sz = {own:g}, {origin}"
         is_lower = own != self.lowest
         if self.method == "short trials" and here and lowest:
             is_lower = here.energy - lowest.energy > max(here.uncertainty, lowest.uncertainty)
-        if is_lower:
+        if self.is_excited:
+            stay = f"or set total_sz = {own:g} to stay here."
+            if is_lower and lowest:
+                yield (
+                    f"{start}. The next level lies at total_sz = {self.lowest:g}, at "
+                    f"{lowest.energy:.10g}. Run that sector with no [excited], {stay}"
+                )
+            elif self.method == "nothing":
+                yield (
+                    f"{start}. Whether the next level has another total_sz stays open. Run the "
+                    f"sectors beside this one with no [excited], {stay}"
+                )
+        elif is_lower:
             about = "about " if lowest and lowest.uncertainty else ""
             depth = f", at {about}{lowest.energy:.{4 if about else 10}g}" if lowest else ""
             is_polarised = abs(self.lowest) == highest
@@ -70,7 +90,7 @@ class SzSurvey:
             )
             yield (
                 f"{start}. According to {self.method}, {rival_name} lies lower{depth}. Set "
-                f'total_sz = "lowest" for the ground state, or total_sz = {own:g} to stay here.'
+                f'total_sz = "lowest" for the lowest state, or total_sz = {own:g} to stay here.'
             )
         elif self.method == "nothing":
             yield (

@@ -20,6 +20,8 @@ from vmc.continuum import ContinuousHamiltonian
 # The starts lie this far from the origin, in the widths that the energy scale suggests.
 DISTANCES = (0.5, 1, 2, 4, 8, 16)
 STARTS_AT_EACH = 4
+# Along each ray of starts, the potential is also scanned at these distances for its lowest point.
+SCANNED = np.geomspace(1, 10**4, 2048)
 MOST_MIXED_STARTS = 32
 POINTS = 256
 PATH_POINTS = 64
@@ -94,12 +96,23 @@ def find_wells(hamiltonian: ContinuousHamiltonian) -> list[Well]:
         for direction in (np.ones(sites), *rng.normal(size=(STARTS_AT_EACH - 1, sites))):
             add(distance * length * direction)
             add(-distance * length * direction)
+    axes = np.eye(sites)[: 2 * STARTS_AT_EACH]
+    for direction in (np.ones(sites), *axes, *rng.normal(size=(STARTS_AT_EACH, sites))):
+        add(_lowest_point(hamiltonian, length * direction))
+        add(_lowest_point(hamiltonian, -length * direction))
     if len(wells) > 1:  # The nearest neighbours of the deepest differ from it in one coordinate.
         deepest, centres = wells[0].centre, np.array([well.centre for well in wells])
         for site in rng.permutation(sites)[:MOST_MIXED_STARTS]:
             furthest = centres[abs(centres[:, site] - deepest[site]).argmax()]
             add(np.where(np.arange(sites) == site, furthest, deepest))
     return wells[:1] + [well for well in wells[1:] if not _straddles_a_barrier(hamiltonian, well)]
+
+
+def _lowest_point(hamiltonian: ContinuousHamiltonian, direction: np.ndarray) -> np.ndarray:
+    points = SCANNED[:, None] * direction
+    with jax.enable_x64(True):
+        heights = np.asarray(potentials(hamiltonian.potential, points))
+    return points[np.where(np.isfinite(heights), heights, np.inf).argmin()]
 
 
 def _straddles_a_barrier(hamiltonian: ContinuousHamiltonian, well: Well) -> bool:

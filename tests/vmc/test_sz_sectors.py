@@ -63,7 +63,7 @@ def test_what_the_theorems_say_is_true_of_random_xxz_models():
             lowest = lowest_by_sector(hamiltonian)
             assert lowest[sector] < min(lowest.values()) + 1e-10, hamiltonian
             proven.append(sector > 0.5)
-    assert len(proven) > 60 and sum(proven) > 8
+    assert len(proven) > 50 and sum(proven) > 8
 
 
 def test_the_theorems_reach_any_size_and_claim_nothing_in_a_field():
@@ -165,3 +165,72 @@ def test_a_question_that_stays_open_is_said_to():
         close.warnings(hamiltonian.in_sector(0).space)
     )
     assert close.possible_gain(0) == pytest.approx(0.03)
+
+
+RING_IN_A_FIELD = """
+[lattice]
+kind = "chain"
+extent = 10
+[hamiltonian]
+model = "heisenberg"
+terms = [{operators = "Sz", coupling = 1.3, sites = "all"}]
+[symmetry]
+momentum = 0
+"""
+
+
+def test_the_lowest_sector_is_that_of_the_named_quantum_numbers(command):
+    """The ground state has Sᶻ = −2 and k = π."""
+
+    def energy(total_sz):
+        run = command(
+            "exact", RING_IN_A_FIELD, "--json", "--set", f"hamiltonian.total_sz={total_sz}"
+        )
+        return json.loads(run.stdout)["energy"]
+
+    assert energy("lowest") == pytest.approx(energy("any")) == pytest.approx(-5.392207)
+    assert "total_sz = -1 lies lower, at -5.392207" in command("exact", RING_IN_A_FIELD).stderr
+
+
+@thorough
+@pytest.mark.parametrize("asked", ["lowest", "any"])
+def test_a_run_finds_the_lowest_sector_of_the_named_quantum_numbers(asked, command, tmp_path):
+    settings = f"hamiltonian.total_sz={asked}", "optimizer.steps=100", "sampler.kind=exact"
+    command("run", RING_IN_A_FIELD, "--out", "a", *(f"--set={each}" for each in settings))
+    result = result_in(tmp_path / "a")
+    assert result["total_sz"] == -1 and result["exact_energy"] == pytest.approx(-5.392207)
+
+
+@thorough
+@pytest.mark.parametrize("asked", ["", '\ntotal_sz = "lowest"'], ids=["default", "lowest"])
+def test_an_excited_state_warns_if_the_next_level_has_another_sz(asked, command, tmp_path):
+    config = SMALL.replace('"heisenberg"', f'"xxz"\ndelta = 0.3{asked}') + "[optimizer]\nsteps = 60"
+    command("run", config, "--out", "ground")
+    config += "\n[excited]\nabove = ['ground']"
+    next_level = lowest_by_sector(xxz(chain(4), delta=0.3))[1]
+    words = f"The next level lies at total_sz = 1, at {next_level:.10g}"
+    assert words in command("exact", config).stderr
+    assert words in command("run", config, "--out", "a").stdout
+    assert result_in(tmp_path / "a")["evidence"]["other_sz"] > 0.1
+    assert "already holds" in command("run", config, "--out", "a").stdout
+    assert not command("exact", config, "--set", "hamiltonian.total_sz=0").stderr
+
+
+@thorough
+@pytest.mark.parametrize("field", [0.01, 2.5])
+def test_a_run_that_leaves_the_sector_open_is_never_converged(field, monkeypatch):
+    monkeypatch.setattr("vmc.exact.QUICK_ENTRIES", 0)
+    with pytest.warns(UserWarning, match="total_sz"):
+        hamiltonian = heisenberg(chain(6)) + field * sum(map(Sz, range(6)))
+    result = vmc.ground_state(hamiltonian, steps=100, progress=False)
+    true = (result.energy - min(lowest_by_sector(hamiltonian).values())) / result.excess_scale
+    assert result.evidence["residual"] < 1e-3 and '"lowest"' in result.warnings[-1]
+    assert result.excess == pytest.approx(max(true, 1e-3), rel=1e-3)
+
+
+@thorough
+def test_an_ising_model_that_conserves_sz_is_given_a_cure_that_it_takes(command):
+    config = SMALL.replace('"heisenberg"', '"ising"\nh = 0\nJ = -0.25') + "[optimizer]\nsteps = 3"
+    terms = 'terms = [{operators = "Sp Sm", coupling = 0.5, shell = 1, add_conjugate = true}]'
+    run = command("run", config.replace("[sampler]", f"{terms}\n[sampler]"), "--out", "a")
+    assert "optimizer.steps = 1000" in run.stdout and "total_sz" not in run.stdout

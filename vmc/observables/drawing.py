@@ -109,7 +109,7 @@ def _flattest(leg: Leg) -> Leg:
     source = leg.plan.source
     if not (isinstance(source, ChainSource) and source.power is None):
         return leg
-    source = dataclasses.replace(source, has_nodes=True)
+    source = dataclasses.replace(source, flattest=True)
     return dataclasses.replace(leg, plan=dataclasses.replace(leg.plan, source=source))
 
 

@@ -27,13 +27,13 @@ class Energy:
     def __init__(self) -> None:
         self.about, self.centre = Table(), np.nan
 
-    def deviations(self, draw: Draw) -> np.ndarray:
+    def centre_of(self, draw: Draw) -> float:
         if np.isnan(self.centre):
             self.centre = np.average(draw.energies.real, weights=draw.weights)
-        return draw.energies - self.centre
+        return self.centre
 
     def sums(self, draw: Draw) -> Arrays:
-        d = self.deviations(draw)
+        d = draw.energies - self.centre_of(draw)
         powers = np.stack([d.real, abs(d) ** 2], axis=1)
         return {"weight": draw.block_sums(np.ones(len(d))), "energy": draw.block_sums(powers)}
 
@@ -56,12 +56,9 @@ class Lanczos:
         self._rng, self.about = np.random.default_rng(seed), Table()
 
     def sums(self, draw: Draw) -> Arrays:
-        self._energy.deviations(draw)  # It fixes the centre.
-        uniform = self._rng.random(len(draw.configs))
+        centre, uniform = self._energy.centre_of(draw), self._rng.random(len(draw.configs))
         local, factors = jax.device_get(
-            _krylov(
-                self._estimator, draw.psi, draw.configs, uniform, self._energy.centre, draw.is_sum
-            )
+            _krylov(self._estimator, draw.psi, draw.configs, uniform, centre, draw.is_sum)
         )
         # A sample that has landed on a zero of ψ has no weight.
         sound = np.isfinite(local).all(axis=1) & np.isfinite(factors)

@@ -105,7 +105,9 @@ def _spin_pairs(leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray
     """⟨xψ|H − E|xψ⟩ = ⟨(⟨s|H|s⟩ − E)|x|² + Σ Re t x* x′⟩, from one random move of each sample.
 
     The two parts grow with the system and nearly cancel, so the first is shared out among the
-    moves. Each end of a pair counts as much of it as the blur draws that end, which bounds it.
+    moves, as ⟨s|H|s⟩ − E = Σ d. A pair of configurations then adds d|x|² + d′|x′|² + 2 Re t x* x′,
+    both d per unit of |ψ(s)|². Its end s counts the share q(s) / (q(s) + q(s′)) of that, with q the
+    density of the blurred samples, which keeps the estimate bounded.
     """
     uniform = np.random.default_rng(0).random(len(configs))
     here = jax.device_get(_surroundings(leg.plan, state, configs, uniform))
@@ -113,7 +115,7 @@ def _spin_pairs(leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray
     energy, term = weights @ here.energy.real, here.term
 
     def diagonal_share(end: _Surroundings) -> np.ndarray:
-        """⟨s|H|s⟩ − E is also Re δ − Σ Re t, which cancels move by move, except near a zero."""
+        """d = Re δ · |t|/Σ|t| − Re t. Near a zero, where δ is huge, (⟨s|H|s⟩ − E) |t|/Σ|t|."""
         delta, height, portion = end.energy - energy, end.diagonal - energy, abs(term) / end.hopping
         near_zero = abs(delta) > abs(height) / 2
         return np.where(near_zero, height * portion, delta.real * portion - term.real)

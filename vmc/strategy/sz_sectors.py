@@ -1,6 +1,7 @@
-"""Which total Sᶻ holds the ground state: by a theorem, by diagonalisation, or by short trials."""
+"""Which total Sᶻ holds the lowest state: by a theorem, by diagonalisation, or by short trials."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,7 +18,7 @@ from vmc.sampling import Metropolis
 from vmc.stages import Stage
 from vmc.strategy.residual import estimated_excess
 from vmc.strategy.sz_theorems import proven_sector
-from vmc.symmetry import Symmetry
+from vmc.symmetry import Symmetries, Symmetry
 from vmc.sz_survey import Level, Method, SzSurvey
 from vmc.trials import TRIAL_STEPS, trial
 
@@ -26,33 +27,43 @@ TRIAL_SHARE, FEWEST_TRIAL_STEPS = 0.15, 40
 # With no proposals s → −s, the trials of all sectors share one compiled step.
 TRIAL_SAMPLER = Metropolis(samples=256, moves="exchange", thermalization=20, final_samples=4096)
 DEGENERATE = 1e-8
+# Of the scale. A state that is further from any eigenstate says little of where the lowest one is.
+LARGEST_TRUSTED_EXCESS = 0.1
 
 
-def _by_trial(hamiltonian: Hamiltonian, steps: int) -> tuple[float, float]:
-    """The energy of a small RBM less its estimated excess, and the uncertainty of that."""
+def _by_trial(hamiltonian: Hamiltonian, symmetry: Symmetry, steps: int) -> tuple[float, float]:
+    """The energy of a small RBM less its estimated excess, and the uncertainty of that.
+
+    The excess is taken as known to a half, and the energy to two error bars.
+    """
     model = {"alpha": hamiltonian.space.levels - 1, "bias": True}
-    settings = Stage(steps=0, sampler=TRIAL_SAMPLER, symmetry=Symmetry())
+    settings = Stage(steps=0, sampler=TRIAL_SAMPLER, symmetry=symmetry)
     start = begin(Job(hamiltonian, model, None, "auto", settings, [], steps, 0, None))
     state, _ = trial(start.leg, start.state, steps)
     measurement = measure_energy(start.leg, state)
-    # A state that is far from any eigenstate says little of where the lowest one is.
-    excess = min(estimated_excess(start.leg, state, measurement), 0.1 * measurement.scale)
+    excess = estimated_excess(start.leg, state, measurement)
+    excess = min(excess, LARGEST_TRUSTED_EXCESS * measurement.scale)
     return measurement.energy - excess, excess / 2 + 2 * measurement.error
 
 
-def _all_sectors(hamiltonian: Hamiltonian) -> list[float]:
-    """If H is symmetric under s → −s, those that are not negative."""
+def _all_sectors(hamiltonian: Hamiltonian, symmetry: Symmetry) -> list[float]:
+    """Those with a state of this symmetry. If H is even under s → −s, none that is negative."""
     highest = hamiltonian.n_sites * hamiltonian.space.spin
     lowest = hamiltonian.smallest_sz if hamiltonian.is_even else -highest
-    return np.arange(lowest, highest + 0.5).tolist()
+    sectors = np.arange(lowest, highest + 0.5).tolist()
+    if not symmetry.asked:
+        return sectors
+    named = Symmetries(hamiltonian, [symmetry]).sector(symmetry)
+    return [sz for sz in sectors if not named.is_empty(hamiltonian.in_sector(sz).space)]
 
 
 class _Search:
     """steps: of each trial, or None to diagonalise every sector."""
 
-    def __init__(self, hamiltonian: Hamiltonian, steps: int | None) -> None:
-        self._hamiltonian, self._steps = hamiltonian, steps
-        self.sectors, self.levels = _all_sectors(hamiltonian), dict[float, Level]()
+    def __init__(self, hamiltonian: Hamiltonian, symmetry: Symmetry, steps: int | None) -> None:
+        self._hamiltonian, self._symmetry, self._steps = hamiltonian, symmetry, steps
+        self.sectors = _all_sectors(hamiltonian, symmetry)
+        self.levels: dict[float, Level] = {}
 
     def look_at(self, sectors: Iterable[float]) -> bool:
         """Returns whether any of them was new."""
@@ -61,18 +72,18 @@ class _Search:
             activity.doing(f"looking for the lowest state with total_sz = {total_sz:g}")
             hamiltonian = self._hamiltonian.in_sector(total_sz)
             if self._steps is None or is_quick(hamiltonian):
-                self.levels[total_sz] = Level(total_sz, diagonalize(hamiltonian).energy, 0.0)
+                energy, uncertainty = diagonalize(hamiltonian, self._symmetry).energy, 0.0
             else:
-                self.levels[total_sz] = Level(total_sz, *_by_trial(hamiltonian, self._steps))
+                energy, uncertainty = _by_trial(hamiltonian, self._symmetry, self._steps)
+            self.levels[total_sz] = Level(total_sz, energy, uncertainty)
         return bool(new)
 
-    @property
-    def lowest(self) -> float:
-        """Of equally low sectors, the one nearest to zero that is not negative."""
+    def lowest(self, own: float | None) -> float:
+        """Of equally low sectors: `own`, or the one nearest to zero that is not negative."""
         floor = min(level.energy for level in self.levels.values())
         floor += DEGENERATE * self._hamiltonian.energy_scale
         equal = [total_sz for total_sz, level in self.levels.items() if level.energy <= floor]
-        return min(equal, key=lambda total_sz: (abs(total_sz), -total_sz))
+        return min(equal, key=lambda total_sz: (total_sz != own, abs(total_sz), -total_sz))
 
     def likely(self) -> list[float]:
         """The default sector, the polarised ones, and that of the best product state."""
@@ -89,41 +100,49 @@ def survey_sectors(
     own: float | None,
     steps: int | None,
     own_energy: float | None = None,
+    symmetry: Symmetry | None = None,
+    is_excited: bool = False,
 ) -> SzSurvey:
-    """Look for the lowest sector.
+    """Look for the sector in which the level that was asked for lies lowest.
 
     asked: what total_sz was: "any", "lowest" or "default".
     own: the sector that the run is in regardless, if any, and `own_energy` its exact energy.
     steps: of each trial, or None to diagonalise every sector.
+    symmetry: the quantum numbers that the level must have.
+    is_excited: whether the level is to lie above other states of the run's own sector.
     """
-    proven, search = proven_sector(hamiltonian), _Search(hamiltonian, steps)
+    found = functools.partial(SzSurvey, asked=asked, is_excited=is_excited)
+    symmetry = symmetry or Symmetry()
+    if symmetry.spin_inversion != "none":  # No other sector has that quantum number.
+        return found(method="a theorem", lowest=hamiltonian.smallest_sz)
+    proven = proven_sector(hamiltonian, of_ground_state=not (symmetry.asked or is_excited))
     if proven is not None and own in (None, proven):
-        return SzSurvey(asked=asked, method="a theorem", lowest=proven)
+        return found(method="a theorem", lowest=proven)
+    is_exact = steps is None or is_quick(hamiltonian.in_sector(hamiltonian.smallest_sz))
+    can_try = not is_excited and (steps or 0) >= FEWEST_TRIAL_STEPS
+    if not (is_exact or can_try) or (is_excited and own_energy is None):
+        if proven is not None:
+            return found(method="a theorem", lowest=proven)
+        return found(method="nothing", lowest=hamiltonian.smallest_sz if own is None else own)
+
+    search = _Search(hamiltonian, symmetry, steps)
     if own is not None and own_energy is not None:
         search.levels[own] = Level(own, own_energy, 0.0)
-    is_exact = steps is None or is_quick(hamiltonian.in_sector(hamiltonian.smallest_sz))
-    if not is_exact and (steps or 0) < FEWEST_TRIAL_STEPS:
-        guess = hamiltonian.smallest_sz if proven is None else proven
-        return SzSurvey(
-            asked=asked, method="nothing" if proven is None else "a theorem", lowest=guess
-        )
-
     method: Method
     if proven is not None and own is not None:
         search.look_at([own, proven])
         method, lowest = "a theorem", proven
     elif is_exact:
         search.look_at(search.sectors)
-        method, lowest = "diagonalisation", search.lowest
+        method, lowest = "diagonalisation", search.lowest(own)
     else:
         search.look_at(search.likely())
-        while own in (None, search.lowest) and search.look_at(
-            [search.lowest - 1, search.lowest + 1]
-        ):
-            pass
-        method, lowest = "short trials", search.lowest
-    levels = tuple(sorted(search.levels.values()))
-    return SzSurvey(asked=asked, method=method, lowest=lowest, levels=levels)
+        lowest = search.lowest(own)
+        # A check of the run's own sector ends at the first that is lower.
+        while own in (None, lowest) and search.look_at([lowest - 1, lowest + 1]):
+            lowest = search.lowest(own)
+        method = "short trials"
+    return found(method=method, lowest=lowest, levels=tuple(sorted(search.levels.values())))
 
 
 def in_lowest_sector(job: Job, rebuilt: Callable[[float], Job]) -> Job:
@@ -131,27 +150,45 @@ def in_lowest_sector(job: Job, rebuilt: Callable[[float], Job]) -> Job:
 
     rebuilt: gives the same job at a fixed total Sᶻ.
     """
-    hamiltonian = job.hamiltonian
+    hamiltonian, asked = job.hamiltonian, job.requested_sz
     if not (isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors):
         return job
     if job.may_choose_sz:
-        survey = survey_sectors(hamiltonian, job.requested_sz, None, TRIAL_STEPS)
+        # An excited state goes where the states below it are, which is the ground state's sector.
+        symmetry = Symmetry() if job.lower else job.named_symmetry
+        survey = survey_sectors(hamiltonian, asked, None, TRIAL_STEPS, symmetry=symmetry)
         job = rebuilt(survey.lowest)
-        job.sz_survey = dataclasses.replace(survey, narrowed=True)
-    elif job.requested_sz is None:
+        job.sz_survey = dataclasses.replace(
+            _checked(job, asked) if job.lower else survey, narrowed=True
+        )
+    elif asked is None:
         check_default_sector(job)
-    elif job.requested_sz == "any" and not (job.lower or is_quick(hamiltonian)):
+    elif asked == "any" and job.seeks_ground_state and not is_quick(hamiltonian):
         job.sz_survey = survey_sectors(hamiltonian, "any", None, _steps_for_check(job))
     return job
 
 
 def check_default_sector(job: Job) -> None:
     """Give a job whose total_sz was left out its survey."""
-    hamiltonian = job.hamiltonian
-    if isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors:
-        own, steps = hamiltonian.space.total_sz, _steps_for_check(job)
-        exact = job.exact_state(-1) if job.seeks_ground_state else None
-        job.sz_survey = survey_sectors(hamiltonian, "default", own, steps, exact and exact.energy)
+    if isinstance(job.hamiltonian, Hamiltonian) and job.hamiltonian.has_sz_sectors:
+        job.sz_survey = _checked(job, "default")
+
+
+def _checked(job: Job, asked: Any) -> SzSurvey:
+    """The job's own sector, set against the others."""
+    assert isinstance(job.hamiltonian, Hamiltonian)
+    if job.lower:
+        job.lower.check()
+    exact = job.exact_state(-1)
+    return survey_sectors(
+        job.hamiltonian,
+        asked,
+        job.hamiltonian.space.total_sz,
+        _steps_for_check(job),
+        exact.energy if exact else None,
+        job.named_symmetry,
+        is_excited=bool(job.lower),
+    )
 
 
 def _steps_for_check(job: Job) -> int:

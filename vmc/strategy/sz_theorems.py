@@ -13,8 +13,8 @@ from vmc.models import exchange
 SLACK = 1 + 1e-12
 
 
-def proven_sector(hamiltonian: Hamiltonian) -> float | None:
-    """|Sᶻ| of a ground state, if a theorem gives it.
+def proven_sector(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> float | None:
+    """|Sᶻ| of a ground state, or else of a state in every level, if a theorem gives it.
 
     With full rotation symmetry, every multiplet has a state in the smallest sector.
 
@@ -25,7 +25,7 @@ def proven_sector(hamiltonian: Hamiltonian) -> float | None:
     """
     if hamiltonian.expansion.breaks_conservation_of("Sx") is None:
         return hamiltonian.smallest_sz
-    if (bonds := _xxz_bonds(hamiltonian)) is None:
+    if not of_ground_state or (bonds := _xxz_bonds(hamiltonian)) is None:
         return None
     pairs, in_plane, along_z = bonds
     sites = hamiltonian.n_sites

@@ -17,7 +17,7 @@ from vmc.wells import gain_from_other_wells, has_several_wells
 
 # Of the excess, the share that a cause must explain to be named.
 TELLING_SHARE = 0.3
-MORE_STEPS = 4
+MORE_STEPS, FEWEST_STEPS = 4, 100
 # In units of one over the energy scale.
 STABLE_RATE = 0.4
 
@@ -34,7 +34,7 @@ class Judgement(NamedTuple):
 def judge(job: Job, progress: Progress, measurement: Measurement, exact: float | None) -> Judgement:
     """exact: the energy of the level that was asked for, within the run's own Sᶻ sector."""
     activity.doing("judging the result")
-    found = {"error_bar": np.nan_to_num(measurement.error), **_other_sz(job, measurement.energy)}
+    found = {"error_bar": np.nan_to_num(measurement.error), **_other_sz(job, measurement)}
     if exact is None:
         found |= _without_exact_energy(job, progress, measurement)
     else:
@@ -61,13 +61,16 @@ def _without_exact_energy(
 ) -> dict[str, float]:
     found = {"residual": estimated_excess(progress.leg, progress.state, measurement)}
     found |= _lower_states(job, measurement)
-    # These doubts have no size. They only rule out the best verdict.
-    doubt = CONVERGED_BELOW * measurement.scale * (1 + 1e-9)
     if measurement.is_doubtful:
-        found["sampling"] = doubt
+        found["sampling"] = _doubt(measurement)
     if job.unsearched_symmetries:
-        found["level_order"] = doubt
+        found["level_order"] = _doubt(measurement)
     return found
+
+
+def _doubt(measurement: Measurement) -> float:
+    """For a doubt that has no size: just enough to rule out the best verdict."""
+    return CONVERGED_BELOW * measurement.scale * (1 + 1e-9)
 
 
 def _lower_states(job: Job, measurement: Measurement) -> dict[str, float]:
@@ -89,14 +92,19 @@ def _lower_states(job: Job, measurement: Measurement) -> dict[str, float]:
     return {"product_state": measurement.energy - classical}
 
 
-def _other_sz(job: Job, energy: float) -> dict[str, float]:
-    survey, own = job.sz_survey, job.hamiltonian.space.total_sz
-    if not (survey and survey.levels and job.seeks_ground_state):
+def _other_sz(job: Job, measurement: Measurement) -> dict[str, float]:
+    """How far another Sᶻ sector lies lower, or may, unless the user has chosen the sector."""
+    survey, own, energy = job.sz_survey, job.hamiltonian.space.total_sz, measurement.energy
+    if not survey:
         return {}
-    lowest = survey.level(survey.lowest)
-    above = (
-        energy - lowest.energy - 2 * lowest.uncertainty if lowest and own != survey.lowest else 0
-    )
+    if survey.is_unmeasured(own):
+        if not (job.seeks_ground_state and isinstance(job.hamiltonian, Hamiltonian)):
+            return {"other_sz": _doubt(measurement)}
+        above_product = energy - best_product_state(job.hamiltonian).energy
+        return {"other_sz": max(above_product, _doubt(measurement))}
+    if not (lowest := survey.level(survey.lowest)):
+        return {}
+    above = 0 if own == survey.lowest else energy - lowest.energy - 2 * lowest.uncertainty
     return {"other_sz": max(above, 0 if own is None else survey.possible_gain(own))}
 
 
@@ -104,8 +112,13 @@ def _cure(
     job: Job, progress: Progress, measurement: Measurement, causes: set[str], size: float
 ) -> str:
     hamiltonian, survey = job.hamiltonian, job.sz_survey
+    choose_sz = 'Set total_sz = "lowest"'
+    if not job.takes_total_sz:
+        choose_sz += ', with every term under model = "custom"'
+    if "other_sz" in causes and survey and survey.is_excited:
+        return "The next level lies in another Sz sector, or may, as the other warnings say."
     if "other_sz" in causes and survey and not survey.narrowed:
-        return 'Another Sz sector lies lower, or may. Set total_sz = "lowest".'
+        return f"Another Sz sector lies lower, or may. {choose_sz}."
     if "other_sz" in causes:
         return "Another Sz sector may lie lower. Set total_sz to each in turn, and compare."
     if "other_well" in causes:
@@ -117,9 +130,10 @@ def _cure(
         return "The error bar is too large to tell more. Raise sampler.final_samples."
     if causes <= {"sampling", "level_order", "error_bar"}:
         return "The other warnings say why."
-    spans_sectors = isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors
-    if spans_sectors and hamiltonian.space.total_sz is None and job.seeks_ground_state:
-        return 'Training across Sz sectors sticks between them. Set total_sz = "lowest".'
+    is_falling = _fall(progress) > TELLING_SHARE * size or len(progress.history) < FEWEST_STEPS
+    has_sectors = isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors
+    if has_sectors and hamiltonian.space.total_sz is None and not (job.lower or is_falling):
+        return f"Training across Sz sectors sticks between them. {choose_sz}."
     optimizer = progress.leg.optimizer
     stable = STABLE_RATE / hamiltonian.energy_scale
     if optimizer.optax == "sgd" and (optimizer.learning_rate or 0) > 2 * stable:
@@ -134,7 +148,7 @@ def _cure(
             "A mere product state lies lower, so training has stuck or stopped too soon. Use the "
             f'built-in RBM with ansatz.start = "product", or {longer}.'
         )
-    if _fall(progress) > TELLING_SHARE * size or len(progress.history) < 100:
+    if is_falling:
         return f"The energy was still falling, so {longer}."
     if job.lower and not any(job.stages[-1].symmetry.asked):  # type: ignore[union-attr]
         return 'Training may have found a higher level. Set each key of [symmetry] to "auto".'
@@ -159,4 +173,4 @@ def _larger(job: Job) -> str:
     size = f", as with ansatz.{key} = {2 * job.model_table[key]:g}" if key else ""
     is_spins = isinstance(job.hamiltonian, Hamiltonian)
     is_projected = any(stage.symmetry and stage.symmetry.asked for stage in job.stages)
-    return size + ", or a projection under [symmetry]" * (is_spins and not is_projected)
+    return f"{size}, or a projection under [symmetry]" if is_spins and not is_projected else size

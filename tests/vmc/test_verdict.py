@@ -165,6 +165,15 @@ def test_a_grid_gives_the_exact_energy_of_a_few_coordinates(hamiltonian, exact):
     assert energy_on_grid(hamiltonian) == pytest.approx(exact, abs=2e-5)
 
 
+def test_a_deeper_well_far_from_the_origin_is_found():
+    def potential(x):
+        return x**2 * (1 - x / 50) ** 2 / 2 - 0.05 * x
+
+    near_the_far_well, _ = finite_difference_levels(lambda x: potential(x + 50))
+    hamiltonian = vmc.ContinuousHamiltonian(lambda x: potential(x).sum(), 1)
+    assert energy_on_grid(hamiltonian) == pytest.approx(near_the_far_well, abs=1e-4)
+
+
 def test_a_grid_that_has_not_converged_gives_nothing():
     assert energy_on_grid(vmc.ContinuousHamiltonian(lambda x: abs(x).sum(), 1)) is None
 

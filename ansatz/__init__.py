@@ -1,13 +1,18 @@
 """Wavefunctions with no Hamiltonians: models, their derivatives and their geometry."""
 
-from ansatz.autoregressive import Autoregressive
-from ansatz.derivatives import chunked_apply, chunked_value_and_grad, chunked_vjp, log_derivatives
-from ansatz.flows import CircleFlow, CouplingFlow, Flow, GaussianFlow, RingFlow
-from ansatz.geometry import geometric_tensor
-from ansatz.jastrow import Jastrow
-from ansatz.pullback import vjp
-from ansatz.rbm import RBM
-from ansatz.wrappers import Projected, SignRule
+from ansatz.core.wrappers import Projected, SignRule
+from ansatz.derivatives.batched import (
+    chunked_apply,
+    chunked_value_and_grad,
+    chunked_vjp,
+    log_derivatives,
+)
+from ansatz.geometry.tensor import geometric_tensor
+from ansatz.networks.autoregressive import Autoregressive
+from ansatz.networks.flows import CircleFlow, CouplingFlow, Flow, GaussianFlow, RingFlow
+from ansatz.networks.jastrow import Jastrow
+from ansatz.networks.rbm import RBM
+from ansatz.numerics.pullback import vjp
 
 __all__ = [
     "RBM",

@@ -3,10 +3,10 @@
 from samplers import bijectors, distributions
 from samplers.density.derive import log_prob
 from samplers.density.rules import register_inverse
-from samplers.plates import plate
-from samplers.sites import sample
-from samplers.statistics import Statistics, chain_statistics
-from samplers.surrogate import surrogate_loss
+from samplers.mcmc.statistics import Statistics, chain_statistics
+from samplers.programs.plates import plate
+from samplers.programs.sites import sample
+from samplers.programs.surrogate import surrogate_loss
 
 __all__ = [
     "Statistics",

@@ -13,9 +13,9 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike
 
-from samplers.logistic import log_sigmoid
-from samplers.parameters import is_close, require
-from samplers.pytree import pytree
+from samplers.support.logistic import log_sigmoid
+from samplers.support.parameters import is_close, require
+from samplers.support.pytree import pytree
 
 __all__ = ["Bernoulli", "Categorical", "Dirichlet", "Gamma", "Normal", "Uniform"]
 

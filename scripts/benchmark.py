@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import workloads
 
-from vmc.devices import full_precision
-from vmc.step import advance
+from vmc.engine.step import advance
+from vmc.support.devices import full_precision
 
 # For each size and workload, the peers and their flags; the fastest counts.
 PEERS = {

@@ -10,10 +10,10 @@ import workloads
 from configs.user_vit import UserViT
 
 import ansatz
-from vmc.config import build_job
-from vmc.devices import full_precision
-from vmc.progress import begin
-from vmc.step import advance
+from vmc.config.request import build_job
+from vmc.engine.step import advance
+from vmc.support.devices import full_precision
+from vmc.training.state import begin
 
 SIDE = 6
 

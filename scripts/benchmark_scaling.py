@@ -9,8 +9,8 @@ import jax
 import workloads
 from benchmark_stages import count_work
 
-from vmc.devices import full_precision
-from vmc.step import TRAINING, cycle
+from vmc.engine.step import TRAINING, cycle
+from vmc.support.devices import full_precision
 
 GROWTH = {
     "sites": [[f"lattice.extent=[{n}, {n}]", f"sampler.sweep_size={n * n}"] for n in (10, 32)],

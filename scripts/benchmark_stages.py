@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import workloads
 
-from ansatz.geometry import GeometricTensor
-from ansatz.inspection import flop_count, tree_bytes
-from ansatz.wavefunction import Wavefunction
-from vmc.devices import compiled, full_precision
-from vmc.progress import Progress
-from vmc.solver import cholesky_solve
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.geometry.tensor import GeometricTensor
+from ansatz.numerics.inspection import flop_count, tree_bytes
+from vmc.optimizers.solver import cholesky_solve
+from vmc.support.devices import compiled, full_precision
+from vmc.training.state import Progress
 
 # Real operations for each hidden unit, by whether it is complex. A proposal adds to θ and takes an
 # exponential (12) and perhaps a cosine (16); a ratio multiplies by P + Q·table.

@@ -11,12 +11,12 @@ import time
 
 import workloads
 
-from vmc.conclusion import conclude
-from vmc.config import build_job
-from vmc.config_file import read_config
-from vmc.devices import full_precision
-from vmc.progress import begin
-from vmc.training import train
+from vmc.config.file import read_config
+from vmc.config.request import build_job
+from vmc.support.devices import full_precision
+from vmc.training.diagnostics import conclude
+from vmc.training.loop import train
+from vmc.training.state import begin
 
 EXACT = -(math.pi**2) / 24 * (128 + 5 / 128)
 LADDER = (20, 25, 32, 40, 50, 64, 80, 100)

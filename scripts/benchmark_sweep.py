@@ -13,9 +13,9 @@ from unittest import mock
 
 from workloads import CONFIGS
 
-from vmc.config_file import read_config
-from vmc.folder import RunFolder
-from vmc.run import _Keeper, run_in_folder
+from vmc.config.file import read_config
+from vmc.runs.in_folder import _Keeper, run_in_folder
+from vmc.storage.folder import RunFolder
 from vmc.sweeps.plan import read_sweep
 
 SCAN = CONFIGS / "ising_scan.toml"

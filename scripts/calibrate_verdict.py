@@ -14,15 +14,15 @@ import jax
 from verdict_cases import CASES, Case
 
 import vmc
-from vmc.devices import full_precision
-from vmc.exact import continuous_energy
-from vmc.job import Job
-from vmc.measurement import measure_energy
-from vmc.progress import begin
-from vmc.sampling import SampleCounts
+from vmc.engine.measurement import measure_energy
+from vmc.exact.diagonalization import continuous_energy
+from vmc.sampling.settings import SampleCounts
 from vmc.strategy.sz_sectors import check_default_sector
 from vmc.strategy.verdict import judge
-from vmc.training import train
+from vmc.support.devices import full_precision
+from vmc.training.loop import train
+from vmc.training.plan import Job
+from vmc.training.state import begin
 
 HALVES = ("fitted", "held out")
 SAMPLER = SampleCounts(final_samples=2**15)

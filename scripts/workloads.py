@@ -13,9 +13,9 @@ from typing import Any
 
 import jax
 
-from vmc.config import build_job
-from vmc.config_file import read_config
-from vmc.progress import Progress, begin
+from vmc.config.file import read_config
+from vmc.config.request import build_job
+from vmc.training.state import Progress, begin
 
 CONFIGS = Path(__file__).parent / "configs"
 WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit")

@@ -8,7 +8,7 @@ import time
 
 from typer.testing import CliRunner
 
-from vmc.cli import app
+from vmc.cli.commands import app
 
 RING = '[lattice]\nkind = "chain"\nextent = [4]\n[hamiltonian]\nmodel = "heisenberg"\n'
 SMALL = RING + "[sampler]\nsamples = 32\nfinal_samples = 1024\n"

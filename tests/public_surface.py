@@ -11,7 +11,7 @@ import tomli_w
 import typer
 from commands import cli
 
-from vmc.cli import app
+from vmc.cli.commands import app
 
 MODULES = [
     "vmc",

@@ -18,7 +18,8 @@ from oracles import ROOT, thorough
 
 import ansatz
 import vmc
-from vmc import defaults, optimizers
+from vmc.optimizers import settings as optimizers
+from vmc.presets import defaults
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/releases/*/runs.json"))
 QUICK_TO_TRAIN = ("rbm", "own_model", "unfinished")

@@ -1,3 +1,3 @@
-from vmc.cli import app
+from vmc.cli.commands import app
 
 app(prog_name="vmc")

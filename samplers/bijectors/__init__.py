@@ -1,4 +1,7 @@
-"""Invertible maps. `forward(x)` and `inverse(y)` each return the value and log |det Jacobian|."""
+"""Invertible maps. `forward(x)` and `inverse(y)` each return the value and log |det Jacobian|.
+
+This room imports only `programs` and `support`.
+"""
 
 from samplers.bijectors.composite import Autodiff, Chain, Coupling, Inverse, Log
 from samplers.bijectors.constrained import CorrelationCholesky, Ordered, PositiveDefinite, Simplex

@@ -11,7 +11,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike
 
-from samplers.marks import Note, hoisted, mark
+from samplers.programs.marks import Note, hoisted, mark
 
 # A value, and the log-determinant of each event in it.
 Mapped = tuple[Array, Array]

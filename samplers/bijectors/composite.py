@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike
 
 from samplers.bijectors.base import Bijector, Inverted, Mapped, Marked
 from samplers.bijectors.elementwise import Exp
-from samplers.parameters import is_close
-from samplers.pytree import pytree, static
+from samplers.support.parameters import is_close
+from samplers.support.pytree import pytree, static
 
 
 def _summed(log_det: Array, axes: int) -> Array:

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array
 
 from samplers.bijectors.base import Mapped, Marked, just_above, nudged, positive
-from samplers.logistic import log_sigmoid, softplus
-from samplers.parameters import is_close
-from samplers.pytree import pytree
+from samplers.support.logistic import log_sigmoid, softplus
+from samplers.support.parameters import is_close
+from samplers.support.pytree import pytree
 
 
 class _FromVectors(Marked):

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from samplers.bijectors.base import Bijector, Mapped, Marked, just_above, nudged
-from samplers.logistic import log_sigmoid, softplus
-from samplers.parameters import require
-from samplers.pytree import pytree
+from samplers.support.logistic import log_sigmoid, softplus
+from samplers.support.parameters import require
+from samplers.support.pytree import pytree
 
 
 @pytree

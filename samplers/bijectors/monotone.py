@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from samplers.bijectors.base import Mapped, Marked
-from samplers.pytree import pytree
+from samplers.support.pytree import pytree
 
 # Each differentiable Newton step doubles the order of the root's first wrong derivative.
 NEWTON_STEPS = 2

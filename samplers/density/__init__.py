@@ -1,1 +1,4 @@
-"""Log-densities derived from sampling programs."""
+"""Log-densities derived from sampling programs.
+
+It imports only `bijectors` and the rooms below that.
+"""

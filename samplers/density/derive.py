@@ -15,9 +15,9 @@ from samplers.density.graph import Cell, Graph, Node
 from samplers.density.ledger import Ledger
 from samplers.density.propagation import Propagation, drawn_twice
 from samplers.density.rules import converted
-from samplers.parameters import is_close
-from samplers.programs import trace
-from samplers.sites import watching_keys
+from samplers.programs.sites import watching_keys
+from samplers.programs.tracing import trace
+from samplers.support.parameters import is_close
 
 _UNMARKED = (
     "depends on the key through no random site. Draw with samplers.sample instead of jax.random, "

@@ -11,9 +11,10 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from samplers.density.lazy import Lazy
-from samplers.marks import Note, note_of
-from samplers.plates import PlateEdge
-from samplers.programs import (
+from samplers.programs.marks import Note, note_of
+from samplers.programs.plates import PlateEdge
+from samplers.programs.sites import Site, has_site
+from samplers.programs.tracing import (
     CALLS,
     PLAIN_CALLS,
     Program,
@@ -24,7 +25,6 @@ from samplers.programs import (
     source_line,
     trace,
 )
-from samplers.sites import Site, has_site
 
 MAX_NODES = 100_000
 NO_TOKEN = -1

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from samplers.density.graph import NO_TOKEN, Cell, Node
-from samplers.plates import PlateEdge
+from samplers.programs.plates import PlateEdge
 
 
 class _Jacobian(NamedTuple):

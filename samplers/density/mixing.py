@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from samplers.bijectors.base import Inversion
 from samplers.density.graph import NO_TOKEN, Cell, Node
-from samplers.marks import note_of
+from samplers.programs.marks import note_of
 
 
 class Unmixed(NamedTuple):

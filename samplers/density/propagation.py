@@ -12,7 +12,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from samplers.axes import ELEMENTWISE
 from samplers.bijectors.base import Inversion
 from samplers.density.graph import NO_TOKEN, Cell, Graph, Node
 from samplers.density.lazy import Lazy
@@ -21,9 +20,10 @@ from samplers.density.mixing import mixed_operands, unmix
 from samplers.density.rearranging import Rearrangement, picked, split_like
 from samplers.density.rules import rule_for, shortcut
 from samplers.density.windows import overflows, unwrapped, window
-from samplers.marks import note_of
-from samplers.parameters import is_close
-from samplers.programs import CUSTOM_CALLS
+from samplers.programs.axes import ELEMENTWISE
+from samplers.programs.marks import note_of
+from samplers.programs.tracing import CUSTOM_CALLS
+from samplers.support.parameters import is_close
 
 # Stands in for unknown entries. It lies in the domain of every elementwise inverse.
 FILLER = 0.5

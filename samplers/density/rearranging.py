@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from samplers.density.graph import Cell, Node
 from samplers.density.lazy import Lazy
-from samplers.programs import evaluate
+from samplers.programs.tracing import evaluate
 
 # Which operands are moved. The others say how, and must be constants.
 _MOVED = dict.fromkeys(

@@ -12,8 +12,8 @@ from jaxtyping import Array
 from samplers.bijectors import Autodiff, Exp, Interval, Softplus
 from samplers.bijectors.base import Inverted
 from samplers.density.graph import Cell, Node
-from samplers.parameters import is_close
-from samplers.programs import library_name, trace
+from samplers.programs.tracing import library_name, trace
+from samplers.support.parameters import is_close
 
 # From the output and the other operands. A log-determinant of None is zero.
 Rule = Callable[..., tuple[Array, Array | None, Any]]

@@ -13,7 +13,7 @@ from samplers.density.graph import Cell, Node
 from samplers.density.lazy import Lazy
 from samplers.density.rearranging import Rearrangement
 from samplers.density.rules import rule_for
-from samplers.marks import note_of
+from samplers.programs.marks import note_of
 
 # Operations in a row that a window is followed back through.
 MAX_DEPTH = 100

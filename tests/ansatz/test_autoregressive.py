@@ -6,7 +6,7 @@ from scipy import stats
 
 import vmc
 from ansatz import RBM, Autoregressive
-from ansatz.inspection import flop_count
+from ansatz.numerics.inspection import flop_count
 from vmc.lattices import chain
 
 KEY = jax.random.key(0)

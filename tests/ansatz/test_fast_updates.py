@@ -8,12 +8,12 @@ import pytest
 from oracles import basis, randomised, slow
 
 import vmc
-import vmc.sources
+import vmc.sampling.batches
 from ansatz import RBM, Jastrow, SignRule
-from ansatz.rbm import SymmetricRBM
-from ansatz.updates import FullEvaluation, amplitude_ratios, local_updates
-from ansatz.wavefunction import bind
-from samplers.moves import move_table
+from ansatz.core.updates import FullEvaluation, amplitude_ratios, local_updates
+from ansatz.core.wavefunction import bind
+from ansatz.networks.rbm import SymmetricRBM
+from samplers.mcmc.moves import move_table
 
 N = 5
 RING = [(i, (i + 1) % N) for i in range(N)]
@@ -177,7 +177,7 @@ def test_chains_draw_the_same_however_many_sweep_together(monkeypatch):
     hamiltonian, model = vmc.models.heisenberg(vmc.lattices.chain(6)), RBM(init_scale=1.0)
     params, drawn = model.init(jax.random.key(0), np.ones((1, 6))), []
     for budget, chains in ((2**22, 21), (1000, 22)):  # Another shape, to be traced anew.
-        monkeypatch.setattr(vmc.sources, "CPU_SWEEP_BUDGET", budget)
+        monkeypatch.setattr(vmc.sampling.batches, "CPU_SWEEP_BUDGET", budget)
         sampler, start = vmc.Metropolis(samples=chains), np.resize(basis(6, total_sz=0), (22, 1, 6))
         key = jax.random.key(1)
         drawn.append(vmc.sample(key, hamiltonian, model, params, start[:chains], sampler=sampler))

@@ -11,8 +11,8 @@ from oracles import basis, central_differences, randomised, slow, to_reals
 from toy_models import SITES, layered, layered_params
 
 import ansatz
-import ansatz.factors
-import ansatz.gram
+import ansatz.derivatives.factors
+import ansatz.geometry.gram
 import vmc
 
 CONFIGS = basis(SITES)[:13]
@@ -21,9 +21,9 @@ WEIGHTS = np.random.default_rng(0).dirichlet(np.ones(len(CONFIGS)))
 
 @pytest.fixture
 def small_is_large(monkeypatch):
-    monkeypatch.setattr(ansatz.factors, "FEWEST_WEIGHTS", 100)
-    monkeypatch.setattr(ansatz.gram, "NARROWEST_STRIP", 3)
-    monkeypatch.setattr(ansatz.gram, "COLUMNS_AT_ONCE", 60)
+    monkeypatch.setattr(ansatz.derivatives.factors, "FEWEST_WEIGHTS", 100)
+    monkeypatch.setattr(ansatz.geometry.gram, "NARROWEST_STRIP", 3)
+    monkeypatch.setattr(ansatz.geometry.gram, "COLUMNS_AT_ONCE", 60)
 
 
 def real_part(p, s):

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 from oracles import randomised
 
-from ansatz.holomorphy import is_holomorphic
+from ansatz.numerics.holomorphy import is_holomorphic
 
 PROGRAMS = {
     "sum": lambda z, r: z + r,

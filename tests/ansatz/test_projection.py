@@ -5,11 +5,11 @@ import pytest
 from oracles import basis, central_differences, randomised, slow, to_reals
 
 from ansatz import RBM, Projected, SignRule, chunked_apply, log_derivatives
-from ansatz.hyperbolic import log_cosh_sum, tanh
-from ansatz.projected_rbm import ProjectedRBMUpdates
-from ansatz.updates import amplitude_ratios, local_updates
-from ansatz.wavefunction import bind
-from samplers.moves import move_table
+from ansatz.core.updates import amplitude_ratios, local_updates
+from ansatz.core.wavefunction import bind
+from ansatz.networks.projected_rbm import ProjectedRBMUpdates
+from ansatz.numerics.hyperbolic import log_cosh_sum, tanh
+from samplers.mcmc.moves import move_table
 
 N = 6
 SHIFTS = (np.arange(N) + np.arange(N)[:, None]) % N

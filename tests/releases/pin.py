@@ -15,9 +15,9 @@ import public_surface
 from commands import cli, steps_logged
 
 import vmc
-from vmc.config import build_hamiltonian
-from vmc.errors import Stopped
-from vmc.run import run_in_folder
+from vmc.config.request import build_hamiltonian
+from vmc.runs.in_folder import run_in_folder
+from vmc.support.errors import Stopped
 
 
 def record(config):

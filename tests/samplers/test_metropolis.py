@@ -7,9 +7,9 @@ import pytest
 from oracles import basis
 from scipy import stats
 
-from samplers.composite import InTurn, Tempered
-from samplers.metropolis import Chains, Density
-from samplers.moves import CANDIDATES, move_table
+from samplers.mcmc.composite import InTurn, Tempered
+from samplers.mcmc.metropolis import Chains, Density
+from samplers.mcmc.moves import CANDIDATES, move_table
 
 PATH = [(0, 1), (1, 2), (2, 3), (3, 4)]
 EXCHANGES = [((i, 1), (j, -1)) for i, j in PATH]

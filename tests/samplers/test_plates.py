@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from samplers import plate, subsets
+from samplers import plate
+from samplers.programs import subsets
 
 KEY = jax.random.key(0)
 VALUES = np.array([3.0, -1.0, 4.0, 1.5, 9.0], np.float32)

@@ -10,9 +10,10 @@ from hard_models import double_well, rydberg
 from oracles import rayleigh, sector_matrix
 
 import vmc
-from vmc import Sz, Z, orbits
+from vmc import Sz, Z
 from vmc.lattices import chain, square
 from vmc.models import heisenberg, ising, j1j2
+from vmc.symmetry import orbits
 
 pytestmark = pytest.mark.as_users
 

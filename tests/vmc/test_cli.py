@@ -9,9 +9,9 @@ from commands import RING, contents
 from flax import serialization
 from oracles import ROOT
 
-from vmc.config import build_job
-from vmc.config_file import read_config
-from vmc.devices import full_precision
+from vmc.config.file import read_config
+from vmc.config.request import build_job
+from vmc.support.devices import full_precision
 from vmc.sweeps.plan import read_sweep
 
 SHORT = ["--set", "optimizer.steps=30", "--set", "sampler.samples=32"]

@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 
 import ansatz
 import vmc
-from ansatz.wavefunction import bind
+from ansatz.core.wavefunction import bind
 from samplers import chain_statistics, sample
 from samplers.distributions import Normal, Uniform
-from vmc.cli import app
-from vmc.laplacian import slopes_and_laplacian
+from vmc.cli.commands import app
 from vmc.lattices import chain
 from vmc.models import oscillators, rotors, sutherland
+from vmc.operators.laplacian import slopes_and_laplacian
 
 KEY = jax.random.key(0)
 ONE = oscillators(chain(1))

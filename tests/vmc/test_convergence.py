@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from oracles import EXACT_CASES, ROOT
 
-from vmc.conclusion import conclude
-from vmc.config import build_hamiltonian, build_job
-from vmc.config_file import read_config
-from vmc.devices import full_precision
-from vmc.progress import begin
-from vmc.signs import choose_signs
-from vmc.training import train
+from vmc.config.file import read_config
+from vmc.config.request import build_hamiltonian, build_job
+from vmc.operators.signs import choose_signs
+from vmc.support.devices import full_precision
+from vmc.training.diagnostics import conclude
+from vmc.training.loop import train
+from vmc.training.state import begin
 
 pytestmark = pytest.mark.slow
 

@@ -15,22 +15,22 @@ from commands import SMALL, cli, ended, log_in, result_in, started, steps_logged
 from oracles import ROOT, slow, to_reals
 
 import vmc
-from vmc.checkpoint import latest
-from vmc.config import build_job
-from vmc.config_file import read_config
-from vmc.devices import full_precision
-from vmc.folder import RunFolder
-from vmc.progress import begin
-from vmc.step import TRAINING, cycle
+from vmc.config.file import read_config
+from vmc.config.request import build_job
+from vmc.engine.step import TRAINING, cycle
+from vmc.storage.checkpoint import latest
+from vmc.storage.folder import RunFolder
+from vmc.support.devices import full_precision
+from vmc.training.state import begin
 
 ON_DEVICES = """
-import json, sys, ansatz, ansatz.factors, vmc, vmc.orbits
+import json, sys, ansatz, ansatz.derivatives.factors, vmc, vmc.symmetry.orbits
 from oracles import to_reals
 from toy_models import layered, layered_params, toy
 ring, chains = vmc.models.heisenberg(vmc.lattices.chain(4)), {"samples": 24, "chains": 12}
 mixed = dict(zip(("model", "params"), toy("mixed")))
 dense = {"model": layered, "params": layered_params(float)}
-ansatz.factors.FEWEST_WEIGHTS = 100
+ansatz.derivatives.factors.FEWEST_WEIGHTS = 100
 cases = {
     "layers": dense | {"optimizer": vmc.SR(solver="samples")},
     "scaled layers": dense | {"optimizer": vmc.MARCH(solver="samples")},
@@ -49,7 +49,7 @@ cases = {
         "sampler": vmc.Direct(samples=24),
     },
 }
-vmc.orbits.MAX_CODES = 0 if sys.argv[2] == "no table" else 100
+vmc.symmetry.orbits.MAX_CODES = 0 if sys.argv[2] == "no table" else 100
 for name, chunk_size in json.loads(sys.argv[1]):
     options = {"sampler": vmc.Metropolis(**chains, final_samples=24)} | cases[name]
     before, after = (

@@ -3,7 +3,7 @@ import pytest
 from oracles import EXACT_CASES, sector_matrix
 
 import vmc
-from vmc.config import build_hamiltonian
+from vmc.config.request import build_hamiltonian
 
 
 @pytest.mark.parametrize("case", EXACT_CASES, ids=lambda case: case["name"])

@@ -15,7 +15,7 @@ from tensorboardX.proto.event_pb2 import Event
 from toy_models import SITES, toy
 
 import vmc
-from vmc.exact import levels
+from vmc.exact.diagonalization import levels
 from vmc.lattices import chain
 from vmc.models import heisenberg, ising
 
@@ -92,7 +92,7 @@ def test_without_diagonalising_each_sector_gets_a_trial(monkeypatch):
     """The second level of the ring of 6 is a singlet, and a start with one node finds a triplet."""
     hamiltonian, options = heisenberg(chain(6)), {"sampler": vmc.ExactSum(), "progress": False}
     runs = [vmc.ground_state(hamiltonian, steps=300, **options)]
-    for module in ("job", "defaults"):
+    for module in ("training.plan", "presets.defaults"):
         monkeypatch.setattr(f"vmc.{module}.is_quick", lambda hamiltonian: False)
     for exact in np.linalg.eigvalsh(sector_matrix(hamiltonian)[0])[1:3]:
         excited = vmc.Excited(above=runs[:])

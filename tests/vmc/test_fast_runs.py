@@ -10,10 +10,10 @@ import pytest
 from oracles import basis
 
 import ansatz
-import ansatz.factors
+import ansatz.derivatives.factors
 import vmc
-import vmc.orbits
-from ansatz.rbm import SymmetricRBM
+import vmc.symmetry.orbits
+from ansatz.networks.rbm import SymmetricRBM
 
 pytestmark = pytest.mark.slow
 
@@ -53,10 +53,10 @@ def test_the_same_local_energies_and_the_same_end(model, J2, symmetry, table, mo
         options = {"sampler": sampler, "symmetry": symmetry, "steps": 400, "progress": False}
         return vmc.ground_state(hamiltonian, model, params=params, **options)
 
-    monkeypatch.setattr(vmc.orbits, "MAX_CODES", 2**SITES * table)
+    monkeypatch.setattr(vmc.symmetry.orbits, "MAX_CODES", 2**SITES * table)
     fast = trained(model, start)
-    monkeypatch.setattr(vmc.orbits, "MAX_CODES", 0)
-    monkeypatch.setattr(ansatz.factors, "FEWEST_WEIGHTS", np.inf)
+    monkeypatch.setattr(vmc.symmetry.orbits, "MAX_CODES", 0)
+    monkeypatch.setattr(ansatz.derivatives.factors, "FEWEST_WEIGHTS", np.inf)
     # A bare function has no fast updates.
     wide = dataclasses.replace(model, dtype=np.promote_types(model.dtype, float).name)
     plain = trained(wide.apply, widened(start))

@@ -11,10 +11,11 @@ from oracles import ROOT, basis, embed, kron_matrix, randomised, slow
 
 import ansatz
 import vmc
-from vmc import Sm, Sp, Sx, Sy, Symmetry, Sz, lattices, orbits
+from vmc import Sm, Sp, Sx, Sy, Symmetry, Sz, lattices
+from vmc.lattices.zone import wave_vectors
 from vmc.models import heisenberg, ising, j1j2
 from vmc.observables.measuring import BUILT_IN_NAMES
-from vmc.observables.zone import wave_vectors
+from vmc.symmetry import orbits
 
 OWN = {"hop": Sp(0) @ Sm(2) + 0.3j * Sz(1), "chiral": Sx(0) @ Sy(1) @ Sz(3) + Sx(2) + 0.5}
 REGION = [0, 2]

@@ -9,12 +9,12 @@ from scipy import sparse
 
 import ansatz
 import vmc
-from ansatz.wavefunction import bind
+from ansatz.core.wavefunction import bind
 from vmc import Hamiltonian, InputError, Sm, Sp, Sx, Sy, Sz, X, Y, Z
-from vmc.basis import Basis
-from vmc.estimator import SpinEstimator
-from vmc.exact import sparse_bands
-from vmc.space import Space
+from vmc.exact.diagonalization import sparse_bands
+from vmc.operators.estimator import SpinEstimator
+from vmc.spaces.spins import Space
+from vmc.symmetry.basis import Basis
 
 
 def engine_matrix(hamiltonian):

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import vmc
 from vmc import X, Y, Z
-from vmc.cli import app
+from vmc.cli.commands import app
 
 ISING = vmc.models.ising(vmc.lattices.chain(SITES), h=0.7)
 HAMILTONIAN = ISING + 0.4 * Y(0) @ Z(2) + X(1) @ Y(3)

@@ -8,10 +8,13 @@ from oracles import randomised, rayleigh, sector_matrix, slow, to_reals
 
 import ansatz
 import vmc
-from vmc import InputError, Metropolis, Stage, Symmetry, defaults, exact, lattices, orbits
+from vmc import InputError, Metropolis, Stage, Symmetry, lattices
+from vmc.exact import diagonalization as exact
 from vmc.models import heisenberg, ising, j1j2
-from vmc.signs import Signs
-from vmc.symmetry import Symmetries
+from vmc.operators.signs import Signs
+from vmc.presets import defaults
+from vmc.symmetry import orbits
+from vmc.symmetry.quantum_numbers import Symmetries
 
 QUICK = {"sampler": Metropolis(samples=128, final_samples=4096), "progress": False}
 AUTO = Symmetry(momentum="auto", point_group="auto", spin_inversion="auto")

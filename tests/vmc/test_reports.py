@@ -9,9 +9,9 @@ from commands import cli
 from oracles import ROOT
 
 from vmc import lattices
-from vmc.config import build_hamiltonian
+from vmc.config.request import build_hamiltonian
+from vmc.lattices.zone import wave_vectors, zone_periods
 from vmc.observables.spins import nearest_bonds
-from vmc.observables.zone import wave_vectors, zone_periods
 from vmc.reports.references import published
 from vmc.reports.run_plots import measured_plots
 from vmc.reports.sweep_plots import sweep_plots

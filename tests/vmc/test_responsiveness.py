@@ -7,13 +7,13 @@ import time
 
 from commands import SMALL, cli, ended, log_in, result_in, started, steps_logged, wait_for
 
-from vmc import activity
+from vmc.support import activity
 
 # From its second block on, a step takes for ever in compiled code, where no Python handler runs.
 STUCK = """
-import jax, vmc.signals, vmc.training
-vmc.signals.catching_signals.__wrapped__.__defaults__ = (0.5, lambda number: None)
-advance = vmc.training.advance
+import jax, vmc.support.signals, vmc.training
+vmc.support.signals.catching_signals.__wrapped__.__defaults__ = (0.5, lambda number: None)
+advance = vmc.training.loop.advance
 
 def stuck(plan, state, count):
     if int(state.step):
@@ -21,7 +21,7 @@ def stuck(plan, state, count):
         jax.lax.while_loop(lambda x: x < 2, lambda x: x / 2 + 0.1, 1.0).block_until_ready()
     return advance(plan, state, count)
 
-vmc.training.advance = stuck
+vmc.training.loop.advance = stuck
 from vmc.cli import app
 app()
 """
@@ -48,6 +48,6 @@ def test_a_silent_command_says_what_it_is_doing_and_keeps_its_json_clean(command
         return -2.0
 
     monkeypatch.setattr(activity, "LONGEST_SILENCE", 0.1)
-    monkeypatch.setattr("vmc.exact_command.exact_energy", waiting_for_a_word)
+    monkeypatch.setattr("vmc.cli.exact.exact_energy", waiting_for_a_word)
     run = command("exact", SMALL, "--json")
     assert "diagonalising among 6 states" in run.stderr and json.loads(run.stdout)["energy"] == -2

@@ -31,16 +31,16 @@ from flax import serialization
 from oracles import ROOT, rayleigh, sector_matrix, slow
 
 import vmc
-from vmc.checkpoint import Checkpoint
-from vmc.config import build_job
-from vmc.devices import full_precision
-from vmc.divergence import symptom
-from vmc.errors import Stopped
-from vmc.folder import RunFolder, locked
+from vmc.config.request import build_job
 from vmc.lattices import chain
 from vmc.models import heisenberg, ising, j1j2
-from vmc.rerun import steps_asked
-from vmc.run import run_in_folder
+from vmc.runs.in_folder import run_in_folder
+from vmc.runs.rerun import steps_asked
+from vmc.storage.checkpoint import Checkpoint
+from vmc.storage.folder import RunFolder, locked
+from vmc.support.devices import full_precision
+from vmc.support.errors import Stopped
+from vmc.training.divergence import symptom
 
 STEPS = SMALL + "[optimizer]\nsteps = 60\n"
 STAGED = SMALL + "[[stages]]\nsteps = 30\n[[stages]]\nsteps = 30\nsymmetry.momentum = 'auto'\n"
@@ -110,13 +110,13 @@ def test_kills_at_random_moments_lose_nothing(kills, tmp_path):
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT"])
 def test_a_signal_saves_and_exits_with_75(name, command, tmp_path, monkeypatch):
-    def signalling(*arguments, advance=vmc.training.advance):
+    def signalling(*arguments, advance=vmc.training.loop.advance):
         signal.raise_signal(signal.Signals[name])
         return advance(*arguments)
 
     before = signal.getsignal(signal.Signals[name])
     with monkeypatch.context() as patch:
-        patch.setattr(vmc.training, "advance", signalling)
+        patch.setattr(vmc.training.loop, "advance", signalling)
         run = command("run", STEPS, "--out", "a")
     assert run.exit_code == 75 and "step 1" in run.stderr
     assert signal.getsignal(signal.Signals[name]) == before
@@ -227,8 +227,10 @@ def test_the_config_in_the_folder_may_be_edited_for_more_steps_alone(tmp_path):
 def test_another_machine_keeps_the_chunk_size_and_the_solver(tmp_path, monkeypatch):
     stopped_at(STEPS, tmp_path / "a", 1)
     before = (tmp_path / "a/config.toml").read_text()
-    monkeypatch.setattr("ansatz.wavefunction.pick_chunk_size", lambda *_: 5)
-    monkeypatch.setattr("vmc.optimizers.choose_form", lambda asked, *_: asked.replace("auto", "cg"))
+    monkeypatch.setattr("ansatz.core.wavefunction.pick_chunk_size", lambda *_: 5)
+    monkeypatch.setattr(
+        "vmc.optimizers.settings.choose_form", lambda asked, *_: asked.replace("auto", "cg")
+    )
     assert run_until(STEPS, tmp_path / "a").steps == 60
     assert (tmp_path / "a/config.toml").read_text() == before
 

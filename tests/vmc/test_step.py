@@ -11,10 +11,10 @@ from toy_models import SITES, one_layer, toy
 import ansatz
 import vmc
 from vmc import X, Y, Z
-from vmc.config import build_job
-from vmc.devices import full_precision
-from vmc.progress import begin
-from vmc.step import advance, cycle
+from vmc.config.request import build_job
+from vmc.engine.step import advance, cycle
+from vmc.support.devices import full_precision
+from vmc.training.state import begin
 
 HAMILTONIAN = vmc.models.ising(vmc.lattices.chain(SITES), h=0.7) + 0.4 * Y(0) @ Z(2) + X(1) @ Y(3)
 MATRIX, CONFIGS = sector_matrix(HAMILTONIAN)

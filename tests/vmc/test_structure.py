@@ -6,11 +6,12 @@ from oracles import basis, sector_matrix
 from scipy.sparse import csgraph
 
 import vmc
-from vmc import Hamiltonian, InputError, Sm, Sp, X, Y, Z, defaults
+from vmc import Hamiltonian, InputError, Sm, Sp, X, Y, Z
 from vmc.lattices import chain, edge_list, square, triangular
 from vmc.models import heisenberg, ising, j1j2, long_range_heisenberg, xxz
-from vmc.move_choice import choose_chains
-from vmc.signs import choose_signs
+from vmc.operators.move_choice import choose_chains
+from vmc.operators.signs import choose_signs
+from vmc.presets import defaults
 
 twisted = sum(np.exp(1j * (i + 1)) * Sp(i) @ Sm(i + 1) for i in range(4))
 SIGN_FREE = {

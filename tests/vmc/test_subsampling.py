@@ -9,12 +9,14 @@ from toy_models import SITES, toy
 
 import ansatz
 import vmc
-from ansatz.derivatives import pull_back
-from ansatz.wavefunction import bind
-from samplers import plates, subsets
-from vmc import X, Y, Z, estimator, step
-from vmc.leg import plan_leg
-from vmc.surrogate import energy_residuals
+from ansatz.core.wavefunction import bind
+from ansatz.derivatives.batched import pull_back
+from samplers.programs import plates, subsets
+from vmc import X, Y, Z
+from vmc.engine import step
+from vmc.engine.prepared_stage import plan_leg
+from vmc.engine.surrogate import energy_residuals
+from vmc.operators import estimator
 
 RING = vmc.lattices.chain(SITES)
 HAMILTONIAN = vmc.models.ising(RING, h=0.2) + 2 * Y(0) @ Z(2) + 0.4 * X(1) @ Y(3)

@@ -9,7 +9,7 @@ import pytest
 from commands import SMALL, cli, contents, ended, log_in, result_in, started, steps_logged, wait_for
 from oracles import ROOT, slow, thorough
 
-from vmc.folder import RunFolder, write_json
+from vmc.storage.folder import RunFolder, write_json
 from vmc.sweeps.finalists import finalists, ranking
 from vmc.sweeps.plan import read_sweep
 from vmc.sweeps.records import PRUNED, REMEASURED, SweepFolder, standing

@@ -7,7 +7,7 @@ from oracles import sector_matrix, slow
 import vmc
 from vmc import InputError, Symmetry, X, Y, Z, lattices
 from vmc.models import heisenberg, ising, j1j2
-from vmc.symmetry import Symmetries
+from vmc.symmetry.quantum_numbers import Symmetries
 
 AUTO = Symmetry(momentum="auto", point_group="auto", spin_inversion="auto")
 

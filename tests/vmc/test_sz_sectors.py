@@ -11,13 +11,14 @@ from oracles import basis, kron_matrix, rayleigh, slow, thorough
 
 import vmc
 from vmc import Hamiltonian, Sz
-from vmc.devices import full_precision
-from vmc.errors import Stopped
+from vmc.exact.sz_theorems import proven_sector
 from vmc.lattices import chain
-from vmc.models import exchange, heisenberg, j1j2, xxz
-from vmc.run import run_in_folder
+from vmc.models import heisenberg, j1j2, xxz
+from vmc.models.spins import exchange
+from vmc.runs.in_folder import run_in_folder
 from vmc.strategy import sz_sectors
-from vmc.strategy.sz_theorems import proven_sector
+from vmc.support.devices import full_precision
+from vmc.support.errors import Stopped
 
 DIAMOND = """
 [lattice]
@@ -219,7 +220,7 @@ def test_an_excited_state_warns_if_the_next_level_has_another_sz(asked, command,
 @thorough
 @pytest.mark.parametrize("field", [0.01, 2.5])
 def test_a_run_that_leaves_the_sector_open_is_never_converged(field, monkeypatch):
-    monkeypatch.setattr("vmc.exact.QUICK_ENTRIES", 0)
+    monkeypatch.setattr("vmc.exact.diagonalization.QUICK_ENTRIES", 0)
     with pytest.warns(UserWarning, match="total_sz"):
         hamiltonian = heisenberg(chain(6)) + field * sum(map(Sz, range(6)))
     result = vmc.ground_state(hamiltonian, steps=100, progress=False)

@@ -12,15 +12,16 @@ from scipy import linalg, optimize
 
 import ansatz
 import vmc
-from vmc import Hamiltonian, Sx, Sy, Sz, X, Y, Z, job
-from vmc.devices import full_precision
-from vmc.grid import energy_on_grid
+from vmc import Hamiltonian, Sx, Sy, Sz, X, Y, Z
+from vmc.engine.measurement import measure_energy
+from vmc.exact.grid import energy_on_grid
+from vmc.exact.product_states import best_product_state, is_near_classical
+from vmc.exact.wells import find_wells, gain_from_other_wells
 from vmc.lattices import chain, triangular
-from vmc.measurement import measure_energy
 from vmc.models import heisenberg, ising, j1j2, oscillators, rotors
-from vmc.product_states import best_product_state, is_near_classical
 from vmc.strategy import residual
-from vmc.wells import find_wells, gain_from_other_wells
+from vmc.support.devices import full_precision
+from vmc.training import plan as job
 
 QUICK = {"sampler": vmc.Metropolis(samples=32, final_samples=1024), "progress": False}
 
@@ -28,7 +29,7 @@ QUICK = {"sampler": vmc.Metropolis(samples=32, final_samples=1024), "progress": 
 @pytest.fixture
 def exact_hidden(monkeypatch):
     monkeypatch.setattr(job, "is_quick", lambda hamiltonian: False)
-    monkeypatch.setattr("vmc.conclusion.continuous_energy", lambda hamiltonian: None)
+    monkeypatch.setattr("vmc.training.diagnostics.continuous_energy", lambda hamiltonian: None)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +193,7 @@ def test_the_gain_from_other_wells_is_the_splitting_of_the_levels(depth, tilt, s
 
 @thorough
 def test_a_flow_for_each_well_is_normalised_and_draws_its_own_density(x64):
-    from ansatz.mixtures import WellsFlow
+    from ansatz.networks.mixtures import WellsFlow
 
     model = WellsFlow(((-2.0,), (1.0,)), ((0.3,), (0.6,)), (0.25, 0.75))
     x = np.linspace(-8, 8, 4001)

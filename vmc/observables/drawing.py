@@ -9,25 +9,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ansatz.sharding import ONE_DEVICE
-from ansatz.wavefunction import Wavefunction
-from samplers.statistics import chain_statistics
-from vmc.devices import compiled, replicated
-from vmc.exact import is_quick, levels
-from vmc.groups import Group, Sector
-from vmc.hamiltonian import Hamiltonian
-from vmc.leg import Leg, plan_leg
-from vmc.measurement import frozen_chain_warnings, resolution, series_warnings
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.numerics.sharding import ONE_DEVICE
+from samplers.mcmc.statistics import chain_statistics
+from vmc.engine.measurement import frozen_chain_warnings, resolution, series_warnings
+from vmc.engine.prepared_stage import Leg, plan_leg
+from vmc.engine.stages import Stage
+from vmc.engine.step import OBSERVING, measure, tuned
+from vmc.engine.trained import Trained
+from vmc.exact.diagonalization import is_quick, levels
 from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
-from vmc.optimizers import Gradient
-from vmc.orbits import Orbits, can_tabulate
-from vmc.sampling import Direct, ExactSum, Metropolis, Sampler
-from vmc.sources import ChainSource
-from vmc.stages import Stage
-from vmc.step import OBSERVING, measure, tuned
-from vmc.symmetry import Symmetry
-from vmc.trained import Trained
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.optimizers.settings import Gradient
+from vmc.sampling.batches import ChainSource
+from vmc.sampling.settings import Direct, ExactSum, Metropolis, Sampler
+from vmc.support.devices import compiled, replicated
+from vmc.symmetry.groups import Group, Sector
+from vmc.symmetry.orbits import Orbits, can_tabulate
+from vmc.symmetry.quantum_numbers import Symmetry
 
 MOST_CHAINS = 1024
 SETTLING_TIMES = 5

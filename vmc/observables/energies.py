@@ -5,14 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ansatz.chunking import map_chunks
-from ansatz.wavefunction import Wavefunction
-from vmc import blur
-from vmc.config_file import Table
-from vmc.devices import compiled
-from vmc.estimator import SpinEstimator
-from vmc.hamiltonian import Hamiltonian
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.numerics.chunking import map_chunks
 from vmc.observables.jackknife import Arrays, Draw
+from vmc.operators import blur
+from vmc.operators.estimator import SpinEstimator
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.support.devices import compiled
+from vmc.support.tables import Table
 
 NEIGHBOURS_PER_CHUNK = 2**12
 # Below this spread, relative to E − E∞, the local energies are the network's rounding.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vmc.config_file import Table
-from vmc.formatting import with_error
+from vmc.support.formatting import with_error
+from vmc.support.tables import Table
 
 
 class Estimate(NamedTuple):

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ansatz.wavefunction import Wavefunction
-from vmc.config_file import Table
+from ansatz.core.wavefunction import Wavefunction
+from vmc.support.tables import Table
 
 # Chains are independent, so blocks of them are, however long the autocorrelation time is.
 BLOCKS = 64

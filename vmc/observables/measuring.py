@@ -7,12 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from vmc import activity
-from vmc.checks import Count, Index, Positive, Whole, pick, validate
-from vmc.config_file import Table
-from vmc.devices import full_precision
-from vmc.errors import InputError
-from vmc.hamiltonian import Hamiltonian
+from vmc.engine.trained import Run, Trained, as_trained, check_same_sites
 from vmc.observables.drawing import Draws, exact_draw
 from vmc.observables.energies import Energy, Lanczos
 from vmc.observables.estimates import Estimate, Observables
@@ -26,9 +21,14 @@ from vmc.observables.spins import (
     OwnOperator,
     nearest_bonds,
 )
-from vmc.operators import Operator
-from vmc.sampling import MAX_FINAL_SAMPLES
-from vmc.trained import Run, Trained, as_trained, check_same_sites
+from vmc.operators.algebra import Operator
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.sampling.settings import MAX_FINAL_SAMPLES
+from vmc.support import activity
+from vmc.support.checks import Count, Index, Positive, Whole, pick, validate
+from vmc.support.devices import full_precision
+from vmc.support.errors import InputError
+from vmc.support.tables import Table
 
 GROUPS: dict[str, Callable[[Hamiltonian], Probe]] = {
     "magnetization": Magnetization,

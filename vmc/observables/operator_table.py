@@ -12,17 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ansatz.chunking import sum_chunks
-from ansatz.updates import amplitude_ratios
-from ansatz.wavefunction import Wavefunction
-from samplers.moves import Moves, move_table
-from samplers.pytree import pytree, static
-from vmc.devices import compiled
-from vmc.expansion import Expansion, Product
-from vmc.matrix_elements import MatrixElements, Row, rows_by_move, tabulated_rows
+from ansatz.core.updates import amplitude_ratios
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.numerics.chunking import sum_chunks
+from samplers.mcmc.moves import Moves, move_table
+from samplers.support.pytree import pytree, static
 from vmc.observables.jackknife import Draw
-from vmc.operators import Operator
-from vmc.space import Space
+from vmc.operators.algebra import Operator
+from vmc.operators.expansion import Expansion, Product
+from vmc.operators.matrix_elements import MatrixElements, Row, rows_by_move, tabulated_rows
+from vmc.spaces.spins import Space
+from vmc.support.devices import compiled
 
 ENTRIES_PER_CHUNK = 2**22
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
-from ansatz.derivatives import log_amplitudes
-from ansatz.wavefunction import Wavefunction
-from vmc.config_file import Table
-from vmc.errors import InputError
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.derivatives.batched import log_amplitudes
 from vmc.observables.jackknife import BLOCKS, Arrays, Draw
-from vmc.space import Space
+from vmc.spaces.spins import Space
+from vmc.support.errors import InputError
+from vmc.support.tables import Table
 
 
 def _logs(psi: Wavefunction, space: Space, configs: np.ndarray) -> np.ndarray:

@@ -5,16 +5,16 @@ import warnings
 
 import numpy as np
 
-from vmc.config_file import Table
-from vmc.errors import InputError, ModelWarning
-from vmc.expansion import Expansion
-from vmc.hamiltonian import Hamiltonian
-from vmc.lattices import Lattice
+from vmc.lattices.lattice import Lattice
+from vmc.lattices.zone import wave_vectors, zone_periods
 from vmc.observables.jackknife import Arrays, Draw
 from vmc.observables.operator_table import OperatorTable
-from vmc.observables.zone import wave_vectors, zone_periods
-from vmc.operators import Operator, Sx, Sy, Sz
-from vmc.space import Space
+from vmc.operators.algebra import Operator, Sx, Sy, Sz
+from vmc.operators.expansion import Expansion
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.spaces.spins import Space
+from vmc.support.errors import InputError, ModelWarning
+from vmc.support.tables import Table
 
 MOST_CORRELATED_SITES = 512
 SPINS = {"x": Sx, "y": Sy, "z": Sz}

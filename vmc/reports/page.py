@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import jinja2
 import matplotlib
 
-from vmc.config_file import Table
-from vmc.folder import RunFolder, write_atomically
-from vmc.formatting import verdict_text, with_error
 from vmc.reports.plots import STYLE, Plot
 from vmc.reports.references import Reference, reference
 from vmc.reports.run_plots import measured_plots, training_plots
 from vmc.reports.sweep_plots import scalars, sweep_plots
+from vmc.storage.folder import RunFolder, write_atomically
+from vmc.support.formatting import verdict_text, with_error
+from vmc.support.tables import Table
 from vmc.sweeps import records
 from vmc.sweeps.plan import read_sweep
 from vmc.sweeps.table import status_cells
@@ -91,7 +91,7 @@ def _whole_log(folder: RunFolder, result: Table) -> list[Table]:
     log = folder.log()
     if result and len(log) >= result["steps"]:
         return log[: result["steps"]]
-    from vmc.checkpoint import Checkpoint, newest_sound
+    from vmc.storage.checkpoint import Checkpoint, newest_sound
 
     data, _ = newest_sound(folder)
     checkpoint = data and Checkpoint.decode(folder.path, data)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmc.config_file import Table
-from vmc.folder import RunFolder
+from vmc.storage.folder import RunFolder
+from vmc.support.tables import Table
 
 COUPLINGS = {"heisenberg": None, "j1j2": "J2", "ising": "h"}
 
@@ -30,8 +30,8 @@ def reference(folder: RunFolder) -> Reference | None:
 
 def _exact_energy(config: Table, folder: RunFolder) -> float | None:
     """Of a run that has not yet worked it out."""
-    from vmc.config import build_hamiltonian, build_symmetry
-    from vmc.exact import continuous_energy, exact_energy, is_quick
+    from vmc.config.request import build_hamiltonian, build_symmetry
+    from vmc.exact.diagonalization import continuous_energy, exact_energy, is_quick
 
     hamiltonian = build_hamiltonian(config, Path(folder.info()["modules"])).hamiltonian
     if "excited" in config or not is_quick(hamiltonian):

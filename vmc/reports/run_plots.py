@@ -9,9 +9,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import CenteredNorm
 from scipy.spatial import KDTree
 
-from vmc.config_file import Table
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
 from vmc.reports.references import Reference
+from vmc.support.tables import Table
 
 MOST_POINTS = 400
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vmc.config_file import Table
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
+from vmc.support.tables import Table
 
 MOST_LABELS = 8
 LONGEST_LABEL = 40

@@ -23,15 +23,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ansatz.chunking import map_chunks
-from vmc import blur
-from vmc.continuum import ContinuousHamiltonian
-from vmc.devices import on_mesh
-from vmc.estimator import SpinEstimator
-from vmc.leg import Leg
-from vmc.measurement import MOST_KEPT, Measurement, resolution
-from vmc.sampling import Metropolis
-from vmc.step import Plan, State, evaluate, tabulated
+from ansatz.numerics.chunking import map_chunks
+from vmc.engine.measurement import MOST_KEPT, Measurement, resolution
+from vmc.engine.prepared_stage import Leg
+from vmc.engine.step import Plan, State, evaluate, tabulated
+from vmc.operators import blur
+from vmc.operators.continuous import ContinuousHamiltonian
+from vmc.operators.estimator import SpinEstimator
+from vmc.sampling.settings import Metropolis
+from vmc.support.devices import on_mesh
 
 # Factors on the gain and on the slow part, fixed on half of scripts/verdict_cases.py.
 FAST_FACTOR, SLOW_FACTOR = 1.5, 0.7

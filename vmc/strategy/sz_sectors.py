@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from vmc import activity
-from vmc.exact import diagonalize, is_quick
-from vmc.hamiltonian import Hamiltonian
-from vmc.job import Job
-from vmc.measurement import measure_energy
-from vmc.product_states import best_product_state
-from vmc.progress import begin
-from vmc.sampling import Metropolis
-from vmc.stages import Stage
+from vmc.engine.measurement import measure_energy
+from vmc.engine.stages import Stage
+from vmc.exact.diagonalization import diagonalize, is_quick
+from vmc.exact.product_states import best_product_state
+from vmc.exact.sz_theorems import proven_sector
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.sampling.settings import Metropolis
 from vmc.strategy.residual import estimated_excess
-from vmc.strategy.sz_theorems import proven_sector
-from vmc.symmetry import Symmetries, Symmetry
-from vmc.sz_survey import Level, Method, SzSurvey
-from vmc.trials import TRIAL_STEPS, trial
+from vmc.strategy.trials import TRIAL_STEPS, trial
+from vmc.support import activity
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+from vmc.training.plan import Job
+from vmc.training.state import begin
+from vmc.training.sz_survey import Level, Method, SzSurvey
 
 # A check of a run's sector gives each trial this share of the run's steps, if that is enough.
 TRIAL_SHARE, FEWEST_TRIAL_STEPS = 0.15, 40

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmc import activity
-from vmc.continuum import ContinuousHamiltonian
-from vmc.hamiltonian import Hamiltonian
-from vmc.job import Job
-from vmc.measurement import Measurement
-from vmc.product_states import best_product_state
-from vmc.progress import Progress
-from vmc.result import APPROXIMATE_BELOW, CONVERGED_BELOW, Verdict
+from vmc.engine.measurement import Measurement
+from vmc.engine.result import APPROXIMATE_BELOW, CONVERGED_BELOW, Verdict
+from vmc.exact.product_states import best_product_state
+from vmc.exact.wells import gain_from_other_wells, has_several_wells
+from vmc.operators.continuous import ContinuousHamiltonian
+from vmc.operators.hamiltonian import Hamiltonian
 from vmc.strategy.residual import estimated_excess
-from vmc.wells import gain_from_other_wells, has_several_wells
+from vmc.support import activity
+from vmc.training.plan import Job
+from vmc.training.state import Progress
 
 # Of the excess, the share that a cause must explain to be named.
 TELLING_SHARE = 0.3

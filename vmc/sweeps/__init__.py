@@ -1,1 +1,4 @@
-"""Many runs from one config: grids and searches, on local processes or on Slurm."""
+"""Many runs from one config: grids and searches, on local processes or on Slurm.
+
+It imports only `runs` and the rooms below that. Only its workers import JAX.
+"""

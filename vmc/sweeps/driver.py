@@ -7,14 +7,14 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from vmc import activity
-from vmc.config_changes import flattened, refuse_changes
-from vmc.config_file import Table
-from vmc.errors import DamagedFile, InputError, RunError, Stopped
-from vmc.extras import need_extra
-from vmc.folder import CHECKPOINTS, INFO, RunFolder, locked
-from vmc.formatting import with_error
-from vmc.signals import StopRequest
+from vmc.config.changes import refuse_changes
+from vmc.storage.folder import CHECKPOINTS, INFO, RunFolder, locked
+from vmc.support import activity
+from vmc.support.errors import DamagedFile, InputError, RunError, Stopped
+from vmc.support.extras import need_extra
+from vmc.support.formatting import with_error
+from vmc.support.signals import StopRequest
+from vmc.support.tables import Table, flattened
 from vmc.sweeps.finalists import finalists, fresh_score, ranking
 from vmc.sweeps.local import SPAWN, Local
 from vmc.sweeps.plan import Search, Sweep, read_sweep

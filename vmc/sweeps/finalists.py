@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from vmc.config_file import Table
-from vmc.errors import DamagedFile
-from vmc.file_shapes import Remeasured
-from vmc.folder import read_json
-from vmc.formatting import with_error
+from vmc.storage.file_shapes import Remeasured
+from vmc.storage.folder import read_json
+from vmc.support.errors import DamagedFile
+from vmc.support.formatting import with_error
+from vmc.support.tables import Table
 from vmc.sweeps.records import REMEASURED, RUNS, SweepFolder, standing
 
 FINALISTS = 3

@@ -10,8 +10,8 @@ from typing import Any
 
 import psutil
 
-from vmc.errors import Stopped
-from vmc.signals import StopRequest, catching_signals
+from vmc.support.errors import Stopped
+from vmc.support.signals import StopRequest, catching_signals
 from vmc.sweeps.records import mark_failed
 from vmc.sweeps.worker import Task, carry_out
 

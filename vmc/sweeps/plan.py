@@ -11,17 +11,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from vmc.checks import Count, Index, Real, Settings, pick, validate
-from vmc.config_file import (
-    RUN_TABLES,
-    Table,
-    arguments_for,
-    optional_settings,
-    section,
-    set_key,
-    take,
-)
-from vmc.errors import InputError
+from vmc.config.file import RUN_TABLES, set_key
+from vmc.support.checks import Count, Index, Real, Settings, pick, validate
+from vmc.support.errors import InputError
+from vmc.support.tables import Table, arguments_for, optional_settings, section, take
 
 MAX_RUNS = 10_000
 LONGEST_NAME = 80

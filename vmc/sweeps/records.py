@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
-from vmc.config_changes import flattened
-from vmc.config_file import Table, read_config
-from vmc.errors import DamagedFile, InputError
-from vmc.file_shapes import Points, Versioned, reading
-from vmc.folder import FORMAT_VERSION, RunFolder, check_format, is_locked, write_atomically
+from vmc.config.file import read_config
+from vmc.storage.file_shapes import Points, Versioned, reading
+from vmc.storage.folder import FORMAT_VERSION, RunFolder, check_format, is_locked, write_atomically
+from vmc.support.errors import DamagedFile, InputError
+from vmc.support.tables import Table, flattened
 from vmc.sweeps.plan import Sweep, read_sweep
 
 CONFIG, POINTS, RESULTS, RUNS = "sweep.toml", "points.toml", "results.csv", "runs"

@@ -9,9 +9,9 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from vmc.config_file import Table
-from vmc.errors import DamagedFile
-from vmc.folder import RunFolder
+from vmc.storage.folder import RunFolder
+from vmc.support.errors import DamagedFile
+from vmc.support.tables import Table
 from vmc.sweeps.finalists import first_score
 from vmc.sweeps.plan import Range, Search, Sweep
 from vmc.sweeps.records import PRUNED, SweepFolder, standing

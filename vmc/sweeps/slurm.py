@@ -11,10 +11,10 @@ from pathlib import Path
 
 import submitit
 
-from vmc.errors import InputError, Stopped
-from vmc.file_shapes import Jobs
-from vmc.folder import read_json, write_json
-from vmc.signals import StopRequest, catching_signals
+from vmc.storage.file_shapes import Jobs
+from vmc.storage.folder import read_json, write_json
+from vmc.support.errors import InputError, Stopped
+from vmc.support.signals import StopRequest, catching_signals
 from vmc.sweeps.plan import Slurm
 from vmc.sweeps.records import FAILURE, SweepFolder, mark_failed, standing
 from vmc.sweeps.worker import Task, carry_out

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from vmc.config_file import Table
-from vmc.errors import RunError
-from vmc.folder import RunFolder
-from vmc.formatting import with_error
+from vmc.storage.folder import RunFolder
+from vmc.support.errors import RunError
+from vmc.support.formatting import with_error
+from vmc.support.tables import Table
 from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, standing
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from vmc.config_file import Table, set_key
-from vmc.errors import InputError, RunError, Stopped
-from vmc.folder import RunFolder, write_json
+from vmc.config.file import set_key
+from vmc.storage.folder import RunFolder, write_json
+from vmc.support.errors import InputError, RunError, Stopped
+from vmc.support.tables import Table
 from vmc.sweeps.records import PRUNED, REMEASURED, mark_failed, standing
 
 # How many times the samples of its result a finalist gets.
@@ -47,8 +48,8 @@ class Backend(Protocol):
 
 def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     """Any failure is written into the run's folder. A request to stop raises `Stopped`."""
-    from vmc.compile_cache import keep_compiled_programs
-    from vmc.run import run_in_folder
+    from vmc.runs.in_folder import run_in_folder
+    from vmc.support.compile_cache import keep_compiled_programs
 
     path, config, modules, neighbours, remeasure = assignment
     keep_compiled_programs()
@@ -74,10 +75,10 @@ def _measure_afresh(path: Path) -> None:
     """On random numbers of its own, which neither chose it nor are shared with another trial."""
     import jax
 
-    from vmc.devices import full_precision, replicated
-    from vmc.hamiltonian import v_score
-    from vmc.measurement import measure_energy
-    from vmc.stored import trained_in
+    from vmc.engine.measurement import measure_energy
+    from vmc.operators.hamiltonian import v_score
+    from vmc.runs.load import trained_in
+    from vmc.support.devices import full_precision, replicated
 
     with full_precision():
         trained = trained_in(path)
@@ -109,9 +110,9 @@ def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool
     """
     import jax
 
-    from vmc.config import build_job
-    from vmc.devices import full_precision
-    from vmc.stored import own_code_warnings
+    from vmc.config.request import build_job
+    from vmc.runs.load import own_code_warnings
+    from vmc.support.devices import full_precision
 
     if on_cpu:
         jax.config.update("jax_platforms", "cpu")

@@ -1,0 +1,4 @@
+"""One interface over every model, its wrappers, and the protocol of a fast update.
+
+It imports only `numerics`.
+"""

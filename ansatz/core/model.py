@@ -1,0 +1,95 @@
+"""One interface over Linen modules, NNX modules and plain functions."""
+
+import copy
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import jax
+from jaxtyping import Array, PyTree
+
+from ansatz.numerics.pullback import is_inexact
+
+
+class Model:
+    """log ψ as a pure function of variables and a batch of configurations.
+
+    Equal models hash alike, so they share compiled programs.
+    """
+
+    holds_variables = False
+    fingerprint = ""
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.name = source, getattr(source, "__name__", type(source).__name__)
+        try:
+            hash(source)
+            self._identity: Hashable = source
+        except TypeError:  # A module with an array or a list among its fields.
+            self._identity = id(source)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and (other._identity, other.fingerprint) == (
+            self._identity,
+            self.fingerprint,
+        )
+
+    @property
+    def is_built_in(self) -> bool:
+        return type(self.source).__module__.startswith("ansatz.")
+
+    def fingerprinted(self, fingerprint: str) -> "Model":
+        """The same model, equal only to those that traced to the same program."""
+        model = copy.copy(self)
+        model.fingerprint = fingerprint
+        return model
+
+    def init(self, key: Array, configs: Array) -> PyTree:
+        raise ValueError(
+            f"The model {self.source!r} is a plain function, which cannot make its own parameters. "
+            "Pass them as params."
+        )
+
+    def apply(self, variables: PyTree, configs: Array) -> Array:
+        return self.source(variables, configs)
+
+    def trainable(self, variables: PyTree) -> PyTree:
+        """`variables` with None for each leaf that training leaves alone."""
+        return jax.tree.map(lambda leaf: leaf if is_inexact(leaf) else None, variables)
+
+    def capability(self, name: str) -> Callable[..., Any] | None:
+        """A fast path of a built-in class, unless a subclass makes it compute another function."""
+        owner = next((c for c in type(self.source).__mro__ if "__call__" in vars(c)), object)
+        built_in = owner.__module__.startswith("ansatz.")
+        return getattr(self.source, name) if built_in and name in vars(owner) else None
+
+
+class LinenModel(Model):
+    def init(self, key: Array, configs: Array) -> PyTree:
+        if self.is_built_in:
+            return _built_in_variables(self, key, configs)
+        # What a user's module closes over may have changed, so nothing compiled is kept.
+        return jax.jit(lambda key, configs: self.source.init(key, configs))(key, configs)
+
+    def apply(self, variables: PyTree, configs: Array) -> Array:
+        return self.source.apply(variables, configs)
+
+    def trainable(self, variables: PyTree) -> PyTree:
+        if not isinstance(variables, Mapping) or "params" not in variables:
+            came = list(variables) if isinstance(variables, Mapping) else type(variables).__name__
+            raise ValueError(
+                f"params holds {came}, expected a 'params' collection. Pass all that model.init "
+                "returns, from a model that has parameters."
+            )
+        return jax.tree_util.tree_map_with_path(
+            lambda path, leaf: leaf if path[0].key == "params" and is_inexact(leaf) else None,
+            variables,
+        )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _built_in_variables(model: Model, key: Array, configs: Array) -> PyTree:
+    return model.source.init(key, configs)

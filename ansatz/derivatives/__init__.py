@@ -1,0 +1,4 @@
+"""Derivatives of log ψ over batches of configurations.
+
+It imports only `core` and `numerics`.
+"""

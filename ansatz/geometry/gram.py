@@ -1,0 +1,186 @@
+"""O O† for any model, with as little of the Jacobian O in memory as the model allows.
+
+A block of samples is a list of groups of columns, whose arrays lead with (samples, parts). Each
+group is taken less a constant near its mean, which the caller's exact centring removes again: in
+float32, products of uncentred rows would lose the small eigenvalues.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from ansatz.numerics.chunking import even_chunks, sum_chunks, take_chunk
+from ansatz.numerics.products import row_products
+
+# Products are taken between strips of rows, so that those above the diagonal can be mirrored.
+MOST_STRIPS = 4
+NARROWEST_STRIP = 128
+# Two strips of this many columns stay in a CPU's second-level cache.
+COLUMNS_AT_ONCE = 2048
+
+Pairs = list[tuple[int, int]]
+
+
+class Written(NamedTuple):
+    """Columns in full."""
+
+    values: Array
+
+    def weighted_sum(self, weights: Array) -> PyTree:
+        return _weighted("s,spi->pi", weights, self.values)
+
+    @staticmethod
+    def products(strips: list["Written"], centres: list[Array], pairs: Pairs) -> list[Array]:
+        return _paired([s.values - c for s, c in zip(strips, centres, strict=True)], pairs)
+
+
+class Outer(NamedTuple):
+    """The columns left ⊗ right, never formed: (l ⊗ r)·(l′ ⊗ r′) = (l·l′)(r·r′)."""
+
+    left: Array
+    right: Array
+
+    def weighted_sum(self, weights: Array) -> PyTree:
+        return [_weighted("s,spi->pi", weights, factor) for factor in self]
+
+    @staticmethod
+    def products(strips: list["Outer"], centres: list[PyTree], pairs: Pairs) -> list[Array]:
+        """Of l ⊗ r − l̄ ⊗ r̄ = (l − l̄) ⊗ r + l̄ ⊗ (r − r̄)."""
+        terms = [
+            [(strip.left - left, strip.right), (left[None], strip.right - right)]
+            for strip, (left, right) in zip(strips, centres, strict=True)
+        ]
+        return [
+            _total(row_products(a, c) * row_products(b, d) for a, b in one for c, d in other)
+            for one, other in ((terms[i], terms[j]) for i, j in pairs)
+        ]
+
+
+class Summed(NamedTuple):
+    """The columns scale · Σₜ leftₜ ⊗ rightₜ, formed a few at a time."""
+
+    left: Array
+    right: Array
+    scale: Array | None
+
+    def weighted_sum(self, weights: Array) -> PyTree:
+        return _weighted("s,spti,sptj->pij", weights, self.left, self.right)
+
+    @staticmethod
+    def products(strips: list["Summed"], centres: list[Array], pairs: Pairs) -> list[Array]:
+        narrow, wide = centres[0].shape
+        turns, size = even_chunks(narrow, max(COLUMNS_AT_ONCE // wide, 1))
+
+        def by_turn(array: Array) -> Array:
+            """Split the first axis, padded with zeros."""
+            padding = [(0, turns * size - narrow)] + [(0, 0)] * (array.ndim - 1)
+            return jnp.pad(array, padding).reshape(turns, size, *array.shape[1:])
+
+        def add(totals: list[Array], turn: PyTree) -> tuple[list[Array], None]:
+            lefts, centres, scale = turn
+            columns = []
+            for left, strip, centre in zip(lefts, strips, centres, strict=True):
+                # Written out, the sum is one vectorised kernel; as a product it is many small ones.
+                terms = range(left.shape[1])
+                formed = _total(left[:, t].T[..., None] * strip.right[:, t, None] for t in terms)
+                columns.append((formed - centre) if scale is None else (formed - centre) * scale)
+            return list(map(operator.add, totals, _paired(columns, pairs))), None
+
+        shapes = [(len(strips[i].left), len(strips[j].left)) for i, j in pairs]
+        zeros = [jnp.zeros(shape, centres[0].dtype) for shape in shapes]
+        inputs = [strip.left.T for strip in strips], centres, strips[0].scale
+        return jax.lax.scan(add, zeros, jax.tree.map(by_turn, inputs))[0]
+
+
+Group = Written | Outer | Summed
+
+
+def jacobian_products(
+    groups_of: Callable[[Array], list[Group]], configs: Array, weights: Array, block_size: int
+) -> Array:
+    """Products of rows, with axes (part, sample, part, sample).
+
+    groups_of: from at most `block_size` configurations to their columns.
+    """
+    samples = len(configs)
+    blocks, block_size = even_chunks(samples, block_size)
+    groups_of = jax.jit(groups_of)
+    if blocks == 1:
+        groups = groups_of(configs)
+        return _tile(groups, None, [group.weighted_sum(weights) for group in groups])
+
+    def weighted_sums(block: tuple[Array, Array], counted: Array) -> list[PyTree]:
+        return [g.weighted_sum(jnp.where(counted, block[1], 0)) for g in groups_of(block[0])]
+
+    centres = sum_chunks(weighted_sums, (configs, weights), block_size)
+
+    def fill_row(i: Array, products: Array) -> Array:
+        held_configs, top = take_chunk(configs, i, block_size)
+        held, zero = groups_of(held_configs), jnp.zeros_like(top)
+
+        def fill_tile(j: Array, products: Array) -> Array:
+            other_configs, start = take_chunk(configs, j, block_size)
+            tile = _tile(held, groups_of(other_configs), centres)
+            products = jax.lax.dynamic_update_slice(products, tile, (zero, top, zero, start))
+            mirrored = tile.conj().transpose(2, 3, 0, 1)
+            return jax.lax.dynamic_update_slice(products, mirrored, (zero, start, zero, top))
+
+        products = jax.lax.fori_loop(zero, i, fill_tile, products)
+        diagonal = _tile(held, None, centres)
+        return jax.lax.dynamic_update_slice(products, diagonal, (zero, top, zero, top))
+
+    leaves = jax.tree.leaves(centres)
+    parts = len(leaves[0])
+    empty = jnp.zeros((parts, samples, parts, samples), jnp.result_type(*leaves))
+    return jax.lax.fori_loop(np.int32(0), np.int32(blocks), fill_row, empty)
+
+
+@jax.jit
+def _tile(groups: list[Group], others: list[Group] | None, centres: list[PyTree]) -> Array:
+    """The products of one block's rows with another's, or with its own."""
+    samples, parts = groups[0][0].shape[:2]
+    cuts = 1 if others else max(min(MOST_STRIPS // parts, samples // NARROWEST_STRIP), 1)
+    edges = [samples * cut // cuts for cut in range(cuts + 1)]
+    places = [(slice(*edges[k : k + 2]), part) for part in range(parts) for k in range(cuts)]
+    count = len(places)
+    every = [(i, j) for i in range(count) for j in range(count)]
+    pairs = [(i, count + j) for i, j in every] if others else [(i, j) for i, j in every if j <= i]
+
+    totals: list[Array] = []
+    for index, centre in enumerate(centres):
+        blocks = [groups[index], others[index]] if others else [groups[index]]
+        strips = [_strip(block, place) for block in blocks for place in places]
+        # One group at a time, so that each reuses the memory of the one before.
+        totals, strips = jax.lax.optimization_barrier((totals, strips))
+        own = [jax.tree.map(operator.itemgetter(part), centre) for _, part in places * len(blocks)]
+        products = blocks[0].products(strips, own, pairs)
+        totals = list(map(operator.add, totals, products)) if totals else products
+    found = {(i, j % count): total for (i, j), total in zip(pairs, totals, strict=True)}
+    tiles = [found[i, j] if (i, j) in found else found[j, i].conj().T for i, j in every]
+    matrix = jnp.block([tiles[i * count : (i + 1) * count] for i in range(count)])
+    return matrix.reshape(parts, samples, parts, samples)
+
+
+def _strip(group: Group, place: tuple[slice, int]) -> Group:
+    if isinstance(group, Summed):
+        return Summed(group.left[place], group.right[place], group.scale)
+    return jax.tree.map(operator.itemgetter(place), group)
+
+
+def _paired(strips: list[Array], pairs: Pairs) -> list[Array]:
+    # Without the barrier XLA forms a strip anew, or transposed, for each product.
+    matrices = [strip.reshape(len(strip), -1) for strip in jax.lax.optimization_barrier(strips)]
+    return [row_products(matrices[i], matrices[j]) for i, j in pairs]
+
+
+def _weighted(subscripts: str, weights: Array, *arrays: Array) -> Array:
+    return jnp.einsum(subscripts, weights.astype(arrays[0].dtype), *arrays, precision="highest")
+
+
+_total = functools.partial(functools.reduce, operator.add)

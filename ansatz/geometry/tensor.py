@@ -1,0 +1,297 @@
+"""The quantum geometric tensor: as a matrix, as a sample-space Gram matrix, and as a product."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from ansatz.core.wavefunction import Wavefunction, bind
+from ansatz.derivatives.batched import (
+    flatten_batch,
+    normalised_weights,
+    part_cotangents,
+    pull_back,
+    push_forward,
+    sample_gradients,
+)
+from ansatz.derivatives.coordinates import Coordinates
+from ansatz.derivatives.factors import FactoredGradient
+from ansatz.geometry.gram import Group, Outer, Summed, Written, jacobian_products
+from ansatz.numerics.chunking import map_chunks, sum_chunks
+from ansatz.numerics.conjugate_gradients import conjugate_gradients
+from ansatz.numerics.inspection import CPU_CACHE_BUDGET, rows_that_fit, tree_bytes
+from ansatz.numerics.products import dot
+from ansatz.numerics.pullback import is_complex
+from ansatz.numerics.sharding import ONE_DEVICE, Shards
+from samplers.support.pytree import pytree, static
+
+# A larger block recomputes fewer gradients.
+CHUNKS_PER_BLOCK = 4
+NARROW_GROUP = 2048
+
+
+@pytree
+class GeometricTensor:
+    """S = A†A, where A = √p (O − ⟨O⟩) is the centred Jacobian of log ψ in `coordinates`.
+
+    In real coordinates this is the real part of the quantum geometric tensor. Matrices come back in
+    the precision of the weights or the model, whichever is higher.
+
+    block_size: the samples whose Jacobian a device holds at once, beside that of one chunk.
+    scale: a tree of positive factors that multiply the columns of A, or None.
+    product_dtype: the real dtype in which Jacobians are multiplied, if above the model's.
+    held: O − ⟨O⟩ of this device's samples in groups of columns, if `holding` has kept it.
+    """
+
+    psi: Wavefunction
+    configs: Array
+    weights: Float[Array, " samples"]
+    scale: PyTree | None
+    coordinates: Coordinates = static()
+    block_size: int = static()
+    shards: Shards = static(default=ONE_DEVICE)
+    product_dtype: str = static(default="float32")
+    held: list[Array] | None = None
+
+    @property
+    def is_worth_holding(self) -> bool:
+        """Once a Jacobian outgrows a CPU's caches, running the network again beats reading it."""
+        rows = self.shards.share(len(self.configs)) * self.coordinates.rows_per_sample
+        small = rows * tree_bytes(self.psi.params) <= CPU_CACHE_BUDGET
+        return small or jax.default_backend() != "cpu"
+
+    @property
+    def is_factored(self) -> bool:
+        """Whether `gram` does without the Jacobian, or without that of some dense layers."""
+        return bool(self.psi.capability("gram")) or any(self._gradient.layers)
+
+    def holding(self) -> "GeometricTensor":
+        """The same tensor. If the Jacobian fits one block, it is formed once for every use."""
+        configs, weights = self._own_samples()
+        if len(configs) > self.block_size or self.scale is not None:
+            return self
+        rows = map_chunks(self._rows, configs, self.psi.chunk_size)
+        means = [_contract("b,bpi->pi", weights.astype(r.real.dtype), r) for r in rows]
+        held = list(map(operator.sub, rows, self.shards.total(means)))
+        return dataclasses.replace(self, held=held)
+
+    def ravel(self, tangent: PyTree) -> Array:
+        """A tree shaped like the parameters as a vector, in the order of `dense`."""
+        return self.coordinates.to_columns(self._like_params(tangent))
+
+    def unravel(self, vector: Array) -> PyTree:
+        """The inverse of `ravel`."""
+        return self.coordinates.from_columns(vector, self.psi.params)
+
+    def __matmul__(self, tangent: PyTree) -> PyTree:
+        """S·δ, for δ shaped like the parameters, without forming any matrix."""
+        return self.pull(self.weights * self.push(self._like_params(tangent)))
+
+    def solve(
+        self, vector: PyTree, shift: float | Array, tolerance: float = 1e-4, max_steps: int = 300
+    ) -> tuple[PyTree, Array]:
+        """(S + shift)⁻¹ · vector by conjugate gradients, and the relative residual reached."""
+
+        def shifted(flat: Array) -> Array:
+            return self.ravel(self @ self.unravel(flat)) + (shift * flat).astype(flat.dtype)
+
+        solution, residual = conjugate_gradients(shifted, self.ravel(vector), tolerance, max_steps)
+        return self.unravel(solution), residual
+
+    def dense(self) -> Array:
+        """S as a matrix over the parameters."""
+        rows_of = self._centred_rows()
+
+        def of_block(block: tuple[Array, Array], counted: Array) -> Array:
+            configs, weights = block
+            rows = jnp.concatenate(rows_of(configs), axis=-1)
+            roots = jnp.sqrt(jnp.where(counted, weights, 0)).astype(rows.real.dtype)
+            rows = jax.lax.optimization_barrier(rows * roots[:, None, None])
+            return self._widen(_contract("bpi,bpj->ij", rows.conj(), rows))
+
+        return self.shards.total(sum_chunks(of_block, self._own_samples(), self.block_size))
+
+    def gram(self) -> Array:
+        """A A† as a matrix over the samples. It has the same nonzero eigenvalues as S."""
+        factorised = self.psi.capability("gram")
+        if factorised and self.scale is None:
+            model_dtype = self.psi.network_dtype(self.configs)
+            dtype = jnp.promote_types(jnp.finfo(model_dtype).dtype, self.product_dtype)
+            products = self.shards.map(
+                lambda own: factorised(self.psi.variables, own, self.configs, dtype), self.configs
+            )[None, :, None, :]
+        else:
+            block_size = self.shards.count * self.block_size
+            products = jacobian_products(self._groups, self.configs, self.weights, block_size)
+            is_real = self.coordinates is not Coordinates.COMPLEX
+            products = self.shards.total(products.real if is_real else products)
+        products = self._widen(products)
+        means = (products * self.weights).sum(axis=-1)
+        overall = (means * self.weights[:, None]).sum(axis=1)
+        centred = (
+            products
+            - means[..., None]
+            - means.conj().transpose(2, 0, 1)[:, None]
+            + overall[:, None, :, None]
+        )
+        roots = jnp.sqrt(self.weights)
+        size = self.coordinates.rows_per_sample * len(roots)
+        return (centred * (roots[:, None, None] * roots)).reshape(size, size)
+
+    def push(self, tangent: PyTree) -> Array:
+        """(O − ⟨O⟩)·δ for each sample."""
+        if self.held is not None:
+            groups = zip(self.held, self.coordinates.column_groups(tangent), strict=True)
+            rows = sum(_contract("bpi,i->bp", *group) for group in groups)
+            rows = self.shards.joined(rows, len(self.configs))
+            return self._widen(self.coordinates.from_rows(rows.T.ravel()))
+        tangent = self.scaled(tangent)
+        values = self.shards.map(lambda own: push_forward(self.psi, own, tangent), self.configs)
+        return values - self.weights @ values
+
+    def pull(self, values: Array) -> PyTree:
+        """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `push`."""
+        if self.held is not None:
+            own = self.shards.own_terms(values)
+            rows = self.coordinates.to_rows(own).reshape(-1, len(own)).T.ravel().conj()
+            groups = [
+                dot(rows.astype(held.dtype), held.reshape(len(rows), -1)) for held in self.held
+            ]
+            return self.unravel(self.shards.total(jnp.concatenate(groups)).conj())
+        return self.scaled(self.pull_uncentred(values - self.weights * values.sum()))
+
+    def pull_uncentred(self, values: Array) -> PyTree:
+        """Σₛ O† v, with no scale."""
+        configs, cotangent = self._own_samples()[0], self.shards.own_terms(values).conj()
+        return self.shards.total(pull_back(self.psi, configs, cotangent, True, True))
+
+    def scaled(self, tree: PyTree) -> PyTree:
+        return tree if self.scale is None else jax.tree.map(operator.mul, tree, self.scale)
+
+    def _own_samples(self) -> tuple[Array, Array]:
+        return self.shards.own(self.configs)[0], self.shards.own_terms(self.weights)
+
+    def _like_params(self, tangent: PyTree) -> PyTree:
+        def cast(leaf: Array | None, new: Any) -> Array | None:
+            if leaf is None:
+                return None
+            if jnp.shape(new) != leaf.shape or (is_complex(new) and not is_complex(leaf)):
+                raise ValueError(
+                    f"The vector has a leaf {jnp.result_type(new)}{list(jnp.shape(new))}, expected "
+                    f"{leaf.dtype}{list(leaf.shape)} as in the parameters. At a real leaf, take "
+                    "the real part."
+                )
+            return jnp.asarray(new, leaf.dtype)
+
+        return jax.tree.map(cast, self.psi.params, tangent, is_leaf=lambda node: node is None)
+
+    def _widen(self, array: Array) -> Array:
+        return array.astype(jnp.promote_types(array.dtype, self.weights.dtype))
+
+    def _as_rows(self, gradients: PyTree) -> list[Array]:
+        """Groups of columns of the Jacobian, each of shape (samples, rows per sample, columns)."""
+        groups = self.coordinates.column_groups(self.scaled(gradients), batch_axes=2)
+        return [self._for_products(group.conj()) for group in groups]
+
+    def _for_products(self, array: Array) -> Array:
+        return array.astype(jnp.promote_types(array.dtype, self.product_dtype))
+
+    def _rows(self, configs: Array) -> list[Array]:
+        with_phase = self.coordinates is Coordinates.SPLIT
+        return self._as_rows(sample_gradients(self.psi, configs, with_phase))
+
+    def _centred_rows(self) -> Callable[[Array], list[Array]]:
+        """The function from a block of samples to its O − ⟨O⟩."""
+        if held := self.held or self.holding().held:
+            return lambda _: held
+        parts = [self.weights, 1j * self.weights][: self.coordinates.rows_per_sample]
+        means = map(self.pull_uncentred, parts)
+        centre = self._as_rows(jax.tree.map(lambda *parts: jnp.stack(parts)[None], *means))
+        return lambda configs: map_chunks(
+            lambda chunk: list(map(operator.sub, self._rows(chunk), centre)),
+            configs,
+            self.psi.chunk_size,
+        )
+
+    @functools.cached_property
+    def _gradient(self) -> FactoredGradient:
+        return FactoredGradient.of(self.psi, self.configs, self.coordinates is Coordinates.SPLIT)
+
+    def _groups(self, configs: Array) -> list[Group]:
+        """This device's share of the columns of O, for every one of `configs`."""
+
+        def traded(own: Array) -> Array:
+            return self.shards.by_columns(own, len(configs))
+
+        if self.held is not None:
+            return _joined([traded(rows) for rows in self.held])
+        cotangents = part_cotangents(self.coordinates is Coordinates.SPLIT)
+        of_parts = jax.vmap(jax.vmap(self._gradient.at, (0, None)), (None, 0), 1)
+        own = self.shards.own(configs)[0]
+        leaves = map_chunks(lambda chunk: of_parts(chunk, cotangents), own, self.psi.chunk_size)
+        leaves = jax.tree.map(self._for_products, leaves)
+        scales = jax.tree.leaves(self.scale) or [None] * len(leaves)
+        written, factored = [], list[Group]()
+        for layer, arrays, scale in zip(self._gradient.layers, leaves, scales, strict=True):
+            if layer is None:
+                written.append(traded(arrays[0] if scale is None else arrays[0] * scale.ravel()))
+                continue
+            left, right = self.shards.joined(arrays[0], len(configs)), traded(arrays[1])
+            if scale is not None:
+                factored.append(Summed(left, right, self.shards.own(layer.arranged(scale).T)[0].T))
+            elif left.shape[2] == 1:
+                factored.append(Outer(left[:, :, 0], right[:, :, 0]))
+            else:
+                factored.append(Summed(left, right, None))
+        return _joined(written) + factored
+
+
+def _joined(columns: list[Array]) -> list[Group]:
+    """Narrow groups as one, for which a copy costs less than a product each."""
+    narrow = [group for group in columns if group.shape[-1] < NARROW_GROUP]
+    wide = [group for group in columns if group.shape[-1] >= NARROW_GROUP]
+    return list(map(Written, wide + ([jnp.concatenate(narrow, axis=-1)] if narrow else [])))
+
+
+def _contract(subscripts: str, left: Array, right: Array) -> Array:
+    return jnp.einsum(subscripts, left, right, precision="highest")
+
+
+def pick_block_size(psi: Wavefunction, coordinates: Coordinates) -> int:
+    """How many samples' Jacobians to hold at once."""
+    fitting = rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params))
+    return min(CHUNKS_PER_BLOCK * psi.model_rows, fitting)
+
+
+def geometric_tensor(
+    model: Any,
+    params: PyTree,
+    configs: Array,
+    weights: Array | None = None,
+    chunk_size: int | None = None,
+) -> GeometricTensor:
+    """The quantum geometric tensor over samples of |ψ|², or over states with given `weights`.
+
+    Its public methods are `dense()`, `gram()`, `@`, `solve`, `ravel` and `unravel`.
+    """
+    rows, batch_shape = flatten_batch(configs)
+    psi = bind(model, params, rows, chunk_size)
+    coordinates = Coordinates.of(psi, rows)
+    if weights is None:
+        weights = jnp.ones(batch_shape, jnp.finfo(psi.network_dtype(rows)).dtype)
+    weights = normalised_weights(weights, batch_shape)
+    block_size = pick_block_size(psi, coordinates)
+    return GeometricTensor(
+        psi, without_nodes(rows, weights), weights, None, coordinates, block_size
+    )
+
+
+def without_nodes(configs: Array, weights: Array) -> Array:
+    """Put the likeliest configuration in place of those of weight zero, where O is infinite."""
+    configs = jnp.asarray(configs)
+    return jnp.where(weights[:, None] > 0, configs, configs[jnp.argmax(weights)])

@@ -1,0 +1,100 @@
+"""Fast updates of a projected restricted Boltzmann machine: one machine for each image."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Inexact
+
+from ansatz.core.projection import Projection
+from ansatz.networks.encoding import config_features
+from ansatz.networks.rbm_updates import RBMUpdates, feature_step
+from ansatz.numerics.hyperbolic import Parts, cosh_product, parts, unit
+from ansatz.numerics.products import dot
+from samplers.mcmc.metropolis import Evaluation
+from samplers.mcmc.moves import Change, Moves
+
+
+class ProjectedRBMUpdates(NamedTuple):
+    """The `LocalUpdates` of ψ = Σ_g exp(c_g + a_g·x) Πⱼ cosh (x W_g + b)ⱼ.
+
+    Images run along the last axis, over which the arithmetic vectorises.
+    """
+
+    weights: Inexact[Array, "visible hidden images"]
+    hidden_bias: Inexact[Array, " hidden"]
+    visible_bias: Inexact[Array, "visible images"]
+    log_coefficients: Inexact[Array, " images"]
+    levels: int
+
+    @classmethod
+    def of(cls, machine: RBMUpdates, projection: Projection) -> "ProjectedRBMUpdates":
+        """Permuting the rows of the weights is the same as permuting the sites."""
+        per_site, real_dtype = machine.levels - 1, machine.weights.real.dtype
+        sources = np.argsort(projection.sites, axis=1).T[:, None]
+        features = np.arange(per_site)[:, None]
+        rows = (sources * per_site + features).reshape(-1, len(projection)).astype(np.int32)
+        # Feature n is a polynomial of degree n + 1, with that parity.
+        signs = np.tile(projection.signs ** (features + 1), (len(sources), 1)).astype(real_dtype)
+        bias = machine.visible_bias
+        if projection.angles is not None:
+            bias += (
+                0.5j * per_site * np.kron(projection.angles, features.T[0] == 0).astype(real_dtype)
+            )
+        return cls(
+            machine.weights[rows].swapaxes(1, 2) * signs[:, None],
+            machine.hidden_bias,
+            bias[rows] * signs,
+            jnp.asarray(projection.log_coefficients(real_dtype)),
+            machine.levels,
+        )
+
+    def _cache(self, configs: Array) -> tuple[Parts, Parts]:
+        """The exponents c + a·x, and θ."""
+        x = config_features(configs, self.levels, self.weights.dtype)
+        theta = (
+            jnp.tensordot(x, weights, 1, precision="highest") + bias[:, None]
+            for weights, bias in zip(parts(self.weights), parts(self.hidden_bias), strict=True)
+        )
+        return parts(dot(x, self.visible_bias) + self.log_coefficients), tuple(theta)
+
+    def evaluate(self, configs: Array) -> Evaluation:
+        return _evaluation(*self._cache(configs))
+
+    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
+        def moved(cached: Parts, weights: Array) -> Parts:
+            steps = [feature_step(part, change, self.levels) for part in parts(weights)]
+            return (*map(jnp.add, cached, steps), *cached[len(steps) :])
+
+        linear, theta = before.cache
+        return _evaluation(moved(linear, self.visible_bias), moved(theta, self.weights))
+
+    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+        """The machines' own ratios, each weighted by its share of ψ."""
+        terms = _terms(*self._cache(configs))[1]
+        terms = terms.astype(jnp.promote_types(terms.dtype, jax.dtypes.canonicalize_dtype(float)))
+        shares = terms / terms.sum(axis=1, keepdims=True)
+
+        def add(total: Array, image: tuple[Array, Array, Array]) -> tuple[Array, None]:
+            weights, visible_bias, share = image
+            machine = RBMUpdates(weights, self.hidden_bias, visible_bias, self.levels)
+            return total + share[:, None] * machine.ratios(configs, moves, wanted), None
+
+        images = jnp.moveaxis(self.weights, -1, 0), self.visible_bias.T, shares.T
+        return jax.lax.scan(add, jnp.zeros(wanted.shape, shares.dtype), images)[0]
+
+
+def _terms(linear: Parts, theta: Parts) -> tuple[Array, Inexact[Array, "batch images"]]:
+    """The logarithm of the largest term's modulus, and every term divided by that modulus."""
+    log_modulus, phase = cosh_product(theta)
+    log_modulus += linear[0]
+    largest = log_modulus.max(axis=1)
+    terms = jnp.exp(log_modulus - largest[:, None]) * phase
+    return largest, terms * unit(linear[1]) if linear[1:] else terms
+
+
+def _evaluation(linear: Parts, theta: Parts) -> Evaluation:
+    largest, terms = _terms(linear, theta)
+    total = jax.lax.optimization_barrier(terms).sum(axis=1)
+    return Evaluation(2 * (largest + jnp.log(abs(total))), (linear, theta))

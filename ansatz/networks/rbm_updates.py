@@ -1,0 +1,177 @@
+"""Fast updates of the restricted Boltzmann machine: a move costs O(hidden), not O(sites·hidden)."""
+
+import functools
+import math
+import operator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Inexact
+
+from ansatz.core.updates import choose_by_level
+from ansatz.networks.encoding import config_features, site_features
+from ansatz.numerics.chunking import even_chunks, map_chunks, unfused_loop
+from ansatz.numerics.hyperbolic import Parts, log_cosh_sum, log_squared_cosh, parts, sigmoids
+from ansatz.numerics.inspection import rows_that_fit
+from ansatz.numerics.products import dot
+from samplers.mcmc.metropolis import Evaluation
+from samplers.mcmc.moves import Change, Moves, level_index, level_values
+
+# XLA's product over an axis is slow on a CPU; this many factors, written out, vectorise.
+UNROLLED_UNITS = 16
+WIDEST_TABULATED_MOVE = 4
+# Every sample reads a block's tables, so they should stay in a CPU's nearest cache.
+CPU_TABLE_BUDGET = 2**16
+
+
+def feature_step(weights: Array, change: Change, levels: int) -> Array:
+    """(x′ − x) · weights over the first axis, from the rows of the changed sites alone."""
+    features = functools.partial(site_features, levels=levels, dtype=weights.dtype)
+    step = features(change.new) - features(change.old)
+    rows = (
+        step[:, k, f].reshape(-1, *[1] * (weights.ndim - 1))
+        * weights[change.sites[:, k] * (levels - 1) + f]
+        for k in range(change.sites.shape[-1])
+        for f in range(levels - 1)
+    )
+    return functools.reduce(operator.add, rows)
+
+
+class RBMUpdates(NamedTuple):
+    """The `LocalUpdates` of log ψ = a·x + Σⱼ log cosh θⱼ."""
+
+    weights: Inexact[Array, "visible hidden"]
+    hidden_bias: Inexact[Array, " hidden"]
+    visible_bias: Inexact[Array, " visible"]
+    levels: int
+
+    def theta(self, configs: Array) -> Inexact[Array, "batch hidden"]:
+        x = config_features(configs, self.levels, self.weights.dtype)
+        return dot(x, self.weights) + self.hidden_bias
+
+    def theta_parts(self, configs: Array) -> Parts:
+        """The same by real products, which are far faster, but hide that θ is holomorphic."""
+        x = config_features(configs, self.levels, self.weights.dtype)
+        products = (dot(x, weights) for weights in parts(self.weights))
+        return tuple(map(jnp.add, products, parts(self.hidden_bias)))
+
+    def log_psi(self, configs: Array) -> Array:
+        x = config_features(configs, self.levels, self.weights.dtype)
+        return dot(x, self.visible_bias) + log_cosh_sum(self.theta(configs))
+
+    def evaluate(self, configs: Array) -> Evaluation:
+        """The cache is θ itself, which stays accurate at any weights; tanh θ would saturate."""
+        x = config_features(configs, self.levels, self.weights.dtype)
+        return _evaluation(dot(x, self.visible_bias.real), self.theta_parts(configs))
+
+    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
+        linear, theta = before.cache
+        steps = (feature_step(part, change, self.levels) for part in parts(self.weights))
+        return _evaluation(
+            linear + feature_step(self.visible_bias.real, change, self.levels),
+            tuple(map(jnp.add, theta, steps)),
+        )
+
+    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+        if moves.sites.shape[1] > WIDEST_TABULATED_MOVE:
+            return self._ratios_in_logs(configs, moves)
+        in_range = self._products_stay_in_range(moves)
+        return jax.lax.cond(
+            in_range, self._ratios_from_tables, self._ratios_in_logs, configs, moves
+        )
+
+    def _wide_dtype(self) -> jnp.dtype:
+        return jnp.result_type(
+            self.weights, self.visible_bias, jax.dtypes.canonicalize_dtype(float)
+        )
+
+    def _by_level(self, weights: Array) -> Inexact[Array, "sites levels columns"]:
+        """What a site adds to x · weights at each of its levels."""
+        features = site_features(jnp.asarray(level_values(self.levels)), self.levels, weights.dtype)
+        return dot(features, weights.reshape(-1, self.levels - 1, weights.shape[-1]))
+
+    def _products_stay_in_range(self, moves: Moves) -> Array:
+        """Each factor of `_ratios_from_tables` lies within e^{±2|Re Δθ|}."""
+        swing = 2 * jnp.ptp(self._by_level(self.weights.real), axis=1)
+        blocks = _in_blocks(swing.T, 0).sum(axis=1)[:, moves.sites].sum(axis=-1)
+        return (blocks.max() < 0.8 * math.log(jnp.finfo(self.weights.dtype).max)) & (
+            blocks.sum(axis=0).max() < 0.8 * math.log(jnp.finfo(self._wide_dtype()).max)
+        )
+
+    def _ratios_from_tables(self, configs: Array, moves: Moves) -> Array:
+        """ψ′/ψ = exp(a·Δx + Σⱼ Δθⱼ) Πⱼ (Pⱼ + Qⱼ e^{−2Δθⱼ}), with P, Q = sigmoid(±2θ).
+
+        The exponentials depend on the move and not on the sample, so they are tabulated. For real
+        weights no term is negative, so nothing cancels, unlike in cosh Δθ + tanh θ sinh Δθ.
+        """
+        x = config_features(configs, self.levels, self.weights.dtype)
+        by_unit = zip(parts(self.weights.T), parts(self.hidden_bias[:, None]), strict=True)
+        p, q = sigmoids(tuple(dot(weights, x.T) + bias for weights, bias in by_unit))
+        blocks = _in_blocks(p, 1), _in_blocks(q, 0), _in_blocks(self.weights.T, 0)
+        linear = self.visible_bias + self.weights.astype(self._wide_dtype()).sum(axis=1)
+        move_bytes = UNROLLED_UNITS * self.levels * self.weights.dtype.itemsize
+        return map_chunks(
+            lambda some: self._products(configs, some, blocks, linear).T,
+            moves,
+            rows_that_fit(move_bytes, CPU_TABLE_BUDGET),
+        ).T
+
+    def _products(
+        self, configs: Array, moves: Moves, blocks: tuple[Array, ...], linear: Array
+    ) -> Array:
+        """blocks: P, Q and the weights, by block of hidden units. linear: a + Σⱼ Wⱼ."""
+        deciding_sites = moves.sites[:, :1] if moves.antiparallel else moves.sites
+        levels = level_index(configs, self.levels)[:, deciding_sites].transpose(2, 0, 1)
+
+        def lookup(tables: Array) -> Array:
+            return functools.reduce(operator.mul, map(choose_by_level, levels, tables))
+
+        def multiply_block(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            """The wide product lags by a block, which keeps it out of the narrow one's kernel."""
+            p, q, weights = (block[turn] for block in blocks)
+            tables = jnp.exp(-2 * self._move_steps(weights.T, moves))
+            # Without the barrier XLA recomputes the exponentials for every sample.
+            p, q, tables = jax.lax.optimization_barrier((p, q, tables))
+            factors = (p[j, :, None] + q[j, :, None] * lookup(tables[j]) for j in range(len(p)))
+            return carry[0] * carry[1], functools.reduce(operator.mul, factors)
+
+        exponents = self._move_steps(linear[:, None], moves)[0]
+        prefactor = lookup(unfused_loop(1, lambda _, table: jnp.exp(table), exponents))
+        start = prefactor, jnp.ones(prefactor.shape, self.weights.dtype)
+        return operator.mul(*unfused_loop(len(blocks[0]), multiply_block, start))
+
+    def _move_steps(self, weights: Array, moves: Moves) -> Array:
+        """Δx · weights for each column, site of a move, level of that site, and move."""
+        values = jnp.asarray(level_values(self.levels))
+        after = level_index(moves.shifted(values, moves.shifts[..., None]), self.levels)
+        by_level = self._by_level(weights)
+        reached = by_level[moves.sites[..., None], jnp.clip(after, 0, self.levels - 1)]
+        steps = reached - by_level[moves.sites]
+        if moves.antiparallel:  # The first site's level decides the second's.
+            steps = steps[:, :1] + steps[:, 1:, ::-1]
+        return steps.transpose(3, 1, 2, 0)
+
+    def _ratios_in_logs(self, configs: Array, moves: Moves) -> Array:
+        """Slower than the tables, and safe at any weights."""
+        theta = self.theta(configs)
+        before = log_cosh_sum(theta)
+
+        def ratio(move: Array) -> Array:
+            change = moves.change(configs, jnp.full(len(configs), move))
+            after = log_cosh_sum(theta + feature_step(self.weights, change, self.levels))
+            linear = feature_step(self.visible_bias, change, self.levels)
+            return jnp.exp((linear + (after - before)).astype(self._wide_dtype()))
+
+        return jax.lax.map(ratio, jnp.arange(len(moves))).T
+
+
+def _in_blocks(array: Array, fill: int) -> Inexact[Array, "blocks units rows"]:
+    """Split the hidden units, the first axis, into blocks padded with `fill`."""
+    count, size = even_chunks(len(array), UNROLLED_UNITS)
+    padded = jnp.pad(array, ((0, count * size - len(array)), (0, 0)), constant_values=fill)
+    return padded.reshape(count, size, -1)
+
+
+def _evaluation(linear: Array, theta: Parts) -> Evaluation:
+    return Evaluation(2 * linear + log_squared_cosh(theta), (linear, theta))

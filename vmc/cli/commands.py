@@ -1,0 +1,202 @@
+"""The `vmc` command. JAX is imported only once a command needs it, so that help is instant."""
+
+import contextlib
+import gc
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from vmc.support.activity import breaking_silence
+from vmc.support.errors import InputError, RunError, Stopped
+from vmc.support.extras import need_extra
+from vmc.support.signals import GRACE, catching_signals, default_signals
+
+COLLECT_AFTER_OBJECTS = 200_000
+
+app = typer.Typer(
+    help="Variational Monte Carlo for quantum lattice models.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML config.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run or a sweep.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in optimizer.steps=50."),
+]
+
+
+@contextlib.contextmanager
+def _command(doing: str, stream: Any = "stdout") -> Iterator[None]:
+    """What every command shares: its exit statuses, and a word on `stream` when it is slow."""
+    # A batch log in an ASCII or Windows code page must not end a run over a "±".
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    # Importing and tracing make millions of objects that stay, and each collection walks them.
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
+    try:
+        # Ctrl-C would otherwise wait for compiled code to return.
+        with default_signals(), breaking_silence(doing, stream):
+            yield
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except Stopped as stop:
+        print(f"stopped: {stop}", file=sys.stderr)
+        raise typer.Exit(75) from None
+
+
+def _one_run(config: Path, overrides: list[str] | None) -> dict[str, Any]:
+    from vmc.config.file import read_config
+    from vmc.support.tables import take
+
+    tables = read_config(config, overrides or [])
+    if take(tables, "sweep") is not None:
+        print("warning: [sweep] is left out here. Use vmc sweep to run it.", file=sys.stderr)
+    return tables
+
+
+@app.command()
+def run(
+    config: ConfigPath,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for this run.")],
+    overrides: Overrides = None,
+    save_every: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", min=0, help="Between checkpoints; by default 2 to 60."),
+    ] = None,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Log to DIR/tensorboard too.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 of several listens.")
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(metavar="N", help="That share the run; by default srun's tasks.")
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(metavar="K", help="This one's number, from 0.")
+    ] = None,
+) -> None:
+    """Find the ground state variationally, or resume the run that DIR holds."""
+    with _command("planning the run"), catching_signals() as stop:
+        tables = _one_run(config, overrides)
+        from vmc.runs.in_folder import run_in_folder
+        from vmc.support.compile_cache import keep_compiled_programs
+        from vmc.support.processes import is_leader, join, leaving_on_failure
+
+        keep_compiled_programs()
+        join(coordinator, processes, process_id)
+        with leaving_on_failure():
+            result = run_in_folder(
+                tables,
+                config.parent,
+                out,
+                lambda: bool(stop.number),
+                save_every,
+                tensorboard=tensorboard,
+            )
+        if is_leader():
+            print("", *result.lines(f"saved in {out}"), sep="\n")
+
+
+@app.command()
+def sweep(
+    config: ConfigPath,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for this sweep.")],
+    overrides: Overrides = None,
+    wait: Annotated[bool, typer.Option(help="For Slurm jobs to end.")] = True,
+) -> None:
+    """Do the runs of the config's [sweep] table that DIR still lacks."""
+    # Its workers are the first to stop.
+    with _command("checking the sweep"), catching_signals(GRACE + 5) as stop:
+        from vmc.config.file import read_config
+        from vmc.sweeps.driver import run_sweep
+
+        run_sweep(read_config(config, overrides or []), config.parent, out, wait, stop)
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show how a sweep or a run stands, and bring results.csv up to date."""
+    from vmc.sweeps.table import show_status
+
+    with _command("reading the runs"):
+        show_status(folder)
+
+
+@app.command()
+def measure(
+    folder: Folder,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="GROUPS", help="Any of magnetization,correlations,dimers, or none."),
+    ] = None,
+    operator: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=TEXT", help='Your own, as in "zz=Z(0) @ Z(3)".'),
+    ] = None,
+    region: Annotated[
+        str | None, typer.Option(metavar="SITES", help="For the Rényi entropy, as in 0-3,8.")
+    ] = None,
+    fidelity_with: Annotated[Path | None, typer.Option(metavar="DIR", help="Another run.")] = None,
+    lanczos: Annotated[bool, typer.Option("--lanczos", help="Take one Lanczos step.")] = False,
+    samples: Annotated[int, typer.Option(metavar="N", help="The fewest to take.")] = 16_384,
+    precision: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]ERROR", help="Sample until the errors are this small."),
+    ] = None,
+    max_samples: Annotated[int, typer.Option(metavar="N", help="For --precision.")] = 2**22,
+    exact: Annotated[bool, typer.Option(help="Add the exact values of a small system.")] = True,
+    seed: int = 0,
+) -> None:
+    """Measure a run, or each finished run of a sweep, into observables.json."""
+    with _command("opening the run"):
+        from vmc.cli.measure import measure_folder, parsed_options
+        from vmc.support.compile_cache import keep_compiled_programs
+
+        keep_compiled_programs()
+        options = parsed_options(only, operator or [], region, precision or [])
+        options |= {"fidelity_with": fidelity_with, "lanczos": lanczos, "exact": exact}
+        measure_folder(folder, samples=samples, max_samples=max_samples, seed=seed, **options)
+
+
+@app.command()
+def extrapolate(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+) -> None:
+    """Estimate the energy at zero variance from several runs of one Hamiltonian."""
+    with _command("opening the runs"):
+        from vmc.observables import extrapolation
+        from vmc.sweeps.records import runs_in
+
+        print(extrapolation.extrapolate([run for folder in folders for run in runs_in(folder)]))
+
+
+@app.command()
+def report(folder: Folder) -> None:
+    """Write report.html and its figures, for a run or a sweep, finished or not."""
+    with _command("drawing the figures"):
+        for module in ("matplotlib", "jinja2"):
+            need_extra(module, "report", "A report")
+        from vmc.reports.page import write_report
+
+        print(f"saved in {write_report(folder)}")
+
+
+@app.command()
+def exact(
+    config: ConfigPath,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Find the ground-state energy, or that of an [excited] level, by diagonalisation."""
+    with _command("building the Hamiltonian", "stderr"):
+        from vmc.cli.exact import print_exact
+
+        print_exact(_one_run(config, overrides), config.parent, as_json)

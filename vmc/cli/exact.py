@@ -1,0 +1,72 @@
+"""`vmc exact`: the energy of the level that a run of the same config aims at."""
+
+import json
+import sys
+from pathlib import Path
+
+from vmc.config.request import build_excited, build_hamiltonian, build_symmetry
+from vmc.exact.diagonalization import check_size, exact_energy
+from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.strategy.sz_sectors import survey_sectors
+from vmc.support import activity
+from vmc.support.devices import full_precision
+from vmc.support.errors import InputError
+from vmc.support.tables import Table
+from vmc.symmetry.quantum_numbers import Symmetry
+from vmc.training.excited import Excited, LowerStates
+
+
+def print_exact(config: Table, modules: Path, as_json: bool) -> None:
+    setup, symmetry = build_hamiltonian(config, modules), build_symmetry(config).named
+    hamiltonian, excited, warnings = setup.hamiltonian, build_excited(config), [*setup.warnings]
+    with full_precision():
+        if isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors:
+            hamiltonian, energy, doubts = _among_sz_sectors(hamiltonian, symmetry, excited)
+            warnings += doubts
+        else:
+            energy = _energy(hamiltonian, symmetry, excited)
+
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    space = hamiltonian.space
+    if as_json:
+        print(json.dumps({"energy": energy, "n_sites": space.n_sites}))
+        return
+    print(f"{space}: {space.dimension_text} states")
+    if symmetry.asked:
+        print(f"sector    {symmetry}")
+    if excited:
+        print(f"above     {', '.join(excited.above)}")
+    print(f"energy    {energy:.12g}\nper site  {energy / space.n_sites:.12g}")
+
+
+def _among_sz_sectors(
+    hamiltonian: Hamiltonian, symmetry: Symmetry, excited: Excited | None
+) -> tuple[Hamiltonian, float, list[str]]:
+    """H in the sector that a run would take, the energy there, and any warning of another."""
+    asked = hamiltonian.requested_sz
+    if asked == "lowest":
+        check_size(hamiltonian.in_sector(hamiltonian.smallest_sz))
+        named = Symmetry() if excited else symmetry
+        survey = survey_sectors(hamiltonian, asked, None, None, symmetry=named)
+        hamiltonian = hamiltonian.in_sector(survey.lowest)
+    energy, space = _energy(hamiltonian, symmetry, excited), hamiltonian.space
+    if asked is None or (asked == "lowest" and excited):
+        survey = survey_sectors(
+            hamiltonian, asked or "default", space.total_sz, None, energy, symmetry, bool(excited)
+        )
+        return hamiltonian, energy, list(survey.warnings(space))
+    return hamiltonian, energy, []
+
+
+def _energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry, excited: Excited | None) -> float:
+    activity.doing(f"diagonalising among {hamiltonian.space.dimension_text} states")
+    if excited is None:
+        return exact_energy(hamiltonian, symmetry)
+    if not isinstance(hamiltonian, Hamiltonian):
+        raise InputError("Excited states are for spins. Leave [excited] out.")
+    lower = LowerStates(excited, hamiltonian, seed=0)
+    lower.check()
+    if (level := lower.exact_state(symmetry)) is None:
+        raise InputError("The runs in excited.above fill the whole sector. Name fewer.")
+    return level.energy

@@ -1,0 +1,70 @@
+"""`vmc measure`: its options as the arguments of `vmc.measure`, and its file."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from vmc.cli.expressions import named_operator
+from vmc.engine.trained import as_trained
+from vmc.observables.estimates import as_json
+from vmc.observables.measuring import measure
+from vmc.storage.folder import OBSERVABLES, RunFolder, write_atomically
+from vmc.support import activity
+from vmc.support.devices import full_precision
+from vmc.support.errors import InputError
+from vmc.support.tables import Table
+from vmc.sweeps.records import runs_in
+
+
+def parsed_options(
+    only: str | None, operators: list[str], region: str | None, precisions: list[str]
+) -> Table:
+    options: Table = {"operators": dict(map(named_operator, operators))}
+    if len(options["operators"]) < len(operators):
+        raise InputError("Two --operator options have the same name. Give each its own.")
+    if only is not None:
+        options["groups"] = [] if only.strip().casefold() == "none" else only.split(",")
+    if region is not None:
+        options["region"] = _sites(region)
+    if precisions:
+        goals = {name.strip(): goal for name, _, goal in (p.rpartition("=") for p in precisions)}
+        if "" in goals and len(goals) > 1:
+            raise InputError("--precision takes one number for all, or names. Give each a name.")
+        options["precision"] = goals[""] if goals.keys() == {""} else goals
+    return options
+
+
+def _sites(text: str) -> list[int]:
+    parts = [re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", p) for p in re.findall(r"[^\s,\[\]]+", text)]
+    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
+    if len(spans) < len(parts) or not all(spans):
+        raise InputError(f"--region {text} is not valid. List sites from 0, as in 0-3,8,9.")
+    return [site for span in spans for site in span]
+
+
+def measure_folder(path: Path, **options: Any) -> None:
+    """Of a sweep, each run that can be measured is, before any that cannot is an error."""
+    if not (runs := runs_in(path)):
+        raise InputError(f"No run of the sweep {path} has finished. See vmc status.")
+    failures = []
+    for run in runs:
+        try:
+            earlier = RunFolder(run).observables()
+            with full_precision():
+                trained = as_trained(run)
+        except InputError as error:
+            failures.append(str(error))
+            continue
+        observables, step = measure(trained, **options), int(trained.state.step)
+        if earlier and earlier["step"] != step:
+            kept = run / f"observables_step_{earlier['step']}.json"
+            write_atomically(kept, (run / OBSERVABLES).read_bytes())
+            print(f"what was measured at step {earlier['step']} is kept in {kept}")
+        content = as_json(observables, step, earlier)
+        write_atomically(run / OBSERVABLES, (json.dumps(content, allow_nan=False) + "\n").encode())
+        shown = [observables] if run == path else [f"warning: {w}" for w in observables.warnings]
+        print(*shown, f"saved in {run / OBSERVABLES}", sep="\n", flush=True)
+        activity.spoke()
+    if failures:
+        raise InputError("\n".join(failures))

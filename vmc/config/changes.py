@@ -1,0 +1,30 @@
+"""How a config differs from the one that a folder was started with."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from vmc.support.errors import InputError
+from vmc.support.tables import Table, flattened
+
+MOST_SHOWN = 12
+
+
+def refuse_changes(folder: Path, old: Table, new: Table, free: Iterable[str], cure: str) -> None:
+    """free: the endings of the dotted keys that may differ."""
+    old, new, endings = flattened(old), flattened(new), tuple(free)
+
+    def shown(table: Table, key: str) -> str:
+        return json.dumps(table[key], default=str) if key in table else "not set"
+
+    changes = [
+        f"\n  {key}: {shown(old, key)} there, {shown(new, key)} here"
+        for key in old | new
+        if old.get(key) != new.get(key) and not key.endswith(endings)
+    ]
+    if changes:
+        more = "\n  and more" * (len(changes) > MOST_SHOWN)
+        raise InputError(
+            f"{folder} was started with another config:{''.join(changes[:MOST_SHOWN])}{more}\n"
+            f"Nothing was changed. Only optimizer.steps may be raised. {cure}"
+        )

@@ -1,0 +1,66 @@
+"""Reading a TOML config, with `--set` overrides."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vmc.support.errors import InputError
+from vmc.support.tables import Table, spelling_in
+
+RUN_TABLES = [
+    "seed",
+    "lattice",
+    "hamiltonian",
+    "ansatz",
+    "symmetry",
+    "sampler",
+    "optimizer",
+    "stages",
+    "excited",
+    "early_stopping",
+]
+
+
+def read_config(path: Path, overrides: Sequence[str] = ()) -> Table:
+    try:
+        # Only comments have reason to hold anything but ASCII, so their encoding does not matter.
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig", errors="replace"))
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Put text in straight quotes, write true and false "
+            "in lower case and decimals as 0.5, and save the file as UTF-8."
+        ) from None
+    for override in overrides:
+        _apply_override(config, override)
+    return config
+
+
+def _apply_override(config: Table, override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"--set {override} has no value. Write it as --set optimizer.steps=50.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text.strip()  # The shell has eaten the quotes of a name.
+    set_key(config, dotted, value)
+
+
+def set_key(config: Table, dotted: str, value: Any) -> None:
+    """Set a key such as `optimizer.steps`. A number picks from a list, as in `stages.2.steps`."""
+    node: Any = config
+    *parents, last = (name.strip() for name in dotted.split("."))
+    for name in parents:
+        if isinstance(node, list):
+            node = node[int(name) - 1] if name.isdecimal() and 0 < int(name) <= len(node) else None
+        elif isinstance(node, dict):
+            node = node.setdefault(spelling_in(node, name), {})
+    if not isinstance(node, dict):
+        raise InputError(
+            f"{dotted} cannot be set: {'.'.join(parents)} is not a table. Name a key as in "
+            "optimizer.steps, or in a list of tables as in stages.1.steps."
+        )
+    node[spelling_in(node, last)] = value

@@ -1,0 +1,108 @@
+"""The tables [sampler], [optimizer] and [symmetry], and the [[stages]] that override them."""
+
+import dataclasses
+from typing import Any
+
+from vmc.engine.stages import Stage
+from vmc.optimizers.settings import MARCH, OPTAX_NAMES, SPRING, SR, Gradient
+from vmc.sampling.settings import Direct, ExactSum, Metropolis, SampleCounts, Sampler
+from vmc.support.checks import pick
+from vmc.support.errors import InputError
+from vmc.support.tables import (
+    Table,
+    arguments_for,
+    optional_settings,
+    section,
+    take,
+    with_known_keys,
+)
+from vmc.symmetry.quantum_numbers import Symmetry
+
+TABLES = ["symmetry", "sampler", "optimizer"]
+SAMPLERS: dict[str, Any] = {"metropolis": Metropolis, "direct": Direct, "exact": ExactSum}
+OPTIMIZERS: dict[str, Any] = {"sr": SR, "spring": SPRING, "march": MARCH}
+
+
+def read_stage(config: Table, steps: Any) -> Stage:
+    with section(config, "sampler") as table:
+        sampler = _sampler(table)
+    with section(config, "optimizer") as table:
+        take(table, "steps"), take(table, "horizon")
+        optimizer = _optimizer(table)
+    return Stage(steps=steps, sampler=sampler, optimizer=optimizer, symmetry=read_symmetry(config))
+
+
+def read_symmetry(config: Table) -> Symmetry | None:
+    return optional_settings(config, "symmetry", Symmetry)
+
+
+def read_stages(config: Table) -> list[Stage]:
+    tables = config.get("stages", [])
+    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+        raise InputError(f"stages = {tables!r} is not valid. Write each one under [[stages]].")
+    stages = []
+    for number, table in enumerate(tables, 1):
+        try:
+            own = with_known_keys(table, ["steps", *TABLES])
+            with section(own, "optimizer") as optimizer:
+                if "steps" not in own or {"steps", "horizon"} & {*map(str.casefold, optimizer)}:
+                    raise InputError("A stage's length is a line `steps = ...` of its own.")
+            merged = {}
+            for name in TABLES:
+                with section(config, name) as base, section(own, name) as changes:
+                    merged[name] = overridden(base, changes)
+            stages.append(read_stage(merged, own["steps"]))
+        except InputError as error:
+            raise InputError(f"Stage {number}: {error}") from None
+    return stages
+
+
+def overridden(base: Table, own: Table) -> Table:
+    """A table that names another kind than the base does keeps none of its keys."""
+    kinds = {str(kind).casefold() for table in (base, own) if (kind := take(dict(table), "kind"))}
+    replaced = {key.casefold() for key in own}
+    kept = {key: value for key, value in base.items() if key.casefold() not in replaced}
+    return own if len(kinds) > 1 else kept | own
+
+
+def _sampler(table: Table) -> Sampler | SampleCounts:
+    if {key.casefold() for key in table} <= {"samples", "final_samples"}:
+        return SampleCounts(**arguments_for(SampleCounts, table))
+    factory = SAMPLERS[pick("kind =", take(table, "kind", "metropolis"), SAMPLERS)]
+    return factory(**arguments_for(factory, table, others=["kind"]))
+
+
+def _optimizer(table: Table) -> Gradient:
+    kind = pick("kind =", take(table, "kind", "spring"), [*OPTIMIZERS, *OPTAX_NAMES])
+    others = ["kind", "steps", "horizon"]
+    if kind in OPTIMIZERS:
+        return OPTIMIZERS[kind](**arguments_for(OPTIMIZERS[kind], table, others=others))
+    return Gradient(optax=kind, **arguments_for(Gradient, table, ["optax"], others))
+
+
+def stage_tables(stages: list[Stage]) -> Table:
+    """A config's tables for stages whose defaults are filled in: what all share, then the rest."""
+    each = [{name: _table(getattr(stage, name)) for name in TABLES} for stage in stages]
+    tables: Table = {
+        name: {k: v for k, v in first.items() if all(own[name].get(k) == v for own in each)}
+        for name, first in each[0].items()
+    }
+    rest = [
+        {name: {k: v for k, v in own[name].items() if k not in tables[name]} for name in TABLES}
+        for own in each
+    ]
+    tables["optimizer"]["steps"] = sum(stage.steps for stage in stages)
+    if stages[1:]:
+        tables["stages"] = [
+            {"steps": stage.steps} | {name: table for name, table in own.items() if table}
+            for stage, own in zip(stages, rest, strict=True)
+        ]
+    return tables
+
+
+def _table(settings: Any) -> Table:
+    """TOML has no null."""
+    table = {key: v for key, v in dataclasses.asdict(settings).items() if v is not None}
+    kinds = {factory: kind for kind, factory in (SAMPLERS | OPTIMIZERS).items()}
+    kind = table.pop("optax") if type(settings) is Gradient else kinds.get(type(settings))
+    return {"kind": kind} | table if kind else table

@@ -1,0 +1,176 @@
+"""The parts of a step, for people who write their own training loop.
+
+They work under `jit`, and so follow the caller's x64 setting instead of changing it.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Inexact, PyTree, Real
+
+from ansatz.core.wavefunction import Wavefunction, bind
+from ansatz.core.wrappers import SignRule
+from ansatz.derivatives.batched import flatten_batch, normalised_weights, pull_back
+from ansatz.geometry.tensor import without_nodes
+from ansatz.numerics.sharding import ONE_DEVICE
+from vmc.engine.surrogate import energy_losses
+from vmc.operators.algebra import Operator
+from vmc.operators.estimator import LocalEstimator, local_estimator
+from vmc.operators.hamiltonian import AnyHamiltonian, as_hamiltonian
+from vmc.operators.signs import SignRuleChoice, choose_signs, holds_rule
+from vmc.sampling.batches import Source, Walkers
+from vmc.sampling.settings import Direct, Metropolis, SampleCounts
+from vmc.support.checks import validate
+
+
+def with_sign_rule(
+    hamiltonian: AnyHamiltonian | Operator, model: Any, rule: SignRuleChoice = "auto"
+) -> SignRule:
+    """The model times the sign rule that `ground_state` would give it."""
+    hamiltonian, rule = as_hamiltonian(hamiltonian), validate("rule", rule, SignRuleChoice)
+    angles = (
+        None if holds_rule(hamiltonian, model, rule) else choose_signs(hamiltonian, rule).angles
+    )
+    return SignRule(model, angles or (0.0,) * hamiltonian.n_sites)
+
+
+def sample(
+    key: Array,
+    hamiltonian: AnyHamiltonian | Operator,
+    model: Any,
+    params: PyTree,
+    previous: Real[Array, "chains length sites"] | None = None,
+    *,
+    sampler: Metropolis | Direct | None = None,
+    chunk_size: int | None = None,
+) -> Real[Array, "chains length sites"]:
+    """Samples of |ψ|², from new chains after thermalising them, or continuing `previous` ones."""
+    hamiltonian = as_hamiltonian(hamiltonian)
+    sampler = validate("sampler", sampler, Metropolis | Direct | None)
+    sampling = (sampler or SampleCounts()).resolve(hamiltonian, model)
+    start_key, key = jax.random.split(key)
+    if previous is None:
+        start, discard = sampling.settings.start(start_key, hamiltonian), sampling.thermalization
+    elif getattr(sampler, "replicas", 1) > 1:
+        raise ValueError("previous holds no replicas, so tempered chains cannot go on. Pass None.")
+    elif jnp.ndim(previous) != 3 or len(previous) != sampling.walkers:
+        raise ValueError(
+            f"previous has shape {jnp.shape(previous)}, expected ({sampling.walkers}, length, "
+            f"{hamiltonian.n_sites}). Pass what vmc.sample returned for the same sampler."
+        )
+    else:
+        start, discard = previous[:, -1], 0
+    psi, start = _bound(hamiltonian, model, params, start, chunk_size)
+    configs = _draw(sampling.source, key, psi, start, discard)
+    return configs.reshape(sampling.walkers, -1, hamiltonian.n_sites)
+
+
+@jax.jit
+def _draw(source: Source, key: Array, psi: Wavefunction, start: Array, discard: int) -> Array:
+    psi = jax.lax.stop_gradient(psi)
+    return source.draw(key, psi, Walkers.at(start), discard, ONE_DEVICE)[0].configs
+
+
+def local_energies(
+    hamiltonian: AnyHamiltonian | Operator,
+    model: Any,
+    params: PyTree,
+    configs: Real[Array, "*batch sites"],
+    *,
+    chunk_size: int | None = None,
+) -> Inexact[Array, "*batch"]:
+    """E_loc(s) = (Hψ)(s) / ψ(s). The gradient of their mean is not the energy's: use `energy`."""
+    hamiltonian = as_hamiltonian(hamiltonian)
+    rows, batch_shape = flatten_batch(configs)
+    psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
+    psi = _refusing_derivatives(_NOT_THE_ENERGY, psi)
+    energies = _local_energies(local_estimator(hamiltonian), psi, rows)
+    return hamiltonian.constant + energies.reshape(batch_shape)
+
+
+def energy(
+    hamiltonian: AnyHamiltonian | Operator,
+    model: Any,
+    params: PyTree,
+    configs: Real[Array, "*batch sites"],
+    weights: Float[Array, "*batch"] | None = None,
+    *,
+    chunk_size: int | None = None,
+) -> Float[Array, ""]:
+    """The mean local energy over samples of |ψ|², with the energy's own gradient under `jax.grad`.
+
+    The gradient is 2 Re ⟨O* (E_loc − ⟨E_loc⟩)⟩, taken in chunks. At a complex leaf it is, as always
+    in JAX, ∂/∂Re z − i ∂/∂Im z: conjugate it for Optax.
+
+    weights: |ψ|², up to a factor, if `configs` lists every state once. They are held constant.
+    """
+    hamiltonian = as_hamiltonian(hamiltonian)
+    rows, batch_shape = flatten_batch(configs)
+    psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
+    is_exact = weights is not None
+    if not is_exact and len(rows) < 2:
+        raise ValueError("configs holds 1 sample, expected at least 2: one gives no gradient.")
+    if is_exact:
+        weights = jax.lax.stop_gradient(normalised_weights(weights, batch_shape))
+        rows = without_nodes(rows, weights)
+    else:
+        weights = jnp.full(len(rows), 1 / len(rows), float)
+    estimator = local_estimator(hamiltonian)
+    energies = _local_energies(estimator, jax.lax.stop_gradient(psi), rows)
+    log_psi = _variation(psi.params, jax.lax.stop_gradient(psi), rows)
+    losses = energy_losses(log_psi, energies, weights, is_exact)
+    return hamiltonian.constant + (weights * losses).sum()
+
+
+def _bound(
+    hamiltonian: AnyHamiltonian, model: Any, params: PyTree, rows: Array, chunk_size: int | None
+) -> tuple[Wavefunction, Array]:
+    hamiltonian.space.check(rows)
+    rows = jnp.asarray(rows, hamiltonian.space.config_dtype)
+    psi = bind(model, params, rows, chunk_size)
+    hamiltonian.space.check_model(psi.model)
+    return psi, rows
+
+
+@jax.jit
+def _local_energies(estimator: LocalEstimator, psi: Wavefunction, configs: Array) -> Array:
+    return estimator(psi, configs)
+
+
+@jax.custom_vjp
+def _variation(params: PyTree, psi: Wavefunction, configs: Array) -> Array:
+    """log ψ less its own value: zeros, with the gradient of log ψ, which is taken in chunks."""
+    return jnp.zeros(len(configs), psi.network_dtype(configs))
+
+
+def _forward(params: PyTree, psi: Wavefunction, configs: Array) -> tuple[Array, Any]:
+    psi = psi.with_params(_refusing_derivatives(_FIRST_ORDER_ONLY, params))
+    return jnp.zeros(len(configs), psi.network_dtype(configs)), (psi, configs)
+
+
+def _backward(saved: Any, cotangent: Array) -> tuple[Any, ...]:
+    return pull_back(*saved, cotangent, False, True), None, None
+
+
+_variation.defvjp(_forward, _backward)
+
+_FIRST_ORDER_ONLY = (
+    "vmc.energy has a first derivative only: a second one would leave out how the samples and "
+    "local energies change. For curvature, use ansatz.geometric_tensor."
+)
+_NOT_THE_ENERGY = (
+    "vmc.local_energies cannot be differentiated: the gradient of their mean leaves out how |ψ|² "
+    "changes, and is not the energy's. Differentiate vmc.energy, or stop the gradient at params."
+)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _refusing_derivatives(reason: str, tree: PyTree) -> PyTree:
+    return tree
+
+
+@_refusing_derivatives.defjvp
+def _refuse(reason: str, primals: Any, tangents: Any) -> Any:
+    raise TypeError(reason)

@@ -1,0 +1,58 @@
+"""Whether a model has the signs of a sign rule in it already, so that the rule would undo them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from ansatz.core.wavefunction import bind
+from ansatz.core.wrappers import unwrap
+from ansatz.derivatives.batched import log_amplitudes
+from vmc.engine.prepared_stage import traced_psi
+from vmc.operators.hamiltonian import Hamiltonian
+
+CHAINS = 128
+MOVES_PER_SITE, FEWEST_MOVES, MOST_MOVES = 4, 64, 400
+
+
+def is_better_without(
+    angles: tuple[float, ...],
+    hamiltonian: Hamiltonian,
+    model: Any,
+    params: PyTree | None,
+    chunk_size: int | None,
+) -> bool:
+    """Whether the rule would raise the energy of a state that comes with its parameters.
+
+    A trained state can hide its rule inside a function or a module, or have learned its signs. So
+    this looks at the values: a short Metropolis walk along H's moves sums the off-diagonal energy,
+    by its bounded estimator Re(H r)/(1 + |r|²), with the rule and without.
+    """
+    if params is None and not unwrap(model).network.holds_variables:
+        return False
+    moves, rng = hamiltonian.elements.moves, np.random.default_rng(0)
+    configs: Any = np.asarray(hamiltonian.space.random_configs(jax.random.key(0), CHAINS))
+    shapes = traced_psi(hamiltonian, model, params, chunk_size)
+    if not (len(moves) and jnp.issubdtype(shapes.network_dtype(configs), jnp.complexfloating)):
+        return False
+    psi = bind(model, params, configs, chunk_size)
+    logs, chains = np.asarray(log_amplitudes(psi, configs), complex), np.arange(CHAINS)
+    length = min(max(MOVES_PER_SITE * hamiltonian.n_sites, FEWEST_MOVES), MOST_MOVES)
+    rise = 0.0
+    for step in range(length):
+        move = rng.integers(len(moves), size=CHAINS)
+        elements = hamiltonian.elements.off_diagonal(configs, move)[chains, chains]
+        moved = np.asarray(moves.change(configs, move).apply(configs))
+        moved = np.where(elements[:, None] != 0, moved, configs)
+        moved_logs = np.asarray(log_amplitudes(psi, moved), complex)
+        with np.errstate(all="ignore"):
+            change = moved_logs - logs
+            terms = np.nan_to_num(elements * np.exp(1j * change.imag) / np.cosh(change.real))
+        if step >= length // 2:
+            rise += (terms * (np.exp(0.5j * (moved - configs) @ angles) - 1)).real.sum()
+        accepted = (np.log1p(-rng.random(CHAINS)) < 2 * change.real) | np.isneginf(logs.real)
+        configs = np.where(accepted[:, None], moved, configs)
+        logs = np.where(accepted, moved_logs, logs)
+    return rise > 0

@@ -1,0 +1,46 @@
+"""The overlap penalty that keeps a state away from lower ones."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Inexact, Int
+
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.derivatives.batched import log_amplitudes
+from ansatz.numerics.sharding import Shards
+from samplers.support.pytree import pytree
+from vmc.sampling.batches import Batch
+
+FEWEST_DRAWS = 1024
+
+
+@pytree
+class Penalty:
+    """The term strength · |φ⟩⟨φ| / ⟨φ|φ⟩, added to H in the gradient alone.
+
+    pool: samples of |φ|² with equal weights, drawn once. logs: log φ at each.
+    total_sz: of φ, whose network means nothing outside that sector.
+    """
+
+    lower: Wavefunction
+    pool: Int[Array, "pool sites"]
+    logs: Inexact[Array, " pool"]
+    strength: float
+    total_sz: float | None
+
+    def local_values(
+        self, key: Array, psi: Wavefunction, batch: Batch, shards: Shards
+    ) -> Inexact[Array, " samples"]:
+        """strength · φ(s)/ψ(s) · ⟨ψ/φ⟩, with the mean over a random part of the pool."""
+
+        def logs(state: Wavefunction, configs: Array) -> Array:
+            return shards.map(lambda own: log_amplitudes(state, own), configs).astype(complex)
+
+        chosen = jax.random.randint(
+            key, (max(len(batch.weights), FEWEST_DRAWS),), 0, len(self.pool)
+        )
+        back = logs(psi, self.pool[chosen]) - self.logs[chosen]
+        there = logs(self.lower, batch.configs) - logs(psi, batch.configs)
+        if self.total_sz is not None:
+            there = jnp.where(batch.configs.sum(axis=1) == 2 * self.total_sz, there, -jnp.inf)
+        shift = back.real.max()
+        return self.strength * jnp.exp(there + shift) * jnp.exp(back - shift).mean()

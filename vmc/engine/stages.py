@@ -1,0 +1,42 @@
+"""The stages of a run, each with its own sampler, optimiser and symmetry."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from vmc.optimizers.settings import as_settings
+from vmc.sampling.settings import SampleCounts, Sampler
+from vmc.support.checks import Index, Settings
+from vmc.support.errors import InputError
+from vmc.symmetry.quantum_numbers import Symmetry
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stage(Settings):
+    """Some steps of a run. What is left out is as in the run's own arguments.
+
+    A stage keeps the parameters and the chains of the one before, and starts its optimiser and its
+    schedule afresh. With no steps it only projects.
+    """
+
+    steps: Index
+    sampler: Sampler | SampleCounts | None = None
+    optimizer: Any = None
+    symmetry: Symmetry | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.optimizer is not None:
+            object.__setattr__(self, "optimizer", as_settings(self.optimizer))
+
+
+def scaled_to(total: int | None, stages: list[Stage]) -> list[Stage]:
+    """The stages with their steps in the same proportions, summing to `total`."""
+    ends = np.cumsum([0] + [stage.steps for stage in stages])
+    if total is None or total == ends[-1]:
+        return stages
+    if not ends[-1]:
+        raise InputError(f"steps = {total} cannot be shared by stages that all have steps = 0.")
+    steps = np.diff(np.round(ends * total / ends[-1])).astype(int).tolist()
+    return [dataclasses.replace(s, steps=n) for s, n in zip(stages, steps, strict=True)]

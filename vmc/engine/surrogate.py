@@ -1,0 +1,48 @@
+"""The energy's surrogate loss, from which every gradient in training comes."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Inexact
+
+from samplers.programs.surrogate import score_term
+
+
+def energy_losses(
+    log_psi: Inexact[Array, " samples"],
+    energies: Inexact[Array, " samples"],
+    weights: Float[Array, " samples"],
+    is_exact: bool,
+    clip: float | Array = jnp.inf,
+) -> Float[Array, " samples"]:
+    """Re E_loc + score_term(log |ψ|², Re Δ) + 2 Im Δ · δ arg ψ, with Δ = E_loc − ⟨E_loc⟩.
+
+    Their weighted mean is the energy, and its gradient is ∇E = 2 Re ⟨O* Δ⟩; higher derivatives are
+    not the energy's. Centring stands in for the score of ψ's unknown norm. For n samples Δ is
+    scaled by n/(n − 1), which removes the bias of centring when they are independent.
+    Deviations beyond `clip` times their mean size are shortened to that.
+    """
+    deviations = energies - weights @ energies
+    limit = clip * (weights @ abs(deviations))
+    deviations = jnp.where(abs(deviations) > limit, limit * jnp.sign(deviations), deviations)
+    count = len(energies)
+    deviations = (deviations - weights @ deviations) * (1 if is_exact else count / (count - 1))
+    phase = log_psi.imag - jax.lax.stop_gradient(log_psi.imag)
+    modulus = score_term(2 * log_psi.real, deviations.real)
+    return energies.real + modulus + 2 * deviations.imag * phase
+
+
+def energy_residuals(
+    energies: Inexact[Array, " samples"],
+    weights: Float[Array, " samples"],
+    is_exact: bool,
+    clip: float | Array,
+) -> Inexact[Array, " samples"]:
+    """r, the slope of each sample's loss in its log ψ, so that ∇E = ⟨O† r⟩ by the chain rule.
+
+    The slope is the same at any log ψ, so the network need not be run for it.
+    """
+
+    def total(log_psi: Array) -> Array:
+        return energy_losses(log_psi, energies, weights, is_exact, clip).sum()
+
+    return jax.grad(total)(jnp.zeros_like(energies)).conj()

@@ -1,0 +1,104 @@
+"""A trained state that can be sampled, whether it comes from a result or from a folder."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import jax
+import numpy as np
+
+from ansatz.derivatives.batched import log_amplitudes
+from vmc.engine.prepared_stage import Leg
+from vmc.engine.result import Result
+from vmc.engine.step import State
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.support.errors import InputError
+from vmc.symmetry.groups import Sector
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """result: None while the run is unfinished. notes: reasons to doubt that this is its end.
+
+    is_excited: whether it was trained to stay above other states.
+    """
+
+    leg: Leg
+    state: State
+    sector: Sector
+    result: Result | None = None
+    name: str = "the result"
+    notes: tuple[str, ...] = ()
+    is_excited: bool = False
+
+    @property
+    def spin_hamiltonian(self) -> Hamiltonian:
+        if not isinstance(self.leg.hamiltonian, Hamiltonian):
+            raise InputError(
+                f"{self.name} is a state of {self.leg.hamiltonian.space}, and this needs spins. "
+                "Draw samples with vmc.sample, and average them with samplers.chain_statistics."
+            )
+        return self.leg.hamiltonian
+
+    def amplitudes(self, configs: np.ndarray) -> np.ndarray:
+        """ψ at each configuration, scaled so that the largest has modulus 1."""
+        configs = configs.astype(self.leg.hamiltonian.space.config_dtype)
+        logs = np.asarray(log_amplitudes(jax.device_get(self.state.psi), configs), complex)
+        logs = np.where(self.spin_hamiltonian.space.holds(configs), logs, -np.inf)
+        return np.exp(logs - logs.real.max())
+
+    @property
+    def exact_energy(self) -> float | None:
+        return self.result.exact_energy if self.result else None
+
+
+Run: TypeAlias = Result | str | os.PathLike[str] | Trained
+
+
+def as_trained(run: Run) -> Trained:
+    """Call it inside `full_precision`."""
+    if isinstance(run, Trained):
+        return run
+    if isinstance(run, Result) and run._trained:
+        return dataclasses.replace(run._trained, result=run)
+    if not isinstance(run, str | os.PathLike):
+        raise InputError(
+            f"A {type(run).__name__} is not a run. Pass what vmc.ground_state returned, or the "
+            "path of a run's folder."
+        )
+    from vmc.runs.load import trained_in
+
+    return trained_in(Path(run))
+
+
+def same_sites(first: Hamiltonian, second: Hamiltonian) -> bool:
+    if (first.n_sites, first.space.spin) != (second.n_sites, second.space.spin):
+        return False
+    if first.lattice is None or second.lattice is None:
+        return True
+    pairs = zip(first.lattice.pairs(), second.lattice.pairs(), strict=True)
+    return all(a.shape == b.shape and np.allclose(a, b) for a, b in pairs)
+
+
+def check_same_sites(first: Trained, second: Trained) -> None:
+    ours, theirs = first.spin_hamiltonian, second.spin_hamiltonian
+    if not same_sites(ours, theirs):
+        raise InputError(
+            f"{first.name} ({ours.space}) and {second.name} ({theirs.space}) are on different "
+            "lattices. Use runs with the same lattice, boundaries and spin."
+        )
+
+
+def check_same_hamiltonian(hamiltonian: Hamiltonian, other: Trained) -> None:
+    theirs = other.spin_hamiltonian
+    if not same_sites(hamiltonian, theirs):
+        difference = "is on a different lattice"
+    elif hamiltonian.space.total_sz not in (None, theirs.space.total_sz):
+        difference = "is in a different Sz sector"
+    else:
+        a, b = hamiltonian.expansion.coefficients, theirs.expansion.coefficients
+        if a.keys() == b.keys() and np.allclose([*a.values()], [b[key] for key in a], 1e-9, 0):
+            return
+        difference = "has different couplings"
+    raise InputError(f"{other.name} ({theirs.space}) {difference}. Use runs of one Hamiltonian.")

@@ -1,0 +1,160 @@
+"""Exact diagonalisation in the Hamiltonian's Sᶻ sector, or in a symmetry sector of it."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from samplers.mcmc.moves import CONFIG_DTYPE
+from vmc.exact.grid import energy_on_grid
+from vmc.operators.algebra import Operator
+from vmc.operators.continuous import ContinuousHamiltonian
+from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian
+from vmc.support.checks import validate
+from vmc.support.errors import InputError
+from vmc.symmetry.basis import Basis
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+
+MAX_STATES = 2**24
+MAX_ENTRIES = 10**9
+QUICK_ENTRIES = 5 * 10**7
+LARGEST_DENSE = 256
+ENTRIES_PER_BLOCK = 2**19
+BLOCKS_PER_BAND = 16
+
+
+class ExactState(NamedTuple):
+    """The lowest eigenvalue, and a normalised eigenvector with a row of `configs` per amplitude."""
+
+    energy: float
+    amplitudes: np.ndarray
+    configs: np.ndarray
+
+
+def matrix_entries(hamiltonian: Hamiltonian) -> int:
+    """States × (moves + sites), which sets the time and the memory of a diagonalisation."""
+    return hamiltonian.space.dimension * (len(hamiltonian.elements.moves) + hamiltonian.n_sites)
+
+
+def check_size(hamiltonian: Hamiltonian) -> None:
+    space = hamiltonian.space
+    if space.dimension > MAX_STATES or matrix_entries(hamiltonian) > MAX_ENTRIES:
+        raise InputError(
+            f"Exact diagonalisation of {space} needs {space.dimension_text} states with "
+            f"{len(hamiltonian.elements.moves):,} moves each, past the limit of {MAX_STATES:,} "
+            f"states and {MAX_ENTRIES:.0e} for states × (moves + sites). Use a smaller extent, "
+            "or a variational run."
+        )
+
+
+def diagonalize(
+    hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None = None
+) -> ExactState:
+    """The exact ground state, or the lowest with the quantum numbers that `symmetry` names."""
+    return next(levels(hamiltonian, symmetry))
+
+
+def levels(hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None) -> Iterator[ExactState]:
+    """Orthonormal eigenstates, from the lowest up."""
+    bound = as_hamiltonian(hamiltonian)
+    if isinstance(bound, ContinuousHamiltonian):
+        raise InputError(
+            f"A Hamiltonian of {bound.space} has no finite matrix to diagonalise. Use a "
+            "variational run."
+        )
+    check_size(bound)
+    space = bound.space
+    named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
+    sector, basis = Symmetries(bound, [named]).sector(named), Basis(space)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        if not sector.generators:
+            bands = sparse_bands(bound, basis, np.arange(len(basis)), pool)
+            states: Any = sparse.eye_array(len(basis))
+        else:
+            # Hψ lies in the sector too, so one row for each orbit says all about it.
+            firsts, states = basis.orbits(sector)
+            rows = sparse.vstack(sparse_bands(bound, basis, firsts, pool), format="csr") @ states
+            bands = [sparse.diags_array(1 / states[firsts].diagonal()) @ rows]
+        for energy, vector in _eigenpairs(bands, pool):
+            yield ExactState(energy + bound.constant, states @ vector, basis.configs)
+
+
+def exact_energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry) -> float:
+    """By a closed form, or by diagonalisation."""
+    known = None if symmetry.asked else continuous_energy(hamiltonian)
+    if known is None:
+        return diagonalize(hamiltonian, symmetry).energy  # type: ignore[arg-type]
+    return known
+
+
+def continuous_energy(hamiltonian: AnyHamiltonian) -> float | None:
+    """The exact one of real coordinates, if a closed form or a grid gives it."""
+    if not isinstance(hamiltonian, ContinuousHamiltonian):
+        return None
+    if hamiltonian.exact_energy is None:
+        return energy_on_grid(hamiltonian)
+    return hamiltonian.exact_energy
+
+
+def is_quick(hamiltonian: AnyHamiltonian) -> bool:
+    """Whether diagonalisation takes only seconds."""
+    return isinstance(hamiltonian, Hamiltonian) and matrix_entries(hamiltonian) <= QUICK_ENTRIES
+
+
+def sparse_bands(
+    hamiltonian: Hamiltonian, basis: Basis, chosen: np.ndarray, pool: ThreadPoolExecutor
+) -> list[sparse.csr_array]:
+    """The `chosen` rows of H − E∞ in bands, which threads build and multiply independently."""
+    elements, moves = hamiltonian.traceless_elements, hamiltonian.elements.moves
+    rows_per_block = max(ENTRIES_PER_BLOCK // elements.entries_per_config, 64)
+
+    def block(start: int) -> sparse.csr_array:
+        numbers = chosen[start : start + rows_per_block]
+        rows = basis.configs[numbers].astype(CONFIG_DTYPE)
+        diagonal, values = elements(rows)
+        move, row = np.nonzero(values)
+        reached = basis.codes[numbers][row]
+        for sites, shifts in zip(moves.sites.T, moves.shifts.T, strict=True):
+            old = rows.T[sites]
+            steps = (moves.shifted(old, shifts[:, None]) - old) // 2
+            reached += (steps * basis.place_values[sites, None])[move, row]
+        columns = np.concatenate([numbers, basis.index_of_codes(reached)], dtype=np.int32)
+        data = np.concatenate([diagonal, values[move, row]])
+        index = np.concatenate([np.arange(len(rows)), row], dtype=np.int32), columns
+        return sparse.csr_array((data, index), shape=(len(rows), len(basis)))
+
+    def band(first: int) -> sparse.csr_array:
+        last = min(first + BLOCKS_PER_BAND * rows_per_block, len(chosen))
+        return sparse.vstack(list(map(block, range(first, last, rows_per_block))), format="csr")
+
+    return list(pool.map(band, range(0, len(chosen), BLOCKS_PER_BAND * rows_per_block)))
+
+
+def _eigenpairs(
+    bands: list[sparse.csr_array], pool: ThreadPoolExecutor
+) -> Iterator[tuple[float, np.ndarray]]:
+    """One at a time, each from a new start, since one Krylov space misses a degenerate partner."""
+    size = bands[0].shape[1]
+    if size <= LARGEST_DENSE:
+        energies, vectors = np.linalg.eigh(sparse.vstack(bands).toarray())
+        yield from zip(energies.tolist(), vectors.T, strict=True)
+        return
+
+    def times(vector: np.ndarray) -> np.ndarray:
+        return np.concatenate(list(pool.map(lambda band: band @ vector, bands)))
+
+    def shifted(vector: np.ndarray) -> np.ndarray:
+        """ARPACK misses an eigenvalue of zero, so all lie below it but those already found."""
+        return times(vector) / bound - 2 * vector + sum(3 * np.vdot(v, vector) * v for v in found)
+
+    bound = max(abs(band).sum(axis=1).max() for band in bands) or 1.0
+    found: list[np.ndarray] = []
+    matrix = LinearOperator((size, size), lambda v: shifted(v.ravel()), dtype=bands[0].dtype)
+    for number in range(size):
+        start = np.random.default_rng(number).normal(size=size)
+        found.append(eigsh(matrix, k=1, which="SA", v0=start, tol=1e-11)[1][:, 0])
+        yield float(np.vdot(found[-1], times(found[-1])).real), found[-1]

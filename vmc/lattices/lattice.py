@@ -1,0 +1,250 @@
+"""Lattices: sites, the distances between them, and their bonds by distance shell."""
+
+import math
+import warnings
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.sparse import coo_array, csgraph
+
+from vmc.lattices.crystal import DISTANCE_TOLERANCE, Crystal, cell_count
+from vmc.lattices.periodic_images import Pairs, nearest_images
+from vmc.support.checks import Count, Index, Real, Whole, checked
+from vmc.support.errors import InputError, ModelWarning
+
+MAX_SITES = 4096
+
+Extent = Annotated[
+    list[Count] | Count | list[list[Whole]],
+    "the cells along each axis, such as [4, 4], or tilted periods, such as [[3, 1], [-1, 3]]",
+]
+Periodic = Annotated[list[bool] | bool, "true or false, or one of them for each axis"]
+Vectors = Annotated[
+    list[list[Real]], Field(min_length=1), "a list of vectors, such as [[1, 0], [0, 1]]"
+]
+Edges = Annotated[
+    list[tuple[Index, Index]], Field(min_length=1), "pairs of sites, such as [[0, 1], [1, 2]]"
+]
+
+_TRIANGULAR = np.array([[1.0, 0.0], [0.5, math.sqrt(3) / 2]])
+
+
+class Lattice:
+    """Sites 0 … n_sites − 1. Build one with a function of `vmc.lattices`.
+
+    `positions` has a row per site, and is None for an edge list.
+    """
+
+    def __init__(
+        self, n_sites: int, pairs: Pairs, crystal: Crystal | None, double_bonds: bool | None
+    ) -> None:
+        self.n_sites = n_sites
+        self.crystal = crystal
+        self.positions = crystal.positions if crystal else None
+        self._pairs = pairs
+        self._double_bonds = double_bonds
+        lengths = np.unique(pairs.distances)
+        distinct = np.diff(lengths, prepend=-np.inf) > DISTANCE_TOLERANCE * lengths
+        self.shell_distances: np.ndarray = lengths[distinct]
+
+    def __repr__(self) -> str:
+        return f"Lattice({self.n_sites} sites)"
+
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every pair of sites once, as rows (i, j), and its minimum-image distance."""
+        return self._pairs.sites, self._pairs.distances
+
+    @checked
+    def bonds(self, shell: Count = 1) -> np.ndarray:
+        """Rows (i, j) of the pairs at the `shell`-th smallest distance.
+
+        Each bond points along +x, or failing that +y or +z, across the boundary too.
+        """
+        if shell > len(self.shell_distances):
+            raise InputError(
+                f"shell = {shell} does not exist: this lattice has {len(self.shell_distances)} "
+                "distinct distances between its sites. Use a larger lattice or a nearer shell."
+            )
+        distance = self.shell_distances[shell - 1]
+        chosen = abs(self._pairs.distances - distance) <= DISTANCE_TOLERANCE * distance
+        sites = self._pairs.sites[chosen]
+        forward, backward = self._pairs.repeats[chosen].T
+        if self._double_bonds:
+            extra = sites.repeat(forward, axis=0), sites[:, ::-1].repeat(backward, axis=0)
+            return np.concatenate([sites, *extra])
+        if self._double_bonds is None and (repeated := np.flatnonzero(forward + backward)).size:
+            warnings.warn(
+                f"In shell {shell}, {repeated.size} pairs of sites, such as "
+                f"{sites[repeated[0]].tolist()}, are joined more than once, as across a short "
+                "periodic axis. Each pair counts as one bond. Set double_bonds = true to count "
+                "every joining, or false to confirm.",
+                ModelWarning,
+                stacklevel=3,
+            )
+        return sites
+
+
+def check_site_count(key: str, value: object, n_sites: int) -> None:
+    if n_sites > MAX_SITES:
+        raise InputError(
+            f"{key} = {value} gives {n_sites:,} sites, past the limit of {MAX_SITES:,}. "
+            "Use a smaller lattice."
+        )
+
+
+def _per_axis(key: str, value: object, axes: int) -> np.ndarray:
+    if isinstance(value, list) and len(value) != axes:
+        raise InputError(
+            f"{key} = {value} has {len(value)} entries, but this lattice has {axes} "
+            f"{'axis' if axes == 1 else 'axes'}. Give one entry for each axis."
+        )
+    return np.broadcast_to(np.array(value), axes)
+
+
+def _periods(extent: Extent, axes: int) -> np.ndarray:
+    """The cluster's edges in whole cells, a row for each axis."""
+    if not (isinstance(extent, list) and extent and isinstance(extent[0], list)):
+        return np.diag(_per_axis("extent", extent, axes))
+    if [np.shape(row) for row in extent] != [(axes,)] * axes or not cell_count(np.array(extent)):
+        raise InputError(
+            f"extent = {extent} spans no cluster. Give {axes} independent periods of {axes} whole "
+            "numbers each, which count cell vectors."
+        )
+    return np.array(extent)
+
+
+@checked
+def unit_cell(
+    vectors: Vectors,
+    extent: Extent,
+    basis: Vectors | None = None,
+    periodic: Periodic = True,
+    double_bonds: bool | None = None,
+) -> Lattice:
+    """Repeat a cell spanned by `vectors`, with sites at the Cartesian positions `basis`.
+
+    extent: the cells along each axis, or for a tilted torus its periods in units of `vectors`.
+
+    Sites are numbered in C order of (cell along each axis, site within the cell).
+    """
+    width = len(vectors[0])
+    basis = basis or [[0.0] * width]
+    if any(len(vector) != width for vector in vectors + basis) or not len(vectors) <= width <= 3:
+        raise InputError(
+            f"vectors = {vectors} and basis = {basis} do not fit together. Give every vector the "
+            "same number of components: at most 3, and at least one for each axis."
+        )
+    if np.linalg.matrix_rank(vectors) < len(vectors):
+        raise InputError(f"vectors = {vectors} span no cell. Use linearly independent vectors.")
+    periods = _periods(extent, len(vectors))
+    wraps = _per_axis("periodic", periodic, len(vectors))
+    if not wraps.all() and (periods != abs(np.diag(np.diag(periods)))).any():
+        raise InputError(
+            f"periodic = {periodic} does not fit a tilted cluster, which is a torus. Use "
+            "periodic = true, or give extent as the cells along each axis."
+        )
+    check_site_count("extent", extent, cell_count(periods) * len(basis))
+    crystal = Crystal(np.array(vectors), np.array(basis), periods, wraps)
+    pairs = nearest_images(crystal)
+    scale = np.linalg.norm(vectors, axis=1).min()
+    if (pairs.distances < DISTANCE_TOLERANCE * scale).any():
+        raise InputError(f"basis = {basis} puts two sites in one place. List each site once.")
+    return Lattice(len(crystal.positions), pairs, crystal, double_bonds)
+
+
+@checked
+def chain(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
+    """A line of sites with unit spacing; a ring if periodic."""
+    return unit_cell([[1.0]], extent, None, periodic, double_bonds)
+
+
+@checked
+def square(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
+    """a₁ = (1, 0), a₂ = (0, 1)."""
+    return unit_cell(np.eye(2).tolist(), extent, None, periodic, double_bonds)
+
+
+@checked
+def cubic(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
+    """The simple cubic lattice with unit spacing."""
+    return unit_cell(np.eye(3).tolist(), extent, None, periodic, double_bonds)
+
+
+@checked
+def triangular(
+    extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
+) -> Lattice:
+    """a₁ = (1, 0), a₂ = (½, √3/2)."""
+    return unit_cell(_TRIANGULAR.tolist(), extent, None, periodic, double_bonds)
+
+
+@checked
+def honeycomb(
+    extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
+) -> Lattice:
+    """Triangular cells with sites at 0 and (a₁ + a₂)/3."""
+    basis = np.array([[0, 0], [1 / 3, 1 / 3]]) @ _TRIANGULAR
+    return unit_cell(_TRIANGULAR.tolist(), extent, basis.tolist(), periodic, double_bonds)
+
+
+@checked
+def kagome(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
+    """Triangular cells with sites at 0, a₁/2 and a₂/2."""
+    basis = np.array([[0, 0], [0.5, 0], [0, 0.5]]) @ _TRIANGULAR
+    return unit_cell(_TRIANGULAR.tolist(), extent, basis.tolist(), periodic, double_bonds)
+
+
+@checked
+def shuriken(
+    extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
+) -> Lattice:
+    """The square-kagome lattice: in each square cell, a unit square and two tips of triangles."""
+    side = 1 + math.sqrt(3)
+    corners = [[x, y] for x in (-0.5, 0.5) for y in (-0.5, 0.5)]
+    basis = [*corners, [side / 2, 0], [0, side / 2]]
+    return unit_cell([[side, 0], [0, side]], extent, basis, periodic, double_bonds)
+
+
+@checked
+def pyrochlore(
+    extent: Extent,
+    periodic: Periodic = True,
+    double_bonds: bool | None = None,
+    cell: Literal["primitive", "cubic"] = "primitive",
+) -> Lattice:
+    """a₁ = (0, 1, 1)√2, a₂ = (1, 0, 1)√2, a₃ = (1, 1, 0)√2, with sites at 0 and each aᵢ/2.
+
+    cell: what `extent` counts: those cells of 4 sites, or cubes of 16 on a torus.
+    """
+    vectors = math.sqrt(2) * (1 - np.eye(3))
+    if cell == "cubic":
+        extent = (_periods(extent, 3) @ (1 - 2 * np.eye(3, dtype=int))).tolist()
+    basis = [[0.0] * 3, *(vectors / 2).tolist()]
+    return unit_cell(vectors.tolist(), extent, basis, periodic, double_bonds)
+
+
+@checked
+def edge_list(
+    edges: Edges, n_sites: Count | None = None, double_bonds: bool | None = None
+) -> Lattice:
+    """Any graph. Distance counts the edges of the shortest path, so shell 1 is `edges`."""
+    first, second = np.array(edges).T
+    highest = int(max(first.max(), second.max()))
+    n_sites = n_sites or highest + 1
+    check_site_count("n_sites", n_sites, n_sites)
+    if highest >= n_sites:
+        raise InputError(
+            f"edges name site {highest}, but n_sites = {n_sites}. Sites are numbered from 0."
+        )
+    if (loops := first[first == second]).size:
+        raise InputError(f"edges join site {loops[0]} to itself. Remove that edge.")
+    listed = coo_array((np.ones(len(edges), np.int32), (first, second)), (n_sites, n_sites))
+    steps = csgraph.shortest_path(listed.tocsr(), directed=False, unweighted=True)
+    counts = listed.toarray()
+    i, j = np.nonzero(np.triu(np.isfinite(steps), 1))
+    i, j = np.where(counts[j, i] > counts[i, j], (j, i), (i, j))
+    repeats = np.stack([np.maximum(counts[i, j] - 1, 0), counts[j, i]], axis=1)
+    return Lattice(
+        n_sites, Pairs(np.stack([i, j], axis=1), steps[i, j], repeats), None, double_bonds
+    )

@@ -1,0 +1,28 @@
+"""Named Hamiltonians. X and Z are Pauli matrices, S the spin matrices, and r the distance.
+
+It imports only `operators` and the rooms below that.
+"""
+
+from vmc.models.continuous import oscillators, rotors, sutherland
+from vmc.models.spins import (
+    haldane_shastry,
+    heisenberg,
+    ising,
+    j1j2,
+    long_range_heisenberg,
+    long_range_ising,
+    xxz,
+)
+
+__all__ = [
+    "haldane_shastry",
+    "heisenberg",
+    "ising",
+    "j1j2",
+    "long_range_heisenberg",
+    "long_range_ising",
+    "oscillators",
+    "rotors",
+    "sutherland",
+    "xxz",
+]

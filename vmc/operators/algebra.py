@@ -1,0 +1,182 @@
+"""Operator algebra: sums of products of one-site spin operators."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmc.support.errors import InputError
+
+MAX_TERMS = 400_000
+
+ADJOINTS = {
+    "X": "X",
+    "Y": "Y",
+    "Z": "Z",
+    "Sx": "Sx",
+    "Sy": "Sy",
+    "Sz": "Sz",
+    "Sp": "Sm",
+    "Sm": "Sp",
+}
+
+
+class Term(NamedTuple):
+    """A coupling times a product of (symbol, site) factors, in the order written."""
+
+    coupling: complex
+    factors: tuple[tuple[str, int], ...]
+
+    def __str__(self) -> str:
+        coupling = self.coupling
+        number = f"({coupling:g})" if coupling.imag else f"{coupling.real:g}"
+        product = " @ ".join(f"{symbol}({site})" for symbol, site in self.factors)
+        return f"{number} * {product}" if product else number
+
+
+def check_term_count(count: int) -> None:
+    if count > MAX_TERMS:
+        raise InputError(
+            f"The operator has {count:,} terms, past the limit of {MAX_TERMS:,}. "
+            "Use fewer sites or couplings of shorter range."
+        )
+
+
+class Operator:
+    """Combine operators with `+`, `-` and `@` (the product), and with numbers by `*`, `/` and `+`.
+
+    An operator is symbolic: it takes its spin and its number of sites from the Hamiltonian.
+    """
+
+    __array_ufunc__ = None  # A NumPy scalar on the left defers to the methods below.
+
+    def __init__(self, terms: Iterable[Term] = ()) -> None:
+        self.terms = tuple(terms)
+        check_term_count(len(self.terms))
+
+    def __repr__(self) -> str:
+        rest = [f"… ({len(self.terms)} terms)"] if len(self.terms) > 6 else []
+        return " + ".join([*map(str, self.terms[:6]), *rest]) or "0"
+
+    def __add__(self, other: Any) -> "Operator":
+        if isinstance(other, Operator):
+            return Operator(self.terms + other.terms)
+        if not _is_number(other):
+            return NotImplemented
+        return self + Operator([Term(complex(other), ())]) if other else self
+
+    __radd__ = __add__
+
+    def __neg__(self) -> "Operator":
+        return -1 * self
+
+    def __sub__(self, other: Any) -> "Operator":
+        return self + -other
+
+    def __rsub__(self, other: Any) -> "Operator":
+        return -self + other
+
+    def __mul__(self, number: Any) -> "Operator":
+        if isinstance(number, Operator):
+            raise TypeError("* multiplies an operator by a number. For a product, write A @ B.")
+        if not _is_number(number):
+            return NotImplemented
+        return Operator(Term(_times(c, complex(number)), factors) for c, factors in self.terms)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, number: Any) -> "Operator":
+        return self * (1 / number)
+
+    def __matmul__(self, other: "Operator") -> "Operator":
+        if not isinstance(other, Operator):
+            return NotImplemented
+        check_term_count(len(self.terms) * len(other.terms))
+        return Operator(
+            Term(_times(a, b), left + right) for a, left in self.terms for b, right in other.terms
+        )
+
+    def dagger(self) -> "Operator":
+        """The Hermitian conjugate."""
+        return Operator(
+            Term(coupling.conjugate(), tuple((ADJOINTS[s], site) for s, site in factors[::-1]))
+            for coupling, factors in self.terms
+        )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Number) or getattr(value, "shape", None) == ()
+
+
+def _times(a: complex, b: complex) -> complex:
+    """a·b, but an infinite real coupling stays real, to be reported as it was written."""
+    return a * b if a.imag or b.imag else complex(a.real * b.real)
+
+
+def local_matrix(symbol: str, levels: int) -> np.ndarray:
+    """The matrix of a symbol, with rows and columns in order of increasing m."""
+    spin = (levels - 1) / 2
+    m = np.arange(levels) - spin
+    raising = np.diag(np.sqrt(spin * (spin + 1) - m[:-1] * (m[:-1] + 1)), -1)
+    matrices = {
+        "Sx": (raising + raising.T) / 2,
+        "Sy": (raising - raising.T) / 2j,
+        "Sz": np.diag(m),
+        "Sp": raising,
+        "Sm": raising.T,
+    }
+    if symbol in matrices:
+        return matrices[symbol]
+    if levels != 2:
+        raise InputError(
+            f"{symbol} is a Pauli matrix, which needs spin 0.5, but spin = {spin:g}. "
+            f"Use S{symbol.lower()}."
+        )
+    return 2 * matrices[f"S{symbol.lower()}"]
+
+
+def _on_site(symbol: str, site: int) -> Operator:
+    if not isinstance(site, numbers.Integral) or site < 0:
+        raise InputError(f"{symbol}({site!r}) names no site. Sites are whole numbers from 0.")
+    return Operator([Term(1 + 0j, ((symbol, int(site)),))])
+
+
+def X(site: int) -> Operator:
+    """The Pauli matrix σˣ."""
+    return _on_site("X", site)
+
+
+def Y(site: int) -> Operator:
+    """The Pauli matrix σʸ."""
+    return _on_site("Y", site)
+
+
+def Z(site: int) -> Operator:
+    """The Pauli matrix σᶻ."""
+    return _on_site("Z", site)
+
+
+def Sx(site: int) -> Operator:
+    """The spin matrix Sˣ, which is σˣ/2 for spin ½."""
+    return _on_site("Sx", site)
+
+
+def Sy(site: int) -> Operator:
+    """The spin matrix Sʸ."""
+    return _on_site("Sy", site)
+
+
+def Sz(site: int) -> Operator:
+    """The spin matrix Sᶻ."""
+    return _on_site("Sz", site)
+
+
+def Sp(site: int) -> Operator:
+    """S⁺ = Sˣ + iSʸ."""
+    return _on_site("Sp", site)
+
+
+def Sm(site: int) -> Operator:
+    """S⁻ = Sˣ − iSʸ."""
+    return _on_site("Sm", site)

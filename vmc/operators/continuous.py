@@ -1,0 +1,84 @@
+"""Hamiltonians of real coordinates."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jaxtyping import Array
+
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.derivatives.batched import log_amplitudes
+from ansatz.numerics.tracing import fingerprint, with_private_constants
+from vmc.lattices.lattice import Lattice, check_site_count
+from vmc.spaces.continuum import Continuum
+from vmc.support.checks import Count, Positive, checked
+from vmc.support.errors import InputError
+
+Potential = Annotated[Callable[[Any], Any], "a function from one configuration to its energy"]
+
+
+class ContinuousHamiltonian:
+    """H = −Σᵢ ∂ᵢ² / 2m + V(x), with ħ = 1.
+
+    potential: V of one configuration, of shape (sites,), written in `jax.numpy`.
+    lattice: a `Lattice` or a number of coordinates.
+    period: of each coordinate, if they are angles or lie on a ring.
+    energy_scale: about the energy of one site's first excitation. It sets the default rate.
+    """
+
+    # What a built-in model knows beyond its potential: the closed form of the ground-state energy,
+    # and for particles on a ring the power with which ψ vanishes where two meet.
+    exact_energy: float | None = None
+    contact_exponent: float | None = None
+    # No constant can be told apart from the rest of a potential.
+    constant = 0.0
+
+    @checked
+    def __init__(
+        self,
+        potential: Potential,
+        lattice: Lattice | Count,
+        mass: Positive = 1.0,
+        period: Positive | None = None,
+        energy_scale: Positive = 1.0,
+    ) -> None:
+        self.n_sites = lattice.n_sites if isinstance(lattice, Lattice) else lattice
+        check_site_count("The number of coordinates", self.n_sites, self.n_sites)
+        # A new function each time, or a compiled step would keep the values that an old one read.
+        built_in = isinstance(potential, Partial)
+        self.potential: Any = potential if built_in else Partial(lambda x: potential(x))
+        self.mass, self.energy_scale = mass, energy_scale
+        self.space = Continuum(self.n_sites, period)
+        expected = f"one real number for a configuration of shape ({self.n_sites},)"
+        config = jax.ShapeDtypeStruct((self.n_sites,), jnp.float32)
+        try:
+            value = jax.eval_shape(lambda x: with_private_constants(potential, x), config)
+            self.fingerprint = "" if built_in else fingerprint(potential, config)
+        except (TypeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"The potential must use jax.numpy to give {expected}, but failed: {error}"
+            ) from error
+        if getattr(value, "shape", None) != () or jnp.iscomplexobj(value):
+            raise InputError(f"The potential returned {value}, expected {expected}. Sum its terms.")
+
+    def __repr__(self) -> str:
+        return f"ContinuousHamiltonian({self.space})"
+
+    def check_periodic(self, psi: Wavefunction | None, config: Array) -> None:
+        """A jump of ψ at the seam has a kinetic energy that no sample would see."""
+        if (period := self.space.period) is None:
+            return
+        turned = config + period * jnp.eye(self.n_sites + 1, self.n_sites)
+        potentials = with_private_constants(jax.vmap(self.potential), turned)
+        values = {"potential": 1 + (potentials - potentials[-1]) / self.energy_scale}
+        if psi is not None:
+            log_psi = log_amplitudes(psi, turned)
+            values["model"] = jnp.exp(log_psi - log_psi[-1])
+        for name, value in values.items():
+            if not jnp.allclose(value, value[-1], rtol=1e-3, atol=1e-6):
+                raise InputError(
+                    f"The {name} changes when a coordinate moves by its period, {period:g}. "
+                    "Let it see the coordinates through sines and cosines of 2πx / period."
+                )

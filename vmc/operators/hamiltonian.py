@@ -1,0 +1,202 @@
+"""A Hermitian operator on a definite space."""
+
+import copy
+import functools
+import math
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+
+from vmc.lattices.lattice import Lattice, check_site_count
+from vmc.operators.algebra import Operator
+from vmc.operators.continuous import ContinuousHamiltonian
+from vmc.operators.expansion import Expansion, Product
+from vmc.operators.matrix_elements import MatrixElements, tabulate
+from vmc.spaces.spins import Space
+from vmc.support.checks import Count, Real, Spin, checked
+from vmc.support.errors import InputError, SectorWarning
+
+TotalSz = Real | Literal["any", "lowest"] | None
+
+
+class Hamiltonian:
+    """An operator, checked and bound to its sites, their spin and a sector.
+
+    lattice: a `Lattice` or a number of sites; by default, up to the highest site named.
+    total_sz: a number; "any" for all sectors at once; or "lowest", which has a run find the sector
+        of the ground state. By default, the smallest sector that is not negative if the operator
+        moves spins and conserves Sᶻ, and otherwise "any".
+
+    `hamiltonian + operator` adds terms.
+    """
+
+    @checked
+    def __init__(
+        self,
+        operator: Operator,
+        lattice: Lattice | Count | None = None,
+        spin: Spin = 0.5,
+        total_sz: TotalSz = None,
+    ) -> None:
+        self.operator = operator
+        self.lattice = lattice if isinstance(lattice, Lattice) else None
+        self.requested_sz = total_sz
+        n_sites = _site_count(operator, lattice)
+        self.space = Space(n_sites, spin, None if isinstance(total_sz, str) else total_sz)
+        self.expansion = Expansion(operator, self.space.levels)
+        if term := self.expansion.not_hermitian():
+            raise InputError(
+                f"The Hamiltonian is not Hermitian: the term {term} lacks its conjugate. Add the "
+                "conjugate term (term.dagger() in Python, add_conjugate = true in a config)."
+            )
+        offender = self.expansion.breaks_conservation_of("Sz")
+        if offender and self.space.total_sz is not None:
+            raise InputError(
+                f"total_sz = {total_sz:g} fixes a sector, but the term {offender} leaves it. "
+                "Remove total_sz, or the terms that change Sz."
+            )
+        self.elements = tabulate(self.expansion, n_sites, conserves_sz=not offender)
+        self.conserves_sz = not offender
+        if total_sz is None and self.has_sz_sectors:
+            self.space = Space(n_sites, spin, self.smallest_sz)
+            if not self.is_even:
+                warnings.warn(
+                    f"total_sz was not given, so it is {self.space.total_sz:g}. This Hamiltonian "
+                    "is not symmetric under reversing all spins, so its ground state may lie in "
+                    'another sector. Set total_sz to a number, or to "lowest".',
+                    SectorWarning,
+                    stacklevel=3,
+                )
+
+    def __repr__(self) -> str:
+        return f"Hamiltonian({self.operator!r}; {self.space})"
+
+    def __add__(self, other: Any) -> "Hamiltonian":
+        sites = self.lattice or self.n_sites
+        return Hamiltonian(self.operator + other, sites, self.space.spin, self.requested_sz)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> "Hamiltonian":
+        return self + -other
+
+    @property
+    def n_sites(self) -> int:
+        return self.space.n_sites
+
+    @property
+    def has_sz_sectors(self) -> bool:
+        """Whether H moves spins, and never from one total Sᶻ to another."""
+        return self.conserves_sz and len(self.elements.moves) > 0
+
+    @property
+    def smallest_sz(self) -> float:
+        return self.n_sites * self.space.spin % 1
+
+    def in_sector(self, total_sz: float) -> "Hamiltonian":
+        """The same operator at this total Sᶻ, which it must conserve."""
+        narrowed = copy.copy(self)
+        narrowed.space = Space(self.n_sites, self.space.spin, total_sz)
+        narrowed.requested_sz = total_sz
+        return narrowed
+
+    @functools.cached_property
+    def is_even(self) -> bool:
+        """Whether H is symmetric under s → −s."""
+        return self.expansion.is_even()
+
+    @property
+    def infinite_temperature_energy(self) -> float:
+        """Tr H / dim over the full space."""
+        return self.expansion.coefficients.get((), 0j).real
+
+    constant = infinite_temperature_energy
+
+    @functools.cached_property
+    def traceless_elements(self) -> MatrixElements:
+        """The elements of H − E∞."""
+        if not self.constant:
+            return self.elements
+        return tabulate(self.expansion, self.n_sites, self.conserves_sz, traceless=True)
+
+    @functools.cached_property
+    def _norms(self) -> dict[Product, float]:
+        """The norm of each term."""
+        norms = abs(self.expansion.basis.matrices).max(axis=(1, 2)).tolist()
+        return {
+            product: math.prod((norms[index] for _, index in product), start=abs(coefficient))
+            for product, coefficient in self.expansion.coefficients.items()
+        }
+
+    @functools.cached_property
+    def energy_scale(self) -> float:
+        """The largest summed norm of the terms on one site: about the cost of disturbing it."""
+        per_site = np.zeros(self.n_sites)
+        for product, norm in self._norms.items():
+            for site, _ in product:
+                per_site[site] += norm
+        return float(per_site.max()) or 1.0
+
+    @functools.cached_property
+    def off_diagonal_norm(self) -> float:
+        """The summed norm of the terms that move spins."""
+        shifts = self.expansion.basis.shifts.tolist()
+        return sum(
+            norm
+            for product, norm in self._norms.items()
+            if any(shifts[index] for _, index in product)
+        )
+
+    def scale_of(self, traceless_energy: float) -> float:
+        """The size of an energy E − E∞, which neither a constant nor a huge diagonal term inflates.
+
+        It is the smaller of |E − E∞| and the summed norm of any off-diagonal terms.
+        """
+        sizes = abs(traceless_energy), self.off_diagonal_norm
+        return min((size for size in sizes if size), default=self.energy_scale)
+
+
+AnyHamiltonian = Hamiltonian | ContinuousHamiltonian
+
+
+def v_score(hamiltonian: AnyHamiltonian, energy: float, variance: float) -> float | None:
+    """N · Var(H) / (E − E∞)², which real coordinates do not have."""
+    if not isinstance(hamiltonian, Hamiltonian):
+        return None
+    gap = energy - hamiltonian.infinite_temperature_energy
+    return hamiltonian.n_sites * variance / gap**2 if gap**2 else None
+
+
+def depth(hamiltonian: AnyHamiltonian, energy: float) -> float:
+    """|E − E∞|. Real coordinates have no E∞, and get about their zero-point energy instead."""
+    if isinstance(hamiltonian, Hamiltonian):
+        return abs(energy - hamiltonian.infinite_temperature_energy)
+    return hamiltonian.n_sites * hamiltonian.energy_scale / 2
+
+
+def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:
+    if isinstance(hamiltonian, Operator):
+        return Hamiltonian(hamiltonian)
+    if not isinstance(hamiltonian, AnyHamiltonian):
+        raise InputError(
+            f"hamiltonian is a {type(hamiltonian).__name__}, not a Hamiltonian or an operator. "
+            "Build one with vmc.models or from vmc.X, vmc.Z and the like."
+        )
+    return hamiltonian
+
+
+def _site_count(operator: Operator, lattice: Lattice | int | None) -> int:
+    highest, term = max(
+        ((site, term) for term in operator.terms for _, site in term.factors),
+        key=lambda pair: pair[0],
+        default=(0, None),
+    )
+    n_sites = lattice.n_sites if isinstance(lattice, Lattice) else lattice or highest + 1
+    check_site_count("The number of sites", n_sites, n_sites)
+    if highest >= n_sites:
+        raise InputError(
+            f"The term {term} acts on site {highest}, but the sites are 0 to {n_sites - 1}. "
+            "Correct the site, or use a larger lattice."
+        )
+    return n_sites

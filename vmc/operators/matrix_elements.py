@@ -1,0 +1,121 @@
+"""An operator as arrays: a diagonal part, and a table of moves with their matrix elements."""
+
+import functools
+import operator
+from collections import defaultdict
+from typing import Any
+
+import jax
+import numpy as np
+
+from samplers.mcmc.moves import Moves, level_index, move_table
+from samplers.support.pytree import pytree
+from vmc.operators.expansion import ROUNDING, Expansion, Product, local_basis
+from vmc.support.errors import InputError
+
+MAX_TABLE_ENTRIES = 2**24
+
+Row = dict[Product, complex]
+
+
+@pytree
+class Polynomials:
+    """Rows of Σᵣ coefficients[row, r] Π_f features[factors[row, r, f]]. Feature 0 is always 1."""
+
+    coefficients: Any
+    factors: Any
+
+    def __call__(self, features: Any) -> Any:
+        """From features of shape (features, batch) to values of shape (rows, batch)."""
+        gathered = (features[self.factors[..., f]] for f in range(self.factors.shape[-1]))
+        terms = self.coefficients[..., None] * functools.reduce(operator.mul, gathered)
+        return terms.sum(axis=1)
+
+    @property
+    def strengths(self) -> Any:
+        """Each row's summed coefficient sizes."""
+        return abs(self.coefficients).sum(axis=1)
+
+
+@pytree
+class MatrixElements:
+    """⟨s|H|s⟩ and ⟨s|H|s′⟩ for each move s → s′, from NumPy or JAX arrays alike.
+
+    Only the shapes are static, so other couplings reuse a compiled program.
+    """
+
+    moves: Moves
+    row_entries: Any  # (basis matrices in use, levels): the entry in each row of each
+    diagonal_terms: Polynomials
+    move_terms: Polynomials
+
+    @property
+    def entries_per_config(self) -> int:
+        return max(self.diagonal_terms.factors.size + self.move_terms.factors.size, 1)
+
+    def __call__(self, configs: Any) -> tuple[Any, Any]:
+        """The diagonal, of shape (batch,), and the moves' elements, of shape (moves, batch)."""
+        return self.diagonal(configs), self.off_diagonal(configs)
+
+    def diagonal(self, configs: Any) -> Any:
+        return self.diagonal_rows(configs)[0]
+
+    def diagonal_rows(self, configs: Any) -> Any:
+        return self.diagonal_terms(self._features(configs))
+
+    def off_diagonal(self, configs: Any, chosen: Any = slice(None)) -> Any:
+        terms = jax.tree.map(lambda table: table[chosen], self.move_terms)
+        elements = terms(self._features(configs))
+        # Terms that cancel, as XX + YY on parallel spins, must leave an exact zero.
+        floor = 10 * ROUNDING * terms.strengths[:, None]
+        return configs.__array_namespace__().where(abs(elements) > floor, elements, 0)
+
+    def _features(self, configs: Any) -> Any:
+        entries = configs.__array_namespace__().asarray(self.row_entries)
+        return entries[:, level_index(configs.T, self.moves.levels)].reshape(-1, len(configs))
+
+
+def rows_by_move(expansion: Expansion) -> dict[Product, Row]:
+    """Group the products of an expansion by the move that each one makes."""
+    shifts = expansion.basis.shifts.tolist()
+    rows: dict[Product, Row] = defaultdict(dict)
+    for product, coefficient in expansion.coefficients.items():
+        rows[tuple((site, shifts[b]) for site, b in product if shifts[b])][product] = coefficient
+    return rows
+
+
+def tabulate(
+    expansion: Expansion, n_sites: int, conserves_sz: bool, traceless: bool = False
+) -> MatrixElements:
+    rows = rows_by_move(expansion)
+    diagonal = rows.pop((), {})
+    if traceless:
+        diagonal.pop((), None)
+    exchanges_only = conserves_sz and bool(rows) and all(len(move) == 2 for move in rows)
+    moves = move_table(list(rows), expansion.levels, antiparallel=exchanges_only)
+    return tabulated_rows(moves, [diagonal], list(rows.values()), n_sites)
+
+
+def tabulated_rows(
+    moves: Moves, diagonal: list[Row], moving: list[Row], n_sites: int
+) -> MatrixElements:
+    used = sorted({0} | {b for row in diagonal + moving for product in row for _, b in product})
+    first_feature = {b: position * n_sites for position, b in enumerate(used)}
+
+    def polynomials(rows: list[Row]) -> Polynomials:
+        degree = max((len(product) for row in rows for product in row), default=0)
+        shape = (len(rows), max(map(len, rows), default=0), max(degree, 1))
+        if np.prod(shape) > MAX_TABLE_ENTRIES:
+            raise InputError(
+                f"The operator needs a table of {np.prod(shape):,} entries, past the limit of "
+                f"{MAX_TABLE_ENTRIES:,}. Use fewer terms, or none that spans {degree} sites."
+            )
+        coefficients, factors = np.zeros(shape[:2], complex), np.zeros(shape, np.int32)
+        for m, row in enumerate(rows):
+            for r, (product, coefficient) in enumerate(row.items()):
+                coefficients[m, r] = coefficient
+                factors[m, r, : len(product)] = [first_feature[b] + site for site, b in product]
+        return Polynomials(coefficients if coefficients.imag.any() else coefficients.real, factors)
+
+    entries = local_basis(moves.levels).matrices[used].sum(axis=2)
+    return MatrixElements(moves, entries, polynomials(diagonal), polynomials(moving))

@@ -1,0 +1,98 @@
+"""Metropolis moves that fit a Hamiltonian: they reach its whole space and never leave it."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.sparse import coo_array, csgraph
+
+from samplers.mcmc.composite import InTurn
+from samplers.mcmc.metropolis import Chains
+from samplers.mcmc.moves import Moves, move_table
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.support.checks import Positive, pick
+from vmc.support.errors import InputError
+
+Mixture = Annotated[
+    dict[str, Positive], Field(min_length=1), "shares, such as {exchange = 3, far_exchange = 1}"
+]
+MoveChoice = Literal["auto", "flip", "exchange", "far_exchange", "gaussian", "langevin"] | Mixture
+Row = tuple[tuple[int, int], ...]
+
+MOVES_PER_SITE = 4
+WIDEST_MOVE = 4
+
+
+def choose_chains(hamiltonian: Hamiltonian, choice: MoveChoice, sweep_size: int) -> Chains | InTurn:
+    """A sweep gives each kind of move its share of the proposals, and at least one."""
+    if choice in ("gaussian", "langevin"):
+        raise InputError(f"moves = {choice!r} is for real coordinates. For spins use 'auto'.")
+    kinds, space = ("auto", "flip", "exchange", "far_exchange"), hamiltonian.space
+    given = {choice: 1.0} if isinstance(choice, str) else choice
+    shares = {pick("moves: the kind", name, kinds): share for name, share in given.items()}
+    if "flip" in shares and space.total_sz is not None:
+        raise InputError(
+            f"moves = {choice!r} changes total Sz, which is fixed at {space.total_sz:g} here. "
+            "Use moves = 'exchange' or 'auto'."
+        )
+    if space.total_sz is None and not shares.keys() & {"flip", "auto"}:
+        raise InputError(
+            f"moves = {choice!r} keeps total Sz fixed, so it cannot explore this Hamiltonian, "
+            "whose space holds every Sz. Use moves = 'flip' or 'auto', alone or in a mixture."
+        )
+    parts = []
+    for kind, share in shares.items():
+        size = max(round(sweep_size * share / sum(shares.values())), 1)
+        size |= kind == "flip" and len(shares) > 1  # Or accepting all would keep the parity.
+        parts.append(Chains(_moves(hamiltonian, kind), size, kind == "auto" and not space.total_sz))
+    return InTurn(tuple(parts)) if parts[1:] else parts[0]
+
+
+def _moves(hamiltonian: Hamiltonian, kind: str) -> Moves:
+    space = hamiltonian.space
+    if kind == "far_exchange" and space.n_sites > 1:
+        pairs = np.argwhere(~np.eye(space.n_sites, dtype=bool)).astype(np.int32)
+        shifts = np.tile(np.array([1, -1], np.int32), (len(pairs), 1))
+        return Moves(pairs, shifts, space.levels, space.levels == 2, space.levels == 2)  # type: ignore[arg-type]
+    exchanges = kind != "flip" if kind != "auto" else space.total_sz is not None
+    rows: list[Row]
+    if exchanges:
+        rows = [((i, 1), (j, -1)) for i, j in _connected_bonds(hamiltonian)]
+    else:
+        rows = [((site, 1),) for site in range(space.n_sites)]
+        if kind == "auto":
+            # If H flips spins in pairs, ψ may vanish after any single flip, and trap the chains.
+            rows += _strongest_moves(hamiltonian)
+    if space.levels > 2:
+        rows += [tuple((site, -shift) for site, shift in row) for row in rows]
+    return move_table(list(dict.fromkeys(rows)), space.levels, antiparallel=exchanges)
+
+
+def _strongest_moves(hamiltonian: Hamiltonian) -> list[Row]:
+    """The Hamiltonian's own moves of a few sites, up to `MOVES_PER_SITE` for each site."""
+    moves = hamiltonian.elements.moves
+    sites, shifts = np.asarray(moves.sites), np.asarray(moves.shifts)
+    widths = (shifts != 0).sum(axis=1)
+    strengths = hamiltonian.elements.move_terms.strengths
+    order = np.argsort(-strengths, kind="stable")
+    order = order[(widths[order] > 1) & (widths[order] <= WIDEST_MOVE)]
+    directions = 1 if moves.levels == 2 else 2
+    return [
+        tuple(zip(sites[m, : widths[m]].tolist(), shifts[m, : widths[m]].tolist(), strict=True))
+        for m in order[: MOVES_PER_SITE * directions * hamiltonian.n_sites]
+    ]
+
+
+def _connected_bonds(hamiltonian: Hamiltonian) -> list[tuple[int, int]]:
+    """The pairs that H exchanges, and enough others to join all sites into one cluster."""
+    bonds = [
+        (row[a][0], row[b][0])
+        for row in _strongest_moves(hamiltonian)
+        for b in range(len(row))
+        for a in range(b)
+    ]
+    sites, ends = hamiltonian.n_sites, np.array(bonds, int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(bonds)), tuple(ends)), (sites, sites))
+    firsts = np.unique(csgraph.connected_components(graph)[1], return_index=True)[1]
+    links = [(site - 1, site) for site in sorted(firsts.tolist())[1:]]
+    return bonds + links or [(0, 0)]

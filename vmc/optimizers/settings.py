@@ -1,0 +1,184 @@
+"""Optimiser settings, and the update rule that each stands for."""
+
+import dataclasses
+import inspect
+import math
+from typing import Annotated, Any, Literal, Self
+
+import jax
+import optax as optax_library
+
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.derivatives.coordinates import Coordinates
+from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.optimizers.solver import choose_form
+from vmc.optimizers.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
+from vmc.support.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
+from vmc.support.errors import InputError
+
+Options = Annotated[dict[str, bool | int | float | str], "a table of arguments, such as {b1 = 0.9}"]
+
+OPTAX_NAMES = [
+    name
+    for name, factory in vars(optax_library).items()
+    if inspect.isfunction(factory)
+    and not name.startswith("scale_by")
+    and next(iter(inspect.signature(factory).parameters), None) == "learning_rate"
+]
+
+ADAPTIVE_RATE = 0.003
+# The penalty's noise and the nodes make an excited state unstable at the smaller shift.
+SHIFT, EXCITED_SHIFT = 1e-3, 1e-2
+# The ratio of all terms on a site to the off-diagonal ones, past which H is stiff.
+STIFF, LARGEST_SPEED_UP = 10, 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Gradient(Settings):
+    """Feed the plain energy gradient to Optax.
+
+    optax: an Optax optimiser, which brings its own learning rate, or the name of one.
+    options: further arguments of a named optimiser.
+    learning_rate: of a named optimiser; by default set by the Hamiltonian's energy scale for "sgd".
+    schedule, final_rate_fraction, warmup_steps: how that rate changes over the run.
+    max_step_norm: a longer change of the parameters is shortened to this length.
+    clip_energies: in the gradient alone, limit local energies to this many mean deviations.
+    terms: estimate each sample's energy from this many off-diagonal terms, drawn by strength.
+    all_terms_steps: the last steps, which use every term all the same; by default 2% of them.
+    minibatch: take the gradient on this many of the samples.
+    """
+
+    optax: Any = "adam"
+    options: Options = dataclasses.field(default_factory=dict)
+    learning_rate: Positive | None = None
+    schedule: ScheduleShape = "cosine"
+    final_rate_fraction: Fraction = 0.02
+    warmup_steps: Index = 0
+    max_step_norm: Limit = math.inf
+    clip_energies: Limit = math.inf
+    terms: Count | None = None
+    all_terms_steps: Index | None = None
+    minibatch: Count | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.optax, optax_library.GradientTransformation):
+            object.__setattr__(self, "optax", pick("optax =", self.optax, OPTAX_NAMES))
+        elif self.learning_rate or self.options:
+            raise InputError(
+                "learning_rate and options apply to an optimiser given by name, and optax is one "
+                "already built. Give them to the Optax call instead."
+            )
+
+    def resolve(
+        self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
+    ) -> Self:
+        """These settings with every default worked out, for a step's `configs`."""
+        if self.learning_rate or not isinstance(self.optax, str):
+            return self
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(psi.params))
+        rate = self._relative_rate(configs.shape[0] / parameters) / hamiltonian.energy_scale
+        return dataclasses.replace(
+            self, learning_rate=rate if self.optax == "sgd" else ADAPTIVE_RATE
+        )
+
+    def rule(self, steps: int, start: int = 0) -> UpdateRule:
+        schedule = Schedule(
+            self.learning_rate or 0.0,
+            self.final_rate_fraction,
+            float(self.warmup_steps),
+            float(steps),
+            float(start),
+            self.schedule,
+        )
+        options = tuple(self.options.items())
+        return UpdateRule(self._natural(), schedule, self.max_step_norm, self.optax, options)
+
+    def _relative_rate(self, samples_per_parameter: float) -> float:
+        """The default rate of "sgd", times the energy scale."""
+        return 0.05
+
+    def _natural(self) -> NaturalGradient | None:
+        return None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SR(Gradient):
+    """Stochastic reconfiguration: Optax gets (S + diag_shift)⁻¹ ∇E. See `Gradient` for the rest.
+
+    diag_shift: by default 1e-3, or 1e-2 for an excited state.
+    solver: invert a matrix over the "parameters" or the "samples", use "cg", or "auto" by cost.
+    gram_precision: of the products that make up that matrix. The solve is always in float64.
+    """
+
+    optax: Any = "sgd"
+    max_step_norm: Limit = 0.3
+    diag_shift: Positive | None = None
+    solver: Literal["auto", "parameters", "samples", "cg"] = "auto"
+    gram_precision: Literal["float32", "float64"] = "float32"
+
+    def resolve(
+        self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
+    ) -> Self:
+        factorised = bool(psi.capability("gram")) and not isinstance(self, MARCH)
+        form = choose_form(self.solver, psi, Coordinates.of(psi, configs), configs, factorised)
+        resolved = super().resolve(hamiltonian, psi, configs)
+        return dataclasses.replace(resolved, solver=form, diag_shift=self.diag_shift or SHIFT)
+
+    def _relative_rate(self, samples_per_parameter: float) -> float:
+        """Momentum μ amplifies noise by 1/(1 − μu), where u is the share of directions unseen."""
+        unseen = max(1 - samples_per_parameter, 0)
+        return min(0.1, 0.4 * (1 - getattr(self, "momentum", 0) * unseen))
+
+    def _natural(self) -> NaturalGradient:
+        assert self.solver != "auto" and self.diag_shift
+        momentum, beta = getattr(self, "momentum", None), getattr(self, "beta", None)
+        return NaturalGradient(self.diag_shift, momentum, beta, self.solver, self.gram_precision)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SPRING(SR):
+    """SR that keeps `momentum` times its last direction wherever the samples say nothing new."""
+
+    momentum: Decay = 0.9
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MARCH(SPRING):
+    """SPRING that holds back parameters whose direction fluctuates; `beta` is its memory."""
+
+    beta: Decay = 0.995
+
+
+def for_excited_state(optimizer: Any) -> Gradient:
+    settings = as_settings(optimizer)
+    if isinstance(settings, SR):
+        return dataclasses.replace(settings, diag_shift=settings.diag_shift or EXCITED_SHIFT)
+    return settings
+
+
+def near_classical_state(optimizer: Gradient, hamiltonian: Hamiltonian) -> Gradient:
+    """A default rate, raised where huge diagonal terms have made it too slow for the rest of H.
+
+    Near a classical state flips are rare and far apart. One costs at most 2ε, so a rate of 0.4/ε
+    is still stable.
+    """
+    if optimizer.optax != "sgd" or not optimizer.learning_rate:
+        return optimizer
+    flipping = hamiltonian.off_diagonal_norm / hamiltonian.n_sites
+    factor = hamiltonian.energy_scale / (STIFF * flipping) if flipping else 1
+    rate = optimizer.learning_rate * min(max(factor, 1), LARGEST_SPEED_UP)
+    return dataclasses.replace(optimizer, learning_rate=rate)
+
+
+def as_settings(optimizer: Any) -> Gradient:
+    if optimizer is None:
+        return SPRING()
+    if isinstance(optimizer, optax_library.GradientTransformation):
+        return Gradient(optax=optimizer)
+    if not isinstance(optimizer, Gradient):
+        raise InputError(
+            f"optimizer = {optimizer!r} is not valid. Use vmc.SR(), vmc.SPRING(), vmc.MARCH(), "
+            "vmc.Gradient() or an Optax optimiser such as optax.adam(1e-3)."
+        )
+    return optimizer

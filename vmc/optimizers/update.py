@@ -1,0 +1,169 @@
+"""From the energy's residuals to new parameters: gradient → natural gradient → Optax."""
+
+import dataclasses
+import operator
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Inexact, PyTree
+
+from ansatz.geometry.tensor import GeometricTensor
+from samplers.support.pytree import pytree, static
+from vmc.optimizers.solver import Form, least_squares
+
+ScheduleShape = Literal["cosine", "linear", "constant"]
+
+# Keeps MARCH from giving an unbounded scale to a parameter whose direction never changes.
+SMALLEST_RELATIVE_MOMENT = 1e-4
+
+
+@pytree
+class Schedule:
+    """A linear warm-up, then a decay to `final_fraction × rate`, over `horizon` steps in all."""
+
+    rate: float
+    final_fraction: float
+    warmup: float
+    horizon: float
+    start: float
+    shape: ScheduleShape = static()
+
+    def __call__(self, step: Array | int) -> Array:
+        step = step - self.start  # type: ignore[assignment]
+        done = jnp.clip((step - self.warmup) / jnp.maximum(self.horizon - self.warmup, 1), 0, 1)
+        done = jnp.where(step >= self.horizon, 1, done)
+        left = {"cosine": jnp.cos(jnp.pi * done / 2) ** 2, "linear": 1 - done, "constant": 1}
+        decay: Any = left[self.shape]
+        ramp = jnp.minimum((step + 1) / (self.warmup + 1), 1)
+        return self.rate * ramp * (1 - (1 - self.final_fraction) * (1 - decay))
+
+
+class Memory(NamedTuple):
+    """What the natural gradient keeps: its last direction and MARCH's second moment, if used."""
+
+    direction: PyTree | None = None
+    moment: PyTree | None = None
+
+
+@pytree
+class NaturalGradient:
+    """δₖ = argmin ⟨|(O − ⟨O⟩)·δ − r|²⟩ + shift·|D⁻¹(δ − μ δₖ₋₁)|², for residuals r.
+
+    SR has μ = 0 and D = 1, and SPRING has μ > 0. MARCH also has D = (v / mean v)^(−1/4), where
+    vₖ = β vₖ₋₁ + |δₖ − δₖ₋₁|².
+    """
+
+    shift: float
+    momentum: float | None
+    beta: float | None
+    form: Form = static()
+    product_dtype: str = static()
+
+    def init(self, params: PyTree) -> Memory:
+        zeros = jax.tree.map(jnp.zeros_like, params)
+        return Memory(
+            None if self.momentum is None else zeros,
+            None if self.beta is None else jax.tree.map(jnp.real, zeros),
+        )
+
+    def direction(
+        self, memory: Memory, tensor: GeometricTensor, residuals: Array
+    ) -> tuple[PyTree, Memory, Array]:
+        tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype)
+        factorised = self.form == "samples" and tensor.is_factored
+        if self.beta is None and self.form != "cg" and not factorised and tensor.is_worth_holding:
+            tensor = tensor.holding()
+        if self.momentum is not None:
+            guess = _times(self.momentum, memory.direction)
+            residuals = residuals - tensor.push(guess)
+        scale = None if self.beta is None else _march_scale(memory.moment)
+        tensor = dataclasses.replace(tensor, scale=scale)
+        direction, inexact = least_squares(tensor, residuals, jnp.asarray(self.shift), self.form)
+        if self.momentum is None:
+            return direction, memory, inexact
+        direction = jax.tree.map(operator.add, direction, guess)
+        moment = memory.moment
+        if self.beta is not None:
+            moment = jax.tree.map(
+                lambda v, new, old: v + abs(new - old) ** 2,
+                _times(self.beta, moment),
+                direction,
+                memory.direction,
+            )
+        return direction, Memory(direction, moment), inexact
+
+
+class OptimizerState(NamedTuple):
+    memory: Memory
+    optax: optax.OptState
+
+
+@pytree
+class UpdateRule:
+    """θ ← θ + optax(δ), shortened to `max_step_norm`; δ is the gradient or the natural gradient.
+
+    transform: an Optax optimiser, or the name of one, to be built with `options` and the schedule.
+    damping: a factor on the shortened step, below 1 once a run has diverged.
+    """
+
+    natural: NaturalGradient | None
+    schedule: Schedule
+    max_step_norm: float
+    transform: Any = static()
+    options: tuple[tuple[str, Any], ...] = static()
+    damping: float = 1.0
+
+    def _optax(self, step: Array | int) -> optax.GradientTransformation:
+        transform = self.transform
+        if isinstance(transform, str):
+            transform = getattr(optax, transform)(self.schedule(step), **dict(self.options))
+        # Optax sees only real arrays, so a complex model steps as its (re, im) twin does.
+        return optax.contrib.split_real_and_imaginary(transform)
+
+    def init(self, params: PyTree) -> OptimizerState:
+        memory = self.natural.init(params) if self.natural else Memory()
+        return OptimizerState(memory, self._optax(0).init(params))
+
+    def apply(
+        self,
+        state: OptimizerState,
+        tensor: GeometricTensor,
+        residuals: Inexact[Array, " samples"],
+        step: Array,
+    ) -> tuple[PyTree, OptimizerState, Array]:
+        """New parameters and state, and whether the solve was inexact. The gradient is ⟨O† r⟩."""
+        params = tensor.psi.params
+        if self.natural:
+            direction, memory, inexact = self.natural.direction(state.memory, tensor, residuals)
+        else:
+            # Not `tensor.pull`, whose centring would bias the gradient of a minibatch.
+            direction = tensor.pull_uncentred(tensor.weights * residuals)
+            memory, inexact = state.memory, jnp.zeros((), bool)
+        updates, optax_state = self.transformed(direction, state.optax, params, step)
+        return optax.apply_updates(params, updates), OptimizerState(memory, optax_state), inexact
+
+    def transformed(
+        self, direction: PyTree, state: optax.OptState, params: PyTree, step: Array | int
+    ) -> tuple[PyTree, optax.OptState]:
+        updates, new_state = self._optax(step).update(direction, state, params)
+        norm = jnp.sqrt(sum((abs(u).astype(float) ** 2).sum() for u in jax.tree.leaves(updates)))
+        # A float64 rate must not change the dtypes that the training loop carries.
+        new_state = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new_state, state)
+        return _times(self.damping * jnp.minimum(1, self.max_step_norm / norm), updates), new_state
+
+
+def _times(factor: Any, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: (factor * leaf).astype(leaf.dtype), tree)
+
+
+def _march_scale(moment: PyTree) -> PyTree:
+    leaves = jax.tree.leaves(moment)
+    mean = sum(v.sum() for v in leaves) / sum(v.size for v in leaves)
+
+    def scale(v: Array) -> Array:
+        relative = jnp.where(mean > 0, v / mean, 1)
+        return (jnp.maximum(relative, SMALLEST_RELATIVE_MOMENT) ** -0.25).astype(v.dtype)
+
+    return jax.tree.map(scale, moment)

@@ -1,0 +1,127 @@
+"""Whether a config asks for the run that a folder holds, whatever the defaults are by now."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from vmc.config.changes import refuse_changes
+from vmc.config.file import RUN_TABLES, set_key
+from vmc.config.request import build_job
+from vmc.config.stages import TABLES, overridden
+from vmc.storage.folder import CONFIG, RunFolder
+from vmc.support.checks import Index, validate
+from vmc.support.tables import Table, flattened, section, with_known_keys
+from vmc.training.sz_survey import SzSurvey
+
+# Their "auto" is stored as what it came to.
+WORKED_OUT = ("optimizer.solver", "sampler.power", "ansatz.start")
+
+
+def steps_asked(
+    folder: RunFolder,
+    stored: Table,
+    config: Table,
+    modules: Path,
+    survey: SzSurvey | None,
+    has_checkpoint: bool,
+) -> int:
+    """Refuse any change but more steps.
+
+    A key that is left out keeps its stored value. That does not hold for those which say what is
+    being solved: the lattice, the Hamiltonian, named quantum numbers and `excited.above`.
+    """
+    given, total = flattened(config), stored["optimizer"]["steps"]
+    steps = validate("[optimizer] steps", given.get("optimizer.steps"), Index | None)
+    if steps is not None and given | {"optimizer.steps": total} == flattened(stored):
+        today = config
+    else:
+        today = _filled_today(folder, stored, config, modules, survey, has_checkpoint)
+    config, today = (with_known_keys(each, RUN_TABLES) for each in (config, today))
+    keys = _keys_that_count(config, stored)
+    if steps is None or steps > total:
+        keys.discard("optimizer.steps")
+    old, new = (_compared(each, keys, "stages" in config) for each in (stored, today))
+    cure = f"Choose another folder, or go on with {folder.path / CONFIG} as it was written."
+    refuse_changes(folder.path, old, new, [], cure)
+    return total if steps is None else steps
+
+
+def _filled_today(
+    folder: RunFolder,
+    stored: Table,
+    config: Table,
+    modules: Path,
+    survey: SzSurvey | None,
+    has_checkpoint: bool,
+) -> Table:
+    """The config in the spelling that a run stores."""
+    config, given = with_known_keys(copy.deepcopy(config), RUN_TABLES), flattened(config)
+    for name in ("ansatz", "sampler", "optimizer"):
+        if kind := stored[name].get("kind"):
+            with section(config, name) as table:
+                config[name] = overridden({"kind": kind}, table)
+    if (
+        survey
+        and survey.narrowed
+        and str(given.get("hamiltonian.total_sz")).casefold() == survey.asked
+    ):
+        set_key(config, "hamiltonian.total_sz", stored["hamiltonian"]["total_sz"])
+    if "optimizer.steps" in given and "optimizer.horizon" not in given:
+        first_length = stored["optimizer"].get("horizon", stored["optimizer"]["steps"])
+        set_key(config, "optimizer.horizon", first_length)
+    origin = given.get("ansatz.start_from")
+    if has_checkpoint and isinstance(origin, str) and not RunFolder(Path(origin)).holds_run:
+        # What the run took from a folder that has gone, it now takes from its own.
+        set_key(config, "ansatz.start_from", str(folder.path))
+    filled = build_job(config, modules)[1]
+    if origin:
+        filled["ansatz"]["start_from"] = origin
+    return filled
+
+
+def _keys_that_count(config: Table, stored: Table) -> set[str]:
+    """As `table.key`, in whichever stage they stand."""
+
+    def pairs(whole: Table) -> list[tuple[str, Any]]:
+        return [
+            (f"{name}.{key}".casefold(), value)
+            for place in (whole, *whole.get("stages", []))
+            for name, table in place.items()
+            if isinstance(table, dict)
+            for key, value in table.items()
+        ]
+
+    keys = {
+        key
+        for key, value in pairs(config)
+        if not (key in WORKED_OUT and str(value).casefold() == "auto")
+    }
+    for key, value in pairs(stored):
+        is_named = key.startswith("symmetry.") and value not in ("auto", "none")
+        if key == "excited.above" or (is_named and "ansatz.start_from" not in keys):
+            keys.add(key)
+    return keys | ({"seed"} & config.keys())
+
+
+def _compared(filled: Table, keys: set[str], by_stage: bool) -> Table:
+    """The part of a filled config that must agree. Without `by_stage`, its last stage speaks."""
+
+    def chosen(tables: Table) -> Table:
+        return {
+            name: {key: value for key, value in table.items() if f"{name}.{key}".casefold() in keys}
+            for name, table in tables.items()
+            if isinstance(table, dict)
+        }
+
+    def of_stage(stage: Table) -> Table:
+        return chosen({name: filled.get(name, {}) | stage.get(name, {}) for name in TABLES})
+
+    stages = filled.get("stages", [{}])
+    compared = chosen(filled) | {name: filled[name] for name in ("lattice", "hamiltonian")}
+    if "seed" in keys:
+        compared["seed"] = filled["seed"]
+    if not (by_stage and len(stages) > 1):
+        return compared | of_stage(stages[-1])
+    return {name: table for name, table in compared.items() if name not in TABLES} | {
+        "stages": [of_stage(stage) | {"steps": stage["steps"]} for stage in stages]
+    }

@@ -1,0 +1,196 @@
+"""Where a step's configurations come from: Markov chains, the model itself, or a sum over all."""
+
+import dataclasses
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Real
+
+from ansatz.core.updates import local_updates
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.geometry.tensor import without_nodes
+from ansatz.numerics.chunking import map_chunks
+from ansatz.numerics.inspection import rows_that_fit, tree_bytes
+from ansatz.numerics.sharding import Shards
+from samplers.mcmc.diffusion import Diffusion
+from samplers.mcmc.metropolis import Draws, Kernel
+from samplers.mcmc.statistics import Statistics, chain_statistics, weighted_statistics
+from samplers.support.pytree import pytree, static
+
+WANTED_ACCEPTANCE = 0.25
+USUAL_EFFECTIVE_SHARE, LEAST_EFFECTIVE_SHARE = 0.75, 0.4
+LOWEST_POWER = 0.2
+POWER_RATE = 0.2
+# A sweep reads its chains' caches at every proposal, so a CPU takes as many as stay in its own.
+CACHE_COPIES = 2
+CPU_SWEEP_BUDGET = 2**22
+
+
+class Batch(NamedTuple):
+    """Configurations, chain by chain, and weights that sum to 1.
+
+    log_total: of the weights before they were normalised, which weighs one batch against another.
+    """
+
+    configs: Real[Array, "samples sites"]
+    weights: Float[Array, " samples"]
+    acceptance: Float[Array, " chains"]
+    log_total: Float[Array, ""] | float = 0.0
+
+
+class Walkers(NamedTuple):
+    """What one draw hands to the next.
+
+    power: of |ψ|, that the chains sample.
+    stride: the factor on the step size of continuous moves.
+    """
+
+    configs: Real[Array, "chains sites"]
+    power: Float[Array, ""]
+    stride: Float[Array, ""]
+
+    @classmethod
+    def at(cls, configs: Array) -> "Walkers":
+        return cls(configs, jnp.asarray(np.float64(2)), jnp.asarray(np.float64(1)))
+
+
+class Source(Protocol):
+    """A pytree that draws batches."""
+
+    @property
+    def is_exact(self) -> bool: ...
+
+    def draw(
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
+    ) -> tuple[Batch, Walkers]:
+        """A batch whose weighted means are those of |ψ|², after `discard` extra sweeps."""
+
+    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
+        """Tune the next draw. A measurement does not."""
+
+    def statistics(self, values: Array, batch: Batch) -> Statistics:
+        """Of one value for each configuration of the batch."""
+
+
+@pytree
+class ChainSource:
+    """Samples of |ψ|ᵅ with weights |ψ|^(2 − α); `power` is α, or None to adapt it.
+
+    flattest: whether α is to be as low as the weights allow. A ψ with phases needs that: it comes
+        near zero where Hψ does not, and those configurations add O(|ψ|) to the energy. |ψ|² would
+        all but never draw them, and leave them out of both the gradient and the error bar.
+    """
+
+    chains: Kernel
+    power: float | None
+    length: int = static()
+    flattest: bool = static(default=False)
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+    def draw(
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
+    ) -> tuple[Batch, Walkers]:
+        beta, chains = walkers.power / 2, self.chains
+        if isinstance(chains, Diffusion):
+            chains = dataclasses.replace(chains, step_size=walkers.stride * chains.step_size)
+
+        def run(own: tuple[Array, Array]) -> tuple[Draws, Array]:
+            keys, starts = own[0].ravel(), jax.lax.collapse(own[1], 0, 2)
+            kept = chains.sample(keys, target, starts, self.length, discard, beta)
+            first_replicas = jax.tree.map(lambda array: array[:: chains.replicas], kept)
+            return first_replicas, kept.configs[:, -1].reshape(own[1].shape)
+
+        starts = walkers.configs.reshape(-1, chains.replicas, walkers.configs.shape[1])
+        keys = jax.random.split(key, starts.shape[:2])
+        target = local_updates(psi)
+        cached = tree_bytes(jax.eval_shape(target.evaluate, starts[0]))
+        together = rows_that_fit(CACHE_COPIES * cached, CPU_SWEEP_BUDGET)
+        (configs, log_density, acceptance), ends = shards.map(
+            lambda own: map_chunks(run, own, together), (keys, starts)
+        )
+        logs = jnp.where(beta == 1, 0, (1 - beta) * log_density.ravel())
+        weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
+        batch = Batch(configs.reshape(len(logs), -1), weights, acceptance, log_total)
+        return batch, walkers._replace(configs=ends.reshape(walkers.configs.shape))
+
+    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
+        """Flatten |ψ|² a little, and further until the chains move, while the weights allow.
+
+        Otherwise a configuration whose amplitude has fallen too far is never seen again, and
+        training settles without it. Continuous moves change their length instead.
+        """
+        if isinstance(self.chains, Diffusion):
+            excess = batch.acceptance.mean() - self.chains.best_acceptance
+            walkers = walkers._replace(stride=walkers.stride * jnp.exp(excess))
+        if self.power is not None:
+            return walkers
+        effective_share = 1 / (len(batch.weights) * (batch.weights**2).sum())
+        content = jnp.minimum(
+            batch.acceptance.mean() / WANTED_ACCEPTANCE - 1,
+            1 - effective_share / USUAL_EFFECTIVE_SHARE,
+        )
+        pressure = jnp.maximum(
+            -1 if self.flattest else content, 1 - effective_share / LEAST_EFFECTIVE_SHARE
+        )
+        change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(pressure, nan=1), 1))
+        return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))
+
+    def statistics(self, values: Array, batch: Batch) -> Statistics:
+        chains = len(batch.acceptance)
+        return chain_statistics(values.reshape(chains, -1), batch.weights.reshape(chains, -1))
+
+
+@pytree
+class DirectSource:
+    """Independent samples from the model's own `draw`. The walkers are merely the latest ones."""
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+    def draw(
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
+    ) -> tuple[Batch, Walkers]:
+        count, sites = walkers.configs.shape
+        draw = jax.vmap(lambda key: psi.model.source.draw(psi.variables, key, (1, sites))[0])
+        configs = shards.map(
+            lambda keys: map_chunks(draw, keys, psi.chunk_size), jax.random.split(key, count)
+        ).astype(walkers.configs.dtype)
+        no_acceptance = jnp.full(count, jnp.nan, jnp.float32)
+        batch = Batch(configs, jnp.full(count, 1 / count, float), no_acceptance)
+        return batch, walkers._replace(configs=configs)
+
+    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
+        return walkers
+
+    def statistics(self, values: Array, batch: Batch) -> Statistics:
+        return chain_statistics(values.reshape(len(batch.acceptance), -1))
+
+
+@pytree
+class SumSource:
+    """The walkers are all the states of the space, and never move."""
+
+    @property
+    def is_exact(self) -> bool:
+        return True
+
+    def draw(
+        self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
+    ) -> tuple[Batch, Walkers]:
+        weights = jax.nn.softmax(
+            2 * shards.map(psi.log_network, walkers.configs).real.astype(float)
+        )
+        no_acceptance = jnp.full(1, jnp.nan, jnp.float32)
+        return Batch(without_nodes(walkers.configs, weights), weights, no_acceptance), walkers
+
+    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
+        return walkers
+
+    def statistics(self, values: Array, batch: Batch) -> Statistics:
+        return weighted_statistics(values, batch.weights)

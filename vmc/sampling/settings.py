@@ -1,0 +1,205 @@
+"""Sampler settings, and the source of samples that each stands for."""
+
+import dataclasses
+import math
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array
+from pydantic import Field
+
+from ansatz.core.wrappers import unwrap
+from samplers.mcmc.composite import Tempered
+from samplers.mcmc.diffusion import Diffusion
+from samplers.mcmc.metropolis import Kernel
+from samplers.mcmc.moves import CONFIG_DTYPE
+from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.operators.move_choice import MoveChoice, choose_chains
+from vmc.sampling.batches import ChainSource, DirectSource, Source, SumSource
+from vmc.support.checks import NUMBER, Count, Index, Positive, Settings
+from vmc.support.errors import InputError
+
+Power = Annotated[float, Field(gt=0, le=2), NUMBER, "a number above 0 and at most 2"]
+
+CONTINUOUS_SWEEP = 10
+FINAL_BATCHES = 256
+# A projected state costs far more to sample, and has a far lower variance.
+PROJECTED_FINAL_BATCHES = 48
+MAX_SUMMED_STATES = 2**20
+MAX_SAMPLED_SPINS = 2**28
+MAX_FINAL_SAMPLES = 2**27
+
+
+class Sampling(NamedTuple):
+    """Sampler settings worked out for one Hamiltonian."""
+
+    settings: "Sampler"
+    source: Source
+    walkers: int
+    samples: int
+    thermalization: int
+    final_batches: int
+
+
+def _final_samples(
+    samples: int, requested: int | None, hamiltonian: AnyHamiltonian, model: Any
+) -> int:
+    """Check both sample counts, and give the final one its default."""
+    if samples < 2:
+        raise InputError("samples = 1 gives no gradient and no error bar. Use at least 2.")
+    if samples * hamiltonian.n_sites > MAX_SAMPLED_SPINS:
+        raise InputError(
+            f"samples = {samples} is past the limit of {MAX_SAMPLED_SPINS:,} for samples × sites. "
+            f"Use at most {MAX_SAMPLED_SPINS // hamiltonian.n_sites:,}."
+        )
+    if requested and requested > MAX_FINAL_SAMPLES:
+        raise InputError(
+            f"final_samples = {requested} is past the limit. Use at most {MAX_FINAL_SAMPLES:,}."
+        )
+    batches = PROJECTED_FINAL_BATCHES if unwrap(model).projection else FINAL_BATCHES
+    return requested or min(batches * samples, MAX_FINAL_SAMPLES)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Metropolis(Settings):
+    """Sample |ψ|² with Markov chains.
+
+    samples: per step; a multiple of `chains`.
+    chains: by default one for each sample.
+    moves: "flip", "exchange" (of antiparallel spins on a bond), "far_exchange" (of any two),
+        "gaussian" or "langevin" (of all real coordinates at once), or "auto" to fit the
+        Hamiltonian. A dict of kinds and their shares mixes moves of spins.
+    replicas: of each chain, for parallel tempering: the others sample ever lower powers of |ψ|.
+    sweep_size: proposals between two kept samples; by default the number of spins, made odd, or 10.
+    step_size: of real coordinates, at the start; training tunes it.
+    power: sample |ψ|^power and reweight. "auto" trains below 2, and measures a model with
+        phases below 2 too.
+    thermalization: sweeps discarded before training, and again before the final measurement.
+    final_samples: behind the reported energy; by default 256 × `samples`, or 48 × if projected.
+    """
+
+    samples: Count = 512
+    chains: Count | None = None
+    moves: MoveChoice = "auto"
+    replicas: Annotated[int, Field(ge=1, le=256), NUMBER, "a whole number from 1 to 256"] = 1
+    sweep_size: Count | None = None
+    step_size: Positive | None = None
+    power: Power | Literal["auto"] = "auto"
+    thermalization: Index = 50
+    final_samples: Count | None = None
+
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
+        chains = self.chains or self.samples
+        final_samples = _final_samples(self.samples, self.final_samples, hamiltonian, model)
+        if self.samples % chains:
+            raise InputError(
+                f"samples = {self.samples} is not a multiple of chains = {chains}. "
+                f"Use samples = {chains * math.ceil(self.samples / chains)}, or leave chains out."
+            )
+        kernel, filled = self._kernel(hamiltonian)
+        filled = dataclasses.replace(filled, chains=chains, final_samples=final_samples)
+        power = None if filled.power == "auto" else filled.power
+        return Sampling(
+            filled,
+            ChainSource(kernel, power, self.samples // chains),
+            walkers=chains,
+            samples=self.samples,
+            thermalization=self.thermalization,
+            final_batches=math.ceil(final_samples / self.samples),
+        )
+
+    def _kernel(self, hamiltonian: AnyHamiltonian) -> tuple[Kernel, Self]:
+        """The chains' sweep, and these settings with its defaults filled in."""
+        if isinstance(hamiltonian, Hamiltonian):
+            if self.step_size:
+                raise InputError("step_size is for real coordinates, not for spins. Remove it.")
+            # With an even count, chains that accept every move would never change parity.
+            sweep_size = self.sweep_size or hamiltonian.n_sites | 1
+            chains = choose_chains(hamiltonian, self.moves, sweep_size)
+            kernel = Tempered(chains, self.replicas) if self.replicas > 1 else chains
+            return kernel, dataclasses.replace(self, sweep_size=sweep_size)
+        if self.replicas > 1:
+            raise InputError(f"replicas = {self.replicas} is for spins. Remove it.")
+        if self.moves not in ("auto", "gaussian", "langevin"):
+            raise InputError(f"moves = {self.moves!r} is for spins. Use 'langevin' or 'gaussian'.")
+        sweep_size, langevin = self.sweep_size or CONTINUOUS_SWEEP, self.moves != "gaussian"
+        width = (hamiltonian.mass * hamiltonian.energy_scale) ** -0.5
+        step_size = self.step_size or width / hamiltonian.n_sites ** (1 / 6 if langevin else 1 / 2)
+        power = 2.0 if self.power == "auto" else self.power
+        filled = dataclasses.replace(self, sweep_size=sweep_size, step_size=step_size, power=power)
+        return Diffusion(step_size, hamiltonian.space.period, langevin, sweep_size), filled
+
+    def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
+        return hamiltonian.space.random_configs(key, (self.chains or self.samples) * self.replicas)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Direct(Settings):
+    """Draw independent samples from a normalised model, with no Markov chain.
+
+    samples: per step.
+    final_samples: behind the reported energy; by default 256 × `samples`.
+    """
+
+    samples: Count = 512
+    final_samples: Count | None = None
+
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
+        if not draws(model):
+            raise InputError(
+                "kind = 'direct' needs a model that draws its own samples, such as a flow or "
+                "the autoregressive one, with no projection. Use kind = 'metropolis'."
+            )
+        hamiltonian.space.check_model(unwrap(model).network, drawing=True)
+        final_samples = _final_samples(self.samples, self.final_samples, hamiltonian, model)
+        return Sampling(
+            dataclasses.replace(self, final_samples=final_samples),
+            DirectSource(),
+            walkers=self.samples,
+            samples=self.samples,
+            thermalization=0,
+            final_batches=math.ceil(final_samples / self.samples),
+        )
+
+    def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
+        return hamiltonian.space.random_configs(key, self.samples)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExactSum(Settings):
+    """Sum over every state with its weight |ψ|²: no noise, for small systems."""
+
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
+        space = hamiltonian.space
+        limit = min(MAX_SUMMED_STATES, MAX_SAMPLED_SPINS // space.n_sites)
+        if space.dimension > limit:
+            raise InputError(
+                f"kind = 'exact' would sum over {space.dimension_text} states, past the limit of "
+                f"{limit:,}. Use kind = 'metropolis', or a smaller lattice."
+            )
+        size = int(space.dimension)
+        return Sampling(self, SumSource(), size, samples=size, thermalization=0, final_batches=1)
+
+    def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
+        assert isinstance(hamiltonian, Hamiltonian)
+        return jnp.asarray(hamiltonian.space.all_configs().astype(CONFIG_DTYPE))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SampleCounts(Settings):
+    """`Direct` for a model that draws its own samples, and otherwise `Metropolis`."""
+
+    samples: Count = 512
+    final_samples: Count | None = None
+
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
+        return (Direct if draws(model) else Metropolis)(**vars(self)).resolve(hamiltonian, model)
+
+
+Sampler = Metropolis | Direct | ExactSum
+
+
+def draws(model: Any) -> bool:
+    """Whether a model can be sampled directly."""
+    network, _, projection = unwrap(model)
+    return projection is None and network.capability("draw") is not None

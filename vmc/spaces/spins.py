@@ -1,0 +1,169 @@
+"""The configurations of N spins, optionally at fixed total Sᶻ."""
+
+import dataclasses
+import functools
+import math
+from decimal import Decimal
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from ansatz.core.model import Model
+from ansatz.networks.encoding import check_configs
+from ansatz.networks.flows import Flow
+from samplers.mcmc.moves import CONFIG_DTYPE
+from vmc.support.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Space:
+    """A configuration holds 2m on each site. With `total_sz` None, every sector is included."""
+
+    n_sites: int
+    spin: float
+    total_sz: float | None
+
+    config_dtype: ClassVar[Any] = CONFIG_DTYPE
+
+    def __post_init__(self) -> None:
+        if self.total_sz is None:
+            return
+        highest = self.n_sites * self.spin
+        if abs(self.total_sz) > highest or not float(self.total_sz + highest).is_integer():
+            nearest = min(max(math.ceil(self.total_sz + highest), 0), 2 * highest) - highest
+            raise InputError(
+                f"total_sz = {self.total_sz:g} is impossible for {self.n_sites} sites of spin "
+                f"{self.spin:g}, whose total runs from {-highest:g} to {highest:g} in steps of 1. "
+                f"Use total_sz = {nearest:g} or another of those."
+            )
+
+    def __str__(self) -> str:
+        sector = "" if self.total_sz is None else f", total Sz = {self.total_sz:g}"
+        return f"{self.n_sites} sites of spin {self.spin:g}{sector}"
+
+    @property
+    def levels(self) -> int:
+        return round(2 * self.spin) + 1
+
+    @property
+    def _quanta(self) -> int:
+        """Σ (m + S) in the sector."""
+        assert self.total_sz is not None
+        return round(self.total_sz + self.n_sites * self.spin)
+
+    @functools.cached_property
+    def dimension(self) -> int:
+        n, d = self.n_sites, self.levels
+        if self.total_sz is None:
+            return d**n
+        if d == 2:
+            return math.comb(n, self._quanta)
+        # Inclusion–exclusion over the k sites that would hold more quanta than they can.
+        return sum(
+            (-1) ** k * math.comb(n, k) * math.comb(self._quanta - k * d + n - 1, n - 1)
+            for k in range(self._quanta // d + 1)
+        )
+
+    @property
+    def dimension_text(self) -> str:
+        return (
+            f"{self.dimension:,}" if self.dimension < 10**12 else f"{Decimal(self.dimension):.1e}"
+        )
+
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (a space is three numbers)
+    def count_constant_on(self, cycles: tuple[int, ...], alternating: bool) -> int:
+        """The configurations that are constant, or alternate in sign, along cycles of sites."""
+        if alternating:
+            return math.prod(self.levels % 2 if length % 2 else self.levels for length in cycles)
+        if self.total_sz is None:
+            return self.levels ** len(cycles)
+        ways = np.array([1] + [0] * self._quanta, object)
+        for length in cycles:
+            before = ways.copy()
+            for shift in range(length, min(self.levels * length, len(ways)), length):
+                ways[shift:] += before[:-shift]
+        return int(ways[-1])
+
+    def holds(self, configs: np.ndarray) -> np.ndarray:
+        """Whether each configuration lies in the sector."""
+        return (self.total_sz is None) | (configs.sum(axis=-1) == 2 * (self.total_sz or 0))
+
+    def first_config(self) -> np.ndarray:
+        """One configuration of the space: the sites are filled in turn."""
+        quanta = 0 if self.total_sz is None else self._quanta
+        highest = self.levels - 1
+        return 2 * np.clip(quanta - highest * np.arange(self.n_sites), 0, highest) - highest
+
+    def all_configs(self) -> np.ndarray:
+        """Every configuration as a row of int8, in lexicographic order."""
+        rank = np.arange(self.dimension)
+        levels = np.zeros((self.n_sites, self.dimension), np.int8)
+        if self.total_sz is None:
+            for site in reversed(range(self.n_sites)):
+                rank, levels[site] = np.divmod(rank, self.levels)
+            return (2 * levels - (self.levels - 1)).T
+        left = np.full(self.dimension, self._quanta)
+        for site, completions in enumerate(self._completion_counts()):
+            for level in range(self.levels - 1):
+                below = completions[left]
+                raised = (levels[site] == level) & (rank >= below)
+                rank -= below * raised
+                left -= raised
+                levels[site] += raised
+        return (2 * levels - (self.levels - 1)).T
+
+    def _completion_counts(self) -> list[np.ndarray]:
+        """For each site, the ways to put q quanta on the sites after it, capped to fit an int."""
+        counts = [np.eye(1, self._quanta + 1, dtype=np.int64)[0]]
+        for _ in range(self.n_sites - 1):
+            ways = np.convolve(counts[-1], np.ones(self.levels, np.int64))[: self._quanta + 1]
+            counts.append(np.minimum(ways, 2**50))
+        return counts[::-1]
+
+    @functools.partial(jax.jit, static_argnums=(0, 2))
+    def random_configs(self, key: Array, count: int) -> Int[Array, "count sites"]:
+        """Starting points for chains: each site is 2S spins ½, set at random within the sector."""
+        slots = self.n_sites * (self.levels - 1)
+        draws = jax.random.uniform(key, (count, slots), jnp.float32)
+        up = draws < 0.5 if self.total_sz is None else jnp.argsort(draws) < self._quanta
+        raised = up.reshape(count, self.n_sites, -1).sum(axis=-1, dtype=CONFIG_DTYPE)
+        return 2 * raised - (self.levels - 1)
+
+    def check_model(self, model: Model, drawing: bool = False) -> None:
+        """Refuse a built-in model of another spin or sector, or one `drawing` outside this one."""
+        if isinstance(model.source, Flow):
+            raise InputError(
+                f"{type(model.source).__name__} is a flow of real coordinates, and the Hamiltonian "
+                f"has {self}. Use a model of spins."
+            )
+        if not model.capability("check_configs"):
+            return
+        if model.source.spin != self.spin:
+            raise InputError(
+                f"The model has spin = {model.source.spin:g} and the Hamiltonian has "
+                f"spin = {self.spin:g}. Give the model the Hamiltonian's spin."
+            )
+        sector = getattr(model.source, "total_sz", None)
+        if sector != self.total_sz and (drawing or sector is not None):
+            raise InputError(
+                f"The model has total_sz = {sector} and the Hamiltonian has total_sz = "
+                f"{self.total_sz}. Give the model the Hamiltonian's."
+            )
+
+    def check(self, configs: Array) -> None:
+        """Refuse configurations of another space, as far as they can be looked at."""
+        if configs.shape[-1] != self.n_sites:
+            raise InputError(
+                f"configs has shape {configs.shape}, expected (..., {self.n_sites}) for {self}."
+            )
+        check_configs(configs, self.levels)
+        if self.total_sz is not None and not isinstance(configs, jax.core.Tracer):
+            totals = np.asarray(configs).sum(axis=-1) / 2
+            if (strays := totals[totals != self.total_sz]).size:
+                raise InputError(
+                    f"A configuration has total Sz = {strays[0]:g}, outside the Hamiltonian's "
+                    f"sector, total_sz = {self.total_sz:g}. Draw them with vmc.sample."
+                )

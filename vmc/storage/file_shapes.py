@@ -1,0 +1,184 @@
+"""What each stored file must hold. Further keys pass, so that later releases can add some."""
+
+import contextlib
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    RootModel,
+    ValidationError,
+    model_validator,
+)
+
+from vmc.support.errors import DamagedFile
+from vmc.training.sz_survey import SzSurvey
+
+Number = FiniteFloat | None
+Numbers = Number | list[Number] | list[list[Number]]
+Rows = list[list[FiniteFloat]]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class Versioned(_Strict):
+    format: int
+
+
+class Info(Versioned):
+    """run.json"""
+
+    versions: dict[str, str]
+    fingerprint: str
+    resumed_from: list[int]
+    modules: str
+    config: str
+    notes: list[str] = []
+    sz_survey: SzSurvey | None = None
+
+
+class _Kind(_Strict):
+    kind: str
+
+
+class _Model(_Strict):
+    model: str
+
+
+class _Steps(_Strict):
+    steps: int
+
+
+class FilledConfig(_Strict):
+    """The config in run.json."""
+
+    lattice: _Kind
+    hamiltonian: _Model
+    ansatz: _Kind
+    sampler: dict[str, Any]
+    optimizer: _Steps
+
+
+class Summary(_Strict):
+    """result.json"""
+
+    energy: FiniteFloat
+    error: Number
+    variance: FiniteFloat
+    v_score: Number
+    exact_energy: Number
+    r_hat: Number
+    autocorrelation_time: Number
+    acceptance: Number
+    n_sites: Annotated[int, Field(ge=1)]
+    total_sz: Number
+    symmetry: dict[str, Any]
+    steps: int
+    devices: int
+    resumed_from: list[int]
+    warnings: list[str]
+    autocorrelation: list[FiniteFloat] = []
+    verdict: Literal["converged", "approximate", "unconverged"] | None = None
+    excess: Number = None
+    excess_scale: Number = None
+    evidence: dict[str, FiniteFloat] = {}
+    stopped_early: bool = False
+    gap: Number = None
+    gap_error: Number = None
+    overlaps: list[FiniteFloat] = []
+
+    @model_validator(mode="after")
+    def _has_a_whole_verdict(self) -> Self:
+        if (self.verdict is None) != (self.excess is None):
+            raise ValueError("it has only one of verdict and excess")
+        return self
+
+
+class LogRow(_Strict):
+    """A line of log.jsonl."""
+
+    step: int
+    energy: Number
+    error: Number
+    variance: Number
+    acceptance: Number
+
+
+class _Entry(_Strict):
+    value: Numbers
+    error: Numbers
+    exact: Numbers
+    samples: int
+    warnings: list[str]
+
+
+class Measured(_Strict):
+    """observables.json"""
+
+    step: int
+    positions: Rows | None = None
+    bonds: list[tuple[int, int]] = []
+    wave_vectors: Rows = []
+    zone_periods: Rows = []
+    observables: dict[str, _Entry]
+
+    @model_validator(mode="after")
+    def _arrays_fit_the_lattice(self) -> Self:
+        shapes = {name: np.shape(entry.value) for name, entry in self.observables.items()}  # type: ignore[arg-type]
+        expected: dict[str, tuple[int, ...]] = {}
+        if "ss" in shapes:
+            sites = len(self.positions) if self.positions else max(shapes["ss"], default=0)
+            expected = {"ss": (sites, sites), "szsz": (sites, sites)}
+            if not {"positions", "bonds"} <= self.model_fields_set:
+                raise ValueError("the sites of its correlations are missing")
+        if "dimer" in shapes:
+            expected["dimer"] = (len(self.bonds),)
+        if "structure_factor" in shapes:
+            count = len(self.wave_vectors) if self.zone_periods else 0
+            expected |= {"structure_factor": (count,), "structure_factor_z": (count,)}
+        for name, shape in expected.items():
+            if shapes.get(name) != shape or np.shape(self.observables[name].error) != shape:  # type: ignore[arg-type]
+                raise ValueError(f"{name} does not have the shape {shape}")
+        return self
+
+
+class Remeasured(_Strict):
+    """remeasured.json, of a search's finalist."""
+
+    steps: int
+    energy: tuple[FiniteFloat, FiniteFloat]
+    v_score: tuple[FiniteFloat, FiniteFloat] | None
+
+
+class Points(Versioned):
+    """points.toml"""
+
+    points: dict[Annotated[str, Field(pattern=r"^[^/\\]+$")], dict[str, Any]]
+
+
+Jobs = RootModel[dict[str, list[str]]]
+
+
+@contextlib.contextmanager
+def reading(path: Path, cure: str) -> Iterator[None]:
+    """Turn a failure to read, parse or validate a file into an error that names the cure."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        cause = "it is not valid JSON" if first["type"] == "json_invalid" else first["msg"].lower()
+        cause += f", at {place}" if place else ""
+        raise DamagedFile(f"{path} is damaged: {cause}. {cure}") from None
+    except FileNotFoundError:
+        raise DamagedFile(f"{path} is missing. {cure}") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}. {cure}") from None

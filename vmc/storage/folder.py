@@ -1,0 +1,226 @@
+"""The files of a run's folder. Nothing here needs JAX."""
+
+import contextlib
+import json
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgpack
+import tomli_w
+from pydantic import BaseModel, ValidationError
+
+from vmc.storage.file_shapes import (
+    FilledConfig,
+    Info,
+    LogRow,
+    Measured,
+    Summary,
+    Versioned,
+    reading,
+)
+from vmc.support.errors import DamagedFile, InputError, RunError
+from vmc.support.tables import Table
+from vmc.training.sz_survey import SzSurvey
+
+FORMAT_VERSION = 1
+CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
+INFO, OBSERVABLES, LOCK = "run.json", "observables.json", ".lock"
+CHECKPOINTS_KEPT = 2
+RESTORE = "Restore it from a copy, or move the run's folder away and run again."
+# `vmc status` holds a lock for an instant to see whether it is free.
+LOCK_PATIENCE = 1.0
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def holds_run(self) -> bool:
+        return (self.path / INFO).is_file()
+
+    def required(self) -> "RunFolder":
+        if self.holds_run:
+            return self
+        if (self.path / CHECKPOINTS).exists():
+            raise DamagedFile(f"{self.path / INFO} is missing. {RESTORE}")
+        raise InputError(
+            f"{self.path} is not a run: it has no {INFO}. Name the folder that "
+            "vmc run got as --out, or one of a sweep's runs/."
+        )
+
+    def config(self) -> Table:
+        """As the run has it. config.toml is a copy, which its user may have edited."""
+        with reading(self.path / INFO, RESTORE):
+            config = tomllib.loads(self.info()["config"])
+            FilledConfig.model_validate(config)
+        return config
+
+    def info(self) -> Table:
+        return read_json(self.path / INFO, Info, RESTORE)
+
+    def result(self) -> Table | None:
+        """The fields that this release knows, or None if the run has not finished."""
+        if not (self.path / RESULT).exists():
+            return None
+        cure = "Repeat the command that made it, which measures the energy again."
+        stored = read_json(self.path / RESULT, Summary, cure)
+        return Summary.model_validate(stored).model_dump()
+
+    def sound_result(self) -> Table | None:
+        """For those who make a result again if it is damaged."""
+        with contextlib.suppress(DamagedFile):
+            return self.result()
+        return None
+
+    def observables(self) -> Table | None:
+        if not (self.path / OBSERVABLES).exists():
+            return None
+        return read_json(self.path / OBSERVABLES, Measured, "Move it away, and measure again.")
+
+    def log(self) -> list[Table]:
+        """The rows up to the first that is damaged, or still being written."""
+        rows, path = list[Table](), self.path / LOG
+        with contextlib.suppress(FileNotFoundError, ValidationError):
+            for line in path.read_bytes().split(b"\n")[:-1]:
+                if LogRow.model_validate_json(line).step != len(rows) + 1:
+                    break
+                rows.append(json.loads(line))
+        return rows
+
+    def steps_logged(self) -> int:
+        return (self.path / LOG).read_bytes().count(b"\n") if (self.path / LOG).exists() else 0
+
+    def checkpoints(self) -> list[Path]:
+        """The newest first."""
+        return sorted((self.path / CHECKPOINTS).glob("step_*.msgpack"), reverse=True)
+
+    def has_lost_its_end(self, result: Table) -> bool:
+        """Whether a finished run's last checkpoint is gone or cut short, and an earlier is left."""
+        path = self._checkpoint_at(result["steps"])
+        try:
+            return "sha256" not in msgpack.unpackb(path.read_bytes())
+        except (FileNotFoundError, ValueError, TypeError):
+            return bool({*self.checkpoints()} - {path})
+
+    def _checkpoint_at(self, step: int) -> Path:
+        return self.path / CHECKPOINTS / f"step_{step:010d}.msgpack"
+
+    def create(self, config: Table, info: Table) -> None:
+        if (self.path / CHECKPOINTS).exists():
+            self.required()
+        found = [name for name in (CONFIG, LOG, CHECKPOINTS, RESULT) if (self.path / name).exists()]
+        if found:
+            raise InputError(
+                f"--out {self.path} already holds a {found[0]}, which a new run would overwrite. "
+                "Nothing was changed. Choose another folder."
+            )
+        self.save(config, {"format": FORMAT_VERSION, **info})
+
+    def save(self, config: Table, info: Table) -> None:
+        """A stored result no longer describes a run that goes on."""
+        (self.path / RESULT).unlink(missing_ok=True)
+        text = tomli_w.dumps(config)
+        write_json(self.path / INFO, info | {"config": text})
+        write_atomically(self.path / CONFIG, text.encode())
+
+    def write_log(self, rows: list[Table], append: bool) -> None:
+        lines = "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows).encode()
+        if not append:
+            return write_atomically(self.path / LOG, lines)
+        with _writing(self.path / LOG), open(self.path / LOG, "ab") as file:
+            file.write(lines)
+
+    def save_checkpoint(self, step: int, data: bytes) -> None:
+        """Later ones are damaged, or belong to steps that were rolled back."""
+        path = self._checkpoint_at(step)
+        write_atomically(path, data)
+        kept = [other for other in self.checkpoints() if other <= path][:CHECKPOINTS_KEPT]
+        for stale in {*self.checkpoints(), *path.parent.glob("*.partial")} - {*kept}:
+            stale.unlink()
+
+
+def stored_survey(info: Table) -> SzSurvey | None:
+    return Info.model_validate_json(json.dumps(info)).sz_survey
+
+
+def check_format(version: int, folder: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format version {version}, and this psigrad reads up to "
+            f"{FORMAT_VERSION}. Upgrade psigrad."
+        )
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create a folder and keep other processes out. The system unlocks it if this one dies."""
+    lock = filelock.FileLock(folder / LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(LOCK_PATIENCE)
+    except filelock.Timeout:
+        raise InputError(
+            f"{folder} is in use by another process. Nothing was changed. Wait for that one to "
+            "end, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"--out {folder} cannot be used as a folder: {error.strerror}. Choose another."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    if not (folder / LOCK).exists():
+        return False
+    try:
+        with filelock.FileLock(folder / LOCK, blocking=False):
+            return False
+    except OSError as error:  # Someone else's folder cannot be locked at all.
+        return isinstance(error, filelock.Timeout)
+
+
+def read_json(path: Path, shape: type[BaseModel], cure: str) -> Any:
+    with reading(path, cure):
+        data = path.read_bytes()
+        with contextlib.suppress(ValidationError):  # A newer format may have any other shape.
+            check_format(Versioned.model_validate_json(data).format, path.parent)
+        shape.model_validate_json(data)
+    return json.loads(data)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_atomically(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(partial, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {path}: {error.strerror}. What was saved before is intact. Make room "
+            "or grant access, and run the same command again."
+        ) from None

@@ -1,0 +1,58 @@
+"""Precision and placement: one sample axis, sharded over the devices."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+from ansatz.numerics.sharding import SAMPLES
+
+CPU_OPTIONS = {
+    # XLA's YNN kernels are the faster at matrix products. Its fused ones allocate at every call,
+    # which on JAX 0.12 fragments glibc's heap, and a step that needs 2 GB takes 8 or more.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # XLA leaves half of an AVX-512 register unused unless told otherwise.
+    "xla_cpu_prefer_vector_width": 512,
+}
+compiled = functools.partial(jax.jit, compiler_options=CPU_OPTIONS)
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Make float64 available, and keep float32 products from being rounded to TF32.
+
+    A global mesh, which importing NetKet sets, is put aside, since a run has its own.
+    """
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), jax.set_mesh(None):
+        yield
+
+
+def sample_mesh() -> Mesh:
+    """Every device of every process."""
+    return Mesh(np.array(jax.devices()), (SAMPLES,))
+
+
+def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    if everywhere.is_fully_addressable:
+        return jax.device_put(tree, everywhere)
+    return jax.jit(lambda tree: tree, out_shardings=everywhere)(tree)
+
+
+def on_mesh(fun: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Compile `fun(plan, ...)` for the devices of `plan.mesh`, which all get every argument."""
+
+    @functools.wraps(fun)
+    def mapped(plan: Any, *args: PyTree) -> PyTree:
+        if plan.mesh.size == 1:
+            return fun(plan, *args)
+        whole = PartitionSpec()
+        each = jax.shard_map(fun, mesh=plan.mesh, in_specs=whole, out_specs=whole, check_vma=False)
+        return each(plan, *args)
+
+    return compiled(mapped)

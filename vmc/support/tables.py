@@ -1,0 +1,92 @@
+"""Tables of keys, as a config holds them, and matching them to Python calls."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from vmc.support.checks import pick
+from vmc.support.errors import InputError
+
+Table = dict[str, Any]
+
+
+T = TypeVar("T")
+
+
+def spelling_in(table: Table, name: str) -> str:
+    return next((key for key in table if key.casefold() == name.casefold()), name)
+
+
+def take(table: Table, key: str, default: Any = None) -> Any:
+    """Remove a key, in any letter case, and return its value."""
+    return table.pop(spelling_in(table, key), default)
+
+
+def with_known_keys(table: Table, known: Iterable[str]) -> Table:
+    """The table with each key spelled as in `known`."""
+    known, spelled = list(known), {}
+    for key, value in table.items():
+        name = pick("The key", key, known)
+        if name in spelled:
+            raise InputError(f"The key {name} is given twice, once as {key}. Keep one.")
+        spelled[name] = value
+    return spelled
+
+
+def arguments_for(
+    function: Callable[..., Any], table: Table, skip: Iterable[str] = (), others: Iterable[str] = ()
+) -> Table:
+    """Keyword arguments from a table, with the function's own defaults filled in.
+
+    skip: parameters that the caller supplies. others: keys that it has already taken.
+    """
+    parameters = {
+        name: parameter
+        for name, parameter in inspect.signature(function).parameters.items()
+        if name not in skip
+        and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    }
+    given = with_known_keys(table, [*parameters, *others])
+    if repeated := given.keys() - parameters.keys():
+        raise InputError(f"The key {repeated.pop()} is given twice. Keep one.")
+    arguments = {}
+    for name, parameter in parameters.items():
+        if name in given:
+            arguments[name] = given[name]
+        elif parameter.default is parameter.empty:
+            raise InputError(f"The key {name} is missing. Add a line `{name} = ...`.")
+        elif isinstance(parameter.default, bool | int | float | str):
+            arguments[name] = parameter.default
+    return arguments
+
+
+def optional_settings(config: Table, name: str, kind: Callable[..., T]) -> T | None:
+    """The object whose arguments a table holds, if there is such a table."""
+    with section(config, name) as table:
+        return kind(**arguments_for(kind, table)) if name in config else None
+
+
+@contextlib.contextmanager
+def section(config: Table, name: str) -> Iterator[Table]:
+    """A copy of one table. Errors raised meanwhile get the table's name."""
+    table = config.get(name, {})
+    if not isinstance(table, dict):
+        raise InputError(f"{name} = {table!r} is not valid. Write it as a table, under [{name}].")
+    try:
+        yield dict(table)
+    except InputError as error:
+        raise InputError(f"[{name}] {error}") from None
+
+
+def flattened(table: Table, prefix: str = "") -> Table:
+    """Values by their dotted keys, in lower case. A list of tables is numbered from 1."""
+    flat: Table = {}
+    for key, value in table.items():
+        if isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
+            value = {str(number): row for number, row in enumerate(value, 1)}
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[(prefix + key).casefold()] = value
+    return flat

@@ -1,0 +1,64 @@
+"""A model, with its sign rule, projected on a sector."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ansatz.core.wrappers import Projected, SignRule, unwrap
+from vmc.spaces.spins import Space
+from vmc.symmetry.groups import Group, Sector
+
+
+class Projector:
+    """Projects on the sectors of one group, with no image that the model's own symmetry repeats."""
+
+    def __init__(self, group: Group, space: Space, angles: tuple[float, ...] | None) -> None:
+        self.group, self.space, self.angles = group, space, angles
+        self._invariant: dict[Any, np.ndarray] = {}
+
+    @functools.cached_property
+    def rule_eigenvalues(self) -> np.ndarray:
+        """Of the sign rule under each element, and 0 where it is no eigenstate."""
+        if self.angles is None:
+            return np.ones(len(self.group), complex)
+        angles, signs = np.array(self.angles), 1 - 2 * self.group.flips[:, None]
+        changes = signs * angles[np.argsort(self.group.permutations)] - angles
+        # A rotation of all spins by one angle is a mere phase at fixed Sᶻ.
+        common = 0 if self.space.total_sz is None else changes[:, :1]
+        constant = (abs(np.exp(1j * (changes - common)) - 1) < 1e-9).all(axis=1)
+        return constant * np.exp(0.5j * changes @ self.space.first_config())
+
+    def holds_rule(self, sector: Sector, among: Any = None) -> bool:
+        """Whether the sign rule times a symmetric function lies in a sector."""
+        among = sector.members if among is None else among
+        return np.allclose(self.rule_eigenvalues[among], sector.characters[among])
+
+    def _repeats(self, model: Any, sector: Sector) -> np.ndarray:
+        """The members that change the model and its sign rule by a phase alone."""
+        network = unwrap(model).network
+        if network not in self._invariant:
+            keeps = network.capability("is_invariant")
+            elements = zip(self.group.permutations, self.group.flips, strict=True)
+            kept = [bool(keeps and keeps(*element)) for element in elements]
+            self._invariant[network] = np.array([True, *kept[1:]]) & (self.rule_eigenvalues != 0)
+        return sector.members[self._invariant[network][sector.members]]
+
+    def reaches(self, model: Any, sector: Sector) -> bool:
+        """Whether anything is left of the model in a sector."""
+        return self.holds_rule(sector, self._repeats(model, sector))
+
+    def project(self, model: Any, sector: Sector) -> Any:
+        """The sign rule stays outside where it can, so that a real network stays real."""
+
+        def with_rule(inner: Any) -> Any:
+            return SignRule(inner, self.angles) if self.angles else inner
+
+        images = self.group.cosets(sector.members, self._repeats(model, sector))[:, 0]
+        if len(images) == 1:
+            return with_rule(model)
+        permutations, flips = self.group.permutations[images], self.group.flips[images]
+        characters, rule = sector.characters[images], self.rule_eigenvalues[images]
+        if not rule.all():
+            return Projected(with_rule(model), permutations, characters, flips)
+        return with_rule(Projected(model, permutations, (characters / rule).round(12), flips))

@@ -1,0 +1,215 @@
+"""Symmetry settings, and the sectors of a Hamiltonian that they stand for."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from vmc.lattices.crystal import cells_within
+from vmc.lattices.point_group import point_operations
+from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.support.checks import NUMBER, Settings, Whole, pick
+from vmc.support.errors import InputError
+from vmc.symmetry.groups import Group, Sector, as_element
+
+Sign = Annotated[Literal[1, -1], NUMBER, "1 or -1"]
+Turn = Annotated[str, Field(pattern=r"^-?\d{1,4}/[1-9]\d{0,3}$")]
+Momentum = Annotated[list[Whole] | Whole, "a whole number n for each periodic axis, for k = 2πn/L"]
+Eigenvalues = Annotated[
+    dict[str, Sign | Turn],
+    'a table of eigenvalues, such as {rotation_90 = "1/4"} for exp(−2πi/4) or {mirror_0 = -1}',
+]
+
+FLIP = "spin_inversion"
+CHOICES_SHOWN = 8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Symmetry(Settings):
+    """What to project on. "auto" leaves a quantum number to the run, and "none" does not project.
+
+    momentum: n for each periodic axis, with k·T = 2πn for that axis's period T. Moving every spin
+        by a multiplies ψ by exp(−i k·a).
+    point_group: eigenvalues of named rotations and mirrors, or "trivial" for +1 under all that
+        keep the momentum.
+    spin_inversion: the eigenvalue under s → −s.
+    """
+
+    momentum: Literal["auto", "none"] | Momentum = "none"
+    point_group: Literal["auto", "none", "trivial"] | Eigenvalues = "none"
+    spin_inversion: Literal["auto", "none"] | Sign = "none"
+
+    def __str__(self) -> str:
+        def text(value: Any) -> str:
+            if isinstance(value, dict):
+                return "{" + ", ".join(f"{key} = {text(v)}" for key, v in value.items()) + "}"
+            return json.dumps(value)
+
+        return ", ".join(f"{key} = {text(value)}" for key, value in self.asked.items()) or "none"
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value != "none"}
+
+    @property
+    def named(self) -> "Symmetry":
+        """Without what is left to the run."""
+        return Symmetry(**{key: value for key, value in self.asked.items() if value != "auto"})
+
+    @classmethod
+    def open_in(cls, keys: Iterable[str]) -> "Symmetry":
+        """With these keys left to the run."""
+        left: dict[str, Any] = dict.fromkeys(keys, "auto")
+        return cls(**left)
+
+    @classmethod
+    def of(cls, sector: Sector) -> "Symmetry":
+        """The settings that name a sector."""
+        labels = dict(sector.labels)
+        momentum = labels.pop("momentum", "none")
+        values: Any = {name: {0: 1, 0.5: -1}.get(turn, str(turn)) for name, turn in labels.items()}
+        flip = values.pop(FLIP, "none")
+        return cls(momentum=momentum, point_group=values or "none", spin_inversion=flip)
+
+
+class Symmetries:
+    """Those of a Hamiltonian's symmetries that any of some settings ask for, as one group."""
+
+    def __init__(self, hamiltonian: AnyHamiltonian, settings: Iterable[Symmetry]) -> None:
+        asked = {key for symmetry in settings for key in symmetry.asked}
+        if asked and not isinstance(hamiltonian, Hamiltonian):
+            raise InputError(f"{min(asked)} is a symmetry of spins, and there are none. Remove it.")
+        self.hamiltonian: Any = hamiltonian
+        lattice = getattr(hamiltonian, "lattice", None)
+        self._crystal = crystal = lattice and lattice.crystal
+        self._shifts, self._operations = [], {}
+        if crystal and "momentum" in asked:
+            axes = np.eye(len(crystal.periods), dtype=int)[crystal.periodic]
+            self._shifts = [as_element(crystal.translation(axis)) for axis in axes]
+        if crystal and "point_group" in asked:
+            self._operations = {n: as_element(p) for n, p in point_operations(crystal).items()}
+        self._flip = as_element(np.arange(hamiltonian.n_sites), flip=True)
+        self._kept = [name for name, op in self._operations.items() if not self._breaker(op)]
+        generators = [] if "momentum" not in asked or self._why_no_momentum else self._shifts[:]
+        generators += [self._operations[name] for name in self._kept]
+        generators += [self._flip] if FLIP in asked and not self._why_no_flip else []
+        self.group = Group(hamiltonian.n_sites, generators)
+
+    def _breaker(self, element: np.ndarray) -> Any:
+        return self.hamiltonian.expansion.changed_by(element[:-2], element[-1] < element[-2])
+
+    @functools.cached_property
+    def _why_no_momentum(self) -> str | None:
+        if not self._shifts:
+            return "the lattice has no periodic axis"
+        term = next(filter(None, map(self._breaker, self._shifts)), None)
+        return term and f"the term {term} breaks the translations"
+
+    @functools.cached_property
+    def _why_no_flip(self) -> str | None:
+        if total_sz := self.hamiltonian.space.total_sz:
+            return f"reversing the spins leaves the sector total_sz = {total_sz:g}"
+        return (term := self._breaker(self._flip)) and f"the term {term} breaks it"
+
+    def sector(self, symmetry: Symmetry) -> Sector:
+        """The sector of the quantum numbers that are named."""
+        sector = self._named(symmetry.named)
+        if len(sector.members) > 1 and sector.is_empty(self.hamiltonian.space):
+            raise self.refusal(symmetry, f"holds no state of {self.hamiltonian.space}")
+        return sector
+
+    def refinements(self, symmetry: Symmetry) -> list[Sector]:
+        """The sectors that "auto" chooses among. Some may be empty."""
+        sectors = [self._named(symmetry.named)]
+        if symmetry.momentum == "auto" and not self._why_no_momentum:
+            moving = (self._with_momentum(sectors[0], n) for n in cells_within(self._torus.T))
+            sectors = list(filter(None, moving)) or sectors
+        open_ = {n: self._operations[n] for n in self._kept if symmetry.point_group == "auto"}
+        if symmetry.spin_inversion == "auto" and not self._why_no_flip:
+            open_[FLIP] = self._flip
+        for name, element in open_.items():
+            number = self.group.number(element)
+            sectors = [part for sector in sectors for part in sector.split(name, number)]
+        return sectors
+
+    def refusal(
+        self, symmetry: Symmetry, reason: str, usable: Callable[[Sector], bool] = bool
+    ) -> InputError:
+        """An error that lists some valid sectors, those of the same momentum first."""
+        sectors = self.refinements(Symmetry.open_in(symmetry.named.asked))
+        sectors.sort(key=lambda sector: sector.labels.get("momentum") != symmetry.momentum)
+        valid = (s for s in sectors if usable(s) and not s.is_empty(self.hamiltonian.space))
+        shown = [str(Symmetry.of(s)) for s, _ in zip(valid, range(CHOICES_SHOWN), strict=False)]
+        return InputError(
+            f"The sector {symmetry.named} {reason}. Use 'auto', or a valid one, such as: "
+            f"{'; '.join(shown)}."
+        )
+
+    @property
+    def _torus(self) -> np.ndarray:
+        assert self._crystal
+        return self._crystal.periods[np.ix_(self._crystal.periodic, self._crystal.periodic)]
+
+    def _with_momentum(self, sector: Sector, momentum: np.ndarray) -> Sector | None:
+        extended: Sector | None = sector.labelled("momentum", momentum.tolist())
+        for shift, turn in zip(self._shifts, np.linalg.solve(self._torus, momentum), strict=True):
+            extended = extended and extended.extended(self.group.number(shift), turn)
+        return extended
+
+    def _named(self, symmetry: Symmetry) -> Sector:
+        sector = Sector.everything(self.group)
+        if symmetry.momentum != "none":
+            sector = self._with_momentum(sector, self._checked_momentum(symmetry)) or sector
+        if symmetry.point_group == "trivial":
+            for name in self._kept:
+                number = self.group.number(self._operations[name])
+                if np.isnan(sector.turns[number]) and (part := sector.extended(number, 0)):
+                    sector = part.labelled(name, Fraction(0))
+        for name, (element, value) in self._checked_eigenvalues(symmetry).items():
+            turn = Fraction({1: "0", -1: "1/2"}.get(value, value)) % 1
+            part = sector.extended(self.group.number(element), turn)
+            if part is None:
+                reason = f"does not exist: {name} cannot have that eigenvalue beside the others"
+                raise self.refusal(symmetry, reason)
+            sector = part.labelled(name, turn)
+        return sector
+
+    def _checked_momentum(self, symmetry: Symmetry) -> np.ndarray:
+        if self._why_no_momentum:
+            raise InputError(
+                f"momentum = {symmetry.momentum} cannot be used, as {self._why_no_momentum}. "
+                "Use 'none'."
+            )
+        momentum = np.atleast_1d(symmetry.momentum)
+        if len(momentum) != len(self._shifts):
+            last = cells_within(self._torus.T)[-1].tolist()
+            raise InputError(
+                f"momentum = {symmetry.momentum} does not fit the lattice. Give a whole number for "
+                f"each periodic axis, from {[0] * len(last)} to {last}."
+            )
+        return momentum
+
+    def _checked_eigenvalues(self, symmetry: Symmetry) -> dict[str, tuple[np.ndarray, Any]]:
+        checked = {}
+        table = symmetry.point_group if isinstance(symmetry.point_group, dict) else {}
+        for given, value in table.items():
+            name = pick("point_group: the operation", given, self._operations)
+            if name not in self._kept:
+                raise InputError(
+                    f"point_group: the term {self._breaker(self._operations[name])} breaks {name}. "
+                    f"The Hamiltonian keeps: {', '.join(self._kept) or 'none'}."
+                )
+            checked[name] = self._operations[name], value
+        if symmetry.spin_inversion != "none":
+            if self._why_no_flip:
+                raise InputError(
+                    f"spin_inversion = {symmetry.spin_inversion} cannot be used, as "
+                    f"{self._why_no_flip}. Use 'none'."
+                )
+            checked[FLIP] = self._flip, symmetry.spin_inversion
+        return checked

@@ -1,0 +1,69 @@
+"""Telling from the log that training has diverged."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmc.operators.hamiltonian import AnyHamiltonian, depth
+
+Row = dict[str, Any]
+
+# The log is judged every so many steps. Not by the clock, so that a resumed run does the same.
+WINDOW = 25
+MOST_SKIPS_IN_A_ROW = 10
+LARGEST_RISE, RISE_IN_ERRORS = 0.1, 5
+MOST_ROLLBACKS, STEP_FACTOR = 5, 0.2
+COLLAPSE_STEPS, COLLAPSE_FACTOR, LEAST_LIVELY_ACCEPTANCE = 5, 50, 0.1
+
+
+class Rollback(NamedTuple):
+    stage: int
+    warning: str
+
+
+def symptom(rows: list[Row], hamiltonian: AnyHamiltonian, may_rise: bool = False) -> str | None:
+    """What is wrong with the last window of a stage's rows, if anything is.
+
+    may_rise: an excited state's energy does, as the penalty drives out the lower states.
+    """
+    streak = 0
+    for row in rows[-(WINDOW + MOST_SKIPS_IN_A_ROW - 1) :]:
+        streak = streak + 1 if row["skipped"] else 0
+        if streak == MOST_SKIPS_IN_A_ROW:
+            return f"the {streak} steps up to step {row['step']} were not finite"
+    if len(rows) < WINDOW:
+        return None
+    return (None if may_rise else _rise(rows, hamiltonian)) or _collapse(rows)
+
+
+def _collapse(rows: list[Row]) -> str | None:
+    """A wild step leaves a few spikes of |ψ|, on which the chains stop at once. Order is slower."""
+    recent = rows[-2 * WINDOW :]
+    rates = np.array([row["acceptance"] for row in recent], float)
+    for k, rate in enumerate(rates[: -2 * COLLAPSE_STEPS]):
+        later = rates[k + COLLAPSE_STEPS :]
+        if rate > max(LEAST_LIVELY_ACCEPTANCE, COLLAPSE_FACTOR * later.mean()):
+            return f"the chains froze within {COLLAPSE_STEPS} steps of step {recent[k]['step']}"
+    return None
+
+
+def _rise(rows: list[Row], hamiltonian: AnyHamiltonian) -> str | None:
+    """The window's median energy, against the lowest earlier one and the stage's first step.
+
+    A rise counts if it is well outside the noise, and a tenth of the way to infinite temperature.
+    """
+    # Forty windows back are enough to see a rise, and keep a long run's checks cheap.
+    starts = range(len(rows) - 2 * WINDOW, -1, -WINDOW)[:40]
+    earlier = [rows[:1], *(rows[start : start + WINDOW] for start in starts)]
+    (best, best_error), (latest, error) = min(map(_medians, earlier)), _medians(rows[-WINDOW:])
+    scale = depth(hamiltonian, best)
+    if latest - best > max(LARGEST_RISE * scale, RISE_IN_ERRORS * math.hypot(error, best_error)):
+        return f"the energy rose from {best:.6g} to {latest:.6g} by step {rows[-1]['step']}"
+    return None
+
+
+def _medians(rows: list[Row]) -> tuple[float, float]:
+    known = [(row["energy"], row["error"] or 0) for row in rows if row["energy"] is not None]
+    energy, error = np.median(known or [(math.inf, math.inf)], axis=0)
+    return energy, error

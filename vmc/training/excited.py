@@ -1,0 +1,133 @@
+"""Excited states: the lowest state that is orthogonal to those of earlier runs."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+from pydantic import Field
+
+from ansatz.derivatives.batched import log_amplitudes
+from vmc.engine.penalty import Penalty
+from vmc.engine.trained import Trained, as_trained, check_same_hamiltonian
+from vmc.exact.diagonalization import ExactState, levels
+from vmc.observables.drawing import DEGENERATE, Draws
+from vmc.observables.measuring import measure
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.support.checks import Positive, Settings
+from vmc.support.tables import section
+from vmc.symmetry.basis import Basis
+from vmc.symmetry.groups import Sector
+from vmc.symmetry.quantum_numbers import Symmetry
+
+POOL = 2**15
+RELATIVE_PENALTY = 2.0
+LARGEST_OVERLAP = 0.02
+LARGEST_EXCESS = 5e-3
+
+Runs = Annotated[list[Any], Field(min_length=1), 'a list of runs, such as ["runs/ground"]']
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Excited(Settings):
+    """Minimise E + penalty · Σ |⟨φ|ψ⟩|² over the states φ of earlier runs.
+
+    above: their results or folders, for the same Hamiltonian.
+    penalty: must exceed the gap; by default twice the summed norm of the terms on one site.
+    """
+
+    above: Runs
+    penalty: Positive | None = None
+
+
+class LowerStates:
+    """The runs are opened on first use, since a finished excited state loads without them."""
+
+    def __init__(self, settings: Excited, hamiltonian: Hamiltonian, seed: int) -> None:
+        self._runs, self._hamiltonian, self._seed = settings.above, hamiltonian, seed
+        self.penalty = settings.penalty or RELATIVE_PENALTY * hamiltonian.energy_scale
+
+    @functools.cached_property
+    def states(self) -> list[Trained]:
+        return list(map(as_trained, self._runs))
+
+    def check(self) -> None:
+        with section({}, "excited"):
+            for state in self.states:
+                check_same_hamiltonian(self._hamiltonian, state)
+
+    @functools.cached_property
+    def penalties(self) -> tuple[Penalty, ...]:
+        return tuple(self._penalty(state, role) for role, state in enumerate(self.states, 2))
+
+    def _penalty(self, state: Trained, role: int) -> Penalty:
+        source = Draws(state, self._seed, role)
+        draws = list(
+            itertools.islice(source, 1 if source.is_sum else math.ceil(POOL / source.size))
+        )
+        ends = np.concatenate([draw.weights for draw in draws]).cumsum()
+        chosen = np.searchsorted(ends, (np.arange(POOL) + 0.5) * ends[-1] / POOL)
+        pool = np.concatenate([draw.configs for draw in draws])[chosen]
+        logs = np.asarray(log_amplitudes(source.psi, pool), complex)
+        total_sz = state.leg.hamiltonian.space.total_sz
+        return Penalty(jax.device_get(source.psi), pool, logs, self.penalty, total_sz)  # type: ignore[arg-type]
+
+    def _basis(self, configs: np.ndarray) -> np.ndarray:
+        """Orthonormal columns that span the lower states."""
+        return np.linalg.qr(np.transpose([state.amplitudes(configs) for state in self.states]))[0]
+
+    def exact_state(self, symmetry: Symmetry) -> ExactState | None:
+        """The first level that the lower states do not fill, and the part of it that they leave."""
+        lower, filled, found = None, 0.0, list[ExactState]()
+        for level in levels(self._hamiltonian, symmetry):
+            lower = self._basis(level.configs) if lower is None else lower
+            found.append(level)
+            filled += np.linalg.norm(level.amplitudes.conj() @ lower) ** 2
+            if filled < len(found) - 0.5:
+                break
+        else:
+            return None
+        same = DEGENERATE * self._hamiltonian.energy_scale
+        multiplet = np.array([x.amplitudes for x in found if x.energy > level.energy - same]).T
+        overlaps = lower.conj().T @ multiplet
+        least = np.linalg.eigh(overlaps.conj().T @ overlaps)[1][:, 0]
+        return level._replace(amplitudes=multiplet @ least)
+
+    def leaves_free(self, exact: ExactState, sector: Sector) -> bool:
+        """Whether the part of an exact state in a sector is orthogonal to the lower states."""
+        _, states = Basis(self._hamiltonian.space).orbits(sector)
+        part = states @ (states.conj().T @ exact.amplitudes)
+        overlap = np.linalg.norm(part.conj() @ self._basis(exact.configs)) / np.linalg.norm(part)
+        return bool(overlap**2 < LARGEST_OVERLAP)
+
+    def findings(
+        self, trained: Trained, energy: float, error: float, scale: float
+    ) -> dict[str, Any]:
+        """The result's `gap`, `gap_error`, `overlaps` and further `warnings`."""
+        warnings = [note for state in self.states for note in state.notes]
+        overlaps = [
+            measure(trained, [], fidelity_with=state, seed=self._seed, exact=False)[
+                "fidelity"
+            ].value
+            for state in self.states
+        ]
+        warnings += [
+            f"The overlap with {state.name} is {overlap:.2g}, so the energy is too low for an "
+            f"excited state. Raise excited.penalty from {self.penalty:g}, or train for longer."
+            for state, overlap in zip(self.states, overlaps, strict=True)
+            if overlap > LARGEST_OVERLAP
+        ]
+        found: dict[str, Any] = {"overlaps": overlaps, "warnings": warnings}
+        if finished := [state.result for state in self.states if state.result]:
+            lowest = min(finished, key=lambda result: result.energy)
+            found["gap"] = energy - lowest.energy
+            found["gap_error"] = math.hypot(error, lowest.error or 0)
+            if found["gap"] < -4 * found["gap_error"] - LARGEST_EXCESS * scale:
+                warnings.append(
+                    "This state lies below the runs that it was to stay above, so none of them is "
+                    "the ground state. Add this run to excited.above, and run again."
+                )
+        return found

@@ -9,6 +9,8 @@ import time
 from typer.testing import CliRunner
 
 from vmc.cli.commands import app
+from vmc.runs.load import read_run
+from vmc.training.planning import plan_run
 
 RING = '[lattice]\nkind = "chain"\nextent = [4]\n[hamiltonian]\nmodel = "heisenberg"\n'
 SMALL = RING + "[sampler]\nsamples = 32\nfinal_samples = 1024\n"
@@ -62,3 +64,10 @@ def outcome(folder):
     """All that must not depend on interruptions, to the last bit."""
     last = max((folder / "checkpoints").glob("*.msgpack"))
     return result_in(folder) | {"resumed_from": None}, log_in(folder), last.read_bytes()
+
+
+def planned(config, modules):
+    """A config's plan before any survey of its Sz sectors, and the config filled in."""
+    configured = read_run(config, modules)
+    plan = plan_run(configured.request)
+    return plan, configured.filled(plan)

@@ -108,3 +108,9 @@ def randomised(tree, scale, seed=0):
         return (scale * (value if np.iscomplexobj(x) else value.real)).astype(x.dtype)
 
     return jax.tree.map(draw, tree)
+
+
+def after_move(target, before, change, moved):
+    """A target's evaluation after a move that every chain accepts."""
+    proposal = target.ratio(before, change, moved)
+    return target.commit(before, proposal, np.ones(len(moved), bool))

@@ -7,8 +7,6 @@ from .engine.own_loop import with_sign_rule as with_sign_rule
 from .engine.result import Result as Result
 from .engine.stages import Stage as Stage
 from .exact.diagonalization import diagonalize as diagonalize
-from .observables.extrapolation import extrapolate as extrapolate
-from .observables.measuring import measure as measure
 from .operators.algebra import Operator as Operator
 from .operators.algebra import Sm as Sm
 from .operators.algebra import Sp as Sp
@@ -24,6 +22,9 @@ from .optimizers.settings import MARCH as MARCH
 from .optimizers.settings import SPRING as SPRING
 from .optimizers.settings import SR as SR
 from .optimizers.settings import Gradient as Gradient
+from .runs.analysis import extrapolate as extrapolate
+from .runs.analysis import measure as measure
+from .runs.in_memory import ground_state as ground_state
 from .runs.load import load as load
 from .sampling.settings import Direct as Direct
 from .sampling.settings import ExactSum as ExactSum
@@ -34,4 +35,3 @@ from .support.errors import RunError as RunError
 from .symmetry.quantum_numbers import Symmetry as Symmetry
 from .training.early_stopping import EarlyStopping as EarlyStopping
 from .training.excited import Excited as Excited
-from .training.loop import ground_state as ground_state

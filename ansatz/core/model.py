@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -9,6 +10,9 @@ import jax
 from jaxtyping import Array, PyTree
 
 from ansatz.numerics.pullback import is_inexact
+
+# The methods that any model may offer, with the number of arguments that each takes.
+FAST_PATHS = {"local_updates": 1, "projected_updates": 2, "gram": 4}
 
 
 class Model:
@@ -19,6 +23,7 @@ class Model:
 
     holds_variables = False
     fingerprint = ""
+    uses_fast_paths = True
 
     def __init__(self, source: Any) -> None:
         self.source, self.name = source, getattr(source, "__name__", type(source).__name__)
@@ -32,9 +37,11 @@ class Model:
         return hash(self._identity)
 
     def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and (other._identity, other.fingerprint) == (
-            self._identity,
-            self.fingerprint,
+        return (
+            type(other) is type(self)
+            and other._identity == self._identity
+            and other.fingerprint == self.fingerprint
+            and other.uses_fast_paths == self.uses_fast_paths
         )
 
     @property
@@ -60,11 +67,38 @@ class Model:
         """`variables` with None for each leaf that training leaves alone."""
         return jax.tree.map(lambda leaf: leaf if is_inexact(leaf) else None, variables)
 
+    def without_fast_paths(self) -> "Model":
+        model = copy.copy(self)
+        model.uses_fast_paths = False
+        return model
+
     def capability(self, name: str) -> Callable[..., Any] | None:
-        """A fast path of a built-in class, unless a subclass makes it compute another function."""
-        owner = next((c for c in type(self.source).__mro__ if "__call__" in vars(c)), object)
-        built_in = owner.__module__.startswith("ansatz.")
-        return getattr(self.source, name) if built_in and name in vars(owner) else None
+        """An optional method of the model's, or None.
+
+        It counts only in the class that defines `__call__`, or in a subclass of that: a subclass
+        with a `__call__` of its own computes another function, and inherits none. The methods that
+        are not `FAST_PATHS` have no exact check, and count only for the built-in classes.
+        """
+        classes = type(self.source).__mro__
+        caller = next((k for k, each in enumerate(classes) if "__call__" in vars(each)), 0)
+        if name not in FAST_PATHS:
+            owner = classes[caller]
+            is_offered = name in vars(owner) and owner.__module__.startswith("ansatz.")
+            return getattr(self.source, name) if is_offered else None
+        if not (self.uses_fast_paths and any(name in vars(each) for each in classes[: caller + 1])):
+            return None
+        method = getattr(self.source, name)
+        return method if _takes(method, FAST_PATHS[name]) else None
+
+    @property
+    def own_fast_paths(self) -> list[str]:
+        """Those of a model of the user's, which a run has to check."""
+        return [] if self.is_built_in else [name for name in FAST_PATHS if self.capability(name)]
+
+
+def _takes(method: Any, arguments: int) -> bool:
+    """A model may happen to have a field or a method of the same name, for another use."""
+    return inspect.ismethod(method) and len(inspect.signature(method).parameters) == arguments
 
 
 class LinenModel(Model):

@@ -1,7 +1,8 @@
 """Amplitude ratios for local moves: the interface of a fast update, and its generic fallback."""
 
+import dataclasses
 import math
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Inexact, Int
 
 from ansatz.core.wavefunction import Wavefunction
-from samplers.mcmc.metropolis import Evaluation, Target
-from samplers.mcmc.moves import Change, Moves, level_index, level_values
+from samplers.mcmc.moves import Moves, level_index, level_values
+from samplers.mcmc.targets import Evaluation, Reevaluating, Target
 
 
 class LocalUpdates(Target, Protocol):
@@ -25,16 +26,14 @@ class LocalUpdates(Target, Protocol):
         """ψ(s′)/ψ(s) where `wanted`, and anything elsewhere. Wanted moves are allowed ones."""
 
 
-class FullEvaluation(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class FullEvaluation(Reevaluating):
     """`LocalUpdates` for any model, by running the network on each new configuration."""
 
     psi: Wavefunction
 
     def evaluate(self, configs: Array) -> Evaluation:
         return Evaluation(2 * self.psi.log_network(configs).real)
-
-    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
-        return self.evaluate(configs)
 
     def ratios(
         self, configs: Array, moves: Moves, wanted: Array, chosen: Array | None = None
@@ -63,11 +62,15 @@ class FullEvaluation(NamedTuple):
 
 def local_updates(psi: Wavefunction) -> LocalUpdates:
     """The model's own fast updates if it has them. Either way the sign rule is left out."""
-    if fast := psi.capability("local_updates"):
-        return fast(psi.variables)
-    if psi.projection and (fast := psi.model.capability("projected_updates")):
-        return fast(psi.variables, psi.projection)
-    return FullEvaluation(psi)
+    fast = psi.model.capability(updates_name(psi))
+    if fast is None:
+        return FullEvaluation(psi)
+    return fast(psi.variables, psi.projection) if psi.projection else fast(psi.variables)
+
+
+def updates_name(psi: Wavefunction) -> str:
+    """The method through which its model would offer fast updates."""
+    return "projected_updates" if psi.projection else "local_updates"
 
 
 def amplitude_ratios(

@@ -1,6 +1,7 @@
 """The Jastrow wavefunction and its fast updates."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,8 +16,8 @@ from ansatz.networks.encoding import (
     site_features,
 )
 from ansatz.numerics.products import dot
-from samplers.mcmc.metropolis import Evaluation
 from samplers.mcmc.moves import Change, Moves
+from samplers.mcmc.targets import Evaluation, Reevaluating
 
 
 class Jastrow(nn.Module):
@@ -70,7 +71,8 @@ def _upper_triangle(weights: Array) -> Array:
     return jnp.zeros((size, size), weights.dtype).at[np.triu_indices(size, 1)].set(weights)
 
 
-class JastrowUpdates(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class JastrowUpdates(Reevaluating):
     """The `LocalUpdates` of log ψ = a·x + ½ xᵀWx: log(ψ′/ψ) = h·Δx + ½ ΔxᵀWΔx, with h = a + Wx."""
 
     weights: Inexact[Array, "features features"]
@@ -82,7 +84,7 @@ class JastrowUpdates(NamedTuple):
         field = self.bias.real + dot(x, self.weights.real)
         return Evaluation(((field + self.bias.real) * x).sum(axis=-1), field)
 
-    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
+    def reevaluate(self, before: Evaluation, change: Change, moved: Array) -> Evaluation:
         rows, step = self._feature_steps(change)
         field = before.cache + (step[..., None] * self.weights.real[rows]).sum(axis=1)
         gain = (jnp.take_along_axis(before.cache + field, rows, axis=1) * step).sum(axis=1)
@@ -91,8 +93,7 @@ class JastrowUpdates(NamedTuple):
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         x = config_features(configs, self.levels, self.weights.dtype)
         field = self.bias + dot(x, self.weights)
-        old = configs[:, moves.sites]
-        rows, step = self._feature_steps(Change(moves.sites, old, moves.shifted(old, moves.shifts)))
+        rows, step = self._feature_steps(moves.changes(configs))
         among_changed = self.weights[rows[:, :, None], rows[:, None, :]]
         response = (step[..., None] * among_changed).sum(axis=-2)
         return jnp.exp(((field[:, rows] + response / 2) * step).sum(axis=-1))

@@ -1,6 +1,6 @@
 """Fast updates of a projected restricted Boltzmann machine: one machine for each image."""
 
-from typing import NamedTuple
+import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,14 @@ from jaxtyping import Array, Inexact
 from ansatz.core.projection import Projection
 from ansatz.networks.encoding import config_features
 from ansatz.networks.rbm_updates import RBMUpdates, feature_step
-from ansatz.numerics.hyperbolic import Parts, cosh_product, parts, unit
+from ansatz.numerics.hyperbolic import Parts, cosh_product, has_imaginary, parts, unit
 from ansatz.numerics.products import dot
-from samplers.mcmc.metropolis import Evaluation
 from samplers.mcmc.moves import Change, Moves
+from samplers.mcmc.targets import Evaluation, Reevaluating
 
 
-class ProjectedRBMUpdates(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class ProjectedRBMUpdates(Reevaluating):
     """The `LocalUpdates` of ψ = Σ_g exp(c_g + a_g·x) Πⱼ cosh (x W_g + b)ⱼ.
 
     Images run along the last axis, over which the arithmetic vectorises.
@@ -62,13 +63,13 @@ class ProjectedRBMUpdates(NamedTuple):
     def evaluate(self, configs: Array) -> Evaluation:
         return _evaluation(*self._cache(configs))
 
-    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
-        def moved(cached: Parts, weights: Array) -> Parts:
+    def reevaluate(self, before: Evaluation, change: Change, moved: Array) -> Evaluation:
+        def updated(cached: Parts, weights: Array) -> Parts:
             steps = [feature_step(part, change, self.levels) for part in parts(weights)]
             return (*map(jnp.add, cached, steps), *cached[len(steps) :])
 
         linear, theta = before.cache
-        return _evaluation(moved(linear, self.visible_bias), moved(theta, self.weights))
+        return _evaluation(updated(linear, self.visible_bias), updated(theta, self.weights))
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         """The machines' own ratios, each weighted by its share of ψ."""
@@ -91,7 +92,9 @@ def _terms(linear: Parts, theta: Parts) -> tuple[Array, Inexact[Array, "batch im
     log_modulus += linear[0]
     largest = log_modulus.max(axis=1)
     terms = jnp.exp(log_modulus - largest[:, None]) * phase
-    return largest, terms * unit(linear[1]) if linear[1:] else terms
+    if has_imaginary(linear):
+        terms = terms * unit(linear[1])
+    return largest, terms
 
 
 def _evaluation(linear: Parts, theta: Parts) -> Evaluation:

@@ -1,9 +1,9 @@
 """Fast updates of the restricted Boltzmann machine: a move costs O(hidden), not O(sites·hidden)."""
 
+import dataclasses
 import functools
 import math
 import operator
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,8 @@ from ansatz.numerics.chunking import even_chunks, map_chunks, unfused_loop
 from ansatz.numerics.hyperbolic import Parts, log_cosh_sum, log_squared_cosh, parts, sigmoids
 from ansatz.numerics.inspection import rows_that_fit
 from ansatz.numerics.products import dot
-from samplers.mcmc.metropolis import Evaluation
 from samplers.mcmc.moves import Change, Moves, level_index, level_values
+from samplers.mcmc.targets import Evaluation, Reevaluating
 
 # XLA's product over an axis is slow on a CPU; this many factors, written out, vectorise.
 UNROLLED_UNITS = 16
@@ -38,7 +38,8 @@ def feature_step(weights: Array, change: Change, levels: int) -> Array:
     return functools.reduce(operator.add, rows)
 
 
-class RBMUpdates(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class RBMUpdates(Reevaluating):
     """The `LocalUpdates` of log ψ = a·x + Σⱼ log cosh θⱼ."""
 
     weights: Inexact[Array, "visible hidden"]
@@ -65,7 +66,7 @@ class RBMUpdates(NamedTuple):
         x = config_features(configs, self.levels, self.weights.dtype)
         return _evaluation(dot(x, self.visible_bias.real), self.theta_parts(configs))
 
-    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
+    def reevaluate(self, before: Evaluation, change: Change, moved: Array) -> Evaluation:
         linear, theta = before.cache
         steps = (feature_step(part, change, self.levels) for part in parts(self.weights))
         return _evaluation(

@@ -27,6 +27,10 @@ def parts(array: Array) -> Parts:
     return (array.real, array.imag) if jnp.iscomplexobj(array) else (array,)
 
 
+def has_imaginary(array: Parts) -> bool:
+    return len(array) == 2
+
+
 def _reduced(y: Array) -> tuple[Array, Array]:
     """y less the nearest multiple of π, and which multiple that is."""
     half_turns = jnp.floor(y * (1 / math.pi) + 0.5)
@@ -64,7 +68,7 @@ def sigmoids(theta: Parts) -> tuple[Array, Array]:
     """1/(1 + exp(∓2θ)), each to its own relative precision."""
     positive = theta[0] >= 0
     small = jnp.exp(-2 * abs(theta[0]))
-    if theta[1:]:
+    if has_imaginary(theta):
         turn = unit(jnp.where(positive, -2, 2) * theta[1])
         x, y = small * turn.real, small * turn.imag
         scale = 1 / ((1 + x) ** 2 + y**2)
@@ -119,13 +123,13 @@ def cosh_product(theta: Parts) -> tuple[Array, Array]:
         return logs, product
 
     zeros = jnp.zeros_like(theta[0][..., 0, :])
-    ones = jax.lax.complex(zeros + 1, zeros) if theta[1:] else zeros + 1
+    ones = jax.lax.complex(zeros + 1, zeros) if has_imaginary(theta) else zeros + 1
     return normalised(*unfused_loop(units // size, multiply, (zeros, ones)))
 
 
 def _scaled(array: Array, factor: Array) -> Array:
-    scaled = [part * factor for part in parts(array)]
-    return jax.lax.complex(*scaled) if scaled[1:] else scaled[0]
+    scaled = tuple(part * factor for part in parts(array))
+    return jax.lax.complex(*scaled) if has_imaginary(scaled) else scaled[0]
 
 
 @jax.custom_jvp

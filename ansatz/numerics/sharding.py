@@ -36,7 +36,8 @@ class Shards:
 
     def own_terms(self, values: Array) -> Array:
         """This device's entries of a vector to be summed over, with zeros as padding."""
-        return jnp.where(*self.own(values)[::-1], 0)
+        own, is_real_row = self.own(values)
+        return jnp.where(is_real_row, own, 0)
 
     def joined(self, own: PyTree, length: int) -> PyTree:
         """Every device's rows, as one batch."""

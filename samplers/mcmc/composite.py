@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from samplers.mcmc.metropolis import Chains, Draws, Kernel, Target, folded
+from samplers.mcmc.metropolis import Chains, Draws, Kernel, folded
+from samplers.mcmc.targets import Target
 from samplers.support.pytree import pytree, static
 
 
@@ -16,7 +17,7 @@ class InTurn(Kernel):
     parts: tuple[Chains, ...]
 
     @property
-    def sweep_size(self) -> int:
+    def proposals(self) -> int:
         return sum(part.sweep_size for part in self.parts)
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
@@ -26,7 +27,7 @@ class InTurn(Kernel):
                 folded(keys, number), target, configs, beta
             )
             accepted += part.sweep_size * acceptance
-        return Draws(configs, log_density, accepted / self.sweep_size)
+        return Draws(configs, log_density, accepted / self.proposals)
 
 
 @pytree
@@ -37,8 +38,12 @@ class Tempered(Kernel):
     even pairs, then the odd. The swaps count as one more proposal in the acceptance.
     """
 
-    kernel: Chains | InTurn
+    kernel: Kernel
     replicas: int = static()
+
+    @property
+    def proposals(self) -> int:
+        return self.kernel.proposals + 1
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         shape, rungs = (len(configs) // self.replicas, self.replicas), np.arange(self.replicas)
@@ -54,5 +59,5 @@ class Tempered(Kernel):
             rows = jnp.where(swap[..., None], rows[:, partner], rows)
             log_p = jnp.where(swap, log_p[:, partner], log_p)
         rows = rows.reshape(configs.shape)
-        accepted = self.kernel.sweep_size * swept.acceptance + (rows != swept.configs).any(axis=-1)
-        return Draws(rows, log_p.ravel(), accepted / (self.kernel.sweep_size + 1))
+        accepted = self.kernel.proposals * swept.acceptance + (rows != swept.configs).any(axis=-1)
+        return Draws(rows, log_p.ravel(), accepted / self.proposals)

@@ -1,12 +1,14 @@
 """Metropolis–Hastings chains of real vectors, with Gaussian or Langevin proposals."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from samplers.mcmc.metropolis import Draws, Kernel, Target, choose, folded
+from samplers.mcmc.metropolis import Draws, Kernel, folded
+from samplers.mcmc.targets import Target, choose
 from samplers.support.pytree import pytree, static
 
 LONGEST_DRIFT = 2.0
@@ -34,9 +36,16 @@ class Diffusion(Kernel):
     sweep_size: int = static()
 
     @property
-    def best_acceptance(self) -> float:
-        """Near the optimum for many dimensions, and on the safe side of it."""
-        return 0.6 if self.langevin else 0.35
+    def proposals(self) -> int:
+        return self.sweep_size
+
+    def with_stride(self, stride: Array) -> "Diffusion":
+        return dataclasses.replace(self, step_size=stride * self.step_size)
+
+    def tuned_stride(self, stride: Array, acceptance: Array) -> Array:
+        # Near the optimum for many dimensions, and on the safe side of it.
+        best_acceptance = 0.6 if self.langevin else 0.35
+        return stride * jnp.exp(acceptance - best_acceptance)
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         def at(configs: Array) -> _Point:

@@ -1,43 +1,14 @@
 """Metropolis–Hastings chains, advanced together along a leading chain axis."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree, Real
+from jaxtyping import Array, Float, Int, Real
 
-from samplers.mcmc.moves import Change, Moves
+from samplers.mcmc.moves import Moves
+from samplers.mcmc.targets import Evaluation, Target, choose
 from samplers.support.pytree import pytree, static
-
-
-class Evaluation(NamedTuple):
-    """An unnormalised log-density, and whatever makes the next one cheap to compute."""
-
-    log_density: Float[Array, " chains"]
-    cache: Any = None
-
-
-class Target(Protocol):
-    """A density to sample. It gets no key, so no subsampled quantity can enter an accept ratio."""
-
-    def evaluate(self, configs: Array) -> Evaluation:
-        """From scratch."""
-
-    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
-        """At `configs`, which differ by `change` from those that `before` describes."""
-
-
-class Density(NamedTuple):
-    """The `Target` of a plain function from a batch of configurations to their log-densities."""
-
-    log_density: Callable[[Array], Array]
-
-    def evaluate(self, configs: Array) -> Evaluation:
-        return Evaluation(self.log_density(configs))
-
-    def reevaluate(self, before: Evaluation, change: Change, configs: Array) -> Evaluation:
-        return self.evaluate(configs)
 
 
 class _Walkers(NamedTuple):
@@ -61,6 +32,19 @@ class Kernel:
     """
 
     replicas = 1
+
+    @property
+    def proposals(self) -> int:
+        """How many each row makes in a sweep."""
+        raise NotImplementedError
+
+    def with_stride(self, stride: Array) -> "Kernel":
+        """The same, with its moves longer by this factor, if they have a length."""
+        return self
+
+    def tuned_stride(self, stride: Array, acceptance: Array) -> Array:
+        """The factor to use next, after a sweep with this mean acceptance."""
+        return stride
 
     def sample(
         self,
@@ -110,14 +94,17 @@ class Chains(Kernel):
     sweep_size: int = static()
     invert: bool = static(default=False)
 
+    @property
+    def proposals(self) -> int:
+        return self.sweep_size
+
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         shape = self.sweep_size + 1, self.moves.candidates + 1
         bits = jax.vmap(lambda key: _bits(key, shape), out_axes=-1)(keys)
 
-        def accepts(current: _Walkers, trial: _Walkers, uniform: Array, hastings: Any) -> Array:
-            before, after = current.evaluation.log_density, trial.evaluation.log_density
+        def accepts(before: Evaluation, log_odds: Array, uniform: Array) -> Array:
             # A chain that starts where p = 0 must be free to wander out.
-            return (jnp.log1p(-uniform) < beta * (after - before) + hastings) | jnp.isneginf(before)
+            return (jnp.log1p(-uniform) < log_odds) | jnp.isneginf(before.log_density)
 
         def fresh(configs: Array) -> _Walkers:
             return _Walkers(configs, target.evaluate(configs), self.moves.log_chance(configs))
@@ -126,19 +113,25 @@ class Chains(Kernel):
             candidates, uniform = noise
             change = jax.lax.optimization_barrier(self.moves.propose(candidates, walkers.configs))
             moved = change.apply(walkers.configs)
-            evaluation = target.reevaluate(walkers.evaluation, change, moved)
-            trial = _Walkers(moved, evaluation, self.moves.log_chance(moved))
-            accepted = accepts(walkers, trial, uniform, trial.log_chance - walkers.log_chance)
-            changed = accepted & (change.old != change.new).any(axis=-1)
-            return choose(accepted, trial, walkers), changed
+            proposal = target.ratio(walkers.evaluation, change, moved)
+            log_chance = self.moves.log_chance(moved)
+            log_odds = beta * proposal.log_ratio + (log_chance - walkers.log_chance)
+            accepted = accepts(walkers.evaluation, log_odds, uniform)
+            walkers = _Walkers(
+                choose(accepted, moved, walkers.configs),
+                target.commit(walkers.evaluation, proposal, accepted),
+                choose(accepted, log_chance, walkers.log_chance),
+            )
+            return walkers, accepted & (change.old != change.new).any(axis=-1)
 
         # Starting each sweep from scratch keeps rounding in a cache from building up.
         walkers = fresh(configs)
         if self.invert:
             coin, uniform = _uniform(bits[0, :2])
-            trial = fresh(-configs)
-            accepted = (coin < 0.5) & accepts(walkers, trial, uniform, 0)
-            walkers = choose(accepted, trial, walkers)
+            inverted = fresh(-configs)
+            log_ratio = inverted.evaluation.log_density - walkers.evaluation.log_density
+            accepted = (coin < 0.5) & accepts(walkers.evaluation, beta * log_ratio, uniform)
+            walkers = choose(accepted, inverted, walkers)
         noise = (bits[1:, 1:] % len(self.moves)).astype(jnp.int32), _uniform(bits[1:, 0])
         walkers, changed = jax.lax.scan(step, walkers, noise)
         acceptance = changed.mean(axis=0, dtype=jnp.float32)
@@ -161,12 +154,3 @@ def _uniform(bits: Array) -> Array:
 def folded(keys: Array, number: int | Array) -> Array:
     """New keys, independent for each number."""
     return jax.vmap(jax.random.fold_in, (0, None))(keys, number)
-
-
-def choose(accepted: Array, trial: PyTree, current: PyTree) -> PyTree:
-    """For each chain, its trial state or its current one."""
-
-    def pick(new: Array, old: Array) -> Array:
-        return jnp.where(accepted.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-
-    return jax.tree.map(pick, trial, current)

@@ -86,6 +86,14 @@ class Moves:
         allowed = self._allows(old.T, shifts.T)
         return Change(sites, old, jnp.where(allowed[:, None], self.shifted(old, shifts), old))
 
+    def changes(self, configs: Int[Array, "batch sites"]) -> Change:
+        """What every move would do, allowed or not.
+
+        `sites` has axes (move, width), and `old` and `new` have axes (batch, move, width).
+        """
+        old = configs[:, self.sites]
+        return Change(self.sites, old, self.shifted(old, self.shifts))
+
     def _allows(self, old: Array, shifts: Array) -> Bool[Array, "..."]:
         """Whether moves are possible; the leading axis runs over the sites of a move."""
         if self.antiparallel:

@@ -15,7 +15,7 @@ import public_surface
 from commands import cli, steps_logged
 
 import vmc
-from vmc.config.request import build_hamiltonian
+from vmc.config.hamiltonian import build_hamiltonian
 from vmc.runs.in_folder import run_in_folder
 from vmc.support.errors import Stopped
 

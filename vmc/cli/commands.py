@@ -172,10 +172,10 @@ def extrapolate(
 ) -> None:
     """Estimate the energy at zero variance from several runs of one Hamiltonian."""
     with _command("opening the runs"):
-        from vmc.observables import extrapolation
+        from vmc.runs import analysis
         from vmc.sweeps.records import runs_in
 
-        print(extrapolation.extrapolate([run for folder in folders for run in runs_in(folder)]))
+        print(analysis.extrapolate([run for folder in folders for run in runs_in(folder)]))
 
 
 @app.command()

@@ -4,13 +4,17 @@ import json
 import sys
 from pathlib import Path
 
-from vmc.config.request import build_excited, build_hamiltonian, build_symmetry
+from vmc.config.hamiltonian import build_hamiltonian
+from vmc.config.request import build_excited, build_symmetry
 from vmc.exact.diagonalization import check_size, exact_energy
-from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.runs.load import as_trained
 from vmc.strategy.sz_sectors import survey_sectors
 from vmc.support import activity
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
+from vmc.support.formatting import count_text
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import Excited, LowerStates
@@ -20,8 +24,8 @@ def print_exact(config: Table, modules: Path, as_json: bool) -> None:
     setup, symmetry = build_hamiltonian(config, modules), build_symmetry(config).named
     hamiltonian, excited, warnings = setup.hamiltonian, build_excited(config), [*setup.warnings]
     with full_precision():
-        if isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors:
-            hamiltonian, energy, doubts = _among_sz_sectors(hamiltonian, symmetry, excited)
+        if spins := with_sz_sectors(hamiltonian):
+            hamiltonian, energy, doubts = _among_sz_sectors(spins, symmetry, excited)
             warnings += doubts
         else:
             energy = _energy(hamiltonian, symmetry, excited)
@@ -32,7 +36,7 @@ def print_exact(config: Table, modules: Path, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"energy": energy, "n_sites": space.n_sites}))
         return
-    print(f"{space}: {space.dimension_text} states")
+    print(f"{space}: {count_text(space.dimension)} states")
     if symmetry.asked:
         print(f"sector    {symmetry}")
     if excited:
@@ -60,12 +64,12 @@ def _among_sz_sectors(
 
 
 def _energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry, excited: Excited | None) -> float:
-    activity.doing(f"diagonalising among {hamiltonian.space.dimension_text} states")
+    activity.doing(f"diagonalising among {count_text(hamiltonian.space.dimension)} states")
     if excited is None:
         return exact_energy(hamiltonian, symmetry)
     if not isinstance(hamiltonian, Hamiltonian):
         raise InputError("Excited states are for spins. Leave [excited] out.")
-    lower = LowerStates(excited, hamiltonian, seed=0)
+    lower = LowerStates(excited, hamiltonian, seed=0, open_run=as_trained)
     lower.check()
     if (level := lower.exact_state(symmetry)) is None:
         raise InputError("The runs in excited.above fill the whole sector. Name fewer.")

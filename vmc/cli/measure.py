@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from vmc.cli.expressions import named_operator
-from vmc.engine.trained import as_trained
 from vmc.observables.estimates import as_json
-from vmc.observables.measuring import measure
+from vmc.runs.analysis import measure
+from vmc.runs.load import as_trained
 from vmc.storage.folder import OBSERVABLES, RunFolder, write_atomically
 from vmc.support import activity
 from vmc.support.devices import full_precision

@@ -11,7 +11,7 @@ MOST_SHOWN = 12
 
 
 def refuse_changes(folder: Path, old: Table, new: Table, free: Iterable[str], cure: str) -> None:
-    """free: the endings of the dotted keys that may differ."""
+    """Raise an error that lists what differs, but for dotted keys with an ending in `free`."""
     old, new, endings = flattened(old), flattened(new), tuple(free)
 
     def shown(table: Table, key: str) -> str:
@@ -23,7 +23,7 @@ def refuse_changes(folder: Path, old: Table, new: Table, free: Iterable[str], cu
         if old.get(key) != new.get(key) and not key.endswith(endings)
     ]
     if changes:
-        more = "\n  and more" * (len(changes) > MOST_SHOWN)
+        more = "\n  and more" if len(changes) > MOST_SHOWN else ""
         raise InputError(
             f"{folder} was started with another config:{''.join(changes[:MOST_SHOWN])}{more}\n"
             f"Nothing was changed. Only optimizer.steps may be raised. {cure}"

@@ -1,76 +1,39 @@
 """A config builds the same objects as the Python interface; its keys are their arguments."""
 
 import dataclasses
-import functools
-import inspect
-import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from vmc import lattices, models
 from vmc.config.file import RUN_TABLES
+from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.stages import overridden, read_stage, read_stages, read_symmetry, stage_tables
-from vmc.config.terms import listed_terms
-from vmc.config.user_models import build_user_model, import_named
+from vmc.config.user_models import build_user_model
 from vmc.engine.stages import Stage
-from vmc.operators.algebra import Operator
-from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian, TotalSz
+from vmc.engine.trained import Trained
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
 from vmc.storage.checkpoint import Checkpoint, latest
 from vmc.storage.folder import RunFolder
-from vmc.support.checks import Count, Index, Spin, pick, validate
-from vmc.support.errors import InputError, ModelWarning
+from vmc.support.checks import Count, Index, validate
+from vmc.support.errors import InputError
 from vmc.support.tables import (
     Table,
-    arguments_for,
     optional_settings,
     section,
     take,
     with_known_keys,
+    without_none,
 )
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
-from vmc.training.plan import Job
-
-
-def _custom(
-    lattice: lattices.Lattice, *, spin: Spin = 0.5, total_sz: TotalSz = None
-) -> Hamiltonian:
-    return Hamiltonian(Operator(), lattice, spin, total_sz)
-
-
-LATTICES = {name: getattr(lattices, name) for name in lattices.__all__}
-MODELS = {name: getattr(models, name) for name in models.__all__} | {"custom": _custom}
+from vmc.training.plan import RunPlan
+from vmc.training.request import RunRequest
 
 FolderName = Annotated[str, "the path of a run's folder"]
 FolderNames = Annotated[list[str], "a list of the paths of runs' folders"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Setup:
-    """What a config describes, with the config itself spelled out in full."""
-
-    hamiltonian: AnyHamiltonian
-    warnings: tuple[str, ...]
-    filled: Table
-
-
-def build_hamiltonian(config: Table, folder: Path = Path()) -> Setup:
-    config = with_known_keys(config, RUN_TABLES)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ModelWarning)
-        with section(config, "lattice") as table:
-            kind = _required_name(table, "kind", LATTICES)
-            arguments = arguments_for(LATTICES[kind], table, others=["kind"])
-            lattice = LATTICES[kind](**arguments)
-        with section(config, "hamiltonian") as table:
-            hamiltonian, filled = _hamiltonian(lattice, table, folder)
-    notes = dict.fromkeys(str(w.message) for w in caught if w.category is ModelWarning)
-    return Setup(
-        hamiltonian, tuple(notes), {"lattice": {"kind": kind, **arguments}, "hamiltonian": filled}
-    )
 
 
 def build_symmetry(config: Table) -> Symmetry:
@@ -81,7 +44,7 @@ def build_symmetry(config: Table) -> Symmetry:
 
 
 def _with_inherited_symmetry(config: Table) -> Table:
-    """A run that starts from another ends in that one's symmetry, unless it has its own."""
+    """The config, with the symmetry of the run that it starts from unless it has its own."""
     with section(config, "ansatz") as table:
         start_from = validate("start_from", take(table, "start_from"), FolderName | None)
         if not start_from or "symmetry" in config:
@@ -97,19 +60,54 @@ def build_excited(config: Table) -> Excited | None:
     return excited
 
 
-def build_job(
-    config: Table, folder: Path, checkpoint: Checkpoint | None = None
-) -> tuple[Job, Table]:
-    """The job, and its config with every default filled in.
+@dataclasses.dataclass(frozen=True)
+class ConfiguredRun:
+    """A config's request, and the keys of it that no plan holds.
 
-    folder: holds the user's modules. checkpoint: the run's own, which replaces `start_from`.
+    tables: [lattice] and [hamiltonian] in full. own_model: the keys of a model of the user's.
     """
-    setup = build_hamiltonian(config, folder)
+
+    request: RunRequest
+    tables: Table
+    own_model: Table
+    start_from: str | None
+
+    def filled(self, plan: RunPlan) -> Table:
+        """The config with every default spelled out, as a plan of its request has them."""
+        request, tables = self.request, dict(self.tables)
+        if plan.sz_survey and plan.sz_survey.narrowed:
+            tables["hamiltonian"] = tables["hamiltonian"] | plan.hamiltonian.space.charges
+        tables["ansatz"] = self.own_model | plan.model_table
+        tables["ansatz"] |= {"sign_rule": request.sign_rule, "chunk_size": plan.chunk_size}
+        if self.start_from:
+            tables["ansatz"]["start_from"] = self.start_from
+        tables |= stage_tables([stage.settings for stage in plan.stages])
+        if request.extra_steps:
+            tables["optimizer"] |= {"steps": plan.total_steps, "horizon": request.steps}
+        if request.excited and plan.lower:
+            tables["excited"] = {"above": request.excited.above, "penalty": plan.lower.penalty}
+        if request.early_stopping:
+            tables["early_stopping"] = without_none(vars(request.early_stopping))
+        return {"seed": request.seed, **tables}
+
+
+def read_request(
+    config: Table,
+    modules: Path,
+    open_run: Callable[[Any], Trained],
+    checkpoint: Checkpoint | None = None,
+) -> ConfiguredRun:
+    """The request that a config makes.
+
+    modules: the folder of the user's own code. open_run: opens the folders of `excited.above`.
+    checkpoint: the run's own, which takes the place of `start_from`.
+    """
+    setup = build_hamiltonian(config, modules)
     config = with_known_keys(config, RUN_TABLES)
     seed = validate("seed", config.get("seed", 0), Index)
+    damage: list[str] = []
     with section(config, "ansatz") as table:
         start_from = validate("start_from", take(table, "start_from"), FolderName | None)
-        damage: list[str] = []
         if start_from and not checkpoint:
             earlier, checkpoint, damage = _earlier_run(Path(start_from))
             table = overridden(_inherited(earlier["ansatz"], setup.hamiltonian, config), table)
@@ -117,44 +115,39 @@ def build_job(
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
         sign_rule = take(table, "sign_rule", "auto")
         sign_rule = validate("sign_rule", "120" if sign_rule == 120 else sign_rule, SignRuleChoice)
-        model, own_table = _ansatz(table, folder, seed)
+        model, own_model = _ansatz(table, modules, seed)
+    steps, extra_steps = _steps(config)
+    stages = read_stages(config)
+    request = RunRequest(
+        hamiltonian=setup.hamiltonian,
+        model=model,
+        stored=checkpoint,
+        sign_rule=sign_rule,
+        settings=Stage(steps=0) if stages else read_stage(config, steps=0),
+        stages=stages,
+        steps=steps,
+        extra_steps=extra_steps,
+        seed=seed,
+        chunk_size=chunk_size,
+        excited=build_excited(config),
+        open_run=open_run,
+        early_stopping=optional_settings(config, "early_stopping", EarlyStopping),
+        takes_total_sz="total_sz" in setup.filled["hamiltonian"],
+        notes=(*setup.warnings, *damage),
+    )
+    return ConfiguredRun(request, setup.filled, own_model, start_from)
+
+
+def _steps(config: Table) -> tuple[int | None, int]:
+    """The steps that the schedule spans, and how many follow it."""
     with section(config, "optimizer") as table:
         steps = validate("steps", take(table, "steps"), Index | None)
         horizon = validate("horizon", take(table, "horizon"), Index | None)
-    if horizon is None or steps is None:
-        horizon = steps = horizon if steps is None else steps
-    stages = read_stages(config)
-    settings = Stage(steps=0) if stages else read_stage(config, steps=0)
-    excited = build_excited(config)
-    stopping = optional_settings(config, "early_stopping", EarlyStopping)
-    planned = steps and min(steps, horizon)
-    job = Job(
-        setup.hamiltonian,
-        model,
-        checkpoint,
-        sign_rule,
-        settings,
-        stages,
-        planned,
-        seed,
-        chunk_size,
-        excited,
-        stopping,
-    )
-    job.extra_steps = steps - planned if steps else 0
-    job.notes += [*setup.warnings, *damage]
-    job.takes_total_sz = "total_sz" in setup.filled["hamiltonian"]
-    ansatz = {**own_table, **job.model_table, "sign_rule": sign_rule, "chunk_size": job.chunk_size}
-    if start_from:
-        ansatz["start_from"] = start_from
-    tables = stage_tables(job.stages)
-    if job.extra_steps:
-        tables["optimizer"] |= {"steps": steps, "horizon": horizon}
-    if excited and job.lower:
-        tables["excited"] = {"above": excited.above, "penalty": job.lower.penalty}
-    if stopping:
-        tables["early_stopping"] = {k: v for k, v in vars(stopping).items() if v is not None}
-    return job, {"seed": seed, **setup.filled, "ansatz": ansatz, **tables}
+    if steps is None:
+        return horizon, 0
+    if horizon is None or horizon >= steps:
+        return steps, 0
+    return horizon, steps - horizon
 
 
 def _earlier_run(path: Path) -> tuple[Table, Checkpoint, list[str]]:
@@ -168,54 +161,13 @@ def _earlier_run(path: Path) -> tuple[Table, Checkpoint, list[str]]:
 def _inherited(ansatz: Table, hamiltonian: AnyHamiltonian, config: Table) -> Table:
     """Another run's keys, but for the savings that its own Hamiltonian allowed."""
     dropped = ["start_from", "chunk_size"]
-    if ":" not in ansatz["kind"]:
-        even = getattr(hamiltonian, "is_even", True) and "excited" not in config
-        dropped += ["bias"] * (not even) + ["dtype"] * (ansatz.get("dtype") == "float32")
+    if ":" not in ansatz["kind"]:  # A built-in network chooses these for the new Hamiltonian.
+        tells_up_from_down = isinstance(hamiltonian, Hamiltonian) and not hamiltonian.is_even
+        if tells_up_from_down or "excited" in config:
+            dropped.append("bias")
+        if ansatz.get("dtype") == "float32":
+            dropped.append("dtype")
     return {key: value for key, value in ansatz.items() if key not in dropped}
-
-
-def _required_name(table: Table, key: str, known: Table, default: str | None = None) -> str:
-    name = take(table, key, default)
-    if name is None:
-        raise InputError(f"The key {key} is missing. Set it to one of: {', '.join(known)}.")
-    return pick(f"{key} =", name, known)
-
-
-def _hamiltonian(
-    lattice: lattices.Lattice, table: Table, folder: Path
-) -> tuple[AnyHamiltonian, Table]:
-    if isinstance(named := take(dict(table), "model"), str) and ":" in named:
-        return _own_potential(lattice, take(table, "model"), table, folder)
-    terms, term_tables = listed_terms(lattice, take(table, "terms", []))
-    model = _required_name(table, "model", MODELS, "custom" if term_tables else None)
-    arguments = arguments_for(MODELS[model], table, skip=["lattice"], others=["model", "terms"])
-    if model == "custom" and not term_tables:
-        raise InputError("model = 'custom' has no terms. Add a [[hamiltonian.terms]] table.")
-    hamiltonian = MODELS[model](lattice, **arguments)
-    if term_tables and isinstance(hamiltonian, ContinuousHamiltonian):
-        raise InputError(f"model = {model!r} has no spins for terms to act on. Remove the terms.")
-    if term_tables:
-        hamiltonian += terms
-    filled = {"model": model, **arguments}
-    if "spin" in arguments:
-        total_sz = hamiltonian.space.total_sz
-        if total_sz is None:
-            total_sz = hamiltonian.requested_sz if hamiltonian.has_sz_sectors else "any"
-        filled["total_sz"] = total_sz
-    return hamiltonian, filled | ({"terms": term_tables} if term_tables else {})
-
-
-def _own_potential(
-    lattice: lattices.Lattice, name: str, table: Table, folder: Path
-) -> tuple[AnyHamiltonian, Table]:
-    """The table's other keys go to the user's function, after the configuration."""
-    potential, keys = import_named("model", name, folder), ["mass", "period", "energy_scale"]
-    own = {key: value for key in keys if (value := take(table, key)) is not None}
-    first = list(inspect.signature(potential).parameters)[:1]
-    arguments = arguments_for(potential, table, first, ["model", *keys])
-    hamiltonian = ContinuousHamiltonian(functools.partial(potential, **arguments), lattice, **own)
-    own |= {"mass": hamiltonian.mass, "energy_scale": hamiltonian.energy_scale}
-    return hamiltonian, {"model": name, **arguments, **own}
 
 
 def _ansatz(table: Table, folder: Path, seed: int) -> tuple[Any, Table]:

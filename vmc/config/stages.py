@@ -15,6 +15,7 @@ from vmc.support.tables import (
     section,
     take,
     with_known_keys,
+    without_none,
 )
 from vmc.symmetry.quantum_numbers import Symmetry
 
@@ -58,7 +59,7 @@ def read_stages(config: Table) -> list[Stage]:
 
 
 def overridden(base: Table, own: Table) -> Table:
-    """A table that names another kind than the base does keeps none of its keys."""
+    """The base with these keys changed, or these alone if they name another kind."""
     kinds = {str(kind).casefold() for table in (base, own) if (kind := take(dict(table), "kind"))}
     replaced = {key.casefold() for key in own}
     kept = {key: value for key, value in base.items() if key.casefold() not in replaced}
@@ -92,7 +93,7 @@ def stage_tables(stages: list[Stage]) -> Table:
         for own in each
     ]
     tables["optimizer"]["steps"] = sum(stage.steps for stage in stages)
-    if stages[1:]:
+    if len(stages) > 1:
         tables["stages"] = [
             {"steps": stage.steps} | {name: table for name, table in own.items() if table}
             for stage, own in zip(stages, rest, strict=True)
@@ -101,8 +102,8 @@ def stage_tables(stages: list[Stage]) -> Table:
 
 
 def _table(settings: Any) -> Table:
-    """TOML has no null."""
-    table = {key: v for key, v in dataclasses.asdict(settings).items() if v is not None}
+    """The table that would give these settings."""
+    table = without_none(dataclasses.asdict(settings))
     kinds = {factory: kind for kind, factory in (SAMPLERS | OPTIMIZERS).items()}
     kind = table.pop("optax") if type(settings) is Gradient else kinds.get(type(settings))
     return {"kind": kind} | table if kind else table

@@ -4,28 +4,24 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
+from vmc.driving.blocks import LogRow
 from vmc.support.extras import need_extra
-from vmc.training.divergence import Row
-from vmc.training.state import Progress
 
 
 @contextlib.contextmanager
 def tensorboard_log(
-    folder: str | os.PathLike[str] | None, start: Progress
-) -> Iterator[Callable[[Progress, list[Row]], None]]:
-    """Yield the listener that writes each number of the log, if there is a folder."""
-    if folder is None:
-        yield lambda progress, rows: None
-        return
+    folder: str | os.PathLike[str], steps_done: int
+) -> Iterator[Callable[[list[LogRow]], None]]:
+    """Yield the function that writes each number of some rows of the log."""
     need_extra("tensorboardX", "tensorboard", "A TensorBoard log")
     from tensorboardX import SummaryWriter
 
-    def write(progress: Progress, rows: list[Row]) -> None:
+    def write(rows: list[LogRow]) -> None:
         for row in rows:
             for name in ("energy", "error", "variance", "acceptance"):
                 if row[name] is not None:
                     writer.add_scalar(name, row[name], row["step"])
 
     # Steps that a killed run logged after its last checkpoint are taken back.
-    with SummaryWriter(str(folder), purge_step=len(start.history) + 1, flush_secs=10) as writer:
+    with SummaryWriter(str(folder), purge_step=steps_done + 1, flush_secs=10) as writer:
         yield write

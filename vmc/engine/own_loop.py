@@ -17,10 +17,10 @@ from ansatz.geometry.tensor import without_nodes
 from ansatz.numerics.sharding import ONE_DEVICE
 from vmc.engine.surrogate import energy_losses
 from vmc.operators.algebra import Operator
-from vmc.operators.estimator import LocalEstimator, local_estimator
-from vmc.operators.hamiltonian import AnyHamiltonian, as_hamiltonian
+from vmc.operators.hamiltonian import as_hamiltonian
+from vmc.operators.protocol import AnyHamiltonian, LocalEstimator, local_estimator
 from vmc.operators.signs import SignRuleChoice, choose_signs, holds_rule
-from vmc.sampling.batches import Source, Walkers
+from vmc.sampling.batches import BatchSampler, Walkers
 from vmc.sampling.settings import Direct, Metropolis, SampleCounts
 from vmc.support.checks import validate
 
@@ -53,7 +53,7 @@ def sample(
     start_key, key = jax.random.split(key)
     if previous is None:
         start, discard = sampling.settings.start(start_key, hamiltonian), sampling.thermalization
-    elif getattr(sampler, "replicas", 1) > 1:
+    elif sampling.replicas > 1:
         raise ValueError("previous holds no replicas, so tempered chains cannot go on. Pass None.")
     elif jnp.ndim(previous) != 3 or len(previous) != sampling.walkers:
         raise ValueError(
@@ -63,14 +63,16 @@ def sample(
     else:
         start, discard = previous[:, -1], 0
     psi, start = _bound(hamiltonian, model, params, start, chunk_size)
-    configs = _draw(sampling.source, key, psi, start, discard)
+    configs = _draw(sampling.batches.unweighted(), key, psi, start, discard)
     return configs.reshape(sampling.walkers, -1, hamiltonian.n_sites)
 
 
 @jax.jit
-def _draw(source: Source, key: Array, psi: Wavefunction, start: Array, discard: int) -> Array:
+def _draw(
+    batches: BatchSampler, key: Array, psi: Wavefunction, start: Array, discard: int
+) -> Array:
     psi = jax.lax.stop_gradient(psi)
-    return source.draw(key, psi, Walkers.at(start), discard, ONE_DEVICE)[0].configs
+    return batches.draw(key, psi, Walkers.at(start), discard, ONE_DEVICE)[0].configs
 
 
 def local_energies(

@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 from ansatz.core.wavefunction import bind
 from ansatz.core.wrappers import unwrap
 from ansatz.derivatives.batched import log_amplitudes
-from vmc.engine.prepared_stage import traced_psi
+from vmc.engine.model_checks import traced_psi
 from vmc.operators.hamiltonian import Hamiltonian
 
 CHAINS = 128

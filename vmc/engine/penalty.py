@@ -8,6 +8,7 @@ from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.numerics.sharding import Shards
 from samplers.support.pytree import pytree
+from vmc.engine.objective import Objective
 from vmc.sampling.batches import Batch
 
 FEWEST_DRAWS = 1024
@@ -44,3 +45,24 @@ class Penalty:
             there = jnp.where(batch.configs.sum(axis=1) == 2 * self.total_sz, there, -jnp.inf)
         shift = back.real.max()
         return self.strength * jnp.exp(there + shift) * jnp.exp(back - shift).mean()
+
+
+@pytree
+class Penalised:
+    """The `Objective` of an excited state: another one, plus a penalty for each lower state."""
+
+    objective: Objective
+    penalties: tuple[Penalty, ...]
+
+    @property
+    def may_raise_energy(self) -> bool:
+        """It does, as the penalties drive out the lower states."""
+        return True
+
+    def local_values(
+        self, key: Array, psi: Wavefunction, batch: Batch, energies: Array, shards: Shards
+    ) -> Array:
+        values = self.objective.local_values(key, psi, batch, energies, shards)
+        for penalty in self.penalties:
+            values += penalty.local_values(key, psi, batch, shards)
+        return values

@@ -30,6 +30,16 @@ class Stage(Settings):
         if self.optimizer is not None:
             object.__setattr__(self, "optimizer", as_settings(self.optimizer))
 
+    def over(self, base: "Stage") -> "Stage":
+        """This stage, with the settings of `base` where it has none."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return dataclasses.replace(base, **given)
+
+
+def symmetry_of(stage: Stage) -> Symmetry:
+    """The symmetry that a stage asks for, which is none if it has no such setting."""
+    return stage.symmetry or Symmetry()
+
 
 def scaled_to(total: int | None, stages: list[Stage]) -> list[Stage]:
     """The stages with their steps in the same proportions, summing to `total`."""

@@ -15,21 +15,37 @@ from ansatz.geometry.tensor import GeometricTensor
 from ansatz.numerics.sharding import Shards
 from samplers.programs.plates import plate
 from samplers.support.pytree import pytree, static
-from vmc.engine.penalty import Penalty
+from vmc.engine.objective import Objective
 from vmc.engine.surrogate import energy_residuals
 from vmc.operators.blur import BLUR
-from vmc.operators.estimator import LocalEstimator
+from vmc.operators.protocol import LocalEstimator
 from vmc.optimizers.update import OptimizerState, UpdateRule
-from vmc.sampling.batches import Batch, ChainSource, Source, Walkers
+from vmc.sampling.batches import Batch, BatchSampler, Walkers
 from vmc.support.devices import on_mesh
 from vmc.symmetry.orbits import Orbits
 
 MAX_BLOCK = 32
 TUNING_BATCHES = 8
 
-# Independent streams of random numbers, each numbered by step or batch.
-PARAMETERS, WALKERS, TRAINING, THERMALIZING, MEASURING, TERMS, MINIBATCH, RANKING, TUNING = range(9)
-OBSERVING, PENALTY, BLURRING = 9, 10, 11
+
+class Stream:
+    """Independent streams of random numbers, each numbered by step or batch.
+
+    A resumed run relies on these values.
+    """
+
+    PARAMETERS = 0
+    WALKERS = 1
+    TRAINING = 2
+    THERMALIZING = 3
+    MEASURING = 4
+    TERMS = 5
+    MINIBATCH = 6
+    RANKING = 7
+    TUNING = 8
+    OBSERVING = 9
+    OBJECTIVE = 10
+    BLURRING = 11
 
 
 class State(NamedTuple):
@@ -43,29 +59,28 @@ class State(NamedTuple):
 
 
 @pytree
-class Plan:
-    """All that stays fixed during a run. Its numbers are traced, so new ones compile nothing.
+class StepPlan:
+    """All that stays fixed during a stage. Its numbers are traced, so new ones compile nothing.
 
-    rough_estimator: a cheaper, noisier one for the first `rough_steps` steps, or None.
+    subsampled_estimator: a cheaper, noisier one for the steps before `subsampled_until`, or None.
     orbits: for tabulating ψ, where that pays.
     minibatch: how many of the samples the gradient takes, or None for all.
     learns: whether there are any steps to take.
-    penalties: one for each lower state, if an excited one is wanted.
     """
 
+    batches: BatchSampler
     estimator: LocalEstimator
-    rough_estimator: LocalEstimator | None
-    rough_steps: int
-    orbits: Orbits | None
-    source: Source
-    rule: UpdateRule
+    subsampled_estimator: LocalEstimator | None
+    subsampled_until: int
+    objective: Objective
     clip_energies: float
+    rule: UpdateRule
+    orbits: Orbits | None
     minibatch: int | None = static()
     learns: bool = static()
     coordinates: Coordinates = static()
     block_size: int = static()
     mesh: Mesh = static()
-    penalties: tuple[Penalty, ...] = ()
 
     @property
     def shards(self) -> Shards:
@@ -88,10 +103,10 @@ def _key(state: State, stream: int, index: int | Array) -> Array:
 
 
 def _energies(
-    estimator: LocalEstimator, plan: Plan, state: State, configs: Array
+    estimator: LocalEstimator, plan: StepPlan, state: State, configs: Array
 ) -> tuple[Array, Array]:
     """The local energies, and the crowding that a blur would cause."""
-    keys = jax.random.split(_key(state, TERMS, state.step), len(configs))
+    keys = jax.random.split(_key(state, Stream.TERMS, state.step), len(configs))
     found = plan.shards.map(lambda own: estimator.with_crowding(state.psi, *own), (configs, keys))
     # The barrier keeps XLA from recomputing the energies inside each of their consumers.
     return jax.lax.optimization_barrier(found)
@@ -111,114 +126,133 @@ def _reweighted(
     return batch, jnp.where(on_zero, 0, energies)
 
 
-def _minibatch(plan: Plan, state: State, batch: Batch, residuals: Array) -> tuple[Array, ...]:
+def _minibatch(plan: StepPlan, state: State, batch: Batch, residuals: Array) -> tuple[Array, ...]:
     """Configurations, weights w that sum to 1, and residuals r, with Σ w O† r unbiased."""
     if plan.minibatch is None:
         return batch.configs, batch.weights, residuals
-    key = _key(state, MINIBATCH, state.step)
+    key = _key(state, Stream.MINIBATCH, state.step)
     rows = plate(key, len(residuals), plan.minibatch, weights=batch.weights, name="minibatch")
     configs, weights, residuals = rows.gather((batch.configs, batch.weights, residuals))
     total = rows.sum(weights)
     return configs, rows.scale * weights / total, total * residuals
 
 
-def tabulated(plan: Plan, state: State) -> State:
+def tabulated(plan: StepPlan, state: State) -> State:
+    """The state with ψ as a table of amplitudes, if the plan has one."""
     if plan.orbits is None:
         return state
     return state._replace(psi=plan.orbits.tabulated(state.psi, plan.shards))
 
 
+class _Observation(NamedTuple):
+    """psi: the wavefunction that was sampled, which is a table of amplitudes where that pays."""
+
+    batch: Batch
+    energies: Array
+    walkers: Walkers
+    psi: Wavefunction
+
+
 @jax.jit
-def _observe(
-    plan: Plan, state: State, key: Array, discard: int, stream: int
-) -> tuple[Batch, Array, Walkers]:
+def _observe(plan: StepPlan, state: State, key: Array, discard: int, stream: int) -> _Observation:
     """A batch and its local energies, after `discard` extra sweeps. A measurement is blurred."""
-    state, training = tabulated(plan, state), stream == TRAINING
-    fixed = getattr(plan.source, "power", None)
-    power = state.walkers.power if fixed is None else fixed
-    walkers = state.walkers._replace(power=jnp.asarray(power, float))
-    batch, walkers = plan.source.draw(key, state.psi, walkers, discard, plan.shards)
+    state = tabulated(plan, state)
+    batch, walkers = plan.batches.draw(key, state.psi, state.walkers, discard, plan.shards)
     batch = batch._replace(log_total=jnp.asarray(batch.log_total, float))
 
-    blurs = ((stream == MEASURING) | (stream == OBSERVING)) & (not plan.source.is_exact)
-    uniform = jax.random.uniform(jax.random.fold_in(key, BLURRING), batch.weights.shape, float)
-    configs = plan.estimator.blurred(batch.configs, uniform, jnp.where(blurs, BLUR, 0))
+    is_measurement = (stream == Stream.MEASURING) | (stream == Stream.OBSERVING)
+    is_blurred = is_measurement & (not plan.batches.is_exact)
+    uniform = jax.random.uniform(
+        jax.random.fold_in(key, Stream.BLURRING), batch.weights.shape, float
+    )
+    configs = plan.estimator.blurred(batch.configs, uniform, jnp.where(is_blurred, BLUR, 0))
 
-    exact = functools.partial(_energies, plan.estimator, plan, state, configs)
-    if plan.rough_estimator is None:
-        energies, crowding = exact()
+    from_all_terms = functools.partial(_energies, plan.estimator, plan, state, configs)
+    if plan.subsampled_estimator is None:
+        energies, crowding = from_all_terms()
     else:
-        rough = functools.partial(_energies, plan.rough_estimator, plan, state, configs)
-        energies, crowding = jax.lax.cond(training & (state.step < plan.rough_steps), rough, exact)
-    if_blurring = functools.partial(jnp.where, blurs)
+        from_some = functools.partial(_energies, plan.subsampled_estimator, plan, state, configs)
+        is_subsampled = (stream == Stream.TRAINING) & (state.step < plan.subsampled_until)
+        energies, crowding = jax.lax.cond(is_subsampled, from_some, from_all_terms)
+
     reweighted = _reweighted(batch, configs, energies, crowding)
-    batch, energies = jax.tree.map(if_blurring, reweighted, (batch, energies))
-    return batch, energies, walkers
+    batch, energies = _where(is_blurred, reweighted, (batch, energies))
+    return _Observation(batch, energies, walkers, state.psi)
 
 
-def _learn(plan: Plan, state: State, batch: Batch, energies: Array) -> tuple[State, Array]:
-    """A step that is not finite is skipped: it moves the chains and nothing else."""
-    statistics = plan.source.statistics(energies, batch)
-    if plan.penalties:
-        key, psi = _key(state, PENALTY, state.step), tabulated(plan, state).psi
-        for penalty in plan.penalties:
-            energies += penalty.local_values(key, psi, batch, plan.shards)
-    residuals = energy_residuals(energies, batch.weights, plan.source.is_exact, plan.clip_energies)
+def _learn(plan: StepPlan, state: State, seen: _Observation) -> tuple[State, Array]:
+    """The state after one update, and the step's `Record` as a vector.
+
+    A step that is not finite is skipped: it moves the chains and nothing else.
+    """
+    batch, key = seen.batch, _key(state, Stream.OBJECTIVE, state.step)
+    values = plan.objective.local_values(key, seen.psi, batch, seen.energies, plan.shards)
+    residuals = energy_residuals(values, batch.weights, plan.batches.is_exact, plan.clip_energies)
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
     if plan.orbits:
         configs, weights, residuals = plan.orbits.merged(configs, weights, residuals)
+
     tensor = GeometricTensor(
         state.psi, configs, weights, None, plan.coordinates, plan.block_size, plan.shards
     )
-    params, optimizer, inexact = plan.rule.apply(state.optimizer, tensor, residuals, state.step)
-    finite = _all_finite((energies, params, optimizer))
-    params, optimizer = jax.tree.map(
-        lambda new, old: jnp.where(finite, new, old),
-        (params, optimizer),
-        (state.psi.params, state.optimizer),
+    params, optimizer, is_inexact = plan.rule.apply(state.optimizer, tensor, residuals, state.step)
+    is_finite = _all_finite((values, params, optimizer))
+    params, optimizer = _where(is_finite, (params, optimizer), (state.psi.params, state.optimizer))
+
+    statistics = plan.batches.statistics(seen.energies, batch)
+    record = Record(
+        energy=statistics.mean,
+        error=statistics.error,
+        variance=statistics.variance,
+        acceptance=batch.acceptance.mean(),
+        skipped=~is_finite,
+        inexact_solve=is_inexact,
     )
-    record = Record(*statistics[:3], batch.acceptance.mean(), ~finite, inexact)
     psi = state.psi.with_params(params)
-    state = state._replace(psi=psi, optimizer=optimizer, step=state.step + 1)
-    return state, jnp.array(record, float)
+    return state._replace(psi=psi, optimizer=optimizer, step=state.step + 1), jnp.array(
+        record, float
+    )
 
 
 @on_mesh
 def cycle(
-    plan: Plan, state: State, stream: int, first: int, count: int, discard: int
+    plan: StepPlan, state: State, stream: int, first: int, count: int, discard: int
 ) -> tuple[State, Array, Batch, Array]:
-    """Draw batches of a stream, and learn from those of the training stream.
+    """Draw `count` batches of a stream, and learn from each if it is the training stream.
 
-    One program serves both uses, so that the sampler and the estimator compile once.
+    It returns the state, the steps' records, and the last batch with its local energies. One
+    program serves training and measuring, so that the sampler and the estimator compile once.
     """
-    training = stream == TRAINING
-    blank = jnp.zeros(len(Record._fields), float)
+    is_training = stream == Stream.TRAINING
+    is_adapting = is_training | (stream == Stream.TUNING)
+    no_record = jnp.zeros(len(Record._fields), float)
 
     def turn(index: Array, carry: Any) -> Any:
-        state, records, *_ = carry
-        key = _key(state, stream, first + index)
-        batch, energies, walkers = _observe(plan, state, key, discard, stream)
-        if_adapting = functools.partial(jnp.where, training | (stream == TUNING))
-        walkers = jax.tree.map(if_adapting, plan.source.adapt(walkers, batch), walkers)
-        state = state._replace(walkers=walkers)
+        state, records, _, _ = carry
+        seen = _observe(plan, state, _key(state, stream, first + index), discard, stream)
+        adapted = plan.batches.adapt(seen.walkers, seen.batch)
+        state = state._replace(walkers=_where(is_adapting, adapted, seen.walkers))
         if plan.learns:
-            learn = functools.partial(_learn, plan, state, batch, energies)
-            state, record = jax.lax.cond(training, learn, lambda: (state, blank))
+            state, record = jax.lax.cond(
+                is_training, lambda: _learn(plan, state, seen), lambda: (state, no_record)
+            )
             records = records.at[index].set(record)
-        return state, records, batch, energies
+        return state, records, seen.batch, seen.energies
 
-    shapes = jax.eval_shape(_observe, plan, state, state.key, discard, stream)[:2]
-    start = state, jnp.tile(blank, (MAX_BLOCK, 1)), *jax.tree.map(jnp.zeros_like, shapes)
-    return jax.lax.fori_loop(0, count, turn, start)
+    shapes = jax.eval_shape(_observe, plan, state, state.key, discard, stream)
+    batch, energies = jax.tree.map(jnp.zeros_like, (shapes.batch, shapes.energies))
+    records = jnp.tile(no_record, (MAX_BLOCK, 1))
+    return jax.lax.fori_loop(0, count, turn, (state, records, batch, energies))
 
 
-def advance(plan: Plan, state: State, steps: int) -> tuple[State, Array]:
+def advance(plan: StepPlan, state: State, steps: int) -> tuple[State, Array]:
     """Take up to `MAX_BLOCK` steps with no host round trip; row k holds step k's `Record`."""
-    return cycle(plan, state, TRAINING, int(state.step), steps, 0)[:2]
+    state, records, _, _ = cycle(plan, state, Stream.TRAINING, int(state.step), steps, 0)
+    return state, records
 
 
-def measure(
-    plan: Plan, state: State, stream: int, index: int, discard: int
+def draw_batch(
+    plan: StepPlan, state: State, stream: int, index: int, discard: int
 ) -> tuple[Batch, Array, State]:
     """A batch and its local energies at frozen parameters, after `discard` extra sweeps.
 
@@ -228,19 +262,23 @@ def measure(
     return batch, energies, state
 
 
-def tuned(plan: Plan, state: State) -> State:
+def tuned(plan: StepPlan, state: State) -> State:
     """The state with its power of |ψ| fit for measuring, however few steps have adapted it."""
-    if not (isinstance(plan.source, ChainSource) and plan.source.power is None):
+    if not plan.batches.adapts_power:
         return state
-    return cycle(plan, state, TUNING, 0, TUNING_BATCHES, 0)[0]
+    return cycle(plan, state, Stream.TUNING, 0, TUNING_BATCHES, 0)[0]
 
 
 @on_mesh
-def evaluate(plan: Plan, state: State, configs: Array) -> tuple[Array, Array]:
+def evaluate(plan: StepPlan, state: State, configs: Array) -> tuple[Array, Array]:
     """log ψ and the local energies of given configurations."""
     state = tabulated(plan, state)
     log_psi = plan.shards.map(functools.partial(log_amplitudes, state.psi), configs)
     return log_psi, _energies(plan.estimator, plan, state, configs)[0]
+
+
+def _where(condition: Array | bool, chosen: PyTree, otherwise: PyTree) -> PyTree:
+    return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)
 
 
 def _all_finite(tree: PyTree) -> Array:

@@ -1,15 +1,13 @@
 """A trained state that can be sampled, whether it comes from a result or from a folder."""
 
 import dataclasses
-import os
-from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 
 from ansatz.derivatives.batched import log_amplitudes
-from vmc.engine.prepared_stage import Leg
+from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.result import Result
 from vmc.engine.step import State
 from vmc.operators.hamiltonian import Hamiltonian
@@ -19,12 +17,13 @@ from vmc.symmetry.groups import Sector
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """result: None while the run is unfinished. notes: reasons to doubt that this is its end.
+    """A state at the end of its training, or as far as that has come.
 
+    result: None while the run is unfinished. notes: reasons to doubt that this is its end.
     is_excited: whether it was trained to stay above other states.
     """
 
-    leg: Leg
+    stage: PreparedStage
     state: State
     sector: Sector
     result: Result | None = None
@@ -34,16 +33,16 @@ class Trained:
 
     @property
     def spin_hamiltonian(self) -> Hamiltonian:
-        if not isinstance(self.leg.hamiltonian, Hamiltonian):
+        if not isinstance(self.stage.hamiltonian, Hamiltonian):
             raise InputError(
-                f"{self.name} is a state of {self.leg.hamiltonian.space}, and this needs spins. "
+                f"{self.name} is a state of {self.stage.hamiltonian.space}, and this needs spins. "
                 "Draw samples with vmc.sample, and average them with samplers.chain_statistics."
             )
-        return self.leg.hamiltonian
+        return self.stage.hamiltonian
 
     def amplitudes(self, configs: np.ndarray) -> np.ndarray:
         """ψ at each configuration, scaled so that the largest has modulus 1."""
-        configs = configs.astype(self.leg.hamiltonian.space.config_dtype)
+        configs = configs.astype(self.stage.hamiltonian.space.config_dtype)
         logs = np.asarray(log_amplitudes(jax.device_get(self.state.psi), configs), complex)
         logs = np.where(self.spin_hamiltonian.space.holds(configs), logs, -np.inf)
         return np.exp(logs - logs.real.max())
@@ -53,23 +52,14 @@ class Trained:
         return self.result.exact_energy if self.result else None
 
 
-Run: TypeAlias = Result | str | os.PathLike[str] | Trained
-
-
-def as_trained(run: Run) -> Trained:
-    """Call it inside `full_precision`."""
-    if isinstance(run, Trained):
-        return run
-    if isinstance(run, Result) and run._trained:
-        return dataclasses.replace(run._trained, result=run)
-    if not isinstance(run, str | os.PathLike):
+def trained_state(result: Any) -> Trained:
+    """The state behind what `ground_state` returned."""
+    if not (isinstance(result, Result) and result._trained):
         raise InputError(
-            f"A {type(run).__name__} is not a run. Pass what vmc.ground_state returned, or the "
+            f"A {type(result).__name__} is not a run. Pass what vmc.ground_state returned, or the "
             "path of a run's folder."
         )
-    from vmc.runs.load import trained_in
-
-    return trained_in(Path(run))
+    return dataclasses.replace(result._trained, result=result)
 
 
 def same_sites(first: Hamiltonian, second: Hamiltonian) -> bool:

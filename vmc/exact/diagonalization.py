@@ -13,9 +13,11 @@ from samplers.mcmc.moves import CONFIG_DTYPE
 from vmc.exact.grid import energy_on_grid
 from vmc.operators.algebra import Operator
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian, as_hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import validate
 from vmc.support.errors import InputError
+from vmc.support.formatting import count_text
 from vmc.symmetry.basis import Basis
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
@@ -44,7 +46,7 @@ def check_size(hamiltonian: Hamiltonian) -> None:
     space = hamiltonian.space
     if space.dimension > MAX_STATES or matrix_entries(hamiltonian) > MAX_ENTRIES:
         raise InputError(
-            f"Exact diagonalisation of {space} needs {space.dimension_text} states with "
+            f"Exact diagonalisation of {space} needs {count_text(space.dimension)} states with "
             f"{len(hamiltonian.elements.moves):,} moves each, past the limit of {MAX_STATES:,} "
             f"states and {MAX_ENTRIES:.0e} for states × (moves + sites). Use a smaller extent, "
             "or a variational run."
@@ -52,18 +54,20 @@ def check_size(hamiltonian: Hamiltonian) -> None:
 
 
 def diagonalize(
-    hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None = None
+    hamiltonian: AnyHamiltonian | Operator, symmetry: Symmetry | None = None
 ) -> ExactState:
     """The exact ground state, or the lowest with the quantum numbers that `symmetry` names."""
     return next(levels(hamiltonian, symmetry))
 
 
-def levels(hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None) -> Iterator[ExactState]:
+def levels(
+    hamiltonian: AnyHamiltonian | Operator, symmetry: Symmetry | None
+) -> Iterator[ExactState]:
     """Orthonormal eigenstates, from the lowest up."""
     bound = as_hamiltonian(hamiltonian)
-    if isinstance(bound, ContinuousHamiltonian):
+    if not isinstance(bound, Hamiltonian):
         raise InputError(
-            f"A Hamiltonian of {bound.space} has no finite matrix to diagonalise. Use a "
+            f"A Hamiltonian of {bound.space} has no matrix of spins to diagonalise. Use a "
             "variational run."
         )
     check_size(bound)
@@ -85,17 +89,15 @@ def levels(hamiltonian: Hamiltonian | Operator, symmetry: Symmetry | None) -> It
 
 def exact_energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry) -> float:
     """By a closed form, or by diagonalisation."""
-    known = None if symmetry.asked else continuous_energy(hamiltonian)
+    known = None if symmetry.asked else known_energy(hamiltonian)
     if known is None:
-        return diagonalize(hamiltonian, symmetry).energy  # type: ignore[arg-type]
+        return diagonalize(hamiltonian, symmetry).energy
     return known
 
 
-def continuous_energy(hamiltonian: AnyHamiltonian) -> float | None:
-    """The exact one of real coordinates, if a closed form or a grid gives it."""
-    if not isinstance(hamiltonian, ContinuousHamiltonian):
-        return None
-    if hamiltonian.exact_energy is None:
+def known_energy(hamiltonian: AnyHamiltonian) -> float | None:
+    """The ground state's from a closed form, or for a few real coordinates from a grid."""
+    if hamiltonian.exact_energy is None and isinstance(hamiltonian, ContinuousHamiltonian):
         return energy_on_grid(hamiltonian)
     return hamiltonian.exact_energy
 

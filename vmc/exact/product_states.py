@@ -116,7 +116,7 @@ class _MeanField:
 def _crystalline_starts(hamiltonian: Hamiltonian, rng: np.random.Generator) -> np.ndarray:
     """Random states that repeat every few cells. Annealing would leave defects in a crystal."""
     n, levels = hamiltonian.n_sites, hamiltonian.space.levels
-    crystal = hamiltonian.lattice and hamiltonian.lattice.crystal
+    crystal = hamiltonian.crystal
     cells = crystal.cells if crystal else np.arange(n)[:, None]
     per_cell, starts = n // len(cells), []
     for number in range(STARTS):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vmc.exact.diagonalization import ExactState
-from vmc.spaces.spins import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.symmetry.basis import Basis
 from vmc.symmetry.groups import Sector
 
@@ -30,7 +30,7 @@ def _weights_and_energies(
     return (bra * projected).sum(axis=1).real, (bra * ket).sum(axis=1).real
 
 
-def sectors_holding(exact: ExactState, sectors: list[Sector], space: Space) -> list[Sector]:
+def sectors_holding(exact: ExactState, sectors: list[Sector], space: SpinSpace) -> list[Sector]:
     """Those in which an exact state has weight, the largest group first."""
     group, basis = sectors[0].group, Basis(space)
     chances = abs(exact.amplitudes) ** 2

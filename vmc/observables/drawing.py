@@ -1,6 +1,5 @@
 """Draws of a trained state, and of the exact one nearest to it."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,18 +11,16 @@ import numpy as np
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.sharding import ONE_DEVICE
 from samplers.mcmc.statistics import chain_statistics
-from vmc.engine.measurement import frozen_chain_warnings, resolution, series_warnings
-from vmc.engine.prepared_stage import Leg, plan_leg
+from vmc.engine.measurement import resolution
+from vmc.engine.prepared_stage import prepare_stage
+from vmc.engine.sampling_warnings import frozen_chain_warnings, series_warnings
 from vmc.engine.stages import Stage
-from vmc.engine.step import OBSERVING, measure, tuned
+from vmc.engine.step import Stream, draw_batch, tuned
 from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import is_quick, levels
 from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
-from vmc.operators.hamiltonian import Hamiltonian
 from vmc.optimizers.settings import Gradient
-from vmc.sampling.batches import ChainSource
-from vmc.sampling.settings import Direct, ExactSum, Metropolis, Sampler
 from vmc.support.devices import compiled, replicated
 from vmc.symmetry.groups import Group, Sector
 from vmc.symmetry.orbits import Orbits, can_tabulate
@@ -38,25 +35,33 @@ DEGENERATE = 1e-8
 
 
 class Draws:
-    """An endless iterator, from chains of its own."""
+    """An endless iterator over draws of a trained state, from chains of its own."""
 
     def __init__(self, trained: Trained, seed: int, role: int = 0) -> None:
-        old, before = trained.leg, trained.state
-        stage = Stage(steps=0, sampler=_in_blocks(old.sampling.settings), optimizer=Gradient())
+        old, before = trained.stage, trained.state
+        sampler = old.sampling.settings.independent(_chain_count(old.sampling.samples))
         variables = jax.device_get(before.psi.variables)
-        leg = plan_leg(old.hamiltonian, old.model, variables, stage, 0, 0, old.psi.model_rows)
-        self._leg = leg = _flattest(leg).tabulating(trained.sector)
+        stage = prepare_stage(
+            old.hamiltonian,
+            old.model,
+            variables,
+            Stage(steps=0, sampler=sampler, optimizer=Gradient()),
+            chunk_size=old.psi.model_rows,
+        )
+        # In an ordered state, or near convergence, rare configurations carry many an observable.
+        stage = stage.with_step(batches=stage.step_plan.batches.flattened())
+        self._stage = stage = stage.tabulating(trained.sector)
         # Chains that training has brought to equilibrium are a better start than random ones.
         enough = old.sampling.walkers >= BLOCKS
-        state = leg.first_state(seed, variables, before.walkers.configs if enough else None)
-        key = jax.random.fold_in(jax.random.fold_in(state.key, OBSERVING), role)
+        state = stage.first_state(seed, variables, before.walkers.configs if enough else None)
+        key = jax.random.fold_in(jax.random.fold_in(state.key, Stream.OBSERVING), role)
         walkers = state.walkers._replace(power=before.walkers.power)
-        self._state = replicated(state._replace(key=key, walkers=walkers), leg.plan.mesh)
-        self._state = tuned(leg.plan, self._state)
+        self._state = replicated(state._replace(key=key, walkers=walkers), stage.step_plan.mesh)
+        self._state = tuned(stage.step_plan, self._state)
         self.psi = jax.device_get(state.psi)
-        if leg.plan.orbits:
-            self.psi = _tabulated(jax.device_get(leg.plan.orbits), self.psi)
-        self.is_sum, self.size = leg.plan.source.is_exact, leg.sampling.samples
+        if stage.step_plan.orbits:
+            self.psi = _tabulated(jax.device_get(stage.step_plan.orbits), self.psi)
+        self.is_sum, self.size = stage.step_plan.batches.is_exact, stage.sampling.samples
         self._seen: list[tuple[np.ndarray, ...]] = []
         self._count, self._scale = 0, math.nan
 
@@ -64,9 +69,9 @@ class Draws:
         return self
 
     def __next__(self) -> Draw:
-        leg, discard = self._leg, 0 if self._count else self._leg.sampling.thermalization
-        batch, energies, self._state = measure(
-            leg.plan, self._state, OBSERVING, self._count, discard
+        stage, discard = self._stage, 0 if self._count else self._stage.sampling.thermalization
+        batch, energies, self._state = draw_batch(
+            stage.step_plan, self._state, Stream.OBSERVING, self._count, discard
         )
         batch, energies = jax.device_get((batch, energies))
         self._scale = self._scale if self._count else float(batch.log_total)
@@ -83,7 +88,10 @@ class Draws:
         if self.is_sum:
             return []
         *observed, weights, acceptance = np.array(self._seen, float).transpose(1, 2, 0)
-        configs, sweeps = np.asarray(self._state.walkers.configs), self._leg.sampling.thermalization
+        configs, sweeps = (
+            np.asarray(self._state.walkers.configs),
+            self._stage.sampling.thermalization,
+        )
         found = frozen_chain_warnings(acceptance.mean(axis=1), configs)
         for series in observed:
             statistics = jax.tree.map(float, jax.jit(chain_statistics)(series, weights))
@@ -101,35 +109,14 @@ def _tabulated(orbits: Orbits, psi: Wavefunction) -> Wavefunction:
     return orbits.tabulated(psi, ONE_DEVICE)
 
 
-def _flattest(leg: Leg) -> Leg:
-    """Sampling the lowest power of |ψ| that the weights allow, unless the run has fixed it.
-
-    In an ordered state, or near convergence, rare configurations carry many an observable.
-    """
-    source = leg.plan.source
-    if not (isinstance(source, ChainSource) and source.power is None):
-        return leg
-    source = dataclasses.replace(source, flattest=True)
-    return dataclasses.replace(leg, plan=dataclasses.replace(leg.plan, source=source))
-
-
-def _in_blocks(settings: Sampler) -> Sampler:
-    """One sample from each chain, and an even number of chains in each block."""
-    if isinstance(settings, ExactSum):
-        return settings
-    samples = min(2 * BLOCKS * math.ceil(settings.samples / (2 * BLOCKS)), MOST_CHAINS)
-    if isinstance(settings, Direct):
-        return Direct(samples=samples)
-    assert isinstance(settings, Metropolis) and settings.chains
-    # Few, long chains were chosen for a reason: give each new one as long to settle.
-    sweeps = settings.thermalization + settings.samples // settings.chains - 1
-    return dataclasses.replace(settings, samples=samples, chains=samples, thermalization=sweeps)
+def _chain_count(samples: int) -> int:
+    """About a step's samples, with an even number of chains in each block."""
+    return min(2 * BLOCKS * math.ceil(samples / (2 * BLOCKS)), MOST_CHAINS)
 
 
 def exact_draw(trained: Trained) -> Draw | None:
     """The eigenstate that the run aimed at. Of a degenerate level, the one nearest to the run's."""
-    hamiltonian = trained.leg.hamiltonian
-    assert isinstance(hamiltonian, Hamiltonian)
+    hamiltonian = trained.spin_hamiltonian
     space = hamiltonian.space
     small = space.dimension * math.comb(space.n_sites, 2) <= MOST_EXACT_ENTRIES
     if not (small and is_quick(hamiltonian) and can_tabulate(space)):

@@ -9,8 +9,8 @@ from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks
 from vmc.observables.jackknife import Arrays, Draw
 from vmc.operators import blur
-from vmc.operators.estimator import SpinEstimator
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.spin_estimator import SpinEstimator
 from vmc.support.devices import compiled
 from vmc.support.tables import Table
 

@@ -2,20 +2,17 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from vmc.engine.measurement import resolution
 from vmc.engine.result import Result
-from vmc.engine.trained import Run, as_trained, check_same_hamiltonian
-from vmc.support.devices import full_precision
+from vmc.engine.trained import Trained, check_same_hamiltonian
 from vmc.support.errors import InputError
 from vmc.support.formatting import with_error
 from vmc.support.tables import flattened
 
-FEWEST_RUNS = 3
 LEAST_SPREAD = 1.5
 
 
@@ -49,18 +46,8 @@ def _check_comparable(results: list[Result], same: float) -> None:
             )
 
 
-def extrapolate(runs: Sequence[Run]) -> Extrapolation:
-    """Fit a line to the runs' energies against their variances, weighted by the error bars.
-
-    Where the runs scatter about the line by more than those, the error grows by √(χ² per degree).
-    """
-    if not isinstance(runs, list | tuple) or len(runs) < FEWEST_RUNS:
-        raise InputError(
-            f"A line and its error need a list of at least {FEWEST_RUNS} runs. Train more, with "
-            "other network sizes."
-        )
-    with full_precision():
-        states = list(map(as_trained, runs))
+def fit_line(states: list[Trained]) -> Extrapolation:
+    """The weighted least-squares line through the finished runs' energies and variances."""
     results, warnings = [], []
     for state in states:
         check_same_hamiltonian(states[0].spin_hamiltonian, state)
@@ -83,7 +70,9 @@ def extrapolate(runs: Sequence[Run]) -> Extrapolation:
     misfit = (((energy + slope * variances - energies) * weights) ** 2).sum() / (len(errors) - 2)
     if slope <= 0:
         warnings.append("The energy does not fall with the variance, so the line means nothing.")
-    error = np.sqrt(covariance[1, 1] * max(misfit, sampled))
+    if sampled:  # A line that fits better than the error bars allow does so by luck.
+        misfit = max(misfit, 1)
+    error = np.sqrt(covariance[1, 1] * misfit)
     seeds = np.array([str(jax.random.key_data(state.state.key)) for state in states])
     if sampled and len(set(seeds)) < len(seeds):
         # The intercept is Σ c·E. Errors that are fully correlated may add up with any signs.

@@ -1,144 +1,77 @@
-"""`vmc.measure`: many observables from one set of samples."""
+"""Many observables from one set of samples."""
 
 import math
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Iterator
 
 import numpy as np
 
-from vmc.engine.trained import Run, Trained, as_trained, check_same_sites
+from vmc.engine.trained import Trained, check_same_sites
 from vmc.observables.drawing import Draws, exact_draw
-from vmc.observables.energies import Energy, Lanczos
 from vmc.observables.estimates import Estimate, Observables
 from vmc.observables.jackknife import Arrays, Draw, Probe, jackknife
-from vmc.observables.overlaps import Fidelity, Renyi
+from vmc.observables.overlaps import Fidelity
 from vmc.observables.spins import (
-    MOST_CORRELATED_SITES,
-    Correlations,
-    Dimers,
-    Magnetization,
-    OwnOperator,
     nearest_bonds,
 )
-from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian
-from vmc.sampling.settings import MAX_FINAL_SAMPLES
 from vmc.support import activity
-from vmc.support.checks import Count, Index, Positive, Whole, pick, validate
-from vmc.support.devices import full_precision
-from vmc.support.errors import InputError
+from vmc.support.checks import pick
 from vmc.support.tables import Table
 
-GROUPS: dict[str, Callable[[Hamiltonian], Probe]] = {
-    "magnetization": Magnetization,
-    "correlations": Correlations,
-    "dimers": Dimers,
-}
-Groups = Annotated[list[str], f"a list of any of {', '.join(GROUPS)}"]
-Operators = Annotated[dict[str, Operator], 'operators by name, such as {"zz": Z(0) @ Z(1)}']
-Region = Annotated[list[Whole], "a list of sites, such as [0, 1, 2]"]
-Precisions = Annotated[dict[str, Positive], 'errors by name, such as {"binder": 0.001}']
-
-BUILT_IN_NAMES = re.compile(
-    r"(lanczos_)?(energy|variance)|[sm][xyz]|(staggered_)?(mz_abs|mz2|binder)|sxsx|sysy|szsz"
-    r"|(bond_)?ss|structure_factor(_z)?|total_spin_squared|dimer|renyi2|fidelity"
-)
+DEFAULT_SAMPLES = 16_384
 MARGIN, LARGEST_GROWTH = 1.15, 8
 LARGEST_RENYI_ERROR = 0.25
 
 
-def measure(
-    run: Run,
-    groups: Sequence[str] | None = None,
+def observe(
+    trained: Trained,
+    probes: list[Probe],
     *,
-    operators: Mapping[str, Operator] | None = None,
-    region: Sequence[int] | None = None,
-    fidelity_with: Run | None = None,
-    lanczos: bool = False,
-    samples: int = 16_384,
-    precision: float | Mapping[str, float] | None = None,
-    max_samples: int = 2**22,
-    exact: bool = True,
+    fidelity_with: Trained | None = None,
+    samples: int = DEFAULT_SAMPLES,
+    goals: float | dict[str, float] | None = None,
+    max_samples: int = DEFAULT_SAMPLES,
+    exact: bool = False,
     seed: int = 0,
 ) -> Observables:
-    """Observables of a result, or of a run's folder, from fresh samples.
+    """What the probes find in a state. Call it inside `full_precision`.
 
-    groups: any of "magnetization", "correlations" and "dimers"; by default all that apply.
-    operators: your own, by name. region: sites whose second Rényi entropy is wanted.
-    fidelity_with: another run. lanczos: add the energy after one Lanczos step.
-    precision: sample on, up to `max_samples`, until the named errors, or all, are this small.
-    exact: whether to add the exact values, where diagonalisation takes only seconds.
+    goals: errors to reach, for all or by name, with up to `max_samples`.
     """
-    samples = validate("samples", samples, Count)
-    most = max(validate("max_samples", max_samples, Count), samples)
-    if most > MAX_FINAL_SAMPLES:
-        raise InputError(f"{most:,} samples are past the limit. Use at most {MAX_FINAL_SAMPLES:,}.")
-    goals, seed = (
-        validate("precision", precision, Positive | Precisions | None),
-        validate("seed", seed, Index),
-    )
-    own = validate("operators", operators or {}, Operators)
-    if taken := [name for name in own if BUILT_IN_NAMES.fullmatch(name)]:
-        raise InputError(f"The name {taken[0]} is taken. Give your operator another.")
-    with full_precision():
-        trained = as_trained(run)
-        hamiltonian = trained.spin_hamiltonian
-        energy = Energy()
-        activity.doing("tabulating the observables")
-        probes: list[Probe] = [energy, *_groups(hamiltonian, groups)]
-        probes += [OwnOperator(name, operator, hamiltonian.space) for name, operator in own.items()]
-        if region is not None:
-            probes.append(Renyi(validate("region", region, Region), hamiltonian.space))
-        if validate("lanczos", lanczos, bool):
-            if trained.is_excited:
-                raise InputError(
-                    "A Lanczos step would pull an excited state down towards the ground state. "
-                    "Leave it out."
-                )
-            probes.append(Lanczos(hamiltonian, energy, seed))
-        notes, sources = list(trained.notes), []
-        if fidelity_with is not None:
-            other = as_trained(fidelity_with)
-            check_same_sites(trained, other)
-            sources.append(Draws(other, seed, role=1))
-            probes.append(
-                Fidelity(sources[0], hamiltonian.space, other.spin_hamiltonian.space, other.name)
-            )
-            notes += other.notes
-        activity.doing("compiling the measurement")
-        draws = Draws(trained, seed)
-        sampled = [source for source in (draws, *sources) if not source.is_sum]
-        size = sampled[0].size if sampled else most
-        found, count, short = _sampled(draws, probes, goals, samples / size, most // size)
-        known = _exact_values(trained, probes) if validate("exact", exact, bool) else {}
-        notes += [warning for source in sampled for warning in source.warnings()]
+    hamiltonian, notes, others = trained.spin_hamiltonian, list(trained.notes), []
+    if other := fidelity_with:
+        check_same_sites(trained, other)
+        others.append(Draws(other, seed, role=1))
+        spaces = hamiltonian.space, other.spin_hamiltonian.space
+        probes = [*probes, Fidelity(others[0], *spaces, other.name)]
+        notes += other.notes
+
+    activity.doing("compiling the measurement")
+    draws = Draws(trained, seed)
+    noisy = [each for each in (draws, *others) if not each.is_sum]
+    size = noisy[0].size if noisy else max_samples  # Sums over all states need one draw.
+    found, count, short = _sampled(draws, probes, goals, samples / size, max_samples // size)
+    known = _exact_values(trained, probes) if exact else {}
+
     estimates = {
-        name: Estimate(*map(_unboxed, (*pair, known.get(name)))) for name, pair in found.items()
+        name: Estimate(_unboxed(value), _unboxed(error), _unboxed(known.get(name)))
+        for name, (value, error) in found.items()
     }
     for name in estimates.keys() & {"energy", "lanczos_energy"}:
-        value, error, true = estimates[name]
-        constant = hamiltonian.constant
-        estimates[name] = Estimate(
-            value + constant, error, None if true is None else true + constant
-        )
+        estimates[name] = _shifted(estimates[name], hamiltonian.constant)
+    notes += [warning for each in noisy for warning in each.warnings()]
     notes += [
         f"The error of {name} is still above the precision asked for. Raise max_samples."
         for name in short
     ]
     about = _geometry(hamiltonian) | {k: v for probe in probes for k, v in probe.about.items()}
-    return Observables(
-        estimates, about, count * size * bool(sampled), [*notes, *_doubts(estimates)]
-    )
+    taken = count * size if noisy else 0
+    return Observables(estimates, about, taken, [*notes, *_doubts(estimates)])
 
 
-def _groups(hamiltonian: Hamiltonian, names: Sequence[str] | None) -> list[Probe]:
-    if names is None:
-        names = ["magnetization"]
-        if hamiltonian.n_sites <= MOST_CORRELATED_SITES:
-            names += ["correlations"] + ["dimers"] * bool(len(nearest_bonds(hamiltonian.lattice)))
-    chosen = [pick("The group", name, GROUPS) for name in validate("groups", names, Groups)]
-    return [GROUPS[name](hamiltonian) for name in dict.fromkeys(chosen)]
+def _shifted(estimate: Estimate, constant: float) -> Estimate:
+    exact = None if estimate.exact is None else estimate.exact + constant
+    return Estimate(estimate.value + constant, estimate.error, exact)
 
 
 def _geometry(hamiltonian: Hamiltonian) -> Table:

@@ -20,8 +20,8 @@ from samplers.support.pytree import pytree, static
 from vmc.observables.jackknife import Draw
 from vmc.operators.algebra import Operator
 from vmc.operators.expansion import Expansion, Product
-from vmc.operators.matrix_elements import MatrixElements, Row, rows_by_move, tabulated_rows
-from vmc.spaces.spins import Space
+from vmc.operators.matrix_elements import Coefficients, MatrixElements, rows_by_move, tabulated_rows
+from vmc.spaces.spins import SpinSpace
 from vmc.support.devices import compiled
 
 ENTRIES_PER_CHUNK = 2**22
@@ -48,10 +48,10 @@ class OperatorTable:
     conserving: bool = static()
 
     @classmethod
-    def of(cls, operators: Sequence[Operator], space: Space) -> "OperatorTable":
+    def of(cls, operators: Sequence[Operator], space: SpinSpace) -> "OperatorTable":
         conserving = space.total_sz is not None
-        diagonal: list[tuple[int, Row]] = []
-        moving: list[tuple[int, Row, Product]] = []
+        diagonal: list[tuple[int, Coefficients]] = []
+        moving: list[tuple[int, Coefficients, Product]] = []
         for owner, operator in enumerate(operators):
             for move, row in rows_by_move(Expansion(operator, space.levels)).items():
                 change = len(move) % 2 if space.levels == 2 else sum(shift for _, shift in move)

@@ -8,12 +8,12 @@ from scipy.special import expit
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from vmc.observables.jackknife import BLOCKS, Arrays, Draw
-from vmc.spaces.spins import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
 
-def _logs(psi: Wavefunction, space: Space, configs: np.ndarray) -> np.ndarray:
+def _logs(psi: Wavefunction, space: SpinSpace, configs: np.ndarray) -> np.ndarray:
     """log ψ, and −∞ outside the sector, where a network's value means nothing."""
     logs = np.asarray(log_amplitudes(psi, configs), complex)
     return np.where(space.holds(configs), logs, -np.inf)
@@ -33,7 +33,7 @@ class Renyi:
 
     has_exact = True
 
-    def __init__(self, region: list[int], space: Space) -> None:
+    def __init__(self, region: list[int], space: SpinSpace) -> None:
         if strays := [site for site in region if not 0 <= site < space.n_sites]:
             raise InputError(
                 f"The region holds site {strays[0]}, outside the lattice, whose sites are 0 to "
@@ -78,7 +78,9 @@ class Fidelity:
 
     has_exact = False
 
-    def __init__(self, others: Iterator[Draw], space: Space, other_space: Space, name: str) -> None:
+    def __init__(
+        self, others: Iterator[Draw], space: SpinSpace, other_space: SpinSpace, name: str
+    ) -> None:
         self._others, self._spaces = others, (space, other_space)
         self.about: Table = {"fidelity_with": name}
         self._shift: float | None = None

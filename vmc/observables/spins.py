@@ -12,7 +12,7 @@ from vmc.observables.operator_table import OperatorTable
 from vmc.operators.algebra import Operator, Sx, Sy, Sz
 from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Hamiltonian
-from vmc.spaces.spins import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table
 
@@ -144,7 +144,7 @@ class OwnOperator:
 
     has_exact = True
 
-    def __init__(self, name: str, operator: Operator, space: Space) -> None:
+    def __init__(self, name: str, operator: Operator, space: SpinSpace) -> None:
         for term in operator.terms:
             if any(site >= space.n_sites for _, site in term.factors):
                 raise InputError(

@@ -11,12 +11,17 @@ from jaxtyping import Array
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.numerics.tracing import fingerprint, with_private_constants
+from samplers.mcmc.diffusion import Diffusion
 from vmc.lattices.lattice import Lattice, check_site_count
+from vmc.operators.laplacian import LaplacianEstimator
+from vmc.operators.protocol import MarkovChain, MoveChoice, too_many_terms
 from vmc.spaces.continuum import Continuum
 from vmc.support.checks import Count, Positive, checked
 from vmc.support.errors import InputError
 
 Potential = Annotated[Callable[[Any], Any], "a function from one configuration to its energy"]
+
+PROPOSALS_PER_SWEEP = 10
 
 
 class ContinuousHamiltonian:
@@ -34,6 +39,7 @@ class ContinuousHamiltonian:
     contact_exponent: float | None = None
     # No constant can be told apart from the rest of a potential.
     constant = 0.0
+    infinite_temperature_energy = None
 
     @checked
     def __init__(
@@ -66,14 +72,37 @@ class ContinuousHamiltonian:
     def __repr__(self) -> str:
         return f"ContinuousHamiltonian({self.space})"
 
-    def check_periodic(self, psi: Wavefunction | None, config: Array) -> None:
-        """A jump of ψ at the seam has a kinetic energy that no sample would see."""
+    def scale_of(self, energy_less_constant: float) -> float:
+        """About the zero-point energy. A measurement has the kinetic energy, and uses that."""
+        return self.n_sites * self.energy_scale / 2
+
+    def estimator(self, terms: int | None = None) -> LaplacianEstimator:
+        if terms:
+            raise too_many_terms(terms, 0)
+        return LaplacianEstimator(self.potential, self.mass, self.space.period)
+
+    def markov_chain(
+        self, moves: MoveChoice, sweep_size: int | None, step_size: float | None
+    ) -> MarkovChain:
+        if moves not in ("auto", "gaussian", "langevin"):
+            raise InputError(f"moves = {moves!r} is for spins. Use 'langevin' or 'gaussian'.")
+        is_langevin = moves != "gaussian"
+        sweep_size = sweep_size or PROPOSALS_PER_SWEEP
+        if step_size is None:
+            # The best step shrinks with the dimension, and far more slowly if it follows the slope.
+            width = (self.mass * self.energy_scale) ** -0.5
+            step_size = width / self.n_sites ** (1 / 6 if is_langevin else 1 / 2)
+        kernel = Diffusion(step_size, self.space.period, is_langevin, sweep_size)
+        return MarkovChain(kernel, sweep_size, step_size, can_temper=False)
+
+    def check_wavefunction(self, psi: Wavefunction, config: Array, is_drawn: bool) -> None:
+        """Refuse a jump at the seam of a circle, whose kinetic energy no sample would see."""
         if (period := self.space.period) is None:
             return
         turned = config + period * jnp.eye(self.n_sites + 1, self.n_sites)
         potentials = with_private_constants(jax.vmap(self.potential), turned)
         values = {"potential": 1 + (potentials - potentials[-1]) / self.energy_scale}
-        if psi is not None:
+        if not is_drawn:  # A flow that is drawn from need be defined over one period only.
             log_psi = log_amplitudes(psi, turned)
             values["model"] = jnp.exp(log_psi - log_psi[-1])
         for name, value in values.items():

@@ -1,4 +1,4 @@
-"""A Hermitian operator on a definite space."""
+"""The Hamiltonian of spins: a Hermitian operator on a definite space."""
 
 import copy
 import functools
@@ -7,13 +7,18 @@ import warnings
 from typing import Any, Literal
 
 import numpy as np
+from jaxtyping import Array
 
+from ansatz.core.wavefunction import Wavefunction
+from vmc.lattices.crystal import Crystal
 from vmc.lattices.lattice import Lattice, check_site_count
 from vmc.operators.algebra import Operator
-from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.expansion import Expansion, Product
 from vmc.operators.matrix_elements import MatrixElements, tabulate
-from vmc.spaces.spins import Space
+from vmc.operators.move_choice import choose_chains, next_odd
+from vmc.operators.protocol import AnyHamiltonian, MarkovChain, MoveChoice, too_many_terms
+from vmc.operators.spin_estimator import SpinEstimator
+from vmc.spaces.spins import SpinSpace
 from vmc.support.checks import Count, Real, Spin, checked
 from vmc.support.errors import InputError, SectorWarning
 
@@ -31,6 +36,10 @@ class Hamiltonian:
     `hamiltonian + operator` adds terms.
     """
 
+    # It knows no closed form, and runs no code of the user's.
+    exact_energy = None
+    fingerprint = ""
+
     @checked
     def __init__(
         self,
@@ -43,7 +52,7 @@ class Hamiltonian:
         self.lattice = lattice if isinstance(lattice, Lattice) else None
         self.requested_sz = total_sz
         n_sites = _site_count(operator, lattice)
-        self.space = Space(n_sites, spin, None if isinstance(total_sz, str) else total_sz)
+        self.space = SpinSpace(n_sites, spin, None if isinstance(total_sz, str) else total_sz)
         self.expansion = Expansion(operator, self.space.levels)
         if term := self.expansion.not_hermitian():
             raise InputError(
@@ -59,7 +68,7 @@ class Hamiltonian:
         self.elements = tabulate(self.expansion, n_sites, conserves_sz=not offender)
         self.conserves_sz = not offender
         if total_sz is None and self.has_sz_sectors:
-            self.space = Space(n_sites, spin, self.smallest_sz)
+            self.space = SpinSpace(n_sites, spin, self.smallest_sz)
             if not self.is_even:
                 warnings.warn(
                     f"total_sz was not given, so it is {self.space.total_sz:g}. This Hamiltonian "
@@ -86,6 +95,11 @@ class Hamiltonian:
         return self.space.n_sites
 
     @property
+    def crystal(self) -> Crystal | None:
+        """The cells of its lattice, if that has any."""
+        return self.lattice.crystal if self.lattice else None
+
+    @property
     def has_sz_sectors(self) -> bool:
         """Whether H moves spins, and never from one total Sᶻ to another."""
         return self.conserves_sz and len(self.elements.moves) > 0
@@ -97,7 +111,7 @@ class Hamiltonian:
     def in_sector(self, total_sz: float) -> "Hamiltonian":
         """The same operator at this total Sᶻ, which it must conserve."""
         narrowed = copy.copy(self)
-        narrowed.space = Space(self.n_sites, self.space.spin, total_sz)
+        narrowed.space = SpinSpace(self.n_sites, self.space.spin, total_sz)
         narrowed.requested_sz = total_sz
         return narrowed
 
@@ -148,31 +162,36 @@ class Hamiltonian:
             if any(shifts[index] for _, index in product)
         )
 
-    def scale_of(self, traceless_energy: float) -> float:
+    def scale_of(self, energy_less_constant: float) -> float:
         """The size of an energy E − E∞, which neither a constant nor a huge diagonal term inflates.
 
         It is the smaller of |E − E∞| and the summed norm of any off-diagonal terms.
         """
-        sizes = abs(traceless_energy), self.off_diagonal_norm
+        sizes = abs(energy_less_constant), self.off_diagonal_norm
         return min((size for size in sizes if size), default=self.energy_scale)
 
+    def estimator(self, terms: int | None = None) -> SpinEstimator:
+        if terms and terms > len(self.elements.moves):
+            raise too_many_terms(terms, len(self.elements.moves))
+        return SpinEstimator(self.traceless_elements, terms)
 
-AnyHamiltonian = Hamiltonian | ContinuousHamiltonian
+    def markov_chain(
+        self, moves: MoveChoice, sweep_size: int | None, step_size: float | None
+    ) -> MarkovChain:
+        if step_size:
+            raise InputError("step_size is for real coordinates, not for spins. Remove it.")
+        sweep_size = sweep_size or next_odd(self.n_sites)
+        return MarkovChain(choose_chains(self.space, self.elements, moves, sweep_size), sweep_size)
+
+    def check_wavefunction(self, psi: Wavefunction, config: Array, is_drawn: bool) -> None:
+        """Any function of spins will do."""
 
 
-def v_score(hamiltonian: AnyHamiltonian, energy: float, variance: float) -> float | None:
-    """N · Var(H) / (E − E∞)², which real coordinates do not have."""
-    if not isinstance(hamiltonian, Hamiltonian):
-        return None
-    gap = energy - hamiltonian.infinite_temperature_energy
-    return hamiltonian.n_sites * variance / gap**2 if gap**2 else None
-
-
-def depth(hamiltonian: AnyHamiltonian, energy: float) -> float:
-    """|E − E∞|. Real coordinates have no E∞, and get about their zero-point energy instead."""
-    if isinstance(hamiltonian, Hamiltonian):
-        return abs(energy - hamiltonian.infinite_temperature_energy)
-    return hamiltonian.n_sites * hamiltonian.energy_scale / 2
+def with_sz_sectors(hamiltonian: AnyHamiltonian) -> Hamiltonian | None:
+    """The same Hamiltonian if it is of spins and has sectors of total Sᶻ, and otherwise None."""
+    if isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors:
+        return hamiltonian
+    return None
 
 
 def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:

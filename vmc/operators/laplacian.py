@@ -11,6 +11,7 @@ from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks
 from ansatz.numerics.tracing import with_private_constants
 from samplers.support.pytree import pytree
+from vmc.operators.protocol import LocalEstimator
 
 
 def slopes_and_laplacian(psi: Wavefunction, configs: Array) -> tuple[Array, Array]:
@@ -29,7 +30,7 @@ def slopes_and_laplacian(psi: Wavefunction, configs: Array) -> tuple[Array, Arra
 
 
 @pytree
-class LaplacianEstimator:
+class LaplacianEstimator(LocalEstimator):
     """E_loc = −(∇² log ψ + (∇ log ψ)²) / 2m + V."""
 
     potential: Partial
@@ -45,15 +46,6 @@ class LaplacianEstimator:
             return potential - (laplacian + (slopes**2).sum(axis=-1)) / (2 * self.mass)
 
         return map_chunks(of_chunk, configs, psi.chunk_size)
-
-    def blurred(self, configs: Array, uniform: Array, probability: Array) -> Array:
-        """Real coordinates are not blurred."""
-        return configs
-
-    def with_crowding(
-        self, psi: Wavefunction, configs: Array, keys: Array | None = None
-    ) -> tuple[Array, Array]:
-        return self(psi, configs), jnp.ones(len(configs), float)
 
     @jax.jit
     def kinetic_and_roughness(

@@ -15,7 +15,7 @@ from vmc.support.errors import InputError
 
 MAX_TABLE_ENTRIES = 2**24
 
-Row = dict[Product, complex]
+Coefficients = dict[Product, complex]
 
 
 @pytree
@@ -75,10 +75,10 @@ class MatrixElements:
         return entries[:, level_index(configs.T, self.moves.levels)].reshape(-1, len(configs))
 
 
-def rows_by_move(expansion: Expansion) -> dict[Product, Row]:
+def rows_by_move(expansion: Expansion) -> dict[Product, Coefficients]:
     """Group the products of an expansion by the move that each one makes."""
     shifts = expansion.basis.shifts.tolist()
-    rows: dict[Product, Row] = defaultdict(dict)
+    rows: dict[Product, Coefficients] = defaultdict(dict)
     for product, coefficient in expansion.coefficients.items():
         rows[tuple((site, shifts[b]) for site, b in product if shifts[b])][product] = coefficient
     return rows
@@ -97,12 +97,12 @@ def tabulate(
 
 
 def tabulated_rows(
-    moves: Moves, diagonal: list[Row], moving: list[Row], n_sites: int
+    moves: Moves, diagonal: list[Coefficients], moving: list[Coefficients], n_sites: int
 ) -> MatrixElements:
     used = sorted({0} | {b for row in diagonal + moving for product in row for _, b in product})
     first_feature = {b: position * n_sites for position, b in enumerate(used)}
 
-    def polynomials(rows: list[Row]) -> Polynomials:
+    def polynomials(rows: list[Coefficients]) -> Polynomials:
         degree = max((len(product) for row in rows for product in row), default=0)
         shape = (len(rows), max(map(len, rows), default=0), max(degree, 1))
         if np.prod(shape) > MAX_TABLE_ENTRIES:

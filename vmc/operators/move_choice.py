@@ -1,33 +1,30 @@
 """Metropolis moves that fit a Hamiltonian: they reach its whole space and never leave it."""
 
-from typing import Annotated, Literal
-
 import numpy as np
-from pydantic import Field
 from scipy.sparse import coo_array, csgraph
 
 from samplers.mcmc.composite import InTurn
 from samplers.mcmc.metropolis import Chains
 from samplers.mcmc.moves import Moves, move_table
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.support.checks import Positive, pick
+from vmc.operators.matrix_elements import MatrixElements
+from vmc.operators.protocol import MoveChoice
+from vmc.spaces.spins import SpinSpace
+from vmc.support.checks import pick
 from vmc.support.errors import InputError
 
-Mixture = Annotated[
-    dict[str, Positive], Field(min_length=1), "shares, such as {exchange = 3, far_exchange = 1}"
-]
-MoveChoice = Literal["auto", "flip", "exchange", "far_exchange", "gaussian", "langevin"] | Mixture
-Row = tuple[tuple[int, int], ...]
+MoveRow = tuple[tuple[int, int], ...]
 
 MOVES_PER_SITE = 4
 WIDEST_MOVE = 4
 
 
-def choose_chains(hamiltonian: Hamiltonian, choice: MoveChoice, sweep_size: int) -> Chains | InTurn:
-    """A sweep gives each kind of move its share of the proposals, and at least one."""
+def choose_chains(
+    space: SpinSpace, elements: MatrixElements, choice: MoveChoice, sweep_size: int
+) -> Chains | InTurn:
+    """A sweep that gives each kind of move its share of the proposals, and at least one."""
     if choice in ("gaussian", "langevin"):
         raise InputError(f"moves = {choice!r} is for real coordinates. For spins use 'auto'.")
-    kinds, space = ("auto", "flip", "exchange", "far_exchange"), hamiltonian.space
+    kinds = "auto", "flip", "exchange", "far_exchange"
     given = {choice: 1.0} if isinstance(choice, str) else choice
     shares = {pick("moves: the kind", name, kinds): share for name, share in given.items()}
     if "flip" in shares and space.total_sz is not None:
@@ -43,55 +40,61 @@ def choose_chains(hamiltonian: Hamiltonian, choice: MoveChoice, sweep_size: int)
     parts = []
     for kind, share in shares.items():
         size = max(round(sweep_size * share / sum(shares.values())), 1)
-        size |= kind == "flip" and len(shares) > 1  # Or accepting all would keep the parity.
-        parts.append(Chains(_moves(hamiltonian, kind), size, kind == "auto" and not space.total_sz))
-    return InTurn(tuple(parts)) if parts[1:] else parts[0]
+        if kind == "flip" and len(shares) > 1:
+            size = next_odd(size)
+        may_invert = kind == "auto" and not space.total_sz
+        parts.append(Chains(_moves(space, elements, kind), size, may_invert))
+    return InTurn(tuple(parts)) if len(parts) > 1 else parts[0]
 
 
-def _moves(hamiltonian: Hamiltonian, kind: str) -> Moves:
-    space = hamiltonian.space
+def next_odd(proposals: int) -> int:
+    """With an even count of flips, chains that accept them all would never change parity."""
+    return proposals if proposals % 2 else proposals + 1
+
+
+def _moves(space: SpinSpace, elements: MatrixElements, kind: str) -> Moves:
     if kind == "far_exchange" and space.n_sites > 1:
         pairs = np.argwhere(~np.eye(space.n_sites, dtype=bool)).astype(np.int32)
         shifts = np.tile(np.array([1, -1], np.int32), (len(pairs), 1))
         return Moves(pairs, shifts, space.levels, space.levels == 2, space.levels == 2)  # type: ignore[arg-type]
-    exchanges = kind != "flip" if kind != "auto" else space.total_sz is not None
-    rows: list[Row]
+    exchanges = kind != "flip" and (kind != "auto" or space.total_sz is not None)
+    rows: list[MoveRow]
     if exchanges:
-        rows = [((i, 1), (j, -1)) for i, j in _connected_bonds(hamiltonian)]
+        rows = [((i, 1), (j, -1)) for i, j in _connected_bonds(space, elements)]
     else:
         rows = [((site, 1),) for site in range(space.n_sites)]
         if kind == "auto":
             # If H flips spins in pairs, ψ may vanish after any single flip, and trap the chains.
-            rows += _strongest_moves(hamiltonian)
+            rows += _strongest_moves(space, elements)
     if space.levels > 2:
         rows += [tuple((site, -shift) for site, shift in row) for row in rows]
     return move_table(list(dict.fromkeys(rows)), space.levels, antiparallel=exchanges)
 
 
-def _strongest_moves(hamiltonian: Hamiltonian) -> list[Row]:
+def _strongest_moves(space: SpinSpace, elements: MatrixElements) -> list[MoveRow]:
     """The Hamiltonian's own moves of a few sites, up to `MOVES_PER_SITE` for each site."""
-    moves = hamiltonian.elements.moves
+    moves = elements.moves
     sites, shifts = np.asarray(moves.sites), np.asarray(moves.shifts)
     widths = (shifts != 0).sum(axis=1)
-    strengths = hamiltonian.elements.move_terms.strengths
+    strengths = elements.move_terms.strengths
     order = np.argsort(-strengths, kind="stable")
     order = order[(widths[order] > 1) & (widths[order] <= WIDEST_MOVE)]
     directions = 1 if moves.levels == 2 else 2
     return [
         tuple(zip(sites[m, : widths[m]].tolist(), shifts[m, : widths[m]].tolist(), strict=True))
-        for m in order[: MOVES_PER_SITE * directions * hamiltonian.n_sites]
+        for m in order[: MOVES_PER_SITE * directions * space.n_sites]
     ]
 
 
-def _connected_bonds(hamiltonian: Hamiltonian) -> list[tuple[int, int]]:
+def _connected_bonds(space: SpinSpace, elements: MatrixElements) -> list[tuple[int, int]]:
     """The pairs that H exchanges, and enough others to join all sites into one cluster."""
     bonds = [
         (row[a][0], row[b][0])
-        for row in _strongest_moves(hamiltonian)
+        for row in _strongest_moves(space, elements)
         for b in range(len(row))
         for a in range(b)
     ]
-    sites, ends = hamiltonian.n_sites, np.array(bonds, int).reshape(-1, 2).T
+    sites, ends = space.n_sites, np.array(bonds, int).reshape(-1, 2).T
     graph = coo_array((np.ones(len(bonds)), tuple(ends)), (sites, sites))
     firsts = np.unique(csgraph.connected_components(graph)[1], return_index=True)[1]
     links = [(site - 1, site) for site in sorted(firsts.tolist())[1:]]

@@ -12,7 +12,8 @@ from scipy.sparse import coo_array, csgraph
 
 from ansatz.core.wrappers import own_rule
 from samplers.mcmc.moves import level_values
-from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import Real
 from vmc.support.errors import InputError
 

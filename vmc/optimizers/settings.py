@@ -10,7 +10,8 @@ import optax as optax_library
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
-from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
 from vmc.optimizers.solver import choose_form
 from vmc.optimizers.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
 from vmc.support.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
@@ -127,12 +128,17 @@ class SR(Gradient):
 
     def _relative_rate(self, samples_per_parameter: float) -> float:
         """Momentum μ amplifies noise by 1/(1 − μu), where u is the share of directions unseen."""
+        momentum, _ = self._memory()
         unseen = max(1 - samples_per_parameter, 0)
-        return min(0.1, 0.4 * (1 - getattr(self, "momentum", 0) * unseen))
+        return min(0.1, 0.4 * (1 - (momentum or 0) * unseen))
+
+    def _memory(self) -> tuple[float | None, float | None]:
+        """The momentum, and the decay of the second moment. Plain SR has neither."""
+        return None, None
 
     def _natural(self) -> NaturalGradient:
         assert self.solver != "auto" and self.diag_shift
-        momentum, beta = getattr(self, "momentum", None), getattr(self, "beta", None)
+        momentum, beta = self._memory()
         return NaturalGradient(self.diag_shift, momentum, beta, self.solver, self.gram_precision)
 
 
@@ -142,12 +148,18 @@ class SPRING(SR):
 
     momentum: Decay = 0.9
 
+    def _memory(self) -> tuple[float | None, float | None]:
+        return self.momentum, None
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MARCH(SPRING):
     """SPRING that holds back parameters whose direction fluctuates; `beta` is its memory."""
 
     beta: Decay = 0.995
+
+    def _memory(self) -> tuple[float | None, float | None]:
+        return self.momentum, self.beta
 
 
 def for_excited_state(optimizer: Any) -> Gradient:

@@ -23,12 +23,12 @@ def _table(array: np.ndarray) -> Table:
 
 
 def _crystal(hamiltonian: Hamiltonian) -> Crystal:
-    if not (hamiltonian.lattice and hamiltonian.lattice.crystal):
+    if not (hamiltonian.crystal):
         raise InputError(
             "This network needs a lattice of unit cells, and there are only sites or edges. Use "
             "kind = 'rbm', or another lattice."
         )
-    return hamiltonian.lattice.crystal
+    return hamiltonian.crystal
 
 
 def translations(hamiltonian: Hamiltonian) -> Table:

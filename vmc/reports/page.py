@@ -91,10 +91,9 @@ def _whole_log(folder: RunFolder, result: Table) -> list[Table]:
     log = folder.log()
     if result and len(log) >= result["steps"]:
         return log[: result["steps"]]
-    from vmc.storage.checkpoint import Checkpoint, newest_sound
+    from vmc.storage.checkpoint import newest_sound
 
-    data, _ = newest_sound(folder)
-    checkpoint = data and Checkpoint.decode(folder.path, data)
+    checkpoint, _ = newest_sound(folder)
     return max(log, checkpoint.record["history"], key=len) if checkpoint else log
 
 

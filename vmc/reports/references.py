@@ -30,12 +30,13 @@ def reference(folder: RunFolder) -> Reference | None:
 
 def _exact_energy(config: Table, folder: RunFolder) -> float | None:
     """Of a run that has not yet worked it out."""
-    from vmc.config.request import build_hamiltonian, build_symmetry
-    from vmc.exact.diagonalization import continuous_energy, exact_energy, is_quick
+    from vmc.config.hamiltonian import build_hamiltonian
+    from vmc.config.request import build_symmetry
+    from vmc.exact.diagonalization import exact_energy, is_quick, known_energy
 
     hamiltonian = build_hamiltonian(config, Path(folder.info()["modules"])).hamiltonian
     if "excited" in config or not is_quick(hamiltonian):
-        return continuous_energy(hamiltonian)
+        return known_energy(hamiltonian)
     return exact_energy(hamiltonian, build_symmetry(config).named)
 
 

@@ -1,45 +1,39 @@
-"""A run that lives in a folder: start or resume it, save it as it goes, and stop when asked."""
+"""A run that lives in a folder: start it, or do what is missing of it."""
 
 import contextlib
-import copy
 import dataclasses
-import math
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import tomli_w
 
-from vmc.config.file import set_key
-from vmc.config.request import build_job
-from vmc.driving.display import progress_display
-from vmc.driving.tensorboard import tensorboard_log
+from vmc.driving.blocks import LogRow
 from vmc.engine.result import Result
-from vmc.runs.load import own_code_warnings, versions
-from vmc.runs.rerun import steps_asked
-from vmc.storage.checkpoint import Checkpoint, newest_sound
+from vmc.runs.keeper import Keeper
+from vmc.runs.load import own_code_warnings, read_run, versions
+from vmc.runs.rerun import config_digest, steps_asked
+from vmc.runs.watching import train_watched
+from vmc.storage.checkpoint import Checkpoint, encode, newest_sound
 from vmc.storage.folder import RESULT, RunFolder, locked, stored_survey, write_json
-from vmc.strategy.sz_sectors import check_default_sector, in_lowest_sector
+from vmc.storage.saved_state import resume
+from vmc.strategy.steering import begin, choose_plan, conclude
+from vmc.strategy.sz_sectors import with_default_sector_checked
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, Stopped
 from vmc.support.processes import by_leader, is_leader, largest
-from vmc.support.signals import GRACE
 from vmc.support.tables import Table, flattened
-from vmc.training.diagnostics import conclude
-from vmc.training.loop import train
-from vmc.training.plan import Job
-from vmc.training.state import Progress, Row, as_checkpoint, begin, resume
-
-SHORTEST_GAP, LONGEST_GAP, SHARE_AT_RISK = 2.0, 60.0, 0.1
-LARGEST_SAVING_SHARE = 0.01
-# A step is saved by itself only if it takes this many times as long as saving does.
-SLOW_IN_SAVES = 10
+from vmc.training.plan import RunPlan
+from vmc.training.planning import plan_run
+from vmc.training.state import RunState
 
 
 class _Opened(NamedTuple):
-    job: Job
+    """config: with its defaults filled in. info: for run.json. result: of a finished run."""
+
+    plan: RunPlan
     config: Table
     info: Table
     checkpoint: Checkpoint | None = None
@@ -68,49 +62,36 @@ def run_in_folder(
             by_leader(lambda: held.enter_context(locked(out)))
 
         _check_same_request(config, out)
-        if resuming := by_leader(lambda: folder.holds_run):
+        if by_leader(lambda: folder.holds_run):
             lock()
-            job, filled, info, checkpoint, stored = _reopened(folder, config, modules)
-        else:
-            job, filled, info, checkpoint, stored = _new(config, modules)
-        if stored:
-            if checkpoint and is_leader() and len(folder.log()) < checkpoint.step:
-                folder.write_log(checkpoint.record["history"], append=False)
+            opened = _reopened(folder, config, modules)
+            if opened.result:
+                return _finished(folder, opened.result, opened.checkpoint, verbose)
+            run = _first_state(opened, verbose)
+            opened.info["resumed_from"].append(run.steps_done)
+            by_leader(lambda: folder.save(opened.config, _with_findings(opened)))
             if verbose:
-                print(f"{out} already holds this run, finished.")
-            return Result(**stored)
-        # What was found before the first step is kept, so that a resumed run warns of the same.
-        survey = job.sz_survey and dataclasses.asdict(job.sz_survey)
-        info |= {"notes": job.notes, "sz_survey": survey}
-        if verbose and job.sz_survey:
-            for line in job.sz_survey.announcements(job.hamiltonian.space):  # type: ignore[arg-type]
-                print(line, flush=True)
-        progress = resume(job, checkpoint) if checkpoint else begin(job)
-        if resuming:
-            info["resumed_from"].append(len(progress.history))
-            by_leader(lambda: folder.save(filled, info))
-            if verbose:
-                print(f"resuming from step {len(progress.history)}")
+                print(f"resuming from step {run.steps_done}")
         else:
+            # Bad input must leave no folder behind, so the first state comes before the lock.
+            opened = _new(config, modules)
+            run = _first_state(opened, verbose)
             lock()
-            by_leader(lambda: folder.create(filled, info))
+            by_leader(lambda: folder.create(opened.config, _with_findings(opened)))
 
-        keeper = _Keeper(folder, progress, should_stop, save_every)
+        plan, keeper = opened.plan, Keeper(folder, run, should_stop, save_every)
         keeper.stop_if_asked()
 
-        def prune(progress: Progress, rows: list[Row]) -> None:
-            if len(progress.history) < job.ends[-1] and is_pruned():
-                keeper.save(progress)
+        def prune(run: RunState, rows: list[LogRow]) -> None:
+            if run.steps_done < plan.total_steps and is_pruned():
+                keeper.save(run)
                 raise Stopped("The trial was pruned.")
 
         events = out / "tensorboard" if tensorboard and is_leader() else None
-        with (
-            tensorboard_log(events, progress) as log,
-            progress_display(job, progress, verbose) as show,
-        ):
-            progress = train(job, progress, [show, log, keeper.record, prune])
-        keeper.save(progress)
-        result = conclude(job, progress, keeper.stop_if_asked, info["resumed_from"])
+        run = train_watched(plan, run, [keeper.record, prune], verbose=verbose, tensorboard=events)
+        keeper.save(run)
+        result = conclude(plan, run, between_batches=keeper.stop_if_asked)
+        result = dataclasses.replace(result, resumed_from=opened.info["resumed_from"])
         by_leader(lambda: write_json(out / RESULT, result.summary()))
         return result
 
@@ -125,35 +106,28 @@ def _check_same_request(config: Table, out: Path) -> None:
 
 
 def _new(config: Table, modules: Path) -> _Opened:
-    job, filled = build_job(config, modules)
-
-    def rebuilt(total_sz: float) -> Job:
-        nonlocal filled
-        narrowed = copy.deepcopy(config)
-        set_key(narrowed, "hamiltonian.total_sz", total_sz)
-        job, filled = build_job(narrowed, modules)
-        return job
-
-    job = in_lowest_sector(job, rebuilt)
+    configured = read_run(config, modules)
+    plan = choose_plan(configured.request)
     info = {
         "versions": versions(),
-        "fingerprint": job.fingerprint,
+        "fingerprint": plan.fingerprint,
         "resumed_from": [],
-        "modules": job.fingerprint and str(modules.resolve()),
+        "modules": str(modules.resolve()) if plan.fingerprint else "",
+        "config_digest": config_digest(config),
     }
-    return _Opened(job, filled, info)
+    return _Opened(plan, configured.filled(plan), info)
 
 
 def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
-    """The job as it was started, whatever today's defaults are, and perhaps longer."""
-    stored, info, result, (data, damage) = by_leader(
-        lambda: (folder.config(), folder.info(), folder.sound_result(), newest_sound(folder))
+    """The run as it was started, whatever today's defaults are, and perhaps longer."""
+    stored, info, result = by_leader(
+        lambda: (folder.config(), folder.info(), folder.sound_result())
     )
-    checkpoint = Checkpoint.decode(folder.path, data) if data else None
+    checkpoint, damage = _newest_checkpoint(folder)
     if info["modules"] and modules.resolve() == folder.path.resolve():
-        modules = Path(info["modules"])
-    survey = stored_survey(info)
-    steps = steps_asked(folder, stored, config, modules, survey, has_checkpoint=bool(checkpoint))
+        modules = Path(info["modules"])  # The config is the folder's own copy.
+
+    steps = steps_asked(folder, stored, info, config, modules, has_checkpoint=bool(checkpoint))
     if steps > stored["optimizer"]["steps"]:
         if result and not checkpoint:
             raise InputError(
@@ -164,56 +138,56 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
         stored["optimizer"]["steps"], result = steps, None
     if result and checkpoint and checkpoint.step != result["steps"]:
         result = None  # Its final state is lost, and the steps are taken again.
-    job, _ = build_job(stored, modules, checkpoint)
-    job.notes, job.sz_survey = list(info.get("notes", job.notes)), survey
-    if not (result or "sz_survey" in info or "hamiltonian.total_sz" in flattened(config)):
-        check_default_sector(job)  # The release that began this run made no survey.
-    for warning in [*damage, *own_code_warnings(job, info, folder.path)]:
-        if warning not in job.notes:
-            job.notes.append(warning)
+
+    plan = plan_run(read_run(stored, modules, checkpoint).request)
+    notes = list(info.get("notes", plan.notes))
+    for warning in [*damage, *own_code_warnings(plan, info, folder.path)]:
+        if warning not in notes:
+            notes.append(warning)
         if is_leader():
             print(f"warning: {warning}", file=sys.stderr)
-    return _Opened(job, stored, info, checkpoint, result)
+    plan = dataclasses.replace(plan, notes=tuple(notes), sz_survey=stored_survey(info))
+    # The release that began such a run made no survey.
+    lacks_survey = "sz_survey" not in info and "hamiltonian.total_sz" not in flattened(config)
+    if lacks_survey and not result:
+        plan = with_default_sector_checked(plan)
+    return _Opened(plan, stored, info, checkpoint, result)
 
 
-class _Keeper:
-    """Keeps the log and the checkpoints up with a run."""
+def _newest_checkpoint(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
+    """The newest sound one, which the first process reads for all, and warnings of newer ones."""
+    if jax.process_count() == 1:
+        return newest_sound(folder)
 
-    def __init__(
-        self,
-        folder: RunFolder,
-        progress: Progress,
-        should_stop: Callable[[], bool],
-        save_every: float | None,
-    ) -> None:
-        self._folder, self._should_stop, self._save_every = folder, should_stop, save_every
-        self._started, self._due = time.monotonic(), math.inf
-        self._recorded = self._started
-        by_leader(lambda: folder.write_log(progress.history, append=False))
-        self.save(progress)
+    def as_bytes() -> tuple[bytes | None, list[str]]:
+        checkpoint, damage = newest_sound(folder)
+        return encode({"": checkpoint.arrays}, checkpoint.record) if checkpoint else None, damage
 
-    def record(self, progress: Progress, rows: list[Row]) -> None:
-        """With no new rows, the run has rolled back."""
-        by_leader(lambda: self._folder.write_log(rows or progress.history, append=bool(rows)))
-        # A signal does not wait for a slow step, nor for the next stage to compile.
-        is_slow = time.monotonic() - self._recorded > max(GRACE / 3, SLOW_IN_SAVES * self._saving)
-        is_exposed = is_slow or len(progress.history) == progress.leg.end
-        is_due = time.monotonic() >= self._due or (is_exposed and self._save_every is None)
-        if largest(is_due or self._should_stop()):
-            self.save(progress)
-            self.stop_if_asked()
-        self._recorded = time.monotonic()
+    data, damage = by_leader(as_bytes)
+    return Checkpoint.decode(folder.path, data) if data else None, damage
 
-    def save(self, progress: Progress) -> None:
-        before, self._saved_step = time.monotonic(), len(progress.history)
-        by_leader(lambda: self._folder.save_checkpoint(self._saved_step, as_checkpoint(progress)))
-        now = time.monotonic()
-        self._saving = now - before
-        gap = min(max(SHARE_AT_RISK * (now - self._started), SHORTEST_GAP), LONGEST_GAP)
-        gap = max(gap, self._saving / LARGEST_SAVING_SHARE)
-        self._due = now + (gap if self._save_every is None else self._save_every)
 
-    def stop_if_asked(self) -> None:
-        """Call it only while the last checkpoint is current."""
-        if largest(self._should_stop()):
-            raise Stopped(f"Saved at step {self._saved_step}. Run the same command to go on.")
+def _finished(
+    folder: RunFolder, result: Table, checkpoint: Checkpoint | None, verbose: bool
+) -> Result:
+    """The stored result, once a log that has lost some lines is whole again."""
+    if checkpoint and is_leader() and len(folder.log()) < checkpoint.step:
+        folder.write_log(checkpoint.record["history"], append=False)
+    if verbose:
+        print(f"{folder.path} already holds this run, finished.")
+    return Result(**result)
+
+
+def _first_state(opened: _Opened, verbose: bool) -> RunState:
+    plan = opened.plan
+    if verbose and plan.sz_survey:
+        for line in plan.sz_survey.announcements(plan.hamiltonian.space):  # type: ignore[arg-type]
+            print(line, flush=True)
+    return resume(plan, opened.checkpoint) if opened.checkpoint else begin(plan)
+
+
+def _with_findings(opened: _Opened) -> Table:
+    """run.json with what was found before the first step, so that a resume warns of the same."""
+    survey = opened.plan.sz_survey
+    stored_form = dataclasses.asdict(survey) if survey else None
+    return opened.info | {"notes": list(opened.plan.notes), "sz_survey": stored_form}

@@ -1,25 +1,29 @@
 """Opening a run from its folder alone."""
 
+import dataclasses
 import importlib.metadata
 import os
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from vmc.config.request import build_job
+from vmc.config.request import ConfiguredRun, read_request
 from vmc.engine.result import Result
-from vmc.engine.trained import Trained
+from vmc.engine.trained import Trained, trained_state
 from vmc.storage.checkpoint import Checkpoint, latest, lost_end
 from vmc.storage.folder import INFO, RunFolder, stored_survey
+from vmc.storage.saved_state import resume, stored_stage
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table
-from vmc.training.plan import Job
-from vmc.training.state import resume, stored_sector
+from vmc.training.plan import RunPlan
+from vmc.training.planning import plan_run
+
+Run: TypeAlias = Result | str | os.PathLike[str] | Trained
 
 
 class Loaded(NamedTuple):
@@ -38,45 +42,57 @@ def load(folder: str | os.PathLike[str]) -> Loaded:
     imported.
     """
     with full_precision():
-        job, checkpoint = reopen(Path(folder))
-        for note in job.notes:
+        plan, checkpoint = _reopen(Path(folder))
+        for note in plan.notes:
             warnings.warn(note, ModelWarning, stacklevel=2)
-        leg = job.leg(checkpoint.record["stage"], stored_sector(job, checkpoint))
-        return Loaded(job.as_given(leg.model), jax.tree.map(jnp.asarray, job.params))
+        stage, _ = stored_stage(plan, checkpoint)
+        return Loaded(plan.as_given(stage.model), jax.tree.map(jnp.asarray, plan.params))
 
 
-def trained_in(path: Path) -> Trained:
-    job, checkpoint = reopen(path)
+def read_run(config: Table, modules: Path, checkpoint: Checkpoint | None = None) -> ConfiguredRun:
+    """A config's request, able to open the runs that it names. Call it inside `full_precision`."""
+    return read_request(config, modules, as_trained, checkpoint)
+
+
+def as_trained(run: Run) -> Trained:
+    """The state of a result, or of a run's folder. Call it inside `full_precision`."""
+    if isinstance(run, Trained):
+        return run
+    if isinstance(run, str | os.PathLike):
+        return _trained_in(Path(run))
+    return trained_state(run)
+
+
+def _trained_in(path: Path) -> Trained:
+    plan, checkpoint = _reopen(path)
     if lost := lost_end(RunFolder(path), checkpoint):
         raise InputError(lost)
-    progress, summary = resume(job, checkpoint), RunFolder(path).result()
-    result = Result(**summary) if summary else None
+    run, summary = resume(plan, checkpoint), RunFolder(path).result()
     return Trained(
-        progress.leg,
-        progress.state,
-        progress.sector,
-        result,
-        str(path),
-        (*job.notes,),
-        bool(job.lower),
+        stage=run.stage,
+        state=run.state,
+        sector=run.sector,
+        result=Result(**summary) if summary else None,
+        name=str(path),
+        notes=plan.notes,
+        is_excited=plan.lower is not None,
     )
 
 
-def reopen(path: Path) -> tuple[Job, Checkpoint]:
-    """The job's notes say if the checkpoint is not that of the finished run."""
+def _reopen(path: Path) -> tuple[RunPlan, Checkpoint]:
+    """A run's plan and newest checkpoint. The plan's notes say if that is not the run's end."""
     folder = RunFolder(path).required()
     info, (checkpoint, notes) = folder.info(), latest(folder)
-    job, _ = build_job(folder.config(), Path(info["modules"] or path), checkpoint)
-    job.notes = [*notes, *own_code_warnings(job, info, path)]
-    job.sz_survey = stored_survey(info)
+    plan = plan_run(read_run(folder.config(), Path(info["modules"] or path), checkpoint).request)
+    notes += own_code_warnings(plan, info, path)
     if folder.sound_result() is None:
-        job.notes.append(f"{path} is not finished: this is its state at step {checkpoint.step}.")
-    return job, checkpoint
+        notes.append(f"{path} is not finished: this is its state at step {checkpoint.step}.")
+    return dataclasses.replace(plan, notes=tuple(notes), sz_survey=stored_survey(info)), checkpoint
 
 
-def own_code_warnings(job: Job, info: Table, path: Path) -> list[str]:
+def own_code_warnings(plan: RunPlan, info: Table, path: Path) -> list[str]:
     """Refuse an edited model or potential. Other libraries trace the same code differently."""
-    if job.fingerprint == info["fingerprint"] or not info["fingerprint"]:
+    if plan.fingerprint == info["fingerprint"] or not info["fingerprint"]:
         return []
     if info["versions"] != versions():
         return [

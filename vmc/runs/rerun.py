@@ -1,41 +1,54 @@
 """Whether a config asks for the run that a folder holds, whatever the defaults are by now."""
 
 import copy
+import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
 from vmc.config.changes import refuse_changes
 from vmc.config.file import RUN_TABLES, set_key
-from vmc.config.request import build_job
 from vmc.config.stages import TABLES, overridden
-from vmc.storage.folder import CONFIG, RunFolder
+from vmc.runs.load import read_run
+from vmc.storage.folder import CONFIG, RunFolder, stored_survey
 from vmc.support.checks import Index, validate
 from vmc.support.tables import Table, flattened, section, with_known_keys
+from vmc.training.planning import plan_run
 from vmc.training.sz_survey import SzSurvey
 
 # Their "auto" is stored as what it came to.
 WORKED_OUT = ("optimizer.solver", "sampler.power", "ansatz.start")
 
 
+def config_digest(config: Table) -> str:
+    """A digest of every key but the steps, by which a command that is repeated is known."""
+    keys = flattened(config)
+    keys.pop("optimizer.steps", None)
+    return hashlib.sha256(json.dumps(keys, sort_keys=True, default=str).encode()).hexdigest()
+
+
 def steps_asked(
     folder: RunFolder,
     stored: Table,
+    info: Table,
     config: Table,
     modules: Path,
-    survey: SzSurvey | None,
     has_checkpoint: bool,
 ) -> int:
-    """Refuse any change but more steps.
+    """The total steps that a config asks of a stored run. Any other change is refused.
 
     A key that is left out keeps its stored value. That does not hold for those which say what is
     being solved: the lattice, the Hamiltonian, named quantum numbers and `excited.above`.
     """
     given, total = flattened(config), stored["optimizer"]["steps"]
     steps = validate("[optimizer] steps", given.get("optimizer.steps"), Index | None)
+    is_shortened = steps is not None and steps < total
+    if config_digest(config) == info.get("config_digest") and not is_shortened:
+        return total if steps is None else steps
     if steps is not None and given | {"optimizer.steps": total} == flattened(stored):
         today = config
     else:
-        today = _filled_today(folder, stored, config, modules, survey, has_checkpoint)
+        today = _filled_today(folder, stored, config, modules, stored_survey(info), has_checkpoint)
     config, today = (with_known_keys(each, RUN_TABLES) for each in (config, today))
     keys = _keys_that_count(config, stored)
     if steps is None or steps > total:
@@ -73,14 +86,15 @@ def _filled_today(
     if has_checkpoint and isinstance(origin, str) and not RunFolder(Path(origin)).holds_run:
         # What the run took from a folder that has gone, it now takes from its own.
         set_key(config, "ansatz.start_from", str(folder.path))
-    filled = build_job(config, modules)[1]
+    configured = read_run(config, modules)
+    filled = configured.filled(plan_run(configured.request))
     if origin:
         filled["ansatz"]["start_from"] = origin
     return filled
 
 
 def _keys_that_count(config: Table, stored: Table) -> set[str]:
-    """As `table.key`, in whichever stage they stand."""
+    """The keys that must agree, as `table.key`, in whichever stage they stand."""
 
     def pairs(whole: Table) -> list[tuple[str, Any]]:
         return [

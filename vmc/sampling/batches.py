@@ -14,7 +14,6 @@ from ansatz.geometry.tensor import without_nodes
 from ansatz.numerics.chunking import map_chunks
 from ansatz.numerics.inspection import rows_that_fit, tree_bytes
 from ansatz.numerics.sharding import Shards
-from samplers.mcmc.diffusion import Diffusion
 from samplers.mcmc.metropolis import Draws, Kernel
 from samplers.mcmc.statistics import Statistics, chain_statistics, weighted_statistics
 from samplers.support.pytree import pytree, static
@@ -56,11 +55,29 @@ class Walkers(NamedTuple):
         return cls(configs, jnp.asarray(np.float64(2)), jnp.asarray(np.float64(1)))
 
 
-class Source(Protocol):
-    """A pytree that draws batches."""
+class BatchSampler(Protocol):
+    """All that a step knows of a sampler. It is a pytree.
+
+    A class that inherits from this one gets the defaults of a sampler with nothing to tune.
+    """
 
     @property
-    def is_exact(self) -> bool: ...
+    def is_exact(self) -> bool:
+        """Whether a batch is a sum over every state, with no noise."""
+        return False
+
+    @property
+    def adapts_power(self) -> bool:
+        """Whether `adapt` chooses the power of |ψ| that is sampled."""
+        return False
+
+    def flattened(self) -> "BatchSampler":
+        """The same, adapting to the lowest power of |ψ| that the weights allow, if it adapts."""
+        return self
+
+    def unweighted(self) -> "BatchSampler":
+        """The same, sampling |ψ|² itself."""
+        return self
 
     def draw(
         self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
@@ -69,13 +86,14 @@ class Source(Protocol):
 
     def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
         """Tune the next draw. A measurement does not."""
+        return walkers
 
     def statistics(self, values: Array, batch: Batch) -> Statistics:
-        """Of one value for each configuration of the batch."""
+        """The mean and its error, from one value for each configuration of the batch."""
 
 
 @pytree
-class ChainSource:
+class ChainBatches(BatchSampler):
     """Samples of |ψ|ᵅ with weights |ψ|^(2 − α); `power` is α, or None to adapt it.
 
     flattest: whether α is to be as low as the weights allow. A ψ with phases needs that: it comes
@@ -89,15 +107,21 @@ class ChainSource:
     flattest: bool = static(default=False)
 
     @property
-    def is_exact(self) -> bool:
-        return False
+    def adapts_power(self) -> bool:
+        return self.power is None
+
+    def flattened(self) -> "ChainBatches":
+        return dataclasses.replace(self, flattest=self.adapts_power)
+
+    def unweighted(self) -> "ChainBatches":
+        return dataclasses.replace(self, power=2.0)
 
     def draw(
         self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
     ) -> tuple[Batch, Walkers]:
-        beta, chains = walkers.power / 2, self.chains
-        if isinstance(chains, Diffusion):
-            chains = dataclasses.replace(chains, step_size=walkers.stride * chains.step_size)
+        if self.power is not None:
+            walkers = walkers._replace(power=jnp.asarray(self.power, float))
+        beta, chains = walkers.power / 2, self.chains.with_stride(walkers.stride)
 
         def run(own: tuple[Array, Array]) -> tuple[Draws, Array]:
             keys, starts = own[0].ravel(), jax.lax.collapse(own[1], 0, 2)
@@ -124,20 +148,17 @@ class ChainSource:
         Otherwise a configuration whose amplitude has fallen too far is never seen again, and
         training settles without it. Continuous moves change their length instead.
         """
-        if isinstance(self.chains, Diffusion):
-            excess = batch.acceptance.mean() - self.chains.best_acceptance
-            walkers = walkers._replace(stride=walkers.stride * jnp.exp(excess))
-        if self.power is not None:
+        acceptance = batch.acceptance.mean()
+        walkers = walkers._replace(stride=self.chains.tuned_stride(walkers.stride, acceptance))
+        if not self.adapts_power:
             return walkers
+        # Each push is positive where it asks for a higher power.
         effective_share = 1 / (len(batch.weights) * (batch.weights**2).sum())
-        content = jnp.minimum(
-            batch.acceptance.mean() / WANTED_ACCEPTANCE - 1,
-            1 - effective_share / USUAL_EFFECTIVE_SHARE,
-        )
-        pressure = jnp.maximum(
-            -1 if self.flattest else content, 1 - effective_share / LEAST_EFFECTIVE_SHARE
-        )
-        change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(pressure, nan=1), 1))
+        push_of_acceptance = acceptance / WANTED_ACCEPTANCE - 1
+        push_of_weights = 1 - effective_share / USUAL_EFFECTIVE_SHARE
+        wish = -1 if self.flattest else jnp.minimum(push_of_acceptance, push_of_weights)
+        push = jnp.maximum(wish, 1 - effective_share / LEAST_EFFECTIVE_SHARE)
+        change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(push, nan=1), 1))
         return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))
 
     def statistics(self, values: Array, batch: Batch) -> Statistics:
@@ -146,12 +167,8 @@ class ChainSource:
 
 
 @pytree
-class DirectSource:
+class DirectBatches(BatchSampler):
     """Independent samples from the model's own `draw`. The walkers are merely the latest ones."""
-
-    @property
-    def is_exact(self) -> bool:
-        return False
 
     def draw(
         self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
@@ -165,15 +182,12 @@ class DirectSource:
         batch = Batch(configs, jnp.full(count, 1 / count, float), no_acceptance)
         return batch, walkers._replace(configs=configs)
 
-    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
-        return walkers
-
     def statistics(self, values: Array, batch: Batch) -> Statistics:
         return chain_statistics(values.reshape(len(batch.acceptance), -1))
 
 
 @pytree
-class SumSource:
+class SummedBatches(BatchSampler):
     """The walkers are all the states of the space, and never move."""
 
     @property
@@ -188,9 +202,6 @@ class SumSource:
         )
         no_acceptance = jnp.full(1, jnp.nan, jnp.float32)
         return Batch(without_nodes(walkers.configs, weights), weights, no_acceptance), walkers
-
-    def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
-        return walkers
 
     def statistics(self, values: Array, batch: Batch) -> Statistics:
         return weighted_statistics(values, batch.weights)

@@ -1,4 +1,4 @@
-"""Sampler settings, and the source of samples that each stands for."""
+"""Sampler settings, and the batch sampler that each stands for."""
 
 import dataclasses
 import math
@@ -10,18 +10,14 @@ from pydantic import Field
 
 from ansatz.core.wrappers import unwrap
 from samplers.mcmc.composite import Tempered
-from samplers.mcmc.diffusion import Diffusion
-from samplers.mcmc.metropolis import Kernel
-from samplers.mcmc.moves import CONFIG_DTYPE
-from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
-from vmc.operators.move_choice import MoveChoice, choose_chains
-from vmc.sampling.batches import ChainSource, DirectSource, Source, SumSource
+from vmc.operators.protocol import AnyHamiltonian, MarkovChain, MoveChoice
+from vmc.sampling.batches import BatchSampler, ChainBatches, DirectBatches, SummedBatches
 from vmc.support.checks import NUMBER, Count, Index, Positive, Settings
 from vmc.support.errors import InputError
+from vmc.support.formatting import count_text
 
 Power = Annotated[float, Field(gt=0, le=2), NUMBER, "a number above 0 and at most 2"]
 
-CONTINUOUS_SWEEP = 10
 FINAL_BATCHES = 256
 # A projected state costs far more to sample, and has a far lower variance.
 PROJECTED_FINAL_BATCHES = 48
@@ -31,14 +27,28 @@ MAX_FINAL_SAMPLES = 2**27
 
 
 class Sampling(NamedTuple):
-    """Sampler settings worked out for one Hamiltonian."""
+    """Sampler settings worked out for one Hamiltonian.
+
+    chain: the sweep of each replica, or None if no Markov chain is behind the samples.
+    """
 
     settings: "Sampler"
-    source: Source
+    batches: BatchSampler
     walkers: int
     samples: int
     thermalization: int
     final_batches: int
+    chain: MarkovChain | None = None
+    replicas: int = 1
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the model draws its own samples."""
+        return self.chain is None and not self.batches.is_exact
+
+    @property
+    def proposals_per_sample(self) -> int:
+        return self.chain.sweep_size * self.replicas if self.chain else 0
 
 
 def _final_samples(
@@ -96,38 +106,36 @@ class Metropolis(Settings):
                 f"samples = {self.samples} is not a multiple of chains = {chains}. "
                 f"Use samples = {chains * math.ceil(self.samples / chains)}, or leave chains out."
             )
-        kernel, filled = self._kernel(hamiltonian)
-        filled = dataclasses.replace(filled, chains=chains, final_samples=final_samples)
-        power = None if filled.power == "auto" else filled.power
+        chain = hamiltonian.markov_chain(self.moves, self.sweep_size, self.step_size)
+        if self.replicas > 1 and not chain.can_temper:
+            raise InputError(f"replicas = {self.replicas} is for spins. Remove it.")
+        kernel = Tempered(chain.kernel, self.replicas) if self.replicas > 1 else chain.kernel
+        power = 2.0 if self.power == "auto" and not chain.can_temper else self.power
+        filled = dataclasses.replace(
+            self,
+            chains=chains,
+            sweep_size=chain.sweep_size,
+            step_size=chain.step_size,
+            power=power,
+            final_samples=final_samples,
+        )
         return Sampling(
             filled,
-            ChainSource(kernel, power, self.samples // chains),
+            ChainBatches(kernel, None if power == "auto" else power, self.samples // chains),
             walkers=chains,
             samples=self.samples,
             thermalization=self.thermalization,
             final_batches=math.ceil(final_samples / self.samples),
+            chain=chain,
+            replicas=self.replicas,
         )
 
-    def _kernel(self, hamiltonian: AnyHamiltonian) -> tuple[Kernel, Self]:
-        """The chains' sweep, and these settings with its defaults filled in."""
-        if isinstance(hamiltonian, Hamiltonian):
-            if self.step_size:
-                raise InputError("step_size is for real coordinates, not for spins. Remove it.")
-            # With an even count, chains that accept every move would never change parity.
-            sweep_size = self.sweep_size or hamiltonian.n_sites | 1
-            chains = choose_chains(hamiltonian, self.moves, sweep_size)
-            kernel = Tempered(chains, self.replicas) if self.replicas > 1 else chains
-            return kernel, dataclasses.replace(self, sweep_size=sweep_size)
-        if self.replicas > 1:
-            raise InputError(f"replicas = {self.replicas} is for spins. Remove it.")
-        if self.moves not in ("auto", "gaussian", "langevin"):
-            raise InputError(f"moves = {self.moves!r} is for spins. Use 'langevin' or 'gaussian'.")
-        sweep_size, langevin = self.sweep_size or CONTINUOUS_SWEEP, self.moves != "gaussian"
-        width = (hamiltonian.mass * hamiltonian.energy_scale) ** -0.5
-        step_size = self.step_size or width / hamiltonian.n_sites ** (1 / 6 if langevin else 1 / 2)
-        power = 2.0 if self.power == "auto" else self.power
-        filled = dataclasses.replace(self, sweep_size=sweep_size, step_size=step_size, power=power)
-        return Diffusion(step_size, hamiltonian.space.period, langevin, sweep_size), filled
+    def independent(self, samples: int) -> Self:
+        """These settings, with one sample from each of this many chains."""
+        # Few, long chains were chosen for a reason: give each new one as long to settle.
+        length = self.samples // (self.chains or self.samples)
+        sweeps = self.thermalization + length - 1
+        return dataclasses.replace(self, samples=samples, chains=samples, thermalization=sweeps)
 
     def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
         return hamiltonian.space.random_configs(key, (self.chains or self.samples) * self.replicas)
@@ -154,12 +162,15 @@ class Direct(Settings):
         final_samples = _final_samples(self.samples, self.final_samples, hamiltonian, model)
         return Sampling(
             dataclasses.replace(self, final_samples=final_samples),
-            DirectSource(),
+            DirectBatches(),
             walkers=self.samples,
             samples=self.samples,
             thermalization=0,
             final_batches=math.ceil(final_samples / self.samples),
         )
+
+    def independent(self, samples: int) -> "Direct":
+        return Direct(samples=samples)
 
     def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
         return hamiltonian.space.random_configs(key, self.samples)
@@ -174,15 +185,20 @@ class ExactSum(Settings):
         limit = min(MAX_SUMMED_STATES, MAX_SAMPLED_SPINS // space.n_sites)
         if space.dimension > limit:
             raise InputError(
-                f"kind = 'exact' would sum over {space.dimension_text} states, past the limit of "
-                f"{limit:,}. Use kind = 'metropolis', or a smaller lattice."
+                f"kind = 'exact' would sum over {count_text(space.dimension)} states, past the "
+                f"limit of {limit:,}. Use kind = 'metropolis', or a smaller lattice."
             )
         size = int(space.dimension)
-        return Sampling(self, SumSource(), size, samples=size, thermalization=0, final_batches=1)
+        return Sampling(
+            self, SummedBatches(), size, samples=size, thermalization=0, final_batches=1
+        )
+
+    def independent(self, samples: int) -> Self:
+        return self
 
     def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
-        assert isinstance(hamiltonian, Hamiltonian)
-        return jnp.asarray(hamiltonian.space.all_configs().astype(CONFIG_DTYPE))
+        space = hamiltonian.space
+        return jnp.asarray(space.all_configs().astype(space.config_dtype))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

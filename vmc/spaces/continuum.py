@@ -5,6 +5,7 @@ import math
 from typing import Any, ClassVar
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from ansatz.core.model import Model
@@ -20,9 +21,11 @@ class Continuum:
     period: float | None
 
     config_dtype: ClassVar[Any] = float
-    total_sz: ClassVar[None] = None
     dimension: ClassVar[float] = math.inf
-    dimension_text: ClassVar[str] = "infinitely many"
+
+    @property
+    def charges(self) -> dict[str, float]:
+        return {}
 
     def __str__(self) -> str:
         domain = "the line" if self.period is None else f"a circle of length {self.period:g}"
@@ -31,6 +34,9 @@ class Continuum:
     def random_configs(self, key: Array, count: int) -> Float[Array, "count sites"]:
         width = self.period or 2.0
         return jax.random.uniform(key, (count, self.n_sites), float, -width / 2, width / 2)
+
+    def all_configs(self) -> np.ndarray:
+        raise InputError(f"The configurations of {self} cannot be listed. Sample them instead.")
 
     def check_model(self, model: Model, drawing: bool = False) -> None:
         """Refuse a built-in model of spins, or a flow of another domain."""

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from decimal import Decimal
 from typing import Any, ClassVar
 
 import jax
@@ -19,7 +18,7 @@ from vmc.support.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
-class Space:
+class SpinSpace:
     """A configuration holds 2m on each site. With `total_sz` None, every sector is included."""
 
     n_sites: int
@@ -68,10 +67,8 @@ class Space:
         )
 
     @property
-    def dimension_text(self) -> str:
-        return (
-            f"{self.dimension:,}" if self.dimension < 10**12 else f"{Decimal(self.dimension):.1e}"
-        )
+    def charges(self) -> dict[str, float]:
+        return {} if self.total_sz is None else {"total_sz": self.total_sz}
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (a space is three numbers)
     def count_constant_on(self, cycles: tuple[int, ...], alternating: bool) -> int:
@@ -89,7 +86,9 @@ class Space:
 
     def holds(self, configs: np.ndarray) -> np.ndarray:
         """Whether each configuration lies in the sector."""
-        return (self.total_sz is None) | (configs.sum(axis=-1) == 2 * (self.total_sz or 0))
+        if self.total_sz is None:
+            return np.ones(configs.shape[:-1], bool)
+        return configs.sum(axis=-1) == 2 * self.total_sz
 
     def first_config(self) -> np.ndarray:
         """One configuration of the space: the sites are filled in turn."""

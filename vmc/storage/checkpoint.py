@@ -33,7 +33,7 @@ def _checksum(arrays: dict[str, np.ndarray], record: str) -> str:
 
 
 def encode(trees: dict[str, PyTree], record: dict[str, Any]) -> bytes:
-    """trees: by the prefix of their arrays' names."""
+    """The bytes of a checkpoint. `trees` are by the prefix of their arrays' names."""
     arrays = {
         prefix + _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
         for prefix, tree in trees.items()
@@ -52,7 +52,7 @@ class Checkpoint:
 
     @classmethod
     def decode(cls, folder: Path, data: bytes) -> "Checkpoint | None":
-        """None if the bytes are damaged."""
+        """The checkpoint that these bytes hold, or None if they are damaged."""
         try:
             content = serialization.msgpack_restore(data)
             check_format(content["format"], folder)
@@ -109,7 +109,7 @@ class Checkpoint:
         )
 
 
-def newest_sound(folder: RunFolder) -> tuple[bytes | None, list[str]]:
+def newest_sound(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     """The newest checkpoint that is not damaged, and a warning for each newer one."""
     warnings: list[str] = []
     for path in folder.checkpoints():
@@ -117,20 +117,21 @@ def newest_sound(folder: RunFolder) -> tuple[bytes | None, list[str]]:
             data = path.read_bytes()
         except FileNotFoundError:  # A live run has just replaced it.
             return newest_sound(folder)
-        if Checkpoint.decode(folder.path, data):
-            return data, warnings
+        if checkpoint := Checkpoint.decode(folder.path, data):
+            return checkpoint, warnings
         warnings.append(f"The checkpoint {path} is damaged, so an earlier state is used.")
     return None, warnings
 
 
 def latest(folder: RunFolder) -> tuple[Checkpoint, list[str]]:
     """The newest sound checkpoint of a run that must have one, and any reasons to doubt it."""
-    data, warnings = newest_sound(folder)
-    if not (checkpoint := data and Checkpoint.decode(folder.path, data)):
+    checkpoint, warnings = newest_sound(folder)
+    if checkpoint is None:
+        sound = " that is not damaged" if warnings else ""
+        afresh = f", without its {RESULT}" if (folder.path / RESULT).exists() else ""
         raise InputError(
-            f"{folder.path} holds no checkpoint{' that is not damaged' * bool(warnings)}. Name "
-            "the folder of a run that has started, or run that one again"
-            f"{f', without its {RESULT}' * (folder.path / RESULT).exists()}."
+            f"{folder.path} holds no checkpoint{sound}. Name the folder of a run that has "
+            f"started, or run that one again{afresh}."
         )
     if lost := lost_end(folder, checkpoint):
         warnings.append(lost)

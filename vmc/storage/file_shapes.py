@@ -41,6 +41,7 @@ class Info(Versioned):
     resumed_from: list[int]
     modules: str
     config: str
+    config_digest: str = ""
     notes: list[str] = []
     sz_survey: SzSurvey | None = None
 
@@ -102,7 +103,7 @@ class Summary(_Strict):
         return self
 
 
-class LogRow(_Strict):
+class LoggedStep(_Strict):
     """A line of log.jsonl."""
 
     step: int

@@ -11,12 +11,12 @@ from typing import Any
 import filelock
 import msgpack
 import tomli_w
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from vmc.storage.file_shapes import (
     FilledConfig,
     Info,
-    LogRow,
+    LoggedStep,
     Measured,
     Summary,
     Versioned,
@@ -54,7 +54,7 @@ class RunFolder:
         )
 
     def config(self) -> Table:
-        """As the run has it. config.toml is a copy, which its user may have edited."""
+        """The run's config, from run.json. config.toml is a copy, which may have been edited."""
         with reading(self.path / INFO, RESTORE):
             config = tomllib.loads(self.info()["config"])
             FilledConfig.model_validate(config)
@@ -72,7 +72,7 @@ class RunFolder:
         return Summary.model_validate(stored).model_dump()
 
     def sound_result(self) -> Table | None:
-        """For those who make a result again if it is damaged."""
+        """The result, or None if it is missing or damaged, for callers that can make it again."""
         with contextlib.suppress(DamagedFile):
             return self.result()
         return None
@@ -87,7 +87,7 @@ class RunFolder:
         rows, path = list[Table](), self.path / LOG
         with contextlib.suppress(FileNotFoundError, ValidationError):
             for line in path.read_bytes().split(b"\n")[:-1]:
-                if LogRow.model_validate_json(line).step != len(rows) + 1:
+                if LoggedStep.model_validate_json(line).step != len(rows) + 1:
                     break
                 rows.append(json.loads(line))
         return rows
@@ -96,7 +96,7 @@ class RunFolder:
         return (self.path / LOG).read_bytes().count(b"\n") if (self.path / LOG).exists() else 0
 
     def checkpoints(self) -> list[Path]:
-        """The newest first."""
+        """The files of the checkpoints, the newest first."""
         return sorted((self.path / CHECKPOINTS).glob("step_*.msgpack"), reverse=True)
 
     def has_lost_its_end(self, result: Table) -> bool:
@@ -122,7 +122,7 @@ class RunFolder:
         self.save(config, {"format": FORMAT_VERSION, **info})
 
     def save(self, config: Table, info: Table) -> None:
-        """A stored result no longer describes a run that goes on."""
+        """Write the config and run.json, and drop any result, since the run goes on."""
         (self.path / RESULT).unlink(missing_ok=True)
         text = tomli_w.dumps(config)
         write_json(self.path / INFO, info | {"config": text})
@@ -136,7 +136,7 @@ class RunFolder:
             file.write(lines)
 
     def save_checkpoint(self, step: int, data: bytes) -> None:
-        """Later ones are damaged, or belong to steps that were rolled back."""
+        """Write a checkpoint, and drop the old ones and any later: damaged, or rolled back."""
         path = self._checkpoint_at(step)
         write_atomically(path, data)
         kept = [other for other in self.checkpoints() if other <= path][:CHECKPOINTS_KEPT]
@@ -145,7 +145,7 @@ class RunFolder:
 
 
 def stored_survey(info: Table) -> SzSurvey | None:
-    return Info.model_validate_json(json.dumps(info)).sz_survey
+    return TypeAdapter(SzSurvey | None).validate_python(info.get("sz_survey"))
 
 
 def check_format(version: int, folder: Path) -> None:

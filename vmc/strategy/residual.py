@@ -24,16 +24,16 @@ import numpy as np
 from jaxtyping import Array
 
 from ansatz.numerics.chunking import map_chunks
-from vmc.engine.measurement import MOST_KEPT, Measurement, resolution
-from vmc.engine.prepared_stage import Leg
-from vmc.engine.step import Plan, State, evaluate, tabulated
+from vmc.engine.measurement import Measurement, resolution
+from vmc.engine.prepared_stage import PreparedStage
+from vmc.engine.step import State, StepPlan, evaluate, tabulated
 from vmc.operators import blur
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.estimator import SpinEstimator
-from vmc.sampling.settings import Metropolis
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.spin_estimator import SpinEstimator
 from vmc.support.devices import on_mesh
 
-# Factors on the gain and on the slow part, fixed on half of scripts/verdict_cases.py.
+# Factors on the gain and on the slow part, fixed on half of scripts/benchmarks/verdict/cases.py.
 FAST_FACTOR, SLOW_FACTOR = 1.5, 0.7
 NOISY_CORRELATION = 0.01
 # In standard deviations of the local energy.
@@ -72,7 +72,7 @@ class _Surroundings(NamedTuple):
 
 
 @on_mesh
-def _surroundings(plan: Plan, state: State, configs: Array, uniform: Array) -> _Surroundings:
+def _surroundings(plan: StepPlan, state: State, configs: Array, uniform: Array) -> _Surroundings:
     psi, estimator = tabulated(plan, state).psi, plan.estimator
     assert isinstance(estimator, SpinEstimator)
     table = jax.tree.map(jnp.asarray, estimator.elements)
@@ -101,7 +101,9 @@ def _surroundings(plan: Plan, state: State, configs: Array, uniform: Array) -> _
     )
 
 
-def _spin_pairs(leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray) -> _Pairs:
+def _spin_pairs(
+    stage: PreparedStage, state: State, configs: np.ndarray, weights: np.ndarray
+) -> _Pairs:
     """⟨xψ|H − E|xψ⟩ = ⟨(⟨s|H|s⟩ − E)|x|² + Σ Re t x* x′⟩, from one random move of each sample.
 
     The two parts grow with the system and nearly cancel, so the first is shared out among the
@@ -110,8 +112,8 @@ def _spin_pairs(leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray
     density of the blurred samples, which keeps the estimate bounded.
     """
     uniform = np.random.default_rng(0).random(len(configs))
-    here = jax.device_get(_surroundings(leg.plan, state, configs, uniform))
-    there = jax.device_get(_surroundings(leg.plan, state, here.neighbour, uniform))
+    here = jax.device_get(_surroundings(stage.step_plan, state, configs, uniform))
+    there = jax.device_get(_surroundings(stage.step_plan, state, here.neighbour, uniform))
     energy, term = weights @ here.energy.real, here.term
 
     def diagonal_share(end: _Surroundings) -> np.ndarray:
@@ -131,15 +133,18 @@ def _spin_pairs(leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray
 
 
 def _continuous_pairs(
-    leg: Leg, state: State, configs: np.ndarray, weights: np.ndarray, kinetic: float
+    stage: PreparedStage,
+    state: State,
+    configs: np.ndarray,
+    weights: np.ndarray,
+    kinetic: float,
+    mass: float,
 ) -> _Pairs:
     """⟨xψ|H − E|xψ⟩ = ⟨|x|² Re δ + |∇x|²/2m⟩, with the slope along a random direction."""
-    assert isinstance(leg.hamiltonian, ContinuousHamiltonian)
-    mass = leg.hamiltonian.mass
-    nudge = NUDGE * (leg.hamiltonian.n_sites / (8 * mass * kinetic)) ** 0.5
+    nudge = NUDGE * (stage.hamiltonian.n_sites / (8 * mass * kinetic)) ** 0.5
     directions = np.random.default_rng(0).choice([-1.0, 1.0], configs.shape)
     here, there = (
-        np.asarray(evaluate(leg.plan, state, points)[1])
+        np.asarray(evaluate(stage.step_plan, state, points)[1])
         for points in (configs, configs + nudge * directions)
     )
     energy = weights @ here.real
@@ -162,31 +167,32 @@ def _gain(pairs: _Pairs, weights: np.ndarray, cutoff: float) -> float:
     return float((weights @ (x.conj() * pairs.here).real) ** 2 / stiffness) if stiffness else 0.0
 
 
-def _slow_part(leg: Leg, measurement: Measurement, hopping: float) -> float:
+def _slow_part(stage: PreparedStage, measurement: Measurement, hopping: float) -> float:
     """Σ ⟨δ(0) δ(n)⟩ over n ≥ 1 sweeps, times the τ in which the walk makes a sweep's hops."""
-    settings = leg.sampling.settings
-    if not (isinstance(settings, Metropolis) and settings.sweep_size and hopping):
+    chain = stage.sampling.chain
+    if not (chain and hopping):
         return 0.0
     lasting = itertools.takewhile(lambda x: x > NOISY_CORRELATION, measurement.autocorrelation[1:])
-    sweep_time = measurement.acceptance * settings.sweep_size / hopping
+    sweep_time = measurement.acceptance * chain.sweep_size / hopping
     return measurement.variance * sum(lasting) * sweep_time
 
 
-def estimated_excess(leg: Leg, state: State, measurement: Measurement) -> float:
+def estimated_excess(stage: PreparedStage, state: State, measurement: Measurement) -> float:
     """E − E₀ in units of energy, for the eigenstate nearest to the state."""
-    hamiltonian, spread = leg.hamiltonian, measurement.variance**0.5
+    hamiltonian, spread = stage.hamiltonian, measurement.variance**0.5
     if spread <= resolution(measurement.energy - hamiltonian.constant):
         return 0.0
-    configs, weights = measurement.configs, measurement.weights
-    if len(configs) > 2 * MOST_KEPT:
-        chosen = np.random.default_rng(0).choice(len(configs), MOST_KEPT, p=weights)
-        configs, weights = configs[chosen], np.full(MOST_KEPT, 1 / MOST_KEPT)
+    configs, weights = measurement.few_samples()
     if isinstance(hamiltonian, ContinuousHamiltonian):
-        pairs = _continuous_pairs(leg, state, configs, weights, measurement.scale)
+        pairs = _continuous_pairs(
+            stage, state, configs, weights, measurement.scale, hamiltonian.mass
+        )
+    elif not isinstance(hamiltonian, Hamiltonian):
+        return spread  # For any H, some eigenvalue lies within one standard deviation of E.
     elif len(hamiltonian.elements.moves):
-        pairs = _spin_pairs(leg, state, configs, weights)
+        pairs = _spin_pairs(stage, state, configs, weights)
     else:  # No move joins the configurations, and the lowest one drawn is a state by itself.
         energies = hamiltonian.elements.diagonal(configs).real
         return float(weights @ energies - energies.min())
     fast = max(_gain(pairs, weights, cutoff * spread) for cutoff in CUTOFFS)
-    return FAST_FACTOR * fast + SLOW_FACTOR * _slow_part(leg, measurement, pairs.hopping)
+    return FAST_FACTOR * fast + SLOW_FACTOR * _slow_part(stage, measurement, pairs.hopping)

@@ -2,24 +2,27 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from ansatz.core.wrappers import InSector
 from vmc.engine.measurement import measure_energy
 from vmc.engine.stages import Stage
 from vmc.exact.diagonalization import diagonalize, is_quick
 from vmc.exact.product_states import best_product_state
 from vmc.exact.sz_theorems import proven_sector
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
 from vmc.sampling.settings import Metropolis
 from vmc.strategy.residual import estimated_excess
+from vmc.strategy.symmetry_sectors import enter_best_sector
 from vmc.strategy.trials import TRIAL_STEPS, trial
 from vmc.support import activity
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
-from vmc.training.plan import Job
-from vmc.training.state import begin
+from vmc.training.plan import RunPlan
+from vmc.training.planning import plan_run
+from vmc.training.request import RunRequest
 from vmc.training.sz_survey import Level, Method, SzSurvey
 
 # A check of a run's sector gives each trial this share of the run's steps, if that is enough.
@@ -38,10 +41,11 @@ def _by_trial(hamiltonian: Hamiltonian, symmetry: Symmetry, steps: int) -> tuple
     """
     model = {"alpha": hamiltonian.space.levels - 1, "bias": True}
     settings = Stage(steps=0, sampler=TRIAL_SAMPLER, symmetry=symmetry)
-    start = begin(Job(hamiltonian, model, None, "auto", settings, [], steps, 0, None))
-    state, _ = trial(start.leg, start.state, steps)
-    measurement = measure_energy(start.leg, state)
-    excess = estimated_excess(start.leg, state, measurement)
+    request = RunRequest(hamiltonian=hamiltonian, model=model, settings=settings, steps=steps)
+    start = enter_best_sector(plan_run(request), 0, None)
+    state, _ = trial(start.stage, start.state, steps)
+    measurement = measure_energy(start.stage, state)
+    excess = estimated_excess(start.stage, state, measurement)
     excess = min(excess, LARGEST_TRUSTED_EXCESS * measurement.scale)
     return measurement.energy - excess, excess / 2 + 2 * measurement.error
 
@@ -145,51 +149,73 @@ def survey_sectors(
     return found(method=method, lowest=lowest, levels=tuple(sorted(search.levels.values())))
 
 
-def in_lowest_sector(job: Job, rebuilt: Callable[[float], Job]) -> Job:
-    """The job with its survey of sectors, and moved into the lowest if it may be.
-
-    rebuilt: gives the same job at a fixed total Sᶻ.
-    """
-    hamiltonian, asked = job.hamiltonian, job.requested_sz
-    if not (isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors):
-        return job
-    if job.may_choose_sz:
-        # An excited state goes where the states below it are, which is the ground state's sector.
-        symmetry = Symmetry() if job.lower else job.named_symmetry
-        survey = survey_sectors(hamiltonian, asked, None, TRIAL_STEPS, symmetry=symmetry)
-        job = rebuilt(survey.lowest)
-        job.sz_survey = dataclasses.replace(
-            _checked(job, asked) if job.lower else survey, narrowed=True
-        )
-    elif asked is None:
-        check_default_sector(job)
-    elif asked == "any" and job.seeks_ground_state and not is_quick(hamiltonian):
-        job.sz_survey = survey_sectors(hamiltonian, "any", None, _steps_for_check(job))
-    return job
+def with_sz_survey(plan: RunPlan) -> RunPlan:
+    """The plan with its survey of the sectors, or a new plan in the lowest if the run may move."""
+    hamiltonian = with_sz_sectors(plan.request.hamiltonian)
+    if hamiltonian is None:
+        return plan
+    asked = hamiltonian.requested_sz
+    if asked is None:
+        return with_default_sector_checked(plan)
+    if asked == "lowest" or (asked == "any" and _may_narrow(plan)):
+        return _in_lowest_sector(plan, hamiltonian)
+    if asked == "any" and plan.seeks_ground_state and not is_quick(hamiltonian):
+        survey = survey_sectors(hamiltonian, "any", None, _steps_for_check(plan))
+        return dataclasses.replace(plan, sz_survey=survey)
+    return plan
 
 
-def check_default_sector(job: Job) -> None:
-    """Give a job whose total_sz was left out its survey."""
-    if isinstance(job.hamiltonian, Hamiltonian) and job.hamiltonian.has_sz_sectors:
-        job.sz_survey = _checked(job, "default")
+def with_default_sector_checked(plan: RunPlan) -> RunPlan:
+    """The plan of a run whose total_sz was left out, with its survey."""
+    return dataclasses.replace(plan, sz_survey=_own_sector_checked(plan, "default"))
 
 
-def _checked(job: Job, asked: Any) -> SzSurvey:
-    """The job's own sector, set against the others."""
-    assert isinstance(job.hamiltonian, Hamiltonian)
-    if job.lower:
-        job.lower.check()
-    exact = job.exact_state(-1)
+def _may_narrow(plan: RunPlan) -> bool:
+    """Whether "any" may be trained in the lowest sector: only if the user chose nothing wider."""
+    request = plan.request
+    is_ours = request.is_built_in or isinstance(request.model, InSector)
+    has_flips = any(_flips_spins(stage.settings.sampler) for stage in plan.stages)
+    spans_sectors = has_flips or plan.lower or plan.named_symmetry.spin_inversion != "none"
+    return request.takes_total_sz and is_ours and not spans_sectors
+
+
+def _flips_spins(sampler: Any) -> bool:
+    if not isinstance(sampler, Metropolis):
+        return False
+    return sampler.moves == "flip" or (isinstance(sampler.moves, dict) and "flip" in sampler.moves)
+
+
+def _in_lowest_sector(plan: RunPlan, hamiltonian: Hamiltonian) -> RunPlan:
+    asked = hamiltonian.requested_sz
+    # An excited state goes where the states below it are, which is the ground state's sector.
+    symmetry = Symmetry() if plan.lower else plan.named_symmetry
+    survey = survey_sectors(hamiltonian, asked, None, TRIAL_STEPS, symmetry=symmetry)
+    if survey.lowest != plan.hamiltonian.space.charges.get("total_sz"):
+        narrowed = hamiltonian.in_sector(float(survey.lowest))
+        plan = plan_run(dataclasses.replace(plan.request, hamiltonian=narrowed))
+    if plan.lower:
+        survey = _own_sector_checked(plan, asked) or survey
+    return dataclasses.replace(plan, sz_survey=dataclasses.replace(survey, narrowed=True))
+
+
+def _own_sector_checked(plan: RunPlan, asked: Any) -> SzSurvey | None:
+    """The plan's own sector, set against the others, if there are any."""
+    hamiltonian = with_sz_sectors(plan.hamiltonian)
+    if hamiltonian is None:
+        return None
+    if plan.lower:
+        plan.lower.check()
+    exact = plan.exact_state(-1)
     return survey_sectors(
-        job.hamiltonian,
+        hamiltonian,
         asked,
-        job.hamiltonian.space.total_sz,
-        _steps_for_check(job),
-        exact.energy if exact else None,
-        job.named_symmetry,
-        is_excited=bool(job.lower),
+        own=hamiltonian.space.total_sz,
+        steps=_steps_for_check(plan),
+        own_energy=exact.energy if exact else None,
+        symmetry=plan.named_symmetry,
+        is_excited=plan.lower is not None,
     )
 
 
-def _steps_for_check(job: Job) -> int:
-    return min(round(TRIAL_SHARE * job.ends[-1]), TRIAL_STEPS)
+def _steps_for_check(plan: RunPlan) -> int:
+    return min(round(TRIAL_SHARE * plan.total_steps), TRIAL_STEPS)

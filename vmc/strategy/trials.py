@@ -2,18 +2,20 @@
 
 import numpy as np
 
-from vmc.engine.prepared_stage import Leg
-from vmc.engine.step import MAX_BLOCK, THERMALIZING, Record, State, advance, measure
+from vmc.driving.blocks import Stepper
+from vmc.engine.prepared_stage import PreparedStage
+from vmc.engine.step import State
 
 TRIAL_STEPS = 150
 
 
-def trial(leg: Leg, state: State, steps: int) -> tuple[State, float]:
-    """The state after some steps, and the median energy of their last quarter."""
-    state, energies = measure(leg.plan, state, THERMALIZING, 0, leg.sampling.thermalization)[2], []
-    for done in range(0, steps, MAX_BLOCK):
-        count = min(MAX_BLOCK, steps - done)
-        state, records = advance(leg.plan, state, count)
-        energies += Record(*np.asarray(records)[:count].T).energy.tolist()
-    energy = np.median(np.nan_to_num(energies[3 * steps // 4 :], nan=np.inf))
-    return state, float(energy) + leg.hamiltonian.constant
+def trial(stage: PreparedStage, state: State, steps: int) -> tuple[State, float]:
+    """The state after some steps, and the median energy of their last quarter.
+
+    It is never rolled back: a trial that diverges loses.
+    """
+    state, stepper, energies = stage.thermalized(state), Stepper(), list[float]()
+    while len(energies) < steps:
+        state, rows = stepper.next_block(stage, state, most=steps - len(energies))
+        energies += [np.inf if row["energy"] is None else row["energy"] for row in rows]
+    return state, float(np.median(energies[3 * steps // 4 :]))

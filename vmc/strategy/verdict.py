@@ -2,24 +2,32 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from ansatz.derivatives.batched import log_amplitudes
 from vmc.engine.measurement import Measurement
 from vmc.engine.result import APPROXIMATE_BELOW, CONVERGED_BELOW, Verdict
+from vmc.engine.stages import symmetry_of
 from vmc.exact.product_states import best_product_state
 from vmc.exact.wells import gain_from_other_wells, has_several_wells
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
 from vmc.strategy.residual import estimated_excess
 from vmc.support import activity
-from vmc.training.plan import Job
-from vmc.training.state import Progress
+from vmc.training.plan import RunPlan
+from vmc.training.plan_warnings import unsearched_symmetries
+from vmc.training.state import RunState
 
 # Of the excess, the share that a cause must explain to be named.
 TELLING_SHARE = 0.3
 MORE_STEPS, FEWEST_STEPS = 4, 100
 # In units of one over the energy scale.
 STABLE_RATE = 0.4
+# A state whose mean sign, beside the sign rule, is below this has learned signs of its own.
+LEAST_MEAN_SIGN = 0.9
+# How far apart the lowest levels of a frustrated magnet lie, in units of one site's energy.
+LEVEL_SPACING = 0.25
 
 
 class Judgement(NamedTuple):
@@ -31,12 +39,15 @@ class Judgement(NamedTuple):
     warnings: list[str]
 
 
-def judge(job: Job, progress: Progress, measurement: Measurement, exact: float | None) -> Judgement:
-    """exact: the energy of the level that was asked for, within the run's own Sᶻ sector."""
+def judge(plan: RunPlan, run: RunState, measurement: Measurement, exact: float | None) -> Judgement:
+    """The verdict on a measured energy, with a warning that names the cure unless it is the best.
+
+    exact: the energy of the level that was asked for, within the run's own Sᶻ sector.
+    """
     activity.doing("judging the result")
-    found = {"error_bar": np.nan_to_num(measurement.error), **_other_sz(job, measurement)}
+    found = {"error_bar": np.nan_to_num(measurement.error), **_other_sz(plan, measurement)}
     if exact is None:
-        found |= _without_exact_energy(job, progress, measurement)
+        found |= _without_exact_energy(plan, run, measurement)
     else:
         found["exact"] = abs(measurement.energy - exact)
     evidence = {source: max(float(size), 0) / measurement.scale for source, size in found.items()}
@@ -45,44 +56,64 @@ def judge(job: Job, progress: Progress, measurement: Measurement, exact: float |
         return Judgement("converged", excess, evidence, [])
     verdict: Verdict = "approximate" if excess < APPROXIMATE_BELOW else "unconverged"
     # The exact energy tells how far off a state is, and only the other evidence tells why.
-    clues = found if exact is None else found | _lower_states(job, measurement)
+    clues = found if exact is None else found | _lower_states(plan, measurement)
     size = excess * measurement.scale
+    if clues.get("learned_signs", 0) < max(clues.values()):  # Cure the larger doubt first.
+        clues.pop("learned_signs", None)
     causes = {source for source, clue in clues.items() if clue >= TELLING_SHARE * size}
-    level = "level that was asked for" if not job.seeks_ground_state else "ground state"
+    level = "level that was asked for" if not plan.seeks_ground_state else "ground state"
     warning = (
         f"The result is {verdict}: it may lie about {size:.2g} from the {level}, whatever the "
-        f"error bar says. {_cure(job, progress, measurement, causes, size)}"
+        f"error bar says. {_cure(plan, run, measurement, causes, size)}"
     )
     return Judgement(verdict, excess, evidence, [warning])
 
 
 def _without_exact_energy(
-    job: Job, progress: Progress, measurement: Measurement
+    plan: RunPlan, run: RunState, measurement: Measurement
 ) -> dict[str, float]:
-    found = {"residual": estimated_excess(progress.leg, progress.state, measurement)}
-    found |= _lower_states(job, measurement)
+    found = {"residual": estimated_excess(run.stage, run.state, measurement)}
+    found |= _lower_states(plan, measurement)
     if measurement.is_doubtful:
         found["sampling"] = _doubt(measurement)
-    if job.unsearched_symmetries:
+    if unsearched_symmetries(plan):
         found["level_order"] = _doubt(measurement)
+    if _may_be_another_level(plan, run, measurement):
+        found["learned_signs"] = LEVEL_SPACING * measurement.scale / plan.hamiltonian.n_sites
     return found
 
 
+def _may_be_another_level(plan: RunPlan, run: RunState, measurement: Measurement) -> bool:
+    """Whether nothing says that the eigenstate near this state is the ground state.
+
+    Two states with nearly the same signs cannot be orthogonal, so one that keeps to the sign rule
+    is safe. One that has learned its signs can settle on any low level, with a residual as small.
+    """
+    is_sector_settled = run.sector.labels and not run.notes
+    if plan.is_positive or is_sector_settled or not plan.seeks_ground_state:
+        return False
+    configs, weights = measurement.few_samples()
+    phases = np.asarray(log_amplitudes(jax.device_get(run.state.psi), configs)).imag
+    if plan.sign_rule:
+        phases = phases - configs @ np.array(plan.sign_rule) / 2
+    return bool(abs(weights @ np.exp(1j * phases)) < LEAST_MEAN_SIGN)
+
+
 def _doubt(measurement: Measurement) -> float:
-    """For a doubt that has no size: just enough to rule out the best verdict."""
+    """The excess that stands for a doubt of no known size: it just rules out converged."""
     return CONVERGED_BELOW * measurement.scale * (1 + 1e-9)
 
 
-def _lower_states(job: Job, measurement: Measurement) -> dict[str, float]:
+def _lower_states(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
     """How far above other states this one lies. An excited state has a small variance too."""
-    hamiltonian = job.hamiltonian
-    if not job.seeks_ground_state:
+    hamiltonian = plan.hamiltonian
+    if not plan.seeks_ground_state:
         return {}
-    if isinstance(hamiltonian, ContinuousHamiltonian):
-        if not has_several_wells(hamiltonian):
-            return {}
+    if isinstance(hamiltonian, ContinuousHamiltonian) and has_several_wells(hamiltonian):
         gain = gain_from_other_wells(hamiltonian, measurement.configs, measurement.weights)
         return {"other_well": gain}
+    if not isinstance(hamiltonian, Hamiltonian):
+        return {}
     best = best_product_state(hamiltonian)
     if hamiltonian.space.total_sz is None:
         return {"product_state": measurement.energy - best.energy}
@@ -92,15 +123,16 @@ def _lower_states(job: Job, measurement: Measurement) -> dict[str, float]:
     return {"product_state": measurement.energy - classical}
 
 
-def _other_sz(job: Job, measurement: Measurement) -> dict[str, float]:
+def _other_sz(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
     """How far another Sᶻ sector lies lower, or may, unless the user has chosen the sector."""
-    survey, own, energy = job.sz_survey, job.hamiltonian.space.total_sz, measurement.energy
-    if not survey:
+    survey, hamiltonian = plan.sz_survey, with_sz_sectors(plan.hamiltonian)
+    if not (survey and hamiltonian):
         return {}
+    own, energy = hamiltonian.space.total_sz, measurement.energy
     if survey.is_unmeasured(own):
-        if not (job.seeks_ground_state and isinstance(job.hamiltonian, Hamiltonian)):
+        if not plan.seeks_ground_state:
             return {"other_sz": _doubt(measurement)}
-        above_product = energy - best_product_state(job.hamiltonian).energy
+        above_product = energy - best_product_state(hamiltonian).energy
         return {"other_sz": max(above_product, _doubt(measurement))}
     if not (lowest := survey.level(survey.lowest)):
         return {}
@@ -109,11 +141,11 @@ def _other_sz(job: Job, measurement: Measurement) -> dict[str, float]:
 
 
 def _cure(
-    job: Job, progress: Progress, measurement: Measurement, causes: set[str], size: float
+    plan: RunPlan, run: RunState, measurement: Measurement, causes: set[str], size: float
 ) -> str:
-    hamiltonian, survey = job.hamiltonian, job.sz_survey
+    hamiltonian, survey = plan.hamiltonian, plan.sz_survey
     choose_sz = 'Set total_sz = "lowest"'
-    if not job.takes_total_sz:
+    if not plan.request.takes_total_sz:
         choose_sz += ', with every term under model = "custom"'
     if "other_sz" in causes and survey and survey.is_excited:
         return "The next level lies in another Sz sector, or may, as the other warnings say."
@@ -126,41 +158,46 @@ def _cure(
             "The state misses a well of the potential that the ground state occupies. Set "
             'ansatz.kind = "wells_flow", or raise its ansatz.wells.'
         )
+    if "learned_signs" in causes:
+        return (
+            "The state has learned signs of its own, so it may have settled on a level above the "
+            "lowest. Name each likely sector under [symmetry], or try other seeds, and compare."
+        )
     if measurement.error > size / 2:
         return "The error bar is too large to tell more. Raise sampler.final_samples."
     if causes <= {"sampling", "level_order", "error_bar"}:
         return "The other warnings say why."
-    is_falling = _fall(progress) > TELLING_SHARE * size or len(progress.history) < FEWEST_STEPS
-    has_sectors = isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors
-    if has_sectors and hamiltonian.space.total_sz is None and not (job.lower or is_falling):
+    is_falling = _fall(run) > TELLING_SHARE * size or run.steps_done < FEWEST_STEPS
+    spans_sectors = with_sz_sectors(hamiltonian) and "total_sz" not in hamiltonian.space.charges
+    if spans_sectors and not (plan.lower or is_falling):
         return f"Training across Sz sectors sticks between them. {choose_sz}."
-    optimizer = progress.leg.optimizer
+    optimizer = run.stage.optimizer
     stable = STABLE_RATE / hamiltonian.energy_scale
     if optimizer.optax == "sgd" and (optimizer.learning_rate or 0) > 2 * stable:
         return (
             "Steps this long overshoot on the largest terms of H. Leave optimizer.learning_rate "
             f"out, or set it below {stable:.2g}."
         )
-    steps = max(MORE_STEPS * len(progress.history), 1000)
+    steps = max(MORE_STEPS * run.steps_done, 1000)
     longer = f"run again in a new folder with optimizer.steps = {steps}"
-    if "product_state" in causes and job.model_table.get("start") != "product":
+    if "product_state" in causes and plan.model_table.get("start") != "product":
         return (
             "A mere product state lies lower, so training has stuck or stopped too soon. Use the "
             f'built-in RBM with ansatz.start = "product", or {longer}.'
         )
     if is_falling:
         return f"The energy was still falling, so {longer}."
-    if job.lower and not any(job.stages[-1].symmetry.asked):  # type: ignore[union-attr]
+    if plan.lower and not plan.symmetry(-1).asked:
         return 'Training may have found a higher level. Set each key of [symmetry] to "auto".'
     return (
         "The energy has settled, so this model goes no lower from this start. Use a larger one"
-        f"{_larger(job)}, or another seed."
+        f"{_larger(plan)}, or another seed."
     )
 
 
-def _fall(progress: Progress) -> float:
-    """From the second quarter of the last stage to its last quarter."""
-    rows = progress.history[progress.leg.start :]
+def _fall(run: RunState) -> float:
+    """How far the energy fell from the second quarter of the last stage to its last quarter."""
+    rows = run.stage_history
     energies = np.array([row["energy"] for row in rows if row["energy"] is not None])
     if len(energies) < 4:
         return np.inf
@@ -168,9 +205,9 @@ def _fall(progress: Progress) -> float:
     return float(second - last)
 
 
-def _larger(job: Job) -> str:
-    key = next((key for key in ("alpha", "width", "hidden") if key in job.model_table), None)
-    size = f", as with ansatz.{key} = {2 * job.model_table[key]:g}" if key else ""
-    is_spins = isinstance(job.hamiltonian, Hamiltonian)
-    is_projected = any(stage.symmetry and stage.symmetry.asked for stage in job.stages)
+def _larger(plan: RunPlan) -> str:
+    key = next((key for key in ("alpha", "width", "hidden") if key in plan.model_table), None)
+    size = f", as with ansatz.{key} = {2 * plan.model_table[key]:g}" if key else ""
+    is_spins = isinstance(plan.hamiltonian, Hamiltonian)
+    is_projected = any(symmetry_of(stage.settings).asked for stage in plan.stages)
     return f"{size}, or a projection under [symmetry]" if is_spins and not is_projected else size

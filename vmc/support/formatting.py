@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 SOURCES = {
@@ -12,6 +13,7 @@ SOURCES = {
     "other_well": "the other wells",
     "other_sz": "the other Sz sectors",
     "sampling": "doubts about the sampling",
+    "learned_signs": "the signs that were learned",
     "level_order": "doubts about the order of levels",
 }
 
@@ -29,3 +31,10 @@ def verdict_text(result: Mapping[str, Any]) -> str:
     evidence = result["evidence"]
     source = SOURCES.get(max(evidence, key=evidence.get, default=""), "other evidence")
     return f"{result['verdict']} (excess {result['excess']:.1e}, from {source})"
+
+
+def count_text(count: float) -> str:
+    """A number of states, which may be too large for a float, or infinite."""
+    if count == math.inf:
+        return "infinitely many"
+    return f"{count:,}" if count < 10**12 else f"{Decimal(count):.1e}"

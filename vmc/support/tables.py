@@ -73,8 +73,15 @@ def section(config: Table, name: str) -> Iterator[Table]:
     table = config.get(name, {})
     if not isinstance(table, dict):
         raise InputError(f"{name} = {table!r} is not valid. Write it as a table, under [{name}].")
-    try:
+    with errors_under(name):
         yield dict(table)
+
+
+@contextlib.contextmanager
+def errors_under(name: str) -> Iterator[None]:
+    """Put the name of a config's table before any error that is raised meanwhile."""
+    try:
+        yield
     except InputError as error:
         raise InputError(f"[{name}] {error}") from None
 
@@ -90,3 +97,8 @@ def flattened(table: Table, prefix: str = "") -> Table:
         else:
             flat[(prefix + key).casefold()] = value
     return flat
+
+
+def without_none(table: Table) -> Table:
+    """The keys that have a value. TOML cannot hold the others."""
+    return {key: value for key, value in table.items() if value is not None}

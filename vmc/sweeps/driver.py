@@ -19,7 +19,7 @@ from vmc.sweeps.finalists import finalists, fresh_score, ranking
 from vmc.sweeps.local import SPAWN, Local
 from vmc.sweeps.plan import Search, Sweep, read_sweep
 from vmc.sweeps.records import CONFIG, FAILURE, PRUNED, RESULTS, RUNS, SweepFolder, standing
-from vmc.sweeps.table import show_status
+from vmc.sweeps.table import print_status
 from vmc.sweeps.worker import Assignment, Backend, Task, survey
 
 SURVEYED_POINTS = 20
@@ -200,7 +200,8 @@ def _measure_finalists(runs: _Runs, search: Search, backend: Backend, stop: Stop
 
 
 def _conclude(runs: _Runs, stop: StopRequest) -> None:
-    rows, search = show_status(runs.folder.path), runs.sweep.search
+    rows, search = runs.folder.rows(), runs.sweep.search
+    print_status(rows)
     runs.folder.write_results(rows)
     if search and not stop.number:
         for line in ranking(runs.folder, search.minimize):

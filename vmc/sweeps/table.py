@@ -16,8 +16,8 @@ from vmc.support.tables import Table
 from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, standing
 
 
-def show_status(path: Path) -> list[Table]:
-    """Of a sweep, whose results.csv is brought up to date, or of one run."""
+def show_status(path: Path) -> None:
+    """Print how a run stands, or a sweep, whose results.csv is brought up to date."""
     sweep = SweepFolder(path)
     if sweep.holds_sweep:
         rows = sweep.rows()
@@ -27,9 +27,7 @@ def show_status(path: Path) -> list[Table]:
         state, steps, result, note = standing(RunFolder(path).required().path)
         rest = {"steps": steps, "status": state, "note": note, "folder": str(path)}
         rows = [{key: result.get(key) for key in FIGURES + VERDICT} | rest]
-    if rows:
-        _print(rows)
-    return rows
+    print_status(rows)
 
 
 def status_cells(rows: list[Table]) -> tuple[list[list[str]], list[str]]:
@@ -48,8 +46,10 @@ def status_cells(rows: list[Table]) -> tuple[list[list[str]], list[str]]:
     return [list(map(_plain, line)) for line in lines], notes
 
 
-def _print(rows: list[Table]) -> None:
-    """As `Text`, in which brackets are no markup."""
+def print_status(rows: list[Table]) -> None:
+    """Print the table and its notes, as `Text`, in which brackets are no markup."""
+    if not rows:
+        return
     (headings, *lines), notes = status_cells(rows)
     table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
     for heading in headings:

@@ -72,26 +72,23 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
 
 
 def _measure_afresh(path: Path) -> None:
-    """On random numbers of its own, which neither chose it nor are shared with another trial."""
+    """Measure a finalist on random numbers that neither chose it nor are another trial's."""
     import jax
 
     from vmc.engine.measurement import measure_energy
-    from vmc.operators.hamiltonian import v_score
-    from vmc.runs.load import trained_in
+    from vmc.operators.protocol import v_score
+    from vmc.runs.load import as_trained
     from vmc.support.devices import full_precision, replicated
 
     with full_precision():
-        trained = trained_in(path)
-        leg, key = (
-            trained.leg,
-            jax.random.fold_in(trained.state.key, zlib.crc32(path.name.encode())),
-        )
-        leg = dataclasses.replace(
-            leg, sampling=leg.sampling._replace(final_batches=LONGER * leg.sampling.final_batches)
-        )
-        found = measure_energy(leg, trained.state._replace(key=replicated(key, leg.plan.mesh)))
+        trained = as_trained(path)
+        stage, sampling = trained.stage, trained.stage.sampling
+        longer = sampling._replace(final_batches=LONGER * sampling.final_batches)
+        key = jax.random.fold_in(trained.state.key, zlib.crc32(path.name.encode()))
+        state = trained.state._replace(key=replicated(key, stage.step_plan.mesh))
+        found = measure_energy(dataclasses.replace(stage, sampling=longer), state)
     energy, error, variance = found.energy, found.error, found.variance
-    scores = [v_score(leg.hamiltonian, energy, x) for x in (variance, found.variance_error)]
+    scores = [v_score(stage.hamiltonian, energy, x) for x in (variance, found.variance_error)]
     content = {"energy": [energy, error], "v_score": None if None in scores else scores}
     write_json(path / REMEASURED, {"steps": int(trained.state.step), **content})
 
@@ -110,9 +107,9 @@ def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool
     """
     import jax
 
-    from vmc.config.request import build_job
-    from vmc.runs.load import own_code_warnings
+    from vmc.runs.load import own_code_warnings, read_run
     from vmc.support.devices import full_precision
+    from vmc.training.planning import plan_run
 
     if on_cpu:
         jax.config.update("jax_platforms", "cpu")
@@ -120,12 +117,12 @@ def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool
         config = RunFolder(begun).config()
         config["ansatz"].pop("start_from", None)
         with full_precision():
-            own_code_warnings(build_job(config, modules)[0], info, begun)
+            own_code_warnings(plan_run(read_run(config, modules).request), info, begun)
     errors = []
     for config in configs:
         try:
             with full_precision():
-                build_job(config, modules)
+                plan_run(read_run(config, modules).request)
             break
         except InputError as error:
             errors.append(error)

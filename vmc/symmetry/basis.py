@@ -3,14 +3,14 @@
 import numpy as np
 from scipy import sparse
 
-from vmc.spaces.spins import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.symmetry.groups import Sector
 
 
 class Basis:
     """Each configuration has a distinct code, Σ level × place value (mod 2⁶⁴)."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: SpinSpace) -> None:
         self.configs, self._levels = space.all_configs(), space.levels
         if space.levels**space.n_sites < 2**63:
             self.place_values = space.levels ** np.arange(space.n_sites, dtype=np.int64)[::-1]

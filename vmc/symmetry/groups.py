@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from vmc.spaces.spins import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 
 MAX_ENTRIES = 2**25
@@ -90,7 +90,7 @@ class Group:
                 seen[rows[-1]] = True
         return np.array(rows)
 
-    def trace(self, element: int, space: Space) -> int:
+    def trace(self, element: int, space: SpinSpace) -> int:
         """How many configurations an element leaves as they are."""
         sites = np.arange(space.n_sites)
         graph = coo_array((np.ones(len(sites)), (sites, self.permutations[element])))
@@ -153,7 +153,7 @@ class Sector:
         share = sum(Fraction(len(self.members), len(part.members)) for part in parts)
         return parts if share == 1 else [self]
 
-    def is_empty(self, space: Space) -> bool:
+    def is_empty(self, space: SpinSpace) -> bool:
         """Its dimension is the mean of χ* Tr U. Large spaces have states of no symmetry at all."""
         if space.dimension > 10**12:
             return False

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from ansatz.core.model import Model
+from ansatz.core.updates import updates_name
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.geometry.tensor import without_nodes
@@ -16,7 +17,7 @@ from ansatz.numerics.inspection import LARGEST_CHUNK
 from ansatz.numerics.sharding import Shards
 from samplers.mcmc.moves import CONFIG_DTYPE, level_index
 from samplers.support.pytree import pytree, static
-from vmc.spaces.spins import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.symmetry.basis import Basis
 from vmc.symmetry.groups import Sector
 
@@ -37,7 +38,7 @@ class Orbits:
     levels: int = static()
 
     @classmethod
-    def of(cls, space: Space, sector: Sector) -> "Orbits":
+    def of(cls, space: SpinSpace, sector: Sector) -> "Orbits":
         basis = Basis(space)
         firsts, states = basis.orbits(sector)
         entries = states.tocoo()
@@ -79,12 +80,12 @@ def _look_up(variables: PyTree, configs: Array) -> Array:
     return jax.lax.complex(log_psi.real.astype(float), log_psi.imag + orbits.phases[codes])
 
 
-def can_tabulate(space: Space) -> bool:
+def can_tabulate(space: SpinSpace) -> bool:
     return space.levels**space.n_sites <= MAX_CODES
 
 
-def pays(space: Space, sector: Sector, psi: Wavefunction, evaluations: int) -> bool:
+def pays(space: SpinSpace, sector: Sector, psi: Wavefunction, evaluations: int) -> bool:
     """Whether a table takes less work than the `evaluations` of ψ that a step would make."""
-    fast = psi.model.capability("projected_updates" if psi.projection else "local_updates")
+    fast = psi.model.capability(updates_name(psi))
     cost = space.dimension * (UPDATES_PER_EVALUATION if fast else 1)
     return can_tabulate(space) and cost < evaluations * len(sector.members)

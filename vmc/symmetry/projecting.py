@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from ansatz.core.wrappers import Projected, SignRule, unwrap
-from vmc.spaces.spins import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.symmetry.groups import Group, Sector
 
 
 class Projector:
     """Projects on the sectors of one group, with no image that the model's own symmetry repeats."""
 
-    def __init__(self, group: Group, space: Space, angles: tuple[float, ...] | None) -> None:
+    def __init__(self, group: Group, space: SpinSpace, angles: tuple[float, ...] | None) -> None:
         self.group, self.space, self.angles = group, space, angles
         self._invariant: dict[Any, np.ndarray] = {}
 

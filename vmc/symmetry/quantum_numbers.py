@@ -12,7 +12,8 @@ from pydantic import Field
 
 from vmc.lattices.crystal import cells_within
 from vmc.lattices.point_group import point_operations
-from vmc.operators.hamiltonian import AnyHamiltonian, Hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import NUMBER, Settings, Whole, pick
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Group, Sector, as_element
@@ -82,11 +83,13 @@ class Symmetries:
 
     def __init__(self, hamiltonian: AnyHamiltonian, settings: Iterable[Symmetry]) -> None:
         asked = {key for symmetry in settings for key in symmetry.asked}
-        if asked and not isinstance(hamiltonian, Hamiltonian):
+        crystal = None
+        if isinstance(hamiltonian, Hamiltonian):
+            crystal = hamiltonian.crystal
+        elif asked:
             raise InputError(f"{min(asked)} is a symmetry of spins, and there are none. Remove it.")
         self.hamiltonian: Any = hamiltonian
-        lattice = getattr(hamiltonian, "lattice", None)
-        self._crystal = crystal = lattice and lattice.crystal
+        self._crystal = crystal
         self._shifts, self._operations = [], {}
         if crystal and "momentum" in asked:
             axes = np.eye(len(crystal.periods), dtype=int)[crystal.periodic]

@@ -1,101 +1,122 @@
-"""The end of a run: its final measurement, and every warning."""
+"""The outcome of training: its final measurement, and every warning."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from vmc.engine.measurement import COLLAPSED, Measurement, measure_energy, resolution
+from vmc.driving.blocks import LogRow
+from vmc.engine.fast_paths import own_fast_path_fault
+from vmc.engine.measurement import Measurement, measure_energy, resolution
 from vmc.engine.result import Result, finite_or_none
 from vmc.engine.trained import Trained
-from vmc.exact.diagonalization import continuous_energy
+from vmc.exact.diagonalization import known_energy
 from vmc.exact.grid import AGREEMENT
-from vmc.operators.hamiltonian import Hamiltonian, v_score
-from vmc.strategy.verdict import judge
+from vmc.operators.protocol import AnyHamiltonian, v_score
 from vmc.support.errors import RunError
 from vmc.symmetry.quantum_numbers import Symmetry
-from vmc.training.plan import Job
-from vmc.training.state import Progress, Row
+from vmc.training.excited import Findings
+from vmc.training.plan import RunPlan
+from vmc.training.plan_warnings import plan_warnings
+from vmc.training.state import RunState
 
 LARGEST_INEXACT_SHARE = 0.1
 LARGEST_V_SCORE = 0.5
 
 
-def conclude(
-    job: Job,
-    progress: Progress,
-    between_batches: Callable[[], None] = lambda: None,
-    resumed_from: Sequence[int] = (),
-) -> Result:
+class Diagnosis(NamedTuple):
+    """A result that still lacks its verdict, and the measurement behind it."""
+
+    result: Result
+    measurement: Measurement
+
+
+def diagnose(
+    plan: RunPlan, run: RunState, between_batches: Callable[[], None] = lambda: None
+) -> Diagnosis:
     """Measure the trained state, and gather every reason to doubt the number."""
-    hamiltonian, leg, state = job.hamiltonian, progress.leg, progress.state
-    history, measurement = progress.history, measure_energy(leg, state, between_batches)
-    energy, error, variance = measurement.energy, measurement.error, measurement.variance
-    if not math.isfinite(energy):
+    hamiltonian, stage, state = plan.hamiltonian, run.stage, run.state
+    configs = state.walkers.configs
+    if fault := own_fast_path_fault(state.psi, configs, stage.step_plan, stage.sampling):
+        raise RunError(f"On the trained parameters, {fault}")
+    measurement = measure_energy(stage, state, between_batches)
+    if not math.isfinite(measurement.energy):
         raise RunError(
-            f"The final energy is {energy}. Lower optimizer.learning_rate, or check that the "
-            "model's log ψ is finite."
+            f"The final energy is {measurement.energy}. Lower optimizer.learning_rate, or check "
+            "that the model's log ψ is finite."
         )
-    lowest, score = job.exact_state(progress.stage), v_score(hamiltonian, energy, variance)
-    exact = lowest.energy if lowest else continuous_energy(hamiltonian)
-    trained = Trained(leg, state, progress.sector, is_excited=bool(job.lower))
-    found = job.lower.findings(trained, energy, error, measurement.scale) if job.lower else {}
-    warnings = [*job.warnings(), *progress.notes, *_training_warnings(history)]
-    warnings += measurement.warnings + [rollback.warning for rollback in progress.rollbacks]
-    warnings += found.pop("warnings", [])
+    level = plan.exact_state(run.stage_index)
+    exact_energy = level.energy if level else known_energy(hamiltonian)
+    trained = Trained(stage, state, run.sector, is_excited=plan.lower is not None)
+    excited = plan.lower.findings(trained, measurement) if plan.lower else Findings([], [])
+    warnings = [
+        *plan_warnings(plan),
+        *run.notes,
+        *_training_warnings(run.history),
+        *measurement.warnings,
+        *(rollback.warning for rollback in run.rollbacks),
+        *excited.warnings,
+        *_energy_warnings(plan, measurement, exact_energy),
+    ]
+    result = Result(
+        energy=measurement.energy,
+        error=finite_or_none(measurement.error),
+        variance=measurement.variance,
+        v_score=v_score(hamiltonian, measurement.energy, measurement.variance),
+        exact_energy=exact_energy,
+        r_hat=finite_or_none(measurement.r_hat),
+        autocorrelation_time=finite_or_none(measurement.autocorrelation_time),
+        autocorrelation=measurement.autocorrelation,
+        acceptance=finite_or_none(measurement.acceptance),
+        n_sites=hamiltonian.n_sites,
+        total_sz=hamiltonian.space.charges.get("total_sz"),
+        symmetry=Symmetry.of(run.sector).asked,
+        steps=run.steps_done,
+        stopped_early=run.steps_done < plan.total_steps,
+        devices=stage.step_plan.mesh.size,
+        resumed_from=[],
+        warnings=warnings,
+        excess_scale=measurement.scale,
+        gap=excited.gap,
+        gap_error=excited.gap_error,
+        overlaps=excited.overlaps,
+        model=plan.as_given(stage.model),
+        params=state.psi.variables,
+        history=run.history,
+        _trained=trained,
+    )
+    return Diagnosis(result, measurement)
+
+
+def _energy_warnings(
+    plan: RunPlan, measurement: Measurement, exact_energy: float | None
+) -> Iterator[str]:
+    score = v_score(plan.hamiltonian, measurement.energy, measurement.variance)
     if score is not None and score > LARGEST_V_SCORE:
-        warnings.append(
+        yield (
             f"The V-score is {score:.2g}, so the state is far from any eigenstate, whatever the "
             "error bar says. Train for more steps, or use a larger model."
         )
     # An excited state's energy is no bound, as the states below it are not exact.
-    if exact is not None and not job.lower and energy < exact - _slack(job, measurement):
-        warnings.append(
-            f"The energy is below the exact {exact:.10g} by more than 4 error bars, which no true "
-            "expectation value can be. The sampling has missed configurations: do not use it."
+    if exact_energy is None or plan.lower:
+        return
+    if measurement.energy < exact_energy - _slack(plan.hamiltonian, measurement):
+        yield (
+            f"The energy is below the exact {exact_energy:.10g} by more than 4 error bars, which "
+            "no true expectation value can be. The sampling has missed configurations: do not use "
+            "it."
         )
-    judgement = judge(job, progress, measurement, exact)
-    if exact is not None and judgement.verdict == "converged" and COLLAPSED in warnings:
-        warnings.remove(COLLAPSED)  # The level is classical.
-    return Result(
-        energy=energy,
-        error=finite_or_none(error),
-        variance=variance,
-        v_score=score,
-        exact_energy=exact,
-        r_hat=finite_or_none(measurement.r_hat),
-        autocorrelation_time=finite_or_none(measurement.autocorrelation_time),
-        acceptance=finite_or_none(measurement.acceptance),
-        n_sites=hamiltonian.n_sites,
-        total_sz=hamiltonian.space.total_sz,
-        symmetry=Symmetry.of(progress.sector).asked,
-        steps=len(history),
-        devices=leg.plan.mesh.size,
-        resumed_from=list(resumed_from),
-        warnings=warnings + judgement.warnings,
-        verdict=judgement.verdict,
-        excess=judgement.excess,
-        excess_scale=measurement.scale,
-        evidence=judgement.evidence,
-        model=job.as_given(leg.model),
-        params=state.psi.variables,
-        history=history,
-        stopped_early=len(history) < job.ends[-1],
-        autocorrelation=measurement.autocorrelation,
-        _trained=trained,
-        **found,
-    )
 
 
-def _slack(job: Job, measurement: Measurement) -> float:
+def _slack(hamiltonian: AnyHamiltonian, measurement: Measurement) -> float:
     """How far below the exact energy noise and rounding can take an estimate."""
-    hamiltonian, energy, error = job.hamiltonian, measurement.energy, measurement.error
-    is_spins = isinstance(hamiltonian, Hamiltonian)
-    rounding = (
-        1e-6 * abs(energy - hamiltonian.constant) if is_spins else AGREEMENT * measurement.scale
-    )
-    return 4 * error + rounding + resolution(energy)
+    if hamiltonian.space.dimension < math.inf:
+        rounding = 1e-6 * abs(measurement.energy - hamiltonian.constant)
+    else:  # The exact energy may come from a grid.
+        rounding = AGREEMENT * measurement.scale
+    return 4 * measurement.error + rounding + resolution(measurement.energy)
 
 
-def _training_warnings(history: list[Row]) -> Iterator[str]:
+def _training_warnings(history: list[LogRow]) -> Iterator[str]:
     if skipped := sum(row["skipped"] for row in history):
         yield f"{skipped} of {len(history)} steps were not finite, and were skipped."
     inexact = sum(row["inexact_solve"] for row in history)

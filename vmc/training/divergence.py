@@ -1,13 +1,12 @@
 """Telling from the log that training has diverged."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from vmc.operators.hamiltonian import AnyHamiltonian, depth
-
-Row = dict[str, Any]
+from vmc.driving.blocks import LogRow
+from vmc.operators.protocol import AnyHamiltonian, depth
 
 # The log is judged every so many steps. Not by the clock, so that a resumed run does the same.
 WINDOW = 25
@@ -22,10 +21,10 @@ class Rollback(NamedTuple):
     warning: str
 
 
-def symptom(rows: list[Row], hamiltonian: AnyHamiltonian, may_rise: bool = False) -> str | None:
+def symptom(rows: list[LogRow], hamiltonian: AnyHamiltonian, may_rise: bool = False) -> str | None:
     """What is wrong with the last window of a stage's rows, if anything is.
 
-    may_rise: an excited state's energy does, as the penalty drives out the lower states.
+    may_rise: whether the objective allows the energy to rise.
     """
     streak = 0
     for row in rows[-(WINDOW + MOST_SKIPS_IN_A_ROW - 1) :]:
@@ -34,11 +33,16 @@ def symptom(rows: list[Row], hamiltonian: AnyHamiltonian, may_rise: bool = False
             return f"the {streak} steps up to step {row['step']} were not finite"
     if len(rows) < WINDOW:
         return None
-    return (None if may_rise else _rise(rows, hamiltonian)) or _collapse(rows)
+    rise = None if may_rise else _rise(rows, hamiltonian)
+    return rise or _collapse(rows)
 
 
-def _collapse(rows: list[Row]) -> str | None:
-    """A wild step leaves a few spikes of |ψ|, on which the chains stop at once. Order is slower."""
+def _collapse(rows: list[LogRow]) -> str | None:
+    """A message if the chains have frozen within a few steps.
+
+    A wild step leaves a few spikes of |ψ|, on which they stop at once. An ordered state freezes
+    them too, but over many steps.
+    """
     recent = rows[-2 * WINDOW :]
     rates = np.array([row["acceptance"] for row in recent], float)
     for k, rate in enumerate(rates[: -2 * COLLAPSE_STEPS]):
@@ -48,8 +52,8 @@ def _collapse(rows: list[Row]) -> str | None:
     return None
 
 
-def _rise(rows: list[Row], hamiltonian: AnyHamiltonian) -> str | None:
-    """The window's median energy, against the lowest earlier one and the stage's first step.
+def _rise(rows: list[LogRow], hamiltonian: AnyHamiltonian) -> str | None:
+    """A message if the window's median energy lies above the lowest one before it.
 
     A rise counts if it is well outside the noise, and a tenth of the way to infinite temperature.
     """
@@ -63,7 +67,7 @@ def _rise(rows: list[Row], hamiltonian: AnyHamiltonian) -> str | None:
     return None
 
 
-def _medians(rows: list[Row]) -> tuple[float, float]:
+def _medians(rows: list[LogRow]) -> tuple[float, float]:
     known = [(row["energy"], row["error"] or 0) for row in rows if row["energy"] is not None]
     energy, error = np.median(known or [(math.inf, math.inf)], axis=0)
     return energy, error

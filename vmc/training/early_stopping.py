@@ -4,10 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from vmc.operators.hamiltonian import AnyHamiltonian, depth, v_score
+from vmc.driving.blocks import LogRow
+from vmc.operators.protocol import AnyHamiltonian, depth, v_score
 from vmc.support.checks import Count, Positive, Settings
 from vmc.support.errors import InputError
-from vmc.training.divergence import WINDOW, Row
+from vmc.training.divergence import WINDOW
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,10 +29,10 @@ class EarlyStopping(Settings):
         if not (self.v_score or self.patience):
             raise InputError("Early stopping has no test. Set v_score, patience or both.")
 
-    def is_met(self, rows: list[Row], hamiltonian: AnyHamiltonian) -> bool:
-        """By the rows of one stage alone, so that a resumed run decides the same."""
+    def is_met(self, rows: list[LogRow], hamiltonian: AnyHamiltonian) -> bool:
+        """Whether to stop. It reads one stage's rows alone, so a resumed run decides the same."""
 
-        def mean(key: str, rows: list[Row]) -> float:
+        def mean(key: str, rows: list[LogRow]) -> float:
             return float(np.array([row[key] for row in rows], float).mean())
 
         if not rows or len(rows) % WINDOW:

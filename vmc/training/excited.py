@@ -4,21 +4,24 @@ import dataclasses
 import functools
 import itertools
 import math
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import numpy as np
 from pydantic import Field
 
 from ansatz.derivatives.batched import log_amplitudes
+from vmc.engine.measurement import Measurement
 from vmc.engine.penalty import Penalty
-from vmc.engine.trained import Trained, as_trained, check_same_hamiltonian
+from vmc.engine.trained import Trained, check_same_hamiltonian
 from vmc.exact.diagonalization import ExactState, levels
 from vmc.observables.drawing import DEGENERATE, Draws
-from vmc.observables.measuring import measure
+from vmc.observables.energies import Energy
+from vmc.observables.measuring import observe
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support.checks import Positive, Settings
-from vmc.support.tables import section
+from vmc.support.tables import errors_under
 from vmc.symmetry.basis import Basis
 from vmc.symmetry.groups import Sector
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -43,19 +46,38 @@ class Excited(Settings):
     penalty: Positive | None = None
 
 
-class LowerStates:
-    """The runs are opened on first use, since a finished excited state loads without them."""
+class Findings(NamedTuple):
+    """overlaps: |⟨φ|ψ⟩|² with each lower state. gap: above the lowest that has finished."""
 
-    def __init__(self, settings: Excited, hamiltonian: Hamiltonian, seed: int) -> None:
-        self._runs, self._hamiltonian, self._seed = settings.above, hamiltonian, seed
+    overlaps: list[float]
+    warnings: list[str]
+    gap: float | None = None
+    gap_error: float | None = None
+
+
+class LowerStates:
+    """The states of the runs that an excited state must stay above.
+
+    They are opened on first use, since a finished excited state loads without them.
+    """
+
+    def __init__(
+        self,
+        settings: Excited,
+        hamiltonian: Hamiltonian,
+        seed: int,
+        open_run: Callable[[Any], Trained],
+    ) -> None:
+        self._runs, self._open_run = settings.above, open_run
+        self._hamiltonian, self._seed = hamiltonian, seed
         self.penalty = settings.penalty or RELATIVE_PENALTY * hamiltonian.energy_scale
 
     @functools.cached_property
     def states(self) -> list[Trained]:
-        return list(map(as_trained, self._runs))
+        return list(map(self._open_run, self._runs))
 
     def check(self) -> None:
-        with section({}, "excited"):
+        with errors_under("excited"):
             for state in self.states:
                 check_same_hamiltonian(self._hamiltonian, state)
 
@@ -65,14 +87,14 @@ class LowerStates:
 
     def _penalty(self, state: Trained, role: int) -> Penalty:
         source = Draws(state, self._seed, role)
-        draws = list(
-            itertools.islice(source, 1 if source.is_sum else math.ceil(POOL / source.size))
-        )
+        count = 1 if source.is_sum else math.ceil(POOL / source.size)
+        draws = list(itertools.islice(source, count))
+        # Evenly spaced points on the running sum of the weights give samples of equal weight.
         ends = np.concatenate([draw.weights for draw in draws]).cumsum()
         chosen = np.searchsorted(ends, (np.arange(POOL) + 0.5) * ends[-1] / POOL)
         pool = np.concatenate([draw.configs for draw in draws])[chosen]
         logs = np.asarray(log_amplitudes(source.psi, pool), complex)
-        total_sz = state.leg.hamiltonian.space.total_sz
+        total_sz = state.spin_hamiltonian.space.total_sz
         return Penalty(jax.device_get(source.psi), pool, logs, self.penalty, total_sz)  # type: ignore[arg-type]
 
     def _basis(self, configs: np.ndarray) -> np.ndarray:
@@ -103,31 +125,27 @@ class LowerStates:
         overlap = np.linalg.norm(part.conj() @ self._basis(exact.configs)) / np.linalg.norm(part)
         return bool(overlap**2 < LARGEST_OVERLAP)
 
-    def findings(
-        self, trained: Trained, energy: float, error: float, scale: float
-    ) -> dict[str, Any]:
-        """The result's `gap`, `gap_error`, `overlaps` and further `warnings`."""
-        warnings = [note for state in self.states for note in state.notes]
-        overlaps = [
-            measure(trained, [], fidelity_with=state, seed=self._seed, exact=False)[
-                "fidelity"
-            ].value
-            for state in self.states
-        ]
-        warnings += [
-            f"The overlap with {state.name} is {overlap:.2g}, so the energy is too low for an "
-            f"excited state. Raise excited.penalty from {self.penalty:g}, or train for longer."
-            for state, overlap in zip(self.states, overlaps, strict=True)
-            if overlap > LARGEST_OVERLAP
-        ]
-        found: dict[str, Any] = {"overlaps": overlaps, "warnings": warnings}
-        if finished := [state.result for state in self.states if state.result]:
-            lowest = min(finished, key=lambda result: result.energy)
-            found["gap"] = energy - lowest.energy
-            found["gap_error"] = math.hypot(error, lowest.error or 0)
-            if found["gap"] < -4 * found["gap_error"] - LARGEST_EXCESS * scale:
+    def findings(self, trained: Trained, measurement: Measurement) -> Findings:
+        """How a trained state stands to the lower ones."""
+        warnings, overlaps = [note for state in self.states for note in state.notes], []
+        for state in self.states:
+            found = observe(trained, [Energy()], fidelity_with=state, seed=self._seed)
+            overlaps.append(found["fidelity"].value)
+            if overlaps[-1] > LARGEST_OVERLAP:
                 warnings.append(
-                    "This state lies below the runs that it was to stay above, so none of them is "
-                    "the ground state. Add this run to excited.above, and run again."
+                    f"The overlap with {state.name} is {overlaps[-1]:.2g}, so the energy is too "
+                    f"low for an excited state. Raise excited.penalty from {self.penalty:g}, or "
+                    "train for longer."
                 )
-        return found
+        finished = [state.result for state in self.states if state.result]
+        if not finished:
+            return Findings(overlaps, warnings)
+        lowest = min(finished, key=lambda result: result.energy)
+        gap = measurement.energy - lowest.energy
+        gap_error = math.hypot(measurement.error, lowest.error or 0)
+        if gap < -4 * gap_error - LARGEST_EXCESS * measurement.scale:
+            warnings.append(
+                "This state lies below the runs that it was to stay above, so none of them is "
+                "the ground state. Add this run to excited.above, and run again."
+            )
+        return Findings(overlaps, warnings, gap, gap_error)

@@ -1,202 +1,70 @@
-"""The training loop around the compiled step, and the whole job in one call."""
+"""The loop that trains one stage, and rolls it back if it diverges."""
 
-import math
-import os
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
-from jaxtyping import PyTree
-
-from vmc.driving.display import progress_display
-from vmc.driving.tensorboard import tensorboard_log
-from vmc.engine.result import Result, finite_or_none
-from vmc.engine.stages import Stage
-from vmc.engine.step import THERMALIZING, Record, advance, measure
-from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import AnyHamiltonian, as_hamiltonian
-from vmc.operators.signs import SignRuleChoice
-from vmc.sampling.settings import Sampler
-from vmc.strategy.sz_sectors import in_lowest_sector
+from vmc.driving.blocks import LogRow, Stepper
 from vmc.support import activity
-from vmc.support.checks import Count, Index, validate
-from vmc.support.devices import full_precision
 from vmc.support.errors import RunError
-from vmc.support.processes import largest
-from vmc.symmetry.quantum_numbers import Symmetry
-from vmc.training.diagnostics import conclude
 from vmc.training.divergence import MOST_ROLLBACKS, STEP_FACTOR, WINDOW, Rollback, symptom
-from vmc.training.early_stopping import EarlyStopping
-from vmc.training.excited import Excited
-from vmc.training.plan import Job
-from vmc.training.state import Progress, Row, begin, enter
+from vmc.training.plan import RunPlan
+from vmc.training.state import RunState
 
-Listener = Callable[[Progress, list[Row]], bool | None]
-Callback = Callable[[Row, Any, PyTree], Any]
-Callbacks = Annotated[list[Callback], "a list of functions (row, model, params)"]
-Stages = Annotated[list[Stage], "a list of vmc.Stage"]
-
-SECONDS_PER_BLOCK = 0.25
+# It gets the run after each block, with that block's rows of the log, or with none if the run has
+# rolled back. It may return True to end the training.
+Listener = Callable[[RunState, list[LogRow]], bool | None]
 
 
-def ground_state(
-    hamiltonian: AnyHamiltonian | Operator,
-    model: Any = None,
-    *,
-    params: PyTree | None = None,
-    sampler: Sampler | None = None,
-    optimizer: Any = None,
-    symmetry: Symmetry | None = None,
-    stages: Sequence[Stage] = (),
-    steps: int | None = None,
-    sign_rule: SignRuleChoice = "auto",
-    chunk_size: int | None = None,
-    seed: int = 0,
-    excited: Excited | None = None,
-    early_stopping: EarlyStopping | None = None,
-    callbacks: Sequence[Callback] = (),
-    tensorboard: str | os.PathLike[str] | None = None,
-    progress: bool = True,
-) -> Result:
-    """Minimise the energy of `model`, then measure it on fresh samples.
+def train_stage(
+    plan: RunPlan, run: RunState, listeners: Sequence[Listener], stepwise: bool = False
+) -> tuple[RunState, bool]:
+    """The run after the rest of its stage, and whether a listener has ended the training.
 
-    model: a Linen or NNX module, or a function (params, configs) -> log ψ. Or the keys of a
-        built-in model, as in {"kind": "resnet"}: by default an RBM, or for real coordinates a flow.
-    params: where to start, as `model.init` returns them. A plain function needs them.
-    sampler: `Metropolis()`, `ExactSum()`, or `Direct()`, the default for models that allow it.
-    optimizer: `SPRING()`, the default, `SR()`, `MARCH()`, `Gradient()` or any Optax optimiser.
-    symmetry: the sector to project on. By default only a built-in RBM with signs to learn is.
-    stages: parts of the run with settings of their own.
-    steps: in all; by default the stages' sum, or else 1000, and down to 300 if projected.
-    sign_rule: "auto", "none", "marshall", "120" or an angle for each site. It multiplies the
-        model, so pass "none" if yours has one built in. A trained model keeps its own.
-    chunk_size: the most configurations that the model sees at once; by default set by the memory.
-    excited: earlier runs to stay orthogonal to.
-    callbacks: each gets (row of the log, model, params) after every step, and may return True to
-        end the training.
-    tensorboard: a folder to log into.
+    stepwise: call the listeners after every step.
     """
-    with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
-        hamiltonian, callbacks = (
-            as_hamiltonian(hamiltonian),
-            validate("callbacks", callbacks, Callbacks),
-        )
-
-        def planned(hamiltonian: AnyHamiltonian) -> Job:
-            return Job(
-                hamiltonian,
-                {} if model is None else model,
-                params,
-                validate("sign_rule", sign_rule, SignRuleChoice),
-                Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),
-                validate("stages", stages, Stages),
-                validate("steps", steps, Index | None),
-                validate("seed", seed, Index),
-                validate("chunk_size", chunk_size, Count | None),
-                validate("excited", excited, Excited | None),
-                validate("early_stopping", early_stopping, EarlyStopping | None),
-            )
-
-        job = in_lowest_sector(planned(hamiltonian), lambda sz: planned(hamiltonian.in_sector(sz)))  # type: ignore[union-attr]
-        start = begin(job)
-        with (
-            tensorboard_log(tensorboard, start) as log,
-            progress_display(job, start, progress) as show,
-        ):
-            end = train(job, start, [show, log, _calling(callbacks)], stepwise=bool(callbacks))
-        result = conclude(job, end)
-    if progress:
-        print(result.lines()[-1])
-    return result
-
-
-def _calling(callbacks: Sequence[Callback]) -> Listener:
-    def listener(progress: Progress, rows: list[Row]) -> bool:
-        model, params = progress.leg.model, progress.state.psi.variables
-        answers = [callback(dict(row), model, params) for row in rows for callback in callbacks]
-        # Not any true value: `file.write`, for one, returns a count.
-        return any(
-            answer is True or (getattr(answer, "dtype", None) == np.bool_ and answer)
-            for answer in answers
-        )
-
-    return listener
-
-
-def train(
-    job: Job, progress: Progress, listeners: Sequence[Listener], stepwise: bool = False
-) -> Progress:
-    """Run the rest, giving listeners each block's rows of the log, or none if it rolled back.
-
-    A listener that returns True ends the training. stepwise: make each block a single step.
-    """
-    while True:
-        last = progress.stage + 1 == len(job.stages)
-        if job.lower:
-            progress = progress._replace(leg=progress.leg.penalised(job.lower.penalties))
-        for block in _blocks(progress, job.early_stopping if last else None, stepwise):
-            progress, rows = block
-            answers = [listener(progress, rows) for listener in listeners]
-            if any(answers):
-                return progress
-        if last:
-            return progress
-        progress = enter(job, progress.stage + 1, progress)
-
-
-def _blocks(
-    progress: Progress, stopping: EarlyStopping | None, stepwise: bool
-) -> Iterator[tuple[Progress, list[Row]]]:
-    """The rest of a stage."""
-    block = 1
-    while (done := len(progress.history)) < progress.leg.end:
-        leg, state = progress.leg, progress.state
-        if stopping and stopping.is_met(progress.history[leg.start :], leg.hamiltonian):
-            return
-        if done == leg.start:
+    run = run._replace(stage=run.stage.with_step(objective=plan.objective()))
+    is_last = run.stage_index == len(plan.stages) - 1
+    early_stopping = plan.request.early_stopping if is_last else None
+    stepper = Stepper(stepwise)
+    while (done := run.steps_done) < run.stage.end:
+        stage, state = run.stage, run.state
+        if early_stopping and early_stopping.is_met(run.stage_history, plan.hamiltonian):
+            break
+        if done == stage.start:
             activity.doing("compiling the step and thermalising the chains")
-            state = measure(leg.plan, state, THERMALIZING, done, leg.sampling.thermalization)[2]
-        review = min(done + WINDOW - (done - leg.start) % WINDOW, leg.end)
-        count, started = min(1 if stepwise else block, review - done), time.perf_counter()
+            state = stage.thermalized(state)
+
         activity.doing(f"taking step {done + 1}")
-        state, records = advance(leg.plan, state, count)
-        progress.history.extend(_rows(np.asarray(records)[:count], done, leg.hamiltonian.constant))
-        # Block sizes follow the clock, and change no result: keys depend on the step number alone.
-        block = largest(math.ceil(SECONDS_PER_BLOCK * count / (time.perf_counter() - started)))
-        progress = progress._replace(state=state)
-        if done + count == review:
-            progress = _reviewed(progress)
-        yield progress, progress.history[done:]
+        end_of_window = min(done + WINDOW - (done - stage.start) % WINDOW, stage.end)
+        state, rows = stepper.next_block(stage, state, most=end_of_window - done)
+        run.history.extend(rows)
+        run = run._replace(state=state)
+        if run.steps_done == end_of_window:
+            run = _reviewed(run)
+
+        answers = [listener(run, run.history[done:]) for listener in listeners]
+        if any(answers):
+            return run, True
+    return run, False
 
 
-def _reviewed(progress: Progress) -> Progress:
-    """Go on from a sound window. After a diverging one, go back and take smaller steps."""
-    rows, (older, newer) = progress.history[progress.leg.start :], progress.anchors
-    if not (
-        found := symptom(rows, progress.leg.hamiltonian, may_rise=bool(progress.leg.plan.penalties))
-    ):
-        return (
-            progress if len(rows) % WINDOW else progress._replace(anchors=(newer, progress.state))
-        )
-    if progress.retries == MOST_ROLLBACKS:
+def _reviewed(run: RunState) -> RunState:
+    """The run after a window of steps: as it is if that was sound, and otherwise rolled back."""
+    rows, (older, newer) = run.stage_history, run.anchors
+    may_rise = run.stage.step_plan.objective.may_raise_energy
+    found = symptom(rows, run.stage.hamiltonian, may_rise)
+    if found is None:
+        is_whole_window = len(rows) % WINDOW == 0
+        return run._replace(anchors=(newer, run.state)) if is_whole_window else run
+    if run.retries == MOST_ROLLBACKS:
         raise RunError(
             f"Training diverged: {found}, even after {MOST_ROLLBACKS} rollbacks with ever smaller "
             "steps. Lower optimizer.learning_rate or max_step_norm, raise diag_shift, or check "
             "that the model's log ψ and its gradient are finite."
         )
-    del progress.history[int(older.step) :]
+    del run.history[int(older.step) :]
     warning = (
         f"Training diverged: {found}. It rolled back to step {int(older.step)}, and went on with "
-        f"steps at least {STEP_FACTOR ** -(progress.retries + 1):.0f} times smaller."
+        f"steps at least {STEP_FACTOR ** -(run.retries + 1):.0f} times smaller."
     )
-    rollbacks = (*progress.rollbacks, Rollback(progress.stage, warning))
-    return progress._replace(state=older, anchors=(older, older)).with_rollbacks(rollbacks)
-
-
-def _rows(records: np.ndarray, steps_before: int, constant: float) -> Iterator[Row]:
-    for step, record in enumerate(map(Record._make, records), steps_before + 1):
-        values = record._replace(energy=record.energy + constant)
-        row = dict(zip(Record._fields, map(finite_or_none, values), strict=True))
-        flags = {name: bool(row[name]) for name in ("skipped", "inexact_solve")}
-        yield {"step": step, **row, **flags}
+    rollbacks = (*run.rollbacks, Rollback(run.stage_index, warning))
+    return run._replace(state=older, anchors=(older, older)).with_rollbacks(rollbacks)

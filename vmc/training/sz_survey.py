@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from vmc.spaces.spins import Space
+    from vmc.spaces.spins import SpinSpace
 
 Method = Literal["a theorem", "diagonalisation", "short trials", "nothing"]
 
@@ -51,14 +51,14 @@ class SzSurvey:
         )
         return max(0.0, *gains)
 
-    def announcements(self, space: "Space") -> Iterator[str]:
+    def announcements(self, space: "SpinSpace") -> Iterator[str]:
         """What a run prints before it trains."""
         if self.narrowed and not self.is_excited:
             yield f"total_sz = {self.lowest:g} is the lowest sector, according to {self.method}"
         for warning in self.warnings(space):
             yield f"warning: {warning}"
 
-    def warnings(self, space: "Space") -> Iterator[str]:
+    def warnings(self, space: "SpinSpace") -> Iterator[str]:
         """For a state in this space."""
         own, highest = space.total_sz, space.n_sites * space.spin
         if own is None:

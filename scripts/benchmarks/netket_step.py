@@ -1,0 +1,76 @@
+"""Time NetKet's SR step on a workload, with the samples, sweep and shift of the same config."""
+
+import json
+from typing import Any
+
+import netket as nk
+import numpy as np
+import optax
+import workloads
+
+parser = workloads.argument_parser(__doc__)
+parser.add_argument("--dense", action="store_true", help="store the Jacobian")
+parser.add_argument("--packed", action="store_true", help="skip matrix elements that are zero")
+parser.add_argument("--chunk", type=int, help="configurations in a forward pass")
+parser.add_argument("--chunk-bwd", type=int, help="samples in a backward pass")
+args = parser.parse_args()
+nk.config.netket_experimental_packed_kernel = args.packed
+
+config = workloads.workload_config(args.workload, args.size)
+side, couplings, ansatz = config["lattice"]["extent"][0], config["hamiltonian"], config["ansatz"]
+chains = {"n_chains": config["sampler"]["samples"], "sweep_size": config["sampler"]["sweep_size"]}
+nearest = nk.graph.Square(side)
+
+if couplings["model"] == "ising":
+    spins = nk.hilbert.Spin(0.5, side**2)
+    operator = nk.operator.IsingJax(spins, nearest, h=couplings["h"], J=-1.0, dtype=np.float32)
+    sampler = nk.sampler.MetropolisLocal(spins, **chains)
+else:
+    spins = nk.hilbert.Spin(0.5, side**2, total_sz=0)
+    operator = nk.operator.Heisenberg(
+        spins,
+        nk.graph.Square(side, max_neighbor_order=2),
+        J=[1 / 4, couplings["J2"] / 4],  # NetKet's model is in Pauli matrices.
+        sign_rule=[True, False],
+        dtype=np.float32,
+    ).to_jax_operator()
+    sampler = nk.sampler.MetropolisExchange(spins, graph=nearest, **chains)
+
+if ansatz["kind"] == "rbm":
+    model = nk.models.RBM(alpha=ansatz["alpha"], param_dtype=np.dtype(ansatz["dtype"]))
+else:
+    model = workloads.user_vit(side)
+
+state = nk.vqs.MCState(
+    sampler,
+    model,
+    n_samples=chains["n_chains"],
+    n_discard_per_chain=0,
+    chunk_size=args.chunk,
+    seed=0,
+)
+driver = nk.driver.VMC_SR(
+    operator,
+    optax.sgd(config["optimizer"]["learning_rate"]),
+    diag_shift=config["optimizer"]["diag_shift"],
+    variational_state=state,
+    on_the_fly=not args.dense,
+    chunk_size_bwd=args.chunk_bwd,
+)
+
+
+def step() -> Any:
+    driver.reset_step()
+    _, update = driver.compute_loss_and_update()
+    driver.update_parameters(update)
+    return state.parameters
+
+
+seconds = workloads.median_seconds(step, args.steps)
+result = {
+    "parameters": state.n_parameters,
+    "step_s": seconds,
+    "energy_per_site": round(float(state.expect(operator).mean.real) / side**2, 4),
+    "peak_gb": workloads.peak_gigabytes(),
+}
+print(json.dumps({"engine": f"netket {nk.__version__}", **vars(args), **result}))

@@ -1,0 +1,89 @@
+"""Time the step that `vmc run` takes on a workload. The last line printed is JSON."""
+
+import json
+import subprocess
+import sys
+from typing import Any
+
+import jax
+import workloads
+
+from vmc.engine.step import advance
+from vmc.support.devices import full_precision
+
+# For each size and workload, the peers and their flags; the fastest counts.
+PEERS = {
+    "cpu": {
+        "ising_rbm": ["netket --dense --chunk 4096", "netket --dense", "quantax --chunk 4096"],
+        "j1j2_rbm": ["netket --dense --packed --chunk 1024", "quantax --chunk 1024"],
+        "j1j2_vit": [
+            "netket --packed --chunk 256",
+            "netket --packed --chunk 512 --chunk-bwd 256",
+            "netket --dense --packed --chunk 256",
+            "quantax --chunk 256",
+        ],
+    },
+    "gpu": {
+        "ising_rbm": ["netket", "netket --dense", "quantax --chunk 65536"],
+        "j1j2_rbm": ["netket --packed", "netket --dense --packed", "quantax --chunk 65536"],
+        "j1j2_vit": [
+            f"{peer} --chunk 32768 --chunk-bwd 512" for peer in ("netket --packed", "quantax")
+        ],
+    },
+}
+
+
+def time_psigrad(workload: str, size: str, steps: int, overrides: list[str]) -> dict[str, Any]:
+    with full_precision():
+        start, records = workloads.begun(workloads.workload_config(workload, size, overrides)), None
+        state = start.state
+
+        def step() -> Any:
+            nonlocal state, records
+            state, records = advance(start.stage.step_plan, state, 1)
+            return state
+
+        seconds = workloads.median_seconds(step, steps)
+        assert records is not None
+        return {
+            "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.psi.params)),
+            "step_s": seconds,
+            "energy_per_site": round(float(records[0, 0]) / start.stage.hamiltonian.n_sites, 4),
+            "peak_gb": workloads.peak_gigabytes(),
+        }
+
+
+def fastest_peer(workload: str, size: str, steps: int) -> dict[str, Any]:
+    """Each setting runs in a process of its own, and prints its line."""
+    results = []
+    for peer, *flags in map(str.split, PEERS[size][workload]):
+        arguments = workload, "--size", size, "--steps", steps, *flags
+        try:
+            results.append(workloads.outcome_of(f"{peer}_step.py", *arguments))
+            print(json.dumps(results[-1]), flush=True)
+        except subprocess.CalledProcessError:
+            print(f"{peer} did not run with {flags}, and is left out.", file=sys.stderr)
+    if not results:
+        sys.exit("No peer ran. From the project's root, install them: pip install '.[peers]'")
+    return min(results, key=lambda result: result["step_s"])
+
+
+if __name__ == "__main__":
+    parser = workloads.argument_parser(__doc__)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--peers", action="store_true", help="time NetKet and Quantax too")
+    either.add_argument("--set", action="append", default=[], help="as for vmc run")
+    args = parser.parse_args()
+    peer = fastest_peer(args.workload, args.size, args.steps) if args.peers else None
+    result = time_psigrad(args.workload, args.size, args.steps, args.set)
+    if peer:
+        result |= {"peer": peer["engine"], "peer_step_s": peer["step_s"]}
+        result["speedup"] = round(peer["step_s"] / result["step_s"], 1)
+    device = jax.devices()[0].device_kind
+    context = {
+        "workload": args.workload,
+        "size": args.size,
+        "device": device,
+        "jax": jax.__version__,
+    }
+    print(json.dumps(context | result))

@@ -1,0 +1,79 @@
+"""What the benchmarks share: the workloads, as configs, and the way a step is timed."""
+
+import argparse
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from vmc.config.file import read_config
+from vmc.config.user_models import import_named
+from vmc.runs.load import read_run
+from vmc.strategy.steering import begin, choose_plan
+from vmc.training.plan import RunPlan
+from vmc.training.state import RunState
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit")
+GPU_SIZE = ["lattice.extent=[10, 10]", "sampler.samples=4096", "sampler.sweep_size=100"]
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--size", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--steps", type=int, default=7, help="timed steps, after two to warm up")
+    return parser
+
+
+def workload_config(workload: str, size: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    if size == "gpu":
+        side = ["ansatz.side=10"] if workload == "j1j2_vit" else []
+        overrides = [*GPU_SIZE, *side, *overrides]
+    return read_config(CONFIGS / f"bench_{workload}.toml", overrides)
+
+
+def user_vit(side: int) -> Any:
+    """The black-box transformer of the `j1j2_vit` workload."""
+    return import_named("kind", "user_vit:UserViT", CONFIGS)(side)
+
+
+def planned(config: dict[str, Any]) -> RunPlan:
+    """The plan that `vmc run` makes of a config. Call it inside `full_precision`."""
+    return choose_plan(read_run(config, CONFIGS).request)
+
+
+def begun(config: dict[str, Any]) -> RunState:
+    """A config's run before its first step. Call it inside `full_precision`."""
+    return begin(planned(config))
+
+
+def median_seconds(step: Callable[[], object], steps: int, warm_up: int = 2) -> float:
+    """The median time of `steps` calls, after those that compile and warm up."""
+    seconds = []
+    for _ in range(warm_up + steps):
+        start = time.perf_counter()
+        jax.block_until_ready(step())
+        seconds.append(time.perf_counter() - start)
+    return round(statistics.median(seconds[warm_up:]), 5)
+
+
+def outcome_of(script: str, *arguments: object) -> dict[str, Any]:
+    """The last line of another benchmark, which runs in a process of its own."""
+    command = [sys.executable, str(Path(__file__).with_name(script)), *map(str, arguments)]
+    return json.loads(subprocess.check_output(command).splitlines()[-1])
+
+
+def peak_gigabytes() -> float:
+    """The device's peak memory, or on a CPU that of the whole process."""
+    if stats := jax.devices()[0].memory_stats():
+        return round(stats["peak_bytes_in_use"] / 1e9, 2)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 2)

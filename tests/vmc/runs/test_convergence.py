@@ -1,0 +1,107 @@
+"""The accuracy that the docs promise. Run with -m slow."""
+
+import runpy
+
+import numpy as np
+import pytest
+from oracles import EXACT_CASES, ROOT
+
+from vmc.config.file import read_config
+from vmc.config.hamiltonian import build_hamiltonian
+from vmc.operators.signs import choose_signs
+from vmc.runs.load import read_run
+from vmc.strategy.steering import begin, choose_plan, conclude, train
+from vmc.support.devices import full_precision
+
+pytestmark = pytest.mark.slow
+
+
+def run(config):
+    with full_precision():
+        plan = choose_plan(read_run(config, ROOT).request)
+        return conclude(plan, train(plan, begin(plan)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("case", EXACT_CASES, ids=lambda case: case["name"])
+def test_defaults_solve_every_case(case, seed):
+    config = {"seed": seed, "lattice": case["lattice"], "hamiltonian": case["hamiltonian"]}
+    positive = choose_signs(build_hamiltonian(config).hamiltonian, "auto").positive
+    result, exact = run(config), case["energy"]
+    assert (
+        -4 * result.error - 1e-6 * abs(exact)
+        < result.energy - exact
+        < (1e-3 if positive else 5e-3) * abs(exact)
+    )
+
+
+def test_the_critical_ising_ring_of_64_sites():
+    result = run(read_config(ROOT / "scripts/configs/ising_64.toml"))
+    assert result.energy == pytest.approx(-2 / np.sin(np.pi / 128), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("name", "exact", "tolerance"),
+    [("j1j2", -8.45792335139, 2e-4), ("triangular_4x4", -8.55551491752, 5e-4)],
+)
+def test_frustrated_4x4_clusters_on_every_seed(name, exact, tolerance, seed):
+    result = run(read_config(ROOT / f"scripts/configs/{name}.toml", [f"seed={seed}"]))
+    print(result)
+    assert -4 * result.error - 1e-6 * abs(exact) < result.energy - exact < tolerance * abs(exact)
+
+
+@pytest.mark.parametrize(
+    ("name", "lowest", "highest"),
+    [
+        ("heisenberg_6x6", -0.679, -0.6782),
+        ("j1j2_6x6", -0.5038097, -0.5025),
+        ("j1j2_10x10", -0.498, -0.489),
+        ("heisenberg_10x10", -0.6716, -0.670),
+        ("triangular_6x6", -0.5603734, -0.557),
+        ("kagome_2x3", -0.4471262, -0.4465),
+        ("kagome_4x4", -0.4387039, -0.415),
+    ],
+)
+def test_recipes_for_a_laptop(name, lowest, highest):
+    result = run(read_config(ROOT / f"scripts/configs/{name}.toml"))
+    assert lowest < result.energy / result.n_sites < highest and result.r_hat < 1.05
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("scripts/configs/*_gpu.toml")), ids=lambda p: p.stem
+)
+def test_recipes_for_a_gpu_learn_when_scaled_down(path):
+    smaller = ["samples=16", "final_samples=16", "thermalization=1"]
+    result = run(read_config(path, ["optimizer.steps=14", *(f"sampler.{key}" for key in smaller)]))
+    energies = [row["energy"] for row in result.history]
+    assert np.isfinite(result.energy) and np.median(energies[-5:]) < np.median(energies[:3])
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("ising", 1e-3), ("heisenberg", 2e-3)])
+def test_the_autoregressive_state(name, tolerance):
+    result = run(read_config(ROOT / f"scripts/configs/{name}.toml", ["ansatz.kind=autoregressive"]))
+    excess = result.energy - result.exact_energy
+    assert -4 * result.error < excess < tolerance * abs(result.exact_energy)
+
+
+def test_the_free_energy_script():
+    found = runpy.run_path(str(ROOT / "scripts/examples/free_energy.py"))
+    assert found["exact"] == pytest.approx(-35.23801486072)
+    assert found["values"].mean() == pytest.approx(found["exact"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "exact", "tolerance"),
+    [
+        ("harmonic", [], 6.71036791268, 1e-5),
+        ("harmonic", ["lattice.extent=3", "lattice.periodic=false"], 2.20710678119, 1e-5),
+        ("harmonic", ["lattice.extent=16", "hamiltonian.omega=0.5"], 11.22265683965, 1e-5),
+        ("quartic", [], 0.80377065123, 1e-4),
+        ("rotors", [], -1.19336146783, 2e-3),
+        ("sutherland", [], 31.58273408349, 2e-3),
+    ],
+)
+def test_continuous_models(name, settings, exact, tolerance):
+    result = run(read_config(ROOT / f"scripts/configs/{name}.toml", settings))
+    assert -4 * result.error - 1e-6 * abs(exact) < result.energy - exact < tolerance * abs(exact)

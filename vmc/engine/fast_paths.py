@@ -1,0 +1,135 @@
+"""The fast paths of a user's own model, checked against its plain log ψ.
+
+A wrong one would bias the energy with no sign of trouble. Fresh parameters can hide that, so a run
+checks them again on the trained ones.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ansatz.core.updates import local_updates, updates_name
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.derivatives.batched import log_amplitudes
+from ansatz.derivatives.coordinates import Coordinates
+from ansatz.geometry.tensor import GeometricTensor
+from samplers.mcmc.metropolis import Kernel
+from samplers.mcmc.moves import Change
+from samplers.mcmc.targets import Evaluation, Proposal, Target
+from vmc.engine.step import StepPlan
+from vmc.operators.protocol import LocalEstimator
+from vmc.sampling.settings import Sampling
+
+CHECKED_CONFIGS = 16
+# In roundings of the network's own precision, of which sums over many units gather thousands.
+TOLERANCE = 10_000
+LARGEST_TOLERANCE, SMALLEST_TOLERANCE = 1e-3, 1e-8
+
+
+def own_fast_path_fault(
+    psi: Wavefunction, configs: Any, plan: StepPlan, sampling: Sampling
+) -> str | None:
+    """A message if a fast path that the step would use disagrees with the plain one."""
+    offered = psi.model.own_fast_paths
+    if not offered:
+        return None
+    psi, configs = jax.device_get(psi), np.asarray(configs)
+    configs = configs[:: max(len(configs) // CHECKED_CONFIGS, 1)][:CHECKED_CONFIGS]
+    # Where ψ is zero there is no ratio, and no derivative of log ψ.
+    configs = configs[np.isfinite(log_amplitudes(psi, configs).real)]
+    if not len(configs):
+        return None
+
+    gaps = {}
+    if (updates := updates_name(psi)) in offered:
+        estimator = jax.device_get(plan.estimator)
+        gaps[f"{updates}(...).ratios"] = _gap_in_energies(psi, configs, estimator)
+        if sampling.chain:
+            name = f"{updates}(...).evaluate, ratio or commit"
+            gaps[name] = _gap_along_chains(psi, configs, sampling.chain.kernel)
+    if "gram" in offered and psi.capability("gram"):
+        gaps["gram"] = _gap_in_gram_matrix(psi, configs)
+
+    rounding = float(np.finfo(psi.network_dtype(configs)).eps)
+    tolerance = np.clip(TOLERANCE * rounding, SMALLEST_TOLERANCE, LARGEST_TOLERANCE)
+    for name, gap in gaps.items():
+        if not gap <= tolerance:
+            return (
+                f"{psi.model.name}.{name} differs from what the model's own log ψ gives, by "
+                f"{float(gap):.1e} where rounding allows {tolerance:.0e}. Correct that method, or "
+                "remove it to use the plain path."
+            )
+    return None
+
+
+def _plain(psi: Wavefunction) -> Wavefunction:
+    return dataclasses.replace(psi, model=psi.model.without_fast_paths())
+
+
+def _relative_gap(fast: Array, plain: Array) -> Array:
+    return abs(fast - plain).max() / jnp.maximum(abs(plain).max(), jnp.finfo(plain.dtype).tiny)
+
+
+@jax.jit
+def _gap_in_energies(psi: Wavefunction, configs: Array, estimator: LocalEstimator) -> Array:
+    return _relative_gap(estimator(psi, configs), estimator(_plain(psi), configs))
+
+
+@jax.jit
+def _gap_in_gram_matrix(psi: Wavefunction, configs: Array) -> Array:
+    weights = jnp.full(len(configs), 1 / len(configs), float)
+    coordinates = Coordinates.of(psi, configs)
+    fast, plain = (
+        GeometricTensor(each, configs, weights, None, coordinates, len(configs)).gram()
+        for each in (psi, _plain(psi))
+    )
+    return _relative_gap(fast, plain) if fast.shape == plain.shape else jnp.array(jnp.inf)
+
+
+@jax.jit
+def _gap_along_chains(psi: Wavefunction, configs: Array, kernel: Kernel) -> Array:
+    both = _SideBySide(local_updates(psi), local_updates(_plain(psi)))
+    keys = jax.random.split(jax.random.key(0), len(configs))
+    return kernel.sweep(keys, both, configs, 1.0).log_density.max()
+
+
+@dataclasses.dataclass(frozen=True)
+class _SideBySide:
+    """A `Target` that walks as the plain one does, and carries the fast one along.
+
+    A sweep hands back only the log-density, so in its place stands the largest gap so far.
+    """
+
+    fast: Target
+    plain: Target
+
+    def evaluate(self, configs: Array) -> Evaluation:
+        fast, plain = self.fast.evaluate(configs), self.plain.evaluate(configs)
+        return Evaluation(_log_gap(fast.log_density, plain.log_density, plain), (fast, plain))
+
+    def ratio(self, before: Evaluation, change: Change, moved: Array) -> Proposal:
+        fast = self.fast.ratio(before.cache[0], change, moved)
+        plain = self.plain.ratio(before.cache[1], change, moved)
+        return Proposal(plain.log_ratio, (fast, plain))
+
+    def commit(self, before: Evaluation, proposal: Proposal, accepted: Array) -> Evaluation:
+        fast_proposal, plain_proposal = proposal.pending
+        fast = self.fast.commit(before.cache[0], fast_proposal, accepted)
+        plain = self.plain.commit(before.cache[1], plain_proposal, accepted)
+        # Only the chance of acceptance matters, and an unlikely move's ratio has few digits.
+        fast_chance, chance = (jnp.exp(jnp.minimum(p.log_ratio, 0)) for p in proposal.pending)
+        gap = jnp.maximum(
+            _log_gap(fast_chance, chance, plain),
+            _log_gap(fast.log_density, plain.log_density, plain),
+        )
+        return Evaluation(jnp.maximum(before.log_density, gap), (fast, plain))
+
+
+def _log_gap(fast: Array, plain: Array, at: Evaluation) -> Array:
+    """The distance between two numbers, over the growth of rounding with the size of log |ψ|²."""
+    gap = abs(fast - plain) / jnp.sqrt(1 + abs(at.log_density))
+    return jnp.where(jnp.isfinite(at.log_density), gap, 0).astype(float)

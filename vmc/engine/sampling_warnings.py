@@ -1,0 +1,90 @@
+"""The signs that samples have missed part of a state, or give too small an error bar."""
+
+import jax
+import numpy as np
+
+from samplers.mcmc.statistics import Statistics, chain_statistics
+
+LARGEST_R_HAT = 1.05
+LARGEST_DRIFT = 4.0
+LARGEST_ROUGHNESS = 5.0
+LARGEST_FROZEN_SHARE = 0.02
+LARGEST_SINGLE_SHARE = 0.5
+FEWEST_INDEPENDENT_SAMPLES = 100
+
+COLLAPSED = (
+    "The samples have collapsed onto one configuration, so the variance and the error bar say "
+    "nothing about the others. Unless the ground state is classical, train again with a smaller "
+    "learning rate or more samples."
+)
+
+
+def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[str]:
+    """Warnings of chains that never moved. Direct samples, of acceptance NaN, can only collapse."""
+    frozen = np.mean(acceptance == 0)
+    alike = (walkers == walkers[0]).all(axis=1) | (walkers == -walkers[0]).all(axis=1)
+    if alike.all() and not (acceptance > 0).any():
+        return [COLLAPSED]
+    if frozen <= LARGEST_FROZEN_SHARE:
+        return []
+    return [
+        f"{frozen:.0%} of the chains were frozen: they accepted no move in the final measurement, "
+        "so the energy may be biased. Set sampler.replicas, a lower power or other moves."
+    ]
+
+
+def roughness_warnings(checks: np.ndarray, periods_spanned: float) -> list[str]:
+    """Warnings of a ψ of real coordinates that is not smooth, from checks whose mean is zero."""
+    if periods_spanned > 1:
+        return ["The flow draws over more than one period, so this is no energy on the circle."]
+    means, errors, *_ = jax.jit(jax.vmap(chain_statistics, -1))(checks)
+    if not (abs(means) > LARGEST_ROUGHNESS * errors + 1e-6).any():
+        return []
+    return [
+        "The samples show that ψ has a kink or an edge, whose kinetic energy is missing from the "
+        "result: do not use it. Avoid relu and abs, and base densities that end abruptly, as a "
+        "Uniform does on the line. If ψ is smooth, raise sampler.thermalization."
+    ]
+
+
+def series_warnings(
+    statistics: Statistics, series: np.ndarray, weights: np.ndarray, cure: str | None = None
+) -> list[str]:
+    """Warnings from a series of local values. `cure` replaces those that name config keys."""
+    found: list[tuple[str, str]] = []
+    if statistics.r_hat > LARGEST_R_HAT:
+        found.append(
+            (
+                f"R-hat is {statistics.r_hat:.2f}: the chains disagree, or are short beside their "
+                "autocorrelation time.",
+                "Raise sampler.sweep_size or sampler.final_samples. If that does not help, a few "
+                "chains sit on a spurious peak: train again, for fewer steps or with another seed.",
+            )
+        )
+    if abs(statistics.drift) > LARGEST_DRIFT:
+        found.append(
+            (
+                f"The samples drifted by {abs(statistics.drift):.1f} standard errors during the "
+                "measurement, so the chains were not in equilibrium.",
+                "Raise sampler.thermalization.",
+            )
+        )
+    independent = 1 / (weights**2).sum() / np.maximum(statistics.autocorrelation_time, 1)
+    if not independent >= FEWEST_INDEPENDENT_SAMPLES:
+        found.append(
+            (
+                f"The measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent "
+                "samples, too few for a reliable error bar.",
+                "Raise sampler.final_samples.",
+            )
+        )
+    squares = (weights * (series - statistics.mean)) ** 2
+    if squares.max() > LARGEST_SINGLE_SHARE * squares.sum():
+        found.append(
+            (
+                "One sample carries most of the variance: the local values have heavy tails, and "
+                "the error bar is itself uncertain.",
+                "Raise sampler.final_samples, or train for longer.",
+            )
+        )
+    return [f"{cause} {cure or own}" for cause, own in found]

@@ -1,0 +1,114 @@
+"""`vmc.ground_state`: a whole run in one call, with no folder."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from jaxtyping import PyTree
+
+from vmc.driving.blocks import LogRow
+from vmc.engine.result import Result
+from vmc.engine.stages import Stage
+from vmc.operators.algebra import Operator
+from vmc.operators.hamiltonian import as_hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.operators.signs import SignRuleChoice
+from vmc.runs.load import as_trained
+from vmc.runs.watching import train_watched
+from vmc.sampling.settings import Sampler
+from vmc.strategy.steering import begin, choose_plan, conclude
+from vmc.support import activity
+from vmc.support.checks import Count, Index, validate
+from vmc.support.devices import full_precision
+from vmc.symmetry.quantum_numbers import Symmetry
+from vmc.training.early_stopping import EarlyStopping
+from vmc.training.excited import Excited
+from vmc.training.loop import Listener
+from vmc.training.request import RunRequest
+from vmc.training.state import RunState
+
+Callback = Callable[[LogRow, Any, PyTree], Any]
+Callbacks = Annotated[list[Callback], "a list of functions (row, model, params)"]
+Stages = Annotated[list[Stage], "a list of vmc.Stage"]
+
+
+def ground_state(
+    hamiltonian: AnyHamiltonian | Operator,
+    model: Any = None,
+    *,
+    params: PyTree | None = None,
+    sampler: Sampler | None = None,
+    optimizer: Any = None,
+    symmetry: Symmetry | None = None,
+    stages: Sequence[Stage] = (),
+    steps: int | None = None,
+    sign_rule: SignRuleChoice = "auto",
+    chunk_size: int | None = None,
+    seed: int = 0,
+    excited: Excited | None = None,
+    early_stopping: EarlyStopping | None = None,
+    callbacks: Sequence[Callback] = (),
+    tensorboard: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Result:
+    """Minimise the energy of `model`, then measure it on fresh samples.
+
+    model: a Linen or NNX module, or a function (params, configs) -> log ψ. Or the keys of a
+        built-in model, as in {"kind": "resnet"}: by default an RBM, or for real coordinates a flow.
+    params: where to start, as `model.init` returns them. A plain function needs them.
+    sampler: `Metropolis()`, `ExactSum()`, or `Direct()`, the default for models that allow it.
+    optimizer: `SPRING()`, the default, `SR()`, `MARCH()`, `Gradient()` or any Optax optimiser.
+    symmetry: the sector to project on. By default only a built-in RBM with signs to learn is.
+    stages: parts of the run with settings of their own.
+    steps: in all; by default the stages' sum, or else 1000, and down to 300 if projected.
+    sign_rule: "auto", "none", "marshall", "120" or an angle for each site. It multiplies the
+        model, so pass "none" if yours has one built in. A trained model keeps its own.
+    chunk_size: the most configurations that the model sees at once; by default set by the memory.
+    excited: earlier runs to stay orthogonal to.
+    callbacks: each gets (row of the log, model, params) after every step, and may return True to
+        end the training.
+    tensorboard: a folder to log into.
+    """
+    with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
+        callbacks = validate("callbacks", callbacks, Callbacks)
+        request = RunRequest(
+            hamiltonian=as_hamiltonian(hamiltonian),
+            model={} if model is None else model,
+            params=params,
+            sign_rule=validate("sign_rule", sign_rule, SignRuleChoice),
+            settings=Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),
+            stages=validate("stages", stages, Stages),
+            steps=validate("steps", steps, Index | None),
+            seed=validate("seed", seed, Index),
+            chunk_size=validate("chunk_size", chunk_size, Count | None),
+            excited=validate("excited", excited, Excited | None),
+            open_run=as_trained,
+            early_stopping=validate("early_stopping", early_stopping, EarlyStopping | None),
+        )
+        plan = choose_plan(request)
+        run = train_watched(
+            plan,
+            begin(plan),
+            [_calling(callbacks)],
+            verbose=progress,
+            tensorboard=tensorboard,
+            stepwise=bool(callbacks),
+        )
+        result = conclude(plan, run)
+    if progress:
+        print(result.lines()[-1])
+    return result
+
+
+def _calling(callbacks: Sequence[Callback]) -> Listener:
+    def listener(run: RunState, rows: list[LogRow]) -> bool:
+        model, params = run.stage.model, run.state.psi.variables
+        answers = [callback(dict(row), model, params) for row in rows for callback in callbacks]
+        # Not any true value: `file.write`, for one, returns a count.
+        return any(
+            answer is True or (getattr(answer, "dtype", None) == np.bool_ and answer)
+            for answer in answers
+        )
+
+    return listener

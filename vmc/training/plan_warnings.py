@@ -1,0 +1,59 @@
+"""The reasons to doubt a run that its plan alone shows."""
+
+from collections.abc import Iterator
+
+from ansatz.derivatives.coordinates import Coordinates
+from vmc.exact.diagonalization import is_quick
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.presets import defaults
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+from vmc.training.plan import RunPlan
+
+
+def plan_warnings(plan: RunPlan) -> Iterator[str]:
+    yield from plan.notes
+    hamiltonian = plan.hamiltonian
+    if not isinstance(hamiltonian, Hamiltonian):  # The rest is about sectors and signs of spins.
+        return
+    if plan.sz_survey:
+        yield from plan.sz_survey.warnings(hamiltonian.space)
+    if keys := unsearched_symmetries(plan):
+        yield (
+            f"The sectors of {' and '.join(keys)} were not searched one by one, so a lower "
+            'level may have been passed over. Set them to "auto" under [symmetry], which gives '
+            "each sector a short trial, or name the one you mean."
+        )
+    if plan.model_table.get("bias") is False and not hamiltonian.is_even:
+        yield (
+            "The model has no biases, so it cannot tell up from down, and this Hamiltonian "
+            "can. The energy may stay well above the ground state's. Set ansatz.bias = true."
+        )
+    if plan.is_positive:
+        return
+    if plan.stages[-1].prepared.step_plan.coordinates is Coordinates.REAL:
+        yield (
+            "The model is real, so its amplitudes have only the signs of the sign rule, and "
+            "those do not fit every term of this Hamiltonian. The energy may stay well above "
+            "the ground state's. Use complex parameters, or another sign rule."
+        )
+    is_unprojected = plan.symmetry(-1).momentum == "none"
+    if is_unprojected and defaults.fixes_momentum(hamiltonian, plan.sectors.network):
+        yield (
+            "The network is invariant under translations, which limits the state's momentum, "
+            "and a frustrated ground state may have another. Set symmetry.momentum to 'auto', "
+            "or to the one you mean."
+        )
+
+
+def unsearched_symmetries(plan: RunPlan) -> list[str]:
+    """The symmetries in whose sectors an excited state's level could have been missed."""
+    if not plan.lower or is_quick(plan.hamiltonian):
+        return []
+    symmetry = plan.symmetry(-1)
+    left_out = [key for key, value in vars(symmetry).items() if value == "none"]
+    if symmetry.momentum != "none" and "point_group" in left_out:
+        left_out.remove("point_group")  # Few momenta keep any of it.
+    groups = {
+        key: Symmetries(plan.hamiltonian, [Symmetry.open_in([key])]).group for key in left_out
+    }
+    return [key for key, group in groups.items() if len(group) > 1]

@@ -1,0 +1,180 @@
+"""From a request to a plan. Models are only traced, so bad input fails before anything compiles."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from jaxtyping import PyTree
+
+from ansatz.core.wrappers import InSector, SignRule, own_rule
+from vmc.engine.model_checks import traced_psi
+from vmc.engine.own_signs import is_better_without
+from vmc.engine.prepared_stage import prepare_stage
+from vmc.engine.stages import Stage, scaled_to, symmetry_of
+from vmc.exact.diagonalization import is_quick
+from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.operators.signs import Signs, choose_signs, holds_rule
+from vmc.optimizers.settings import as_settings, for_excited_state, near_classical_state
+from vmc.presets import defaults
+from vmc.support.errors import InputError
+from vmc.support.tables import Table, errors_under, section
+from vmc.symmetry.projecting import Projector
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+from vmc.training.excited import LowerStates
+from vmc.training.plan import PlannedStage, RunPlan
+from vmc.training.request import RunRequest
+from vmc.training.sectors import Sectors
+
+# Of the first stage: the steps that train a state with which to choose its sector.
+SEARCH_SHARE = 0.4
+
+
+def plan_run(request: RunRequest) -> RunPlan:
+    """Check a request, and work out its defaults. Call it inside `full_precision`."""
+    hamiltonian = _in_some_sector(request.hamiltonian)
+    lower = _lower_states(request, hamiltonian)
+    with errors_under("ansatz"):
+        model, signs, outer_angles = _with_signs(request, hamiltonian)
+    if lower:  # Only the ground state is free of signs.
+        signs = signs._replace(positive=False, excited=True)
+
+    stages = _stages(request, hamiltonian, signs)
+    with errors_under("symmetry"):
+        symmetries = Symmetries(hamiltonian, map(symmetry_of, stages))
+        named_sectors = [symmetries.sector(symmetry_of(stage)) for stage in stages]
+    images = len(symmetries.group)
+    projector = Projector(symmetries.group, hamiltonian.space, outer_angles)  # type: ignore[arg-type]
+    is_positive = signs.positive and all(map(projector.holds_rule, named_sectors))
+
+    model_table: Table = {}
+    if request.is_built_in:
+        with section({"ansatz": dict(model)}, "ansatz") as table:
+            signs = signs._replace(positive=is_positive)
+            model, model_table = defaults.build(hamiltonian, signs, images, table)
+    params = request.params
+    if request.stored:
+        params = request.stored.variables_for(traced_psi(hamiltonian, model, None, None))
+    sectors = Sectors(symmetries, projector, model)
+    for stage in stages:
+        sectors.check_reach(symmetry_of(stage))
+
+    if not request.stages:
+        stages = [dataclasses.replace(stages[0], steps=defaults.steps(hamiltonian, images))]
+    stages = scaled_to(request.steps, stages)
+    # A theorem, a diagonalisation or trials can choose a sector. An untrained state cannot.
+    is_blind = request.starts_afresh and not (is_positive or lower or is_quick(hamiltonian))
+    if is_blind and len(sectors.candidates(symmetry_of(stages[0]))) > 1:
+        stages = _with_search_first(stages)
+
+    is_near_classical = params is None and model_table.get("start") == "product"
+    return RunPlan(
+        request=request,
+        hamiltonian=hamiltonian,
+        sectors=sectors,
+        model_table=model_table,
+        params=params,
+        sign_rule=signs.angles,
+        is_positive=is_positive,
+        stages=_planned(request, hamiltonian, sectors, params, stages, is_near_classical),
+        lower=lower,
+        notes=request.notes,
+    )
+
+
+def _in_some_sector(hamiltonian: AnyHamiltonian) -> AnyHamiltonian:
+    """For total_sz = "lowest", any sector serves to check the input until one has been chosen."""
+    spins = with_sz_sectors(hamiltonian)
+    if spins and spins.requested_sz == "lowest":
+        return spins.in_sector(spins.smallest_sz)
+    return hamiltonian
+
+
+def _lower_states(request: RunRequest, hamiltonian: AnyHamiltonian) -> LowerStates | None:
+    stops_by_v_score = request.early_stopping and request.early_stopping.v_score
+    if isinstance(hamiltonian, Hamiltonian) and request.excited:
+        return LowerStates(request.excited, hamiltonian, request.seed, request.open_run)
+    if request.excited or (stops_by_v_score and hamiltonian.infinite_temperature_energy is None):
+        raise InputError("Excited states and the V-score are for spins. Leave them out.")
+    return None
+
+
+class _Signed(NamedTuple):
+    """outer_angles: of the sign rule that is still to be put around the model."""
+
+    model: Any
+    signs: Signs
+    outer_angles: tuple[float, ...] | None
+
+
+def _with_signs(request: RunRequest, hamiltonian: AnyHamiltonian) -> _Signed:
+    """The model and its sign rule, which a trained model must not get a second time."""
+    model, choice = request.model, request.sign_rule
+    if isinstance(model, InSector):
+        model = model.source
+    if holds_rule(hamiltonian, model, choice):
+        signs = choose_signs(hamiltonian, list(own_rule(model) or ()))
+        if isinstance(model, SignRule) and own_rule(model.model) is None:
+            return _Signed(model.model, signs, signs.angles)
+        return _Signed(model, signs, None)
+
+    signs = choose_signs(hamiltonian, choice)
+    may_hide_its_rule = choice == "auto" and not (request.is_built_in or request.stored)
+    if may_hide_its_rule and signs.angles:
+        assert isinstance(hamiltonian, Hamiltonian)  # Only spins have a rule.
+        if is_better_without(signs.angles, hamiltonian, model, request.params, request.chunk_size):
+            return _Signed(model, choose_signs(hamiltonian, "none"), None)
+    return _Signed(model, signs, signs.angles)
+
+
+def _stages(request: RunRequest, hamiltonian: AnyHamiltonian, signs: Signs) -> list[Stage]:
+    """The stages, each with the run's own settings where it has none."""
+    whole = request.settings
+    if whole.symmetry is None:
+        is_rbm = request.is_built_in and defaults.is_rbm(hamiltonian, request.model)
+        is_ours_to_project = is_rbm and request.starts_afresh and not request.stages
+        symmetry = defaults.symmetry(hamiltonian, signs) if is_ours_to_project else Symmetry()
+        whole = dataclasses.replace(whole, symmetry=symmetry)
+    stages = [stage.over(whole) for stage in request.stages] or [whole]
+    if not request.excited:
+        return stages
+    return [dataclasses.replace(s, optimizer=for_excited_state(s.optimizer)) for s in stages]
+
+
+def _with_search_first(stages: list[Stage]) -> list[Stage]:
+    """The first stage split in two, of which the earlier is projected only on what was named."""
+    first, *others = stages
+    steps = round(SEARCH_SHARE * first.steps)
+    search = dataclasses.replace(first, steps=steps, symmetry=symmetry_of(first).named)
+    return [search, dataclasses.replace(first, steps=first.steps - steps), *others]
+
+
+def _planned(
+    request: RunRequest,
+    hamiltonian: AnyHamiltonian,
+    sectors: Sectors,
+    params: PyTree | None,
+    stages: list[Stage],
+    is_near_classical: bool,
+) -> tuple[PlannedStage, ...]:
+    """Check each stage in its largest sector, and fill in its defaults."""
+    planned, start, chunk_size = [], 0, request.chunk_size
+    for number, stage in enumerate(stages, 1):
+        sector = max(sectors.candidates(symmetry_of(stage)), key=lambda each: len(each.members))
+        prepared = prepare_stage(
+            hamiltonian,
+            sectors.model_in(sector),
+            params,
+            stage,
+            start=start,
+            extra_steps=request.extra_steps if number == len(stages) else 0,
+            chunk_size=chunk_size,
+        )
+        if is_near_classical and not as_settings(stage.optimizer).learning_rate:
+            faster = near_classical_state(prepared.optimizer, hamiltonian)  # type: ignore[arg-type]
+            prepared = prepared.with_optimizer(faster, stage.steps)
+        settings = dataclasses.replace(
+            stage, sampler=prepared.sampling.settings, optimizer=prepared.optimizer
+        )
+        planned.append(PlannedStage(settings, sector, prepared))
+        start, chunk_size = prepared.end, prepared.psi.model_rows
+    return tuple(planned)

@@ -46,7 +46,7 @@ class Model:
 
     @property
     def is_built_in(self) -> bool:
-        return type(self.source).__module__.startswith("ansatz.")
+        return _is_ours(type(self.source))
 
     def fingerprinted(self, fingerprint: str) -> "Model":
         """The same model, equal only to those that traced to the same program."""
@@ -79,21 +79,26 @@ class Model:
         with a `__call__` of its own computes another function, and inherits none. The methods that
         are not `FAST_PATHS` have no exact check, and count only for the built-in classes.
         """
-        classes = type(self.source).__mro__
-        caller = next((k for k, each in enumerate(classes) if "__call__" in vars(each)), 0)
-        if name not in FAST_PATHS:
-            owner = classes[caller]
-            is_offered = name in vars(owner) and owner.__module__.startswith("ansatz.")
-            return getattr(self.source, name) if is_offered else None
-        if not (self.uses_fast_paths and any(name in vars(each) for each in classes[: caller + 1])):
+        owner, caller = self._class_defining(name), self._class_defining("__call__")
+        if owner is None or caller is None or not issubclass(owner, caller):
             return None
         method = getattr(self.source, name)
-        return method if _takes(method, FAST_PATHS[name]) else None
+        if name in FAST_PATHS:
+            return method if self.uses_fast_paths and _takes(method, FAST_PATHS[name]) else None
+        return method if _is_ours(caller) and name in vars(caller) else None
 
     @property
     def own_fast_paths(self) -> list[str]:
-        """Those of a model of the user's, which a run has to check."""
-        return [] if self.is_built_in else [name for name in FAST_PATHS if self.capability(name)]
+        """The fast paths that the user has written, which a run has to check."""
+        offered = filter(self.capability, FAST_PATHS)
+        return [name for name in offered if not _is_ours(self._class_defining(name))]
+
+    def _class_defining(self, name: str) -> type | None:
+        return next((each for each in type(self.source).__mro__ if name in vars(each)), None)
+
+
+def _is_ours(cls: type | None) -> bool:
+    return cls is not None and cls.__module__.startswith("ansatz.")
 
 
 def _takes(method: Any, arguments: int) -> bool:

@@ -17,7 +17,7 @@ from samplers.mcmc.targets import Evaluation, Reevaluating, Target
 class LocalUpdates(Target, Protocol):
     """|ψ|² as a target to sample, and ψ(s′)/ψ(s) for a table of moves.
 
-    A model offers it through a method `local_updates(variables)`.
+    A model offers it through a method `local_updates(variables)`, beside its `__call__`.
     """
 
     def ratios(

@@ -165,6 +165,12 @@ def part_cotangents(with_phase: bool) -> Array:
     return jnp.array([1, -1j], jnp.complex64) if with_phase else jnp.ones(1, jnp.float32)
 
 
+def row_gradient(psi: Wavefunction, config: Array, conjugate: bool) -> Callable[[Array], PyTree]:
+    """For one configuration, the function from a number v to the gradient of Re(v log ψ)."""
+    _, pullback = vjp(lambda p: psi.network(p, config[None])[0], psi.params, conjugate=conjugate)
+    return lambda cotangent: pullback.real(cotangent)[0]
+
+
 def sample_gradients(psi: Wavefunction, configs: Array, with_phase: bool) -> PyTree:
     """For each row of one chunk, the gradient of Re log ψ and, `with_phase`, that of Im log ψ.
 
@@ -172,8 +178,7 @@ def sample_gradients(psi: Wavefunction, configs: Array, with_phase: bool) -> PyT
     """
 
     def of_row(config: Array) -> PyTree:
-        _, pullback = vjp(lambda p: psi.network(p, config[None])[0], psi.params, conjugate=True)
-        return jax.vmap(pullback.real)(part_cotangents(with_phase))[0]
+        return jax.vmap(row_gradient(psi, config, conjugate=True))(part_cotangents(with_phase))
 
     return jax.vmap(of_row)(configs)
 

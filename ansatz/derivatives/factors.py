@@ -9,8 +9,7 @@ from jax.extend.core import JaxprEqn, Var
 from jaxtyping import Array, PyTree
 
 from ansatz.core.wavefunction import Wavefunction
-from ansatz.derivatives.batched import part_cotangents
-from ansatz.numerics.pullback import vjp
+from ansatz.derivatives.batched import part_cotangents, row_gradient
 from samplers.programs.tracing import Program, trace
 
 # Smaller layers are not worth their compiling, and each term is a line of the compiled program.
@@ -68,8 +67,7 @@ class FactoredGradient(NamedTuple):
     @classmethod
     def of(cls, psi: Wavefunction, configs: Array, with_phase: bool) -> "FactoredGradient":
         def gradient(config: Array, cotangent: Array) -> PyTree:
-            _, pullback = vjp(lambda params: psi.network(params, config[None])[0], psi.params)
-            return pullback.real(cotangent)[0]
+            return row_gradient(psi, config, conjugate=False)(cotangent)
 
         (jaxpr, consts), _ = trace(gradient, configs[0], part_cotangents(with_phase)[0])
         makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}

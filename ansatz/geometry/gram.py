@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ansatz.numerics.chunking import even_chunks, sum_chunks, take_chunk
-from ansatz.numerics.products import row_products
+from ansatz.numerics.products import row_products, weighted_sum
 
 # Products are taken between strips of rows, so that those above the diagonal can be mirrored.
 MOST_STRIPS = 4
@@ -32,8 +32,8 @@ class Written(NamedTuple):
 
     values: Array
 
-    def weighted_sum(self, weights: Array) -> PyTree:
-        return _weighted("s,spi->pi", weights, self.values)
+    def mean(self, weights: Array) -> PyTree:
+        return weighted_sum("s,spi->pi", weights, self.values)
 
     @staticmethod
     def products(strips: list["Written"], centres: list[Array], pairs: Pairs) -> list[Array]:
@@ -46,8 +46,8 @@ class Outer(NamedTuple):
     left: Array
     right: Array
 
-    def weighted_sum(self, weights: Array) -> PyTree:
-        return [_weighted("s,spi->pi", weights, factor) for factor in self]
+    def mean(self, weights: Array) -> PyTree:
+        return [weighted_sum("s,spi->pi", weights, factor) for factor in self]
 
     @staticmethod
     def products(strips: list["Outer"], centres: list[PyTree], pairs: Pairs) -> list[Array]:
@@ -69,8 +69,8 @@ class Summed(NamedTuple):
     right: Array
     scale: Array | None
 
-    def weighted_sum(self, weights: Array) -> PyTree:
-        return _weighted("s,spti,sptj->pij", weights, self.left, self.right)
+    def mean(self, weights: Array) -> PyTree:
+        return weighted_sum("s,spti,sptj->pij", weights, self.left, self.right)
 
     @staticmethod
     def products(strips: list["Summed"], centres: list[Array], pairs: Pairs) -> list[Array]:
@@ -113,12 +113,12 @@ def jacobian_products(
     groups_of = jax.jit(groups_of)
     if blocks == 1:
         groups = groups_of(configs)
-        return _tile(groups, None, [group.weighted_sum(weights) for group in groups])
+        return _tile(groups, None, [group.mean(weights) for group in groups])
 
-    def weighted_sums(block: tuple[Array, Array], counted: Array) -> list[PyTree]:
-        return [g.weighted_sum(jnp.where(counted, block[1], 0)) for g in groups_of(block[0])]
+    def partial_means(block: tuple[Array, Array], counted: Array) -> list[PyTree]:
+        return [g.mean(jnp.where(counted, block[1], 0)) for g in groups_of(block[0])]
 
-    centres = sum_chunks(weighted_sums, (configs, weights), block_size)
+    centres = sum_chunks(partial_means, (configs, weights), block_size)
 
     def fill_row(i: Array, products: Array) -> Array:
         held_configs, top = take_chunk(configs, i, block_size)
@@ -139,6 +139,12 @@ def jacobian_products(
     parts = len(leaves[0])
     empty = jnp.zeros((parts, samples, parts, samples), jnp.result_type(*leaves))
     return jax.lax.fori_loop(np.int32(0), np.int32(blocks), fill_row, empty)
+
+
+def held_products(columns: list[Written]) -> Array:
+    """The same, for a Jacobian that is in memory and centred already."""
+    zeros = [jnp.zeros_like(group.values[0]) for group in columns]
+    return _tile(columns, None, zeros)
 
 
 @jax.jit
@@ -177,10 +183,6 @@ def _paired(strips: list[Array], pairs: Pairs) -> list[Array]:
     # Without the barrier XLA forms a strip anew, or transposed, for each product.
     matrices = [strip.reshape(len(strip), -1) for strip in jax.lax.optimization_barrier(strips)]
     return [row_products(matrices[i], matrices[j]) for i, j in pairs]
-
-
-def _weighted(subscripts: str, weights: Array, *arrays: Array) -> Array:
-    return jnp.einsum(subscripts, weights.astype(arrays[0].dtype), *arrays, precision="highest")
 
 
 _total = functools.partial(functools.reduce, operator.add)

@@ -21,11 +21,12 @@ from ansatz.derivatives.batched import (
 )
 from ansatz.derivatives.coordinates import Coordinates
 from ansatz.derivatives.factors import FactoredGradient
-from ansatz.geometry.gram import Group, Outer, Summed, Written, jacobian_products
+from ansatz.geometry.gram import Group, Outer, Summed, Written, held_products, jacobian_products
+from ansatz.numerics.centring import centred, centred_cotangent, centred_products, centred_rows
 from ansatz.numerics.chunking import map_chunks, sum_chunks
 from ansatz.numerics.conjugate_gradients import conjugate_gradients
 from ansatz.numerics.inspection import CPU_CACHE_BUDGET, rows_that_fit, tree_bytes
-from ansatz.numerics.products import dot
+from ansatz.numerics.products import contract, dot
 from ansatz.numerics.pullback import is_complex
 from ansatz.numerics.sharding import ONE_DEVICE, Shards
 from samplers.support.pytree import pytree, static
@@ -76,8 +77,7 @@ class GeometricTensor:
         if len(configs) > self.block_size or self.scale is not None:
             return self
         rows = map_chunks(self._rows, configs, self.psi.chunk_size)
-        means = [_contract("b,bpi->pi", weights.astype(r.real.dtype), r) for r in rows]
-        held = list(map(operator.sub, rows, self.shards.total(means)))
+        held = [centred_rows(group, weights, self.shards.total) for group in rows]
         return dataclasses.replace(self, held=held)
 
     def ravel(self, tangent: PyTree) -> Array:
@@ -112,47 +112,46 @@ class GeometricTensor:
             rows = jnp.concatenate(rows_of(configs), axis=-1)
             roots = jnp.sqrt(jnp.where(counted, weights, 0)).astype(rows.real.dtype)
             rows = jax.lax.optimization_barrier(rows * roots[:, None, None])
-            return self._widen(_contract("bpi,bpj->ij", rows.conj(), rows))
+            return self._widen(contract("bpi,bpj->ij", rows.conj(), rows))
 
         return self.shards.total(sum_chunks(of_block, self._own_samples(), self.block_size))
 
     def gram(self) -> Array:
         """A A† as a matrix over the samples. It has the same nonzero eigenvalues as S."""
+        roots = jnp.sqrt(self.weights)
+        size = self.coordinates.rows_per_sample * len(roots)
+        # Even rows that were centred in float32 are centred here, where the rounding is smaller.
+        products = centred_products(self._widen(self._row_products()), self.weights)
+        return (products * (roots[:, None, None] * roots)).reshape(size, size)
+
+    def _row_products(self) -> Array:
+        """O O†, with any constant taken off the rows, and axes (part, sample, part, sample)."""
         factorised = self.psi.capability("gram")
         if factorised and self.scale is None:
             model_dtype = self.psi.network_dtype(self.configs)
             dtype = jnp.promote_types(jnp.finfo(model_dtype).dtype, self.product_dtype)
-            products = self.shards.map(
+            return self.shards.map(
                 lambda own: factorised(self.psi.variables, own, self.configs, dtype), self.configs
             )[None, :, None, :]
+        if self.held is not None:
+            columns = [self.shards.by_columns(rows, len(self.configs)) for rows in self.held]
+            products = held_products(_joined(columns))
         else:
             block_size = self.shards.count * self.block_size
             products = jacobian_products(self._groups, self.configs, self.weights, block_size)
-            is_real = self.coordinates is not Coordinates.COMPLEX
-            products = self.shards.total(products.real if is_real else products)
-        products = self._widen(products)
-        means = (products * self.weights).sum(axis=-1)
-        overall = (means * self.weights[:, None]).sum(axis=1)
-        centred = (
-            products
-            - means[..., None]
-            - means.conj().transpose(2, 0, 1)[:, None]
-            + overall[:, None, :, None]
-        )
-        roots = jnp.sqrt(self.weights)
-        size = self.coordinates.rows_per_sample * len(roots)
-        return (centred * (roots[:, None, None] * roots)).reshape(size, size)
+        is_real = self.coordinates is not Coordinates.COMPLEX
+        return self.shards.total(products.real if is_real else products)
 
     def push(self, tangent: PyTree) -> Array:
         """(O − ⟨O⟩)·δ for each sample."""
         if self.held is not None:
             groups = zip(self.held, self.coordinates.column_groups(tangent), strict=True)
-            rows = sum(_contract("bpi,i->bp", *group) for group in groups)
+            rows = sum(contract("bpi,i->bp", *group) for group in groups)
             rows = self.shards.joined(rows, len(self.configs))
             return self._widen(self.coordinates.from_rows(rows.T.ravel()))
         tangent = self.scaled(tangent)
         values = self.shards.map(lambda own: push_forward(self.psi, own, tangent), self.configs)
-        return values - self.weights @ values
+        return centred(values, self.weights)
 
     def pull(self, values: Array) -> PyTree:
         """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `push`."""
@@ -163,7 +162,7 @@ class GeometricTensor:
                 dot(rows.astype(held.dtype), held.reshape(len(rows), -1)) for held in self.held
             ]
             return self.unravel(self.shards.total(jnp.concatenate(groups)).conj())
-        return self.scaled(self.pull_uncentred(values - self.weights * values.sum()))
+        return self.scaled(self.pull_uncentred(centred_cotangent(values, self.weights)))
 
     def pull_uncentred(self, values: Array) -> PyTree:
         """Σₛ O† v, with no scale."""
@@ -228,8 +227,6 @@ class GeometricTensor:
         def traded(own: Array) -> Array:
             return self.shards.by_columns(own, len(configs))
 
-        if self.held is not None:
-            return _joined([traded(rows) for rows in self.held])
         cotangents = part_cotangents(self.coordinates is Coordinates.SPLIT)
         of_parts = jax.vmap(jax.vmap(self._gradient.at, (0, None)), (None, 0), 1)
         own = self.shards.own(configs)[0]
@@ -248,18 +245,14 @@ class GeometricTensor:
                 factored.append(Outer(left[:, :, 0], right[:, :, 0]))
             else:
                 factored.append(Summed(left, right, None))
-        return _joined(written) + factored
+        return [*_joined(written), *factored]
 
 
-def _joined(columns: list[Array]) -> list[Group]:
+def _joined(columns: list[Array]) -> list[Written]:
     """Narrow groups as one, for which a copy costs less than a product each."""
     narrow = [group for group in columns if group.shape[-1] < NARROW_GROUP]
     wide = [group for group in columns if group.shape[-1] >= NARROW_GROUP]
     return list(map(Written, wide + ([jnp.concatenate(narrow, axis=-1)] if narrow else [])))
-
-
-def _contract(subscripts: str, left: Array, right: Array) -> Array:
-    return jnp.einsum(subscripts, left, right, precision="highest")
 
 
 def pick_block_size(psi: Wavefunction, coordinates: Coordinates) -> int:

@@ -1,7 +1,6 @@
 """The Jastrow wavefunction and its fast updates."""
 
-import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from ansatz.networks.encoding import (
 )
 from ansatz.numerics.products import dot
 from samplers.mcmc.moves import Change, Moves
-from samplers.mcmc.targets import Evaluation, Reevaluating
+from samplers.mcmc.targets import Evaluation, Proposal, choose
 
 
 class Jastrow(nn.Module):
@@ -71,8 +70,7 @@ def _upper_triangle(weights: Array) -> Array:
     return jnp.zeros((size, size), weights.dtype).at[np.triu_indices(size, 1)].set(weights)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class JastrowUpdates(Reevaluating):
+class JastrowUpdates(NamedTuple):
     """The `LocalUpdates` of log ψ = a·x + ½ xᵀWx: log(ψ′/ψ) = h·Δx + ½ ΔxᵀWΔx, with h = a + Wx."""
 
     weights: Inexact[Array, "features features"]
@@ -84,19 +82,24 @@ class JastrowUpdates(Reevaluating):
         field = self.bias.real + dot(x, self.weights.real)
         return Evaluation(((field + self.bias.real) * x).sum(axis=-1), field)
 
-    def reevaluate(self, before: Evaluation, change: Change, moved: Array) -> Evaluation:
+    def ratio(self, before: Evaluation, change: Change, moved: Array) -> Proposal:
+        """In O(1), from the field on the changed sites alone."""
         rows, step = self._feature_steps(change)
+        field = jnp.take_along_axis(before.cache, rows, axis=1)
+        return Proposal(2 * _log_ratio(self.weights.real, rows, step, field), (rows, step))
+
+    def commit(self, before: Evaluation, proposal: Proposal, accepted: Array) -> Evaluation:
+        """In O(N), since every site feels the change."""
+        rows, step = proposal.pending
         field = before.cache + (step[..., None] * self.weights.real[rows]).sum(axis=1)
-        gain = (jnp.take_along_axis(before.cache + field, rows, axis=1) * step).sum(axis=1)
-        return Evaluation(before.log_density + gain, field)
+        after = Evaluation(before.log_density + proposal.log_ratio, field)
+        return choose(accepted, after, before)
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         x = config_features(configs, self.levels, self.weights.dtype)
         field = self.bias + dot(x, self.weights)
         rows, step = self._feature_steps(moves.changes(configs))
-        among_changed = self.weights[rows[:, :, None], rows[:, None, :]]
-        response = (step[..., None] * among_changed).sum(axis=-2)
-        return jnp.exp(((field[:, rows] + response / 2) * step).sum(axis=-1))
+        return jnp.exp(_log_ratio(self.weights, rows, step, field[:, rows]))
 
     def _feature_steps(self, change: Change) -> tuple[Array, Array]:
         """The positions in x that a change touches, and Δx there."""
@@ -104,3 +107,10 @@ class JastrowUpdates(Reevaluating):
         rows = change.sites[..., None] * per_site + jnp.arange(per_site, dtype=jnp.int32)
         old, new = (site_features(v, self.levels, self.weights.dtype) for v in change[1:])
         return rows.reshape(*rows.shape[:-2], -1), (new - old).reshape(*old.shape[:-2], -1)
+
+
+def _log_ratio(weights: Array, rows: Array, step: Array, field: Array) -> Array:
+    """h·Δx + ½ ΔxᵀWΔx, with Δx = `step` and h = `field` at the positions `rows` of x."""
+    among_changed = weights[rows[:, :, None], rows[:, None, :]]
+    response = (step[..., None] * among_changed).sum(axis=-2)
+    return ((field + response / 2) * step).sum(axis=-1)

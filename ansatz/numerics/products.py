@@ -6,13 +6,23 @@ from jaxtyping import Array
 
 
 def dot(a: Array, b: Array) -> Array:
-    """A matrix product at full precision; recent GPUs otherwise round float32 to ten bits."""
+    """The matrix product."""
     return jnp.matmul(a, b, precision="highest")
 
 
 def row_products(a: Array, b: Array) -> Array:
     """a b†. Four real products take a CPU under half the time of a complex one."""
     if not jnp.iscomplexobj(a):
-        return jnp.einsum("ai,bi->ab", a, b, precision="highest")
+        return contract("ai,bi->ab", a, b)
     real = row_products(a.real, b.real) + row_products(a.imag, b.imag)
     return jax.lax.complex(real, row_products(a.imag, b.real) - row_products(a.real, b.imag))
+
+
+def contract(subscripts: str, *arrays: Array) -> Array:
+    """The sum of products that `subscripts` spell, as for `einsum`."""
+    return jnp.einsum(subscripts, *arrays, precision="highest")
+
+
+def weighted_sum(subscripts: str, weights: Array, *arrays: Array) -> Array:
+    """A contraction with weights, in the precision of the arrays and not that of the weights."""
+    return contract(subscripts, weights.astype(arrays[0].real.dtype), *arrays)

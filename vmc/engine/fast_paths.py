@@ -5,7 +5,7 @@ checks them again on the trained ones.
 """
 
 import dataclasses
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
@@ -24,25 +24,21 @@ from vmc.engine.step import StepPlan
 from vmc.operators.protocol import LocalEstimator
 from vmc.sampling.settings import Sampling
 
-CHECKED_CONFIGS = 16
+PROBED_CONFIGS, CHECKED_CONFIGS = 256, 16
 # In roundings of the network's own precision, of which sums over many units gather thousands.
 TOLERANCE = 10_000
 LARGEST_TOLERANCE, SMALLEST_TOLERANCE = 1e-3, 1e-8
 
 
 def own_fast_path_fault(
-    psi: Wavefunction, configs: Any, plan: StepPlan, sampling: Sampling
+    psi: Wavefunction, configs: Array, plan: StepPlan, sampling: Sampling
 ) -> str | None:
     """A message if a fast path that the step would use disagrees with the plain one."""
     offered = psi.model.own_fast_paths
     if not offered:
         return None
-    psi, configs = jax.device_get(psi), np.asarray(configs)
-    configs = configs[:: max(len(configs) // CHECKED_CONFIGS, 1)][:CHECKED_CONFIGS]
-    # Where ψ is zero there is no ratio, and no derivative of log ψ.
-    configs = configs[np.isfinite(log_amplitudes(psi, configs).real)]
-    if not len(configs):
-        return None
+    psi = jax.device_get(psi)
+    configs = jnp.asarray(_likeliest(psi, np.asarray(configs)))
 
     gaps = {}
     if (updates := updates_name(psi)) in offered:
@@ -51,7 +47,7 @@ def own_fast_path_fault(
         if sampling.chain:
             name = f"{updates}(...).evaluate, ratio or commit"
             gaps[name] = _gap_along_chains(psi, configs, sampling.chain.kernel)
-    if "gram" in offered and psi.capability("gram"):
+    if "gram" in offered and psi.capability("gram") and len(configs) > 1:
         gaps["gram"] = _gap_in_gram_matrix(psi, configs)
 
     rounding = float(np.finfo(psi.network_dtype(configs)).eps)
@@ -64,6 +60,13 @@ def own_fast_path_fault(
                 "remove it to use the plain path."
             )
     return None
+
+
+def _likeliest(psi: Wavefunction, configs: np.ndarray) -> np.ndarray:
+    """A few configurations, far from the zeros of ψ, where both paths are all rounding."""
+    probed = configs[:: math.ceil(len(configs) / PROBED_CONFIGS)]
+    order = np.argsort(-np.asarray(log_amplitudes(psi, probed)).real)
+    return probed[order[: min(CHECKED_CONFIGS, math.ceil(len(probed) / 2))]]
 
 
 def _plain(psi: Wavefunction) -> Wavefunction:

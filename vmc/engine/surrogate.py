@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact
 
+from ansatz.numerics.centring import centred
 from samplers.programs.surrogate import score_term
 
 
@@ -21,11 +22,11 @@ def energy_losses(
     scaled by n/(n − 1), which removes the bias of centring when they are independent.
     Deviations beyond `clip` times their mean size are shortened to that.
     """
-    deviations = energies - weights @ energies
+    deviations = centred(energies, weights)
     limit = clip * (weights @ abs(deviations))
     deviations = jnp.where(abs(deviations) > limit, limit * jnp.sign(deviations), deviations)
-    count = len(energies)
-    deviations = (deviations - weights @ deviations) * (1 if is_exact else count / (count - 1))
+    unbiasing = 1 if is_exact else len(energies) / (len(energies) - 1)
+    deviations = centred(deviations, weights) * unbiasing
     phase = log_psi.imag - jax.lax.stop_gradient(log_psi.imag)
     modulus = score_term(2 * log_psi.real, deviations.real)
     return energies.real + modulus + 2 * deviations.imag * phase

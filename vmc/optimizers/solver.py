@@ -10,6 +10,7 @@ from jaxtyping import Array, Inexact, PyTree
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
 from ansatz.geometry.tensor import GeometricTensor
+from ansatz.numerics.centring import centred
 from ansatz.numerics.inspection import flop_count, memory_available, rows_like
 from vmc.support.errors import InputError
 
@@ -39,7 +40,7 @@ def least_squares(
     With b = √p · target, δ = (A†A + shift)⁻¹ A†b = A†(AA† + shift)⁻¹ b. If the tensor has a scale
     D, A stands for AD and the result is Dδ.
     """
-    target = target - tensor.weights @ target
+    target = centred(target, tensor.weights)
     if form == "samples":
         roots, coordinates = jnp.sqrt(tensor.weights), tensor.coordinates
         rows, inexact = cholesky_solve(tensor.gram(), coordinates.to_rows(roots * target), shift)

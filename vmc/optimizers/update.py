@@ -71,15 +71,17 @@ class NaturalGradient:
     def direction(
         self, memory: Memory, tensor: GeometricTensor, residuals: Array
     ) -> tuple[PyTree, Memory, Array]:
-        tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype)
-        factorised = self.form == "samples" and tensor.is_factored
-        if self.beta is None and self.form != "cg" and not factorised and tensor.is_worth_holding:
+        """δₖ, the memory for the next step, and whether the solve was inexact."""
+        scale = None if self.beta is None else _march_scale(memory.moment)
+        tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype, scale=scale)
+        needs_jacobian = self.form == "parameters" or (
+            self.form == "samples" and not tensor.is_factored
+        )
+        if needs_jacobian and tensor.is_worth_holding:
             tensor = tensor.holding()
         if self.momentum is not None:
             guess = _times(self.momentum, memory.direction)
-            residuals = residuals - tensor.push(guess)
-        scale = None if self.beta is None else _march_scale(memory.moment)
-        tensor = dataclasses.replace(tensor, scale=scale)
+            residuals = residuals - dataclasses.replace(tensor, scale=None).push(guess)
         direction, inexact = least_squares(tensor, residuals, jnp.asarray(self.shift), self.form)
         if self.momentum is None:
             return direction, memory, inexact

@@ -175,7 +175,8 @@ def _images(path: Path, plots: Iterable[Plot]) -> list[Table]:
     images: dict[str, Table] = {}
     for name, caption, figure in plots:
         stem = re.sub(r"[^a-z0-9_]+", "_", name.casefold())[:60]
-        stem += f"_{len(images)}" * (stem in images)
+        if stem in images:
+            stem += f"_{len(images)}"
         files = {kind: io.BytesIO() for kind in ("png", "pdf")}
         for kind, file in files.items():
             figure.savefig(file, format=kind, dpi=DOTS_PER_INCH)

@@ -85,7 +85,7 @@ def measured_plots(measured: Table) -> Iterator[Plot]:
             _on_sites(own, measured, numbers(first_row["value"]), label)
     if with_dimers:
         _on_bonds(axes[2], measured, numbers(found["dimer"]["value"]))
-    caption = "Correlations with site 0" + " and with bond 0, both in black." * (not is_chain)
+    caption = "Correlations with site 0" + ("" if is_chain else " and with bond 0, both in black.")
     yield Plot("correlations", caption.removesuffix(".") + ".", figure)
 
     if "structure_factor" in found:
@@ -98,7 +98,7 @@ def measured_plots(measured: Table) -> Iterator[Plot]:
             else:
                 periods = numbers(measured["zone_periods"]) / np.pi
                 _over_zone(own, vectors, periods, numbers(found[name]["value"]), label)
-        deep = " The largest value over the third axis is shown." * (vectors.shape[1] > 2)
+        deep = " The largest value over the third axis is shown." if vectors.shape[1] > 2 else ""
         yield Plot("structure_factor", f"At the wave vectors that fit the cluster.{deep}", figure)
 
 

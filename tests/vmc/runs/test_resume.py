@@ -12,6 +12,7 @@ import sys
 import time
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -40,6 +41,7 @@ from vmc.storage.checkpoint import Checkpoint
 from vmc.storage.folder import RunFolder, locked
 from vmc.support.devices import full_precision
 from vmc.support.errors import Stopped
+from vmc.training import planning
 from vmc.training.divergence import symptom
 
 STEPS = SMALL + "[optimizer]\nsteps = 60\n"
@@ -347,3 +349,15 @@ def test_keys_that_are_left_out_keep_their_values_unless_they_state_the_problem(
         else:
             with pytest.raises(vmc.InputError, match=re.escape(words)):
                 steps_asked(*arguments)
+
+
+def test_a_run_and_its_resume_each_prepare_their_stage_once(command):
+    with (
+        mock.patch.object(planning, "prepare_stage", wraps=planning.prepare_stage) as planned_once,
+        mock.patch("vmc.training.plan.prepare_stage") as again,
+        mock.patch.object(Checkpoint, "decode", wraps=Checkpoint.decode) as decoded,
+    ):
+        for runs, steps in enumerate((2, 3), 1):
+            run = command("run", SMALL, "--out", "a", "--set", f"optimizer.steps={steps}")
+            assert run.exit_code == 0 and planned_once.call_count == runs
+    assert not again.called and decoded.call_count == 1

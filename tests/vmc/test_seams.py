@@ -1,0 +1,292 @@
+"""A new space, a network with a fast update and a new objective, all from outside the packages."""
+
+import itertools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracles import rayleigh, thorough
+
+import ansatz
+import vmc
+from ansatz.core.updates import amplitude_ratios
+from ansatz.derivatives.batched import log_amplitudes
+from samplers import Evaluation, Proposal
+from samplers.mcmc.metropolis import Chains, Kernel
+from samplers.mcmc.moves import move_table
+from samplers.support.pytree import pytree
+from vmc.engine.stages import Stage
+from vmc.operators.protocol import LocalEstimator, MarkovChain
+from vmc.strategy.steering import begin, choose_plan, conclude, train
+from vmc.support.devices import full_precision
+from vmc.training.request import RunRequest
+
+SITES = 8
+FLIPS = move_table([((site, 1),) for site in range(SITES)], levels=2, antiparallel=False)
+SAMPLER = vmc.Metropolis(samples=128, final_samples=8192)
+
+
+def is_allowed(configs):
+    return ~((configs > 0) & (jnp.roll(configs, 1, axis=-1) > 0)).any(axis=-1)
+
+
+class Blockade:
+    """A ring of atoms, of which no two neighbours are excited."""
+
+    n_sites, config_dtype, dimension = SITES, np.int32, 47  # The eighth Lucas number.
+    charges = {}  # noqa: RUF012 (never changed)
+
+    def __str__(self):
+        return "a blockaded ring"
+
+    def all_configs(self):
+        every = np.array(list(itertools.product([-1, 1], repeat=SITES)))
+        return every[np.asarray(is_allowed(every))]
+
+    def random_configs(self, key, count):
+        return jnp.full((count, SITES), -1, np.int32)
+
+    def check(self, configs):
+        pass
+
+    def check_model(self, model, drawing=False):
+        pass
+
+
+@pytree
+class FlipEnergy(LocalEstimator):
+    detuning: float
+
+    def __call__(self, psi, configs, keys=None):
+        possible = is_allowed(configs[:, None] * (1 - 2 * np.eye(SITES, dtype=np.int32)))
+        ratios = amplitude_ratios(psi, configs, jax.tree.map(jnp.asarray, FLIPS), possible)
+        return -ratios.sum(axis=1).astype(float) - self.detuning * (configs > 0).sum(axis=1)
+
+
+class WithinBlockade:
+    def __init__(self, target):
+        self.evaluate, self.commit, self.target = target.evaluate, target.commit, target
+
+    def ratio(self, before, change, moved):
+        log_ratio, pending = self.target.ratio(before, change, moved)
+        return Proposal(jnp.where(is_allowed(moved), log_ratio, -jnp.inf), pending)
+
+
+@pytree
+class BlockadedFlips(Kernel):
+    flips: Chains
+
+    def sweep(self, keys, target, configs, beta):
+        return self.flips.sweep(keys, WithinBlockade(target), configs, beta)
+
+
+class PXP:
+    """H = −Σ X − Δ Σ n, within the blockade."""
+
+    space, n_sites, detuning = Blockade(), SITES, -0.5
+    constant, energy_scale, fingerprint = 0.0, 1.5, ""
+    exact_energy = infinite_temperature_energy = None
+
+    def scale_of(self, energy):
+        return abs(energy)
+
+    def estimator(self, terms=None):
+        return FlipEnergy(self.detuning)
+
+    def markov_chain(self, moves, sweep_size, step_size):
+        return MarkovChain(BlockadedFlips(Chains(FLIPS, SITES + 1)), SITES + 1)
+
+    def check_wavefunction(self, psi, config, is_drawn):
+        pass
+
+
+CONFIGS = Blockade().all_configs()
+ONE_FLIP_APART = (CONFIGS[:, None] != CONFIGS).sum(axis=-1) == 1
+MATRIX = -1.0 * ONE_FLIP_APART - PXP.detuning * np.diag((CONFIGS > 0).sum(axis=1))
+
+
+class ModeUpdates(NamedTuple):
+    fields: jax.Array
+    mode: jax.Array
+
+    def evaluate(self, configs):
+        amplitude = configs.astype(self.mode.dtype) @ self.mode
+        return Evaluation(
+            2 * (configs.astype(self.mode.dtype) @ self.fields + amplitude**2), amplitude
+        )
+
+    def log_ratio(self, amplitude, change):
+        steps = (change.new - change.old).astype(self.mode.dtype)
+        after = amplitude + (steps * self.mode[change.sites]).sum(axis=-1)
+        return (steps * self.fields[change.sites]).sum(axis=-1) + after**2 - amplitude**2, after
+
+    def ratio(self, before, change, moved):
+        log_ratio, amplitude = self.log_ratio(before.cache, change)
+        return Proposal(2 * log_ratio, amplitude)
+
+    def commit(self, before, proposal, accepted):
+        return Evaluation(
+            before.log_density + jnp.where(accepted, proposal.log_ratio, 0),
+            jnp.where(accepted, proposal.pending, before.cache),
+        )
+
+    def ratios(self, configs, moves, wanted):
+        amplitude = self.evaluate(configs).cache[:, None]
+        return jnp.exp(self.log_ratio(amplitude, moves.changes(configs))[0])
+
+
+class PlainMode(nn.Module):
+    """log ψ = a·s + (w·s)²."""
+
+    scale: float = 0.05
+
+    @nn.compact
+    def __call__(self, configs):
+        start = nn.initializers.normal(self.scale)
+        fields, mode = (self.param(name, start, (SITES,), float) for name in ("fields", "mode"))
+        return configs @ fields + (configs @ mode) ** 2
+
+
+class Mode(PlainMode):
+    updates: type = ModeUpdates
+
+    def local_updates(self, variables):
+        return self.updates(**variables["params"])
+
+
+@pytree
+class Infidelity:
+    """1 − |⟨φ|ψ⟩|², with φ a `PlainMode` of these parameters."""
+
+    target: dict
+    may_raise_energy = True
+
+    def local_values(self, key, psi, batch, energies, shards):
+        log_target = PlainMode().apply(self.target, batch.configs)
+        ratios = jnp.exp(log_target - log_amplitudes(psi, batch.configs))
+        return -ratios * (batch.weights @ ratios) / (batch.weights @ ratios**2)
+
+
+def test_a_new_space_trains_a_new_network_through_its_fast_update(capsys, monkeypatch):
+    calls, ratio = [], ModeUpdates.ratio
+    monkeypatch.setattr("vmc.engine.prepared_stage.own_fast_path_fault", lambda *_: None)
+    monkeypatch.setattr("vmc.training.diagnostics.own_fast_path_fault", lambda *_: None)
+    monkeypatch.setattr(ModeUpdates, "ratio", lambda *given: calls.append(1) or ratio(*given))
+    fast = vmc.ground_state(PXP(), Mode(), sampler=SAMPLER, steps=100)
+    assert calls and "its own fast paths: local_updates" in capsys.readouterr().out
+
+    plain = vmc.ground_state(PXP(), PlainMode(), sampler=SAMPLER, steps=100, progress=False)
+    assert fast.energy == pytest.approx(plain.energy, rel=1e-9)  # The same samples throughout.
+    true, lowest = rayleigh(MATRIX, fast.log_psi(CONFIGS)), np.linalg.eigvalsh(MATRIX)[0]
+    assert abs(fast.energy - true) < 4 * fast.error < 0.02
+    assert 0 < true - lowest < 0.005 * abs(lowest) < fast.excess * fast.excess_scale
+    assert fast.total_sz is None and fast.v_score is None
+
+
+def test_a_new_objective_is_what_training_minimises():
+    with full_precision():
+        target = PlainMode(scale=0.2).init(jax.random.key(1), CONFIGS)
+        request = RunRequest(
+            hamiltonian=PXP(),
+            model=Mode(),
+            objective=Infidelity(target),
+            settings=Stage(steps=0, sampler=vmc.ExactSum(), optimizer=vmc.SR(learning_rate=0.3)),
+            steps=300,
+        )
+        plan = choose_plan(request)
+        result = conclude(plan, train(plan, begin(plan)))
+        log_target = PlainMode().apply(target, CONFIGS)
+    psi, phi = np.exp(np.array([result.log_psi(CONFIGS), log_target]))
+    assert (psi @ phi) ** 2 / (psi @ psi) / (phi @ phi) > 0.9999
+    assert result.energy == pytest.approx(rayleigh(MATRIX, log_target), rel=1e-2)
+    assert result.energy > 0.8 * np.linalg.eigvalsh(MATRIX)[0] and result.verdict == "unconverged"
+
+
+class HalvedRatio(ModeUpdates):
+    def ratio(self, before, change, moved):
+        log_ratio, amplitude = super().ratio(before, change, moved)
+        return Proposal(log_ratio / 2, (log_ratio, amplitude))
+
+    def commit(self, before, proposal, accepted):
+        return super().commit(before, Proposal(*proposal.pending), accepted)
+
+
+class StaleCache(ModeUpdates):
+    def commit(self, before, proposal, accepted):
+        return super().commit(before, proposal, accepted)._replace(cache=before.cache)
+
+
+class SquaredRatios(ModeUpdates):
+    def ratios(self, configs, moves, wanted):
+        return super().ratios(configs, moves, wanted) ** 2
+
+
+class WrongGram(PlainMode):
+    def gram(self, variables, left, right, dtype):
+        return left.astype(dtype) @ right.astype(dtype).T  # It forgets the mode.
+
+
+RING = vmc.models.ising(vmc.lattices.chain(SITES), h=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (Mode(updates=HalvedRatio), "ratio or commit"),
+        (Mode(updates=StaleCache), "ratio or commit"),
+        (Mode(updates=SquaredRatios), r"\.ratios differs"),
+        (WrongGram(), "WrongGram.gram differs"),
+    ],
+)
+def test_a_wrong_fast_path_is_refused_before_the_first_step(model, words):
+    with pytest.raises(vmc.InputError, match=words):
+        vmc.ground_state(RING, model, progress=False)
+
+
+@thorough
+def test_a_fast_path_that_fresh_parameters_excuse_is_caught_on_the_trained_ones():
+    with pytest.raises(vmc.RunError, match="On the trained parameters"):
+        vmc.ground_state(RING, Mode(scale=1e-6, updates=StaleCache), steps=300, progress=False)
+
+
+class OwnRBM(ansatz.RBM):
+    def local_updates(self, variables):
+        return super().local_updates(variables)
+
+    def projected_updates(self, variables, projection):
+        return super().projected_updates(variables, projection)
+
+    def gram(self, variables, left, right, dtype):
+        return super().gram(variables, left, right, dtype)
+
+
+@thorough
+@pytest.mark.parametrize("symmetry", [None, vmc.Symmetry(momentum=3)], ids=["plain", "with zeros"])
+def test_right_fast_paths_pass_in_single_precision(symmetry, capsys):
+    hamiltonian = vmc.models.heisenberg(vmc.lattices.chain(6))
+    options = {"symmetry": symmetry, "sampler": SAMPLER, "steps": 100}
+    result = vmc.ground_state(hamiltonian, OwnRBM(dtype="complex64"), **options)
+    assert "local_updates, projected_updates, gram" in capsys.readouterr().out
+    assert result.energy == pytest.approx(result.exact_energy, rel=1e-3)
+
+
+def test_a_method_that_only_shares_a_name_is_no_fast_path(capsys):
+    class Unrelated(PlainMode):
+        def gram(self, features):
+            raise AssertionError
+
+    vmc.ground_state(RING, Unrelated(), sampler=vmc.ExactSum(), steps=1)
+    assert "fast paths" not in capsys.readouterr().out
+
+
+def test_a_new_space_is_told_what_needs_spins():
+    for options, words in [
+        ({}, "Pass a model of your own"),
+        ({"model": Mode(), "symmetry": vmc.Symmetry(momentum=0)}, "symmetry of spins"),
+        ({"model": Mode(), "sign_rule": "marshall"}, "rotates spins"),
+    ]:
+        with pytest.raises(vmc.InputError, match=words):
+            vmc.ground_state(PXP(), **options)

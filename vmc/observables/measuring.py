@@ -10,9 +10,7 @@ from vmc.observables.drawing import Draws, exact_draw
 from vmc.observables.estimates import Estimate, Observables
 from vmc.observables.jackknife import Arrays, Draw, Probe, jackknife
 from vmc.observables.overlaps import Fidelity
-from vmc.observables.spins import (
-    nearest_bonds,
-)
+from vmc.observables.spins import nearest_bonds
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support import activity
 from vmc.support.checks import pick
@@ -21,6 +19,8 @@ from vmc.support.tables import Table
 DEFAULT_SAMPLES = 16_384
 MARGIN, LARGEST_GROWTH = 1.15, 8
 LARGEST_RENYI_ERROR = 0.25
+# A variance with a larger relative error rests on under a hundred of the samples.
+RARE_SAMPLES = 0.1
 
 
 def observe(
@@ -93,7 +93,13 @@ def _estimated(probes: list[Probe], sums: Arrays) -> dict[str, tuple[np.ndarray,
             found |= probe.values(means)
         return found
 
-    return jackknife(sums, values)
+    found = jackknife(sums, values)
+    if "lanczos_variance" in found:
+        (variance, variance_error), (after, error) = found["variance"], found["lanczos_variance"]
+        if variance_error > RARE_SAMPLES * variance:
+            # What the step leaves of it lies on rarer samples yet, which may all have been missed.
+            found["lanczos_variance"] = after, np.maximum(error, variance_error)
+    return found
 
 
 def _sampled(

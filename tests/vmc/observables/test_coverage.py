@@ -19,6 +19,7 @@ STATES = {
     "projected": (j1j2(chain(12), J2=0.4), {"model": {"alpha": 0.25}}),
     "converged": (heisenberg(chain(10), total_sz=1), {}),
 }
+NEARLY_EXACT = ("projected", "converged")
 OWN = {"hop": Sp(0) @ Sm(5), "string": Sy(1) @ Sz(3) @ Sy(6)}
 
 
@@ -60,7 +61,10 @@ def test_the_intervals_of_200_repeats_cover_as_they_should(name):
             covered = scores < 1.96
             pooled[key], worst[key] = covered.mean(), covered.mean(axis=0).min()
             print(f"{name} {key}: {pooled[key]:.3f}, and {worst[key]:.3f} for its worst entry")
-    assert all(0.90 <= share <= 0.99 for share in pooled.values())
+    assert min(pooled.values()) >= 0.90
+    if name in NEARLY_EXACT:
+        del pooled["lanczos_variance"]  # There its error is only a bound.
+    assert max(pooled.values()) <= 0.99
     assert min(worst.values()) >= 0.87  # Over 4 binomial deviations below 95%.
 
 
@@ -70,3 +74,11 @@ def test_rare_configurations_are_neither_missed_nor_left_out_of_the_error(name, 
     result, asked, true = trained_and_true(name, groups=["correlations"])
     scores = [deviations(vmc.measure(result, seed=seed, **asked), true)[key] for seed in range(10)]
     assert np.nanmax(scores) < 5 and 0.4 < np.nanmedian(scores) < 1.1  # A normal one is 0.67.
+
+
+@thorough
+def test_a_lanczos_variance_that_no_sample_may_show_gets_a_wide_error():
+    result, asked, true = trained_and_true("projected", groups=[], lanczos=True)
+    for seed in range(10):
+        found = vmc.measure(result, seed=seed, **asked)
+        assert not deviations(found, true)["lanczos_variance"] > 4

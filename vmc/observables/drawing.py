@@ -79,7 +79,9 @@ class Draws:
         weights = batch.weights * math.exp(batch.log_total - self._scale)
         draw = Draw(self.psi, np.asarray(batch.configs), np.asarray(weights), energies, self.is_sum)
         if not self.is_sum and len(self._seen) < MOST_CHECKED_DRAWS:
-            order = draw.configs.mean(axis=1) ** 2
+            # From before the blur, whose noise would hide a part of the autocorrelation.
+            chains = np.asarray(self._state.walkers.configs)[:: stage.sampling.replicas]
+            order = chains.mean(axis=1) ** 2
             self._seen.append((energies.real, order, draw.weights, np.asarray(batch.acceptance)))
         return draw
 
@@ -87,13 +89,11 @@ class Draws:
         """From the series of the energy and of the squared magnetisation, which is often slower."""
         if self.is_sum:
             return []
-        *observed, weights, acceptance = np.array(self._seen, float).transpose(1, 2, 0)
-        configs, sweeps = (
-            np.asarray(self._state.walkers.configs),
-            self._stage.sampling.thermalization,
-        )
+        energies, order, energy_weights, acceptance = np.array(self._seen, float).transpose(1, 2, 0)
+        configs = np.asarray(self._state.walkers.configs)
+        sweeps = self._stage.sampling.thermalization
         found = frozen_chain_warnings(acceptance.mean(axis=1), configs)
-        for series in observed:
+        for series, weights in [(energies, energy_weights), (order, np.ones_like(order))]:
             statistics = jax.tree.map(float, jax.jit(chain_statistics)(series, weights))
             # These chains are short, which raises R-hat and does no harm once they have settled.
             if SETTLING_TIMES * statistics.autocorrelation_time < min(sweeps, 2 * series.shape[1]):

@@ -103,7 +103,13 @@ def _is_ours(cls: type | None) -> bool:
 
 def _takes(method: Any, arguments: int) -> bool:
     """A model may happen to have a field or a method of the same name, for another use."""
-    return inspect.ismethod(method) and len(inspect.signature(method).parameters) == arguments
+    if not inspect.ismethod(method):
+        return False
+    try:
+        inspect.signature(method).bind(*range(arguments))
+    except TypeError:
+        return False
+    return True
 
 
 class LinenModel(Model):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Inexact, Int
 
+from ansatz.core.own_updates import OwnUpdates
 from ansatz.core.wavefunction import Wavefunction
 from samplers.mcmc.moves import Moves, level_index, level_values
 from samplers.mcmc.targets import Evaluation, Reevaluating, Target
@@ -65,7 +66,15 @@ def local_updates(psi: Wavefunction) -> LocalUpdates:
     fast = psi.model.capability(updates_name(psi))
     if fast is None:
         return FullEvaluation(psi)
-    return fast(psi.variables, psi.projection) if psi.projection else fast(psi.variables)
+    updates = fast(psi.variables, psi.projection) if psi.projection else fast(psi.variables)
+    if has_own_updates(psi):
+        return OwnUpdates(updates, f"{psi.model.name}.{updates_name(psi)}(...)")
+    return updates
+
+
+def has_own_updates(psi: Wavefunction) -> bool:
+    """Whether its ratios come from fast updates that the user has written."""
+    return updates_name(psi) in psi.model.own_fast_paths
 
 
 def updates_name(psi: Wavefunction) -> str:

@@ -57,6 +57,9 @@ class Wavefunction:
             lambda a, b: b if a is None else a, self.params, self.constants, is_leaf=_is_none
         )
 
+    def without_fast_paths(self) -> "Wavefunction":
+        return dataclasses.replace(self, model=self.model.without_fast_paths())
+
     def with_params(self, params: PyTree) -> "Wavefunction":
         return dataclasses.replace(self, params=params)
 

@@ -197,7 +197,9 @@ def test_a_new_objective_is_what_training_minimises():
             steps=300,
         )
         plan = choose_plan(request)
-        result = conclude(plan, train(plan, begin(plan)))
+        start = begin(plan)
+        result = conclude(plan, train(plan, start))
+        assert (start.steps_done, result.steps) == (0, 300)
         log_target = PlainMode().apply(target, CONFIGS)
     psi, phi = np.exp(np.array([result.log_psi(CONFIGS), log_target]))
     assert (psi @ phi) ** 2 / (psi @ psi) / (phi @ phi) > 0.9999
@@ -224,6 +226,48 @@ class SquaredRatios(ModeUpdates):
         return super().ratios(configs, moves, wanted) ** 2
 
 
+class UnsquaredDensity(ModeUpdates):
+    def evaluate(self, configs):
+        log_density, cache = super().evaluate(configs)
+        return Evaluation(log_density / 2, cache)
+
+
+class NoCommit(ModeUpdates):
+    commit = None
+
+
+class SharedCache(ModeUpdates):
+    def evaluate(self, configs):
+        return super().evaluate(configs)._replace(cache=self.mode[:3])
+
+
+class ComplexRatio(ModeUpdates):
+    def ratio(self, before, change, moved):
+        log_ratio, amplitude = super().ratio(before, change, moved)
+        return Proposal(log_ratio + 0j, amplitude)
+
+
+class UnnamedProposal(ModeUpdates):
+    def ratio(self, before, change, moved):
+        return tuple(super().ratio(before, change, moved))
+
+
+class NarrowedCache(ModeUpdates):
+    def commit(self, before, proposal, accepted):
+        log_density, cache = super().commit(before, proposal, accepted)
+        return Evaluation(log_density, cache.astype(jnp.float32))
+
+
+class TransposedRatios(ModeUpdates):
+    def ratios(self, configs, moves, wanted):
+        return super().ratios(configs, moves, wanted).T
+
+
+class WithAnOption(PlainMode):
+    def local_updates(self, variables, updates=SquaredRatios):
+        return updates(**variables["params"])
+
+
 class WrongGram(PlainMode):
     def gram(self, variables, left, right, dtype):
         return left.astype(dtype) @ right.astype(dtype).T  # It forgets the mode.
@@ -238,6 +282,14 @@ RING = vmc.models.ising(vmc.lattices.chain(SITES), h=1)
         (Mode(updates=HalvedRatio), "ratio or commit"),
         (Mode(updates=StaleCache), "ratio or commit"),
         (Mode(updates=SquaredRatios), r"\.ratios differs"),
+        (Mode(updates=UnsquaredDensity), r"\.evaluate differs"),
+        (Mode(updates=NoCommit), "has no method commit"),
+        (Mode(updates=SharedCache), "evaluate returned the cache .* chains as their first axis"),
+        (Mode(updates=ComplexRatio), "ratio returned a log_ratio of complex128.* real part"),
+        (Mode(updates=UnnamedProposal), "ratio returned a tuple. Return samplers.Proposal"),
+        (Mode(updates=NarrowedCache), "commit returned .*float32.* that evaluate gives"),
+        (Mode(updates=TransposedRatios), r"ratios returned .* \(batch, moves\)"),
+        (WithAnOption(), r"\.ratios differs"),
         (WrongGram(), "WrongGram.gram differs"),
     ],
 )
@@ -250,6 +302,21 @@ def test_a_wrong_fast_path_is_refused_before_the_first_step(model, words):
 def test_a_fast_path_that_fresh_parameters_excuse_is_caught_on_the_trained_ones():
     with pytest.raises(vmc.RunError, match="On the trained parameters"):
         vmc.ground_state(RING, Mode(scale=1e-6, updates=StaleCache), steps=300, progress=False)
+
+
+class OneSiteAtATime(ModeUpdates):
+    def log_ratio(self, amplitude, change):
+        return super().log_ratio(amplitude, jax.tree.map(lambda array: array[..., :1], change))
+
+
+def test_observables_do_not_rest_on_moves_that_were_never_checked():
+    model = Mode(scale=0.2, updates=OneSiteAtATime)
+    result = vmc.ground_state(RING, model, sampler=vmc.ExactSum(), steps=0, progress=False)
+    found = vmc.measure(result, groups=[], operators={"xx": vmc.X(0) @ vmc.X(1)}, exact=False)
+    configs = np.array(list(itertools.product([-1, 1], repeat=SITES)))
+    flipped = configs * np.where(np.arange(SITES) < 2, -1, 1)
+    psi, partner = (np.exp(result.log_psi(each)) for each in (configs, flipped))
+    assert found["xx"].value == pytest.approx(psi @ partner / (psi @ psi), rel=1e-9)
 
 
 class OwnRBM(ansatz.RBM):

@@ -28,7 +28,8 @@ def read_stage(config: Table, steps: Any) -> Stage:
     with section(config, "sampler") as table:
         sampler = _sampler(table)
     with section(config, "optimizer") as table:
-        take(table, "steps"), take(table, "horizon")
+        for key in ("steps", "horizon"):  # They belong to the run, and not to the optimiser.
+            take(table, key)
         optimizer = _optimizer(table)
     return Stage(steps=steps, sampler=sampler, optimizer=optimizer, symmetry=read_symmetry(config))
 

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ansatz.core.updates import local_updates, updates_name
+from ansatz.core.own_updates import MalformedUpdatesError
+from ansatz.core.updates import has_own_updates, local_updates, updates_name
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.derivatives.coordinates import Coordinates
@@ -34,21 +35,14 @@ def own_fast_path_fault(
     psi: Wavefunction, configs: Array, plan: StepPlan, sampling: Sampling
 ) -> str | None:
     """A message if a fast path that the step would use disagrees with the plain one."""
-    offered = psi.model.own_fast_paths
-    if not offered:
+    if not psi.model.own_fast_paths:
         return None
     psi = jax.device_get(psi)
     configs = jnp.asarray(_likeliest(psi, np.asarray(configs)))
-
-    gaps = {}
-    if (updates := updates_name(psi)) in offered:
-        estimator = jax.device_get(plan.estimator)
-        gaps[f"{updates}(...).ratios"] = _gap_in_energies(psi, configs, estimator)
-        if sampling.chain:
-            name = f"{updates}(...).evaluate, ratio or commit"
-            gaps[name] = _gap_along_chains(psi, configs, sampling.chain.kernel)
-    if "gram" in offered and psi.capability("gram") and len(configs) > 1:
-        gaps["gram"] = _gap_in_gram_matrix(psi, configs)
+    try:
+        gaps = _gaps(psi, configs, plan, sampling)
+    except MalformedUpdatesError as error:
+        return str(error)
 
     rounding = float(np.finfo(psi.network_dtype(configs)).eps)
     tolerance = np.clip(TOLERANCE * rounding, SMALLEST_TOLERANCE, LARGEST_TOLERANCE)
@@ -62,15 +56,29 @@ def own_fast_path_fault(
     return None
 
 
+def _gaps(
+    psi: Wavefunction, configs: Array, plan: StepPlan, sampling: Sampling
+) -> dict[str, Array]:
+    """How far each method that the step would use lies from the plain path, by its name."""
+    gaps = {}
+    if has_own_updates(psi):
+        name, estimator = f"{updates_name(psi)}(...)", jax.device_get(plan.estimator)
+        if sampling.chain:
+            at_start, on_the_way = _gaps_along_chains(psi, configs, sampling.chain.kernel)
+            gaps[f"{name}.evaluate"] = at_start
+            # A stale cache shows only in the next ratio, so these two cannot be told apart.
+            gaps[f"{name}.ratio or commit"] = on_the_way
+        gaps[f"{name}.ratios"] = _gap_in_energies(psi, configs, estimator)
+    if "gram" in psi.model.own_fast_paths and psi.capability("gram") and len(configs) > 1:
+        gaps["gram"] = _gap_in_gram_matrix(psi, configs)
+    return gaps
+
+
 def _likeliest(psi: Wavefunction, configs: np.ndarray) -> np.ndarray:
     """A few configurations, far from the zeros of ψ, where both paths are all rounding."""
     probed = configs[:: math.ceil(len(configs) / PROBED_CONFIGS)]
     order = np.argsort(-np.asarray(log_amplitudes(psi, probed)).real)
     return probed[order[: min(CHECKED_CONFIGS, math.ceil(len(probed) / 2))]]
-
-
-def _plain(psi: Wavefunction) -> Wavefunction:
-    return dataclasses.replace(psi, model=psi.model.without_fast_paths())
 
 
 def _relative_gap(fast: Array, plain: Array) -> Array:
@@ -79,7 +87,7 @@ def _relative_gap(fast: Array, plain: Array) -> Array:
 
 @jax.jit
 def _gap_in_energies(psi: Wavefunction, configs: Array, estimator: LocalEstimator) -> Array:
-    return _relative_gap(estimator(psi, configs), estimator(_plain(psi), configs))
+    return _relative_gap(estimator(psi, configs), estimator(psi.without_fast_paths(), configs))
 
 
 @jax.jit
@@ -88,16 +96,17 @@ def _gap_in_gram_matrix(psi: Wavefunction, configs: Array) -> Array:
     coordinates = Coordinates.of(psi, configs)
     fast, plain = (
         GeometricTensor(each, configs, weights, None, coordinates, len(configs)).gram()
-        for each in (psi, _plain(psi))
+        for each in (psi, psi.without_fast_paths())
     )
     return _relative_gap(fast, plain) if fast.shape == plain.shape else jnp.array(jnp.inf)
 
 
 @jax.jit
-def _gap_along_chains(psi: Wavefunction, configs: Array, kernel: Kernel) -> Array:
-    both = _SideBySide(local_updates(psi), local_updates(_plain(psi)))
+def _gaps_along_chains(psi: Wavefunction, configs: Array, kernel: Kernel) -> tuple[Array, Array]:
+    both = _SideBySide(local_updates(psi), local_updates(psi.without_fast_paths()))
     keys = jax.random.split(jax.random.key(0), len(configs))
-    return kernel.sweep(keys, both, configs, 1.0).log_density.max()
+    at_start, swept = both.evaluate(configs), kernel.sweep(keys, both, configs, 1.0)
+    return at_start.log_density.max(), swept.log_density.max()
 
 
 @dataclasses.dataclass(frozen=True)

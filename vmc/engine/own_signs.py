@@ -43,16 +43,20 @@ def is_better_without(
     rise = 0.0
     for step in range(length):
         move = rng.integers(len(moves), size=CHAINS)
+        # Of the table of every chain's move on every chain, each chain's own.
         elements = hamiltonian.elements.off_diagonal(configs, move)[chains, chains]
         moved = np.asarray(moves.change(configs, move).apply(configs))
         moved = np.where(elements[:, None] != 0, moved, configs)
         moved_logs = np.asarray(log_amplitudes(psi, moved), complex)
         with np.errstate(all="ignore"):
-            change = moved_logs - logs
-            terms = np.nan_to_num(elements * np.exp(1j * change.imag) / np.cosh(change.real))
+            log_ratios = moved_logs - logs
+            bounded_ratios = np.exp(1j * log_ratios.imag) / np.cosh(log_ratios.real)
+            energies = np.nan_to_num(elements * bounded_ratios)
         if step >= length // 2:
-            rise += (terms * (np.exp(0.5j * (moved - configs) @ angles) - 1)).real.sum()
-        accepted = (np.log1p(-rng.random(CHAINS)) < 2 * change.real) | np.isneginf(logs.real)
+            phases_of_rule = np.exp(0.5j * (moved - configs) @ angles)
+            rise += (energies * (phases_of_rule - 1)).real.sum()
+        log_uniform = np.log1p(-rng.random(CHAINS))
+        accepted = (log_uniform < 2 * log_ratios.real) | np.isneginf(logs.real)
         configs = np.where(accepted[:, None], moved, configs)
         logs = np.where(accepted, moved_logs, logs)
     return rise > 0

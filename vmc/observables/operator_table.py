@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ansatz.core.updates import amplitude_ratios
+from ansatz.core.updates import amplitude_ratios, has_own_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import sum_chunks
 from samplers.mcmc.moves import Moves, move_table
@@ -81,6 +81,8 @@ class OperatorTable:
         values = self.elements.diagonal_rows(configs).real
         if not len(moves := self.elements.moves):
             return values
+        if has_own_updates(psi):  # They have been checked on the Hamiltonian's moves alone.
+            psi = psi.without_fast_paths()
         ratios = amplitude_ratios(psi, configs, moves, self._possible(moves, configs))
         terms = self.elements.off_diagonal(configs) * bounded(ratios).T[self.row_moves]
         return jnp.concatenate([values, terms.real])

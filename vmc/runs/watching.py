@@ -35,13 +35,13 @@ def train_watched(
             write = stack.enter_context(tensorboard_log(tensorboard, run.steps_done))
             watchers.append(lambda run, rows: write(rows))
         if verbose:
-            print(*_introduction(plan), _heading(plan, run), sep="\n", flush=True)
+            print(*_introduction(plan, run), _heading(plan, run), sep="\n", flush=True)
             display = stack.enter_context(step_display(plan.total_steps))
             watchers.append(_Narrator(plan, display, run.stage_index))
         return train(plan, run, [*watchers, *listeners], stepwise)
 
 
-def _introduction(plan: RunPlan) -> list[str]:
+def _introduction(plan: RunPlan, run: RunState) -> list[str]:
     space, network = plan.hamiltonian.space, unwrap(plan.sectors.network).network
     rule = "a sign rule" if plan.sign_rule else "no sign rule"
     lines = [
@@ -50,6 +50,8 @@ def _introduction(plan: RunPlan) -> list[str]:
     ]
     if network.own_fast_paths:
         lines.append(f"its own fast paths: {', '.join(network.own_fast_paths)}")
+        if run.stage.step_plan.orbits:
+            lines.append("at this size a table of all amplitudes takes the place of fast updates")
     if plan.starts_from_product:
         lines.append("starting from the best product state")
     return lines

@@ -63,15 +63,16 @@ def _certain_sector(plan: RunPlan, index: int) -> Sector | None:
 
 def _ranking_by_projection(sectors: list[Sector], run: RunState) -> Ranking:
     """The energy of the trained state's part in each sector."""
-    plan, sampling, state, batches = run.stage.step_plan, run.stage.sampling, run.state, []
+    step_plan, sampling = run.stage.step_plan, run.stage.sampling
+    state, batches = run.state, []
     for index in range(math.ceil(RANKING_SAMPLES / sampling.samples)):
         discard = sampling.thermalization if index == 0 else 0
-        batch, _, state = draw_batch(plan, state, Stream.RANKING, index, discard)
+        batch, _, state = draw_batch(step_plan, state, Stream.RANKING, index, discard)
         batches.append(jax.device_get(batch))
 
     def log_psi_and_energies(configs: np.ndarray) -> Any:
         parts = np.split(configs, len(batches))
-        return np.concatenate([evaluate(plan, state, part) for part in parts], axis=1)
+        return np.concatenate([evaluate(step_plan, state, part) for part in parts], axis=1)
 
     configs = np.concatenate([batch.configs for batch in batches])
     weights = np.concatenate([batch.weights for batch in batches])

@@ -21,7 +21,10 @@ def train_stage(
 
     stepwise: call the listeners after every step.
     """
-    run = run._replace(stage=run.stage.with_step(objective=plan.objective()))
+    # The log grows in place, and so is a copy of the caller's.
+    run = run._replace(
+        stage=run.stage.with_step(objective=plan.objective()), history=list(run.history)
+    )
     is_last = run.stage_index == len(plan.stages) - 1
     early_stopping = plan.request.early_stopping if is_last else None
     stepper = Stepper(stepwise)

@@ -1,4 +1,4 @@
-"""From a request to a plan. Models are only traced, so bad input fails before anything compiles."""
+"""From a request to a plan. Bad input fails here, before any step is compiled."""
 
 import dataclasses
 from typing import Any, NamedTuple

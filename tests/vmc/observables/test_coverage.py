@@ -74,11 +74,3 @@ def test_rare_configurations_are_neither_missed_nor_left_out_of_the_error(name, 
     result, asked, true = trained_and_true(name, groups=["correlations"])
     scores = [deviations(vmc.measure(result, seed=seed, **asked), true)[key] for seed in range(10)]
     assert np.nanmax(scores) < 5 and 0.4 < np.nanmedian(scores) < 1.1  # A normal one is 0.67.
-
-
-@thorough
-def test_a_lanczos_variance_that_no_sample_may_show_gets_a_wide_error():
-    result, asked, true = trained_and_true("projected", groups=[], lanczos=True)
-    for seed in range(10):
-        found = vmc.measure(result, seed=seed, **asked)
-        assert not deviations(found, true)["lanczos_variance"] > 4

@@ -78,14 +78,6 @@ def test_a_ring_too_large_to_diagonalise_is_judged_rightly():
         assert true / 3 - 1e-4 < result.excess < 5 * true + 2e-4
 
 
-def test_each_excited_level_is_found_in_its_own_sector():
-    hamiltonian, runs = heisenberg(chain(10)), []
-    for exact in (-4.51544635, -4.09220735, -3.77059744):
-        excited = vmc.Excited(above=runs[:]) if runs else None
-        runs.append(vmc.ground_state(hamiltonian, excited=excited, steps=300, progress=False))
-        assert_converged(runs[-1], exact)
-
-
 @pytest.mark.parametrize(
     ("depth", "tilt", "seed", "exact"),
     [(4, 0.1, 0, 2.56936), (4, 0.1, 1, 2.56936), (2.25, 0, 0, 1.97059)],

@@ -125,6 +125,15 @@ def test_defaults_find_the_first_excited_state(hamiltonian, first_excited):
     assert result.energy == pytest.approx(first_excited, rel=2e-3)
 
 
+@pytest.mark.slow
+def test_each_excited_level_is_found_in_its_own_sector():
+    hamiltonian, runs = heisenberg(chain(10)), []
+    for exact in (-4.51544635, -4.09220735, -3.77059744):
+        excited = vmc.Excited(above=runs[:]) if runs else None
+        runs.append(vmc.ground_state(hamiltonian, excited=excited, steps=300, progress=False))
+        assert runs[-1].energy == pytest.approx(exact, rel=1e-3) and runs[-1].verdict == "converged"
+
+
 @pytest.fixture(scope="module")
 def ring():
     return vmc.ground_state(heisenberg(chain(4)), steps=60, **QUICK)

@@ -1,4 +1,4 @@
-"""The models on which the verdict is calibrated. Those at even places fixed its rule.
+"""The models on which the verdict is calibrated. Those of the fitted half fixed its rule.
 
 VarBench's energies (Wu et al., Science 386, 296, 2024) are divided by 4, for spin matrices.
 """

@@ -28,6 +28,7 @@ def test_defaults_solve_every_case(case, seed):
     config = {"seed": seed, "lattice": case["lattice"], "hamiltonian": case["hamiltonian"]}
     positive = choose_signs(build_hamiltonian(config).hamiltonian, "auto").positive
     result, exact = run(config), case["energy"]
+    print(f"{case['name']}: {(result.energy - exact) / abs(exact):.1e} above, {result.verdict}")
     assert (
         -4 * result.error - 1e-6 * abs(exact)
         < result.energy - exact

@@ -114,3 +114,9 @@ def after_move(target, before, change, moved):
     """A target's evaluation after a move that every chain accepts."""
     proposal = target.ratio(before, change, moved)
     return target.commit(before, proposal, np.ones(len(moved), bool))
+
+
+def assert_converged(result, exact):
+    assert result.exact_energy == pytest.approx(exact, abs=2e-5)
+    assert result.verdict == "converged"
+    assert -4 * result.error - 2e-5 < result.energy - exact < 1e-3 * result.excess_scale

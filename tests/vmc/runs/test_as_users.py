@@ -7,7 +7,7 @@ XLA's flags as users have them.
 import numpy as np
 import pytest
 from hard_models import double_well, rydberg
-from oracles import rayleigh, sector_matrix
+from oracles import assert_converged, rayleigh, sector_matrix
 
 import vmc
 from vmc import Sz, Z
@@ -45,12 +45,6 @@ CASES = {
 @pytest.fixture(autouse=True)
 def no_table(monkeypatch):
     monkeypatch.setattr(orbits, "pays", lambda *_: False)
-
-
-def assert_converged(result, exact):
-    assert result.exact_energy == pytest.approx(exact, abs=2e-5)
-    assert result.verdict == "converged"
-    assert -4 * result.error - 2e-5 < result.energy - exact < 1e-3 * result.excess_scale
 
 
 @pytest.mark.parametrize("name", CASES)

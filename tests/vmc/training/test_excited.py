@@ -10,7 +10,15 @@ import struct
 import numpy as np
 import pytest
 from commands import RING, SMALL, cli, log_in, result_in
-from oracles import ROOT, central_differences, rayleigh, sector_matrix, thorough, to_reals
+from oracles import (
+    ROOT,
+    assert_converged,
+    central_differences,
+    rayleigh,
+    sector_matrix,
+    thorough,
+    to_reals,
+)
 from tensorboardX.proto.event_pb2 import Event
 from toy_models import SITES, toy
 
@@ -131,7 +139,7 @@ def test_each_excited_level_is_found_in_its_own_sector():
     for exact in (-4.51544635, -4.09220735, -3.77059744):
         excited = vmc.Excited(above=runs[:]) if runs else None
         runs.append(vmc.ground_state(hamiltonian, excited=excited, steps=300, progress=False))
-        assert runs[-1].energy == pytest.approx(exact, rel=1e-3) and runs[-1].verdict == "converged"
+        assert_converged(runs[-1], exact)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Wavefunctions with no Hamiltonians: models, their derivatives and their geometry."""
 
+from ansatz.core.product import Product
 from ansatz.core.wrappers import Projected, SignRule
 from ansatz.derivatives.batched import (
     chunked_apply,
@@ -11,6 +12,8 @@ from ansatz.geometry.tensor import geometric_tensor
 from ansatz.networks.autoregressive import Autoregressive
 from ansatz.networks.flows import CircleFlow, CouplingFlow, Flow, GaussianFlow, RingFlow
 from ansatz.networks.jastrow import Jastrow
+from ansatz.networks.matrix_product import MatrixProduct
+from ansatz.networks.pairs.states import PairDeterminant, PairPfaffian
 from ansatz.networks.rbm import RBM
 from ansatz.numerics.pullback import vjp
 
@@ -22,6 +25,10 @@ __all__ = [
     "Flow",
     "GaussianFlow",
     "Jastrow",
+    "MatrixProduct",
+    "PairDeterminant",
+    "PairPfaffian",
+    "Product",
     "Projected",
     "RingFlow",
     "SignRule",

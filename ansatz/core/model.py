@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array, PyTree
 
 from ansatz.numerics.pullback import is_inexact
@@ -47,6 +48,33 @@ class Model:
     @property
     def is_built_in(self) -> bool:
         return _is_ours(type(self.source))
+
+    @property
+    def networks(self) -> list["Model"]:
+        """Its factors, of which only a product has several."""
+        return [self]
+
+    @property
+    def has_own_signs(self) -> bool:
+        """Whether it holds the signs of the state, which a sign rule would undo."""
+        tell = self.capability("has_own_signs")
+        return bool(tell and tell())
+
+    @property
+    def has_costly_gradients(self) -> bool:
+        """Whether a row of its Jacobian takes far longer to work out than to read from memory."""
+        tells = (network.capability("has_costly_gradients") for network in self.networks)
+        return any(tell and tell() for tell in tells)
+
+    def eigenvalue(self, permutation: np.ndarray, flip: bool) -> complex:
+        """ψ(±s[permutation]) / ψ(s), if that is one number at any parameters, and otherwise 0."""
+        tell = self.capability("eigenvalue") or self.capability("is_invariant")
+        return complex(tell(permutation, flip)) if tell else 0
+
+    def row_bytes(self, variables: PyTree) -> int:
+        """The memory that a configuration needs beyond what the traced log ψ shows."""
+        tell = self.capability("row_bytes")
+        return tell(variables) if tell else 0
 
     def fingerprinted(self, fingerprint: str) -> "Model":
         """The same model, equal only to those that traced to the same program."""

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Inexact, Int
+
+from ansatz.numerics.sums import log_sum_and_shares
 
 
 class Projection:
@@ -25,6 +26,7 @@ class Projection:
         self.sites, self.signs = sites.astype(np.int32), signs.astype(np.int32)
         self.coefficients, self.angles = coefficients.astype(complex), angles
         self.is_positive = angles is None and bool(abs(np.angle(coefficients)).max() < 1e-12)
+        self.is_real = angles is None and bool(abs(self.coefficients.imag).max() < 1e-12)
         self._identity = (*(a.tobytes() for a in (self.sites, self.signs, coefficients)), angles)
 
     def __len__(self) -> int:
@@ -42,6 +44,12 @@ class Projection:
             logs.real.astype(real_dtype) if self.is_positive else logs.astype(_complex(real_dtype))
         )
 
+    def from_image(self, image: Int[Array, " batch"], configs: Array) -> Array:
+        """The configurations whose images of these numbers are `configs`."""
+        sources = jnp.asarray(np.argsort(self.sites, axis=1).astype(np.int32))[image]
+        signs = jnp.asarray(self.signs, configs.dtype)[image, None]
+        return signs * jnp.take_along_axis(configs, sources, axis=1)
+
     def log_terms(self, log_f: Callable[[Array], Array], configs: Array) -> Array:
         """The logarithm of each term, with axes (batch, images)."""
         images = jnp.asarray(configs)[:, self.sites] * self.signs[:, None].astype(configs.dtype)
@@ -53,9 +61,7 @@ class Projection:
         return terms + self.log_coefficients(real_dtype)
 
     def __call__(self, log_f: Callable[[Array], Array], configs: Array) -> Inexact[Array, " batch"]:
-        terms = self.log_terms(log_f, configs)
-        largest = jnp.nan_to_num(jax.lax.stop_gradient(terms).real.max(axis=-1), neginf=0)
-        return largest + jnp.log(jnp.exp(terms - largest[:, None]).sum(axis=-1))
+        return log_sum_and_shares(self.log_terms(log_f, configs))[0]
 
 
 def _complex(real_dtype: Any) -> np.dtype:

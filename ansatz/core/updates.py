@@ -1,7 +1,9 @@
 """Amplitude ratios for local moves: the interface of a fast update, and its generic fallback."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import jax
@@ -11,8 +13,13 @@ from jaxtyping import Array, Bool, Inexact, Int
 
 from ansatz.core.own_updates import OwnUpdates
 from ansatz.core.wavefunction import Wavefunction
-from samplers.mcmc.moves import Moves, level_index, level_values
-from samplers.mcmc.targets import Evaluation, Reevaluating, Target
+from ansatz.core.wrappers import with_sign_rule
+from samplers.mcmc.metropolis import Draws
+from samplers.mcmc.moves import Change, Moves, level_index, level_values
+from samplers.mcmc.targets import Evaluation, Proposal, Reevaluating, Target
+
+# Stands for the log of an amplitude of zero, and can be subtracted from itself.
+LOWEST_LOG = -1e30
 
 
 class LocalUpdates(Target, Protocol):
@@ -61,25 +68,148 @@ class FullEvaluation(Reevaluating):
         return ratios.reshape(wanted.shape)
 
 
-def local_updates(psi: Wavefunction) -> LocalUpdates:
-    """The model's own fast updates if it has them. Either way the sign rule is left out."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class ProductUpdates:
+    """The `LocalUpdates` of a product, from those of each factor."""
+
+    factors: list[Wavefunction]
+    parts: list[LocalUpdates]
+
+    def evaluate(self, configs: Array) -> Evaluation:
+        return _joined([part.evaluate(configs) for part in self.parts])
+
+    def ratio(self, before: Evaluation, change: Change, moved: Array) -> Proposal:
+        each = zip(self.parts, before.cache, strict=True)
+        proposals = [part.ratio(own, change, moved) for part, own in each]
+        return Proposal(sum(proposal.log_ratio for proposal in proposals), proposals)  # type: ignore[arg-type]
+
+    def commit(self, before: Evaluation, proposal: Proposal, accepted: Array) -> Evaluation:
+        each = zip(self.parts, before.cache, proposal.pending, strict=True)
+        return _joined([part.commit(own, pending, accepted) for part, own, pending in each])
+
+    @property
+    def whole_sweep(self) -> Callable[..., Draws] | None:
+        """That of the first factor, if the only other one is a quadratic form that it can carry."""
+        if len(self.parts) != 2 or isinstance(self.parts[0], ProductUpdates):
+            return None
+        by_itself = getattr(self.parts[0], "whole_sweep", None)
+        quadratic = getattr(self.parts[1], "quadratic", None)
+        return (
+            functools.partial(by_itself, quadratic=quadratic) if by_itself and quadratic else None
+        )
+
+    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+        return math.prod(amplitude_ratios(f, configs, moves, wanted) for f in self.factors)  # type: ignore[return-value]
+
+
+def _joined(evaluations: list[Evaluation]) -> Evaluation:
+    return Evaluation(sum(each.log_density for each in evaluations), evaluations)  # type: ignore[arg-type]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ImageUpdates(FullEvaluation):
+    """The `LocalUpdates` of a projection: the ratios of each image, weighted by its share of ψ.
+
+    Its chain is the plain one. Training does without that, and samples a single image.
+    """
+
+    def ratios(
+        self, configs: Array, moves: Moves, wanted: Array, chosen: Array | None = None
+    ) -> Array:
+        projection = self.psi.projection
+        assert projection is not None and chosen is None
+        alone = dataclasses.replace(self.psi, projection=None, angles=projection.angles)
+        is_real = self.psi.has_real_amplitudes(configs)
+
+        def term(sites: Array, sources: Array, sign: Array, coefficient: Array) -> list[Array]:
+            image = sign * configs[:, sites]
+            moved = dataclasses.replace(
+                moves, sites=sources[moves.sites], shifts=sign * moves.shifts
+            )
+            logs, ratios = _logs_and_ratios(alone, image, moved, wanted)
+            logs = jnp.nan_to_num(logs.real, neginf=LOWEST_LOG), logs.imag
+            phase = coefficient * jnp.exp(1j * logs[1])
+            phase = phase.real if is_real else phase
+            return [logs[0], phase, phase[:, None] * ratios]
+
+        def add(totals: list[Array], image: tuple[Array, ...]) -> tuple[list[Array], None]:
+            (old_scale, old_sum, old_moved), (scale, value, moved) = totals, term(*image)
+            largest = jnp.maximum(old_scale, scale)
+            old, new = jnp.exp(old_scale - largest), jnp.exp(scale - largest)
+            moved = old[:, None] * old_moved + new[:, None] * moved
+            return [largest, old * old_sum + new * value, moved], None
+
+        sources = np.argsort(projection.sites, axis=1).astype(np.int32)
+        images = projection.sites, sources, projection.signs, jnp.asarray(projection.coefficients)
+        term = jax.jit(term)  # Traced once, for the shapes and for the loop.
+        start = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, *(x[0] for x in images)))
+        start[0] += LOWEST_LOG
+        _, total, moved = jax.lax.scan(add, start, images)[0]
+        return moved / total[:, None]
+
+
+def _logs_and_ratios(
+    psi: Wavefunction, configs: Array, moves: Moves, wanted: Array
+) -> tuple[Array, Array]:
+    """log ψ and `amplitude_ratios`, from one pass where the model finds both together."""
+    updates = local_updates(psi, moves.sites.shape[1])
+    if isinstance(updates, ProductUpdates):
+        logs, ratios = zip(
+            *(_logs_and_ratios(f, configs, moves, wanted) for f in psi.factors), strict=True
+        )
+        log_psi, found = sum(logs), math.prod(ratios)
+    elif together := getattr(updates, "logs_and_ratios", None):
+        log_psi, found = together(configs, moves)
+    else:
+        log_psi, found = psi.log_network(configs), updates.ratios(configs, moves, wanted)
+    found = _with_turns(jnp.where(wanted, found, 0), psi.angles, configs, moves)
+    return with_sign_rule(log_psi, psi.angles, configs), found
+
+
+def local_updates(psi: Wavefunction, width: int = 0) -> LocalUpdates:
+    """The model's own fast updates if it has them. Either way the sign rule is left out.
+
+    width: of the moves that will be made, as some updates serve only up to their `widest_move`.
+    """
+    if is_summed_by_image(psi):
+        return ImageUpdates(psi)
+    if psi.factors and not psi.projection and psi.model.uses_fast_paths:
+        return ProductUpdates(psi.factors, [local_updates(f, width) for f in psi.factors])
     fast = psi.model.capability(updates_name(psi))
     if fast is None:
         return FullEvaluation(psi)
     updates = fast(psi.variables, psi.projection) if psi.projection else fast(psi.variables)
     if has_own_updates(psi):
         return OwnUpdates(updates, f"{psi.model.name}.{updates_name(psi)}(...)")
+    if width > getattr(updates, "widest_move", math.inf):
+        return FullEvaluation(psi)
     return updates
+
+
+def has_fast_updates(psi: Wavefunction) -> bool:
+    """Whether a ratio costs less than a pass through the whole model."""
+    if psi.factors:
+        return any(map(has_fast_updates, psi.factors))
+    return psi.model.capability(updates_name(psi)) is not None
+
+
+def is_summed_by_image(psi: Wavefunction) -> bool:
+    """Whether it is projected, and has fast updates only for one image at a time."""
+    is_unserved = psi.projection is not None and not psi.model.capability("projected_updates")
+    return is_unserved and has_fast_updates(psi.without_projection())
 
 
 def has_own_updates(psi: Wavefunction) -> bool:
     """Whether its ratios come from fast updates that the user has written."""
+    if psi.factors:
+        return any(map(has_own_updates, psi.factors))
     return updates_name(psi) in psi.model.own_fast_paths
 
 
 def updates_name(psi: Wavefunction) -> str:
     """The method through which its model would offer fast updates."""
-    return "projected_updates" if psi.projection else "local_updates"
+    is_served = psi.projection and psi.model.capability("projected_updates")
+    return "projected_updates" if is_served else "local_updates"
 
 
 def amplitude_ratios(
@@ -90,17 +220,27 @@ def amplitude_ratios(
     chosen: each configuration's own moves, in place of the whole table, which fast updates need.
     """
     if chosen is None:
-        ratios = local_updates(psi).ratios(configs, moves, wanted)
+        ratios = local_updates(psi, moves.sites.shape[1]).ratios(configs, moves, wanted)
     else:
         ratios = FullEvaluation(psi).ratios(configs, moves, wanted, chosen)
-    ratios = jnp.where(wanted, ratios, 0)
-    if psi.angles is None:
+    return _with_turns(jnp.where(wanted, ratios, 0), psi.angles, configs, moves, chosen)
+
+
+def _with_turns(
+    ratios: Array,
+    angles: tuple[float, ...] | None,
+    configs: Array,
+    moves: Moves,
+    chosen: Array | None = None,
+) -> Array:
+    """The ratios times those of a sign rule."""
+    if angles is None:
         return ratios
     values = level_values(moves.levels)
     steps = moves.shifted(jnp.asarray(values), moves.shifts[..., None]) - values
     # A table by site and shift, or XLA takes the exponentials anew for each sample.
-    table = np.exp(1j * np.outer(psi.angles, np.arange(1 - moves.levels, moves.levels)))
-    table = table.real if all(angle % math.pi == 0 for angle in psi.angles) else table
+    table = np.exp(1j * np.outer(angles, np.arange(1 - moves.levels, moves.levels)))
+    table = table.real if all(angle % math.pi == 0 for angle in angles) else table
     turns = jnp.asarray(table)[moves.sites[..., None], steps // 2 + moves.levels - 1]
     levels = level_index(configs, moves.levels)
     if chosen is None:

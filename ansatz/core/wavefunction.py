@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Inexact, PyTree
 
 from ansatz.core.model import Model
+from ansatz.core.product import Product
 from ansatz.core.projection import Projection
 from ansatz.core.wrappers import unwrap
 from ansatz.numerics.chunking import check_chunk_size, depends_on_batch, map_chunks
@@ -60,6 +61,18 @@ class Wavefunction:
     def without_fast_paths(self) -> "Wavefunction":
         return dataclasses.replace(self, model=self.model.without_fast_paths())
 
+    def without_projection(self) -> "Wavefunction":
+        return dataclasses.replace(self, projection=None)
+
+    @property
+    def factors(self) -> list["Wavefunction"]:
+        """Those of a product, each with its own sign rule and projection. Otherwise none."""
+        if not isinstance(self.model, Product):
+            return []
+        parts = zip(self.params, self.constants, self.model.parts, strict=True)
+        factors = [Wavefunction(*trees, *part, self.model_rows) for *trees, part in parts]
+        return factors if self.model.uses_fast_paths else [f.without_fast_paths() for f in factors]
+
     def with_params(self, params: PyTree) -> "Wavefunction":
         return dataclasses.replace(self, params=params)
 
@@ -94,6 +107,18 @@ class Wavefunction:
 
     def network_dtype(self, configs: Shaped) -> np.dtype:
         return jax.eval_shape(Wavefunction.log_network, self, rows_like(configs, 1)).dtype
+
+    def has_real_amplitudes(self, configs: Shaped) -> bool:
+        """Whether the network is real, so that its log changes only by jumps of iπ."""
+        if not jnp.issubdtype(self.network_dtype(configs), jnp.complexfloating):
+            return True
+        if self.projection:
+            is_real = self.projection.is_real
+            return is_real and self.without_projection().has_real_amplitudes(configs)
+        if factors := self.factors:
+            return all(f.angles is None and f.has_real_amplitudes(configs) for f in factors)
+        tell = self.model.capability("has_real_amplitudes")
+        return bool(tell and tell())
 
     def is_holomorphic(self, configs: Shaped) -> bool:
         """In its complex leaves."""
@@ -136,7 +161,8 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
         return psi.network(params, chunk)
 
     if chunk_size is None:
-        psi = dataclasses.replace(psi, model_rows=pick_chunk_size(network, configs))
+        rows = pick_chunk_size(network, configs, model.row_bytes(variables))
+        psi = dataclasses.replace(psi, model_rows=rows)
     if model.is_built_in:
         return dataclasses.replace(psi, projection=projection)
     few = rows_like(configs, min(psi.chunk_size, 2))

@@ -22,10 +22,11 @@ class _Wrapper:
         return unwrap(self).network.init(key, configs)
 
     def apply(self, variables: PyTree, configs: Array) -> Array:
-        return _log_psi(self, variables, configs)
+        return log_psi_of(self, variables, configs)
 
 
-def _log_psi(model: Any, variables: PyTree, configs: Array) -> Array:
+def log_psi_of(model: Any, variables: PyTree, configs: Array) -> Array:
+    """log ψ of a model within any wrappers."""
     network, angles, projection = unwrap(model)
     log_f = functools.partial(network.apply, variables)
     if projection is None:
@@ -97,7 +98,7 @@ class InSector(Model):
 
     def apply(self, variables: PyTree, configs: Array) -> Array:
         inside = jnp.asarray(configs).sum(axis=-1) == round(2 * self.total_sz)
-        return jnp.where(inside, _log_psi(self.source, variables, configs), -jnp.inf)
+        return jnp.where(inside, log_psi_of(self.source, variables, configs), -jnp.inf)
 
     def trainable(self, variables: PyTree) -> PyTree:
         return self._network.trainable(variables)
@@ -105,6 +106,13 @@ class InSector(Model):
     @property
     def is_built_in(self) -> bool:
         return self._network.is_built_in
+
+    @property
+    def has_own_signs(self) -> bool:
+        return self._network.has_own_signs
+
+    def row_bytes(self, variables: PyTree) -> int:
+        return self._network.row_bytes(variables)
 
     def capability(self, name: str) -> None:
         return None

@@ -15,7 +15,7 @@ from ansatz.numerics.pullback import is_complex
 class Coordinates(enum.Enum):
     """How parameters become columns, and values of log ψ become rows.
 
-    REAL: log ψ is real. One real row per sample; a complex leaf is its real, then imaginary part.
+    REAL: ψ is real. One real row per sample; a complex leaf is its real, then imaginary part.
     SPLIT: columns as for REAL; the rows are all samples' real parts, then their imaginary parts.
     COMPLEX: every leaf is complex and log ψ holomorphic. Complex rows and columns.
     """
@@ -26,7 +26,7 @@ class Coordinates(enum.Enum):
 
     @classmethod
     def of(cls, psi: Wavefunction, configs: Shaped) -> "Coordinates":
-        if not jnp.issubdtype(psi.network_dtype(configs), jnp.complexfloating):
+        if psi.has_real_amplitudes(configs):
             return cls.REAL
         all_complex = all(map(is_complex, jax.tree.leaves(psi.params)))
         return cls.COMPLEX if all_complex and psi.is_holomorphic(configs) else cls.SPLIT

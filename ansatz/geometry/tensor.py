@@ -64,7 +64,7 @@ class GeometricTensor:
         """Once a Jacobian outgrows a CPU's caches, running the network again beats reading it."""
         rows = self.shards.share(len(self.configs)) * self.coordinates.rows_per_sample
         small = rows * tree_bytes(self.psi.params) <= CPU_CACHE_BUDGET
-        return small or jax.default_backend() != "cpu"
+        return small or self.psi.model.has_costly_gradients or jax.default_backend() != "cpu"
 
     @property
     def is_factored(self) -> bool:
@@ -258,6 +258,8 @@ def _joined(columns: list[Array]) -> list[Written]:
 def pick_block_size(psi: Wavefunction, coordinates: Coordinates) -> int:
     """How many samples' Jacobians to hold at once."""
     fitting = rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params))
+    if psi.model.has_costly_gradients:
+        return fitting
     return min(CHUNKS_PER_BLOCK * psi.model_rows, fitting)
 
 

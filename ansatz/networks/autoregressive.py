@@ -13,6 +13,7 @@ from ansatz.networks.encoding import (
     check_configs,
     check_parameter_dtype,
     level_count,
+    sector_quanta,
     site_features,
 )
 from ansatz.numerics.products import dot
@@ -118,21 +119,11 @@ class Autoregressive(nn.Module):
             return (state, unplaced - level), (level, parts)
 
         state = jnp.zeros((count, self.hidden), dtype) + params.get("hidden_bias", 0)
-        start = state, jnp.full(count, self._quanta(sites), CONFIG_DTYPE)
+        quanta = 0 if self.total_sz is None else sector_quanta(self.total_sz, sites, self.spin)
+        start = state, jnp.full(count, quanta, CONFIG_DTYPE)
         later = jnp.arange(sites, dtype=CONFIG_DTYPE)[::-1]
         bias = params.get("output_bias", jnp.zeros(sites, dtype))
         per_site = params["encoder"], params["decoder"], bias, later, inputs
         chosen, parts = jax.lax.scan(visit, start, per_site)[1]
         totals = [part.sum(axis=0) for part in parts]
         return chosen, jax.lax.complex(*totals) if self.phase else totals[0]
-
-    @nn.nowrap
-    def _quanta(self, sites: int) -> int:
-        """Σ (m + S) in the sector."""
-        quanta = 0.0 if self.total_sz is None else self.total_sz + sites * self.spin
-        if not (0 <= quanta <= 2 * sites * self.spin and quanta == round(quanta)):
-            raise ValueError(
-                f"total_sz={self.total_sz} is impossible for {sites} sites of spin {self.spin}. "
-                f"Use {sites * self.spin % 1:g}, or another that differs from it by a whole number."
-            )
-        return round(quanta)

@@ -20,6 +20,17 @@ def level_count(spin: float) -> int:
     return int(2 * spin) + 1
 
 
+def sector_quanta(total_sz: float, sites: int, spin: float) -> int:
+    """Σ (m + S) in a sector."""
+    quanta = total_sz + sites * spin
+    if not (0 <= quanta <= 2 * sites * spin and quanta == round(quanta)):
+        raise ValueError(
+            f"total_sz={total_sz} is impossible for {sites} sites of spin {spin}. "
+            f"Use {sites * spin % 1:g}, or another that differs from it by a whole number."
+        )
+    return round(quanta)
+
+
 def check_parameter_dtype(dtype: Any) -> None:
     if jnp.dtype(dtype).name not in PARAMETER_DTYPES:
         raise ValueError(f"dtype={dtype!r} is not supported. Use one of {PARAMETER_DTYPES}.")

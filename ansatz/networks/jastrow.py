@@ -3,17 +3,21 @@
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Inexact, Int, PyTree
 
 from ansatz.networks.encoding import (
+    Table,
     check_configs,
     check_parameter_dtype,
+    check_site_table,
     config_features,
     level_count,
     site_features,
 )
+from ansatz.networks.sharing import Sharing, sharing, site_orbits
 from ansatz.numerics.products import dot
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Proposal, choose
@@ -25,12 +29,14 @@ class Jastrow(nn.Module):
     dtype: of the parameters. A real Jastrow factor is positive; a complex one is holomorphic.
     bias: whether a exists. Without it a spin-½ state is even under s → −s.
     init_scale: the initial weights have standard deviation `init_scale / len(x)`.
+    translations: a row for each, which says where every site goes. They leave the factor as it is.
     """
 
     dtype: Any = jnp.float32
     bias: bool = True
     spin: float = 0.5
     init_scale: float = 0.2
+    translations: Table = ()
 
     def __post_init__(self) -> None:
         check_parameter_dtype(self.dtype)
@@ -43,31 +49,70 @@ class Jastrow(nn.Module):
         x = config_features(jnp.asarray(configs), level_count(self.spin), self.dtype)
         size = x.shape[-1]
         normal = nn.initializers.normal(self.init_scale / size)
-        weights = self.param("weights", normal, (size * (size - 1) // 2,), self.dtype)
-        log_psi = (dot(x, _upper_triangle(weights)) * x).sum(axis=-1)
+        weights, biases = size * (size - 1) // 2, size
+        if self.translations:
+            weights, biases = self._sharing().count, self._bias_numbers().max() + 1
+        upper = self._upper_triangle(self.param("weights", normal, (weights,), self.dtype))
+        log_psi = (dot(x, upper) * x).sum(axis=-1)
         if self.bias:
-            log_psi += dot(x, self.param("bias", nn.initializers.zeros, (size,), self.dtype))
+            bias = self.param("bias", nn.initializers.zeros, (biases,), self.dtype)
+            log_psi += dot(x, self._whole_bias(bias))
         return log_psi
 
     @nn.nowrap
+    def _sharing(self) -> Sharing:
+        sites, per_site = len(self.translations[0]), level_count(self.spin) - 1
+        return sharing(self.translations, (), sites, per_site, 1)
+
+    @nn.nowrap
+    def _bias_numbers(self) -> np.ndarray:
+        per_site = level_count(self.spin) - 1
+        orbits = site_orbits(self.translations, len(self.translations[0]))
+        return (orbits[:, None] * per_site + np.arange(per_site)).ravel().astype(np.int32)
+
+    @nn.nowrap
+    def _whole_bias(self, bias: Array) -> Array:
+        return bias[self._bias_numbers()] if self.translations else bias
+
+    @nn.nowrap
+    def _upper_triangle(self, weights: Array) -> Array:
+        if self.translations:
+            return jnp.triu(weights[self._sharing().numbers], 1)
+        size = int(np.sqrt(2 * len(weights))) + 1
+        return jnp.zeros((size, size), weights.dtype).at[np.triu_indices(size, 1)].set(weights)
+
+    @nn.nowrap
+    def grown_from(
+        self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int
+    ) -> PyTree:
+        """The variables for the same factor as one with more translations, or a real one."""
+        if not isinstance(smaller, Jastrow) or smaller.bias > self.bias:
+            return None
+        weights, bias, _ = jax.device_get(smaller.local_updates(variables))
+        params = {"weights": weights[np.triu_indices(len(weights), 1)], "bias": bias}
+        if self.translations:
+            firsts = np.unique(self._bias_numbers(), return_index=True)[1]
+            params = {"weights": self._sharing().fitted(weights), "bias": bias[firsts]}
+        return {"params": {name: params[name] for name in fresh["params"]}}
+
+    @nn.nowrap
     def check_configs(self, configs: Array) -> None:
+        if self.translations:
+            check_site_table("translations", self.translations, len(self.translations[0]), configs)
         check_configs(configs, level_count(self.spin))
 
     @nn.nowrap
     def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
         even = not self.bias and self.spin == 0.5
-        return (even or not flip) and bool((np.diff(permutation) == 1).all())
+        kept = self.translations or (tuple(range(len(permutation))),)
+        return (even or not flip) and tuple(permutation.tolist()) in kept
 
     @nn.nowrap
     def local_updates(self, variables: PyTree) -> "JastrowUpdates":
-        upper = _upper_triangle(variables["params"]["weights"])
-        bias = variables["params"]["bias"] if self.bias else jnp.zeros_like(upper[0])
+        params = variables["params"]
+        upper = self._upper_triangle(params["weights"])
+        bias = self._whole_bias(params["bias"]) if self.bias else jnp.zeros_like(upper[0])
         return JastrowUpdates(upper + upper.T, bias, level_count(self.spin))
-
-
-def _upper_triangle(weights: Array) -> Array:
-    size = int(np.sqrt(2 * len(weights))) + 1
-    return jnp.zeros((size, size), weights.dtype).at[np.triu_indices(size, 1)].set(weights)
 
 
 class JastrowUpdates(NamedTuple):
@@ -76,6 +121,11 @@ class JastrowUpdates(NamedTuple):
     weights: Inexact[Array, "features features"]
     bias: Inexact[Array, " features"]
     levels: int
+
+    @property
+    def quadratic(self) -> tuple[Array, Array] | None:
+        """W and a of log |ψ| = a·s + ½ sᵀWs, for spins ½."""
+        return (self.weights.real, self.bias.real) if self.levels == 2 else None
 
     def evaluate(self, configs: Array) -> Evaluation:
         x = config_features(configs, self.levels, self.weights.dtype)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 import psutil
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 from jaxtyping import PyTree
@@ -25,6 +26,10 @@ def rows_like(batch: PyTree, rows: int) -> PyTree:
         ),
         batch,
     )
+
+
+def zeros_like(shapes: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
 def intermediate_bytes(fun: Callable[..., PyTree], *args: PyTree) -> int:
@@ -59,13 +64,13 @@ def rows_that_fit(row_bytes: int, cpu_budget: int = CPU_BUDGET) -> int:
     return min(2 ** int(math.log2(max(budget // max(row_bytes, 1), 1))), LARGEST_CHUNK)
 
 
-def pick_chunk_size(fun: Callable[[PyTree], PyTree], batch: PyTree) -> int:
-    """How many rows of `batch` to give `fun` at a time."""
+def pick_chunk_size(fun: Callable[[PyTree], PyTree], batch: PyTree, hidden_bytes: int = 0) -> int:
+    """How many rows of `batch` to give `fun` at a time. hidden_bytes: more that a row needs."""
 
     def cost(rows: int) -> int:
         return intermediate_bytes(fun, rows_like(batch, rows))
 
-    return rows_that_fit(cost(2) - cost(1), CPU_CACHE_BUDGET)
+    return rows_that_fit(cost(2) - cost(1) + hidden_bytes, CPU_CACHE_BUDGET)
 
 
 def flop_count(fun: Callable[..., PyTree], *args: PyTree) -> float:

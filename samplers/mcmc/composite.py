@@ -20,6 +20,10 @@ class InTurn(Kernel):
     def proposals(self) -> int:
         return sum(part.sweep_size for part in self.parts)
 
+    @property
+    def widest_move(self) -> int:
+        return max(part.widest_move for part in self.parts)
+
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         accepted = jnp.zeros(len(configs), jnp.float32)
         for number, part in enumerate(self.parts):
@@ -44,6 +48,10 @@ class Tempered(Kernel):
     @property
     def proposals(self) -> int:
         return self.kernel.proposals + 1
+
+    @property
+    def widest_move(self) -> int:
+        return self.kernel.widest_move
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         shape, rungs = (len(configs) // self.replicas, self.replicas), np.arange(self.replicas)

@@ -25,6 +25,15 @@ class Draws(NamedTuple):
     acceptance: Float[Array, " chains"]
 
 
+class Sweep(NamedTuple):
+    """The random numbers of a sweep of `Chains`, and what it makes of them."""
+
+    moves: Moves
+    candidates: Int[Array, "proposals candidates chains"]
+    uniform: Float[Array, "proposals chains"]
+    beta: float | Array
+
+
 class Kernel:
     """A sweep of a Markov chain, and the loop that keeps its samples.
 
@@ -37,6 +46,11 @@ class Kernel:
     def proposals(self) -> int:
         """How many each row makes in a sweep."""
         raise NotImplementedError
+
+    @property
+    def widest_move(self) -> int:
+        """The most sites that a proposal's `Change` names, if it makes local changes."""
+        return 0
 
     def with_stride(self, stride: Array) -> "Kernel":
         """The same, with its moves longer by this factor, if they have a length."""
@@ -88,6 +102,9 @@ class Chains(Kernel):
 
     A sweep is `sweep_size` proposals from `moves`. With `invert` it opens with a proposal s → −s,
     made half of the time, which carries a chain between the two basins of an ordered state.
+
+    A target may make the same proposals by faster means, with a function `whole_sweep` from a
+    `Sweep` and the configurations to their `Draws`.
     """
 
     moves: Moves
@@ -97,6 +114,10 @@ class Chains(Kernel):
     @property
     def proposals(self) -> int:
         return self.sweep_size
+
+    @property
+    def widest_move(self) -> int:
+        return self.moves.sites.shape[1]
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         shape = self.sweep_size + 1, self.moves.candidates + 1
@@ -133,6 +154,8 @@ class Chains(Kernel):
             accepted = (coin < 0.5) & accepts(walkers.evaluation, beta * log_ratio, uniform)
             walkers = choose(accepted, inverted, walkers)
         noise = (bits[1:, 1:] % len(self.moves)).astype(jnp.int32), _uniform(bits[1:, 0])
+        if whole_sweep := getattr(target, "whole_sweep", None):
+            return whole_sweep(Sweep(self.moves, *noise, beta), walkers.configs)
         walkers, changed = jax.lax.scan(step, walkers, noise)
         acceptance = changed.mean(axis=0, dtype=jnp.float32)
         return Draws(walkers.configs, walkers.evaluation.log_density, acceptance)

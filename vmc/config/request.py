@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from vmc.config.file import RUN_TABLES
 from vmc.config.hamiltonian import build_hamiltonian
-from vmc.config.stages import overridden, read_stage, read_stages, read_symmetry, stage_tables
+from vmc.config.stages import read_stage, read_stages, read_symmetry, stage_tables
 from vmc.config.user_models import build_user_model
 from vmc.engine.stages import Stage
 from vmc.engine.trained import Trained
@@ -21,6 +21,7 @@ from vmc.support.errors import InputError
 from vmc.support.tables import (
     Table,
     optional_settings,
+    overridden,
     section,
     take,
     with_known_keys,

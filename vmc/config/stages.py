@@ -12,6 +12,7 @@ from vmc.support.tables import (
     Table,
     arguments_for,
     optional_settings,
+    overridden,
     section,
     take,
     with_known_keys,
@@ -57,14 +58,6 @@ def read_stages(config: Table) -> list[Stage]:
         except InputError as error:
             raise InputError(f"Stage {number}: {error}") from None
     return stages
-
-
-def overridden(base: Table, own: Table) -> Table:
-    """The base with these keys changed, or these alone if they name another kind."""
-    kinds = {str(kind).casefold() for table in (base, own) if (kind := take(dict(table), "kind"))}
-    replaced = {key.casefold() for key in own}
-    kept = {key: value for key, value in base.items() if key.casefold() not in replaced}
-    return own if len(kinds) > 1 else kept | own
 
 
 def _sampler(table: Table) -> Sampler | SampleCounts:

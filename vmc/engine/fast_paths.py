@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ansatz.core.own_updates import MalformedUpdatesError
-from ansatz.core.updates import has_own_updates, local_updates, updates_name
+from ansatz.core.updates import has_own_updates, is_summed_by_image, local_updates, updates_name
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.derivatives.coordinates import Coordinates
@@ -103,7 +103,9 @@ def _gap_in_gram_matrix(psi: Wavefunction, configs: Array) -> Array:
 
 @jax.jit
 def _gaps_along_chains(psi: Wavefunction, configs: Array, kernel: Kernel) -> tuple[Array, Array]:
-    both = _SideBySide(local_updates(psi), local_updates(psi.without_fast_paths()))
+    psi = psi.without_projection() if is_summed_by_image(psi) else psi
+    fast, plain = (local_updates(x, kernel.widest_move) for x in (psi, psi.without_fast_paths()))
+    both = _SideBySide(fast, plain)
     keys = jax.random.split(jax.random.key(0), len(configs))
     at_start, swept = both.evaluate(configs), kernel.sweep(keys, both, configs, 1.0)
     return at_start.log_density.max(), swept.log_density.max()

@@ -1,4 +1,4 @@
-"""The stages of a run, each with its own sampler, optimiser and symmetry."""
+"""The stages of a run, each with its own sampler, optimiser, symmetry and model."""
 
 import dataclasses
 from typing import Any
@@ -18,12 +18,16 @@ class Stage(Settings):
 
     A stage keeps the parameters and the chains of the one before, and starts its optimiser and its
     schedule afresh. With no steps it only projects.
+
+    model: a larger one from here on, which takes over the state: a `Product` with further
+        factors, or the keys of a built-in model that change, such as its cell.
     """
 
     steps: Index
     sampler: Sampler | SampleCounts | None = None
     optimizer: Any = None
     symmetry: Symmetry | None = None
+    model: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -121,6 +121,11 @@ class Hamiltonian:
         return self.expansion.is_even()
 
     @property
+    def is_complex(self) -> bool:
+        """Whether any matrix element is."""
+        return np.iscomplexobj(self.elements.move_terms.coefficients)
+
+    @property
     def infinite_temperature_energy(self) -> float:
         """Tr H / dim over the full space."""
         return self.expansion.coefficients.get((), 0j).real

@@ -3,24 +3,32 @@
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from ansatz.networks.autoregressive import Autoregressive
 from ansatz.networks.deep import ResNet, Transformer
 from ansatz.networks.flows import CircleFlow, CouplingFlow, GaussianFlow, RingFlow
 from ansatz.networks.jastrow import Jastrow
+from ansatz.networks.matrix_product import MatrixProduct
 from ansatz.networks.mixtures import WellsFlow
+from ansatz.networks.pairs.states import PairDeterminant, PairPfaffian, PairState
 from ansatz.networks.rbm import RBM, SymmetricRBM
+from vmc.exact.operator_chain import narrowest_line
 from vmc.exact.wells import find_wells, ground_shares
 from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import Signs
-from vmc.presets import tiling
-from vmc.support.checks import Count, Index, Positive, Real, checked
+from vmc.presets import cells, tiling
+from vmc.presets.cells import Antiperiodic, Cell
+from vmc.support.checks import NUMBER, Count, Index, Positive, Real, checked
 from vmc.support.errors import InputError
 
 DType = Literal["float32", "float64", "complex64", "complex128"]
 
 Start = Literal["auto", "random", "product"]
+PairStart = Literal["search", "random"]
+ChainStart = Literal["dmrg", "random"]
+Bond = Annotated[int, Field(ge=1, le=1024), NUMBER, "a whole number from 1 to 1024"]
 RealDType = Literal["float32", "float64"]
 Patch = Annotated[
     list[Count] | Count, "the cells along a patch's side, or one number for each axis"
@@ -28,6 +36,7 @@ Patch = Annotated[
 
 # A well gets a flow if it holds this share of the state, or lies this many ħω above the best.
 MOST_WELLS, LEAST_SHARE, NEAR_IN_QUANTA = 8, 1e-3, 0.1
+MOST_MATRIX_ENTRIES = 2**27
 
 
 def _fitted(
@@ -76,12 +85,13 @@ def symmetric_rbm(
     bias: bool | None = None,
     init_scale: Positive = RBM.init_scale,
     anchor: Real = RBM.anchor,
+    cell: Cell | None = None,
 ) -> SymmetricRBM:
     return SymmetricRBM(
         alpha=alpha,
         init_scale=init_scale,
         anchor=anchor,
-        translations=tiling.translations(hamiltonian),
+        translations=tiling.translations(hamiltonian, cell or 1),
         **_fitted(hamiltonian, signs, dtype, bias),
     )
 
@@ -132,8 +142,93 @@ def jastrow(
     dtype: DType | None = None,
     bias: bool | None = None,
     init_scale: Positive = Jastrow.init_scale,
+    cell: Cell | None = None,
 ) -> Jastrow:
-    return Jastrow(init_scale=init_scale, **_fitted(hamiltonian, signs, dtype, bias))
+    translations = tuple(map(tuple, cells.translations(hamiltonian.crystal, cell).tolist()))
+    fitted = _fitted(hamiltonian, signs, dtype, bias)
+    return Jastrow(init_scale=init_scale, translations=translations, **fitted)
+
+
+def _dtype_with_signs(hamiltonian: Hamiltonian) -> str:
+    """For a state whose real parameters give it signs."""
+    return "complex64" if hamiltonian.is_complex else "float32"
+
+
+def _pair_state(
+    family: type[PairState], hamiltonian: Hamiltonian, cell: Any, antiperiodic: Any, **fields: Any
+) -> PairState:
+    crystal, space = hamiltonian.crystal, hamiltonian.space
+    if space.spin != 0.5:
+        raise InputError("A pair state is for spins ½. Use kind = 'mps' or 'rbm'.")
+    if family is PairDeterminant and not hamiltonian.conserves_sz:
+        raise InputError("kind = 'pairs' needs a conserved Sz. Use kind = 'pfaffian'.")
+    fields["dtype"] = fields["dtype"] or _dtype_with_signs(hamiltonian)
+    translations: Any = cells.translations(crystal, cell)
+    signs: Any = cells.boundary_signs(crystal, cell, antiperiodic)
+    try:
+        return family(translations, signs, total_sz=space.total_sz, **fields)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+@checked
+def pairs(
+    hamiltonian: Hamiltonian,
+    signs: Signs,
+    *,
+    cell: Cell | None = None,
+    antiperiodic: Antiperiodic = False,
+    dtype: DType | None = None,
+    total_spin: Index | None = None,
+    spin_angles: Count = PairState.spin_angles,
+    start: PairStart = "search",
+) -> PairState:
+    """The determinant of pairs. Its key `start` is read by the run."""
+    fields = {"dtype": dtype, "total_spin": total_spin, "spin_angles": spin_angles}
+    return _pair_state(PairDeterminant, hamiltonian, cell, antiperiodic, **fields)
+
+
+@checked
+def pfaffian(
+    hamiltonian: Hamiltonian,
+    signs: Signs,
+    *,
+    cell: Cell | None = None,
+    antiperiodic: Antiperiodic = False,
+    dtype: DType | None = None,
+    total_spin: Index | None = None,
+    spin_angles: Count = PairState.spin_angles,
+    start: PairStart = "search",
+) -> PairState:
+    fields = {"dtype": dtype, "total_spin": total_spin, "spin_angles": spin_angles}
+    return _pair_state(PairPfaffian, hamiltonian, cell, antiperiodic, **fields)
+
+
+@checked
+def mps(
+    hamiltonian: Hamiltonian,
+    signs: Signs,
+    *,
+    bond: Bond = MatrixProduct.bond,
+    order: list[Index] | None = None,
+    dtype: DType | None = None,
+    start: ChainStart = "dmrg",
+) -> MatrixProduct:
+    """The matrix-product state. Its key `start` is read by the run."""
+    space, dtype = hamiltonian.space, dtype or _dtype_with_signs(hamiltonian)
+    if order is not None and sorted(order) != list(range(space.n_sites)):
+        raise InputError(f"order must hold each site from 0 to {space.n_sites - 1} once.")
+    if space.n_sites < 2:
+        raise InputError("kind = 'mps' needs at least two sites. Use kind = 'rbm'.")
+    if space.n_sites * space.levels * bond**2 > MOST_MATRIX_ENTRIES:
+        raise InputError(
+            f"bond = {bond} is past the limit of {MOST_MATRIX_ENTRIES:,} entries in all matrices. "
+            "Use a smaller one."
+        )
+    if hamiltonian.is_complex and start == "dmrg" and not dtype.startswith("complex"):
+        raise InputError(f"dtype = '{dtype}' cannot hold the phases of this H. Use 'complex64'.")
+    line = tuple(order or narrowest_line(hamiltonian).order)
+    return MatrixProduct(bond, line, dtype, space.spin, space.total_sz)
 
 
 @checked
@@ -230,5 +325,9 @@ def ring_flow(
 
 
 FOR_SPINS: list[Any] = [rbm, symmetric_rbm, resnet, transformer, jastrow, autoregressive]
+FOR_SPINS += [pairs, pfaffian, mps]
 FOR_COORDINATES: list[Any] = [gaussian, coupling_flow, wells_flow, circle_flow, ring_flow]
 ANSATZE = {factory.__name__: factory for factory in FOR_SPINS + FOR_COORDINATES}
+PAIR_KINDS = ("pairs", "pfaffian")
+# They hold the signs of the state, which a sign rule would undo.
+SIGNED_KINDS = (*PAIR_KINDS, "mps")

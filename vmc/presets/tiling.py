@@ -1,12 +1,13 @@
 """A lattice as the tables that translation-invariant networks read."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ansatz.networks.encoding import Table
 from vmc.lattices.crystal import Crystal, cell_count
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.presets import cells
 from vmc.support.errors import InputError
 
 
@@ -31,12 +32,11 @@ def _crystal(hamiltonian: Hamiltonian) -> Crystal:
     return hamiltonian.crystal
 
 
-def translations(hamiltonian: Hamiltonian) -> Table:
+def translations(hamiltonian: Hamiltonian, cell: Any) -> Table:
     crystal = _crystal(hamiltonian)
     if not crystal.periodic.any():
         raise InputError("kind = 'symmetric_rbm' needs a periodic axis. Use kind = 'rbm'.")
-    shifts = np.unique(crystal.cells * crystal.periodic, axis=0)
-    return _table(np.array([crystal.translation(shift) for shift in shifts]))
+    return _table(cells.translations(crystal, cell))
 
 
 def default_patch(hamiltonian: Hamiltonian) -> int:
@@ -56,8 +56,8 @@ def tiling(hamiltonian: Hamiltonian, patch: int | list[int]) -> Tiling:
         )
     sizes = np.broadcast_to(patch, longest.shape)
     coarse = Crystal(crystal.vectors, crystal.basis, crystal.periods // sizes, crystal.periodic)
-    cells = crystal.cell_index(coarse.cells[:, None] * sizes + list(np.ndindex(*sizes)))
-    patches = cells[..., None] * len(crystal.basis) + np.arange(len(crystal.basis))
+    members = crystal.cell_index(coarse.cells[:, None] * sizes + list(np.ndindex(*sizes)))
+    patches = members[..., None] * len(crystal.basis) + np.arange(len(crystal.basis))
 
     def code(steps: np.ndarray) -> np.ndarray:
         """Equal for displacements that differ by periods."""
@@ -68,4 +68,6 @@ def tiling(hamiltonian: Hamiltonian, patch: int | list[int]) -> Tiling:
 
     known, offsets = np.unique(code(coarse.cells - coarse.cells[:, None]), return_inverse=True)
     kernel = np.flatnonzero(np.isin(known, code(coarse.steps)))
-    return Tiling(_table(patches.reshape(len(cells), -1)), _table(offsets), tuple(kernel.tolist()))
+    return Tiling(
+        _table(patches.reshape(len(members), -1)), _table(offsets), tuple(kernel.tolist())
+    )

@@ -14,6 +14,7 @@ from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import as_hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
+from vmc.presets.ladders import Effort
 from vmc.runs.load import as_trained
 from vmc.runs.watching import train_watched
 from vmc.sampling.settings import Sampler
@@ -37,6 +38,7 @@ def ground_state(
     hamiltonian: AnyHamiltonian | Operator,
     model: Any = None,
     *,
+    effort: Effort = "normal",
     params: PyTree | None = None,
     sampler: Sampler | None = None,
     optimizer: Any = None,
@@ -74,7 +76,8 @@ def ground_state(
         callbacks = validate("callbacks", callbacks, Callbacks)
         request = RunRequest(
             hamiltonian=as_hamiltonian(hamiltonian),
-            model={} if model is None else model,
+            model=model,
+            effort=validate("effort", effort, Effort),
             params=params,
             sign_rule=validate("sign_rule", sign_rule, SignRuleChoice),
             settings=Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),

@@ -8,11 +8,11 @@ from typing import Any
 
 from vmc.config.changes import refuse_changes
 from vmc.config.file import RUN_TABLES, set_key
-from vmc.config.stages import TABLES, overridden
+from vmc.config.stages import TABLES
 from vmc.runs.load import read_run
 from vmc.storage.folder import CONFIG, RunFolder, stored_survey
 from vmc.support.checks import Index, validate
-from vmc.support.tables import Table, flattened, section, with_known_keys
+from vmc.support.tables import Table, flattened, overridden, section, with_known_keys
 from vmc.training.planning import plan_run
 from vmc.training.sz_survey import SzSurvey
 

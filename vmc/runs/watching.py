@@ -42,7 +42,7 @@ def train_watched(
 
 
 def _introduction(plan: RunPlan, run: RunState) -> list[str]:
-    space, network = plan.hamiltonian.space, unwrap(plan.sectors.network).network
+    space, network = plan.hamiltonian.space, unwrap(run.stage.model).network
     rule = "a sign rule" if plan.sign_rule else "no sign rule"
     lines = [
         f"{space}: {count_text(space.dimension)} states",

@@ -1,6 +1,7 @@
 """Where a step's configurations come from: Markov chains, the model itself, or a sum over all."""
 
 import dataclasses
+import functools
 from typing import NamedTuple, Protocol
 
 import jax
@@ -8,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real
 
-from ansatz.core.updates import local_updates
+from ansatz.core.updates import is_summed_by_image, local_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.geometry.tensor import without_nodes
 from ansatz.numerics.chunking import map_chunks
-from ansatz.numerics.inspection import rows_that_fit, tree_bytes
+from ansatz.numerics.inspection import CPU_BUDGET, rows_that_fit, tree_bytes
 from ansatz.numerics.sharding import Shards
+from ansatz.numerics.sums import log_sum_and_shares
 from samplers.mcmc.metropolis import Draws, Kernel
 from samplers.mcmc.statistics import Statistics, chain_statistics, weighted_statistics
 from samplers.support.pytree import pytree, static
@@ -99,12 +101,14 @@ class ChainBatches(BatchSampler):
     flattest: whether α is to be as low as the weights allow. A ψ with phases needs that: it comes
         near zero where Hψ does not, and those configurations add O(|ψ|) to the energy. |ψ|² would
         all but never draw them, and leave them out of both the gradient and the error bar.
+    may_sample_an_image: whether the chains of a projected state may follow one of its terms.
     """
 
     chains: Kernel
     power: float | None
     length: int = static()
     flattest: bool = static(default=False)
+    may_sample_an_image: bool = static(default=True)
 
     @property
     def adapts_power(self) -> bool:
@@ -114,7 +118,7 @@ class ChainBatches(BatchSampler):
         return dataclasses.replace(self, flattest=self.adapts_power)
 
     def unweighted(self) -> "ChainBatches":
-        return dataclasses.replace(self, power=2.0)
+        return dataclasses.replace(self, power=2.0, may_sample_an_image=False)
 
     def draw(
         self, key: Array, psi: Wavefunction, walkers: Walkers, discard: int | Array, shards: Shards
@@ -131,15 +135,20 @@ class ChainBatches(BatchSampler):
 
         starts = walkers.configs.reshape(-1, chains.replicas, walkers.configs.shape[1])
         keys = jax.random.split(key, starts.shape[:2])
-        target = local_updates(psi)
+        by_image = self.may_sample_an_image and is_summed_by_image(psi)
+        target = local_updates(psi.without_projection() if by_image else psi, chains.widest_move)
         cached = tree_bytes(jax.eval_shape(target.evaluate, starts[0]))
-        together = rows_that_fit(CACHE_COPIES * cached, CPU_SWEEP_BUDGET)
+        budget = CPU_BUDGET if getattr(target, "whole_sweep", None) else CPU_SWEEP_BUDGET
+        together = rows_that_fit(CACHE_COPIES * cached, budget)
         (configs, log_density, acceptance), ends = shards.map(
             lambda own: map_chunks(run, own, together), (keys, starts)
         )
+        configs = jax.lax.collapse(configs, 0, 2)
         logs = jnp.where(beta == 1, 0, (1 - beta) * log_density.ravel())
+        if by_image:
+            configs, logs = _spread_over_images(key, psi, configs, beta, shards)
         weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
-        batch = Batch(configs.reshape(len(logs), -1), weights, acceptance, log_total)
+        batch = Batch(configs, weights, acceptance, log_total)
         return batch, walkers._replace(configs=ends.reshape(walkers.configs.shape))
 
     def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
@@ -164,6 +173,30 @@ class ChainBatches(BatchSampler):
     def statistics(self, values: Array, batch: Batch) -> Statistics:
         chains = len(batch.acceptance)
         return chain_statistics(values.reshape(chains, -1), batch.weights.reshape(chains, -1))
+
+
+def _spread_over_images(
+    key: Array, psi: Wavefunction, configs: Array, beta: Array, shards: Shards
+) -> tuple[Array, Array]:
+    """Samples for ψ = Σ c_g f(s_g) and their log weights, from samples of |f|^2β alone.
+
+    Each is taken as a random image of a configuration s, so that s follows Σ |f(s_g)|^2β. The
+    weights are bounded. A chain then updates one table in place of one for each image, and it
+    also visits the zeros of ψ, where the terms cancel.
+    """
+    projection = psi.projection
+    assert projection is not None
+    choice_key = jax.random.fold_in(key, len(configs))
+    image = jax.random.randint(choice_key, (len(configs),), 0, len(projection), jnp.int32)
+    configs = projection.from_image(image, configs)
+
+    def log_weights(chunk: Array) -> Array:
+        terms = projection.log_terms(functools.partial(psi.unprojected, psi.params), chunk)
+        terms = terms.astype(jnp.promote_types(terms.dtype, float))
+        drawn = jax.nn.logsumexp(2 * beta * terms.real, axis=1)
+        return 2 * log_sum_and_shares(terms)[0].real - drawn
+
+    return configs, shards.map(lambda own: map_chunks(log_weights, own, psi.chunk_size), configs)
 
 
 @pytree

@@ -133,6 +133,11 @@ class SpinSpace:
 
     def check_model(self, model: Model, drawing: bool = False) -> None:
         """Refuse a built-in model of another spin or sector, or one `drawing` outside this one."""
+        for network in model.networks:
+            if network is not model:
+                self.check_model(network, drawing)
+        if model.networks != [model]:
+            return
         if isinstance(model.source, Flow):
             raise InputError(
                 f"{type(model.source).__name__} is a flow of real coordinates, and the Hamiltonian "

@@ -68,6 +68,14 @@ class Checkpoint:
     def step(self) -> int:
         return len(self.record["history"])
 
+    @property
+    def stage(self) -> int:
+        return self.record["stage"]
+
+    def as_start(self) -> "Checkpoint":
+        """The same, for the first stage of another run."""
+        return dataclasses.replace(self, record=self.record | {"stage": 0})
+
     def restored(self, like: PyTree, prefix: str = "") -> PyTree:
         """The stored arrays, in a tree with the shapes and dtypes of `like`."""
 

@@ -26,8 +26,9 @@ def as_checkpoint(run: RunState) -> bytes:
 
 def stored_stage(plan: RunPlan, checkpoint: Checkpoint) -> tuple[PreparedStage, Sector]:
     """The stage that a checkpoint was saved in, and its sector."""
-    sector = plan.sectors.named(Symmetry(**checkpoint.record["sector"]))
-    return plan.stage_in(checkpoint.record["stage"], sector), sector
+    index = checkpoint.record["stage"]
+    sector = plan.stages[index].sectors.named(Symmetry(**checkpoint.record["sector"]))
+    return plan.stage_in(index, sector), sector
 
 
 def resume(plan: RunPlan, checkpoint: Checkpoint) -> RunState:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from vmc.engine.result import Result
 from vmc.engine.sampling_warnings import COLLAPSED
+from vmc.strategy.starts import with_start
 from vmc.strategy.symmetry_sectors import enter_best_sector
 from vmc.strategy.sz_sectors import with_sz_survey
 from vmc.strategy.verdict import judge
@@ -32,7 +33,7 @@ def begin(plan: RunPlan) -> RunState:
     """The run before its first step."""
     if plan.lower:
         plan.lower.check()
-    return enter_best_sector(plan, 0, None)
+    return enter_best_sector(with_start(plan), 0, None)
 
 
 def train(

@@ -27,15 +27,18 @@ def enter_best_sector(plan: RunPlan, index: int, before: RunState | None) -> Run
     """The run before a stage's first step, in the sector that is likeliest to hold its level."""
     if sector := _certain_sector(plan, index):
         return enter_stage(plan, index, sector, before)
+    sectors, symmetry = plan.stages[index].sectors, plan.symmetry(index)
     if before is None:  # Ranking needs a state to project.
-        before = enter_stage(plan, index, plan.sectors.named(plan.symmetry(index)), None)
-    candidates = plan.sectors.candidates(plan.symmetry(index))
+        before = enter_stage(plan, index, sectors.named(symmetry), None)
+    elif plan.symmetry(index - 1) == symmetry and plan.stages[index].settings.model is not None:
+        return enter_stage(plan, index, before.sector, before, before.notes)
+    candidates = sectors.candidates(symmetry)
     if len(candidates) == 1:
         ranking = []
     elif plan.lower:
         ranking = _ranking_by_trials(plan, index, candidates, before)
     else:
-        ranking = _ranking_by_projection(candidates, before)
+        ranking = _ranking_by_projection(plan, candidates, before)
     sector = ranking[0][1] if ranking else candidates[0]
     level = "next level" if plan.lower else "ground state"
     reason = _reason(plan, index, ranking, before.steps_done)
@@ -45,11 +48,11 @@ def enter_best_sector(plan: RunPlan, index: int, before: RunState | None) -> Run
 
 def _certain_sector(plan: RunPlan, index: int) -> Sector | None:
     """The sector that holds the level, if Perron–Frobenius or a quick diagonalisation tells."""
-    sectors, symmetry = plan.sectors, plan.symmetry(index)
+    sectors, symmetry = plan.stages[index].sectors, plan.symmetry(index)
     candidates = sectors.candidates(symmetry)
     if len(sectors.symmetries.refinements(symmetry)) == 1:
         return candidates[0]
-    if plan.is_positive and (holding := list(filter(sectors.projector.holds_rule, candidates))):
+    if plan.is_positive and (holding := list(filter(sectors.signs.holds_rule, candidates))):
         return holding[0]
     if not (exact := plan.exact_state(index)):
         return None
@@ -61,7 +64,7 @@ def _certain_sector(plan: RunPlan, index: int) -> Sector | None:
     return next(free, sectors.named(symmetry))
 
 
-def _ranking_by_projection(sectors: list[Sector], run: RunState) -> Ranking:
+def _ranking_by_projection(plan: RunPlan, sectors: list[Sector], run: RunState) -> Ranking:
     """The energy of the trained state's part in each sector."""
     step_plan, sampling = run.stage.step_plan, run.stage.sampling
     state, batches = run.state, []
@@ -76,7 +79,10 @@ def _ranking_by_projection(sectors: list[Sector], run: RunState) -> Ranking:
 
     configs = np.concatenate([batch.configs for batch in batches])
     weights = np.concatenate([batch.weights for batch in batches])
-    return rank_sectors(sectors, run.sector, configs, weights, log_psi_and_energies)
+    own, trained = run.sector, plan.stages[run.stage_index].sectors
+    if len(own.members) == 1:
+        own = trained.projector.own_sector(trained.network)
+    return rank_sectors(sectors, own, configs, weights, log_psi_and_energies)
 
 
 def _ranking_by_trials(

@@ -61,6 +61,14 @@ def arguments_for(
     return arguments
 
 
+def overridden(base: Table, own: Table) -> Table:
+    """The base with these keys changed, or these alone if they name another kind."""
+    kinds = {str(kind).casefold() for table in (base, own) if (kind := take(dict(table), "kind"))}
+    replaced = {key.casefold() for key in own}
+    kept = {key: value for key, value in base.items() if key.casefold() not in replaced}
+    return own if len(kinds) > 1 else kept | own
+
+
 def optional_settings(config: Table, name: str, kind: Callable[..., T]) -> T | None:
     """The object whose arguments a table holds, if there is such a table."""
     with section(config, name) as table:

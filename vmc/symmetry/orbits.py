@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from ansatz.core.model import Model
-from ansatz.core.updates import updates_name
+from ansatz.core.updates import has_fast_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.geometry.tensor import without_nodes
@@ -86,6 +86,5 @@ def can_tabulate(space: SpinSpace) -> bool:
 
 def pays(space: SpinSpace, sector: Sector, psi: Wavefunction, evaluations: int) -> bool:
     """Whether a table takes less work than the `evaluations` of ψ that a step would make."""
-    fast = psi.model.capability(updates_name(psi))
-    cost = space.dimension * (UPDATES_PER_EVALUATION if fast else 1)
+    cost = space.dimension * (UPDATES_PER_EVALUATION if has_fast_updates(psi) else 1)
     return can_tabulate(space) and cost < evaluations * len(sector.members)

@@ -15,7 +15,7 @@ class Projector:
 
     def __init__(self, group: Group, space: SpinSpace, angles: tuple[float, ...] | None) -> None:
         self.group, self.space, self.angles = group, space, angles
-        self._invariant: dict[Any, np.ndarray] = {}
+        self._eigenvalues: dict[Any, np.ndarray] = {}
 
     @functools.cached_property
     def rule_eigenvalues(self) -> np.ndarray:
@@ -29,24 +29,33 @@ class Projector:
         constant = (abs(np.exp(1j * (changes - common)) - 1) < 1e-9).all(axis=1)
         return constant * np.exp(0.5j * changes @ self.space.first_config())
 
-    def holds_rule(self, sector: Sector, among: Any = None) -> bool:
+    def holds_rule(self, sector: Sector) -> bool:
         """Whether the sign rule times a symmetric function lies in a sector."""
-        among = sector.members if among is None else among
-        return np.allclose(self.rule_eigenvalues[among], sector.characters[among])
+        return np.allclose(self.rule_eigenvalues[sector.members], sector.characters[sector.members])
+
+    def _own_eigenvalues(self, model: Any) -> np.ndarray:
+        """Of the model with its sign rule, and 0 where that is no eigenstate."""
+        network = unwrap(model).network
+        if network not in self._eigenvalues:
+            elements = zip(self.group.permutations[1:], self.group.flips[1:], strict=True)
+            own = [1, *(network.eigenvalue(*element) for element in elements)]
+            self._eigenvalues[network] = own * self.rule_eigenvalues
+        return self._eigenvalues[network]
+
+    def own_sector(self, model: Any) -> Sector:
+        """The sector that the model with its sign rule lies in, at any parameters."""
+        eigenvalues = self._own_eigenvalues(model)
+        turns = np.where(eigenvalues == 0, np.nan, -np.angle(eigenvalues) / (2 * np.pi) % 1)
+        return Sector(self.group, turns)
 
     def _repeats(self, model: Any, sector: Sector) -> np.ndarray:
         """The members that change the model and its sign rule by a phase alone."""
-        network = unwrap(model).network
-        if network not in self._invariant:
-            keeps = network.capability("is_invariant")
-            elements = zip(self.group.permutations, self.group.flips, strict=True)
-            kept = [bool(keeps and keeps(*element)) for element in elements]
-            self._invariant[network] = np.array([True, *kept[1:]]) & (self.rule_eigenvalues != 0)
-        return sector.members[self._invariant[network][sector.members]]
+        return sector.members[self._own_eigenvalues(model)[sector.members] != 0]
 
     def reaches(self, model: Any, sector: Sector) -> bool:
         """Whether anything is left of the model in a sector."""
-        return self.holds_rule(sector, self._repeats(model, sector))
+        repeats = self._repeats(model, sector)
+        return np.allclose(self._own_eigenvalues(model)[repeats], sector.characters[repeats])
 
     def project(self, model: Any, sector: Sector) -> Any:
         """The sign rule stays outside where it can, so that a real network stays real."""

@@ -9,6 +9,7 @@ from jaxtyping import PyTree
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import InSector
+from ansatz.numerics.inspection import zeros_like
 from vmc.engine.objective import Objective
 from vmc.engine.penalty import Penalised
 from vmc.engine.prepared_stage import PreparedStage, prepare_stage
@@ -29,11 +30,14 @@ class PlannedStage(NamedTuple):
     """A stage's settings with their defaults filled in, and the stage as it was checked.
 
     sector: that of `prepared`, which is the largest that the stage may be projected on.
+    model_table: the keys of a built-in network with their defaults, and empty for the user's own.
     """
 
     settings: Stage
     sector: Sector
     prepared: PreparedStage
+    sectors: Sectors
+    model_table: Table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,24 +45,23 @@ class RunPlan:
     """All that is settled before the first step. `plan_run` makes it.
 
     hamiltonian: the request's, in the Sᶻ sector that the run is in.
-    model_table: the keys of a built-in network with their defaults, and empty for the user's own.
-    params: where to start, or None for fresh ones.
+    params: where to start, or None for fresh ones. A checkpoint's are those of its own stage.
     sign_rule: the angle of each site, or None.
-    is_positive: whether the state that is sought is the sign rule times a positive function.
+    is_positive: whether the state that is sought is a sign rule times a positive function.
+    reasons: why the defaults are what they are, to be printed.
     lower: the states that an excited one must stay above.
     notes: warnings from before the plan was made.
     """
 
     request: RunRequest
     hamiltonian: AnyHamiltonian
-    sectors: Sectors
-    model_table: Table
     params: PyTree | None
     sign_rule: tuple[float, ...] | None
     is_positive: bool
     stages: tuple[PlannedStage, ...]
     lower: LowerStates | None
     notes: tuple[str, ...]
+    reasons: tuple[str, ...] = ()
     sz_survey: SzSurvey | None = None
     # Diagonalisations by their quantum numbers, so that none is made twice.
     _exact_states: dict[str, ExactState | None] = dataclasses.field(default_factory=dict)
@@ -66,6 +69,11 @@ class RunPlan:
     @property
     def total_steps(self) -> int:
         return self.stages[-1].prepared.end
+
+    @property
+    def model_table(self) -> Table:
+        """The keys of the network that the run starts with."""
+        return self.stages[0].model_table
 
     @property
     def _traced_psi(self) -> Wavefunction:
@@ -77,7 +85,7 @@ class RunPlan:
 
     @property
     def chunk_size(self) -> int:
-        return self._traced_psi.model_rows
+        return self.stages[0].prepared.psi.model_rows
 
     @property
     def fingerprint(self) -> str:
@@ -108,17 +116,17 @@ class RunPlan:
 
     def stage_in(self, index: int, sector: Sector) -> PreparedStage:
         """A stage, with its model projected on this sector."""
-        settings, checked_sector, checked = self.stages[index]
+        settings, checked_sector, checked, sectors, _ = self.stages[index]
         if Symmetry.of(sector) == Symmetry.of(checked_sector):
             return checked
         return prepare_stage(
             self.hamiltonian,
-            self.sectors.model_in(sector),
-            self.params,
+            sectors.model_in(sector),
+            zeros_like(checked.psi.variables),
             settings,
             start=checked.start,
             extra_steps=checked.end - checked.start - settings.steps,
-            chunk_size=self.chunk_size,
+            chunk_size=checked.psi.model_rows,
         )
 
     def exact_state(self, index: int) -> ExactState | None:

@@ -30,14 +30,18 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
         )
     if plan.is_positive:
         return
-    if plan.stages[-1].prepared.step_plan.coordinates is Coordinates.REAL:
+    last = plan.stages[-1]
+    has_own_signs = last.prepared.psi.model.has_own_signs
+    if last.prepared.step_plan.coordinates is Coordinates.REAL and (
+        hamiltonian.is_complex or not has_own_signs
+    ):
         yield (
             "The model is real, so its amplitudes have only the signs of the sign rule, and "
             "those do not fit every term of this Hamiltonian. The energy may stay well above "
             "the ground state's. Use complex parameters, or another sign rule."
         )
     is_unprojected = plan.symmetry(-1).momentum == "none"
-    if is_unprojected and defaults.fixes_momentum(hamiltonian, plan.sectors.network):
+    if is_unprojected and defaults.fixes_momentum(hamiltonian, last.sectors.network):
         yield (
             "The network is invariant under translations, which limits the state's momentum, "
             "and a frustrated ground state may have another. Set symmetry.momentum to 'auto', "

@@ -1,11 +1,9 @@
 """From a request to a plan. Bad input fails here, before any step is compiled."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from jaxtyping import PyTree
-
-from ansatz.core.wrappers import InSector, SignRule, own_rule
+from ansatz.core.wrappers import InSector, SignRule, own_rule, unwrap
 from vmc.engine.model_checks import traced_psi
 from vmc.engine.own_signs import is_better_without
 from vmc.engine.prepared_stage import prepare_stage
@@ -16,10 +14,14 @@ from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import Signs, choose_signs, holds_rule
 from vmc.optimizers.settings import as_settings, for_excited_state, near_classical_state
 from vmc.presets import defaults
+from vmc.presets.building import Built, kind_of, stage_models
+from vmc.presets.networks import SIGNED_KINDS
+from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, errors_under, section
+from vmc.support.tables import errors_under
 from vmc.symmetry.projecting import Projector
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+from vmc.training.default_stages import with_default_stages
 from vmc.training.excited import LowerStates
 from vmc.training.plan import PlannedStage, RunPlan
 from vmc.training.request import RunRequest
@@ -29,10 +31,11 @@ from vmc.training.sectors import Sectors
 SEARCH_SHARE = 0.4
 
 
-def plan_run(request: RunRequest) -> RunPlan:
+def plan_run(asked: RunRequest) -> RunPlan:
     """Check a request, and work out its defaults. Call it inside `full_precision`."""
-    hamiltonian = _in_some_sector(request.hamiltonian)
-    lower = _lower_states(request, hamiltonian)
+    hamiltonian = _in_some_sector(asked.hamiltonian)
+    lower = _lower_states(asked, hamiltonian)
+    request, reasons = with_default_stages(asked, hamiltonian)
     with errors_under("ansatz"):
         model, signs, outer_angles = _with_signs(request, hamiltonian)
     if lower:  # Only the ground state is free of signs.
@@ -42,43 +45,54 @@ def plan_run(request: RunRequest) -> RunPlan:
     with errors_under("symmetry"):
         symmetries = Symmetries(hamiltonian, map(symmetry_of, stages))
         named_sectors = [symmetries.sector(symmetry_of(stage)) for stage in stages]
-    images = len(symmetries.group)
-    projector = Projector(symmetries.group, hamiltonian.space, outer_angles)  # type: ignore[arg-type]
-    is_positive = signs.positive and all(map(projector.holds_rule, named_sectors))
-
-    model_table: Table = {}
-    if request.is_built_in:
-        with section({"ansatz": dict(model)}, "ansatz") as table:
-            signs = signs._replace(positive=is_positive)
-            model, model_table = defaults.build(hamiltonian, signs, images, table)
-    params = request.params
-    if request.stored:
-        params = request.stored.variables_for(traced_psi(hamiltonian, model, None, None))
-    sectors = Sectors(symmetries, projector, model)
-    for stage in stages:
-        sectors.check_reach(symmetry_of(stage))
+    images, space = len(symmetries.group), cast(SpinSpace, hamiltonian.space)
+    projector = with_rule = Projector(symmetries.group, space, outer_angles)
+    is_positive = signs.positive and all(map(with_rule.holds_rule, named_sectors))
+    if _holds_its_signs(request, hamiltonian):
+        projector = Projector(symmetries.group, space, None)
 
     if not request.stages:
-        stages = [dataclasses.replace(stages[0], steps=defaults.steps(hamiltonian, images))]
+        stages = _with_default_steps(stages[0], request, defaults.steps(hamiltonian, images))
     stages = scaled_to(request.steps, stages)
+    models = stage_models(hamiltonian, signs._replace(positive=is_positive), images, model, stages)
+    sectors = [Sectors(symmetries, projector, built.model, with_rule) for built in models]
+    for stage, own in zip(stages, sectors, strict=True):
+        own.check_reach(symmetry_of(stage))
+
     # A theorem, a diagonalisation or trials can choose a sector. An untrained state cannot.
     is_blind = request.starts_afresh and not (is_positive or lower or is_quick(hamiltonian))
-    if is_blind and len(sectors.candidates(symmetry_of(stages[0]))) > 1:
+    if is_blind and len(sectors[0].candidates(symmetry_of(stages[0]))) > 1:
         stages = _with_search_first(stages)
+        models, sectors = [models[0], *models], [sectors[0], *sectors]
 
-    is_near_classical = params is None and model_table.get("start") == "product"
+    params = request.params
+    if request.stored:
+        stored_model = models[request.stored.stage].model
+        params = request.stored.variables_for(traced_psi(hamiltonian, stored_model, None, None))
     return RunPlan(
-        request=request,
+        request=asked,
         hamiltonian=hamiltonian,
-        sectors=sectors,
-        model_table=model_table,
         params=params,
-        sign_rule=signs.angles,
+        sign_rule=signs.angles if projector is with_rule else None,
         is_positive=is_positive,
-        stages=_planned(request, hamiltonian, sectors, params, stages, is_near_classical),
+        stages=_planned(request, hamiltonian, stages, models, sectors),
         lower=lower,
         notes=request.notes,
+        reasons=reasons,
     )
+
+
+def _holds_its_signs(request: RunRequest, hamiltonian: AnyHamiltonian) -> bool:
+    """Whether the network is of a kind that needs no sign rule, and the user has asked for none."""
+    if request.sign_rule != "auto" or own_rule(request.model) is not None:
+        return False
+    if request.is_built_in:
+        return kind_of(hamiltonian, request.model) in SIGNED_KINDS
+    return unwrap(request.model).network.has_own_signs
+
+
+def _with_default_steps(stage: Stage, request: RunRequest, steps: int) -> list[Stage]:
+    return [dataclasses.replace(stage, steps=steps)]
 
 
 def _in_some_sector(hamiltonian: AnyHamiltonian) -> AnyHamiltonian:
@@ -118,7 +132,8 @@ def _with_signs(request: RunRequest, hamiltonian: AnyHamiltonian) -> _Signed:
         return _Signed(model, signs, None)
 
     signs = choose_signs(hamiltonian, choice)
-    may_hide_its_rule = choice == "auto" and not (request.is_built_in or request.stored)
+    is_known = request.is_built_in or request.stored or _holds_its_signs(request, hamiltonian)
+    may_hide_its_rule = choice == "auto" and not is_known
     if may_hide_its_rule and signs.angles:
         assert isinstance(hamiltonian, Hamiltonian)  # Only spins have a rule.
         if is_better_without(signs.angles, hamiltonian, model, request.params, request.chunk_size):
@@ -130,7 +145,8 @@ def _stages(request: RunRequest, hamiltonian: AnyHamiltonian, signs: Signs) -> l
     """The stages, each with the run's own settings where it has none."""
     whole = request.settings
     if whole.symmetry is None:
-        is_rbm = request.is_built_in and defaults.is_rbm(hamiltonian, request.model)
+        with errors_under("ansatz"):
+            is_rbm = request.is_built_in and kind_of(hamiltonian, request.model) == "rbm"
         is_ours_to_project = is_rbm and request.starts_afresh and not request.stages
         symmetry = defaults.symmetry(hamiltonian, signs) if is_ours_to_project else Symmetry()
         whole = dataclasses.replace(whole, symmetry=symmetry)
@@ -145,28 +161,29 @@ def _with_search_first(stages: list[Stage]) -> list[Stage]:
     first, *others = stages
     steps = round(SEARCH_SHARE * first.steps)
     search = dataclasses.replace(first, steps=steps, symmetry=symmetry_of(first).named)
-    return [search, dataclasses.replace(first, steps=first.steps - steps), *others]
+    return [search, dataclasses.replace(first, steps=first.steps - steps, model=None), *others]
 
 
 def _planned(
     request: RunRequest,
     hamiltonian: AnyHamiltonian,
-    sectors: Sectors,
-    params: PyTree | None,
     stages: list[Stage],
-    is_near_classical: bool,
+    models: list[Built],
+    sectors: list[Sectors],
 ) -> tuple[PlannedStage, ...]:
     """Check each stage in its largest sector, and fill in its defaults."""
-    planned, start, chunk_size = [], 0, request.chunk_size
-    for number, stage in enumerate(stages, 1):
-        sector = max(sectors.candidates(symmetry_of(stage)), key=lambda each: len(each.members))
+    planned, start, chunk_size = list[PlannedStage](), 0, request.chunk_size
+    is_near_classical = request.starts_afresh and models[0].table.get("start") == "product"
+    for stage, built, own in zip(stages, models, sectors, strict=True):
+        sector = max(own.candidates(symmetry_of(stage)), key=lambda each: len(each.members))
+        is_first_model = built is models[0]
         prepared = prepare_stage(
             hamiltonian,
-            sectors.model_in(sector),
-            params,
+            own.model_in(sector),
+            request.params if is_first_model else None,
             stage,
             start=start,
-            extra_steps=request.extra_steps if number == len(stages) else 0,
+            extra_steps=request.extra_steps if len(planned) == len(stages) - 1 else 0,
             chunk_size=chunk_size,
         )
         if is_near_classical and not as_settings(stage.optimizer).learning_rate:
@@ -175,6 +192,6 @@ def _planned(
         settings = dataclasses.replace(
             stage, sampler=prepared.sampling.settings, optimizer=prepared.optimizer
         )
-        planned.append(PlannedStage(settings, sector, prepared))
+        planned.append(PlannedStage(settings, sector, prepared, own, built.table))
         start, chunk_size = prepared.end, prepared.psi.model_rows
     return tuple(planned)

@@ -12,12 +12,17 @@ from vmc.engine.stages import Stage
 from vmc.engine.trained import Trained, trained_state
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
+from vmc.presets.ladders import Effort
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
 
 
 class StoredVariables(Protocol):
     """Parameters that were saved, and have yet to be fitted into a model's tree."""
+
+    @property
+    def stage(self) -> int:
+        """The index of the stage whose model they are for."""
 
     def variables_for(self, psi: Wavefunction) -> PyTree: ...
 
@@ -26,7 +31,7 @@ class StoredVariables(Protocol):
 class RunRequest:
     """The arguments of a run, as `vmc.ground_state` describes them. None asks for a default.
 
-    model: one of the user's, or the table of a built-in one.
+    model: one of the user's, the table of a built-in one, or None to choose its family.
     stored: parameters to start from, in place of `params`.
     settings: for the one stage of a run that has no `stages`, and for what those leave out.
     steps: the total, over which the stages are stretched.
@@ -37,7 +42,8 @@ class RunRequest:
     """
 
     hamiltonian: AnyHamiltonian
-    model: Any = dataclasses.field(default_factory=dict)
+    model: Any = None
+    effort: Effort = "normal"
     params: PyTree | None = None
     stored: StoredVariables | None = None
     sign_rule: SignRuleChoice = "auto"
@@ -57,7 +63,7 @@ class RunRequest:
     @property
     def is_built_in(self) -> bool:
         """Whether the network is ours to build."""
-        return isinstance(self.model, Mapping)
+        return self.model is None or isinstance(self.model, Mapping)
 
     @property
     def starts_afresh(self) -> bool:

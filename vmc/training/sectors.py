@@ -15,11 +15,13 @@ class Sectors:
     """The sectors of every symmetry that any stage asks for.
 
     network: the model before the projector gives it a sign rule and a projection.
+    signs: a projector with the Hamiltonian's sign rule, even if the network holds its own signs.
     """
 
     symmetries: Symmetries
     projector: Projector
     network: Any
+    signs: Projector
 
     def named(self, symmetry: Symmetry) -> Sector:
         """The sector of the quantum numbers that are named, with those on "auto" left open."""

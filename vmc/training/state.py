@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from ansatz.core.wavefunction import Wavefunction
+from ansatz.core.wrappers import unwrap
+from ansatz.networks.growth import grown
 from vmc.driving.blocks import LogRow
 from vmc.engine.prepared_stage import PreparedStage
-from vmc.engine.step import State
+from vmc.engine.step import State, Stream
 from vmc.exact.product_states import starting_amplitudes
 from vmc.support import activity
 from vmc.support.errors import InputError
@@ -19,7 +22,7 @@ from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.divergence import STEP_FACTOR, Rollback
 from vmc.training.plan import RunPlan
 
-PROBED_CONFIGS = 16
+PROBED_CONFIGS, SAMPLES_FOR_GROWTH = 16, 256
 
 
 class RunState(NamedTuple):
@@ -72,7 +75,7 @@ def enter_stage(
     else:
         has_samples = not before.stage.step_plan.batches.is_exact
         chains = before.state.walkers.configs if has_samples else None
-        state = stage.first_state(seed, jax.device_get(before.state.psi.variables), chains)
+        state = stage.first_state(seed, _carried(plan, index, stage, before), chains)
     if state.psi.projection and _vanishes(state.psi, np.asarray(state.walkers.configs)):
         raise InputError(
             f"Nothing is left of the model when it is projected on {Symmetry.of(sector)}: it has "
@@ -91,11 +94,27 @@ def enter_stage(
     )
 
 
+def _carried(plan: RunPlan, index: int, stage: PreparedStage, before: RunState) -> PyTree:
+    """The variables of the stage before, fitted to this stage's model."""
+    variables = jax.device_get(before.state.psi.variables)
+    smaller, larger = (unwrap(each.model).network for each in (before.stage, stage))
+    if smaller == larger:
+        return variables
+    configs = np.asarray(before.state.walkers.configs)[:SAMPLES_FOR_GROWTH]
+    key = jax.random.fold_in(before.state.key, Stream.PARAMETERS)
+    fresh = larger.init(jax.random.fold_in(key, index), configs[:1])
+    try:
+        return grown(smaller, variables, larger, fresh, configs)  # type: ignore[arg-type]
+    except ValueError as error:
+        raise InputError(f"Stage {index + 1}: {error}") from None
+
+
 def _vanishes(psi: Wavefunction, configs: np.ndarray) -> bool:
     """Whether the images cancel to rounding at each of a few configurations."""
     terms = np.asarray(_log_terms(psi, configs[:: math.ceil(len(configs) / PROBED_CONFIGS)]))
     amplitudes = np.exp(terms.astype(complex) - terms.real.max(axis=1, keepdims=True))
-    rounding = 4 * np.finfo(terms.dtype).eps * (1 + abs(terms).max())
+    eps = np.finfo(np.float32 if psi.model.has_own_signs else terms.dtype).eps
+    rounding = 4 * eps * (1 + abs(terms).max())
     return bool((abs(amplitudes.mean(axis=1)) < rounding).all())
 
 

@@ -1,0 +1,1 @@
+"""Pair-product states: their modules, the table behind their ratios, and their mean fields."""

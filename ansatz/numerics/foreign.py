@@ -1,0 +1,209 @@
+"""Calls from a compiled JAX program to a CPU kernel that Numba has compiled.
+
+XLA hands a kernel a call frame, laid out as in its header `xla/ffi/api/c_api.h`. The offsets here
+count that header's 64-bit words. Numba is slow to import, so only kernels import this file.
+"""
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import llvmlite.binding
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import get_cython_function_address, intrinsic
+
+# Infinities and NaN keep their meaning, so that a kernel hands them on to be reported.
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "arcp"},
+}
+_OPTIONS |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # Python never calls them.
+outer_kernel = numba.njit(**_OPTIONS)
+# It makes no arrays. Counting the references to each row would cost more than the arithmetic.
+kernel = numba.njit(**_OPTIONS, _nrt=False)
+_entry_point = numba.cfunc(types.intp(types.intp), cache=True, error_model="numpy")
+
+_EXTENSION, _OPERAND_COUNT, _OPERANDS, _RESULTS = 1, 7, 9, 14
+_METADATA, _VERSION, _TRAITS = 3, 3, 4
+_DATA, _DIMENSIONS = 3, 5
+_OLDEST_VERSION = (0, 1)
+# OpenBLAS starts threads of its own above this many real multiplications, or an eighth if complex.
+_LARGEST_PRODUCT = 2**18
+# Multiplications that are worth the start of a thread.
+_WORK_PER_THREAD = 2 * 10**6
+
+# The addresses of the workers. Compiled code holds none, so that it can be kept on disk.
+_WORKERS = (ctypes.c_int64 * 8)()
+llvmlite.binding.add_symbol("psigrad_workers", ctypes.addressof(_WORKERS))
+_start_thread = types.ExternalFunction("pthread_create", types.intc(*[types.intp] * 4))
+_join_thread = types.ExternalFunction("pthread_join", types.intc(types.intp, types.intp))
+
+
+def _from_blas(name: str) -> Any:
+    address = get_cython_function_address("scipy.linalg.cython_blas", name)
+    llvmlite.binding.add_symbol(f"psigrad_{name}", address)
+    return types.ExternalFunction(f"psigrad_{name}", types.void(*[types.intp] * 13))
+
+
+_real_product, _complex_product = _from_blas("dgemm"), _from_blas("zgemm")
+
+
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.intp), generate
+
+
+@intrinsic
+def _workers(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = context.get_value_type(types.intp)
+        return builder.ptrtoint(ir.GlobalVariable(builder.module, word, "psigrad_workers"), word)
+
+    return types.intp(), generate
+
+
+@intrinsic
+def _run(typing_context: Any, function: Any, argument: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = context.get_value_type(types.intp)
+        pointer = builder.inttoptr(arguments[0], ir.FunctionType(word, [word]).as_pointer())
+        return builder.call(pointer, arguments[1:])
+
+    return types.intp(types.intp, types.intp), generate
+
+
+@outer_kernel
+def _word(address: int, index: int) -> int:
+    return numba.carray(_pointer(address), index + 1, np.int64)[index]
+
+
+@outer_kernel
+def _answers_query(frame: int) -> bool:
+    """Whether XLA only asks which version of its interface the kernel speaks. If so, tell it."""
+    extension = _word(frame, _EXTENSION)
+    if not extension:
+        return False
+    metadata = numba.carray(_pointer(_word(extension, _METADATA)), (_TRAITS + 1, 2), np.int32)
+    metadata[_VERSION, 0], metadata[_VERSION, 1] = _OLDEST_VERSION
+    metadata[_TRAITS, 0] = 0
+    return True
+
+
+@outer_kernel
+def _buffer(frame: int, number: int) -> int:
+    operands = _word(frame, _OPERAND_COUNT)
+    if number < operands:
+        return _word(_word(frame, _OPERANDS), number)
+    return _word(_word(frame, _RESULTS), number - operands)
+
+
+@outer_kernel
+def data(frame: int, number: int) -> Any:
+    """A pointer to one of a call's arrays. The results are numbered on from the operands."""
+    return _pointer(_word(_buffer(frame, number + 1), _DATA))
+
+
+@outer_kernel
+def length(frame: int, number: int, axis: int) -> int:
+    """The length of an axis of one of a call's arrays."""
+    return _word(_word(_buffer(frame, number + 1), _DIMENSIONS), axis)
+
+
+@outer_kernel
+def task(address: int) -> tuple[int, int, int, int]:
+    """What a worker is given: the call's frame, its operation, and the rows from and up to."""
+    return _word(address, 0), _word(address, 1), _word(address, 2), _word(address, 3)
+
+
+def _handle(frame: int) -> int:
+    """Share the rows among threads, since XLA runs a foreign call on one."""
+    if _answers_query(frame):
+        return 0
+    slot, operation, rows, threads = numba.carray(data(frame, -1), 4, np.int32)
+    worker = _word(_workers(), slot)
+    tasks = np.zeros((threads, 5), np.int64)  # The last word is the thread's handle.
+    for part in range(threads - 1, -1, -1):
+        own, address = tasks[part], tasks[part].ctypes.data
+        own[0], own[1] = frame, operation
+        own[2], own[3] = rows * part // threads, rows * (part + 1) // threads
+        if part == 0 or _start_thread(address + 32, 0, worker, address):
+            own[4] = 0
+            _run(worker, address)
+    for part in range(threads):
+        if tasks[part, 4]:
+            _join_thread(tasks[part, 4], 0)
+    return 0
+
+
+@functools.cache
+def _target() -> Any:
+    compiled = _entry_point(_handle)
+    jax.ffi.register_ffi_target("psigrad", jax.ffi.pycapsule(compiled.ctypes), platform="cpu")
+    return compiled
+
+
+class Worker:
+    """A kernel from the address of a `task` to 0, compiled for JAX to call.
+
+    slot: a number of its own, which compiled programs know it by.
+    """
+
+    def __init__(self, slot: int, function: Callable[[int], int]) -> None:
+        self._slot, self._compiled = slot, (_entry_point(function), _target())
+        _WORKERS[slot] = self._compiled[0].address
+
+    def __call__(
+        self, operation: int, operands: Any, results: Any, work: int, in_place: Any = ()
+    ) -> Any:
+        """Arrays like `results`, whose rows it works out independently.
+
+        work: the multiplications for a row. in_place: the operands that the first results replace.
+        """
+        rows = results[0].shape[0]
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        most = min(cores // jax.local_device_count(), rows, rows * work // _WORK_PER_THREAD)
+        aliases = {operand + 1: result for result, operand in enumerate(in_place)}
+        call = jax.ffi.ffi_call(
+            "psigrad", results, vmap_method="sequential", input_output_aliases=aliases
+        )
+        return call(np.array([self._slot, operation, rows, max(most, 1)], np.int32), *operands)
+
+
+@outer_kernel
+def product_scratch() -> tuple[np.ndarray, np.ndarray]:
+    """Room for the arguments of BLAS, which takes them all by address."""
+    return np.array([-1.0, 0.0, 1.0, 0.0]), np.array([0, 0, 0, ord("N"), ord("T")], np.int32)
+
+
+@kernel
+def subtract_products(
+    matrix: np.ndarray, left: np.ndarray, right: np.ndarray, count: int, scratch: Any
+) -> None:
+    """matrix −= Σₘ left[m] ⊗ right[m] over m < count, for a square matrix."""
+    size, is_complex, (factors, numbers) = len(matrix), matrix.itemsize == 16, scratch
+    numbers[0], numbers[1], width = size, count, np.intp(numbers.ctypes.data)
+    depth, height, as_it_is, transposed = width + 4, width + 8, width + 12, width + 16
+    minus_one, one = factors.ctypes.data, factors.ctypes.data + 16
+
+    rows = max(_LARGEST_PRODUCT // (8 if is_complex else 1) // (size * count), 1)
+    for top in range(0, size, rows):
+        numbers[2] = min(rows, size - top)
+        own_left = left.ctypes.data + top * matrix.itemsize
+        strip = matrix.ctypes.data + top * size * matrix.itemsize
+        shape = (as_it_is, transposed, width, height, depth)
+        arrays = (minus_one, right.ctypes.data, width, own_left, width, one, strip, width)
+        if is_complex:
+            _complex_product(*(shape + arrays))
+        else:
+            _real_product(*(shape + arrays))

@@ -1,0 +1,78 @@
+"""A Hamiltonian along a line through its sites, as a matrix-product operator."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+
+from vmc.operators.hamiltonian import Hamiltonian
+
+
+class Line(NamedTuple):
+    """order: of the sites. width: the most sites on one side of a cut that terms join across it."""
+
+    order: tuple[int, ...]
+    width: int
+
+
+@functools.lru_cache(maxsize=4)
+def narrowest_line(hamiltonian: Hamiltonian) -> Line:
+    """Of a few orders, the one whose cuts are narrowest, and then whose terms are shortest."""
+    joined = np.eye(hamiltonian.n_sites, dtype=bool)
+    for sites in {
+        tuple(site for site, _ in product) for product in hamiltonian.expansion.coefficients
+    }:
+        joined[np.ix_(sites, sites)] = True
+    orders = [np.arange(len(joined)), csgraph.reverse_cuthill_mckee(csr_array(joined), True)]
+    if crystal := hamiltonian.crystal:
+        for along in np.repeat(crystal.cells, len(crystal.basis), axis=0).T:
+            # Folded, a ring has no term that spans the whole line.
+            folded = np.minimum(2 * (along - along.min()), 2 * (along.max() - along) + 1)
+            orders += [np.argsort(key, kind="stable") for key in (along, folded)]
+
+    def cost(order: np.ndarray) -> tuple[int, int, int]:
+        ordered, places = joined[np.ix_(order, order)], np.arange(len(order))
+        firsts, lasts = ordered.argmax(axis=1), places[-1] - ordered[:, ::-1].argmax(axis=1)
+        open_on_left = places + 1 - np.bincount(lasts, minlength=len(order)).cumsum()
+        open_on_right = np.bincount(firsts, minlength=len(order)).cumsum() - places - 1
+        widths = np.minimum(open_on_left, open_on_right)
+        return widths.max(), widths.sum(), ((lasts - places) ** 2).sum()
+
+    best = min(orders, key=cost)
+    return Line(tuple(best.tolist()), int(cost(best)[0]))
+
+
+def operator_chain(hamiltonian: Hamiltonian, order: tuple[int, ...]) -> list[np.ndarray]:
+    """H − E∞ as a product of arrays with axes (left, right, row level, column level).
+
+    On each bond, channel 0 stands for no term yet and channel 1 for a finished one. The others are
+    the beginnings of terms, which those that begin alike share.
+    """
+    place, matrices = np.argsort(order).tolist(), hamiltonian.expansion.basis.matrices
+    channels: list[dict[object, int]] = [{(): 0, None: 1} for _ in range(len(order) + 1)]
+    entries: list[dict[tuple[int, int], np.ndarray]] = [{} for _ in order]
+    for product, coefficient in hamiltonian.expansion.coefficients.items():
+        if not (factors := {place[site]: index for site, index in product}):
+            continue
+        begun: tuple[tuple[int, int], ...] = ()
+        for k in range(min(factors), max(factors) + 1):
+            left, matrix = channels[k][begun], matrices[factors.get(k, 0)]
+            begun += ((k, factors[k]),) if k in factors else ()
+            if k == max(factors):
+                weight = coefficient if coefficient.imag else coefficient.real
+                entries[k][left, 1] = entries[k].get((left, 1), 0) + weight * matrix
+            else:
+                entries[k][left, channels[k + 1].setdefault(begun, len(channels[k + 1]))] = matrix
+
+    dtype = np.result_type(float, *{x.dtype for own in entries for x in own.values()})
+    chain = []
+    for k, own in enumerate(entries):
+        array = np.zeros((len(channels[k]), len(channels[k + 1]), *matrices[0].shape), dtype)
+        array[0, 0] = array[1, 1] = matrices[0]
+        for (left, right), matrix in own.items():
+            array[left, right] = matrix
+        chain.append(array)
+    chain[0] = chain[0][:1]
+    chain[-1] = chain[-1][:, 1:2]
+    return chain

@@ -1,0 +1,143 @@
+"""From the keys of [ansatz] to a model, and to the same keys with their defaults filled in."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, cast
+
+from ansatz.core.product import Product
+from vmc.engine.stages import Stage
+from vmc.exact.product_states import is_near_classical
+from vmc.exact.wells import has_several_wells
+from vmc.operators.continuous import ContinuousHamiltonian
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.operators.signs import Signs
+from vmc.presets import cells, defaults, tiling
+from vmc.presets.networks import ANSATZE, FOR_COORDINATES, FOR_SPINS, PAIR_KINDS, Start
+from vmc.support.checks import pick, validate
+from vmc.support.errors import InputError
+from vmc.support.tables import (
+    Table,
+    arguments_for,
+    errors_under,
+    overridden,
+    take,
+    with_known_keys,
+    without_none,
+)
+
+Factors = Annotated[list[Any], 'a list of models, such as ["jastrow", {kind = "rbm", alpha = 1}]']
+
+# Keys that the run reads, whatever the kind.
+SHARED_KEYS = ["kind", "factors", "sign_rule", "chunk_size", "start_from"]
+
+
+class Built(NamedTuple):
+    """A model, and its keys in full. One that was passed as an object has none."""
+
+    model: Any
+    table: Table
+
+
+def kind_of(hamiltonian: AnyHamiltonian, table: Mapping[str, Any]) -> str:
+    """The name of the built-in network that a table describes."""
+    given = take(dict(table), "kind")
+    if isinstance(hamiltonian, Hamiltonian):
+        kind, factories = "rbm" if given is None else given, FOR_SPINS
+    elif isinstance(hamiltonian, ContinuousHamiltonian):
+        kind, factories = given or _flow_for(hamiltonian), FOR_COORDINATES
+    else:
+        raise InputError(f"No built-in network fits {hamiltonian.space}. Pass a model of your own.")
+    names = [factory.__name__ for factory in factories]
+    return pick("kind =", kind, [*names, "your_module:YourClass"])
+
+
+def _flow_for(hamiltonian: ContinuousHamiltonian) -> str:
+    if hamiltonian.space.period:
+        return "ring_flow" if hamiltonian.contact_exponent else "circle_flow"
+    return "wells_flow" if has_several_wells(hamiltonian) else "coupling_flow"
+
+
+def stage_models(
+    hamiltonian: AnyHamiltonian, signs: Signs, images: int, model: Any, stages: list[Stage]
+) -> list[Built]:
+    """The model of each stage: that of the stage before, with the changes that it asks for."""
+    models, own = list[Built](), Built(model, {})
+    keys = dict(model) if isinstance(model, Mapping) else None
+    for number, stage in enumerate(stages, 1):
+        if models and stage.model is None:
+            models.append(models[-1])
+            continue
+        with errors_under("ansatz" if stage.model is None else f"stages.{number}.ansatz"):
+            if stage.model is not None and not isinstance(stage.model, Mapping):
+                own, keys = Built(stage.model, {}), None
+            changes = dict(stage.model) if isinstance(stage.model, Mapping) else {}
+            if keys is not None:
+                keys = overridden(keys, changes)
+                models.append(build(hamiltonian, signs, images, keys))
+            elif factors := with_known_keys(changes, ["factors"]):
+                models.append(with_factors(hamiltonian, own, factors["factors"]))
+            else:
+                models.append(own)
+    return models
+
+
+def build(hamiltonian: AnyHamiltonian, signs: Signs, images: int, keys: Mapping[str, Any]) -> Built:
+    """The model that a table describes. images: of its projection."""
+    table, kind = dict(keys), kind_of(hamiltonian, keys)
+    take(table, "kind")
+    factors = take(table, "factors", ["jastrow"] if kind in PAIR_KINDS else None)
+    first = _network(hamiltonian, signs, images, kind, table)
+    return first if factors is None else with_factors(hamiltonian, first, factors)
+
+
+def with_factors(hamiltonian: AnyHamiltonian, first: Built, factors: Any) -> Built:
+    """A model times further ones. They leave the signs to it, and take its cell by default."""
+    if not isinstance(hamiltonian, Hamiltonian):
+        raise InputError("factors is for models of spins. Remove it.")
+    built = []
+    for number, factor in enumerate(validate("factors", factors, Factors), 1):
+        try:
+            built.append(_factor(hamiltonian, first.table, factor))
+        except InputError as error:
+            raise InputError(f"factors, entry {number}: {error}") from None
+    model = Product(first.model, *(factor.model for factor in built)) if built else first.model
+    return Built(model, first.table | {"factors": [factor.table for factor in built]})
+
+
+def _factor(hamiltonian: Hamiltonian, first: Table, factor: Any) -> Built:
+    if isinstance(factor, str):
+        factor = {"kind": factor}
+    if not isinstance(factor, Mapping):
+        return factor if isinstance(factor, Built) else Built(factor, {})
+    table, kind = dict(factor), kind_of(hamiltonian, factor)
+    take(table, "kind")
+    keys, given = inspect.signature(ANSATZE[kind]).parameters, {key.casefold() for key in table}
+    if "cell" in keys and "cell" in first and "cell" not in given:
+        table["cell"] = first["cell"]
+    # A product that is complex throughout is holomorphic, which makes its solve cheaper.
+    can_be_complex = "phase" not in keys and "dtype" not in given
+    if can_be_complex and first.get("dtype", "").startswith("complex"):
+        table["dtype"] = first["dtype"]
+    return _network(hamiltonian, Signs(None, positive=True), 1, kind, table)
+
+
+def _network(
+    hamiltonian: AnyHamiltonian, signs: Signs, images: int, kind: str, table: Table
+) -> Built:
+    arguments = arguments_for(ANSATZE[kind], table, ["hamiltonian", "signs"], SHARED_KEYS)
+    spins = cast(Hamiltonian, hamiltonian)  # For these kinds, `kind_of` has seen to that.
+    if kind == "rbm":
+        arguments.setdefault("alpha", defaults.hidden_units_per_site(spins, images))
+        arguments["start"] = validate("start", arguments["start"], Start)
+        if arguments["start"] == "auto":
+            near_classical = not signs.excited and is_near_classical(spins)
+            arguments["start"] = "product" if near_classical else "random"
+    if kind == "transformer":
+        arguments.setdefault("patch", tiling.default_patch(spins))
+    if kind in PAIR_KINDS:
+        arguments.setdefault("cell", cells.doubled_cell(spins))
+    model = ANSATZE[kind](hamiltonian, signs, **arguments)
+    keys = list(inspect.signature(ANSATZE[kind]).parameters)[2:]
+    filled = {key: getattr(model, key, arguments.get(key)) for key in keys}
+    return Built(model, {"kind": kind, **without_none(filled)})

@@ -1,0 +1,3 @@
+from typing import Literal
+
+Effort = Literal["quick", "normal", "high"]

@@ -1,0 +1,156 @@
+"""Mean fields that a pair state may start from, read off the Hamiltonian's couplings alone."""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ansatz.networks.sharing import Sharing, sharing
+from vmc.exact.product_states import best_product_state
+from vmc.lattices.crystal import Crystal
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.presets import cells
+
+# A shell of bonds holds those within this factor of its strongest, and the next down to a half.
+SHELL, WEAKEST_SHELL = 0.9, 0.45
+# Of a search over hoppings: its multiplications, and the patterns that it looks at.
+BUDGET, FEWEST_PATTERNS, MOST_PATTERNS = 3 * 10**8, 40, 1500
+DOUBLED_AXES = (1, 3)
+SMEARING = 0.02
+# The share of Σ|S|² that a classical state may have off its line or its plane.
+OUT_OF_LINE = 0.02
+SAME_DIRECTION = 0.05
+
+
+class Order(NamedTuple):
+    """A classical state. directions: unit vectors. cell: over which they repeat, or None."""
+
+    directions: np.ndarray
+    cell: list[Any] | None
+
+    @property
+    def is_real(self) -> bool:
+        return not self.directions[:, 1].any()
+
+    def as_seen_by(self, is_pfaffian: bool) -> np.ndarray:
+        """A determinant can hold a line of spins only if that is turned to z."""
+        is_along_x = not self.directions[:, 1:].any()
+        return self.directions[:, ::-1] if is_along_x and not is_pfaffian else self.directions
+
+
+def exchange_strengths(hamiltonian: Hamiltonian) -> np.ndarray:
+    """For each pair of spins ½, the size of the terms that reverse both, with the largest at 1."""
+    moves, strengths = hamiltonian.elements.moves, hamiltonian.elements.move_terms.strengths
+    is_pair = (np.asarray(moves.shifts) != 0).sum(axis=1) == 2
+    matrix = np.zeros((hamiltonian.n_sites,) * 2)
+    if is_pair.any():
+        first, second = np.asarray(moves.sites)[is_pair, :2].T
+        matrix[first, second] = matrix[second, first] = (
+            strengths[is_pair] / strengths[is_pair].max()
+        )
+    return matrix
+
+
+def _hopping_sizes(strengths: np.ndarray) -> list[np.ndarray]:
+    """The strongest bonds alone, and if others come near, those alone and both together."""
+    first = np.where(strengths >= SHELL, strengths, 0)
+    rest = np.where(strengths >= WEAKEST_SHELL, strengths - first, 0)
+    return [first, rest, first + rest] if rest.any() else [first]
+
+
+def _bond_classes(hamiltonian: Hamiltonian, cell: Any, antiperiodic: Any, doubled: int) -> Sharing:
+    """The bonds that repeat over a cell with this many axes doubled, and over the model's cell.
+
+    An open cluster is taken as a part of a larger torus.
+    """
+    crystal, sites = hamiltonian.crystal, hamiltonian.n_sites
+    if crystal is None:
+        return sharing((), (), sites, 1, 1)
+    padding = np.diag(~crystal.periodic * (2 + np.diag(crystal.periods) % 2))
+    everywhere = np.ones_like(crystal.periodic)
+    torus = Crystal(crystal.vectors, crystal.basis, crystal.periods + padding, everywhere)
+    edges = np.diag(1 + (np.arange(len(padding)) < doubled))
+    if cell is not None:
+        edges = np.vstack([edges, cells.edges_of(crystal, cell)[crystal.periodic]])
+    pattern_cell = cells.spanned_by(torus, edges)
+    moved = cells.translations(torus, pattern_cell)
+    signs = cells.boundary_signs(torus, pattern_cell, antiperiodic * crystal.periodic)
+    tables = (tuple(map(tuple, table.tolist())) for table in (moved, signs))
+    numbers, signs = sharing(*tables, len(torus.positions), 1, 1)
+    block = np.ix_(*[torus.site_index(crystal.positions)] * 2)
+    return Sharing(numbers[block], signs[block])
+
+
+def _wick_energy(hopping: np.ndarray, strengths: np.ndarray) -> float:
+    """−Σ J |⟨c†ᵢcⱼ⟩| in the half-filled band. The square would favour dimers too much."""
+    levels, orbitals = np.linalg.eigh(-hopping)
+    filled = (orbitals * expit((np.median(levels) - levels) / SMEARING)) @ orbitals.T
+    return -float((strengths * abs(filled)).sum())
+
+
+def flux_patterns(
+    hamiltonian: Hamiltonian, cell: Any, antiperiodic: Any, count: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Real hoppings with fluxes of 0 and π: of each size, the `count` lowest in mean-field energy.
+
+    From random signs, one class of bonds after another is reversed while that lowers the energy.
+    """
+    strengths = exchange_strengths(hamiltonian)
+    tries = min(max(BUDGET // hamiltonian.n_sites**3, FEWEST_PATTERNS), MOST_PATTERNS)
+    patterns: dict[float, np.ndarray] = {}
+    for sizes, doubled in itertools.product(_hopping_sizes(strengths), DOUBLED_AXES):
+        classes = _bond_classes(hamiltonian, cell, antiperiodic, doubled)
+        found = _descents(sizes * classes.signs, classes.numbers, strengths, tries, rng)
+        patterns |= {energy: found[energy] for energy in sorted(found)[:count]}
+    return list(patterns.values())
+
+
+def _descents(
+    sizes: np.ndarray,
+    numbers: np.ndarray,
+    strengths: np.ndarray,
+    tries: int,
+    rng: np.random.Generator,
+) -> dict[float, np.ndarray]:
+    """The hoppings that were seen, by their energies, which those in another gauge share."""
+    found: dict[float, np.ndarray] = {}
+    free = np.unique(numbers[sizes != 0])
+    signs, lowest, failures = np.ones(numbers.max() + 1), np.inf, 0
+    for number in itertools.islice(itertools.cycle(rng.permutation(free)), tries):
+        if failures == len(free):
+            signs, lowest = rng.choice([-1.0, 1.0], len(signs)), np.inf
+        signs[number] *= -1
+        hopping = sizes * signs[numbers]
+        energy = round(_wick_energy(hopping, strengths), 7)
+        found.setdefault(energy, hopping)
+        if energy < lowest:
+            lowest, failures = energy, 0
+        else:
+            signs[number], failures = -signs[number], failures + 1
+    return found
+
+
+@functools.lru_cache(maxsize=4)
+def classical_order(hamiltonian: Hamiltonian) -> Order | None:
+    """The best product state of spins ½, if it lies along a line or in a plane.
+
+    As far as H allows, it is turned into the plane normal to z. There a Jastrow factor gives it the
+    zero-point motion of spin waves.
+    """
+    down, up = best_product_state(hamiltonian).amplitudes.T
+    across = 2 * up.conj() * down
+    spins = np.stack([across.real, across.imag, abs(up) ** 2 - abs(down) ** 2], axis=1)
+    is_isotropic = hamiltonian.expansion.breaks_conservation_of("Sx") is None
+    free_axes = (3 if is_isotropic else 2) if hamiltonian.conserves_sz else 0
+    if free_axes:
+        spins[:, :free_axes] = spins[:, :free_axes] @ np.linalg.svd(spins[:, :free_axes])[2].T
+    spins *= (spins**2).mean(axis=0) > OUT_OF_LINE
+    if is_isotropic and spins[:, 2].any():
+        return None
+    crystal, cell = hamiltonian.crystal, cells.doubled_cell(hamiltonian)
+    if not (crystal and cell):
+        return Order(spins, None)
+    edges = cells.keeping(crystal, cell, spins, SAME_DIRECTION)
+    return Order(spins[cells.translations(crystal, edges)].mean(axis=0), cells.as_key(edges))

@@ -26,5 +26,5 @@ def refuse_changes(folder: Path, old: Table, new: Table, free: Iterable[str], cu
         more = "\n  and more" if len(changes) > MOST_SHOWN else ""
         raise InputError(
             f"{folder} was started with another config:{''.join(changes[:MOST_SHOWN])}{more}\n"
-            f"Nothing was changed. Only optimizer.steps may be raised. {cure}"
+            f"Nothing was changed. Only effort and optimizer.steps may be raised. {cure}"
         )

@@ -10,6 +10,8 @@ from vmc.support.tables import Table, spelling_in
 
 RUN_TABLES = [
     "seed",
+    "effort",
+    "lanczos",
     "lattice",
     "hamiltonian",
     "ansatz",

@@ -5,19 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+from vmc.config.earlier_runs import earlier_state
 from vmc.config.file import RUN_TABLES
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.stages import read_stage, read_stages, read_symmetry, stage_tables
-from vmc.config.user_models import build_user_model
+from vmc.config.user_models import read_ansatz, with_own_factors
 from vmc.engine.stages import Stage
 from vmc.engine.trained import Trained
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
-from vmc.storage.checkpoint import Checkpoint, latest
+from vmc.presets.ladders import Effort, has_ladder
+from vmc.storage.checkpoint import Checkpoint
 from vmc.storage.folder import RunFolder
 from vmc.support.checks import Count, Index, validate
-from vmc.support.errors import InputError
 from vmc.support.tables import (
     Table,
     optional_settings,
@@ -82,14 +81,19 @@ class ConfiguredRun:
         tables["ansatz"] |= {"sign_rule": request.sign_rule, "chunk_size": plan.chunk_size}
         if self.start_from:
             tables["ansatz"]["start_from"] = self.start_from
-        tables |= stage_tables([stage.settings for stage in plan.stages])
+        stages = [
+            dataclasses.replace(settings, model=keys if number and settings.model else None)
+            for number, (settings, *_, keys) in enumerate(plan.stages)
+        ]
+        tables |= stage_tables(stages, lists_one=has_ladder(plan.model_table))
         if request.extra_steps:
             tables["optimizer"] |= {"steps": plan.total_steps, "horizon": request.steps}
         if request.excited and plan.lower:
             tables["excited"] = {"above": request.excited.above, "penalty": plan.lower.penalty}
         if request.early_stopping:
             tables["early_stopping"] = without_none(vars(request.early_stopping))
-        return {"seed": request.seed, **tables}
+        choices = {"seed": request.seed, "effort": request.effort, "lanczos": request.lanczos}
+        return without_none(choices) | tables
 
 
 def read_request(
@@ -106,25 +110,35 @@ def read_request(
     setup = build_hamiltonian(config, modules)
     config = with_known_keys(config, RUN_TABLES)
     seed = validate("seed", config.get("seed", 0), Index)
-    damage: list[str] = []
+    notes = list(setup.warnings)
     with section(config, "ansatz") as table:
         start_from = validate("start_from", take(table, "start_from"), FolderName | None)
+        is_left_open = not table
         if start_from and not checkpoint:
-            earlier, checkpoint, damage = _earlier_run(Path(start_from))
-            table = overridden(_inherited(earlier["ansatz"], setup.hamiltonian, config), table)
-            config = _with_inherited_symmetry(config)
+            keys, checkpoint, doubts = earlier_state(Path(start_from), setup.hamiltonian, config)
+            table, notes = overridden(keys, table), notes + doubts
+            config = _with_inherited_symmetry(config) if checkpoint else config
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
         sign_rule = take(table, "sign_rule", "auto")
         sign_rule = validate("sign_rule", "120" if sign_rule == 120 else sign_rule, SignRuleChoice)
-        model, own_model = _ansatz(table, modules, seed)
+        model, own_model, factors = read_ansatz(table, modules, seed)
+    if is_left_open and not checkpoint and (start_from or "ansatz" not in config):
+        model = None
     steps, extra_steps = _steps(config)
-    stages = read_stages(config)
+    stages = read_stages(config, lambda keys: with_own_factors(keys, modules, seed))
+    settings = Stage(steps=0, model=factors)
+    if stages:
+        stages[0], settings = stages[0].over(settings), Stage(steps=0)
+    else:
+        settings = read_stage(config, steps=0).over(settings)
     request = RunRequest(
         hamiltonian=setup.hamiltonian,
         model=model,
+        effort=validate("effort", config.get("effort", "normal"), Effort),
+        lanczos=validate("lanczos", config.get("lanczos"), bool | None),
         stored=checkpoint,
         sign_rule=sign_rule,
-        settings=Stage(steps=0) if stages else read_stage(config, steps=0),
+        settings=settings,
         stages=stages,
         steps=steps,
         extra_steps=extra_steps,
@@ -134,7 +148,7 @@ def read_request(
         open_run=open_run,
         early_stopping=optional_settings(config, "early_stopping", EarlyStopping),
         takes_total_sz="total_sz" in setup.filled["hamiltonian"],
-        notes=(*setup.warnings, *damage),
+        notes=tuple(notes),
     )
     return ConfiguredRun(request, setup.filled, own_model, start_from)
 
@@ -149,32 +163,3 @@ def _steps(config: Table) -> tuple[int | None, int]:
     if horizon is None or horizon >= steps:
         return steps, 0
     return horizon, steps - horizon
-
-
-def _earlier_run(path: Path) -> tuple[Table, Checkpoint, list[str]]:
-    try:
-        checkpoint, damage = latest(RunFolder(path))
-        return RunFolder(path).required().config(), checkpoint, damage
-    except InputError as error:
-        raise InputError(f"start_from: {error}") from None
-
-
-def _inherited(ansatz: Table, hamiltonian: AnyHamiltonian, config: Table) -> Table:
-    """Another run's keys, but for the savings that its own Hamiltonian allowed."""
-    dropped = ["start_from", "chunk_size"]
-    if ":" not in ansatz["kind"]:  # A built-in network chooses these for the new Hamiltonian.
-        tells_up_from_down = isinstance(hamiltonian, Hamiltonian) and not hamiltonian.is_even
-        if tells_up_from_down or "excited" in config:
-            dropped.append("bias")
-        if ansatz.get("dtype") == "float32":
-            dropped.append("dtype")
-    return {key: value for key, value in ansatz.items() if key not in dropped}
-
-
-def _ansatz(table: Table, folder: Path, seed: int) -> tuple[Any, Table]:
-    """The user's own model and its keys in full, or the table of a built-in one."""
-    if not (isinstance(kind := take(dict(table), "kind"), str) and ":" in kind):
-        return table, {}
-    others = ["kind", "sign_rule", "chunk_size", "start_from"]
-    model, arguments = build_user_model(take(table, "kind"), table, others, folder, seed)
-    return model, {"kind": kind, **arguments}

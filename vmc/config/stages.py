@@ -1,6 +1,7 @@
 """The tables [sampler], [optimizer] and [symmetry], and the [[stages]] that override them."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from vmc.engine.stages import Stage
@@ -26,12 +27,13 @@ OPTIMIZERS: dict[str, Any] = {"sr": SR, "spring": SPRING, "march": MARCH}
 
 
 def read_stage(config: Table, steps: Any) -> Stage:
+    """An empty table leaves its settings to the run."""
     with section(config, "sampler") as table:
-        sampler = _sampler(table)
+        sampler = _sampler(table) if table else None
     with section(config, "optimizer") as table:
         for key in ("steps", "horizon"):  # They belong to the run, and not to the optimiser.
             take(table, key)
-        optimizer = _optimizer(table)
+        optimizer = _optimizer(table) if table else None
     return Stage(steps=steps, sampler=sampler, optimizer=optimizer, symmetry=read_symmetry(config))
 
 
@@ -39,14 +41,15 @@ def read_symmetry(config: Table) -> Symmetry | None:
     return optional_settings(config, "symmetry", Symmetry)
 
 
-def read_stages(config: Table) -> list[Stage]:
+def read_stages(config: Table, read_model: Callable[[Table], Table] = dict) -> list[Stage]:
+    """read_model: turns the keys of a stage's [ansatz] into its `model`."""
     tables = config.get("stages", [])
     if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
         raise InputError(f"stages = {tables!r} is not valid. Write each one under [[stages]].")
     stages = []
     for number, table in enumerate(tables, 1):
         try:
-            own = with_known_keys(table, ["steps", *TABLES])
+            own = with_known_keys(table, ["steps", "ansatz", *TABLES])
             with section(own, "optimizer") as optimizer:
                 if "steps" not in own or {"steps", "horizon"} & {*map(str.casefold, optimizer)}:
                     raise InputError("A stage's length is a line `steps = ...` of its own.")
@@ -54,7 +57,9 @@ def read_stages(config: Table) -> list[Stage]:
             for name in TABLES:
                 with section(config, name) as base, section(own, name) as changes:
                     merged[name] = overridden(base, changes)
-            stages.append(read_stage(merged, own["steps"]))
+            with section(own, "ansatz") as changes:
+                model = read_model(changes) if changes else None
+            stages.append(dataclasses.replace(read_stage(merged, own["steps"]), model=model))
         except InputError as error:
             raise InputError(f"Stage {number}: {error}") from None
     return stages
@@ -75,8 +80,11 @@ def _optimizer(table: Table) -> Gradient:
     return Gradient(optax=kind, **arguments_for(Gradient, table, ["optax"], others))
 
 
-def stage_tables(stages: list[Stage]) -> Table:
-    """A config's tables for stages whose defaults are filled in: what all share, then the rest."""
+def stage_tables(stages: list[Stage], lists_one: bool = False) -> Table:
+    """A config's tables for stages whose defaults are filled in: what all share, then the rest.
+
+    lists_one: write even a single stage under [[stages]].
+    """
     each = [{name: _table(getattr(stage, name)) for name in TABLES} for stage in stages]
     tables: Table = {
         name: {k: v for k, v in first.items() if all(own[name].get(k) == v for own in each)}
@@ -84,10 +92,11 @@ def stage_tables(stages: list[Stage]) -> Table:
     }
     rest = [
         {name: {k: v for k, v in own[name].items() if k not in tables[name]} for name in TABLES}
-        for own in each
+        | {"ansatz": stage.model}
+        for stage, own in zip(stages, each, strict=True)
     ]
     tables["optimizer"]["steps"] = sum(stage.steps for stage in stages)
-    if len(stages) > 1:
+    if len(stages) > 1 or lists_one:
         tables["stages"] = [
             {"steps": stage.steps} | {name: table for name, table in own.items() if table}
             for stage, own in zip(stages, rest, strict=True)

@@ -5,11 +5,12 @@ import inspect
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from vmc.presets.building import SHARED_KEYS, Built
 from vmc.support.checks import pick
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, arguments_for
+from vmc.support.tables import Table, arguments_for, spelling_in, take
 
 
 def import_named(key: str, name: str, folder: Path) -> Any:
@@ -29,18 +30,58 @@ def import_named(key: str, name: str, folder: Path) -> Any:
     return getattr(module, pick(f"{key} = {name!r}: the name", member, known))
 
 
-def build_user_model(
-    kind: str, table: Table, others: Iterable[str], folder: Path, seed: int
-) -> tuple[Any, Table]:
-    """Call the named class with the table's keys. Returns the model and all its arguments."""
+class Ansatz(NamedTuple):
+    """model: the user's own, or the table of a built-in one.
+
+    own_keys, factors: those of the user's own model, and the factors by which a stage extends it.
+    """
+
+    model: Any
+    own_keys: Table
+    factors: Table | None
+
+
+def read_ansatz(table: Table, folder: Path, seed: int) -> Ansatz:
+    """From the keys of [ansatz], less those that the run has taken."""
+    if not (factory := _named_class(table, folder)):
+        return Ansatz(with_own_factors(table, folder, seed), {}, None)
+    own_names = map(str.casefold, inspect.signature(_constructor(factory)).parameters)
+    factors = None if "factors" in own_names else take(table, "factors")
+    extension = with_own_factors({"factors": factors}, folder, seed) if factors else None
+    return Ansatz(*_built(factory, table, SHARED_KEYS, seed), extension)
+
+
+def with_own_factors(table: Table, folder: Path, seed: int) -> Table:
+    """The table, with a model in place of each factor that names a class of the user's."""
+
+    def built(factor: Any) -> Any:
+        keys = {"kind": factor} if isinstance(factor, str) else factor
+        factory = _named_class(keys, folder) if isinstance(keys, dict) else None
+        return _built(factory, dict(keys), ["kind"], seed) if factory else factor
+
+    key = spelling_in(table, "factors")
+    return table | {key: list(map(built, table[key]))} if type(table.get(key)) is list else table
+
+
+def _named_class(table: Table, folder: Path) -> Any:
+    kind = take(dict(table), "kind")
+    return import_named("kind", kind, folder) if isinstance(kind, str) and ":" in kind else None
+
+
+def _constructor(factory: Any) -> Any:
+    # The signature of an NNX class is that of its metaclass, which takes anything.
+    return factory.__init__ if inspect.isclass(factory) else factory
+
+
+def _built(factory: Any, table: Table, others: Iterable[str], seed: int) -> Built:
+    """Call a class with the table's keys."""
     from flax import nnx  # Slow to import.
 
-    factory = import_named("kind", kind, folder)
-    # The signature of an NNX class is that of its metaclass, which takes anything.
-    constructor = factory.__init__ if inspect.isclass(factory) else factory
+    kind, constructor = take(table, "kind"), _constructor(factory)
     arguments = arguments_for(constructor, table, ["self", "parent", "name", "rngs"], others)
     needs_rngs = "rngs" in inspect.signature(constructor).parameters
     try:
-        return factory(**arguments, **({"rngs": nnx.Rngs(seed)} if needs_rngs else {})), arguments
+        model = factory(**arguments, **({"rngs": nnx.Rngs(seed)} if needs_rngs else {}))
     except (TypeError, ValueError) as error:
         raise InputError(f"kind = {kind!r} refused the arguments {arguments}: {error}") from error
+    return Built(model, {"kind": kind, **arguments})

@@ -29,6 +29,9 @@ class Result:
     symmetry: the sector that the state is projected on, as the keys of a config.
     autocorrelation: of the local energy along the chains, at lags of 0, 1, … samples.
     gap, overlaps: of an excited state: above the lowest earlier run, and |⟨φ|ψ⟩|² with each.
+    lanczos_energy, lanczos_error, lanczos_variance: of (1 + αH)ψ at the best α, if that was asked.
+    extrapolated_energy, extrapolated_error: at zero variance, on the line through both states. It
+        is no upper bound, and its error leaves out the curvature of that line.
     model, params: the trained state; `model` includes the sign rule and the projection.
     history: a dict for each step, as in log.jsonl.
     """
@@ -57,6 +60,11 @@ class Result:
     gap: float | None = None
     gap_error: float | None = None
     overlaps: list[float] = dataclasses.field(default_factory=list)
+    lanczos_energy: float | None = None
+    lanczos_error: float | None = None
+    lanczos_variance: float | None = None
+    extrapolated_energy: float | None = None
+    extrapolated_error: float | None = None
     model: Any = dataclasses.field(default=None, repr=False)
     params: PyTree = dataclasses.field(default=None, repr=False)
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
@@ -74,12 +82,21 @@ class Result:
     def __str__(self) -> str:
         return "\n".join(self.lines())
 
+    def _per_site(self, energy: Any, error: Any) -> str:
+        return with_error(energy / self.n_sites, (error or 0.0) / self.n_sites)
+
     def lines(self, note: str | None = None) -> list[str]:
         """As they are printed: the figures, the warnings, any note, and last the verdict."""
-        error = self.error or 0.0
         lines = [
-            f"energy    {with_error(self.energy, error)}",
-            f"per site  {with_error(self.energy / self.n_sites, error / self.n_sites)}",
+            f"energy    {with_error(self.energy, self.error or 0.0)}",
+            f"per site  {self._per_site(self.energy, self.error)}",
+        ]
+        further = [
+            ("after a Lanczos step", self.lanczos_energy, self.lanczos_error),
+            ("extrapolated to zero variance", self.extrapolated_energy, self.extrapolated_error),
+        ]
+        lines += [
+            f"per site  {self._per_site(*x)} {name}" for name, *x in further if x[0] is not None
         ]
         if self.exact_energy is not None:
             scale = self.excess_scale or abs(self.exact_energy)

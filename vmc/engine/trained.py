@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from ansatz.core.wrappers import unwrap
 from ansatz.derivatives.batched import log_amplitudes
+from ansatz.networks.matrix_product import MatrixProduct
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.result import Result
 from vmc.engine.step import State
@@ -39,6 +41,13 @@ class Trained:
                 "Draw samples with vmc.sample, and average them with samplers.chain_statistics."
             )
         return self.stage.hamiltonian
+
+    @property
+    def matrix_product(self) -> MatrixProduct | None:
+        """Its model, if that is a matrix product with nothing around it."""
+        network, *wrappers = unwrap(self.stage.model)
+        is_bare = isinstance(network.source, MatrixProduct) and not any(wrappers)
+        return network.source if is_bare else None
 
     def amplitudes(self, configs: np.ndarray) -> np.ndarray:
         """ψ at each configuration, scaled so that the largest has modulus 1."""

@@ -7,6 +7,9 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
+
+MOST_STATES_AT_A_CUT, MOST_SITES = 81, 1024
 
 
 class Line(NamedTuple):
@@ -41,6 +44,13 @@ def narrowest_line(hamiltonian: Hamiltonian) -> Line:
 
     best = min(orders, key=cost)
     return Line(tuple(best.tolist()), int(cost(best)[0]))
+
+
+def is_narrow(hamiltonian: AnyHamiltonian) -> bool:
+    """Whether it is a chain or a ladder of spins, in which a small bond can hold what a cut joins."""
+    if not isinstance(hamiltonian, Hamiltonian) or hamiltonian.n_sites > MOST_SITES:
+        return False
+    return hamiltonian.space.levels ** narrowest_line(hamiltonian).width <= MOST_STATES_AT_A_CUT
 
 
 def operator_chain(hamiltonian: Hamiltonian, order: tuple[int, ...]) -> list[np.ndarray]:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks
@@ -17,6 +17,10 @@ from vmc.support.tables import Table
 NEIGHBOURS_PER_CHUNK = 2**12
 # Below this spread, relative to E − E∞, the local energies are the network's rounding.
 ROUNDING = 1e-6
+# Of an H with more than the first number of moves, each sample makes only the second number.
+MOST_SUMMED_MOVES, DRAWN_MOVES = 64, 16
+# In standard deviations of the local energy.
+USUAL_DEVIATION = 3
 
 
 class Energy:
@@ -43,10 +47,9 @@ class Energy:
 
 
 class Lanczos:
-    """The lowest energy of (1 + αH)ψ for real α, and its variance.
+    """The lowest energy of (1 + αH)ψ, and its variance. The best α is real, as every ⟨Hⁿ⟩ is.
 
-    With K = H − centre, G is the Gram matrix of ψ, Kψ and K²ψ, from their local values. K²ψ
-    reaches two moves beyond ψ, so the draws, which are blurred once, are blurred again.
+    With K = H − centre, G is the Gram matrix of ψ, Kψ and K²ψ, from their local values.
     """
 
     has_exact = False
@@ -56,6 +59,24 @@ class Lanczos:
         self._rng, self.about = np.random.default_rng(seed), Table()
 
     def sums(self, draw: Draw) -> Arrays:
+        is_large = len(self._estimator.elements.moves) > MOST_SUMMED_MOVES and not draw.is_sum
+        return {"krylov": self._from_some_moves(draw) if is_large else self._from_all_moves(draw)}
+
+    def _from_some_moves(self, draw: Draw) -> np.ndarray:
+        """The noise of the drawn moves is taken out of |K²ψ|², so no entry has a bias."""
+        centre = self._energy.centre_of(draw)
+        spread = np.average(abs(draw.energies - centre) ** 2, weights=draw.weights) ** 0.5
+        uniform = self._rng.random((len(draw.configs), DRAWN_MOVES))
+        local, noise = jax.device_get(
+            _drawn_krylov(self._estimator, draw.psi, draw.configs, uniform, centre, spread)
+        )
+        gram = (local.conj()[:, :, None] * local[:, None]).real
+        gram[:, 2, 2] -= noise
+        gram[:, 0, 2] = gram[:, 2, 0] = gram[:, 1, 1]
+        return draw.block_sums(np.where(draw.weights[:, None, None] > 0, gram, 0))
+
+    def _from_all_moves(self, draw: Draw) -> np.ndarray:
+        """K²ψ reaches two moves beyond ψ, so the draws, which are blurred once, are again."""
         centre, uniform = self._energy.centre_of(draw), self._rng.random(len(draw.configs))
         local, factors = jax.device_get(
             _krylov(self._estimator, draw.psi, draw.configs, uniform, centre, draw.is_sum)
@@ -64,7 +85,7 @@ class Lanczos:
         sound = np.isfinite(local).all(axis=1) & np.isfinite(factors)
         local = np.where(sound[:, None], local, 0)
         draw = draw._replace(weights=np.where(sound, factors * draw.weights, 0))
-        return {"krylov": draw.block_sums((local.conj()[:, :, None] * local[:, None]).real)}
+        return draw.block_sums((local.conj()[:, :, None] * local[:, None]).real)
 
     def values(self, means: Arrays) -> Arrays:
         gram, centre = means["krylov"] / means["krylov"][:, :1, :1], self._energy.centre
@@ -122,6 +143,43 @@ def _krylov(
     if is_sum:
         return local, jnp.ones_like(crowding)
     return local, estimator.with_crowding(psi, configs)[1] / crowding
+
+
+@compiled
+def _drawn_krylov(
+    estimator: SpinEstimator,
+    psi: Wavefunction,
+    configs: Array,
+    uniform: Float[Array, "samples drawn"],
+    centre: float,
+    spread: float,
+) -> tuple[Array, Array]:
+    """1, δ = (Kψ)/ψ, an estimate of (K²ψ)/ψ from a few moves, and the variance of that estimate.
+
+    With t = ⟨s|K|s′⟩ ψ(s′)/ψ(s), the sum Σ t δ′ is c Σ t + Σ t (δ′ − c), of which only the second
+    part is drawn. One move changes δ little, so c is δ, cut off where ψ is near a zero.
+    """
+    table = jax.tree.map(jnp.asarray, estimator.elements)
+
+    def of_chunk(chunk: tuple[Array, Array]) -> tuple[Array, Array]:
+        configs, uniform = chunk
+        couplings, count = estimator.couplings(psi, configs), uniform.shape[1]
+        once, terms = couplings.energies - centre, couplings.elements * couplings.ratios
+        cut = _finite(once / jnp.hypot(1, abs(once) / (USUAL_DEVIATION * spread)))
+
+        chances = (couplings.elements != 0) * blur.chances(table)
+        ends = jnp.cumsum(chances, axis=1)
+        moves = (ends[:, None] > (uniform * ends[:, -1:])[..., None]).argmax(axis=-1)
+        starts = jnp.repeat(configs, count, axis=0)
+        there = estimator(psi, table.moves.change(starts, moves.ravel()).apply(starts))
+        scaled = jnp.take_along_axis(terms / chances * ends[:, -1:], moves, axis=1)
+        drawn = _finite(scaled * (there.reshape(-1, count) - centre - cut[:, None]))
+
+        twice = (couplings.diagonal - centre) * once + cut * terms.sum(axis=1) + drawn.mean(axis=1)
+        local = jnp.stack([jnp.ones_like(once), once, twice], axis=1)
+        return local, drawn.var(axis=1, ddof=1) / count
+
+    return map_chunks(of_chunk, (configs, uniform), NEIGHBOURS_PER_CHUNK // uniform.shape[1])
 
 
 def _finite(values: Array) -> Array:

@@ -86,8 +86,12 @@ def build(hamiltonian: AnyHamiltonian, signs: Signs, images: int, keys: Mapping[
     """The model that a table describes. images: of its projection."""
     table, kind = dict(keys), kind_of(hamiltonian, keys)
     take(table, "kind")
-    factors = take(table, "factors", ["jastrow"] if kind in PAIR_KINDS else None)
+    factors = take(table, "factors")
     first = _network(hamiltonian, signs, images, kind, table)
+    if factors is None and kind in PAIR_KINDS:
+        # Fluxes and order enlarge the cell of the pairs, and do not show in a factor of the Sᶻ.
+        cell = cells.own_cell(cast(Hamiltonian, hamiltonian)) if "cell" in first.table else None
+        factors = [without_none({"kind": "jastrow", "cell": cell})]
     return first if factors is None else with_factors(hamiltonian, first, factors)
 
 
@@ -140,4 +144,5 @@ def _network(
     model = ANSATZE[kind](hamiltonian, signs, **arguments)
     keys = list(inspect.signature(ANSATZE[kind]).parameters)[2:]
     filled = {key: getattr(model, key, arguments.get(key)) for key in keys}
+    filled = {key: list(value) if type(value) is tuple else value for key, value in filled.items()}
     return Built(model, {"kind": kind, **without_none(filled)})

@@ -1,3 +1,173 @@
-from typing import Literal
+"""The stages that each effort takes. A higher effort goes on from where a lower one has ended."""
+
+import contextlib
+import dataclasses
+import functools
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from vmc.engine.stages import Stage
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.optimizers.settings import SPRING, SR
+from vmc.presets import costs
+from vmc.presets.networks import PAIR_KINDS, SIGNED_KINDS
+from vmc.sampling.settings import Direct, Metropolis, SampleCounts
+from vmc.support.errors import InputError
+from vmc.support.tables import Table
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
 Effort = Literal["quick", "normal", "high"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+
+
+class Budget(NamedTuple):
+    """Of one stage.
+
+    training, measuring: seconds of one core, by `costs`.
+    samples: the fewest over all steps, which limits the images of a projection.
+    steps, most_samples: of a step. rate: times the energy scale.
+    """
+
+    training: float
+    measuring: float
+    samples: int
+    steps: int
+    most_samples: int
+    rate: float
+    momentum: float
+
+
+BUDGETS: dict[Effort, Budget] = {
+    "quick": Budget(35, 8, 0, 250, 1024, 0.15, 0.8),
+    "normal": Budget(100, 25, 20_000, 150, 1024, 0.1, 0.8),
+    "high": Budget(1900, 120, 200_000, 800, 2048, 0.1, 0.9),
+}
+FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 60, 128, 64
+FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
+SHIFT, THERMALIZATION = 3e-3, 10
+
+BONDS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
+LARGEST_BONDS: dict[Effort, int] = {"quick": 48, "normal": 128, "high": 256}
+# DMRG has converged, so a few gentle steps are enough to show that nothing is left to gain.
+POLISHING_STEPS, POLISHING_SHIFT = 20, 0.1
+
+# Against a run of one stage at normal effort.
+QUICK_SHARE, HIGH_STEPS, HIGH_SAMPLES = 0.3, 2, 4
+
+CLIMBING_KINDS = (*PAIR_KINDS, "symmetric_rbm")
+PROJECTIONS = [
+    ["momentum", "point_group", "spin_inversion"],
+    ["momentum", "point_group"],
+    ["momentum", "spin_inversion"],
+    ["momentum"],
+    ["spin_inversion"],
+]
+
+
+def has_ladder(table: Table) -> bool:
+    """Whether a model of this kind gets these stages however it was asked for."""
+    return table.get("kind") in SIGNED_KINDS
+
+
+def bond_for(hamiltonian: Hamiltonian, effort: Effort) -> int:
+    """The largest whose sweeps fit the budget."""
+    seconds, largest = BUDGETS[effort].training, LARGEST_BONDS[effort]
+    fitting = [x for x in BONDS if x <= largest and costs.dmrg_seconds(hamiltonian, x) <= seconds]
+    return max(fitting, default=BONDS[0])
+
+
+def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
+    """The stage that brings a model with these keys to an effort, from the one below."""
+    if table["kind"] == "mps":
+        return _polish(hamiltonian, table, effort)
+    budget, changes = BUDGETS[effort], _growth(table) if effort == "high" else {}
+    table = table | changes
+    cost = costs.cost_of(hamiltonian, table) or costs.cost_of(hamiltonian, table | {"factors": []})
+    assert cost
+    symmetry, images = Symmetry(), 1
+    for keys, count in _projections(hamiltonian, table) if effort != "quick" else []:
+        if count > images and cost.per_sample(count) * budget.samples <= budget.training:
+            symmetry, images = Symmetry.open_in(keys), count
+    seconds = cost.per_sample(images)
+    total = budget.training / seconds
+    samples = _rounded(total / budget.steps, 2 * FEWEST_SAMPLES, budget.most_samples)
+    samples = samples if total >= FEWEST_STEPS * samples else FEWEST_SAMPLES
+    steps = int(np.clip(round(total / samples, -1), FEWEST_STEPS, budget.steps))
+    sampler = Metropolis(
+        samples=samples,
+        chains=CHAINS if table["kind"] in PAIR_KINDS else None,
+        moves="exchange" if table["kind"] in PAIR_KINDS else "auto",
+        thermalization=THERMALIZATION if table["kind"] in PAIR_KINDS else 50,
+        final_samples=_final_samples(budget, seconds),
+    )
+    optimizer = SPRING(
+        learning_rate=budget.rate / hamiltonian.energy_scale,
+        momentum=budget.momentum,
+        diag_shift=SHIFT,
+    )
+    return Stage(
+        steps=steps, sampler=sampler, optimizer=optimizer, symmetry=symmetry, model=changes or None
+    )
+
+
+def _polish(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
+    cost = costs.cost_of(hamiltonian, table | {"factors": []})
+    assert cost
+    counts = SampleCounts(
+        samples=256, final_samples=_final_samples(BUDGETS[effort], cost.per_sample(1))
+    )
+    optimizer = SR(diag_shift=POLISHING_SHIFT, learning_rate=0.03 / hamiltonian.energy_scale)
+    return Stage(steps=POLISHING_STEPS, sampler=counts, optimizer=optimizer, symmetry=Symmetry())
+
+
+def _growth(table: Table) -> Table:
+    """A pair state gains an RBM, unless it has more than a Jastrow factor already."""
+    factors = table.get("factors", [])
+    if table["kind"] not in PAIR_KINDS or [each["kind"] for each in factors] != ["jastrow"]:
+        return {}
+    rbm = {"kind": "symmetric_rbm", "cell": table["cell"]} if "cell" in table else {"kind": "rbm"}
+    return {"factors": [*factors, rbm | {"alpha": 2.0}]}
+
+
+def _projections(hamiltonian: Hamiltonian, table: Table) -> list[tuple[list[str], int]]:
+    """Sets of symmetries, and the images that each takes beyond the model's own translations."""
+    own, found = costs.translation_count(hamiltonian, table), []
+    is_even = table["kind"] == "symmetric_rbm" and not table["bias"]
+    for keys in PROJECTIONS[::-1]:
+        if is_even and "spin_inversion" in keys:
+            continue
+        with contextlib.suppress(InputError):  # The group is too large to list.
+            order = _order(hamiltonian, tuple(keys))
+            found.append((keys, max(order // own, 1) if "momentum" in keys else order))
+    return found
+
+
+@functools.lru_cache(maxsize=16)
+def _order(hamiltonian: Hamiltonian, keys: tuple[str, ...]) -> int:
+    return len(Symmetries(hamiltonian, [Symmetry.open_in(keys)]).group)
+
+
+def _rounded(count: float, fewest: int, most: int) -> int:
+    """To a multiple of the fewest, within these bounds."""
+    return int(np.clip(round(count / fewest) * fewest, fewest, most))
+
+
+def _final_samples(budget: Budget, seconds: float) -> int:
+    return _rounded(budget.measuring / (costs.MEASURING_SHARE * seconds), FEWEST_FINAL, MOST_FINAL)
+
+
+def plain_rung(last: Stage, steps: int, effort: Effort) -> Stage:
+    """For any other model: a stage like the last, or a longer one with more samples.
+
+    steps: those of a run at normal effort.
+    """
+    if effort != "high":
+        share = QUICK_SHARE if effort == "quick" else 1
+        return dataclasses.replace(last, steps=round(share * steps), model=None)
+    sampler = last.sampler or SampleCounts()
+    if isinstance(sampler, Metropolis | Direct | SampleCounts):
+        names = {"samples", "final_samples", "chains"} & vars(sampler).keys()
+        more = {name: HIGH_SAMPLES * count for name in names if (count := getattr(sampler, name))}
+        sampler = dataclasses.replace(sampler, **more)
+    return dataclasses.replace(last, steps=HIGH_STEPS * steps, sampler=sampler, model=None)

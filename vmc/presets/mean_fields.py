@@ -21,7 +21,7 @@ DOUBLED_AXES = (1, 3)
 SMEARING = 0.02
 # The share of Σ|S|² that a classical state may have off its line or its plane.
 OUT_OF_LINE = 0.02
-SAME_DIRECTION = 0.05
+SAME_DIRECTION, SAME_ENERGY = 0.05, 1e-3
 
 
 class Order(NamedTuple):
@@ -51,6 +51,17 @@ def exchange_strengths(hamiltonian: Hamiltonian) -> np.ndarray:
             strengths[is_pair] / strengths[is_pair].max()
         )
     return matrix
+
+
+def jastrow_shapes(hamiltonian: Hamiltonian) -> np.ndarray:
+    """Two matrices over the sites: the exchange itself, and the 1/|q| of spin waves.
+
+    The second is L^(−1/2), with L the Laplacian of the graph of exchanges.
+    """
+    strengths = exchange_strengths(hamiltonian)
+    levels, modes = np.linalg.eigh(np.diag(strengths.sum(axis=1)) - strengths)
+    levels, modes = (x[..., levels > 1e-9] for x in (levels, modes))
+    return np.stack([strengths, (modes / np.sqrt(levels)) @ modes.T])
 
 
 def _hopping_sizes(strengths: np.ndarray) -> list[np.ndarray]:
@@ -144,6 +155,8 @@ def classical_order(hamiltonian: Hamiltonian) -> Order | None:
     spins = np.stack([across.real, across.imag, abs(up) ** 2 - abs(down) ** 2], axis=1)
     is_isotropic = hamiltonian.expansion.breaks_conservation_of("Sx") is None
     free_axes = (3 if is_isotropic else 2) if hamiltonian.conserves_sz else 0
+    if is_isotropic:
+        spins = _lined_up(hamiltonian, spins)
     if free_axes:
         spins[:, :free_axes] = spins[:, :free_axes] @ np.linalg.svd(spins[:, :free_axes])[2].T
     spins *= (spins**2).mean(axis=0) > OUT_OF_LINE
@@ -154,3 +167,14 @@ def classical_order(hamiltonian: Hamiltonian) -> Order | None:
         return Order(spins, None)
     edges = cells.keeping(crystal, cell, spins, SAME_DIRECTION)
     return Order(spins[cells.translations(crystal, edges)].mean(axis=0), cells.as_key(edges))
+
+
+def _lined_up(hamiltonian: Hamiltonian, spins: np.ndarray) -> np.ndarray:
+    """The spins all along one line if that costs nothing, as quantum fluctuations then prefer."""
+    signs = np.where(spins @ np.linalg.svd(spins)[2][0] > 0, 1, -1)
+    energy, best = (
+        hamiltonian.elements.diagonal(signs[None])[0].real,
+        best_product_state(hamiltonian),
+    )
+    is_as_low = energy - best.energy < SAME_ENERGY * abs(best.energy - hamiltonian.constant)
+    return np.outer(signs, [1.0, 0, 0]) if is_as_low else spins

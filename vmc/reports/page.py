@@ -115,6 +115,9 @@ def _result_rows(result: Table, known: Reference | None) -> list[list[str]]:
     if known:
         excess = (energy - known.energy) / (result["excess_scale"] or abs(known.energy) or 1)
         rows.append([known.label, f"{known.energy:.10g} (relative difference {excess:.1e})"])
+    for label, name in [("after a Lanczos step", "lanczos"), ("at zero variance", "extrapolated")]:
+        if result.get(f"{name}_energy") is not None:
+            rows.append([label, with_error(result[f"{name}_energy"], result[f"{name}_error"])])
     if result.get("gap") is not None:
         rows.append(["gap", with_error(result["gap"], result["gap_error"])])
     names = {"variance": "variance", "v_score": "V-score", "acceptance": "acceptance"}

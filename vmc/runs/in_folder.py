@@ -1,6 +1,7 @@
 """A run that lives in a folder: start it, or do what is missing of it."""
 
 import contextlib
+import copy
 import dataclasses
 import sys
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from vmc.driving.blocks import LogRow
 from vmc.engine.result import Result
 from vmc.runs.keeper import Keeper
 from vmc.runs.load import own_code_warnings, read_run, versions
-from vmc.runs.rerun import config_digest, steps_asked
+from vmc.runs.rerun import config_digest, steps_asked, with_effort_asked
 from vmc.runs.watching import train_watched
 from vmc.storage.checkpoint import Checkpoint, encode, newest_sound
 from vmc.storage.folder import RESULT, RunFolder, locked, stored_survey, write_json
@@ -128,14 +129,20 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
         modules = Path(info["modules"])  # The config is the folder's own copy.
 
     steps = steps_asked(folder, stored, info, config, modules, has_checkpoint=bool(checkpoint))
+    before = copy.deepcopy(stored)
     if steps > stored["optimizer"]["steps"]:
-        if result and not checkpoint:
+        stored["optimizer"].setdefault("horizon", stored["optimizer"]["steps"])
+        stored["optimizer"]["steps"] = steps
+    stored = with_effort_asked(folder, stored, config, modules)
+    if stored.get("effort") != before.get("effort"):
+        info.setdefault("steps_before_more_effort", steps)
+    if result and stored != before:
+        if not checkpoint:
             raise InputError(
                 f"{folder.path} is finished and has no sound checkpoint, so it cannot go on. "
                 "Restore its checkpoints, or start again in another folder."
             )
-        stored["optimizer"].setdefault("horizon", stored["optimizer"]["steps"])
-        stored["optimizer"]["steps"], result = steps, None
+        result = None
     if result and checkpoint and checkpoint.step != result["steps"]:
         result = None  # Its final state is lost, and the steps are taken again.
 

@@ -39,6 +39,7 @@ def ground_state(
     model: Any = None,
     *,
     effort: Effort = "normal",
+    lanczos: bool | None = None,
     params: PyTree | None = None,
     sampler: Sampler | None = None,
     optimizer: Any = None,
@@ -57,13 +58,15 @@ def ground_state(
     """Minimise the energy of `model`, then measure it on fresh samples.
 
     model: a Linen or NNX module, or a function (params, configs) -> log ψ. Or the keys of a
-        built-in model, as in {"kind": "resnet"}: by default an RBM, or for real coordinates a flow.
+        built-in model, as in {"kind": "resnet"}. By default it is chosen from the Hamiltonian.
+    effort: "quick", "normal" or "high", which trades time for accuracy where there are no `stages`.
+    lanczos: whether to add the energy after a Lanczos step; by default only at high effort.
     params: where to start, as `model.init` returns them. A plain function needs them.
     sampler: `Metropolis()`, `ExactSum()`, or `Direct()`, the default for models that allow it.
     optimizer: `SPRING()`, the default, `SR()`, `MARCH()`, `Gradient()` or any Optax optimiser.
-    symmetry: the sector to project on. By default only a built-in RBM with signs to learn is.
+    symmetry: the sector to project on. By default a pair state is, and an RBM with signs to learn.
     stages: parts of the run with settings of their own.
-    steps: in all; by default the stages' sum, or else 1000, and down to 300 if projected.
+    steps: in all; by default the stages' sum, or else as the model and the effort suggest.
     sign_rule: "auto", "none", "marshall", "120" or an angle for each site. It multiplies the
         model, so pass "none" if yours has one built in. A trained model keeps its own.
     chunk_size: the most configurations that the model sees at once; by default set by the memory.
@@ -78,6 +81,7 @@ def ground_state(
             hamiltonian=as_hamiltonian(hamiltonian),
             model=model,
             effort=validate("effort", effort, Effort),
+            lanczos=validate("lanczos", lanczos, bool | None),
             params=params,
             sign_rule=validate("sign_rule", sign_rule, SignRuleChoice),
             settings=Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),

@@ -1,6 +1,7 @@
 """Whether a config asks for the run that a folder holds, whatever the defaults are by now."""
 
 import copy
+import dataclasses
 import hashlib
 import json
 from pathlib import Path
@@ -9,21 +10,24 @@ from typing import Any
 from vmc.config.changes import refuse_changes
 from vmc.config.file import RUN_TABLES, set_key
 from vmc.config.stages import TABLES
+from vmc.presets.ladders import EFFORTS, Effort
 from vmc.runs.load import read_run
+from vmc.storage.checkpoint import newest_sound
 from vmc.storage.folder import CONFIG, RunFolder, stored_survey
 from vmc.support.checks import Index, validate
 from vmc.support.tables import Table, flattened, overridden, section, with_known_keys
+from vmc.training.default_stages import with_more_effort
 from vmc.training.planning import plan_run
 from vmc.training.sz_survey import SzSurvey
 
 # Their "auto" is stored as what it came to.
 WORKED_OUT = ("optimizer.solver", "sampler.power", "ansatz.start")
+MAY_BE_RAISED = ("optimizer.steps", "effort", "lanczos")
 
 
 def config_digest(config: Table) -> str:
-    """A digest of every key but the steps, by which a command that is repeated is known."""
-    keys = flattened(config)
-    keys.pop("optimizer.steps", None)
+    """A digest of the keys that may not change, by which a command that is repeated is known."""
+    keys = {key: value for key, value in flattened(config).items() if key not in MAY_BE_RAISED}
     return hashlib.sha256(json.dumps(keys, sort_keys=True, default=str).encode()).hexdigest()
 
 
@@ -42,10 +46,12 @@ def steps_asked(
     """
     given, total = flattened(config), stored["optimizer"]["steps"]
     steps = validate("[optimizer] steps", given.get("optimizer.steps"), Index | None)
+    if steps is not None and steps == info.get("steps_before_more_effort"):
+        steps = None
     is_shortened = steps is not None and steps < total
     if config_digest(config) == info.get("config_digest") and not is_shortened:
         return total if steps is None else steps
-    if steps is not None and given | {"optimizer.steps": total} == flattened(stored):
+    if steps is not None and config_digest(config) == config_digest(stored):
         today = config
     else:
         today = _filled_today(folder, stored, config, modules, stored_survey(info), has_checkpoint)
@@ -57,6 +63,22 @@ def steps_asked(
     cure = f"Choose another folder, or go on with {folder.path / CONFIG} as it was written."
     refuse_changes(folder.path, old, new, [], cure)
     return total if steps is None else steps
+
+
+def with_effort_asked(folder: RunFolder, stored: Table, config: Table, modules: Path) -> Table:
+    """A stored config, with further stages if this one asks for more effort."""
+    config, done = with_known_keys(config, RUN_TABLES), stored.get("effort", "normal")
+    if (lanczos := validate("lanczos", config.get("lanczos"), bool | None)) is not None:
+        stored = stored | {"lanczos": lanczos}
+    wanted = validate("effort", config.get("effort", done), Effort)
+    if wanted == done:
+        return stored
+    if EFFORTS.index(wanted) < EFFORTS.index(done):
+        cure = "Choose another folder."
+        refuse_changes(folder.path, {"effort": done}, {"effort": wanted}, [], cure)
+    configured = read_run(stored, modules, newest_sound(folder)[0])
+    request = with_more_effort(plan_run(configured.request), wanted)
+    return dataclasses.replace(configured, request=request).filled(plan_run(request))
 
 
 def _filled_today(
@@ -128,14 +150,15 @@ def _compared(filled: Table, keys: set[str], by_stage: bool) -> Table:
         }
 
     def of_stage(stage: Table) -> Table:
-        return chosen({name: filled.get(name, {}) | stage.get(name, {}) for name in TABLES})
+        tables = {name: filled.get(name, {}) | stage.get(name, {}) for name in TABLES}
+        return chosen(tables | {"ansatz": stage.get("ansatz", {})})
 
     stages = filled.get("stages", [{}])
     compared = chosen(filled) | {name: filled[name] for name in ("lattice", "hamiltonian")}
     if "seed" in keys:
         compared["seed"] = filled["seed"]
     if not (by_stage and len(stages) > 1):
-        return compared | of_stage(stages[-1])
+        return compared | {name: of_stage(stages[-1])[name] for name in TABLES}
     return {name: table for name, table in compared.items() if name not in TABLES} | {
         "stages": [of_stage(stage) | {"steps": stage["steps"]} for stage in stages]
     }

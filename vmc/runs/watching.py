@@ -11,6 +11,7 @@ from ansatz.core.wrappers import unwrap
 from vmc.driving.blocks import LogRow
 from vmc.driving.display import Display, step_display
 from vmc.driving.tensorboard import tensorboard_log
+from vmc.runs.outline import outline
 from vmc.strategy.steering import train
 from vmc.support.formatting import count_text
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -44,9 +45,11 @@ def train_watched(
 def _introduction(plan: RunPlan, run: RunState) -> list[str]:
     space, network = plan.hamiltonian.space, unwrap(run.stage.model).network
     rule = "a sign rule" if plan.sign_rule else "no sign rule"
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(run.state.psi.params))
     lines = [
         f"{space}: {count_text(space.dimension)} states",
-        f"{network.name} with {plan.parameter_count:,} parameters and {rule}",
+        *plan.reasons,
+        f"{network.name} with {parameters:,} parameters and {rule}",
     ]
     if network.own_fast_paths:
         lines.append(f"its own fast paths: {', '.join(network.own_fast_paths)}")
@@ -54,7 +57,7 @@ def _introduction(plan: RunPlan, run: RunState) -> list[str]:
             lines.append("at this size a table of all amplitudes takes the place of fast updates")
     if plan.starts_from_product:
         lines.append("starting from the best product state")
-    return lines
+    return lines + outline(plan, run)
 
 
 def _heading(plan: RunPlan, run: RunState) -> str:

@@ -42,6 +42,7 @@ class Info(Versioned):
     modules: str
     config: str
     config_digest: str = ""
+    steps_before_more_effort: int | None = None
     notes: list[str] = []
     sz_survey: SzSurvey | None = None
 
@@ -95,6 +96,11 @@ class Summary(_Strict):
     gap: Number = None
     gap_error: Number = None
     overlaps: list[FiniteFloat] = []
+    lanczos_energy: Number = None
+    lanczos_error: Number = None
+    lanczos_variance: Number = None
+    extrapolated_energy: Number = None
+    extrapolated_error: Number = None
 
     @model_validator(mode="after")
     def _has_a_whole_verdict(self) -> Self:

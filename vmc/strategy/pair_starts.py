@@ -5,99 +5,163 @@ import json
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from ansatz.core.product import Product
 from ansatz.core.wavefunction import Wavefunction, bind
+from ansatz.networks.jastrow import Jastrow
 from ansatz.numerics.sharding import ONE_DEVICE
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import Signs
 from vmc.operators.spin_estimator import SpinEstimator
 from vmc.presets.building import build
-from vmc.presets.mean_fields import classical_order, flux_patterns
+from vmc.presets.mean_fields import classical_order, flux_patterns, jastrow_shapes
 from vmc.sampling.batches import ChainBatches, Walkers
 from vmc.support import activity
 from vmc.support.tables import Table
 
 PATTERNS = 6
 # In units of the strongest hopping.
-FIELDS = (0.3, 0.7, 1.5)
+FIELDS = (0.4, 1.0)
 CHAINS, LENGTH = 8, 8
-# Of each round: the candidates that are left, and the batches that each of them gets.
-ROUNDS = ((None, 1), (6, 2), (2, 5))
+# Of each round: the candidates that are left, and the batches in which each of them settles
+# and is measured.
+Rounds = list[tuple[int | None, int, int]]
+FLUX_ROUNDS: Rounds = [(None, 1, 1), (6, 1, 2), (2, 1, 5)]
+ORDER_ROUNDS: Rounds = [(None, 3, 2)]
 # Relative. It lifts the zeros that a symmetric mean field has, and lets training leave its rank.
 NOISE = 2e-3
+# Of the stiffest direction of the Jastrow factor. A softer one is lost in the noise.
+SOFTEST, LARGEST_SPREAD = 1e-3, 1.0
 
 
 class Start(NamedTuple):
-    """A mean field, the variables of its pair state, and the sampled energy of that."""
+    """A mean field, a Jastrow factor Σᵢ<ⱼ Wᵢⱼ sᵢ sⱼ for its pair state, and the energy of both."""
 
     hopping: np.ndarray
-    field: np.ndarray | None
-    variables: PyTree
+    field: np.ndarray | None = None
+    jastrow: np.ndarray | float = 0.0
     energy: float = np.inf
 
 
-def best_start(hamiltonian: Hamiltonian, table: Table, seed: int) -> Start:
-    """For the pair state with these keys, before any factor or projection."""
-    keys = {key: table[key] for key in ("kind", "cell", "antiperiodic", "dtype") if key in table}
-    return _best_start(hamiltonian, json.dumps(keys, sort_keys=True), seed)
+def best_start(hamiltonian: Hamiltonian, table: Table, seed: int) -> tuple[Any, PyTree]:
+    """The pair state with these keys, times their Jastrow factor if one follows, and variables."""
+    starts = best_fluxes(hamiltonian, table, seed), best_order(hamiltonian, table, seed)
+    best = min(filter(None, starts), key=lambda start: start.energy)
+    model = _pair_state(hamiltonian, _keys(table))
+    variables = _variables(model, best, seed)
+    if [each.get("kind") for each in table["factors"][:1]] != ["jastrow"]:
+        return model, variables
+    jastrow = _jastrow_variables(best.jastrow, hamiltonian.n_sites)
+    return Product(model, Jastrow(bias=False)), (variables, jastrow)
+
+
+def best_fluxes(hamiltonian: Hamiltonian, table: Table, seed: int) -> Start:
+    """The lowest pattern of hoppings. Where it can, a determinant finds that for less."""
+    if hamiltonian.has_sz_sectors and hamiltonian.space.total_sz is not None:
+        table = table | {"kind": "pairs", "dtype": None}
+    return _best_fluxes(hamiltonian, _keys(table), seed)
+
+
+def best_order(hamiltonian: Hamiltonian, table: Table, seed: int) -> Start | None:
+    """Those hoppings with a field along the classical order, if the model can hold one."""
+    return _best_order(hamiltonian, _keys(table), seed)
+
+
+def _keys(table: Table) -> str:
+    """Those that a start depends on, in a form that can be hashed."""
+    return json.dumps({key: table.get(key) for key in ("kind", "cell", "antiperiodic", "dtype")})
 
 
 @functools.lru_cache(maxsize=32)
-def _best_start(hamiltonian: Hamiltonian, keys: str, seed: int) -> Start:
+def _best_fluxes(hamiltonian: Hamiltonian, keys: str, seed: int) -> Start:
     activity.doing("searching for a mean field to start from")
     table, rng = json.loads(keys), np.random.default_rng(seed)
-    model = _pair_state(hamiltonian, table)
-
-    def start(hopping: np.ndarray, field: np.ndarray | None = None) -> Start:
-        variables = model.from_mean_field(hopping, field=field)
-        pairs = variables["params"]["pairs"]
-        pairs += (NOISE * pairs.std() * rng.normal(size=pairs.shape)).astype(pairs.dtype)
-        return Start(hopping, field, variables)
-
-    if model.mixes_sz and hamiltonian.has_sz_sectors:  # A determinant finds the fluxes for less.
-        patterns = [best_start(hamiltonian, table | {"kind": "pairs", "dtype": None}, seed).hopping]
-    else:
-        patterns = flux_patterns(
-            hamiltonian, table.get("cell"), table["antiperiodic"], PATTERNS, rng
-        )
-    # Twisted boundaries are a variable, so the untwisted model serves all with one program.
-    untwisted = _pair_state(hamiltonian, table | {"antiperiodic": False})
-    best = _lowest(hamiltonian, untwisted, list(map(start, patterns)), seed)
-
-    ordered = []
-    for strength in FIELDS:
-        if order := classical_order(hamiltonian):
-            try:
-                ordered.append(start(best.hopping, strength * order.as_seen_by(model.mixes_sz)))
-            except ValueError:  # The model's kind, cell or dtype cannot hold this order.
-                break
-    return _lowest(hamiltonian, untwisted, [best, *ordered], seed) if ordered else best
+    patterns = flux_patterns(hamiltonian, table["cell"], table["antiperiodic"], PATTERNS, rng)
+    return _lowest(hamiltonian, keys, list(map(Start, patterns)), FLUX_ROUNDS, seed)
 
 
-def _pair_state(hamiltonian: Hamiltonian, table: Table) -> Any:
-    return build(hamiltonian, Signs(None, False), 1, table | {"factors": []}).model
+@functools.lru_cache(maxsize=32)
+def _best_order(hamiltonian: Hamiltonian, keys: str, seed: int) -> Start | None:
+    if not (order := classical_order(hamiltonian)):
+        return None
+    hopping, model = (
+        best_fluxes(hamiltonian, json.loads(keys), seed).hopping,
+        _pair_state(hamiltonian, keys),
+    )
+    starts = [Start(hopping, size * order.as_seen_by(model.mixes_sz)) for size in FIELDS]
+    try:
+        _variables(model, starts[0], seed)
+    except ValueError:  # The model's kind, cell or dtype cannot hold this order.
+        return None
+    activity.doing("trying a start with magnetic order")
+    return _lowest(hamiltonian, keys, starts, ORDER_ROUNDS, seed)
 
 
-def _lowest(hamiltonian: Hamiltonian, model: Any, starts: list[Start], seed: int) -> Start:
+def _pair_state(hamiltonian: Hamiltonian, keys: str, **changes: Any) -> Any:
+    table = json.loads(keys) | changes | {"factors": []}
+    return build(hamiltonian, Signs(None, False), 1, table).model
+
+
+def _variables(model: Any, start: Start, seed: int) -> PyTree:
+    variables = model.from_mean_field(start.hopping, field=start.field)
+    pairs, rng = variables["params"]["pairs"], np.random.default_rng(seed)
+    pairs += (NOISE * pairs.std() * rng.normal(size=pairs.shape)).astype(pairs.dtype)
+    return variables
+
+
+def _lowest(
+    hamiltonian: Hamiltonian, keys: str, starts: list[Start], rounds: Rounds, seed: int
+) -> Start:
     moves = "auto" if hamiltonian.space.total_sz is None else "exchange"
     batches = ChainBatches(hamiltonian.markov_chain(moves, None, None).kernel, 2.0, LENGTH)
     key, estimator = jax.random.key(seed), hamiltonian.estimator()
     configs = hamiltonian.space.random_configs(key, CHAINS)
+    # Twisted boundaries are a variable, so the untwisted model serves all with one program.
+    model, untwisted = (_pair_state(hamiltonian, keys, **x) for x in ({}, {"antiperiodic": False}))
 
-    def energy(start: Start, count: int) -> float:
-        psi = bind(model, start.variables, configs, CHAINS * LENGTH)
+    shapes = jastrow_shapes(hamiltonian)
+
+    product = Product(untwisted, Jastrow(bias=False))
+
+    def sampled(start: Start, settling: int, count: int) -> Start:
+        pairs, jastrow = _variables(model, start, seed), start.jastrow
         walkers, energies = Walkers.at(configs), []
-        for index in range(count + 1):  # The first batch only brings the chains to equilibrium.
-            walkers, found = _sampled(batches, estimator, psi, walkers, key, index)
-            energies.append(found)
-        return float(np.nan_to_num(np.mean(energies[1:]), nan=np.inf))
+        for index in range(settling + count):
+            variables = pairs, _jastrow_variables(jastrow, hamiltonian.n_sites)
+            psi = bind(product, variables, configs, CHAINS * LENGTH)
+            walkers, found = _sampled(batches, estimator, psi, shapes, walkers, key, index)
+            energies.append(np.mean(found[0]))
+            if index:  # The first batch only brings the chains to equilibrium.
+                step = _newton_step(*jax.device_get(found)) / index**0.5
+                jastrow = jastrow + np.tensordot(step, shapes, 1)
+        energy = float(np.nan_to_num(np.mean(energies[settling:]), nan=np.inf))
+        return start._replace(jastrow=jastrow, energy=energy)
 
-    for kept, count in ROUNDS:
-        starts = [start._replace(energy=energy(start, count)) for start in starts[:kept]]
-        starts.sort(key=lambda start: start.energy)
+    for kept, *counts in rounds:
+        starts = sorted((sampled(x, *counts) for x in starts[:kept]), key=lambda x: x.energy)
     return starts[0]
+
+
+def _jastrow_variables(weights: np.ndarray | float, sites: int) -> PyTree:
+    upper = np.broadcast_to(weights, (sites, sites))[np.triu_indices(sites, 1)]
+    return {"params": {"weights": upper.astype(np.float32)}}
+
+
+def _newton_step(energies: np.ndarray, logs: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
+    """A factor exp(g·U) changes the energy by 2 g·F + g·M·g, with F = Cov(U, E_loc).
+
+    Far from the minimum that overshoots, so the step is cut to a spread of g·U.
+    """
+    force, matrix = (energies - energies.mean()) @ logs / len(logs), stiffness.mean(axis=0)
+    if not np.isfinite(matrix + force).all():
+        return np.zeros_like(force)
+    sizes, modes = np.linalg.eigh(matrix)
+    modes, sizes = (x[..., sizes > SOFTEST * abs(sizes).max()] for x in (modes, sizes))
+    step = -modes @ (force @ modes / sizes)
+    return step / max(np.std(logs @ step) / LARGEST_SPREAD, 1)
 
 
 @jax.jit
@@ -105,9 +169,20 @@ def _sampled(
     batches: ChainBatches,
     estimator: SpinEstimator,
     psi: Wavefunction,
+    shapes: Array,
     walkers: Walkers,
     key: Array,
     index: int,
-) -> tuple[Walkers, Array]:
+) -> tuple[Walkers, tuple[Array, ...]]:
+    """For each sample: E_loc, U = ½ sᵀWs for each shape W, and M = −½ Σ t ΔU ΔU over the moves."""
     batch, walkers = batches.draw(jax.random.fold_in(key, index), psi, walkers, 0, ONE_DEVICE)
-    return walkers, estimator(psi, batch.configs).real.mean()
+    couplings, spins = estimator.couplings(psi, batch.configs), batch.configs.astype(float)
+    moves, fields = estimator.elements.moves, jnp.einsum("kij,bj->bki", shapes, spins)
+    change = moves.changes(batch.configs)
+    steps = (change.new - change.old).astype(float)
+    within = shapes[:, moves.sites[..., None], moves.sites[:, None]]
+    changes = jnp.einsum("bma,bkma->bmk", steps, fields[:, :, moves.sites])
+    changes += jnp.einsum("bma,kmac,bmc->bmk", steps, within, steps) / 2
+    terms = (couplings.elements * couplings.ratios).real
+    stiffness = -jnp.einsum("bm,bmk,bml->bkl", terms, changes, changes) / 2
+    return walkers, (couplings.energies.real, (fields * spins[:, None]).sum(axis=-1) / 2, stiffness)

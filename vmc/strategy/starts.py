@@ -1,27 +1,78 @@
-"""The first parameters of a built-in model that does not start from random ones."""
+"""The parameters of a built-in model that does not start from random ones."""
 
 import dataclasses
 from typing import cast
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
+from ansatz.core.adapters import as_model
 from ansatz.core.wrappers import unwrap
 from ansatz.networks.growth import grown
+from ansatz.networks.matrix_product import MatrixProduct
+from vmc.engine.trained import Trained
+from vmc.exact.dmrg import Train, random_start, swept
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.strategy.pair_starts import best_start
+from vmc.support.errors import InputError
 from vmc.training.plan import RunPlan
-from vmc.training.state import SAMPLES_FOR_GROWTH
+from vmc.training.state import SAMPLES_FOR_GROWTH, RunState
 
 
 def with_start(plan: RunPlan) -> RunPlan:
     """The plan with the parameters that its key `start` asks for. Further factors start flat."""
-    if plan.params is not None or plan.model_table.get("start") != "search":
-        return plan
     hamiltonian, seed = cast(Hamiltonian, plan.hamiltonian), plan.request.seed
-    variables = best_start(hamiltonian, plan.model_table, seed).variables
-    network, key = unwrap(plan.stages[0].sectors.network).network, jax.random.key(seed)
+    network = unwrap(plan.stages[0].sectors.network).network
+    first = network.networks[0]
+    if plan.params is None and plan.model_table.get("start") == "search":
+        first, variables = best_start(hamiltonian, plan.model_table, seed)
+    elif plan.params is None and plan.starts_from_dmrg:
+        variables = _swept(plan, first.source, random_start(hamiltonian, first.source, seed))
+    elif plan.starts_from_dmrg and first is network and plan.total_steps:
+        variables = _swept(plan, first.source, Train.of(first.source, plan.params))
+    else:
+        return plan
+    key = jax.random.key(seed)
     configs = np.asarray(hamiltonian.space.random_configs(key, SAMPLES_FOR_GROWTH))
-    fresh = network.init(key, configs[:1])
-    params = grown(network.networks[0], variables, network, fresh, configs)  # type: ignore[arg-type]
-    return dataclasses.replace(plan, params=params)
+    fresh = jax.jit(network.init)(key, configs[:1])
+    return dataclasses.replace(plan, params=grown(as_model(first), variables, network, fresh, configs))  # type: ignore[arg-type]
+
+
+def with_larger_bond_swept(plan: RunPlan, run: RunState) -> RunState:
+    """A run that has just entered a stage, after DMRG if that stage has enlarged its matrices."""
+    model, before = (
+        unwrap(plan.stages[run.stage_index - k].sectors.network).network for k in (0, 1)
+    )
+    is_larger = isinstance(model.source, MatrixProduct) and model != before
+    if not (plan.starts_from_dmrg and is_larger) or run.state.psi.projection:
+        return run
+    start = Train.of(model.source, jax.device_get(run.state.psi.variables))
+    variables, chains = _swept(plan, model.source, start), run.state.walkers.configs
+    state = run.stage.first_state(plan.request.seed, variables, chains)
+    return run._replace(state=state, anchors=(state, state))
+
+
+def _swept(plan: RunPlan, model: MatrixProduct, start: Train) -> PyTree:
+    if plan.sign_rule:
+        raise InputError(
+            'DMRG finds the signs itself. Leave sign_rule out, or set start = "random".'
+        )
+    lower, penalty = [], 0.0
+    if plan.lower:
+        lower, penalty = (
+            [_as_train(state, model) for state in plan.lower.states],
+            plan.lower.penalty,
+        )
+    state, _ = swept(cast(Hamiltonian, plan.hamiltonian), model, start, lower, penalty)
+    return state.as_variables(model)
+
+
+def _as_train(lower: Trained, model: MatrixProduct) -> Train:
+    theirs = lower.matrix_product
+    if theirs is None or theirs.order != model.order:
+        raise InputError(
+            f"DMRG can stay above only matrix-product states with the same order of sites, and "
+            f'{lower.name} is none. Use kind = "rbm", or start = "random".'
+        )
+    return Train.of(theirs, jax.device_get(lower.state.psi.variables))

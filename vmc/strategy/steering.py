@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 
 from vmc.engine.result import Result
 from vmc.engine.sampling_warnings import COLLAPSED
-from vmc.strategy.starts import with_start
+from vmc.strategy.pair_choice import with_best_pair_state
+from vmc.strategy.starts import with_larger_bond_swept, with_start
 from vmc.strategy.symmetry_sectors import enter_best_sector
 from vmc.strategy.sz_sectors import with_sz_survey
 from vmc.strategy.verdict import judge
@@ -25,8 +26,8 @@ from vmc.training.state import RunState
 
 
 def choose_plan(request: RunRequest) -> RunPlan:
-    """The plan to train. Choosing its Sᶻ sector may take trials, each with a plan of its own."""
-    return with_sz_survey(plan_run(request))
+    """The plan to train. Choosing its Sᶻ sector and its pair state may take trials."""
+    return with_best_pair_state(with_sz_survey(plan_run(request)))
 
 
 def begin(plan: RunPlan) -> RunState:
@@ -45,7 +46,7 @@ def train(
         next_index = run.stage_index + 1
         if was_ended or next_index == len(plan.stages):
             return run
-        run = enter_best_sector(plan, next_index, run)
+        run = with_larger_bond_swept(plan, enter_best_sector(plan, next_index, run))
 
 
 def conclude(

@@ -11,9 +11,14 @@ from ansatz.core.wrappers import InSector
 from vmc.engine.measurement import measure_energy
 from vmc.engine.stages import Stage
 from vmc.exact.diagonalization import diagonalize, is_quick
+from vmc.exact.dmrg import SETTLED, random_start, swept
+from vmc.exact.operator_chain import is_narrow
 from vmc.exact.product_states import best_product_state
 from vmc.exact.sz_theorems import proven_sector
 from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
+from vmc.operators.signs import Signs
+from vmc.presets.ladders import has_ladder
+from vmc.presets.networks import mps
 from vmc.sampling.settings import Metropolis
 from vmc.strategy.residual import estimated_excess
 from vmc.strategy.symmetry_sectors import enter_best_sector
@@ -29,6 +34,7 @@ from vmc.training.sz_survey import Level, Method, SzSurvey
 TRIAL_SHARE, FEWEST_TRIAL_STEPS = 0.15, 40
 # With no proposals s → −s, the trials of all sectors share one compiled step.
 TRIAL_SAMPLER = Metropolis(samples=256, moves="exchange", thermalization=20, final_samples=4096)
+TRIAL_BOND = 32
 DEGENERATE = 1e-8
 # Of the scale. A state that is further from any eigenstate says little of where the lowest one is.
 LARGEST_TRUSTED_EXCESS = 0.1
@@ -48,6 +54,13 @@ def _by_trial(hamiltonian: Hamiltonian, symmetry: Symmetry, steps: int) -> tuple
     excess = estimated_excess(start.stage, state, measurement)
     excess = min(excess, LARGEST_TRUSTED_EXCESS * measurement.scale)
     return measurement.energy - excess, excess / 2 + 2 * measurement.error
+
+
+def _by_dmrg(hamiltonian: Hamiltonian) -> tuple[float, float]:
+    """The energy at a small bond, and what the last doubling of that bond gained."""
+    model = mps(hamiltonian, Signs(None, False), bond=TRIAL_BOND)
+    _, (*_, before, energy) = swept(hamiltonian, model, random_start(hamiltonian, model, 0))
+    return energy, max(before - energy, SETTLED * abs(energy - hamiltonian.constant))
 
 
 def _all_sectors(hamiltonian: Hamiltonian, symmetry: Symmetry) -> list[float]:
@@ -77,6 +90,8 @@ class _Search:
             hamiltonian = self._hamiltonian.in_sector(total_sz)
             if self._steps is None or is_quick(hamiltonian):
                 energy, uncertainty = diagonalize(hamiltonian, self._symmetry).energy, 0.0
+            elif is_narrow(hamiltonian) and not self._symmetry.asked:
+                energy, uncertainty = _by_dmrg(hamiltonian)
             else:
                 energy, uncertainty = _by_trial(hamiltonian, self._symmetry, self._steps)
             self.levels[total_sz] = Level(total_sz, energy, uncertainty)
@@ -218,4 +233,6 @@ def _own_sector_checked(plan: RunPlan, asked: Any) -> SzSurvey | None:
 
 
 def _steps_for_check(plan: RunPlan) -> int:
-    return min(round(TRIAL_SHARE * plan.total_steps), TRIAL_STEPS)
+    steps = min(round(TRIAL_SHARE * plan.total_steps), TRIAL_STEPS)
+    # A ladder's steps are few, and cost far more than a trial's.
+    return max(steps, FEWEST_TRIAL_STEPS) if has_ladder(plan.model_table) else steps

@@ -9,10 +9,12 @@ from ansatz.derivatives.batched import log_amplitudes
 from vmc.engine.measurement import Measurement
 from vmc.engine.result import APPROXIMATE_BELOW, CONVERGED_BELOW, Verdict
 from vmc.engine.stages import symmetry_of
+from vmc.exact.operator_chain import is_narrow
 from vmc.exact.product_states import best_product_state
 from vmc.exact.wells import gain_from_other_wells, has_several_wells
 from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
+from vmc.presets.ladders import EFFORTS, has_ladder
 from vmc.strategy.residual import estimated_excess
 from vmc.support import activity
 from vmc.training.plan import RunPlan
@@ -92,10 +94,12 @@ def _may_be_another_level(plan: RunPlan, run: RunState, measurement: Measurement
     is_sector_settled = run.sector.labels and not run.notes
     if plan.is_positive or is_sector_settled or not plan.seeks_ground_state:
         return False
+    if plan.starts_from_dmrg and is_narrow(plan.hamiltonian):  # It searches every sector at once.
+        return False
     configs, weights = measurement.few_samples()
     phases = np.asarray(log_amplitudes(jax.device_get(run.state.psi), configs)).imag
-    if plan.sign_rule:
-        phases = phases - configs @ np.array(plan.sign_rule) / 2
+    if angles := plan.sign_rule or plan.stages[-1].sectors.signs.angles:
+        phases = phases - configs @ np.array(angles) / 2
     return bool(abs(weights @ np.exp(1j * phases)) < LEAST_MEAN_SIGN)
 
 
@@ -167,6 +171,9 @@ def _cure(
         return "The error bar is too large to tell more. Raise sampler.final_samples."
     if causes <= {"sampling", "level_order", "error_bar"}:
         return "The other warnings say why."
+    effort = plan.request.effort
+    if has_ladder(plan.model_table) and effort != EFFORTS[-1] and "product_state" not in causes:
+        return f'Set effort = "{EFFORTS[EFFORTS.index(effort) + 1]}", which goes on from a folder\'s state.'
     is_falling = _fall(run) > TELLING_SHARE * size or run.steps_done < FEWEST_STEPS
     spans_sectors = with_sz_sectors(hamiltonian) and "total_sz" not in hamiltonian.space.charges
     if spans_sectors and not (plan.lower or is_falling):
@@ -206,8 +213,10 @@ def _fall(run: RunState) -> float:
 
 
 def _larger(plan: RunPlan) -> str:
-    key = next((key for key in ("alpha", "width", "hidden") if key in plan.model_table), None)
-    size = f", as with ansatz.{key} = {2 * plan.model_table[key]:g}" if key else ""
+    key = next(
+        (key for key in ("alpha", "width", "hidden", "bond") if key in plan.model_table), None
+    )
+    size = f", as with ansatz.{key} = {2 * plan.stages[-1].model_table[key]:g}" if key else ""
     is_spins = isinstance(plan.hamiltonian, Hamiltonian)
     is_projected = any(symmetry_of(stage.settings).asked for stage in plan.stages)
     return f"{size}, or a projection under [symmetry]" if is_spins and not is_projected else size

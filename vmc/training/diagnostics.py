@@ -15,6 +15,7 @@ from vmc.operators.protocol import AnyHamiltonian, v_score
 from vmc.support.errors import RunError
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import Findings
+from vmc.training.lanczos_step import LanczosStep, lanczos_step
 from vmc.training.plan import RunPlan
 from vmc.training.plan_warnings import plan_warnings
 from vmc.training.state import RunState
@@ -48,6 +49,10 @@ def diagnose(
     exact_energy = level.energy if level else known_energy(hamiltonian)
     trained = Trained(stage, state, run.sector, is_excited=plan.lower is not None)
     excited = plan.lower.findings(trained, measurement) if plan.lower else Findings([], [])
+    lanczos, lanczos_warnings = LanczosStep(), list[str]()
+    if plan.ends_with_lanczos:
+        seed = plan.request.seed
+        lanczos, lanczos_warnings = lanczos_step(trained, measurement, seed, between_batches)
     warnings = [
         *plan_warnings(plan),
         *run.notes,
@@ -56,6 +61,7 @@ def diagnose(
         *(rollback.warning for rollback in run.rollbacks),
         *excited.warnings,
         *_energy_warnings(plan, measurement, exact_energy),
+        *lanczos_warnings,
     ]
     result = Result(
         energy=measurement.energy,
@@ -79,6 +85,7 @@ def diagnose(
         gap=excited.gap,
         gap_error=excited.gap_error,
         overlaps=excited.overlaps,
+        **lanczos._asdict(),
         model=plan.as_given(stage.model),
         params=state.psi.variables,
         history=run.history,

@@ -15,6 +15,7 @@ from vmc.engine.penalty import Penalised
 from vmc.engine.prepared_stage import PreparedStage, prepare_stage
 from vmc.engine.stages import Stage, symmetry_of
 from vmc.exact.diagonalization import ExactState, diagonalize, is_quick
+from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support import activity
 from vmc.support.tables import Table
@@ -95,6 +96,17 @@ class RunPlan:
     @property
     def starts_from_product(self) -> bool:
         return self.params is None and self.model_table.get("start") == "product"
+
+    @property
+    def starts_from_dmrg(self) -> bool:
+        return self.model_table.get("start") == "dmrg"
+
+    @property
+    def ends_with_lanczos(self) -> bool:
+        if self.request.lanczos is not None:
+            return self.request.lanczos
+        is_possible = isinstance(self.hamiltonian, Hamiltonian) and not self.lower
+        return is_possible and self.request.effort == "high"
 
     @property
     def named_symmetry(self) -> Symmetry:

@@ -41,7 +41,11 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
             "the ground state's. Use complex parameters, or another sign rule."
         )
     is_unprojected = plan.symmetry(-1).momentum == "none"
-    if is_unprojected and defaults.fixes_momentum(hamiltonian, last.sectors.network):
+    if (
+        is_unprojected
+        and not has_own_signs
+        and defaults.fixes_momentum(hamiltonian, last.sectors.network)
+    ):
         yield (
             "The network is invariant under translations, which limits the state's momentum, "
             "and a frustrated ground state may have another. Set symmetry.momentum to 'auto', "
@@ -51,7 +55,7 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
 
 def unsearched_symmetries(plan: RunPlan) -> list[str]:
     """The symmetries in whose sectors an excited state's level could have been missed."""
-    if not plan.lower or is_quick(plan.hamiltonian):
+    if not plan.lower or plan.starts_from_dmrg or is_quick(plan.hamiltonian):
         return []
     symmetry = plan.symmetry(-1)
     left_out = [key for key, value in vars(symmetry).items() if value == "none"]

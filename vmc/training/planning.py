@@ -21,7 +21,7 @@ from vmc.support.errors import InputError
 from vmc.support.tables import errors_under
 from vmc.symmetry.projecting import Projector
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
-from vmc.training.default_stages import with_default_stages
+from vmc.training.default_stages import plain_stages, with_default_model, with_ladder
 from vmc.training.excited import LowerStates
 from vmc.training.plan import PlannedStage, RunPlan
 from vmc.training.request import RunRequest
@@ -35,7 +35,7 @@ def plan_run(asked: RunRequest) -> RunPlan:
     """Check a request, and work out its defaults. Call it inside `full_precision`."""
     hamiltonian = _in_some_sector(asked.hamiltonian)
     lower = _lower_states(asked, hamiltonian)
-    request, reasons = with_default_stages(asked, hamiltonian)
+    request = with_ladder(with_default_model(asked, hamiltonian, lower), hamiltonian)
     with errors_under("ansatz"):
         model, signs, outer_angles = _with_signs(request, hamiltonian)
     if lower:  # Only the ground state is free of signs.
@@ -52,7 +52,7 @@ def plan_run(asked: RunRequest) -> RunPlan:
         projector = Projector(symmetries.group, space, None)
 
     if not request.stages:
-        stages = _with_default_steps(stages[0], request, defaults.steps(hamiltonian, images))
+        stages = plain_stages(stages[0], defaults.steps(hamiltonian, images), request.effort)
     stages = scaled_to(request.steps, stages)
     models = stage_models(hamiltonian, signs._replace(positive=is_positive), images, model, stages)
     sectors = [Sectors(symmetries, projector, built.model, with_rule) for built in models]
@@ -78,7 +78,7 @@ def plan_run(asked: RunRequest) -> RunPlan:
         stages=_planned(request, hamiltonian, stages, models, sectors),
         lower=lower,
         notes=request.notes,
-        reasons=reasons,
+        reasons=request.reasons,
     )
 
 
@@ -91,10 +91,6 @@ def _holds_its_signs(request: RunRequest, hamiltonian: AnyHamiltonian) -> bool:
     return unwrap(request.model).network.has_own_signs
 
 
-def _with_default_steps(stage: Stage, request: RunRequest, steps: int) -> list[Stage]:
-    return [dataclasses.replace(stage, steps=steps)]
-
-
 def _in_some_sector(hamiltonian: AnyHamiltonian) -> AnyHamiltonian:
     """For total_sz = "lowest", any sector serves to check the input until one has been chosen."""
     spins = with_sz_sectors(hamiltonian)
@@ -104,6 +100,8 @@ def _in_some_sector(hamiltonian: AnyHamiltonian) -> AnyHamiltonian:
 
 
 def _lower_states(request: RunRequest, hamiltonian: AnyHamiltonian) -> LowerStates | None:
+    if request.lanczos and (request.excited or not isinstance(hamiltonian, Hamiltonian)):
+        raise InputError("A Lanczos step is for the lowest state of spins. Leave lanczos out.")
     stops_by_v_score = request.early_stopping and request.early_stopping.v_score
     if isinstance(hamiltonian, Hamiltonian) and request.excited:
         return LowerStates(request.excited, hamiltonian, request.seed, request.open_run)

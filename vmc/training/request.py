@@ -32,6 +32,7 @@ class RunRequest:
     """The arguments of a run, as `vmc.ground_state` describes them. None asks for a default.
 
     model: one of the user's, the table of a built-in one, or None to choose its family.
+    lanczos: whether to end with a Lanczos step; by default only at high effort.
     stored: parameters to start from, in place of `params`.
     settings: for the one stage of a run that has no `stages`, and for what those leave out.
     steps: the total, over which the stages are stretched.
@@ -39,11 +40,13 @@ class RunRequest:
     open_run: gives the state of each entry of `excited.above`.
     takes_total_sz: False for a config whose Hamiltonian has no such key to store a sector in.
     notes: warnings that arose while the request was read.
+    reasons: why the model is what it is, if the user has left it open.
     """
 
     hamiltonian: AnyHamiltonian
     model: Any = None
     effort: Effort = "normal"
+    lanczos: bool | None = None
     params: PyTree | None = None
     stored: StoredVariables | None = None
     sign_rule: SignRuleChoice = "auto"
@@ -59,6 +62,7 @@ class RunRequest:
     early_stopping: EarlyStopping | None = None
     takes_total_sz: bool = True
     notes: tuple[str, ...] = ()
+    reasons: tuple[str, ...] = ()
 
     @property
     def is_built_in(self) -> bool:

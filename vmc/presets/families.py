@@ -1,0 +1,73 @@
+"""Which family of wavefunction suits a Hamiltonian of spins, and why."""
+
+import itertools
+from typing import NamedTuple
+
+from ansatz.networks.pairs.states import MOST_SITES
+from vmc.exact.diagonalization import is_quick
+from vmc.exact.operator_chain import is_narrow
+from vmc.exact.product_states import is_near_classical
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.signs import choose_signs
+from vmc.presets import cells
+from vmc.presets.mean_fields import classical_order, exchange_strengths
+from vmc.support.tables import Table, without_none
+
+
+class Family(NamedTuple):
+    """The keys of a model, and the reason for them."""
+
+    table: Table
+    reason: str
+
+
+def rbm_because(reason: str) -> Family:
+    return Family({}, f"{reason}, so the model is an RBM")
+
+
+def family_for(hamiltonian: Hamiltonian) -> Family:
+    if is_quick(hamiltonian):
+        return rbm_because("the system is small")
+    if not len(hamiltonian.elements.moves):
+        return rbm_because("H moves no spins")
+    if is_narrow(hamiltonian):
+        return Family({"kind": "mps"}, "few terms cross any cut, so the model is a matrix product")
+    if is_near_classical(hamiltonian):
+        return rbm_because("the state is nearly classical")
+    is_positive, cell = choose_signs(hamiltonian, "auto").positive, cells.own_cell(hamiltonian)
+    if is_positive and cell and hamiltonian.crystal and hamiltonian.crystal.periodic.all():
+        return Family(
+            {"kind": "symmetric_rbm", "cell": cell},
+            "the signs are known and H repeats, so the model is an RBM with its translations",
+        )
+    if not has_pair_states(hamiltonian):
+        return rbm_because("H is no exchange of spins ½")
+    cause = "H has few translations" if is_positive else "H is frustrated"
+    return Family({"kind": "pairs"}, f"{cause}, so the model is a pair state")
+
+
+def has_pair_states(hamiltonian: Hamiltonian) -> bool:
+    """Whether it exchanges spins ½ within one Sᶻ sector, on every site."""
+    space = hamiltonian.space
+    if space.spin != 0.5 or space.total_sz is None or space.n_sites > MOST_SITES:
+        return False
+    return hamiltonian.elements.moves.antiparallel and exchange_strengths(hamiltonian).any(0).all()
+
+
+def twists(hamiltonian: Hamiltonian) -> list[Table]:
+    """The determinant with each choice of periodic and antiperiodic boundaries."""
+    crystal, cell = hamiltonian.crystal, cells.doubled_cell(hamiltonian)
+    if not (crystal and cell):
+        return [{"kind": "pairs", "antiperiodic": False}]
+    choices = itertools.product(
+        *([False, True][: 1 + wraps] for wraps in crystal.periodic.tolist())
+    )
+    return [{"kind": "pairs", "cell": cell, "antiperiodic": list(each)} for each in choices]
+
+
+def with_order(hamiltonian: Hamiltonian, determinant: Table) -> Table | None:
+    """The Pfaffian with the same boundaries that holds the classical order, if there is one."""
+    if not (order := classical_order(hamiltonian)):
+        return None
+    dtype = "float32" if order.is_real and not hamiltonian.is_complex else "complex64"
+    return determinant | without_none({"kind": "pfaffian", "cell": order.cell, "dtype": dtype})

@@ -173,7 +173,7 @@ class Surroundings(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Chain(Reevaluating):
-    """The `LocalUpdates` of a matrix product. A ratio multiplies only the sites that a move spans."""
+    """The `LocalUpdates` of a matrix product. A ratio takes only the sites that a move spans."""
 
     tensors: Tensors
     order: np.ndarray

@@ -1,8 +1,8 @@
 """The density-matrix renormalisation group, which gives a matrix-product state its start.
 
-It lowers the energy by two neighbouring tensors at a time, with no sampling. Tensors are dense, with
-axes (left, level, right). Where Sᶻ is fixed, each state of a bond has a charge, and only entries
-that conserve it are used.
+It lowers the energy by two neighbouring tensors at a time, with no sampling. Tensors are dense,
+with axes (left, level, right). Where Sᶻ is fixed, each state of a bond has a charge, and only
+entries that conserve it are used.
 """
 
 from collections.abc import Callable, Sequence
@@ -74,7 +74,7 @@ class Train(NamedTuple):
         return rows.ravel(), columns.ravel()
 
     def split(self, k: int, pair: np.ndarray, bond: int) -> None:
-        """Store a pair, normalised and cut to its heaviest states. The first tensor is an isometry."""
+        """Store a pair, normalised and cut to its heaviest states. The first is an isometry."""
         rows, columns = self.pair_charges(k)
         weights, vectors, charges = [], [], []
         for charge in np.intersect1d(rows, columns):

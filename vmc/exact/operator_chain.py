@@ -47,7 +47,7 @@ def narrowest_line(hamiltonian: Hamiltonian) -> Line:
 
 
 def is_narrow(hamiltonian: AnyHamiltonian) -> bool:
-    """Whether it is a chain or a ladder of spins, in which a small bond can hold what a cut joins."""
+    """Whether it is a chain or a ladder of spins, for which a small bond is enough."""
     if not isinstance(hamiltonian, Hamiltonian) or hamiltonian.n_sites > MOST_SITES:
         return False
     return hamiltonian.space.levels ** narrowest_line(hamiltonian).width <= MOST_STATES_AT_A_CUT

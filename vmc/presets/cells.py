@@ -110,7 +110,7 @@ def own_cell(hamiltonian: Hamiltonian) -> list[Any] | None:
 
 
 def doubled_cell(hamiltonian: Hamiltonian) -> list[Any] | None:
-    """That cell doubled along each axis, which holds a flux of π or a Néel order, if it is small."""
+    """That cell doubled along each axis, to hold a flux of π or a Néel order, if it is small."""
     crystal, cell = hamiltonian.crystal, own_cell(hamiltonian)
     if not (crystal and cell):
         return None

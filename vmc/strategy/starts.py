@@ -36,7 +36,9 @@ def with_start(plan: RunPlan) -> RunPlan:
     key = jax.random.key(seed)
     configs = np.asarray(hamiltonian.space.random_configs(key, SAMPLES_FOR_GROWTH))
     fresh = jax.jit(network.init)(key, configs[:1])
-    return dataclasses.replace(plan, params=grown(as_model(first), variables, network, fresh, configs))  # type: ignore[arg-type]
+    return dataclasses.replace(
+        plan, params=grown(as_model(first), variables, network, fresh, configs)
+    )  # type: ignore[arg-type]
 
 
 def with_larger_bond_swept(plan: RunPlan, run: RunState) -> RunState:

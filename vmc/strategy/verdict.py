@@ -173,7 +173,8 @@ def _cure(
         return "The other warnings say why."
     effort = plan.request.effort
     if has_ladder(plan.model_table) and effort != EFFORTS[-1] and "product_state" not in causes:
-        return f'Set effort = "{EFFORTS[EFFORTS.index(effort) + 1]}", which goes on from a folder\'s state.'
+        higher = EFFORTS[EFFORTS.index(effort) + 1]
+        return f'Set effort = "{higher}". In the same folder, that goes on from this state.'
     is_falling = _fall(run) > TELLING_SHARE * size or run.steps_done < FEWEST_STEPS
     spans_sectors = with_sz_sectors(hamiltonian) and "total_sz" not in hamiltonian.space.charges
     if spans_sectors and not (plan.lower or is_falling):

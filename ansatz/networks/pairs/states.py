@@ -234,7 +234,7 @@ class PairState(nn.Module):
     def grown_from(
         self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int
     ) -> PyTree:
-        """The variables for the same F as a state of a smaller cell, a real one, or a determinant."""
+        """The variables for the F of a state of a smaller cell, a real one, or a determinant."""
         if not isinstance(smaller, PairState) or smaller.mixes_sz > self.mixes_sz:
             return None
         pairs, signs = variables["params"]["pairs"], variables["boundary"]["signs"]

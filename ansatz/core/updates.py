@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -127,12 +127,11 @@ class ImageUpdates(FullEvaluation):
                 moves, sites=sources[moves.sites], shifts=sign * moves.shifts
             )
             logs, ratios = _logs_and_ratios(alone, image, moved, wanted)
-            logs = jnp.nan_to_num(logs.real, neginf=LOWEST_LOG), logs.imag
-            phase = coefficient * jnp.exp(1j * logs[1])
+            phase = coefficient * jnp.exp(1j * logs.imag)
             phase = phase.real if is_real else phase
-            return [logs[0], phase, phase[:, None] * ratios]
+            return [jnp.nan_to_num(logs.real, neginf=LOWEST_LOG), phase, phase[:, None] * ratios]
 
-        def add(totals: list[Array], image: tuple[Array, ...]) -> tuple[list[Array], None]:
+        def add(totals: list[Array], image: Any) -> tuple[list[Array], None]:
             (old_scale, old_sum, old_moved), (scale, value, moved) = totals, term(*image)
             largest = jnp.maximum(old_scale, scale)
             old, new = jnp.exp(old_scale - largest), jnp.exp(scale - largest)
@@ -157,7 +156,7 @@ def _logs_and_ratios(
         logs, ratios = zip(
             *(_logs_and_ratios(f, configs, moves, wanted) for f in psi.factors), strict=True
         )
-        log_psi, found = sum(logs), math.prod(ratios)
+        log_psi, found = sum(logs[1:], logs[0]), math.prod(ratios)
     elif together := getattr(updates, "logs_and_ratios", None):
         log_psi, found = together(configs, moves)
     else:

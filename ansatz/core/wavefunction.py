@@ -70,7 +70,7 @@ class Wavefunction:
         if not isinstance(self.model, Product):
             return []
         parts = zip(self.params, self.constants, self.model.parts, strict=True)
-        factors = [Wavefunction(*trees, *part, self.model_rows) for *trees, part in parts]
+        factors = [Wavefunction(own, fixed, *part, self.model_rows) for own, fixed, part in parts]
         return factors if self.model.uses_fast_paths else [f.without_fast_paths() for f in factors]
 
     def with_params(self, params: PyTree) -> "Wavefunction":

@@ -1,5 +1,6 @@
 """The Jastrow wavefunction and its fast updates."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -36,7 +37,7 @@ class Jastrow(nn.Module):
     bias: bool = True
     spin: float = 0.5
     init_scale: float = 0.2
-    translations: Table = ()
+    translations: Table = dataclasses.field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         check_parameter_dtype(self.dtype)
@@ -51,7 +52,7 @@ class Jastrow(nn.Module):
         normal = nn.initializers.normal(self.init_scale / size)
         weights, biases = size * (size - 1) // 2, size
         if self.translations:
-            weights, biases = self._sharing().count, self._bias_numbers().max() + 1
+            weights, biases = self._sharing().parameter_count, self._bias_numbers().max() + 1
         upper = self._upper_triangle(self.param("weights", normal, (weights,), self.dtype))
         log_psi = (dot(x, upper) * x).sum(axis=-1)
         if self.bias:
@@ -93,7 +94,10 @@ class Jastrow(nn.Module):
         if self.translations:
             firsts = np.unique(self._bias_numbers(), return_index=True)[1]
             params = {"weights": self._sharing().fitted(weights), "bias": bias[firsts]}
-        return {"params": {name: params[name] for name in fresh["params"]}}
+        grown = {"params": {name: params[name] for name in fresh["params"]}}
+        kept = self.local_updates(grown)
+        is_same = np.allclose(kept[0], weights, atol=1e-6) and np.allclose(kept[1], bias, atol=1e-6)
+        return grown if is_same else None
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:

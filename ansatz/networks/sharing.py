@@ -16,12 +16,12 @@ class Sharing(NamedTuple):
     signs: Float[np.ndarray, "rows rows"]
 
     @property
-    def count(self) -> int:
+    def parameter_count(self) -> int:
         return int(self.numbers.max()) + 1
 
     def fitted(self, matrix: np.ndarray) -> np.ndarray:
         """The parameters whose matrix is nearest to this one."""
-        sums = np.zeros(self.count, matrix.dtype)
+        sums = np.zeros(self.parameter_count, matrix.dtype)
         np.add.at(sums, self.numbers, matrix * self.signs)
         return sums / np.maximum(np.bincount(self.numbers.ravel(), abs(self.signs).ravel()), 1)
 
@@ -51,8 +51,8 @@ def sharing(
     keys = site_orbits(translations, sites)[:, None] * sites + moved[homeward]
     signs = sigma[homeward, np.arange(sites), None] * sigma[homeward]
     for permutation, own in zip(moved, sigma, strict=True):
-        block = np.ix_(permutation, permutation)
-        if (keys[block] != keys).any() or (signs[block] != signs * np.outer(own, own)).any():
+        image = np.ix_(permutation, permutation)
+        if (keys[image] != keys).any() or (signs[image] != signs * np.outer(own, own)).any():
             raise ValueError(
                 "The translations do not form a group in which only the identity keeps a site in "
                 "place, or their boundary signs do not fit. Give every shift by whole cells."

@@ -30,6 +30,7 @@ config = workloads.workload_config(args.workload, args.size)
 side, couplings, ansatz = config["lattice"]["extent"][0], config["hamiltonian"], config["ansatz"]
 samples, sweep = config["sampler"]["samples"], config["sampler"]["sweep_size"]
 dtype = jnp.dtype(ansatz.get("dtype", "complex64"))
+jax.config.update("jax_enable_x64", dtype == jnp.float64)
 qtx.set_default_dtype(dtype)
 
 if couplings["model"] == "ising":
@@ -38,11 +39,15 @@ if couplings["model"] == "ising":
 else:
     qtx.sites.Square(side, Nparticles=(side**2 // 2,) * 2)
     in_paulis = [1 / 4, couplings["J2"] / 4]
-    operator = qtx.operator.Heisenberg(J=in_paulis, n_neighbor=[1, 2], msr=True)
+    operator = qtx.operator.Heisenberg(
+        J=in_paulis, n_neighbor=[1, 2], msr=ansatz["kind"] != "pairs"
+    )
     chains = qtx.sampler.SpinExchange
 
 if ansatz["kind"] == "rbm":
     model = qtx.model.RBM_Dense(ansatz["alpha"] * side**2, dtype=dtype)
+elif ansatz["kind"] == "pairs":
+    model = qtx.model.SingletPair(sublattice=tuple(ansatz["cell"]))
 else:
     model = FromFlax(
         workloads.user_vit(side).init(jax.random.key(0), jnp.ones(side**2)),

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 from typing import Any
 from unittest import mock
 
@@ -12,8 +13,13 @@ from stages import count_work
 from vmc.engine.step import Stream, cycle
 from vmc.support.devices import full_precision
 
+
+def _with_side(side: int) -> list[str]:
+    return [f"lattice.extent=[{side}, {side}]", f"sampler.sweep_size={side**2}"]
+
+
 GROWTH = {
-    "sites": [[f"lattice.extent=[{n}, {n}]", f"sampler.sweep_size={n * n}"] for n in (10, 32)],
+    "sites": [_with_side(10), _with_side(32)],
     "samples": [[f"sampler.samples={n}", "optimizer.solver=samples"] for n in (1000, 10000)],
 }
 # JAX takes three quarters of a card.
@@ -33,6 +39,16 @@ def growth(workload: str, size: str, axis: str) -> dict[str, Any]:
         )
     columns = zip(("gflop", "step_s", "peak_gb"), *rows, strict=True)
     return {name: [round(x, 3) for x in (a, b, b / a)] for name, a, b in columns}
+
+
+def pair_growth(size: str) -> dict[str, Any]:
+    """A pair state's step on 100 and on 400 sites, and the power of N that joins them."""
+    seconds = []
+    for side in (10, 20):
+        flags = [f"--set={override}" for override in _with_side(side)]
+        timed = workloads.outcome_of("step.py", "j1j2_pairs", "--size", size, "--steps", 3, *flags)
+        seconds.append(timed["step_s"])
+    return {"step_s": seconds, "power": round(math.log(seconds[1] / seconds[0], 4), 2)}
 
 
 def large_plan(solver: str) -> dict[str, Any]:
@@ -59,13 +75,15 @@ def large_plan(solver: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=[*GROWTH, "large_plan"])
+    parser.add_argument("measure", choices=[*GROWTH, "pairs", "large_plan"])
     parser.add_argument("--workload", choices=workloads.WORKLOADS[:2], default="ising_rbm")
     parser.add_argument("--size", choices=("cpu", "gpu"), default="cpu")
     args = parser.parse_args()
     with full_precision():
         if args.measure in GROWTH:
             print(json.dumps(vars(args) | growth(args.workload, args.size, args.measure)))
+        elif args.measure == "pairs":
+            print(json.dumps({"size": args.size} | pair_growth(args.size)))
         else:
             for solver in ("auto", "samples"):
                 print(json.dumps(large_plan(solver)))

@@ -22,6 +22,7 @@ PEERS = {
             "netket --dense --packed --chunk 256",
             "quantax --chunk 256",
         ],
+        "j1j2_pairs": ["quantax --chunk 4096", "quantax --chunk 512"],
     },
     "gpu": {
         "ising_rbm": ["netket", "netket --dense", "quantax --chunk 65536"],
@@ -29,6 +30,7 @@ PEERS = {
         "j1j2_vit": [
             f"{peer} --chunk 32768 --chunk-bwd 512" for peer in ("netket --packed", "quantax")
         ],
+        "j1j2_pairs": ["quantax --chunk 65536"],
     },
 }
 

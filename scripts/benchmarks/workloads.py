@@ -21,7 +21,7 @@ from vmc.training.plan import RunPlan
 from vmc.training.state import RunState
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit")
+WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit", "j1j2_pairs")
 GPU_SIZE = ["lattice.extent=[10, 10]", "sampler.samples=4096", "sampler.sweep_size=100"]
 
 

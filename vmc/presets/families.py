@@ -51,7 +51,8 @@ def has_pair_states(hamiltonian: Hamiltonian) -> bool:
     space = hamiltonian.space
     if space.spin != 0.5 or space.total_sz is None or space.n_sites > MOST_SITES:
         return False
-    return hamiltonian.elements.moves.antiparallel and exchange_strengths(hamiltonian).any(0).all()
+    moves_every_spin = bool(exchange_strengths(hamiltonian).any(axis=0).all())
+    return hamiltonian.elements.moves.antiparallel and moves_every_spin
 
 
 def twists(hamiltonian: Hamiltonian) -> list[Table]:

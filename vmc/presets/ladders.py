@@ -26,7 +26,7 @@ class Budget(NamedTuple):
 
     training, measuring: seconds of one core, by `costs`.
     samples: the fewest over all steps, which limits the images of a projection.
-    steps, most_samples: of a step. rate: times the energy scale.
+    steps, most_samples: the most of a stage, and of a step.
     """
 
     training: float
@@ -34,18 +34,19 @@ class Budget(NamedTuple):
     samples: int
     steps: int
     most_samples: int
-    rate: float
     momentum: float
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(35, 8, 0, 250, 1024, 0.15, 0.8),
-    "normal": Budget(100, 25, 20_000, 150, 1024, 0.1, 0.8),
-    "high": Budget(1900, 120, 200_000, 800, 2048, 0.1, 0.9),
+    "quick": Budget(35, 8, 0, 250, 1024, 0.8),
+    "normal": Budget(100, 25, 20_000, 150, 1024, 0.8),
+    "high": Budget(1900, 120, 200_000, 800, 2048, 0.9),
 }
-FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 60, 128, 64
+FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 30, 128, 64
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
-SHIFT, THERMALIZATION = 3e-3, 10
+THERMALIZATION = 10
+# A parameter that n translations share has an entry of S that is n times as large.
+SHIFT_PER_TRANSLATION, SHIFTS = 3e-3, (0.02, 0.1)
 
 BONDS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 LARGEST_BONDS: dict[Effort, int] = {"quick": 48, "normal": 128, "high": 256}
@@ -81,7 +82,7 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
     """The stage that brings a model with these keys to an effort, from the one below."""
     if table["kind"] == "mps":
         return _polish(hamiltonian, table, effort)
-    budget, changes = BUDGETS[effort], _growth(table) if effort == "high" else {}
+    budget, changes = BUDGETS[effort], growth(table) if effort == "high" else {}
     table = table | changes
     cost = costs.cost_of(hamiltonian, table) or costs.cost_of(hamiltonian, table | {"factors": []})
     assert cost
@@ -101,11 +102,8 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
         thermalization=THERMALIZATION if table["kind"] in PAIR_KINDS else 50,
         final_samples=_final_samples(budget, seconds),
     )
-    optimizer = SPRING(
-        learning_rate=budget.rate / hamiltonian.energy_scale,
-        momentum=budget.momentum,
-        diag_shift=SHIFT,
-    )
+    shift = SHIFT_PER_TRANSLATION * costs.translation_count(hamiltonian, table)
+    optimizer = SPRING(momentum=budget.momentum, diag_shift=float(np.clip(shift, *SHIFTS).round(3)))
     return Stage(
         steps=steps, sampler=sampler, optimizer=optimizer, symmetry=symmetry, model=changes or None
     )
@@ -121,7 +119,7 @@ def _polish(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
     return Stage(steps=POLISHING_STEPS, sampler=counts, optimizer=optimizer, symmetry=Symmetry())
 
 
-def _growth(table: Table) -> Table:
+def growth(table: Table) -> Table:
     """A pair state gains an RBM, unless it has more than a Jastrow factor already."""
     factors = table.get("factors", [])
     if table["kind"] not in PAIR_KINDS or [each["kind"] for each in factors] != ["jastrow"]:

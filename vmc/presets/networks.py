@@ -149,7 +149,7 @@ def jastrow(
     return Jastrow(init_scale=init_scale, translations=translations, **fitted)
 
 
-def _dtype_with_signs(hamiltonian: Hamiltonian) -> str:
+def _dtype_with_signs(hamiltonian: Hamiltonian) -> DType:
     """For a state whose real parameters give it signs."""
     return "complex64" if hamiltonian.is_complex else "float32"
 

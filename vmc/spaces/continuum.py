@@ -42,7 +42,7 @@ class Continuum:
         """Refuse a built-in model of spins, or a flow of another domain."""
         if model.capability("check_configs"):
             raise InputError(
-                f"{type(model.source).__name__} is a model of spins, and the Hamiltonian has "
+                f"{model.name} is a model of spins, and the Hamiltonian has "
                 f"{self}. Use a flow, or a model of your own."
             )
         period = getattr(model.source, "period", None)

@@ -15,7 +15,8 @@ CLEAR_GAIN = 0.01
 
 def with_best_pair_state(plan: RunPlan) -> RunPlan:
     """The plan for the pair state with the lowest start, if the family was ours to choose."""
-    if plan.request.model is not None or plan.model_table.get("kind") != "pairs":
+    is_left_open = plan.request.model is None and plan.request.starts_afresh
+    if not is_left_open or plan.model_table.get("kind") != "pairs":
         return plan
     hamiltonian, seed = cast(Hamiltonian, plan.hamiltonian), plan.request.seed
     table = min(twists(hamiltonian), key=lambda each: best_fluxes(hamiltonian, each, seed).energy)

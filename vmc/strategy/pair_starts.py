@@ -14,8 +14,10 @@ from ansatz.core.wavefunction import Wavefunction, bind
 from ansatz.networks.jastrow import Jastrow
 from ansatz.numerics.sharding import ONE_DEVICE
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import MoveChoice
 from vmc.operators.signs import Signs
 from vmc.operators.spin_estimator import SpinEstimator
+from vmc.presets import cells
 from vmc.presets.building import build
 from vmc.presets.mean_fields import classical_order, flux_patterns, jastrow_shapes
 from vmc.sampling.batches import ChainBatches, Walkers
@@ -54,8 +56,12 @@ def best_start(hamiltonian: Hamiltonian, table: Table, seed: int) -> tuple[Any, 
     variables = _variables(model, best, seed)
     if [each.get("kind") for each in table["factors"][:1]] != ["jastrow"]:
         return model, variables
-    jastrow = _jastrow_variables(best.jastrow, hamiltonian.n_sites)
-    return Product(model, Jastrow(bias=False)), (variables, jastrow)
+    sites = hamiltonian.n_sites
+    weights = np.broadcast_to(best.jastrow, (sites, sites))
+    if cell := table["factors"][0].get("cell"):  # It may be smaller than that of H.
+        shifts = cells.translations(hamiltonian.crystal, cell)
+        weights = np.mean([weights[np.ix_(shift, shift)] for shift in shifts], axis=0)
+    return Product(model, Jastrow(bias=False)), (variables, _jastrow_variables(weights, sites))
 
 
 def best_fluxes(hamiltonian: Hamiltonian, table: Table, seed: int) -> Start:
@@ -115,7 +121,7 @@ def _variables(model: Any, start: Start, seed: int) -> PyTree:
 def _lowest(
     hamiltonian: Hamiltonian, keys: str, starts: list[Start], rounds: Rounds, seed: int
 ) -> Start:
-    moves = "auto" if hamiltonian.space.total_sz is None else "exchange"
+    moves: MoveChoice = "auto" if hamiltonian.space.total_sz is None else "exchange"
     batches = ChainBatches(hamiltonian.markov_chain(moves, None, None).kernel, 2.0, LENGTH)
     key, estimator = jax.random.key(seed), hamiltonian.estimator()
     configs = hamiltonian.space.random_configs(key, CHAINS)

@@ -4,7 +4,6 @@ import dataclasses
 from typing import cast
 
 import jax
-import numpy as np
 from jaxtyping import PyTree
 
 from ansatz.core.adapters import as_model
@@ -34,11 +33,10 @@ def with_start(plan: RunPlan) -> RunPlan:
     else:
         return plan
     key = jax.random.key(seed)
-    configs = np.asarray(hamiltonian.space.random_configs(key, SAMPLES_FOR_GROWTH))
+    configs = hamiltonian.space.random_configs(key, SAMPLES_FOR_GROWTH)
     fresh = jax.jit(network.init)(key, configs[:1])
-    return dataclasses.replace(
-        plan, params=grown(as_model(first), variables, network, fresh, configs)
-    )  # type: ignore[arg-type]
+    params = grown(as_model(first), variables, network, fresh, configs)
+    return dataclasses.replace(plan, params=params)
 
 
 def with_larger_bond_swept(plan: RunPlan, run: RunState) -> RunState:

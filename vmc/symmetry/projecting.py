@@ -39,7 +39,7 @@ class Projector:
         if network not in self._eigenvalues:
             elements = zip(self.group.permutations[1:], self.group.flips[1:], strict=True)
             own = [1, *(network.eigenvalue(*element) for element in elements)]
-            self._eigenvalues[network] = own * self.rule_eigenvalues
+            self._eigenvalues[network] = self.rule_eigenvalues * own
         return self._eigenvalues[network]
 
     def own_sector(self, model: Any) -> Sector:

@@ -11,6 +11,7 @@ from vmc.presets import defaults, ladders
 from vmc.presets.building import build, kind_of
 from vmc.presets.families import Family, family_for, rbm_because
 from vmc.presets.ladders import EFFORTS, Effort
+from vmc.presets.recognition import table_holding
 from vmc.sampling.settings import Metropolis, SampleCounts
 from vmc.support.tables import errors_under, spelling_in
 from vmc.training.excited import LowerStates
@@ -24,8 +25,12 @@ def with_default_model(
     """The request with the keys of a model in place of None, and the reason for them."""
     if request.model is not None:
         return request
-    if not isinstance(hamiltonian, Hamiltonian) or not request.starts_afresh:
+    if not isinstance(hamiltonian, Hamiltonian) or request.stored:
         return dataclasses.replace(request, model={})
+    if request.params is not None:
+        table = table_holding(hamiltonian, request.params)
+        reasons = ("the model is the default one that has such parameters",) if table else ()
+        return dataclasses.replace(request, model=table, reasons=reasons)
     table, reason = _family(request, hamiltonian, lower)
     return dataclasses.replace(request, model=table, reasons=(reason,))
 

@@ -100,11 +100,11 @@ def _carried(plan: RunPlan, index: int, stage: PreparedStage, before: RunState) 
     smaller, larger = (unwrap(each.model).network for each in (before.stage, stage))
     if smaller == larger:
         return variables
-    configs = np.asarray(before.state.walkers.configs)[:SAMPLES_FOR_GROWTH]
+    configs = jax.device_get(before.state.walkers.configs)[:SAMPLES_FOR_GROWTH]
     key = jax.random.fold_in(before.state.key, Stream.PARAMETERS)
     fresh = larger.init(jax.random.fold_in(key, index), configs[:1])
     try:
-        return grown(smaller, variables, larger, fresh, configs)  # type: ignore[arg-type]
+        return grown(smaller, variables, larger, fresh, configs)
     except ValueError as error:
         raise InputError(f"Stage {index + 1}: {error}") from None
 

@@ -176,7 +176,7 @@ def _add_derivatives(
 @kernel
 def _ratio(table: Array, places: Array, config: Array, i: int, j: int, is_skew: bool) -> Any:
     """For reversing the spins i and j, or i alone if they are the same."""
-    size, i, j = len(table), np.int64(i), np.int64(j)
+    size, i, j = len(table), np.int64(i), np.int64(j)  # type: ignore[assignment]
     if not is_skew:
         up, down = (i, j) if config[i] > 0 else (j, i)
         x, y = table[places[down]], table[places[size + down]]
@@ -313,7 +313,7 @@ def _sweep(frame: int, first: int, last: int, like: Array) -> None:
         for step in range(proposals if np.isfinite(log_density) else 0):
             i = j = 0
             for move in drawn[chain, step]:
-                i, j = np.int64(moves[move, 0]), np.int64(moves[move, 1])
+                i, j = np.int64(moves[move, 0]), np.int64(moves[move, 1])  # type: ignore[assignment]
                 if config[i] != config[j]:
                     break
             if config[i] == config[j] and (only_exchanges or not is_skew):

@@ -79,7 +79,9 @@ class PairState(nn.Module):
     def __call__(self, configs: Int[Array, "*batch sites"]) -> Inexact[Array, "*batch"]:
         self.check_configs(configs)
         shared, dtype = self._sharing(configs.shape[-1]), self._dtype()
-        pairs = self.param("pairs", nn.initializers.normal(TYPICAL_ENTRY), (shared.count,), dtype)
+        pairs = self.param(
+            "pairs", nn.initializers.normal(TYPICAL_ENTRY), (shared.parameter_count,), dtype
+        )
         # As a variable, so that states that differ only in their boundaries compile once.
         signs = self.variable("boundary", "signs", jnp.asarray, shared.signs, np.float32).value
 
@@ -127,8 +129,8 @@ class PairState(nn.Module):
         if not self.mixes_sz:
             matrix = jnp.kron(matrix, jnp.array([[0, 1], [0, 0]], signs.dtype))
             matrix -= matrix.T
-        turns, weights = self._rotations(self.total_spin)
-        turns = jnp.asarray(turns, jnp.result_type(matrix, turns.dtype.type(0).item()))
+        rotations, weights = self._rotations(self.total_spin)
+        turns = jnp.asarray(rotations, jnp.result_type(matrix, rotations.dtype.type(0).item()))
         turned = contract("kab,ibjd,kcd->kiajc", turns, matrix.reshape(sites, 2, sites, 2), turns)
         numbers = jnp.arange(matrix.size, dtype=jnp.int32).reshape(matrix.shape)
         return turned.reshape(len(turns), -1), numbers, jnp.ones(matrix.shape, signs.dtype), weights

@@ -260,7 +260,7 @@ def test_a_projected_product_has_the_ratios_of_its_amplitudes(characters):
     shifts = ring(6, 1, False)["translations"]
     product = ansatz.Product(PairDeterminant(), ansatz.Jastrow(dtype="float64", init_scale=2.0))
     model = ansatz.Projected(product, shifts, characters, np.arange(6) % 2 == 1)
-    configs = all_configs(6, 0)[1:4]
+    configs = all_configs(6, 0)[1:3]  # Those on which no projection vanishes.
     psi = bind(model, model.init(jax.random.key(0), configs), configs, None)
     moves = exchanges(6)
     wanted = np.asarray(moves.changes(configs).old.sum(axis=-1) == 0)

@@ -12,7 +12,7 @@ from vmc import InputError, Metropolis, Stage, Symmetry, lattices
 from vmc.exact import diagonalization as exact
 from vmc.models import heisenberg, ising, j1j2
 from vmc.operators.signs import Signs
-from vmc.presets import defaults
+from vmc.presets.building import build
 from vmc.symmetry import orbits
 from vmc.symmetry.quantum_numbers import Symmetries
 
@@ -44,7 +44,7 @@ def test_an_odd_ring_finds_its_momentum_by_a_search_and_says_so(monkeypatch):
     energy = vmc.diagonalize(ring).energy
     assert vmc.diagonalize(ring, Symmetry(momentum=0)).energy > 0.9 * energy
     monkeypatch.setattr(exact, "QUICK_ENTRIES", 0)
-    result = vmc.ground_state(ring, steps=300, **QUICK)
+    result = vmc.ground_state(ring, {"kind": "rbm"}, steps=300, **QUICK)
     assert result.symmetry["momentum"] in ([2], [5]) and result.steps == 300
     assert result.energy == pytest.approx(energy, rel=1e-6)
     assert "may not be the ground state's" in " ".join(result.warnings)
@@ -103,7 +103,7 @@ def test_configurations_near_a_node_count_in_the_energy_and_its_error():
 )
 def test_a_network_is_invariant_exactly_where_it_says(lattice, table, invariances):
     hamiltonian = heisenberg(lattice())
-    model, _ = defaults.build(hamiltonian, Signs(None, False), 1, dict(table))
+    model, _ = build(hamiltonian, Signs(None, False), 1, dict(table))
     config = np.random.default_rng(0).choice([-1, 1], (3, hamiltonian.n_sites))
     group = Symmetries(hamiltonian, [AUTO]).group
     images = np.array([group.images(g, config) for g in range(len(group))])

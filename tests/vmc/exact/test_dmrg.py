@@ -1,0 +1,65 @@
+"""DMRG and its operators against dense matrices."""
+
+import functools
+
+import numpy as np
+import pytest
+from oracles import kron_matrix, sector_matrix
+
+from ansatz import MatrixProduct
+from vmc import Sx, Sy, Sz, lattices
+from vmc.exact.dmrg import random_start, swept
+from vmc.exact.operator_chain import narrowest_line, operator_chain
+from vmc.models import heisenberg, ising, j1j2
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+CHIRAL = ising(lattices.chain(6), h=0.8) + 0.4 * Sx(0) @ Sy(2) @ Sz(5) + 0.3 * Sy(1) + 2.5
+CASES = {
+    "spin 1": heisenberg(lattices.chain(5), spin=1, total_sz=1),
+    "ladder": j1j2(lattices.square([4, 2], [True, False]), J2=0.6),
+    "complex": CHIRAL,
+}
+
+
+def test_the_chain_of_operators_multiplies_out_to_the_hamiltonian():
+    def joined(left, right):
+        product = np.einsum("abij,bckl->acikjl", left, right)
+        return product.reshape(*product.shape[:2], 2 * left.shape[2], -1)
+
+    order = (2, 0, 5, 1, 4, 3)
+    matrix = functools.reduce(joined, operator_chain(CHIRAL, order))[0, 0]
+    axes = [*order, *(6 + site for site in order)]
+    expected = kron_matrix(CHIRAL.operator, 6).reshape([2] * 12).transpose(axes).reshape(64, 64)
+    np.testing.assert_allclose(matrix + CHIRAL.constant * np.eye(64), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_dmrg_finds_the_two_lowest_levels_of_a_sector(name):
+    hamiltonian = CASES[name]
+    space, order = hamiltonian.space, narrowest_line(hamiltonian).order
+    dtype = "complex128" if hamiltonian.is_complex else "float64"
+    model = MatrixProduct(16, order, dtype, space.spin, space.total_sz)
+    matrix, configs = sector_matrix(hamiltonian)
+    levels, lower = np.linalg.eigvalsh(matrix), []
+    for seed, level in enumerate(levels[:2]):
+        state, energies = swept(
+            hamiltonian, model, random_start(hamiltonian, model, seed), lower, 9
+        )
+        psi = np.exp(np.asarray(model.apply(state.as_variables(model), configs)))
+        assert energies[-1] == pytest.approx(level, abs=1e-5)
+        assert psi.conj() @ matrix @ psi == pytest.approx(level, abs=1e-5)
+        lower.append(state)
+
+
+@pytest.mark.parametrize(
+    ("lattice", "width"),
+    [
+        (lattices.chain(30, False), 1),
+        (lattices.chain(30), 2),
+        (lattices.square([3, 12], False), 3),
+        (lattices.square([12, 3], False), 3),
+    ],
+)
+def test_the_line_runs_along_the_long_side(lattice, width):
+    assert narrowest_line(heisenberg(lattice)).width == width

@@ -1,0 +1,142 @@
+"""The family, the stages and the effort of a run that leaves them open."""
+
+import tomllib
+
+import jax
+import numpy as np
+import pytest
+from commands import cli, log_in, outcome, planned, result_in
+from oracles import ROOT, rayleigh, sector_matrix, thorough
+
+import vmc
+from vmc import lattices
+from vmc.models import heisenberg, ising, j1j2
+from vmc.operators.signs import Signs
+from vmc.presets import ladders
+from vmc.presets.building import build
+from vmc.presets.families import family_for
+from vmc.presets.recognition import table_holding
+
+RING = '[lattice]\nkind = "chain"\nextent = 8\n[hamiltonian]\nmodel = "j1j2"\nJ2 = 0.3\n'
+FRUSTRATED = j1j2(lattices.chain(8), J2=0.3)
+
+
+@pytest.fixture
+def small_budgets(monkeypatch):
+    for effort, budget in ladders.BUDGETS.items():
+        monkeypatch.setitem(ladders.BUDGETS, effort, budget._replace(steps=30, most_samples=256))
+    monkeypatch.setattr(ladders, "MOST_FINAL", ladders.FEWEST_FINAL)
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "kind"),
+    [
+        (heisenberg(lattices.square(4)), None),
+        (heisenberg(lattices.chain(32), spin=1), "mps"),
+        (j1j2(lattices.square([16, 2], [True, False]), J2=0.5), "mps"),
+        (heisenberg(lattices.square(6)), "symmetric_rbm"),
+        (ising(lattices.square(6), h=0.3), None),
+        (heisenberg(lattices.square(8, False)), "pairs"),
+        (heisenberg(lattices.kagome(4)), "pairs"),
+        (heisenberg(lattices.triangular(6), spin=1), None),
+    ],
+    ids=["small", "spin 1", "ladder", "positive", "classical", "open", "frustrated", "no pairs"],
+)
+def test_the_family_follows_from_the_hamiltonian(hamiltonian, kind):
+    assert family_for(hamiltonian).table.get("kind") == kind
+
+
+def test_an_ansatz_table_keeps_the_rbm(x64):
+    config = {"lattice": {"kind": "chain", "extent": 30}, "hamiltonian": {"model": "heisenberg"}}
+    kinds = [planned(config | x, ROOT)[1]["ansatz"]["kind"] for x in ({}, {"ansatz": {}})]
+    assert kinds == ["mps", "rbm"]
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "table"),
+    [
+        (heisenberg(lattices.chain(30)), {"kind": "mps", "bond": 24}),
+        (heisenberg(lattices.chain(30)), {}),
+        pytest.param(
+            j1j2(lattices.square(6), J2=0.5),
+            {"kind": "pairs", "cell": [2, 2], "antiperiodic": [True, False]},
+            marks=thorough,
+        ),
+    ],
+    ids=["mps", "rbm", "pairs"],
+)
+def test_parameters_alone_tell_which_default_they_are_from(hamiltonian, table, x64):
+    model = build(hamiltonian, Signs(None, False), 1, table).model
+    params = jax.jit(model.init)(jax.random.key(3), hamiltonian.space.first_config()[None])
+    assert table_holding(hamiltonian, params) == table
+
+
+def test_a_higher_effort_goes_on_from_a_finished_pair_state(command, small_budgets, tmp_path):
+    config, out = RING + '[ansatz]\nkind = "pairs"\n', tmp_path / "run"
+    first = command("run", 'effort = "quick"\n' + config, "--out", out)
+    assert "the plan, about" in first.stdout and "1. 30 steps of" in first.stdout
+    before = log_in(out)
+    assert command("run", config, "--set", "effort=normal", "--out", out).exit_code == 0
+    result, (matrix, configs) = result_in(out), sector_matrix(FRUSTRATED)
+    assert log_in(out)[:30] == before and result["resumed_from"] == [30] and result["symmetry"]
+    model, params = vmc.load(out)
+    with jax.enable_x64(True):
+        energy = rayleigh(matrix, jax.jit(model.apply)(params, configs))
+    assert abs(result["energy"] - energy) < 4 * result["error"] + 1e-5
+    assert energy == pytest.approx(np.linalg.eigvalsh(matrix)[0], rel=1e-3)
+
+    finished = outcome(out)
+    assert "already holds" in cli("run", out / "config.toml", "--out", out).stdout
+    lower = command("run", 'effort = "quick"\n' + config, "--out", out)
+    assert lower.exit_code == 2 and "effort" in lower.stderr and outcome(out) == finished
+
+
+@thorough
+def test_raising_the_effort_ends_where_asking_for_it_at_once_does(command, small_budgets, tmp_path):
+    config = RING + '[ansatz]\nkind = "pairs"\n'
+    for effort, out in [("quick", "raised"), ("high", "raised"), ("high", "at_once")]:
+        assert command("run", config, "--set", f"effort={effort}", "--out", out).exit_code == 0
+    raised, at_once = (outcome(tmp_path / out) for out in ("raised", "at_once"))
+    assert raised[:2] == at_once[:2] and raised[0]["lanczos_energy"] is not None
+    stored = tomllib.loads((tmp_path / "raised/config.toml").read_text())
+    kinds = [factor["kind"] for factor in stored["stages"][-1]["ansatz"]["factors"]]
+    assert kinds == ["jastrow", "symmetric_rbm"]
+
+
+@thorough
+def test_a_stage_that_enlarges_the_model_loses_no_energy():
+    model, exact = {"kind": "pairs", "cell": 2, "start": "random"}, vmc.ExactSum()
+    larger = {"cell": 4, "factors": ["jastrow", {"kind": "rbm", "alpha": 1}]}
+    stages = [vmc.Stage(steps=20), vmc.Stage(steps=1, model=larger)]
+    result = vmc.ground_state(FRUSTRATED, model, stages=stages, sampler=exact, progress=False)
+    first, *_, before, after = (row["energy"] for row in result.history)
+    assert abs(after - before) < 0.01 * (first - before) and len(result.params) == 3
+
+
+@thorough
+def test_a_chain_gets_its_gap_from_two_matrix_product_states(command, small_budgets, tmp_path):
+    config = RING + '[ansatz]\nkind = "mps"\nbond = 16\n'
+    assert command("run", config, "--out", "ground").exit_code == 0
+    assert (
+        command("run", config + '[excited]\nabove = ["ground"]\n', "--out", "next").exit_code == 0
+    )
+    levels = np.linalg.eigvalsh(sector_matrix(FRUSTRATED)[0])
+    assert result_in(tmp_path / "ground")["energy"] == pytest.approx(levels[0], abs=1e-4)
+    assert result_in(tmp_path / "next")["gap"] == pytest.approx(levels[1] - levels[0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("effort=extreme", "'quick', 'normal' or 'high'"),
+        ("ansatz.kind=pairs ansatz.cell=3", "does not tile"),
+        ("ansatz.kind=pairs hamiltonian.spin=1", "for spins ½"),
+        ("ansatz.kind=pairs ansatz.antiperiodic=[true,true]", "one value for each axis"),
+        ("ansatz.kind=pairs ansatz.factors=['rbn']", "factors, entry 1"),
+        ("ansatz.kind=mps ansatz.bond=5000", "from 1 to 1024"),
+        ("ansatz.kind=mps ansatz.order=[0,1]", "each site from 0 to 7 once"),
+    ],
+)
+def test_bad_keys_are_refused_and_leave_no_folder(keys, message, command, tmp_path):
+    refusal = command("run", RING, "--out", "run", *(f"--set={key}" for key in keys.split()))
+    assert refusal.exit_code == 2 and message in refusal.stderr and not (tmp_path / "run").exists()

@@ -201,9 +201,12 @@ class Chain(Reevaluating):
     def surroundings(self, configs: Array) -> Surroundings:
         levels = self._levels(configs)
         last, (before, norms) = self._walk(self.tensors, levels)
-        _, (after, _) = self._walk(self.tensors.swapaxes(2, 3), levels, reverse=True)
-        through = jnp.concatenate([before[1:], last[None]])
-        return Surroundings(levels, before, after, norms * (through * after).sum(axis=-1), norms)
+        _, (after, later_norms) = self._walk(self.tensors.swapaxes(2, 3), levels, reverse=True)
+        # Every overlap is the one ψ, rescaled. Near a zero, a product taken at each site would
+        # hold a rounding error of its own, and the terms of Hψ would no longer cancel.
+        scales = jnp.concatenate([(norms / later_norms)[1:], jnp.ones_like(norms[:1])])
+        overlaps = last[:, 0] * norms * jax.lax.cumprod(scales, reverse=True)
+        return Surroundings(levels, before, after, overlaps, norms)
 
     def later_densities(self) -> Inexact[Array, "sites bond bond"]:
         """For each site, Σ R R† over all configurations of the sites after it, up to a factor."""

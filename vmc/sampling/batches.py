@@ -92,6 +92,8 @@ class BatchSampler(Protocol):
 
     def statistics(self, values: Array, batch: Batch) -> Statistics:
         """The mean and its error, from one value for each configuration of the batch."""
+        chains = len(batch.acceptance)
+        return chain_statistics(values.reshape(chains, -1), batch.weights.reshape(chains, -1))
 
 
 @pytree
@@ -170,10 +172,6 @@ class ChainBatches(BatchSampler):
         change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(push, nan=1), 1))
         return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))
 
-    def statistics(self, values: Array, batch: Batch) -> Statistics:
-        chains = len(batch.acceptance)
-        return chain_statistics(values.reshape(chains, -1), batch.weights.reshape(chains, -1))
-
 
 def _spread_over_images(
     key: Array, psi: Wavefunction, configs: Array, beta: Array, shards: Shards
@@ -214,9 +212,6 @@ class DirectBatches(BatchSampler):
         no_acceptance = jnp.full(count, jnp.nan, jnp.float32)
         batch = Batch(configs, jnp.full(count, 1 / count, float), no_acceptance)
         return batch, walkers._replace(configs=configs)
-
-    def statistics(self, values: Array, batch: Batch) -> Statistics:
-        return chain_statistics(values.reshape(len(batch.acceptance), -1))
 
 
 @pytree

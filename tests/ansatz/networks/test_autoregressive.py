@@ -57,6 +57,15 @@ def test_it_is_sampled_directly_by_default_and_finds_a_complex_ground_state():
     np.testing.assert_array_equal(first, second)
 
 
+def test_the_energy_of_a_rough_state_is_right_within_4_errors():
+    hamiltonian, model = vmc.models.ising(chain(5), h=1), Autoregressive(8)
+    matrix, configs = sector_matrix(hamiltonian)
+    params = randomised(model.init(KEY, configs), 1.0)
+    result = vmc.ground_state(hamiltonian, model, params=params, steps=0, progress=False)
+    true = rayleigh(matrix, result.log_psi(configs))
+    assert abs(result.energy - true) < 4 * result.error < 0.1
+
+
 @pytest.mark.parametrize(
     ("model", "sampler", "message"),
     [

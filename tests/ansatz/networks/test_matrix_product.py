@@ -55,6 +55,23 @@ def test_amplitudes_ratios_and_the_gram_matrix_match_dense_algebra(model):
     np.testing.assert_allclose(gram, rows @ rows.conj().T, atol=1e-9)
 
 
+def test_ratios_from_a_zero_that_rounding_has_lifted_lead_to_the_right_amplitudes():
+    model = MatrixProduct(3)
+    configs, variables = started(model)
+    tensors, start = np.array(variables["params"]["tensors"]), configs[:1]
+    rest = functools.reduce(np.matmul, tensors[1:, (start[0, 0] + 1) // 2].astype(float))[:, 0]
+    row = tensors[0, (start[0, 0] + 1) // 2, 0]
+    row -= (1 - 1e-6) * (row @ rest) / (rest @ rest) * rest
+    variables["params"]["tensors"] = tensors
+    moves = move_table([((i, 1),) for i in range(SITES)], 2, False)
+    psi = bind(model, variables, start, None)
+    ratios = jax.jit(amplitude_ratios)(psi, start, moves, np.ones((1, SITES), bool))
+    amplitude = np.exp(jax.jit(model.apply)(variables, start))
+    ends = dense(model, variables, np.asarray(moves.changes(start).apply(start[:, None])))
+    assert 0 < abs(amplitude) < 1e-4 * abs(ends).max()
+    np.testing.assert_allclose(amplitude * ratios, ends, atol=1e-5 * abs(ends).max())
+
+
 def test_draws_follow_the_squared_amplitudes_and_stay_in_the_sector():
     _, variables = started(FOLDED)
     everywhere = basis(SITES, 3)

@@ -128,7 +128,7 @@ def test_a_chain_gets_its_gap_from_two_matrix_product_states(command, small_budg
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ("effort=extreme", "'quick', 'normal' or 'high'"),
+        ("effort=extreme", "one of: quick, normal, high"),
         ("ansatz.kind=pairs ansatz.cell=3", "does not tile"),
         ("ansatz.kind=pairs hamiltonian.spin=1", "for spins ½"),
         ("ansatz.kind=pairs ansatz.antiperiodic=[true,true]", "one value for each axis"),

@@ -19,8 +19,8 @@ def stepped(monkeypatch, x64):
     """A run that only measures a complex state with nodes, and what it should find."""
     monkeypatch.setattr(orbits, "pays", lambda *_: False)
     matrix, configs = sector_matrix(RING)
-    hopping = np.roll(np.eye(8), 1, axis=1) * np.exp(0.4j)
-    params = MODEL.from_mean_field(hopping + hopping.conj().T)
+    hopping = np.eye(8, k=1) - np.eye(8, k=7)
+    params = MODEL.from_mean_field(hopping + hopping.T)
     noise = np.random.default_rng(0).normal(size=(64, 2)) @ [0.06, 0.06j]
     params["params"]["pairs"] = params["params"]["pairs"] + noise
 
@@ -62,4 +62,4 @@ def test_from_a_few_drawn_moves_it_is_right_within_4_errors(seeds, stepped, monk
 
 def test_it_is_refused_for_real_coordinates():
     with pytest.raises(vmc.InputError, match="Leave lanczos out"):
-        vmc.ground_state(vmc.models.harmonic(vmc.lattices.chain(2, False)), lanczos=True)
+        vmc.ground_state(vmc.models.oscillators(vmc.lattices.chain(2, False)), lanczos=True)

@@ -27,6 +27,9 @@ from ansatz.numerics.products import dot, row_products
 
 NODE_SCALE = 4
 FEW_SAMPLES = 2
+# Of log ψ, between the translations that a larger cell gives up. Exact copies of a filter would
+# get the same gradient, and never part.
+SPLIT_SPREAD = 0.02
 
 
 class RBM(nn.Module):
@@ -190,8 +193,26 @@ class SymmetricRBM(RBM):
         return _machine(shared, level_count(self.spin))
 
     @nn.nowrap
-    def projected_updates(self, variables: PyTree, projection: Projection) -> ProjectedRBMUpdates:
-        return ProjectedRBMUpdates.of(self.local_updates(variables), projection)
+    def grown_from(self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int) -> Any:
+        """The variables for nearly the same state as one with a smaller cell, or a real one."""
+        if not isinstance(smaller, SymmetricRBM) or smaller.bias != self.bias:
+            return None
+        theirs, ours = np.array(smaller.translations), np.array(self.translations)
+        params, shape = jax.device_get(variables["params"]), fresh["params"]["weights"].shape
+        # One of the translations that take site 0 to each of our orbits.
+        shifts = theirs[np.unique(self._orbits()[theirs[:, 0]], return_index=True)[1]]
+        filters = params["weights"].shape[1]
+        is_subgroup = set(self.translations) <= set(smaller.translations)
+        if not is_subgroup or shape != (len(params["weights"]), len(shifts) * filters):
+            return None
+        copies = np.concatenate(params["weights"].reshape(sites, -1, filters)[shifts], axis=-1)
+        noise = np.random.default_rng(0).normal(size=shape) / math.sqrt(copies.size * len(ours))
+        grown = {"weights": copies.reshape(shape) + SPLIT_SPREAD * noise}
+        if self.bias:
+            firsts = np.unique(self._orbits(), return_index=True)[1]
+            grown["hidden_bias"] = np.tile(params["hidden_bias"], len(shifts))
+            grown["visible_bias"] = smaller._visible_biases(params)[firsts].ravel()
+        return {"params": grown}
 
 
 def _machine(params: dict[str, Array], levels: int) -> RBMUpdates:

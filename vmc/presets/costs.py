@@ -68,7 +68,7 @@ def _factor(hamiltonian: Hamiltonian, table: Table) -> Cost | None:
         sweep, image, parameters = 0, 2 + 5e-4 * features**2, features**2 // 2
     elif kind in ("rbm", "symmetric_rbm"):
         units = table["alpha"] * sites
-        sweep, image = 2e-3 * weight * units * sites, 5 + 1.2e-3 * weight * units * moves
+        sweep, image = 5e-3 * weight * units * sites, 5 + 1e-3 * weight * units * moves
         parameters = units * features
     elif kind == "mps":  # Its Gram matrix needs no Jacobian.
         passes = sites * hamiltonian.space.levels * table["bond"] ** 2 * weight

@@ -10,11 +10,11 @@ import numpy as np
 from vmc.engine.stages import Stage
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.optimizers.settings import SPRING, SR
-from vmc.presets import costs
+from vmc.presets import cells, costs
 from vmc.presets.networks import PAIR_KINDS, SIGNED_KINDS
 from vmc.sampling.settings import Direct, Metropolis, SampleCounts
 from vmc.support.errors import InputError
-from vmc.support.tables import Table
+from vmc.support.tables import Table, without_none
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
 Effort = Literal["quick", "normal", "high"]
@@ -27,6 +27,7 @@ class Budget(NamedTuple):
     training, measuring: seconds of one core, by `costs`.
     samples: the fewest over all steps, which limits the images of a projection.
     steps, most_samples: the most of a stage, and of a step.
+    shift_share: of the usual diagonal shift. A new factor learns only under a small one.
     """
 
     training: float
@@ -35,12 +36,13 @@ class Budget(NamedTuple):
     steps: int
     most_samples: int
     momentum: float
+    shift_share: float = 1.0
 
 
 BUDGETS: dict[Effort, Budget] = {
     "quick": Budget(35, 8, 0, 250, 1024, 0.8),
     "normal": Budget(100, 25, 20_000, 150, 1024, 0.8),
-    "high": Budget(1900, 120, 200_000, 800, 2048, 0.9),
+    "high": Budget(1900, 120, 200_000, 800, 2048, 0.9, 0.15),
 }
 FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 30, 128, 64
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
@@ -82,7 +84,7 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
     """The stage that brings a model with these keys to an effort, from the one below."""
     if table["kind"] == "mps":
         return _polish(hamiltonian, table, effort)
-    budget, changes = BUDGETS[effort], growth(table) if effort == "high" else {}
+    budget, changes = BUDGETS[effort], growth(hamiltonian, table) if effort == "high" else {}
     table = table | changes
     cost = costs.cost_of(hamiltonian, table) or costs.cost_of(hamiltonian, table | {"factors": []})
     assert cost
@@ -103,7 +105,8 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
         final_samples=_final_samples(budget, seconds),
     )
     shift = SHIFT_PER_TRANSLATION * costs.translation_count(hamiltonian, table)
-    optimizer = SPRING(momentum=budget.momentum, diag_shift=float(np.clip(shift, *SHIFTS).round(3)))
+    shift = round(budget.shift_share * float(np.clip(shift, *SHIFTS)), 3)
+    optimizer = SPRING(momentum=budget.momentum, diag_shift=shift)
     return Stage(
         steps=steps, sampler=sampler, optimizer=optimizer, symmetry=symmetry, model=changes or None
     )
@@ -119,9 +122,11 @@ def _polish(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
     return Stage(steps=POLISHING_STEPS, sampler=counts, optimizer=optimizer, symmetry=Symmetry())
 
 
-def growth(table: Table) -> Table:
-    """A pair state gains an RBM, unless it has more than a Jastrow factor already."""
+def growth(hamiltonian: Hamiltonian, table: Table) -> Table:
+    """An RBM's cell is doubled. A pair state that has only a Jastrow factor gains an RBM."""
     factors = table.get("factors", [])
+    if table["kind"] == "symmetric_rbm" and table.get("cell") == cells.own_cell(hamiltonian):
+        return without_none({"cell": cells.doubled_cell(hamiltonian)})
     if table["kind"] not in PAIR_KINDS or [each["kind"] for each in factors] != ["jastrow"]:
         return {}
     rbm = {"kind": "symmetric_rbm", "cell": table["cell"]} if "cell" in table else {"kind": "rbm"}

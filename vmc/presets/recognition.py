@@ -22,7 +22,7 @@ def table_holding(hamiltonian: Hamiltonian, params: PyTree) -> Table:
     for keys in _default_tables(hamiltonian):
         with contextlib.suppress(InputError):  # It is too large to have been a default.
             smaller = build(hamiltonian, signs, 1, keys).table
-            for table in (keys, keys | ladders.growth(smaller)):
+            for table in (keys, keys | ladders.growth(hamiltonian, smaller)):
                 model = build(hamiltonian, signs, 1, table).model
                 fits = _shapes(jax.eval_shape(model.init, key, config)) == _shapes(params)
                 if fits and _has_same_boundaries(model.init(key, config), params):

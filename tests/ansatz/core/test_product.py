@@ -15,6 +15,7 @@ from ansatz.core.adapters import as_model
 from ansatz.core.updates import amplitude_ratios, local_updates
 from ansatz.core.wavefunction import bind
 from ansatz.networks.growth import LARGEST_SPREAD, grown
+from ansatz.networks.rbm import SymmetricRBM
 from samplers.mcmc.metropolis import Chains
 from samplers.mcmc.moves import move_table
 
@@ -97,6 +98,12 @@ def taken_over(smaller, larger):
 )
 def test_a_larger_model_takes_over_the_same_state(smaller, larger):
     assert abs(taken_over(smaller, larger)).max() < 1e-4
+
+
+@pytest.mark.parametrize("cell", [2, 3])
+def test_an_rbm_with_a_larger_cell_starts_from_nearly_the_same_state(cell):
+    smaller, larger = (SymmetricRBM(init_scale=1, translations=shifts(x)) for x in (1, cell))
+    assert 1e-4 < taken_over(smaller, larger).std() < LARGEST_SPREAD
 
 
 def test_a_new_factor_starts_nearly_constant_but_able_to_learn():

@@ -70,17 +70,20 @@ class RBM(nn.Module):
         self.check_configs(configs)
         sites, levels = configs.shape[-1], level_count(self.spin)
         hidden = max(round(self.alpha * sites), 1)
-        params = self._parameters(sites * (levels - 1), hidden, sites * (levels - 1))
+        params = self._parameters(sites, hidden, np.arange(sites))
         return _machine(params, levels).log_psi(jnp.asarray(configs))
 
     @nn.nowrap
-    def _parameters(self, visible: int, hidden: int, visible_biases: int) -> dict[str, Array]:
+    def _parameters(self, sites: int, hidden: int, distinct: np.ndarray) -> dict[str, Array]:
+        """distinct: one site of each kind, which has its own biases and takes anchors in turn."""
+        per_site = level_count(self.spin) - 1
+        visible = sites * per_site
         normal = nn.initializers.normal(self.init_scale / math.sqrt(visible))
 
         def anchored(key: Array) -> Array:
             units, weights = jnp.arange(hidden), normal(key, (visible, hidden), self.dtype)
             anchor = self.anchor if self.spin == 0.5 else 0
-            anchored = weights.at[units % visible_biases, units].add(anchor)
+            anchored = weights.at[np.resize(distinct, hidden), units].add(anchor)
             return jnp.where(units < self.nodes, NODE_SCALE * weights.real, anchored)
 
         def shifted(key: Array) -> Array:
@@ -89,7 +92,7 @@ class RBM(nn.Module):
 
         params = {"weights": self.param("weights", anchored)}
         if self.bias:
-            zeros, shape = nn.initializers.zeros, (visible_biases,)
+            zeros, shape = nn.initializers.zeros, (len(distinct) * per_site,)
             params["hidden_bias"] = self.param("hidden_bias", shifted)
             params["visible_bias"] = self.param("visible_bias", zeros, shape, self.dtype)
         return params
@@ -136,22 +139,31 @@ class SymmetricRBM(RBM):
     """An RBM whose hidden units are copies of a few filters, one copy for each translation.
 
     translations: a row for each, which says where every site goes. Sites are numbered cell by cell.
+    taps: a row for each copy, which says which entry of the filter each site meets. They are the
+        translations by default. A filter with more entries than sites sticks out past open edges.
     """
 
     translations: Table = ()
+    taps: Table = ()
+
+    @property
+    def padded(self) -> bool:
+        return bool(self.taps)
 
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch sites"]) -> Inexact[Array, "*batch"]:
         self.check_configs(configs)
         per_site, sites = level_count(self.spin) - 1, configs.shape[-1]
-        orbits = self._orbits().max() + 1
-        filters = max(round(self.alpha * orbits), 1)
-        params = self._parameters(sites * per_site, filters, orbits * per_site)
+        taps, distinct = self._taps(), self._distinct_sites()
+        filters = max(round(self.alpha * len(distinct)), 1)
+        params = self._parameters(taps.max() + 1, filters, distinct)
         if configs.size > FEW_SAMPLES * sites:
             return self.local_updates({"params": params}).log_psi(jnp.asarray(configs))
         # Copying the sites and not the filters keeps one sample's gradient as small as the filters.
         x = site_features(jnp.asarray(configs), per_site + 1, self.dtype)
-        images = x[..., np.argsort(self.translations).astype(np.int32), :]
+        sources = np.full((len(taps), taps.max() + 1), sites, np.int32)
+        np.put_along_axis(sources, taps, np.arange(sites), axis=1)
+        images = jnp.take(x, sources, axis=-2, fill_value=0)
         theta = dot(images.reshape(*images.shape[:-2], -1), params["weights"])
         linear: Any = 0
         if self.bias:
@@ -166,7 +178,15 @@ class SymmetricRBM(RBM):
 
     @nn.nowrap
     def _orbits(self) -> np.ndarray:
-        return np.unique(np.min(self.translations, axis=0), return_inverse=True)[1]
+        return np.unique(self._taps().min(axis=0), return_inverse=True)[1]
+
+    @nn.nowrap
+    def _distinct_sites(self) -> np.ndarray:
+        return np.unique(self._orbits(), return_index=True)[1]
+
+    @nn.nowrap
+    def _taps(self) -> np.ndarray:
+        return np.array(self.taps or self.translations, np.int32)
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
@@ -182,20 +202,22 @@ class SymmetricRBM(RBM):
 
     @nn.nowrap
     def local_updates(self, variables: PyTree) -> RBMUpdates:
-        params, sources = variables["params"], np.array(self.translations, np.int32).T
-        sites, filters = len(sources), params["weights"].shape[1]
+        params, taps = variables["params"], self._taps()
+        filters = params["weights"].shape[1]
         # Filter by filter: a run of units that all lean on one site could overflow its product.
-        copies = params["weights"].reshape(sites, -1, filters)[sources].transpose(0, 2, 3, 1)
-        shared = {"weights": copies.reshape(len(params["weights"]), -1)}
+        copies = params["weights"].reshape(taps.max() + 1, -1, filters)[taps.T]
+        shared = {"weights": copies.transpose(0, 2, 3, 1).reshape(-1, filters * len(taps))}
         if self.bias:
             shared["visible_bias"] = self._visible_biases(params).ravel()
-            shared["hidden_bias"] = jnp.repeat(params["hidden_bias"], len(self.translations))
+            shared["hidden_bias"] = jnp.repeat(params["hidden_bias"], len(taps))
         return _machine(shared, level_count(self.spin))
 
     @nn.nowrap
     def grown_from(self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int) -> Any:
         """The variables for nearly the same state as one with a smaller cell, or a real one."""
         if not isinstance(smaller, SymmetricRBM) or smaller.bias != self.bias:
+            return None
+        if self.padded or smaller.padded:
             return None
         theirs, ours = np.array(smaller.translations), np.array(self.translations)
         params, shape = jax.device_get(variables["params"]), fresh["params"]["weights"].shape
@@ -209,9 +231,8 @@ class SymmetricRBM(RBM):
         noise = np.random.default_rng(0).normal(size=shape) / math.sqrt(copies.size * len(ours))
         grown = {"weights": copies.reshape(shape) + SPLIT_SPREAD * noise}
         if self.bias:
-            firsts = np.unique(self._orbits(), return_index=True)[1]
             grown["hidden_bias"] = np.tile(params["hidden_bias"], len(shifts))
-            grown["visible_bias"] = smaller._visible_biases(params)[firsts].ravel()
+            grown["visible_bias"] = smaller._visible_biases(params)[self._distinct_sites()].ravel()
         return {"params": grown}
 
 

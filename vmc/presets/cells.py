@@ -3,6 +3,7 @@
 A cell is a matrix with a row for each of its edges, in units of the lattice's own cell vectors.
 """
 
+import cmath
 import functools
 from typing import Annotated, Any
 
@@ -117,3 +118,18 @@ def doubled_cell(hamiltonian: Hamiltonian) -> list[Any] | None:
     doubled = spanned_by(crystal, 2 * edges_of(crystal, cell))
     is_small = cell_count(doubled) * len(crystal.basis) <= MOST_SITES_IN_A_DOUBLED_CELL
     return as_key(doubled) if is_small else cell
+
+
+def is_uniform(hamiltonian: Hamiltonian) -> bool:
+    """Whether every cell has the same terms, save those that an open edge cuts off."""
+    if not (crystal := hamiltonian.crystal):
+        return False
+    coefficients = hamiltonian.expansion.coefficients
+    for step in (*crystal.vectors, *-crystal.vectors):
+        moved = crystal.site_index(crystal.positions + step).tolist()
+        for product, coefficient in coefficients.items():
+            image = tuple(sorted((moved[site], matrix) for site, matrix in product))
+            is_inside = all(site >= 0 for site, _ in image)
+            if is_inside and not cmath.isclose(coefficients.get(image, 0), coefficient):
+                return False
+    return True

@@ -39,13 +39,20 @@ class Cost(NamedTuple):
 
 
 def translation_count(hamiltonian: Hamiltonian, table: Table) -> int:
-    """Over how many translations the model shares its parameters."""
+    """How many translations leave the model as it is."""
     crystal, cell = hamiltonian.crystal, table.get("cell")
     if cell is None and table["kind"] == "symmetric_rbm":
         cell = 1
     if cell is None or crystal is None:
         return 1
     return len(crystal.cells) // cell_count(cells.edges_of(crystal, cell))
+
+
+def copy_count(hamiltonian: Hamiltonian, table: Table) -> int:
+    """How many places share each of its parameters."""
+    if table.get("padded") and hamiltonian.crystal:
+        return len(hamiltonian.crystal.cells)
+    return translation_count(hamiltonian, table)
 
 
 def cost_of(hamiltonian: Hamiltonian, table: Table) -> Cost | None:
@@ -75,7 +82,7 @@ def _factor(hamiltonian: Hamiltonian, table: Table) -> Cost | None:
         return Cost(MICROSECOND * (100 + 6e-4 * passes), MICROSECOND * 2e-6 * passes * moves, 0)
     else:
         return None
-    shared = weight * parameters / translation_count(hamiltonian, table)
+    shared = weight * parameters / copy_count(hamiltonian, table)
     return Cost(MICROSECOND * sweep, MICROSECOND * image, math.ceil(shared))
 
 

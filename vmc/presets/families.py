@@ -40,9 +40,14 @@ def family_for(hamiltonian: Hamiltonian) -> Family:
             {"kind": "symmetric_rbm", "cell": cell},
             "the signs are known and H repeats, so the model is an RBM with its translations",
         )
+    if is_positive and hamiltonian.conserves_sz and cells.is_uniform(hamiltonian):
+        return Family(
+            {"kind": "symmetric_rbm", "padded": True},
+            "the signs are known and all cells are alike, so the model is a convolutional RBM",
+        )
     if not has_pair_states(hamiltonian):
         return rbm_because("H is no exchange of spins ½")
-    cause = "H has few translations" if is_positive else "H is frustrated"
+    cause = "H is not uniform" if is_positive else "H is frustrated"
     return Family({"kind": "pairs"}, f"{cause}, so the model is a pair state")
 
 

@@ -47,8 +47,8 @@ BUDGETS: dict[Effort, Budget] = {
 FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 30, 128, 64
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
 THERMALIZATION = 10
-# A parameter that n translations share has an entry of S that is n times as large.
-SHIFT_PER_TRANSLATION, SHIFTS = 3e-3, (0.02, 0.1)
+# A parameter that n places share has an entry of S that is n times as large.
+SHIFT_PER_COPY, SHIFTS = 3e-3, (0.02, 0.1)
 
 BONDS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 LARGEST_BONDS: dict[Effort, int] = {"quick": 48, "normal": 128, "high": 256}
@@ -104,7 +104,7 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
         thermalization=THERMALIZATION if table["kind"] in PAIR_KINDS else 50,
         final_samples=_final_samples(budget, seconds),
     )
-    shift = SHIFT_PER_TRANSLATION * costs.translation_count(hamiltonian, table)
+    shift = SHIFT_PER_COPY * costs.copy_count(hamiltonian, table)
     shift = round(budget.shift_share * float(np.clip(shift, *SHIFTS)), 3)
     optimizer = SPRING(momentum=budget.momentum, diag_shift=shift)
     return Stage(
@@ -123,13 +123,23 @@ def _polish(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
 
 
 def growth(hamiltonian: Hamiltonian, table: Table) -> Table:
-    """An RBM's cell is doubled. A pair state that has only a Jastrow factor gains an RBM."""
+    """An RBM's cell is doubled, or if it is padded, it gains a Jastrow factor for the edges.
+
+    A pair state that has only a Jastrow factor gains an RBM.
+    """
     factors = table.get("factors", [])
+    if table.get("padded"):
+        return {} if factors else {"factors": [{"kind": "jastrow"}]}
     if table["kind"] == "symmetric_rbm" and table.get("cell") == cells.own_cell(hamiltonian):
         return without_none({"cell": cells.doubled_cell(hamiltonian)})
     if table["kind"] not in PAIR_KINDS or [each["kind"] for each in factors] != ["jastrow"]:
         return {}
-    rbm = {"kind": "symmetric_rbm", "cell": table["cell"]} if "cell" in table else {"kind": "rbm"}
+    if "cell" in table:
+        rbm = {"kind": "symmetric_rbm", "cell": table["cell"]}
+    elif cells.is_uniform(hamiltonian):
+        rbm = {"kind": "symmetric_rbm", "padded": True}
+    else:
+        rbm = {"kind": "rbm"}
     return {"factors": [*factors, rbm | {"alpha": 2.0}]}
 
 

@@ -1,6 +1,6 @@
 """The built-in networks by name. Each function's keyword arguments are its keys under [ansatz]."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from pydantic import Field
@@ -15,6 +15,7 @@ from ansatz.networks.pairs.states import PairDeterminant, PairPfaffian, PairStat
 from ansatz.networks.rbm import RBM, SymmetricRBM
 from vmc.exact.operator_chain import narrowest_line
 from vmc.exact.wells import find_wells, ground_shares
+from vmc.lattices.crystal import Crystal
 from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import Signs
@@ -86,12 +87,19 @@ def symmetric_rbm(
     init_scale: Positive = RBM.init_scale,
     anchor: Real = RBM.anchor,
     cell: Cell | None = None,
+    padded: bool | None = None,
 ) -> SymmetricRBM:
+    translations = tiling.translations(hamiltonian, cell or 1)
+    if padded is None:
+        padded = cell is None and not cast(Crystal, hamiltonian.crystal).periodic.any()
+    if padded and cell is not None:
+        raise InputError("A padded RBM has a copy of its filters for every cell. Remove cell.")
     return SymmetricRBM(
         alpha=alpha,
         init_scale=init_scale,
         anchor=anchor,
-        translations=tiling.translations(hamiltonian, cell or 1),
+        translations=translations,
+        taps=tiling.taps(hamiltonian) if padded else (),
         **_fitted(hamiltonian, signs, dtype, bias),
     )
 

@@ -33,10 +33,14 @@ def _crystal(hamiltonian: Hamiltonian) -> Crystal:
 
 
 def translations(hamiltonian: Hamiltonian, cell: Any) -> Table:
-    crystal = _crystal(hamiltonian)
-    if not crystal.periodic.any():
-        raise InputError("kind = 'symmetric_rbm' needs a periodic axis. Use kind = 'rbm'.")
-    return _table(cells.translations(crystal, cell))
+    return _table(cells.translations(_crystal(hamiltonian), cell))
+
+
+def taps(hamiltonian: Hamiltonian) -> Table:
+    """For each cell, a number for where each site lies from it. Its own sites come first."""
+    patches, offsets, _ = map(np.array, tiling(hamiltonian, 1))
+    offsets, members = (offsets - offsets[0, 0]) % (offsets.max() + 1), patches.shape[1]
+    return _table((offsets[..., None] * members + np.arange(members)).reshape(len(offsets), -1))
 
 
 def default_patch(hamiltonian: Hamiltonian) -> int:

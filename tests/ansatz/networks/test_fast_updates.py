@@ -14,6 +14,8 @@ from ansatz.core.updates import FullEvaluation, amplitude_ratios, local_updates
 from ansatz.core.wavefunction import bind
 from ansatz.networks.rbm import SymmetricRBM
 from samplers.mcmc.moves import move_table
+from vmc.operators.signs import Signs
+from vmc.presets.networks import symmetric_rbm
 
 N = 5
 RING = [(i, (i + 1) % N) for i in range(N)]
@@ -159,6 +161,27 @@ def test_shared_filters_are_a_machine_with_copied_weights(table, dtype, x64):
     psi = np.exp(jax.vmap(model.apply, (None, 0))(params, configs))
     np.testing.assert_allclose(psi, np.exp(in_float64(model, copied, configs)), rtol=1e-4)
     np.testing.assert_allclose(psi, np.exp(model.apply(params, configs[:, shifts[1]])), rtol=1e-4)
+
+
+@pytest.mark.parametrize("periodic", [False, [True, False]])
+def test_a_padded_machine_is_a_convolution_with_nothing_past_the_edges(periodic, x64):
+    lattice = vmc.lattices.honeycomb([3, 2], periodic)
+    hamiltonian, keys = vmc.models.heisenberg(lattice), {"alpha": 1, "padded": True, "bias": True}
+    model = symmetric_rbm(hamiltonian, Signs(None, True), **keys)
+    configs = basis(12)[::97]
+    params = randomised(model.init(jax.random.key(0), configs), 0.3)
+    machine = model.local_updates(params)
+    copied = {"params": {name: getattr(machine, name) for name in params["params"]}}
+    for found in (model.apply(params, configs), jax.vmap(model.apply, (None, 0))(params, configs)):
+        np.testing.assert_allclose(found, RBM(1).apply(copied, configs), atol=1e-5)
+
+    # Two weights of a filter are equal just if their sites lie alike from their units' cells.
+    cells = np.array(list(np.ndindex(3, 2)))
+    steps = cells.repeat(2, axis=0)[:, None] - cells
+    steps[..., 0] %= 3 if periodic else 99
+    places = (steps @ [10, 1] * 2 + np.arange(12)[:, None] % 2).ravel()
+    weights = np.asarray(machine.weights[:, :6]).ravel()
+    np.testing.assert_array_equal(weights[:, None] == weights, places[:, None] == places)
 
 
 def test_more_moves_than_one_table_holds(x64):

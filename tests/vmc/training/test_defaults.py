@@ -36,11 +36,22 @@ def small_budgets(monkeypatch):
         (j1j2(lattices.square([16, 2], [True, False]), J2=0.5), "mps"),
         (heisenberg(lattices.square(6)), "symmetric_rbm"),
         (ising(lattices.square(6), h=0.3), None),
-        (heisenberg(lattices.square(8, False)), "pairs"),
+        (heisenberg(lattices.square(8, False)), "symmetric_rbm"),
+        (heisenberg(lattices.square(8, False)) + 0.3 * vmc.Sz(0) @ vmc.Sz(1), "pairs"),
         (heisenberg(lattices.kagome(4)), "pairs"),
         (heisenberg(lattices.triangular(6), spin=1), None),
     ],
-    ids=["small", "spin 1", "ladder", "positive", "classical", "open", "frustrated", "no pairs"],
+    ids=[
+        "small",
+        "spin 1",
+        "ladder",
+        "positive",
+        "classical",
+        "open",
+        "impure",
+        "frustrated",
+        "no pairs",
+    ],
 )
 def test_the_family_follows_from_the_hamiltonian(hamiltonian, kind):
     assert family_for(hamiltonian).table.get("kind") == kind

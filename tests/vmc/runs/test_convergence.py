@@ -8,6 +8,7 @@ from oracles import EXACT_CASES, ROOT
 
 from vmc.config.file import read_config
 from vmc.config.hamiltonian import build_hamiltonian
+from vmc.exact.product_states import best_product_state
 from vmc.operators.signs import choose_signs
 from vmc.runs.load import read_run
 from vmc.strategy.steering import begin, choose_plan, conclude, train
@@ -56,12 +57,15 @@ def test_frustrated_4x4_clusters_on_every_seed(name, exact, tolerance, seed):
     ("name", "lowest", "highest"),
     [
         ("heisenberg_6x6", -0.679, -0.6782),
-        ("j1j2_6x6", -0.5038097, -0.5025),
-        ("j1j2_10x10", -0.498, -0.489),
-        ("heisenberg_10x10", -0.6716, -0.670),
+        ("j1j2_6x6", -0.5038097, -0.5030),
+        ("j1j2_10x10", -0.498, -0.4955),
+        ("heisenberg_10x10", -0.6716, -0.6705),
+        ("triangular_12x12", -0.552, -0.538),
+        ("pyrochlore_32", -0.51681, -0.510),
+        ("spin1_ring", -1.4016, -1.399),
         ("triangular_6x6", -0.5603734, -0.557),
         ("kagome_2x3", -0.4471262, -0.4465),
-        ("kagome_4x4", -0.4387039, -0.415),
+        ("kagome_4x4", -0.4387039, -0.4315),
     ],
 )
 def test_recipes_for_a_laptop(name, lowest, highest):
@@ -72,11 +76,12 @@ def test_recipes_for_a_laptop(name, lowest, highest):
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("scripts/configs/*_gpu.toml")), ids=lambda p: p.stem
 )
-def test_recipes_for_a_gpu_learn_when_scaled_down(path):
-    smaller = ["samples=16", "final_samples=16", "thermalization=1"]
-    result = run(read_config(path, ["optimizer.steps=14", *(f"sampler.{key}" for key in smaller)]))
-    energies = [row["energy"] for row in result.history]
-    assert np.isfinite(result.energy) and np.median(energies[-5:]) < np.median(energies[:3])
+def test_recipes_for_a_gpu_pass_below_the_classical_energy_when_scaled_down(path):
+    smaller = ["samples=32", "chains=32", "final_samples=64", "thermalization=4"]
+    keys = ["lanczos=false", "optimizer.steps=40", *(f"sampler.{key}" for key in smaller)]
+    config = read_config(path, keys)
+    classical = best_product_state(build_hamiltonian(config).hamiltonian).energy
+    assert run(config).energy < classical
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("ising", 1e-3), ("heisenberg", 2e-3)])

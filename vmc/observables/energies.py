@@ -17,8 +17,8 @@ from vmc.support.tables import Table
 NEIGHBOURS_PER_CHUNK = 2**12
 # Below this spread, relative to E − E∞, the local energies are the network's rounding.
 ROUNDING = 1e-6
-# Of an H with more than the first number of moves, each sample makes only the second number.
-MOST_SUMMED_MOVES, DRAWN_MOVES = 64, 16
+# If H has more moves than this, only some samples are picked, and each makes only a few.
+MOST_SUMMED_MOVES, SAMPLES_PER_PICK, DRAWN_MOVES = 64, 8, 16
 # In standard deviations of the local energy.
 USUAL_DEVIATION = 3
 
@@ -58,22 +58,48 @@ class Lanczos:
         self._estimator, self._energy = SpinEstimator(hamiltonian.traceless_elements), energy
         self._rng, self.about = np.random.default_rng(seed), Table()
 
+    @property
+    def _is_large(self) -> bool:
+        return len(self._estimator.elements.moves) > MOST_SUMMED_MOVES
+
+    @property
+    def energies_per_sample(self) -> int:
+        moves = len(self._estimator.elements.moves)
+        return 1 + (DRAWN_MOVES // SAMPLES_PER_PICK if self._is_large else moves)
+
     def sums(self, draw: Draw) -> Arrays:
-        is_large = len(self._estimator.elements.moves) > MOST_SUMMED_MOVES and not draw.is_sum
-        return {"krylov": self._from_some_moves(draw) if is_large else self._from_all_moves(draw)}
+        is_drawn = self._is_large and not draw.is_sum
+        return {"krylov": self._from_some_moves(draw) if is_drawn else self._from_all_moves(draw)}
 
     def _from_some_moves(self, draw: Draw) -> np.ndarray:
-        """The noise of the drawn moves is taken out of |K²ψ|², so no entry has a bias."""
+        """A few samples with a large Kψ carry most of ⟨K³⟩, so K²ψ is found for those most often.
+
+        The noise of the drawn moves is taken out of |K²ψ|², so no entry has a bias.
+        """
         centre = self._energy.centre_of(draw)
-        spread = np.average(abs(draw.energies - centre) ** 2, weights=draw.weights) ** 0.5
-        uniform = self._rng.random((len(draw.configs), DRAWN_MOVES))
-        local, noise = jax.device_get(
-            _drawn_krylov(self._estimator, draw.psi, draw.configs, uniform, centre, spread)
+        once = np.where(draw.weights > 0, draw.energies - centre, 0)
+        variance = np.average(abs(once) ** 2, weights=draw.weights)
+        picked, scales = self._picked(draw.weights * (abs(once) ** 2 + (variance or 1) / 2))
+        uniform = self._rng.random((len(picked), DRAWN_MOVES))
+        twice, noise = jax.device_get(
+            _drawn_krylov(
+                self._estimator, draw.psi, draw.configs[picked], uniform, centre, variance**0.5
+            )
         )
-        gram = (local.conj()[:, :, None] * local[:, None]).real
-        gram[:, 2, 2] -= noise
-        gram[:, 0, 2] = gram[:, 2, 0] = gram[:, 1, 1]
-        return draw.block_sums(np.where(draw.weights[:, None, None] > 0, gram, 0))
+        third, fourth = (
+            np.bincount(picked, scales * values, len(once))
+            for values in ((once[picked].conj() * twice).real, abs(twice) ** 2 - noise)
+        )
+        moments = np.stack([np.ones(len(once)), once.real, abs(once) ** 2, third, fourth], axis=1)
+        return draw.block_sums(moments[:, np.add.outer(range(3), range(3))])
+
+    def _picked(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Samples picked in proportion to their sizes, and the scales that make a sum unbiased."""
+        count = max(len(sizes) // SAMPLES_PER_PICK, 1)
+        expected = count * sizes / sizes.sum()
+        marks = np.arange(count) + self._rng.random()
+        picked = np.searchsorted(np.cumsum(expected)[:-1], marks, side="right")
+        return picked, 1 / expected[picked]
 
     def _from_all_moves(self, draw: Draw) -> np.ndarray:
         """K²ψ reaches two moves beyond ψ, so the draws, which are blurred once, are again."""
@@ -154,10 +180,10 @@ def _drawn_krylov(
     centre: float,
     spread: float,
 ) -> tuple[Array, Array]:
-    """1, δ = (Kψ)/ψ, an estimate of (K²ψ)/ψ from a few moves, and the variance of that estimate.
+    """An estimate of (K²ψ)/ψ from a few moves, and the variance of that estimate.
 
-    With t = ⟨s|K|s′⟩ ψ(s′)/ψ(s), the sum Σ t δ′ is c Σ t + Σ t (δ′ − c), of which only the second
-    part is drawn. One move changes δ little, so c is δ, cut off where ψ is near a zero.
+    With δ = (Kψ)/ψ and t = ⟨s|K|s′⟩ ψ(s′)/ψ(s), the sum Σ t δ′ is c Σ t + Σ t (δ′ − c), of which
+    only the second part is drawn. One move changes δ little, so c is δ, cut off near a zero of ψ.
     """
     table = jax.tree.map(jnp.asarray, estimator.elements)
 
@@ -176,8 +202,7 @@ def _drawn_krylov(
         drawn = _finite(scaled * (there.reshape(-1, count) - centre - cut[:, None]))
 
         twice = (couplings.diagonal - centre) * once + cut * terms.sum(axis=1) + drawn.mean(axis=1)
-        local = jnp.stack([jnp.ones_like(once), once, twice], axis=1)
-        return local, drawn.var(axis=1, ddof=1) / count
+        return twice, drawn.var(axis=1, ddof=1) / count
 
     return map_chunks(of_chunk, (configs, uniform), NEIGHBOURS_PER_CHUNK // uniform.shape[1])
 

@@ -3,10 +3,9 @@
 import math
 
 from ansatz.core.wrappers import unwrap
-from vmc.observables.energies import DRAWN_MOVES
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.presets import costs
-from vmc.training.lanczos_step import SHARE_OF_SAMPLES
+from vmc.training.lanczos_step import RELATIVE_COST
 from vmc.training.plan import PlannedStage, RunPlan
 from vmc.training.state import RunState
 
@@ -54,7 +53,7 @@ def _seconds(plan: RunPlan, stage: PlannedStage, run: RunState) -> float:
         images = 1
     batches: float = prepared.end - max(prepared.start, run.steps_done)
     if stage is plan.stages[-1]:
-        passes = 1 + plan.ends_with_lanczos * SHARE_OF_SAMPLES * DRAWN_MOVES
+        passes = 1 + plan.ends_with_lanczos * RELATIVE_COST
         batches += costs.MEASURING_SHARE * passes * sampling.final_batches
     seconds = batches * sampling.samples * cost.per_sample(images, sampling.samples)
     if keys.get("start") == "dmrg" and stage is not plan.stages[run.stage_index]:

@@ -10,8 +10,8 @@ from vmc.observables.energies import Energy, Lanczos
 from vmc.observables.jackknife import Arrays, Draw
 from vmc.observables.measuring import observe
 
-# Of the samples behind the energy. The gain is small, and needs no more to be as precise.
-SHARE_OF_SAMPLES, FEWEST_SAMPLES = 1 / 8, 1024
+# The step takes this many local energies for each one that the energy took.
+RELATIVE_COST, FEWEST_SAMPLES = 3, 1024
 # The variance must fall by this many of its errors, or the line has no known slope.
 CLEAR_FALL = 3
 
@@ -47,9 +47,10 @@ def lanczos_step(
 ) -> tuple[LanczosStep, list[str]]:
     """The measured energy less each gain, with both errors, and any warnings of their samples."""
     sampling, energy = trained.stage.sampling, Energy()
-    samples = max(int(SHARE_OF_SAMPLES * sampling.final_batches * sampling.samples), FEWEST_SAMPLES)
     changes = _Changes(trained.spin_hamiltonian, energy, seed)
     changes.between_batches = between_batches
+    affordable = RELATIVE_COST * sampling.final_batches * sampling.samples
+    samples = max(affordable // changes.energies_per_sample, FEWEST_SAMPLES)
     found = observe(trained, [energy, changes], samples=samples, max_samples=samples, seed=seed)
     warnings = [f"In the Lanczos step: {warning}" for warning in found.warnings]
 
@@ -60,11 +61,11 @@ def lanczos_step(
     if not math.isfinite(sum(lowered_by("gain"))):
         return LanczosStep(), ["The Lanczos step has no error bar. Raise sampler.final_samples."]
     fall, fall_error, _ = found["fall"]
-    variance = measurement.variance * (1 - fall) if math.isfinite(fall) else 0.0
-    if fall > CLEAR_FALL * fall_error:
+    if CLEAR_FALL * fall_error < fall <= 1:
+        variance = measurement.variance * (1 - fall)
         return LanczosStep(*lowered_by("gain"), variance, *lowered_by("whole_gain")), warnings
     warnings.append(
-        "The Lanczos step did not clearly lower the variance, so there is no extrapolation to zero "
-        "variance. Raise sampler.final_samples."
+        "The variance after the Lanczos step is not known to be lower, so it is left out, and so "
+        "is the extrapolation to zero variance. More sampler.final_samples may settle that."
     )
-    return LanczosStep(*lowered_by("gain"), variance), warnings
+    return LanczosStep(*lowered_by("gain")), warnings

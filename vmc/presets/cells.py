@@ -34,7 +34,8 @@ def edges_of(crystal: Crystal, cell: Any) -> np.ndarray:
     except (ValueError, np.linalg.LinAlgError):
         repeats = edges = np.full((axes, axes), np.nan)
     stays_inside = not edges[np.ix_(crystal.periodic, ~crystal.periodic)].any()
-    if not (np.allclose(repeats, repeats.round()) and stays_inside):
+    is_whole = np.allclose(repeats, repeats.round()) and np.linalg.det(repeats.round())
+    if not (is_whole and stays_inside):
         raise InputError(
             f"cell = {cell} does not tile the lattice, whose extent is {as_key(crystal.periods)}. "
             "Give a divisor of the extent for each axis."

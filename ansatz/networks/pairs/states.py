@@ -22,7 +22,7 @@ from ansatz.numerics.sums import log_sum_and_shares
 
 # ψ does not depend on the size of F, but the meaning of a diagonal shift does.
 TYPICAL_ENTRY = 0.25
-MOST_SITES = 1024
+MOST_SITES, MOST_ANGLES = 1024, 64
 GRADIENT_COPIES = 8
 
 
@@ -52,6 +52,10 @@ class PairState(nn.Module):
             object.__setattr__(self, name, tuple(map(tuple, rows)))
         if self.boundary_signs and np.shape(self.boundary_signs) != np.shape(self.translations):
             raise ValueError("boundary_signs must have the shape of translations.")
+        if not 1 <= self.spin_angles <= MOST_ANGLES:
+            raise ValueError(
+                f"spin_angles = {self.spin_angles} is not valid. Use 1 to {MOST_ANGLES}."
+            )
         spin = self.total_spin
         if self.total_sz is None and (spin is not None or not self.mixes_sz):
             object.__setattr__(self, "total_sz", 0)
@@ -143,6 +147,11 @@ class PairState(nn.Module):
             check_site_table("translations", self.translations, len(self.translations[0]), configs)
         if sites > MOST_SITES:
             raise ValueError(f"A pair state takes at most {MOST_SITES:,} sites. Use a network.")
+        if (self.total_spin or 0) > sites / 2:
+            raise ValueError(
+                f"total_spin = {self.total_spin} is impossible on {sites} sites. Use at most "
+                f"{sites // 2}."
+            )
         fixes_sz = not self.mixes_sz or self.total_spin is not None
         if fixes_sz and ((sites / 2 + self._sz) % 1 or abs(self._sz) > sites / 2):
             raise ValueError(

@@ -141,6 +141,10 @@ def test_a_chain_gets_its_gap_from_two_matrix_product_states(command, small_budg
     [
         ("effort=extreme", "one of: quick, normal, high"),
         ("ansatz.kind=pairs ansatz.cell=3", "does not tile"),
+        ("ansatz.kind=pairs ansatz.cell=1000000000", "does not tile"),
+        ("ansatz.kind=pairs ansatz.total_spin=5", "Use at most 4"),
+        ("ansatz.kind=pairs ansatz.total_spin=0 ansatz.spin_angles=1000000000", "1 to 64"),
+        ("ansatz.kind=symmetric_rbm ansatz.alpha=1e12", "smaller model"),
         ("ansatz.kind=pairs hamiltonian.spin=1", "for spins ½"),
         ("ansatz.kind=pairs ansatz.antiperiodic=[true,true]", "one value for each axis"),
         ("ansatz.kind=pairs ansatz.factors=['rbn']", "factors, entry 1"),

@@ -49,6 +49,10 @@ def traced_psi(
             jax.clear_caches()
             gc.collect()
             psi = traced()
+    except OverflowError as error:
+        raise InputError(
+            f"The model is too large to index: {error}. Use a smaller model."
+        ) from error
     except (ValueError, TypeError, IndexError, FlaxError) as error:
         raise InputError(
             f"The model cannot be used on {configs.dtype} configurations of {hamiltonian.n_sites} "

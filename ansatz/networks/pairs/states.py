@@ -115,6 +115,8 @@ class PairState(nn.Module):
     def _sharing(self, sites: int) -> Sharing:
         per_site, parity = (2, -1) if self.mixes_sz else (1, 0)
         partners = self._partners(sites)
+        if not self.translations:  # So that the size of F alone says how it is numbered.
+            sites, partners = sites + partners, 0
         return sharing(self.translations, self.boundary_signs, sites, per_site, parity, partners)
 
     @nn.nowrap
@@ -171,7 +173,7 @@ class PairState(nn.Module):
 
     @nn.nowrap
     def _sites(self, signs: Array) -> int:
-        """The number of sites, from the size of F."""
+        """The number of sites, from the size of F. It may count the partner of an odd spin."""
         if self.translations:
             return len(self.translations[0])
         return len(signs) // 2 if self.mixes_sz else len(signs) - self._partners(0)

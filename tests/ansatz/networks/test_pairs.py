@@ -98,6 +98,10 @@ STATES = [
     pytest.param(PairDeterminant(total_sz=-0.5), 5, id="unpaired", marks=thorough),
     pytest.param(PairDeterminant(dtype="complex128", total_sz=1), 6, id="Sz 1", marks=thorough),
     pytest.param(PairPfaffian(), 5, id="odd Pfaffian", marks=thorough),
+    pytest.param(PairPfaffian(**ring(5, 1, False)), 5, id="odd, shared", marks=thorough),
+    pytest.param(
+        PairDeterminant(total_sz=1, **ring(6, 2, True)), 6, id="Sz 1, shared", marks=thorough
+    ),
 ]
 
 
@@ -154,7 +158,9 @@ def test_the_table_does_not_drift_in_1000_moves(model, moves, path):
     model, starts = path(model), np.tile(np.array([1, -1], np.int32), (4, 11))
     draws, afresh = walked(model, model.init(jax.random.key(0), starts), starts, moves, 1000)
     assert draws.acceptance.min() > 0.1
-    np.testing.assert_allclose(draws.log_density, afresh, atol=1e-8)
+    # A chain avoids the zeros of a sum, but not those of its terms, whose tables then lose digits.
+    tolerance = 1e-8 if model.total_spin is None else 1e-5
+    np.testing.assert_allclose(draws.log_density, afresh, atol=tolerance)
 
 
 def dimers(sites):

@@ -65,10 +65,15 @@ def test_the_reported_energy_is_that_of_the_trained_state():
 
 def test_a_ring_too_large_to_diagonalise_is_judged_rightly():
     exact = -2 / np.sin(np.pi / 64)
-    for steps, verdicts in [(15, ["unconverged"]), (600, ["converged"])]:
-        result = vmc.ground_state(ising(chain(32), h=1), steps=steps, progress=False)
+    rbm = {"kind": "rbm"}
+    for model, steps, verdict in [
+        (rbm, 15, "unconverged"),
+        (rbm, 600, "converged"),
+        (None, None, "converged"),
+    ]:
+        result = vmc.ground_state(ising(chain(32), h=1), model, steps=steps, progress=False)
         true = (result.energy - exact) / result.excess_scale
-        assert result.exact_energy is None and result.verdict in verdicts
+        assert result.exact_energy is None and result.verdict == verdict
         assert true / 3 - 1e-4 < result.excess < 5 * true + 2e-4
 
 

@@ -223,7 +223,7 @@ def test_a_run_that_leaves_the_sector_open_is_never_converged(field, monkeypatch
     monkeypatch.setattr("vmc.exact.diagonalization.QUICK_ENTRIES", 0)
     with pytest.warns(UserWarning, match="total_sz"):
         hamiltonian = heisenberg(chain(6)) + field * sum(map(Sz, range(6)))
-    result = vmc.ground_state(hamiltonian, steps=100, progress=False)
+    result = vmc.ground_state(hamiltonian, {"kind": "rbm"}, steps=100, progress=False)
     true = (result.energy - min(lowest_by_sector(hamiltonian).values())) / result.excess_scale
     assert result.evidence["residual"] < 1e-3 and '"lowest"' in result.warnings[-1]
     assert result.excess == pytest.approx(max(true, 1e-3), rel=1e-3)

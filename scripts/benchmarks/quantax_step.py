@@ -1,6 +1,7 @@
 """Time Quantax's SR step on a workload, with the samples, sweep and shift of the same config."""
 
 import json
+import os
 from typing import Any
 
 import equinox as eqx
@@ -29,6 +30,8 @@ args = parser.parse_args()
 config = workloads.workload_config(args.workload, args.size)
 side, couplings, ansatz = config["lattice"]["extent"][0], config["hamiltonian"], config["ansatz"]
 samples, sweep = config["sampler"]["samples"], config["sampler"]["sweep_size"]
+if ansatz["kind"] == "pairs":  # With only two threads in XLA's pool, this step hangs.
+    os.environ.setdefault("PJRT_NPROC", str(max(8, os.cpu_count() or 0)))
 dtype = jnp.dtype(ansatz.get("dtype", "complex64"))
 jax.config.update("jax_enable_x64", dtype == jnp.float64)
 qtx.set_default_dtype(dtype)

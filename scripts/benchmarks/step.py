@@ -63,7 +63,7 @@ def fastest_peer(workload: str, size: str, steps: int) -> dict[str, Any]:
         try:
             results.append(workloads.outcome_of(f"{peer}_step.py", *arguments))
             print(json.dumps(results[-1]), flush=True)
-        except subprocess.CalledProcessError:
+        except subprocess.SubprocessError:
             print(f"{peer} did not run with {flags}, and is left out.", file=sys.stderr)
     if not results:
         sys.exit("No peer ran. From the project's root, install them: pip install '.[peers]'")

@@ -23,6 +23,7 @@ from vmc.training.state import RunState
 CONFIGS = Path(__file__).parents[1] / "configs"
 WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit", "j1j2_pairs")
 GPU_SIZE = ["lattice.extent=[10, 10]", "sampler.samples=4096", "sampler.sweep_size=100"]
+LONGEST_SECONDS = 600
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
@@ -68,7 +69,7 @@ def median_seconds(step: Callable[[], object], steps: int, warm_up: int = 2) -> 
 def outcome_of(script: str, *arguments: object) -> dict[str, Any]:
     """The last line of another benchmark, which runs in a process of its own."""
     command = [sys.executable, str(Path(__file__).with_name(script)), *map(str, arguments)]
-    return json.loads(subprocess.check_output(command).splitlines()[-1])
+    return json.loads(subprocess.check_output(command, timeout=LONGEST_SECONDS).splitlines()[-1])
 
 
 def peak_gigabytes() -> float:

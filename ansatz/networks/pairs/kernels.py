@@ -29,8 +29,9 @@ Array = np.ndarray
 
 @outer_kernel
 def _workspace(size: int, like: Array) -> Any:
+    """The delayed exchanges, their count, and room for BLAS."""
     left, right = np.zeros((DELAY, size), like.dtype), np.zeros((DELAY, size), like.dtype)
-    return left, right, product_scratch()
+    return left, right, np.zeros(1, np.int64), product_scratch()
 
 
 @kernel
@@ -73,14 +74,25 @@ def _squared(number: Any) -> float:
 
 
 @kernel
+def _settle(table: Array, work: Any) -> None:
+    """Apply the delayed exchanges."""
+    left, right, delayed, scratch = work
+    if delayed[0]:
+        subtract_products(table, left, right, delayed[0], scratch)
+        _clear(left)
+        _clear(right)
+        delayed[0] = 0
+
+
+@kernel
 def _exchange(
     table: Array, places: Array, dependent: Array, independent: Array, is_skew: bool, work: Any
 ) -> complex:
     """Exchange all of these variables. Returns the log of their block's determinant or Pfaffian."""
-    left, right, scratch = work
-    log_modulus, product, count = 0.0, 1 + 0j, 0
+    left, right, delayed, _ = work
+    log_modulus, product = 0.0, 1 + 0j
     for step in range(len(dependent)):
-        column = places[independent[step]]
+        column, count = places[independent[step]], delayed[0]
         _take_column(table, column, left, right, count)
 
         partner = step ^ 1 if is_skew else step
@@ -103,13 +115,12 @@ def _exchange(
         if not is_forced:
             product *= pivot
 
-        count += 1
-        if count == DELAY or step == len(dependent) - 1:
-            subtract_products(table, left, right, count, scratch)
-            _clear(left)
-            _clear(right)
-            modulus, count = np.sqrt(_squared(product)), 0
+        delayed[0] += 1
+        if delayed[0] == DELAY:
+            _settle(table, work)
+            modulus = np.sqrt(_squared(product))
             log_modulus, product = log_modulus + np.log(modulus), product * (1 / modulus)
+    log_modulus += np.log(_squared(product)) / 2
     return complex(log_modulus, np.arctan2(product.imag, product.real))
 
 
@@ -157,7 +168,9 @@ def _solve(
             places[dependent[i]] = places[independent[i]] = i
             for j in range(len(target)):
                 target[j] = source[columns[j]]
-    return _exchange(table, places, dependent, independent, is_skew, work) + 1j * phase
+    log_psi = _exchange(table, places, dependent, independent, is_skew, work) + 1j * phase
+    _settle(table, work)
+    return log_psi
 
 
 @kernel
@@ -174,21 +187,35 @@ def _add_derivatives(
 
 
 @kernel
-def _ratio(table: Array, places: Array, config: Array, i: int, j: int, is_skew: bool) -> Any:
+def _entry(table: Array, row: int, column: int, work: Any) -> Any:
+    """Between moves, at most two exchanges are delayed."""
+    left, right = work[0], work[1]
+    return table[row, column] - left[0, row] * right[0, column] - left[1, row] * right[1, column]
+
+
+@kernel
+def _minor(table: Array, rows: Any, columns: Any, work: Any) -> Any:
+    (a, b), (c, d) = rows, columns
+    along = _entry(table, a, c, work) * _entry(table, b, d, work)
+    return along - _entry(table, a, d, work) * _entry(table, b, c, work)
+
+
+@kernel
+def _ratio(table: Array, places: Array, config: Array, i: int, j: int, work: Any) -> Any:
     """For reversing the spins i and j, or i alone if they are the same."""
     size, i, j = len(table), np.int64(i), np.int64(j)  # type: ignore[assignment]
-    if not is_skew:
+    if size == len(config):
         up, down = (i, j) if config[i] > 0 else (j, i)
-        x, y = table[places[down]], table[places[size + down]]
-        at_x, at_y = places[up], places[size + up]
-        return x[at_x] * y[at_y] - x[at_y] * y[at_x]
+        rows = places[down], places[size + down]
+        return _minor(table, rows, (places[up], places[size + up]), work)
     old_i, old_j = 2 * i + (config[i] < 0), 2 * j + (config[j] < 0)
-    new_i, new_j = table[places[size + (old_i ^ 1)]], table[places[size + (old_j ^ 1)]]
+    new_i, new_j = places[size + (old_i ^ 1)], places[size + (old_j ^ 1)]
     at_i, at_j = places[size + old_i], places[size + old_j]
     if i == j:
-        return new_i[at_i]
-    together = table[places[old_i], at_j] * new_i[places[old_j ^ 1]]
-    return new_i[at_i] * new_j[at_j] - new_i[at_j] * new_j[at_i] - together
+        return _entry(table, new_i, at_i, work)
+    removed = _entry(table, places[old_i], at_j, work)
+    added = _entry(table, new_i, places[old_j ^ 1], work)
+    return _minor(table, (new_i, new_j), (at_i, at_j), work) - removed * added
 
 
 @outer_kernel
@@ -218,7 +245,7 @@ def _from_scratch(frame: int, operation: int, first: int, last: int, like: Array
             elif operation == RATIOS:
                 moves = carray(data(frame, 3), (len(output), 2), np.uint32)
                 for m in range(len(output)):
-                    output[m] = _ratio(table, places, config, moves[m, 0], moves[m, 1], is_skew)
+                    output[m] = _ratio(table, places, config, moves[m, 0], moves[m, 1], work)
 
 
 @kernel
@@ -254,6 +281,7 @@ def _update(frame: int, first: int, last: int, like: Array) -> None:
         i, j = np.int64(moves[chain, 0]), np.int64(moves[chain, 1])
         for term in range(terms if i >= 0 else 0):
             _reverse(tables[chain, term], places[chain, term], configs[chain], i, j, lists, work)
+            _settle(tables[chain, term], work)
 
 
 @kernel
@@ -318,7 +346,7 @@ def _sweep(frame: int, first: int, last: int, like: Array) -> None:
                     break
             if config[i] == config[j] and (only_exchanges or not is_skew):
                 continue
-            log_ratio = np.log(_squared(_ratio(table, places, config, i, j, is_skew)))
+            log_ratio = np.log(_squared(_ratio(table, places, config, i, j, work)))
             log_ratio += 2 * _change(forms[0], fields[0], config, i, j)
             after = forbidden + _change(forms[1], fields[1], config, i, j)
             hastings = np.log(_chance(after, candidates) / _chance(forbidden, candidates))
@@ -331,6 +359,7 @@ def _sweep(frame: int, first: int, last: int, like: Array) -> None:
                 _add_row(fields[0], 2.0 * config[site], forms[0, site])
                 _add_row(fields[1], 2.0 * config[site], forms[1, site])
             log_density, forbidden, accepted = log_density + log_ratio, after, accepted + 1
+        _settle(table, work)
         outcomes[chain, 0], outcomes[chain, 1] = log_density, accepted
 
 

@@ -65,5 +65,5 @@ def _flattened(model: Model, variables: PyTree, configs: Array) -> PyTree:
         )
     raise ValueError(
         f"{model.name} is not constant even with tiny parameters, so as a new factor it would "
-        "spoil the state. Put it in the model from the first stage."
+        "spoil the state. Such a factor can only be trained from a random start."
     )

@@ -87,7 +87,7 @@ class Jastrow(nn.Module):
         self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int
     ) -> PyTree:
         """The variables for the same factor as one with more translations, or a real one."""
-        if not isinstance(smaller, Jastrow) or smaller.bias > self.bias:
+        if not isinstance(smaller, Jastrow) or (smaller.bias and not self.bias):
             return None
         weights, bias, _ = jax.device_get(smaller.local_updates(variables))
         params = {"weights": weights[np.triu_indices(len(weights), 1)], "bias": bias}

@@ -83,7 +83,7 @@ class RBM(nn.Module):
         def anchored(key: Array) -> Array:
             units, weights = jnp.arange(hidden), normal(key, (visible, hidden), self.dtype)
             anchor = self.anchor if self.spin == 0.5 else 0
-            anchored = weights.at[jnp.resize(distinct, hidden), units].add(anchor)
+            anchored = weights.at[jnp.resize(distinct, (hidden,)), units].add(anchor)
             return jnp.where(units < self.nodes, NODE_SCALE * weights.real, anchored)
 
         def shifted(key: Array) -> Array:

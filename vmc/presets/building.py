@@ -13,7 +13,14 @@ from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import Signs
 from vmc.presets import cells, defaults, tiling
-from vmc.presets.networks import ANSATZE, FOR_COORDINATES, FOR_SPINS, PAIR_KINDS, Start
+from vmc.presets.networks import (
+    ANSATZE,
+    FOR_COORDINATES,
+    FOR_SPINS,
+    PAIR_KINDS,
+    SIGNED_KINDS,
+    Start,
+)
 from vmc.support.checks import pick, validate
 from vmc.support.errors import InputError
 from vmc.support.tables import (
@@ -116,6 +123,11 @@ def _factor(hamiltonian: Hamiltonian, first: Table, factor: Any) -> Built:
         return factor if isinstance(factor, Built) else Built(factor, {})
     table, kind = dict(factor), kind_of(hamiltonian, factor)
     take(table, "kind")
+    if kind in SIGNED_KINDS:
+        raise InputError(
+            f"{kind!r} holds the signs, so it comes first. Set kind = {kind!r}, and list the other "
+            "models as its factors."
+        )
     keys, given = inspect.signature(ANSATZE[kind]).parameters, {key.casefold() for key in table}
     if "cell" in keys and "cell" in first and "cell" not in given:
         table["cell"] = first["cell"]

@@ -60,15 +60,12 @@ def has_pair_states(hamiltonian: Hamiltonian) -> bool:
     return hamiltonian.elements.moves.antiparallel and moves_every_spin
 
 
-def twists(hamiltonian: Hamiltonian) -> list[Table]:
-    """The determinant with each choice of periodic and antiperiodic boundaries."""
-    crystal, cell = hamiltonian.crystal, cells.doubled_cell(hamiltonian)
-    if not (crystal and cell):
-        return [{"kind": "pairs", "antiperiodic": False}]
-    choices = itertools.product(
-        *([False, True][: 1 + wraps] for wraps in crystal.periodic.tolist())
-    )
-    return [{"kind": "pairs", "cell": cell, "antiperiodic": list(each)} for each in choices]
+def twists(hamiltonian: Hamiltonian, table: Table) -> list[Table]:
+    """A pair state's keys, with each choice of periodic and antiperiodic boundaries."""
+    if not (hamiltonian.crystal and table.get("cell")):
+        return [table | {"antiperiodic": False}]
+    choices = [(False, True) if wraps else (False,) for wraps in hamiltonian.crystal.periodic]
+    return [table | {"antiperiodic": list(each)} for each in itertools.product(*choices)]
 
 
 def with_order(hamiltonian: Hamiltonian, determinant: Table) -> Table | None:

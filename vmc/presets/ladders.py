@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from vmc.engine.stages import Stage
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import MoveChoice
 from vmc.optimizers.settings import SPRING, SR
 from vmc.presets import cells, costs
 from vmc.presets.networks import PAIR_KINDS, SIGNED_KINDS
@@ -97,19 +98,45 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
     samples = _rounded(total / budget.steps, 2 * FEWEST_SAMPLES, budget.most_samples)
     samples = samples if total >= FEWEST_STEPS * samples else FEWEST_SAMPLES
     steps = int(np.clip(round(total / samples, -1), FEWEST_STEPS, budget.steps))
-    sampler = Metropolis(
-        samples=samples,
-        chains=CHAINS if table["kind"] in PAIR_KINDS else None,
-        moves="exchange" if table["kind"] in PAIR_KINDS else "auto",
-        thermalization=THERMALIZATION if table["kind"] in PAIR_KINDS else 50,
-        final_samples=_final_samples(budget, seconds),
-    )
+    sampler = Metropolis(samples=samples, final_samples=_final_samples(budget, seconds))
+    if table["kind"] in PAIR_KINDS:
+        moves = pair_moves(hamiltonian)
+        sampler = dataclasses.replace(
+            sampler, chains=CHAINS, moves=moves, thermalization=THERMALIZATION
+        )
     shift = SHIFT_PER_COPY * costs.copy_count(hamiltonian, table)
     shift = round(budget.shift_share * float(np.clip(shift, *SHIFTS)), 3)
     optimizer = SPRING(momentum=budget.momentum, diag_shift=shift)
     return Stage(
         steps=steps, sampler=sampler, optimizer=optimizer, symmetry=symmetry, model=changes or None
     )
+
+
+def pair_moves(hamiltonian: Hamiltonian) -> MoveChoice:
+    """Plain exchanges where they are enough, as a pair state sweeps those in one kernel."""
+    return "auto" if hamiltonian.space.total_sz is None else "exchange"
+
+
+def with_given(own: Stage, given: Stage) -> Stage:
+    """One of these stages with the user's settings, whose open ones it fills in."""
+    sampler, optimizer = given.sampler, given.optimizer
+    if isinstance(sampler, SampleCounts):
+        sampler = dataclasses.replace(own.sampler, **without_none(vars(sampler)))  # type: ignore[type-var]
+        if isinstance(sampler, Metropolis) and sampler.samples % CHAINS:
+            sampler = dataclasses.replace(sampler, chains=None)
+    elif isinstance(sampler, Metropolis):
+        sampler = _filled(sampler, own.sampler, "final_samples", "moves")
+    if isinstance(optimizer, SR):
+        rate = ["learning_rate"] if optimizer.optax == "sgd" else []
+        optimizer = _filled(optimizer, own.optimizer, "diag_shift", *rate)
+    return Stage(
+        steps=own.steps, sampler=sampler, optimizer=optimizer, symmetry=given.symmetry
+    ).over(own)
+
+
+def _filled(given: Any, own: Any, *names: str) -> Any:
+    left_open = [name for name in names if getattr(given, name) in (None, "auto")]
+    return dataclasses.replace(given, **{k: v for k, v in vars(own).items() if k in left_open})
 
 
 def _polish(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:

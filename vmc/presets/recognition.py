@@ -9,10 +9,10 @@ from jaxtyping import PyTree
 
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import choose_signs
-from vmc.presets import families, ladders
+from vmc.presets import cells, families, ladders
 from vmc.presets.building import build
 from vmc.support.errors import InputError
-from vmc.support.tables import Table
+from vmc.support.tables import Table, without_none
 
 
 def table_holding(hamiltonian: Hamiltonian, params: PyTree) -> Table:
@@ -36,7 +36,8 @@ def _default_tables(hamiltonian: Hamiltonian) -> list[Table]:
         return [table | {"bond": bond} for bond in ladders.BONDS]
     if table.get("kind") != "pairs":
         return [table] if table else []
-    determinants = families.twists(hamiltonian)
+    determinant = without_none({"kind": "pairs", "cell": cells.doubled_cell(hamiltonian)})
+    determinants = families.twists(hamiltonian, determinant)
     pfaffians = (families.with_order(hamiltonian, each) for each in determinants)
     return [*determinants, *filter(None, pfaffians)]
 

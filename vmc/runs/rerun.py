@@ -9,8 +9,9 @@ from typing import Any
 
 from vmc.config.changes import refuse_changes
 from vmc.config.file import RUN_TABLES, set_key
-from vmc.config.stages import TABLES
+from vmc.config.stages import TABLES, read_stage
 from vmc.presets.ladders import EFFORTS, Effort
+from vmc.presets.networks import Bond
 from vmc.runs.load import read_run
 from vmc.storage.checkpoint import newest_sound
 from vmc.storage.folder import CONFIG, RunFolder, stored_survey
@@ -77,7 +78,11 @@ def with_effort_asked(folder: RunFolder, stored: Table, config: Table, modules: 
         cure = "Choose another folder."
         refuse_changes(folder.path, {"effort": done}, {"effort": wanted}, [], cure)
     configured = read_run(stored, modules, newest_sound(folder)[0])
-    request = with_more_effort(plan_run(configured.request), wanted)
+    # The tables of a config with stages, such as the stored one, speak only of those stages.
+    own = {} if "stages" in config else config
+    given, bond = read_stage(own, steps=0), flattened(own).get("ansatz.bond")
+    bond = validate("[ansatz] bond", bond, Bond | None)
+    request = with_more_effort(plan_run(configured.request), wanted, given, bond)
     return dataclasses.replace(configured, request=request).filled(plan_run(request))
 
 

@@ -151,6 +151,11 @@ class SpinSpace:
                 f"spin = {self.spin:g}. Give the model the Hamiltonian's spin."
             )
         sector = getattr(model.source, "total_sz", None)
+        if sector is not None and self.total_sz is None and model.has_own_signs:
+            raise InputError(
+                f"The model has total_sz = {sector}, and the Hamiltonian has no fixed Sz. Use a "
+                "PairPfaffian, or a MatrixProduct with no total_sz."
+            )
         if sector != self.total_sz and (drawing or sector is not None):
             raise InputError(
                 f"The model has total_sz = {sector} and the Hamiltonian has total_sz = "

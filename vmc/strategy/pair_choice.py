@@ -1,4 +1,4 @@
-"""Which pair state a default run takes: its boundaries, and whether it has magnetic order."""
+"""Which pair state a run takes: its boundaries, and whether it has magnetic order."""
 
 import dataclasses
 from typing import cast
@@ -6,6 +6,7 @@ from typing import cast
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.presets.families import twists, with_order
 from vmc.strategy.pair_starts import best_fluxes, best_order
+from vmc.support.tables import Table, spelling_in
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 
@@ -14,17 +15,24 @@ CLEAR_GAIN = 0.01
 
 
 def with_best_pair_state(plan: RunPlan) -> RunPlan:
-    """The plan for the pair state with the lowest start, if the family was ours to choose."""
-    is_left_open = plan.request.model is None and plan.request.starts_afresh
-    if not is_left_open or plan.model_table.get("kind") != "pairs":
+    """The plan for the pair state with the lowest start, as far as the user has left that open."""
+    asked, keys = plan.request, plan.model_table
+    if not (asked.starts_afresh and keys.get("start") == "search"):
         return plan
-    hamiltonian, seed = cast(Hamiltonian, plan.hamiltonian), plan.request.seed
-    table = min(twists(hamiltonian), key=lambda each: best_fluxes(hamiltonian, each, seed).energy)
-    energy = best_fluxes(hamiltonian, table, seed).energy
+    given = dict(asked.model or {})
+    if spelling_in(given, "antiperiodic") in given:
+        return plan
+    hamiltonian, seed = cast(Hamiltonian, plan.hamiltonian), asked.seed
+    own: Table = {key: keys[key] for key in ("kind", "cell", "dtype") if key in keys}
+    table = min(twists(hamiltonian, own), key=lambda x: best_fluxes(hamiltonian, x, seed).energy)
     reason = "its fluxes and boundaries are those of the lowest start"
-    pfaffian = with_order(hamiltonian, table)
-    ordered = pfaffian and best_order(hamiltonian, pfaffian, seed)
-    if pfaffian and ordered and (gain := (energy - ordered.energy) / abs(energy)) > CLEAR_GAIN:
-        table, reason = pfaffian, f"{reason}, which magnetic order lowers by {gain:.1%}"
-    request = dataclasses.replace(plan.request, model=table, reasons=(*plan.reasons, reason))
+    if given:
+        table = given | {"antiperiodic": table["antiperiodic"]}
+    elif pfaffian := with_order(hamiltonian, table):
+        energy = best_fluxes(hamiltonian, table, seed).energy
+        ordered = best_order(hamiltonian, pfaffian, seed)
+        if ordered and (gain := (energy - ordered.energy) / abs(energy)) > CLEAR_GAIN:
+            table, reason = pfaffian, f"{reason}, which magnetic order lowers by {gain:.1%}"
+    reasons = (*plan.reasons, reason) if plan.reasons else ()
+    request = dataclasses.replace(asked, model=table, reasons=reasons)
     return dataclasses.replace(plan_run(request), sz_survey=plan.sz_survey)

@@ -14,14 +14,15 @@ from ansatz.core.wavefunction import Wavefunction, bind
 from ansatz.networks.jastrow import Jastrow
 from ansatz.numerics.sharding import ONE_DEVICE
 from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.protocol import MoveChoice
 from vmc.operators.signs import Signs
 from vmc.operators.spin_estimator import SpinEstimator
 from vmc.presets import cells
 from vmc.presets.building import build
+from vmc.presets.ladders import pair_moves
 from vmc.presets.mean_fields import classical_order, flux_patterns, jastrow_shapes
 from vmc.sampling.batches import ChainBatches, Walkers
 from vmc.support import activity
+from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
 PATTERNS = 6
@@ -52,6 +53,11 @@ def best_start(hamiltonian: Hamiltonian, table: Table, seed: int) -> tuple[Any, 
     """The pair state with these keys, times their Jastrow factor if one follows, and variables."""
     starts = best_fluxes(hamiltonian, table, seed), best_order(hamiltonian, table, seed)
     best = min(filter(None, starts), key=lambda start: start.energy)
+    if not best.hopping.any() and best.field is None:
+        raise InputError(
+            "H exchanges no spins, and the pair state cannot hold its classical state. Use a "
+            'complex dtype and a larger cell, start = "random", or kind = "rbm".'
+        )
     model = _pair_state(hamiltonian, _keys(table))
     variables = _variables(model, best, seed)
     if [each.get("kind") for each in table["factors"][:1]] != ["jastrow"]:
@@ -86,6 +92,8 @@ def _best_fluxes(hamiltonian: Hamiltonian, keys: str, seed: int) -> Start:
     activity.doing("searching for a mean field to start from")
     table, rng = json.loads(keys), np.random.default_rng(seed)
     patterns = flux_patterns(hamiltonian, table["cell"], table["antiperiodic"], PATTERNS, rng)
+    if not patterns:  # With no exchange nothing hops, and only a field can make a start.
+        return Start(np.zeros((hamiltonian.n_sites,) * 2))
     return _lowest(hamiltonian, keys, list(map(Start, patterns)), FLUX_ROUNDS, seed)
 
 
@@ -121,7 +129,7 @@ def _variables(model: Any, start: Start, seed: int) -> PyTree:
 def _lowest(
     hamiltonian: Hamiltonian, keys: str, starts: list[Start], rounds: Rounds, seed: int
 ) -> Start:
-    moves: MoveChoice = "auto" if hamiltonian.space.total_sz is None else "exchange"
+    moves = pair_moves(hamiltonian)
     batches = ChainBatches(hamiltonian.markov_chain(moves, None, None).kernel, 2.0, LENGTH)
     key, estimator = jax.random.key(seed), hamiltonian.estimator()
     configs = hamiltonian.space.random_configs(key, CHAINS)

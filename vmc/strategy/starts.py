@@ -35,7 +35,10 @@ def with_start(plan: RunPlan) -> RunPlan:
     key = jax.random.key(seed)
     configs = hamiltonian.space.random_configs(key, SAMPLES_FOR_GROWTH)
     fresh = jax.jit(network.init)(key, configs[:1])
-    params = grown(as_model(first), variables, network, fresh, configs)
+    try:
+        params = grown(as_model(first), variables, network, fresh, configs)
+    except ValueError as error:
+        raise InputError(f'{error} Set start = "random".') from None
     return dataclasses.replace(plan, params=params)
 
 

@@ -22,12 +22,15 @@ from vmc.training.loop import Listener, train_stage
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 from vmc.training.request import RunRequest
-from vmc.training.state import RunState
+from vmc.training.state import RunState, check_growth
 
 
 def choose_plan(request: RunRequest) -> RunPlan:
     """The plan to train. Choosing its Sᶻ sector and its pair state may take trials."""
-    return with_best_pair_state(with_sz_survey(plan_run(request)))
+    plan = plan_run(request)
+    if request.stages and request.starts_afresh:
+        check_growth(plan)
+    return with_best_pair_state(with_sz_survey(plan))
 
 
 def begin(plan: RunPlan) -> RunState:

@@ -45,7 +45,7 @@ def _family(request: RunRequest, hamiltonian: Hamiltonian, lower: LowerStates | 
     if not (lower and family.table):
         return family
     theirs = [state.matrix_product for state in lower.states]
-    orders = {model and model.order for model in theirs}
+    orders = {None if model is None else model.order for model in theirs}
     if family.table["kind"] == "mps" and None not in orders and len(orders) == 1:
         return family._replace(table=family.table | {"order": list(orders.pop() or ())})
     return rbm_because("the state is an excited one")
@@ -75,9 +75,11 @@ def with_ladder(request: RunRequest, hamiltonian: AnyHamiltonian) -> RunRequest:
     stages = []
     for number, own in enumerate(rungs, 1):
         # A state that has yet to be trained cannot choose its sector.
-        is_last, changes = number == len(rungs), dataclasses.replace(given, steps=own.steps)
-        changes = changes if is_last or number > 1 else dataclasses.replace(changes, symmetry=None)
-        stages.append(changes.over(own))
+        is_first_of_several = number == 1 and len(rungs) > 1
+        changes = dataclasses.replace(given, symmetry=None) if is_first_of_several else given
+        stages.append(ladders.with_given(own, changes))
+    if given.model:
+        stages[0] = dataclasses.replace(stages[0], model=given.model)
     if not is_climbed and stages[0].model:  # The stored parameters are those of the smaller model.
         stages.insert(0, dataclasses.replace(stages[0], steps=0, model=None))
     return dataclasses.replace(request, model=keys, stages=stages, settings=Stage(steps=0))
@@ -90,8 +92,11 @@ def plain_stages(only: Stage, steps: int, effort: Effort) -> list[Stage]:
     return [dataclasses.replace(first, model=only.model), *others]
 
 
-def with_more_effort(plan: RunPlan, effort: Effort) -> RunRequest:
-    """The request of a planned run, with the further stages that a higher effort takes."""
+def with_more_effort(plan: RunPlan, effort: Effort, given: Stage, bond: int | None) -> RunRequest:
+    """The request of a planned run, with the further stages that a higher effort takes.
+
+    given, bond: what the user has set, which holds in those stages too.
+    """
     request, hamiltonian, last = plan.request, plan.hamiltonian, plan.stages[-1]
     stages = [stage.settings for stage in plan.stages]
     stages[-1] = dataclasses.replace(stages[-1], steps=last.prepared.end - last.prepared.start)
@@ -99,10 +104,11 @@ def with_more_effort(plan: RunPlan, effort: Effort) -> RunRequest:
     efforts = EFFORTS[EFFORTS.index(request.effort) + 1 : EFFORTS.index(effort) + 1]
     for each in efforts[-1:] if plan.starts_from_dmrg else efforts:
         if plan.starts_from_dmrg:
-            larger = {"bond": max(ladders.bond_for(spins, each), table["bond"])}
-            stage = dataclasses.replace(ladders.rung(spins, table | larger, each), model=larger)
+            larger = {"bond": bond or max(ladders.bond_for(spins, each), table["bond"])}
+            stage = ladders.with_given(ladders.rung(spins, table | larger, each), given)
+            stage = dataclasses.replace(stage, model=larger)
         elif table.get("kind") in ladders.CLIMBING_KINDS:
-            stage = ladders.rung(spins, table, each)
+            stage = ladders.with_given(ladders.rung(spins, table, each), given)
         else:
             steps = defaults.steps(hamiltonian, len(last.sectors.symmetries.group))
             stage = ladders.plain_rung(stages[-1], steps, each)

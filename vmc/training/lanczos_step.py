@@ -12,8 +12,8 @@ from vmc.observables.measuring import observe
 
 # The step takes this many local energies for each one that the energy took.
 RELATIVE_COST, FEWEST_SAMPLES = 3, 1024
-# The variance must fall by this many of its errors, or the line has no known slope.
-CLEAR_FALL = 3
+# The energy and the variance must fall by this many errors, or the line has no known slope.
+CLEAR = 3
 
 
 class LanczosStep(NamedTuple):
@@ -27,12 +27,19 @@ class LanczosStep(NamedTuple):
 
 
 class _Changes(Lanczos):
-    """What the step changes, from the same samples before and after."""
+    """What the step changes, from the same samples before and after.
 
-    between_batches: Callable[[], None]
+    gain = E − E′, fall = 1 − Var′/Var, and the line to zero variance gains gain/fall.
+    """
+
+    def __init__(
+        self, trained: Trained, energy: Energy, seed: int, between_batches: Callable[[], None]
+    ) -> None:
+        super().__init__(trained.spin_hamiltonian, energy, seed)
+        self._between_batches = between_batches
 
     def sums(self, draw: Draw) -> Arrays:
-        self.between_batches()
+        self._between_batches()
         return super().sums(draw)
 
     def values(self, means: Arrays) -> Arrays:
@@ -47,8 +54,7 @@ def lanczos_step(
 ) -> tuple[LanczosStep, list[str]]:
     """The measured energy less each gain, with both errors, and any warnings of their samples."""
     sampling, energy = trained.stage.sampling, Energy()
-    changes = _Changes(trained.spin_hamiltonian, energy, seed)
-    changes.between_batches = between_batches
+    changes = _Changes(trained, energy, seed, between_batches)
     affordable = RELATIVE_COST * sampling.final_batches * sampling.samples
     samples = max(affordable // changes.energies_per_sample, FEWEST_SAMPLES)
     found = observe(trained, [energy, changes], samples=samples, max_samples=samples, seed=seed)
@@ -60,8 +66,15 @@ def lanczos_step(
 
     if not math.isfinite(sum(lowered_by("gain"))):
         return LanczosStep(), ["The Lanczos step has no error bar. Raise sampler.final_samples."]
-    fall, fall_error, _ = found["fall"]
-    if CLEAR_FALL * fall_error < fall <= 1:
+    (gain, gain_error, _), (fall, fall_error, _) = found["gain"], found["fall"]
+    if gain <= CLEAR * gain_error:
+        warnings.append(
+            f"The Lanczos step gains {gain:.2g} ± {gain_error:.2g}, which is no clear gain, so "
+            "quote the plain energy. Unless the state is exact, more sampler.final_samples may "
+            "show one."
+        )
+        return LanczosStep(*lowered_by("gain")), warnings
+    if CLEAR * fall_error < fall <= 1:
         variance = measurement.variance * (1 - fall)
         return LanczosStep(*lowered_by("gain"), variance, *lowered_by("whole_gain")), warnings
     warnings.append(

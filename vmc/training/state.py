@@ -1,13 +1,15 @@
 """Where a run stands, and where it stands as it enters a stage."""
 
 import functools
+import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from ansatz.core.model import Model
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import unwrap
 from ansatz.networks.growth import grown
@@ -102,7 +104,23 @@ def _carried(plan: RunPlan, index: int, stage: PreparedStage, before: RunState) 
         return variables
     configs = jax.device_get(before.state.walkers.configs)[:SAMPLES_FOR_GROWTH]
     key = jax.random.fold_in(before.state.key, Stream.PARAMETERS)
-    fresh = larger.init(jax.random.fold_in(key, index), configs[:1])
+    return _grown(index, smaller, variables, larger, jax.random.fold_in(key, index), configs)
+
+
+def check_growth(plan: RunPlan) -> None:
+    """Refuse a stage whose model cannot take over from the one before, ahead of any training."""
+    networks = [unwrap(stage.sectors.network).network for stage in plan.stages]
+    key = jax.random.key(0)
+    for index, (smaller, larger) in enumerate(itertools.pairwise(networks), 1):
+        if smaller != larger:
+            configs = plan.hamiltonian.space.random_configs(key, SAMPLES_FOR_GROWTH)
+            _grown(index, smaller, smaller.init(key, configs[:1]), larger, key, configs)
+
+
+def _grown(
+    index: int, smaller: Model, variables: PyTree, larger: Model, key: jax.Array, configs: Any
+) -> PyTree:
+    fresh = larger.init(key, configs[:1])
     try:
         return grown(smaller, variables, larger, fresh, configs)
     except ValueError as error:

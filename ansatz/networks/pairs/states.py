@@ -248,7 +248,7 @@ class PairState(nn.Module):
         self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int
     ) -> PyTree:
         """The variables for the F of a state of a smaller cell, a real one, or a determinant."""
-        if not isinstance(smaller, PairState) or smaller.mixes_sz > self.mixes_sz:
+        if not isinstance(smaller, PairState) or (smaller.mixes_sz and not self.mixes_sz):
             return None
         pairs, signs = variables["params"]["pairs"], variables["boundary"]["signs"]
         matrix = np.asarray(pairs)[smaller._sharing(sites).numbers] * np.asarray(signs)

@@ -114,6 +114,31 @@ def test_raising_the_effort_ends_where_asking_for_it_at_once_does(command, small
     assert kinds == ["jastrow", "symmetric_rbm"]
 
 
+def test_what_the_user_leaves_open_comes_from_the_plan(x64):
+    config = tomllib.loads(RING + '[ansatz]\nkind = "pairs"\nantiperiodic = true\n')
+    given = {"optimizer": {"learning_rate": 0.02}, "sampler": {"samples": 128}}
+    own, filled = (planned(config | x, ROOT)[1] for x in ({}, given))
+    assert (filled["optimizer"]["learning_rate"], filled["sampler"]["samples"]) == (0.02, 128)
+    assert filled["optimizer"]["diag_shift"] == own["optimizer"]["diag_shift"] == 0.02
+    assert filled["sampler"]["chains"] == own["sampler"]["chains"] == ladders.CHAINS
+
+
+@thorough
+def test_given_keys_hold_when_the_effort_is_raised(command, small_budgets, tmp_path):
+    config = RING + '[ansatz]\nkind = "mps"\nbond = 6\n[sampler]\nsamples = 64\n'
+    for effort in ("quick", "normal"):
+        assert command("run", config, "--set", f"effort={effort}", "--out", "run").exit_code == 0
+    stored = tomllib.loads((tmp_path / "run/config.toml").read_text())
+    assert (stored["stages"][1]["ansatz"]["bond"], stored["sampler"]["samples"]) == (6, 64)
+
+
+@thorough
+def test_a_pfaffian_solves_a_model_with_no_conserved_sz(small_budgets):
+    hamiltonian = ising(lattices.chain(8), h=1)
+    result = vmc.ground_state(hamiltonian, {"kind": "pfaffian"}, effort="quick", progress=False)
+    assert result.energy == pytest.approx(-2 / np.sin(np.pi / 16), rel=3e-3)
+
+
 @thorough
 def test_a_stage_that_enlarges_the_model_loses_no_energy():
     model, exact = {"kind": "pairs", "cell": 2, "start": "random"}, vmc.ExactSum()
@@ -148,6 +173,8 @@ def test_a_chain_gets_its_gap_from_two_matrix_product_states(command, small_budg
         ("ansatz.kind=pairs hamiltonian.spin=1", "for spins ½"),
         ("ansatz.kind=pairs ansatz.antiperiodic=[true,true]", "one value for each axis"),
         ("ansatz.kind=pairs ansatz.factors=['rbn']", "factors, entry 1"),
+        ("ansatz.kind=pairs ansatz.factors=['mps']", "so it comes first"),
+        ("stages=[{steps=9},{steps=1,ansatz={alpha=9}}]", "Stage 2: RBM cannot take over"),
         ("ansatz.kind=mps ansatz.bond=5000", "from 1 to 1024"),
         ("ansatz.kind=mps ansatz.order=[0,1]", "each site from 0 to 7 once"),
     ],

@@ -53,11 +53,6 @@ def best_start(hamiltonian: Hamiltonian, table: Table, seed: int) -> tuple[Any, 
     """The pair state with these keys, times their Jastrow factor if one follows, and variables."""
     starts = best_fluxes(hamiltonian, table, seed), best_order(hamiltonian, table, seed)
     best = min(filter(None, starts), key=lambda start: start.energy)
-    if not best.hopping.any() and best.field is None:
-        raise InputError(
-            "H exchanges no spins, and the pair state cannot hold its classical state. Use a "
-            'complex dtype and a larger cell, start = "random", or kind = "rbm".'
-        )
     model = _pair_state(hamiltonian, _keys(table))
     variables = _variables(model, best, seed)
     if [each.get("kind") for each in table["factors"][:1]] != ["jastrow"]:
@@ -92,8 +87,11 @@ def _best_fluxes(hamiltonian: Hamiltonian, keys: str, seed: int) -> Start:
     activity.doing("searching for a mean field to start from")
     table, rng = json.loads(keys), np.random.default_rng(seed)
     patterns = flux_patterns(hamiltonian, table["cell"], table["antiperiodic"], PATTERNS, rng)
-    if not patterns:  # With no exchange nothing hops, and only a field can make a start.
-        return Start(np.zeros((hamiltonian.n_sites,) * 2))
+    if not patterns:
+        raise InputError(
+            "H exchanges no spins, so a pair state has no mean field to start from. Set "
+            'start = "random", or kind = "rbm", which suits such a model.'
+        )
     return _lowest(hamiltonian, keys, list(map(Start, patterns)), FLUX_ROUNDS, seed)
 
 

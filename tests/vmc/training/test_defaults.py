@@ -134,9 +134,14 @@ def test_given_keys_hold_when_the_effort_is_raised(command, small_budgets, tmp_p
 
 @thorough
 def test_a_pfaffian_solves_a_model_with_no_conserved_sz(small_budgets):
-    hamiltonian = ising(lattices.chain(8), h=1)
-    result = vmc.ground_state(hamiltonian, {"kind": "pfaffian"}, effort="quick", progress=False)
-    assert result.energy == pytest.approx(-2 / np.sin(np.pi / 16), rel=3e-3)
+    pairs = [(site, (site + 1) % 8) for site in range(8)]
+    strengths = {vmc.Sx: 1.0, vmc.Sy: 0.6, vmc.Sz: 0.8}
+    terms = [J * spin(i) @ spin(j) for i, j in pairs for spin, J in strengths.items()]
+    hamiltonian = vmc.Hamiltonian(sum(terms), lattices.chain(8))
+    result = vmc.ground_state(hamiltonian, {"kind": "pfaffian"}, progress=False)
+    assert result.energy == pytest.approx(result.exact_energy, rel=3e-3)
+    with pytest.raises(vmc.InputError, match="no mean field to start from"):
+        vmc.ground_state(ising(lattices.chain(8), h=1), {"kind": "pfaffian"})
 
 
 @thorough

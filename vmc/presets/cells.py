@@ -112,11 +112,16 @@ def own_cell(hamiltonian: Hamiltonian) -> list[Any] | None:
 
 
 def doubled_cell(hamiltonian: Hamiltonian) -> list[Any] | None:
-    """That cell doubled along each axis, to hold a flux of π or a Néel order, if it is small."""
+    """That cell doubled along each axis, to hold a flux of π or a Néel order, if it is small.
+
+    An odd extent cannot be doubled. With no other, only the whole cluster holds those: None.
+    """
     crystal, cell = hamiltonian.crystal, own_cell(hamiltonian)
     if not (crystal and cell):
         return None
     doubled = spanned_by(crystal, 2 * edges_of(crystal, cell))
+    if as_key(doubled) == cell:
+        return None
     is_small = cell_count(doubled) * len(crystal.basis) <= MOST_SITES_IN_A_DOUBLED_CELL
     return as_key(doubled) if is_small else cell
 

@@ -79,12 +79,13 @@ def _bond_classes(hamiltonian: Hamiltonian, cell: Any, antiperiodic: Any, double
     crystal, sites = hamiltonian.crystal, hamiltonian.n_sites
     if crystal is None:
         return sharing((), (), sites, 1, 1)
+    repeat = 1 + (np.arange(len(crystal.periods)) < doubled)
+    if cell is None:
+        return _classes_with_a_seam(crystal, repeat, exchange_strengths(hamiltonian))
     padding = np.diag(~crystal.periodic * (2 + np.diag(crystal.periods) % 2))
     everywhere = np.ones_like(crystal.periodic)
     torus = Crystal(crystal.vectors, crystal.basis, crystal.periods + padding, everywhere)
-    edges = np.diag(1 + (np.arange(len(padding)) < doubled))
-    if cell is not None:
-        edges = np.vstack([edges, cells.edges_of(crystal, cell)[crystal.periodic]])
+    edges = np.vstack([np.diag(repeat), cells.edges_of(crystal, cell)[crystal.periodic]])
     pattern_cell = cells.spanned_by(torus, edges)
     moved = cells.translations(torus, pattern_cell)
     signs = cells.boundary_signs(torus, pattern_cell, antiperiodic * crystal.periodic)
@@ -92,6 +93,23 @@ def _bond_classes(hamiltonian: Hamiltonian, cell: Any, antiperiodic: Any, double
     numbers, signs = sharing(*tables, len(torus.positions), 1, 1)
     block = np.ix_(*[torus.site_index(crystal.positions)] * 2)
     return Sharing(numbers[block], signs[block])
+
+
+def _classes_with_a_seam(crystal: Crystal, repeat: np.ndarray, strengths: np.ndarray) -> Sharing:
+    """The bonds that repeat over this many cells, as far as the cluster's extent allows."""
+    first, second = np.nonzero(strengths)
+    (from_cell, from_member), (to_cell, to_member) = (
+        np.divmod(sites, len(crystal.basis)) for sites in (first, second)
+    )
+    laps = (crystal.steps * crystal.periodic) @ crystal.periods
+    jumps = (crystal.cells[to_cell] - crystal.cells[from_cell])[:, None] + laps
+    within = crystal.basis[to_member] - crystal.basis[from_member]
+    lengths = np.linalg.norm(jumps @ crystal.vectors + within[:, None], axis=-1)
+    shortest = jumps[np.arange(len(jumps)), lengths.argmin(axis=1)]
+    kinds = np.column_stack([from_member, to_member, shortest, crystal.cells[from_cell] % repeat])
+    numbers = np.zeros(strengths.shape, int)
+    numbers[first, second] = np.unique(kinds, axis=0, return_inverse=True)[1]
+    return Sharing(np.minimum(numbers, numbers.T), np.ones_like(numbers))
 
 
 def _wick_energy(hopping: np.ndarray, strengths: np.ndarray) -> float:
@@ -115,6 +133,10 @@ def flux_patterns(
         classes = _bond_classes(hamiltonian, cell, antiperiodic, doubled)
         found = _descents(sizes * classes.signs, classes.numbers, strengths, tries, rng)
         patterns |= {energy: found[energy] for energy in sorted(found)[:count]}
+        if found and cell is None:  # Single bonds can mend a seam.
+            single = sharing((), (), len(sizes), 1, 1).numbers
+            found = _descents(found[min(found)], single, strengths, tries, rng)
+            patterns[min(found)] = found[min(found)]
     return list(patterns.values())
 
 

@@ -24,6 +24,8 @@ WANTED_ACCEPTANCE = 0.25
 USUAL_EFFECTIVE_SHARE, LEAST_EFFECTIVE_SHARE = 0.75, 0.4
 LOWEST_POWER = 0.2
 POWER_RATE = 0.2
+# In roundings of its terms, the size below which a sum of images is a zero of ψ.
+NODE = 100
 # A sweep reads its chains' caches at every proposal, so a CPU takes as many as stay in its own.
 CACHE_COPIES = 2
 CPU_SWEEP_BUDGET = 2**22
@@ -150,6 +152,7 @@ class ChainBatches(BatchSampler):
         if by_image:
             configs, logs = _spread_over_images(key, psi, configs, beta, shards)
         weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
+        configs = without_nodes(configs, weights) if by_image else configs
         batch = Batch(configs, weights, acceptance, log_total)
         return batch, walkers._replace(configs=ends.reshape(walkers.configs.shape))
 
@@ -180,7 +183,7 @@ def _spread_over_images(
 
     Each is taken as a random image of a configuration s, so that s follows Σ |f(s_g)|^2β. The
     weights are bounded. A chain then updates one table in place of one for each image, and it
-    also visits the zeros of ψ, where the terms cancel.
+    also visits the zeros of ψ. Where the terms cancel to within rounding, the weight is zero.
     """
     projection = psi.projection
     assert projection is not None
@@ -190,9 +193,11 @@ def _spread_over_images(
 
     def log_weights(chunk: Array) -> Array:
         terms = projection.log_terms(functools.partial(psi.unprojected, psi.params), chunk)
+        rounding = jax.nn.logsumexp(terms.real, axis=1) + np.log(NODE * jnp.finfo(terms.dtype).eps)
         terms = terms.astype(jnp.promote_types(terms.dtype, float))
         drawn = jax.nn.logsumexp(2 * beta * terms.real, axis=1)
-        return 2 * log_sum_and_shares(terms)[0].real - drawn
+        log_psi = log_sum_and_shares(terms)[0].real
+        return jnp.where(log_psi < rounding, -jnp.inf, 2 * log_psi - drawn)
 
     return configs, shards.map(lambda own: map_chunks(log_weights, own, psi.chunk_size), configs)
 

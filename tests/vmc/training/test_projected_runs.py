@@ -91,6 +91,17 @@ def test_configurations_near_a_node_count_in_the_energy_and_its_error():
     assert abs(result.energy - true) < 4 * result.error < 0.2 * abs(true + 2**0.5)
 
 
+@pytest.mark.parametrize("momentum", [1, slow(2), slow(3)])
+def test_samples_on_which_the_images_cancel_spoil_no_step_and_no_energy(momentum, monkeypatch):
+    monkeypatch.setattr(orbits, "MAX_CODES", 0)
+    hamiltonian = j1j2(lattices.chain(6), J2=0.3)
+    model = {"kind": "pairs", "cell": 6, "start": "random"}
+    stages = [Stage(steps=5, symmetry=Symmetry(momentum=momentum))]
+    result = vmc.ground_state(hamiltonian, model, stages=stages, **QUICK)
+    assert not any(row["skipped"] for row in result.history)
+    check(hamiltonian, result, np.inf)
+
+
 @pytest.mark.parametrize(
     ("lattice", "table", "invariances"),
     [

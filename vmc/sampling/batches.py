@@ -143,7 +143,8 @@ class ChainBatches(BatchSampler):
         target = local_updates(psi.without_projection() if by_image else psi, chains.widest_move)
         cached = tree_bytes(jax.eval_shape(target.evaluate, starts[0]))
         budget = CPU_BUDGET if getattr(target, "whole_sweep", None) else CPU_SWEEP_BUDGET
-        together = rows_that_fit(CACHE_COPIES * cached, budget)
+        # For a lone chain XLA turns the gathers into nested slices, which JAX 0.10 miscompiles.
+        together = max(rows_that_fit(CACHE_COPIES * cached, budget), 2)
         (configs, log_density, acceptance), ends = shards.map(
             lambda own: map_chunks(run, own, together), (keys, starts)
         )

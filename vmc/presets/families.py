@@ -73,4 +73,5 @@ def with_order(hamiltonian: Hamiltonian, determinant: Table) -> Table | None:
     if not (order := classical_order(hamiltonian)):
         return None
     dtype = "float32" if order.is_real and not hamiltonian.is_complex else "complex64"
-    return determinant | without_none({"kind": "pfaffian", "cell": order.cell, "dtype": dtype})
+    cell = order.cell if determinant.get("cell") else None
+    return determinant | without_none({"kind": "pfaffian", "cell": cell, "dtype": dtype})

@@ -5,6 +5,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit
 
 from ansatz.networks.sharing import Sharing, sharing
@@ -18,7 +19,7 @@ SHELL, WEAKEST_SHELL = 0.9, 0.45
 # Of a search over hoppings: its multiplications, and the patterns that it looks at.
 BUDGET, FEWEST_PATTERNS, MOST_PATTERNS = 3 * 10**8, 40, 1500
 DOUBLED_AXES = (1, 3)
-SMEARING = 0.02
+SMEARING, EVEN_FILLING = 0.02, 0.01
 # The share of Σ|S|² that a classical state may have off its line or its plane.
 OUT_OF_LINE = 0.02
 SAME_DIRECTION, SAME_ENERGY = 0.05, 1e-3
@@ -125,6 +126,7 @@ def flux_patterns(
     """Real hoppings with fluxes of 0 and π: of each size, the `count` lowest in mean-field energy.
 
     From random signs, one class of bonds after another is reversed while that lowers the energy.
+    Those that fill the sites unevenly come a second time, with potentials that mend it.
     """
     strengths = exchange_strengths(hamiltonian)
     tries = min(max(BUDGET // hamiltonian.n_sites**3, FEWEST_PATTERNS), MOST_PATTERNS)
@@ -137,7 +139,28 @@ def flux_patterns(
             single = sharing((), (), len(sizes), 1, 1).numbers
             found = _descents(found[min(found)], single, strengths, tries, rng)
             patterns[min(found)] = found[min(found)]
-    return list(patterns.values())
+    evened = [each for each in map(_evenly_filled, patterns.values()) if each is not None]
+    return [*patterns.values(), *evened]
+
+
+def _evenly_filled(hopping: np.ndarray) -> np.ndarray | None:
+    """The hopping with potentials μ on its diagonal that put one fermion on each site, on average.
+
+    An edge or a seam of a frustrated lattice gathers charge, which the projection then has to undo.
+    μ minimises T Σ log(1 + exp(−ε/T)) − ½ Σ μ, over the levels ε. None if no μ is needed.
+    """
+
+    def cost(potentials: np.ndarray) -> tuple[float, np.ndarray]:
+        levels, orbitals = np.linalg.eigh(-hopping - np.diag(potentials))
+        value = SMEARING * np.logaddexp(0, -levels / SMEARING).sum() - potentials.sum() / 2
+        return value, orbitals**2 @ expit(-levels / SMEARING) - 0.5
+
+    uniform = np.full(len(hopping), np.median(np.linalg.eigvalsh(-hopping)))
+    if np.ptp(cost(uniform)[1]) < EVEN_FILLING:
+        return None
+    options = {"maxfun": FEWEST_PATTERNS, "gtol": EVEN_FILLING / 2}
+    found = minimize(cost, uniform, jac=True, method="L-BFGS-B", options=options)
+    return hopping + np.diag(found.x)
 
 
 def _descents(
@@ -184,7 +207,8 @@ def classical_order(hamiltonian: Hamiltonian) -> Order | None:
     spins *= (spins**2).mean(axis=0) > OUT_OF_LINE
     if is_isotropic and spins[:, 2].any():
         return None
-    crystal, cell = hamiltonian.crystal, cells.doubled_cell(hamiltonian)
+    crystal = hamiltonian.crystal
+    cell = cells.doubled_cell(hamiltonian) or cells.own_cell(hamiltonian)
     if not (crystal and cell):
         return Order(spins, None)
     edges = cells.keeping(crystal, cell, spins, SAME_DIRECTION)

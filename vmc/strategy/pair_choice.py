@@ -1,16 +1,18 @@
-"""Which pair state a run takes: its boundaries, and whether it has magnetic order."""
+"""Which pair state a run takes: its cell and boundaries, and whether it has magnetic order."""
 
 import dataclasses
+import operator
 from typing import cast
 
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.presets.cells import own_cell
 from vmc.presets.families import twists, with_order
 from vmc.strategy.pair_starts import best_fluxes, best_order
 from vmc.support.tables import Table, spelling_in
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 
-# Of the energy. A smaller gain is one that a determinant finds by itself, at far less cost.
+# Of the energy. A smaller gain is one that the simpler state finds by itself, at far less cost.
 CLEAR_GAIN = 0.01
 
 
@@ -24,12 +26,22 @@ def with_best_pair_state(plan: RunPlan) -> RunPlan:
         return plan
     hamiltonian, seed = cast(Hamiltonian, plan.hamiltonian), asked.seed
     own: Table = {key: keys[key] for key in ("kind", "cell", "dtype") if key in keys}
-    table = min(twists(hamiltonian, own), key=lambda x: best_fluxes(hamiltonian, x, seed).energy)
+
+    def best_twist(keys: Table) -> tuple[float, Table]:
+        tried = ((best_fluxes(hamiltonian, x, seed).energy, x) for x in twists(hamiltonian, keys))
+        return min(tried, key=operator.itemgetter(0))
+
+    energy, table = best_twist(own)
+    if "cell" not in own and (cell := own_cell(hamiltonian)):
+        # On an odd torus. Shared parameters train far sooner, so the whole cluster has to pay.
+        shared = best_twist(own | {"cell": cell})
+        if shared[0] - energy < CLEAR_GAIN * abs(energy):
+            energy, table = shared
     reason = "its fluxes and boundaries are those of the lowest start"
     if given:
-        table = given | {"antiperiodic": table["antiperiodic"]}
+        chosen = table.keys() & {"cell", "antiperiodic"} - {key.casefold() for key in given}
+        table = given | {key: table[key] for key in sorted(chosen)}
     elif pfaffian := with_order(hamiltonian, table):
-        energy = best_fluxes(hamiltonian, table, seed).energy
         ordered = best_order(hamiltonian, pfaffian, seed)
         if ordered and (gain := (energy - ordered.energy) / abs(energy)) > CLEAR_GAIN:
             table, reason = pfaffian, f"{reason}, which magnetic order lowers by {gain:.1%}"

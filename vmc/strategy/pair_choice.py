@@ -14,6 +14,8 @@ from vmc.training.planning import plan_run
 
 # Of the energy. A smaller gain is one that the simpler state finds by itself, at far less cost.
 CLEAR_GAIN = 0.01
+# Up to this size a run draws tens of samples for each entry of F, enough to train them all.
+MOST_SITES_UNSHARED = 64
 
 
 def with_best_pair_state(plan: RunPlan) -> RunPlan:
@@ -32,7 +34,8 @@ def with_best_pair_state(plan: RunPlan) -> RunPlan:
         return min(tried, key=operator.itemgetter(0))
 
     energy, table = best_twist(own)
-    if "cell" not in own and (cell := own_cell(hamiltonian)):
+    is_large = hamiltonian.n_sites > MOST_SITES_UNSHARED
+    if is_large and "cell" not in own and (cell := own_cell(hamiltonian)):
         # On an odd torus. Shared parameters train far sooner, so the whole cluster has to pay.
         shared = best_twist(own | {"cell": cell})
         if shared[0] - energy < CLEAR_GAIN * abs(energy):

@@ -15,12 +15,14 @@ from scipy.linalg import eigh
 
 from ansatz.networks.matrix_product import UNUSED, MatrixProduct
 from vmc.exact.operator_chain import operator_chain
+from vmc.exact.product_states import best_product_state
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support import activity
 
 FIRST_BOND = 16
 # At each bond size, sweeps end once one gains this little of the energy.
 SETTLED, MOST_SWEEPS, MOST_LAST_SWEEPS = 2e-6, 8, 3
+CLEARLY_LOWER = 1e-4
 KRYLOV_SIZE = 5
 # Weights below this are rounding, once the tensors are stored in single precision.
 LEAST_WEIGHT = 1e-15
@@ -232,7 +234,39 @@ def swept(
     return sweeper.state, [energy + hamiltonian.constant for energy in energies[1:]]
 
 
-def random_start(hamiltonian: Hamiltonian, model: MatrixProduct, seed: int) -> Train:
+def first_state(
+    hamiltonian: Hamiltonian,
+    model: MatrixProduct,
+    seed: int,
+    lower: Sequence[Train] = (),
+    penalty: float = 0.0,
+) -> Train:
+    """The lower of two starts after sweeps at a small bond: a random one, and a product state.
+
+    Sweeps cannot move the domain walls that a random start leaves in a stiff crystal.
+    """
     small = model.clone(bond=min(model.bond, FIRST_BOND))
     config = hamiltonian.space.first_config()[None]
-    return Train.of(small, small.init(jax.random.key(seed), config))
+    start = Train.of(small, small.init(jax.random.key(seed), config))
+    state, (*_, energy) = swept(hamiltonian, small, start, lower, penalty)
+    if product := _product_start(hamiltonian, model, start):
+        rival, (*_, rival_energy) = swept(hamiltonian, small, product, lower, penalty)
+        if energy - rival_energy > CLEARLY_LOWER * abs(energy - hamiltonian.constant):
+            return rival
+    return state
+
+
+def _product_start(hamiltonian: Hamiltonian, model: MatrixProduct, like: Train) -> Train | None:
+    """The best product state, or at fixed Sᶻ its likeliest configuration, if that has this Sᶻ."""
+    amplitudes = best_product_state(hamiltonian).amplitudes[list(model.order) or slice(None)]
+    levels = abs(amplitudes).argmax(axis=1)
+    amplitudes = amplitudes / amplitudes[np.arange(len(levels)), levels, None]
+    if model.total_sz is not None:
+        amplitudes = np.eye(len(like.quanta))[levels]
+    if not np.iscomplexobj(like.tensors[0]):
+        amplitudes = amplitudes.real
+    charges = np.cumsum([0, *like.quanta[levels]])[:, None]
+    if charges[-1] != like.charges[-1]:
+        return None
+    tensors = amplitudes.astype(like.tensors[0].dtype)[:, None, :, None]
+    return Train(list(tensors), list(charges), like.quanta)

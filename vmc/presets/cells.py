@@ -126,6 +126,15 @@ def doubled_cell(hamiltonian: Hamiltonian) -> list[Any] | None:
     return as_key(doubled) if is_small else cell
 
 
+def pair_cells(hamiltonian: Hamiltonian) -> list[list[Any] | None]:
+    """The cells that a default pair state may have, the largest first. None is the whole cluster.
+
+    Only an odd torus has a choice: between its fluxes, and shared parameters.
+    """
+    doubled, own = doubled_cell(hamiltonian), own_cell(hamiltonian)
+    return [None, own] if own and not doubled else [doubled]
+
+
 def is_uniform(hamiltonian: Hamiltonian) -> bool:
     """Whether every cell has the same terms, save those that an open edge cuts off."""
     if not (crystal := hamiltonian.crystal):

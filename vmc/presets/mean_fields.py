@@ -19,7 +19,7 @@ SHELL, WEAKEST_SHELL = 0.9, 0.45
 # Of a search over hoppings: its multiplications, and the patterns that it looks at.
 BUDGET, FEWEST_PATTERNS, MOST_PATTERNS = 3 * 10**8, 40, 1500
 DOUBLED_AXES = (1, 3)
-SMEARING, EVEN_FILLING = 0.02, 0.01
+SMEARING, EVEN_FILLING, FILLING_STEPS = 0.02, 0.01, 40
 # The share of Σ|S|² that a classical state may have off its line or its plane.
 OUT_OF_LINE = 0.02
 SAME_DIRECTION, SAME_ENERGY = 0.05, 1e-3
@@ -158,7 +158,7 @@ def _evenly_filled(hopping: np.ndarray) -> np.ndarray | None:
     uniform = np.full(len(hopping), np.median(np.linalg.eigvalsh(-hopping)))
     if np.ptp(cost(uniform)[1]) < EVEN_FILLING:
         return None
-    options = {"maxfun": FEWEST_PATTERNS, "gtol": EVEN_FILLING / 2}
+    options = {"maxfun": FILLING_STEPS, "gtol": EVEN_FILLING / 2}
     found = minimize(cost, uniform, jac=True, method="L-BFGS-B", options=options)
     return hopping + np.diag(found.x)
 
@@ -207,8 +207,7 @@ def classical_order(hamiltonian: Hamiltonian) -> Order | None:
     spins *= (spins**2).mean(axis=0) > OUT_OF_LINE
     if is_isotropic and spins[:, 2].any():
         return None
-    crystal = hamiltonian.crystal
-    cell = cells.doubled_cell(hamiltonian) or cells.own_cell(hamiltonian)
+    crystal, cell = hamiltonian.crystal, cells.pair_cells(hamiltonian)[-1]
     if not (crystal and cell):
         return Order(spins, None)
     edges = cells.keeping(crystal, cell, spins, SAME_DIRECTION)

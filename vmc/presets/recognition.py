@@ -36,11 +36,7 @@ def _default_tables(hamiltonian: Hamiltonian) -> list[Table]:
         return [table | {"bond": bond} for bond in ladders.BONDS]
     if table.get("kind") != "pairs":
         return [table] if table else []
-    doubled = cells.doubled_cell(hamiltonian)
-    tables = [
-        without_none({"kind": "pairs", "cell": cell})
-        for cell in ([doubled] if doubled else [None, cells.own_cell(hamiltonian)])
-    ]
+    tables = [without_none(table | {"cell": cell}) for cell in cells.pair_cells(hamiltonian)]
     determinants = [each for table in tables for each in families.twists(hamiltonian, table)]
     pfaffians = (families.with_order(hamiltonian, each) for each in determinants)
     return [*determinants, *filter(None, pfaffians)]

@@ -5,7 +5,7 @@ import operator
 from typing import cast
 
 from vmc.operators.hamiltonian import Hamiltonian
-from vmc.presets.cells import own_cell
+from vmc.presets.cells import pair_cells
 from vmc.presets.families import twists, with_order
 from vmc.strategy.pair_starts import best_fluxes, best_order
 from vmc.support.tables import Table, spelling_in
@@ -35,15 +35,17 @@ def with_best_pair_state(plan: RunPlan) -> RunPlan:
 
     energy, table = best_twist(own)
     is_large = hamiltonian.n_sites > MOST_SITES_UNSHARED
-    if is_large and "cell" not in own and (cell := own_cell(hamiltonian)):
+    if is_large and "cell" not in own and (cell := pair_cells(hamiltonian)[-1]):
         # On an odd torus. Shared parameters train far sooner, so the whole cluster has to pay.
         shared = best_twist(own | {"cell": cell})
         if shared[0] - energy < CLEAR_GAIN * abs(energy):
             energy, table = shared
     reason = "its fluxes and boundaries are those of the lowest start"
     if given:
-        chosen = table.keys() & {"cell", "antiperiodic"} - {key.casefold() for key in given}
-        table = given | {key: table[key] for key in sorted(chosen)}
+        left_open = (
+            key for key in ("antiperiodic", "cell") if spelling_in(given, key) not in given
+        )
+        table = given | {key: table[key] for key in left_open if key in table}
     elif pfaffian := with_order(hamiltonian, table):
         ordered = best_order(hamiltonian, pfaffian, seed)
         if ordered and (gain := (energy - ordered.energy) / abs(energy)) > CLEAR_GAIN:

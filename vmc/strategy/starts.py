@@ -11,7 +11,7 @@ from ansatz.core.wrappers import unwrap
 from ansatz.networks.growth import grown
 from ansatz.networks.matrix_product import MatrixProduct
 from vmc.engine.trained import Trained
-from vmc.exact.dmrg import Train, random_start, swept
+from vmc.exact.dmrg import Train, first_state, swept
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.strategy.pair_starts import best_start
 from vmc.support.errors import InputError
@@ -27,7 +27,7 @@ def with_start(plan: RunPlan) -> RunPlan:
     if plan.params is None and plan.model_table.get("start") == "search":
         first, variables = best_start(hamiltonian, plan.model_table, seed)
     elif plan.params is None and plan.starts_from_dmrg:
-        variables = _swept(plan, first.source, random_start(hamiltonian, first.source, seed))
+        variables = _swept(plan, first.source)
     elif plan.starts_from_dmrg and first is network and plan.total_steps:
         variables = _swept(plan, first.source, Train.of(first.source, plan.params))
     else:
@@ -56,7 +56,7 @@ def with_larger_bond_swept(plan: RunPlan, run: RunState) -> RunState:
     return run._replace(state=state, anchors=(state, state))
 
 
-def _swept(plan: RunPlan, model: MatrixProduct, start: Train) -> PyTree:
+def _swept(plan: RunPlan, model: MatrixProduct, start: Train | None = None) -> PyTree:
     if plan.sign_rule:
         raise InputError(
             'DMRG finds the signs itself. Leave sign_rule out, or set start = "random".'
@@ -67,7 +67,9 @@ def _swept(plan: RunPlan, model: MatrixProduct, start: Train) -> PyTree:
             [_as_train(state, model) for state in plan.lower.states],
             plan.lower.penalty,
         )
-    state, _ = swept(cast(Hamiltonian, plan.hamiltonian), model, start, lower, penalty)
+    hamiltonian = cast(Hamiltonian, plan.hamiltonian)
+    start = start or first_state(hamiltonian, model, plan.request.seed, lower, penalty)
+    state, _ = swept(hamiltonian, model, start, lower, penalty)
     return state.as_variables(model)
 
 

@@ -11,7 +11,7 @@ from ansatz.core.wrappers import InSector
 from vmc.engine.measurement import measure_energy
 from vmc.engine.stages import Stage
 from vmc.exact.diagonalization import diagonalize, is_quick
-from vmc.exact.dmrg import SETTLED, random_start, swept
+from vmc.exact.dmrg import SETTLED, first_state, swept
 from vmc.exact.operator_chain import is_narrow
 from vmc.exact.product_states import best_product_state
 from vmc.exact.sz_theorems import proven_sector
@@ -59,7 +59,7 @@ def _by_trial(hamiltonian: Hamiltonian, symmetry: Symmetry, steps: int) -> tuple
 def _by_dmrg(hamiltonian: Hamiltonian) -> tuple[float, float]:
     """The energy at a small bond, and what the last doubling of that bond gained."""
     model = mps(hamiltonian, Signs(None, False), bond=TRIAL_BOND)
-    _, (*_, before, energy) = swept(hamiltonian, model, random_start(hamiltonian, model, 0))
+    _, (*_, before, energy) = swept(hamiltonian, model, first_state(hamiltonian, model, 0))
     return energy, max(before - energy, SETTLED * abs(energy - hamiltonian.constant))
 
 

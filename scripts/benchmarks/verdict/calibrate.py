@@ -1,7 +1,8 @@
 """Set the verdict, with the exact energy hidden from it, against models with known answers.
 
-Each model is trained for several lengths, and every other pair also with too small a model. Runs
-that the output file holds are not repeated. The DMRG energies need pip install ".[calibration]".
+Each model is trained for several lengths, and every other pair also with too small a model. One
+whose default is no plain RBM also gets that, at quick effort. Models that the output file holds are
+not repeated. The DMRG energies need pip install ".[calibration]".
 """
 
 import argparse
@@ -17,6 +18,7 @@ from cases import CASES, Case
 import vmc
 from vmc.engine.measurement import measure_energy
 from vmc.exact.diagonalization import known_energy
+from vmc.presets.families import family_for
 from vmc.sampling.settings import SampleCounts
 from vmc.strategy.steering import begin, choose_plan, train
 from vmc.strategy.verdict import judge
@@ -24,29 +26,38 @@ from vmc.support.devices import full_precision
 from vmc.training.request import RunRequest
 
 HALVES = ("fitted", "held out")
+DEFAULTS = "defaults"
+GROUPS = (DEFAULTS, *HALVES)
 SAMPLER = SampleCounts(final_samples=2**15)
 
 
-def half_of(number: int, case: Case) -> str:
-    return case.half or HALVES[number % 2]
+def variants_of(number: int, case: Case, group: str) -> list[dict[str, Any]]:
+    """The arguments of each run that a model has in this group."""
+    hamiltonian, model = case.hamiltonian, case.options.get("model", {})
+    is_of_spins = isinstance(hamiltonian, vmc.Hamiltonian)
+    if group == DEFAULTS:
+        has_family = is_of_spins and family_for(hamiltonian).table
+        return [{"effort": "quick"}] if has_family else []
+    if group != (case.half or HALVES[number % 2]):
+        return []
+    runs = [(model, steps) for steps in (30, 120, 600 if hamiltonian.n_sites < 30 else 400)]
+    if number % 4 < 2 and is_of_spins and not model:
+        runs.append(({"kind": "jastrow"}, 200))
+    settings = vmc.Stage(steps=0, sampler=SAMPLER, symmetry=case.options.get("symmetry"))
+    return [{"model": model, "steps": steps, "settings": settings} for model, steps in runs]
 
 
-def runs_of(number: int, case: Case) -> Iterator[dict[str, Any]]:
-    hamiltonian, options = case.hamiltonian, case.options
+def runs_of(case: Case, variants: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    hamiltonian = case.hamiltonian
     known = case.known(hamiltonian) if callable(case.known) else case.known
     excited = None
     if case.excited:
         excited = vmc.Excited(above=[vmc.ground_state(hamiltonian, steps=300, progress=False)])
-    model = options.get("model", {})
-    variants = [(model, steps) for steps in (30, 120, 600 if hamiltonian.n_sites < 30 else 400)]
-    if number % 4 < 2 and isinstance(hamiltonian, vmc.Hamiltonian) and not model:
-        variants.append(({"kind": "jastrow"}, 200))
-    settings = vmc.Stage(steps=0, sampler=SAMPLER, symmetry=options.get("symmetry"))
-    seed = options.get("seed", 0)
+    settings, seed = vmc.Stage(steps=0, sampler=SAMPLER), case.options.get("seed", 0)
     request = RunRequest(hamiltonian=hamiltonian, settings=settings, seed=seed, excited=excited)
-    for model, steps in variants:
+    for changes in variants:
         with full_precision():
-            plan = choose_plan(dataclasses.replace(request, model=model, steps=steps))
+            plan = choose_plan(dataclasses.replace(request, **changes))
             run = train(plan, begin(plan))
             measurement = measure_energy(run.stage, run.state)
             judgement = judge(plan, run, measurement, exact=None)
@@ -54,19 +65,18 @@ def runs_of(number: int, case: Case) -> Iterator[dict[str, Any]]:
             exact = level.energy if level else known_energy(hamiltonian) or known
         yield {
             "name": case.name,
-            "half": half_of(number, case),
             "sites": hamiltonian.n_sites,
             "kind": plan.model_table["kind"],
-            "steps": steps,
+            "steps": plan.stages[-1].prepared.end,
             "true": (measurement.energy - exact) / measurement.scale,  # type: ignore[operator]
             **judgement._asdict(),
         }
 
 
-def report(half: str, rows: list[dict[str, Any]]) -> None:
+def report(group: str, rows: list[dict[str, Any]]) -> None:
     sites = {row["name"]: row["sites"] for row in rows}
     large = sum(count > 30 for count in sites.values())
-    print(f"\n{half}: {len(rows)} runs of {len(sites)} models, {large} of them over 30 sites")
+    print(f"\n{group}: {len(rows)} runs of {len(sites)} models, {large} of them over 30 sites")
     checks = [
         ("over 3e-3 high", lambda x: x > 3e-3, "called converged", ["converged"]),
         ("over 3e-2 high", lambda x: x > 3e-2, "not unconverged", ["converged", "approximate"]),
@@ -92,16 +102,16 @@ def stored(path: Path) -> list[dict[str, Any]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a file that gets a line of JSON for each run")
-    parser.add_argument("--half", choices=HALVES, help="by default both")
+    parser.add_argument("--half", choices=GROUPS, dest="group", help="by default all three")
     arguments = parser.parse_args()
     arguments.out.touch()
-    for number, case in enumerate(CASES):
-        is_done = any(row["name"] == case.name for row in stored(arguments.out))
-        if arguments.half in (None, half_of(number, case)) and not is_done:
-            print(case.name, flush=True)
-            lines = "".join(json.dumps(row) + "\n" for row in runs_of(number, case))
-            with arguments.out.open("a") as file:
-                file.write(lines)
-            jax.clear_caches()
-    for half in HALVES:
-        report(half, [row for row in stored(arguments.out) if row["half"] == half])
+    for group in [arguments.group] if arguments.group else GROUPS:
+        done = {row["name"] for row in stored(arguments.out) if row["half"] == group}
+        for number, case in enumerate(CASES):
+            if case.name not in done and (variants := variants_of(number, case, group)):
+                print(case.name, flush=True)
+                rows = [row | {"half": group} for row in runs_of(case, variants)]
+                with arguments.out.open("a") as file:
+                    file.writelines(json.dumps(row) + "\n" for row in rows)
+                jax.clear_caches()
+        report(group, [row for row in stored(arguments.out) if row["half"] == group])

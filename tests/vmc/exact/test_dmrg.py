@@ -7,8 +7,9 @@ import pytest
 from oracles import kron_matrix, sector_matrix
 
 from ansatz import MatrixProduct
-from vmc import Sx, Sy, Sz, lattices
-from vmc.exact.dmrg import random_start, swept
+from vmc import Hamiltonian, Sx, Sy, Symmetry, Sz, lattices
+from vmc.exact.diagonalization import exact_energy
+from vmc.exact.dmrg import first_state, swept
 from vmc.exact.operator_chain import narrowest_line, operator_chain
 from vmc.models import heisenberg, ising, j1j2
 
@@ -43,13 +44,25 @@ def test_dmrg_finds_the_two_lowest_levels_of_a_sector(name):
     matrix, configs = sector_matrix(hamiltonian)
     levels, lower = np.linalg.eigvalsh(matrix), []
     for seed, level in enumerate(levels[:2]):
-        state, energies = swept(
-            hamiltonian, model, random_start(hamiltonian, model, seed), lower, 9
-        )
+        start = first_state(hamiltonian, model, seed, lower, 9)
+        state, energies = swept(hamiltonian, model, start, lower, 9)
         psi = np.exp(np.asarray(model.apply(state.as_variables(model), configs)))
         assert energies[-1] == pytest.approx(level, abs=1e-5)
         assert psi.conj() @ matrix @ psi == pytest.approx(level, abs=1e-5)
         lower.append(state)
+
+
+def test_dmrg_leaves_no_domain_walls_in_a_stiff_crystal():
+    """Rydberg atoms with one in three excited. From a random start alone it ends high."""
+    line = lattices.chain(13, False)
+    n = [0.5 + Sz(i) for i in range(13)]
+    repulsion = ((2.3 / r) ** 6 * n[i] @ n[i + r] for r in range(1, 5) for i in range(len(n) - r))
+    drive = (Sx(i) - 3 * each for i, each in enumerate(n))
+    hamiltonian = Hamiltonian(sum(drive) + sum(repulsion), line)
+    model, exact = MatrixProduct(8, dtype="float64"), exact_energy(hamiltonian, Symmetry())
+    for seed in range(2):
+        _, energies = swept(hamiltonian, model, first_state(hamiltonian, model, seed))
+        assert energies[-1] == pytest.approx(exact, rel=1e-6)
 
 
 @pytest.mark.parametrize(

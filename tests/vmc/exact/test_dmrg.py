@@ -59,7 +59,7 @@ def test_dmrg_leaves_no_domain_walls_in_a_stiff_crystal():
     repulsion = ((2.3 / r) ** 6 * n[i] @ n[i + r] for r in range(1, 5) for i in range(len(n) - r))
     drive = (Sx(i) - 3 * each for i, each in enumerate(n))
     hamiltonian = Hamiltonian(sum(drive) + sum(repulsion), line)
-    model, exact = MatrixProduct(8, dtype="float64"), exact_energy(hamiltonian, Symmetry())
+    model, exact = MatrixProduct(16, dtype="float64"), exact_energy(hamiltonian, Symmetry())
     for seed in range(2):
         _, energies = swept(hamiltonian, model, first_state(hamiltonian, model, seed))
         assert energies[-1] == pytest.approx(exact, rel=1e-6)

@@ -22,7 +22,7 @@ from vmc.support import activity
 FIRST_BOND = 16
 # At each bond size, sweeps end once one gains this little of the energy.
 SETTLED, MOST_SWEEPS, MOST_LAST_SWEEPS = 2e-6, 8, 3
-CLEARLY_LOWER = 1e-4
+CLEARLY_LOWER = 10 * SETTLED
 KRYLOV_SIZE = 5
 # Weights below this are rounding, once the tensors are stored in single precision.
 LEAST_WEIGHT = 1e-15
@@ -229,7 +229,7 @@ def swept(
         energies.append(energies[-1])
         for _ in range(MOST_LAST_SWEEPS if bond > 2 * FIRST_BOND else MOST_SWEEPS):
             before, (_, energies[-1]) = energies[-1], (sweeper.one_pass(bond) for _ in range(2))
-            if before - energies[-1] <= SETTLED * abs(energies[-1]):
+            if before - energies[-1] <= SETTLED * hamiltonian.scale_of(energies[-1]):
                 break
     return sweeper.state, [energy + hamiltonian.constant for energy in energies[1:]]
 
@@ -251,7 +251,9 @@ def first_state(
     state, (*_, energy) = swept(hamiltonian, small, start, lower, penalty)
     if product := _product_start(hamiltonian, model, start):
         rival, (*_, rival_energy) = swept(hamiltonian, small, product, lower, penalty)
-        if energy - rival_energy > CLEARLY_LOWER * abs(energy - hamiltonian.constant):
+        if energy - rival_energy > CLEARLY_LOWER * hamiltonian.scale_of(
+            energy - hamiltonian.constant
+        ):
             return rival
     return state
 

@@ -43,7 +43,7 @@ class Budget(NamedTuple):
 BUDGETS: dict[Effort, Budget] = {
     "quick": Budget(35, 8, 0, 250, 1024, 0.8),
     "normal": Budget(100, 25, 20_000, 150, 1024, 0.8),
-    "high": Budget(1900, 120, 200_000, 800, 2048, 0.9, 0.15),
+    "high": Budget(1900, 120, 200_000, 2400, 2048, 0.9, 0.03),
 }
 FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 30, 128, 64
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
@@ -105,7 +105,7 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
             sampler, chains=CHAINS, moves=moves, thermalization=THERMALIZATION
         )
     shift = SHIFT_PER_COPY * costs.copy_count(hamiltonian, table)
-    shift = round(budget.shift_share * float(np.clip(shift, *SHIFTS)), 3)
+    shift = round(budget.shift_share * float(np.clip(shift, *SHIFTS)), 4)
     optimizer = SPRING(momentum=budget.momentum, diag_shift=shift)
     return Stage(
         steps=steps, sampler=sampler, optimizer=optimizer, symmetry=symmetry, model=changes or None
@@ -167,7 +167,7 @@ def growth(hamiltonian: Hamiltonian, table: Table) -> Table:
         rbm = {"kind": "symmetric_rbm", "padded": True}
     else:
         rbm = {"kind": "rbm"}
-    return {"factors": [*factors, rbm | {"alpha": 2.0}]}
+    return {"factors": [*factors, rbm | {"alpha": 4.0}]}
 
 
 def _projections(hamiltonian: Hamiltonian, table: Table) -> list[tuple[list[str], int]]:
@@ -185,7 +185,10 @@ def _projections(hamiltonian: Hamiltonian, table: Table) -> list[tuple[list[str]
 
 @functools.lru_cache(maxsize=16)
 def _order(hamiltonian: Hamiltonian, keys: tuple[str, ...]) -> int:
-    return len(Symmetries(hamiltonian, [Symmetry.open_in(keys)]).group)
+    """Of the largest sector. In a cubic group that has only a third of the operations."""
+    symmetry = Symmetry.open_in(keys)
+    sectors = Symmetries(hamiltonian, [symmetry]).refinements(symmetry)
+    return max(len(sector.members) for sector in sectors)
 
 
 def _rounded(count: float, fewest: int, most: int) -> int:

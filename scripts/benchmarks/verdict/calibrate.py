@@ -23,6 +23,7 @@ from vmc.sampling.settings import SampleCounts
 from vmc.strategy.steering import begin, choose_plan, train
 from vmc.strategy.verdict import judge
 from vmc.support.devices import full_precision
+from vmc.support.errors import RunError
 from vmc.training.request import RunRequest
 
 HALVES = ("fitted", "held out")
@@ -58,7 +59,11 @@ def runs_of(case: Case, variants: list[dict[str, Any]]) -> Iterator[dict[str, An
     for changes in variants:
         with full_precision():
             plan = choose_plan(dataclasses.replace(request, **changes))
-            run = train(plan, begin(plan))
+            try:
+                run = train(plan, begin(plan))
+            except RunError as error:  # It gives no energy to judge.
+                print(f"  left out: {error}")
+                continue
             measurement = measure_energy(run.stage, run.state)
             judgement = judge(plan, run, measurement, exact=None)
             level = plan.exact_state(run.stage_index)

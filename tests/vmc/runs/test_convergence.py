@@ -74,6 +74,15 @@ def test_recipes_for_a_laptop(name, lowest, highest):
 
 
 @pytest.mark.parametrize(
+    ("kind", "extent", "cell"), [("pyrochlore", 3, [1, 1, 1]), ("triangular", 9, None)]
+)
+def test_a_large_odd_torus_shares_parameters_unless_its_fluxes_forbid_it(kind, extent, cell):
+    config = {"lattice": {"kind": kind, "extent": extent}, "hamiltonian": {"model": "heisenberg"}}
+    with full_precision():
+        assert choose_plan(read_run(config, ROOT).request).model_table.get("cell") == cell
+
+
+@pytest.mark.parametrize(
     "path", sorted(ROOT.glob("scripts/configs/*_gpu.toml")), ids=lambda p: p.stem
 )
 def test_recipes_for_a_gpu_pass_below_the_classical_energy_when_scaled_down(path):

@@ -57,6 +57,12 @@ def test_the_family_follows_from_the_hamiltonian(hamiltonian, kind):
     assert family_for(hamiltonian).table.get("kind") == kind
 
 
+def test_a_projection_is_sized_by_its_sector_and_not_by_the_whole_group():
+    """The 768 symmetries of this pyrochlore cluster would be too many. A sector has 256."""
+    stage = ladders.rung(heisenberg(lattices.pyrochlore(2)), {"kind": "pairs"}, "normal")
+    assert stage.symmetry == vmc.Symmetry.open_in(ladders.PROJECTIONS[0])
+
+
 def test_an_ansatz_table_keeps_the_rbm(x64):
     config = {"lattice": {"kind": "chain", "extent": 30}, "hamiltonian": {"model": "heisenberg"}}
     kinds = [planned(config | x, ROOT)[1]["ansatz"]["kind"] for x in ({}, {"ansatz": {}})]

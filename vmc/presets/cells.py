@@ -126,6 +126,15 @@ def doubled_cell(hamiltonian: Hamiltonian) -> list[Any] | None:
     return as_key(doubled) if is_small else cell
 
 
+def larger(crystal: Crystal | None, cell: Any) -> list[list[Any]]:
+    """The whole cluster and the doubled cell, as far as they are larger than this one."""
+    if crystal is None or cell is None:
+        return []
+    edges = edges_of(crystal, cell)
+    both = spanned_by(crystal, crystal.periods), spanned_by(crystal, 2 * edges)
+    return [as_key(each) for each in both if cell_count(each) > cell_count(edges)]
+
+
 def pair_cells(hamiltonian: Hamiltonian) -> list[list[Any] | None]:
     """The cells that a default pair state may have, the largest first. None is the whole cluster.
 

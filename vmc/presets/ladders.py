@@ -48,6 +48,7 @@ BUDGETS: dict[Effort, Budget] = {
 FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 30, 128, 64
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
 THERMALIZATION = 10
+FACTOR_ALPHA = 4.0
 # A parameter that n places share has an entry of S that is n times as large.
 SHIFT_PER_COPY, SHIFTS = 3e-3, (0.02, 0.1)
 
@@ -87,13 +88,7 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
         return _polish(hamiltonian, table, effort)
     budget, changes = BUDGETS[effort], growth(hamiltonian, table) if effort == "high" else {}
     table = table | changes
-    cost = costs.cost_of(hamiltonian, table) or costs.cost_of(hamiltonian, table | {"factors": []})
-    assert cost
-    symmetry, images = Symmetry(), 1
-    for keys, count in _projections(hamiltonian, table) if effort != "quick" else []:
-        if count > images and cost.per_sample(count) * budget.samples <= budget.training:
-            symmetry, images = Symmetry.open_in(keys), count
-    seconds = cost.per_sample(images)
+    symmetry, seconds = _largest_projection(hamiltonian, table, effort)
     total = budget.training / seconds
     samples = _rounded(total / budget.steps, 2 * FEWEST_SAMPLES, budget.most_samples)
     samples = samples if total >= FEWEST_STEPS * samples else FEWEST_SAMPLES
@@ -110,6 +105,20 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
     return Stage(
         steps=steps, sampler=sampler, optimizer=optimizer, symmetry=symmetry, model=changes or None
     )
+
+
+def _largest_projection(
+    hamiltonian: Hamiltonian, table: Table, effort: Effort
+) -> tuple[Symmetry, float]:
+    """The one that leaves a model enough samples, and the seconds that a sample then takes."""
+    budget = BUDGETS[effort]
+    cost = costs.cost_of(hamiltonian, table) or costs.cost_of(hamiltonian, table | {"factors": []})
+    assert cost
+    symmetry, images = Symmetry(), 1
+    for keys, count in _projections(hamiltonian, table) if effort != "quick" else []:
+        if count > images and cost.per_sample(count) * budget.samples <= budget.training:
+            symmetry, images = Symmetry.open_in(keys), count
+    return symmetry, cost.per_sample(images)
 
 
 def pair_moves(hamiltonian: Hamiltonian) -> MoveChoice:
@@ -152,7 +161,8 @@ def _polish(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
 def growth(hamiltonian: Hamiltonian, table: Table) -> Table:
     """An RBM's cell is doubled, or if it is padded, it gains a Jastrow factor for the edges.
 
-    A pair state that has only a Jastrow factor gains an RBM.
+    A pair state that has only a Jastrow factor gains a larger cell, an RBM, or both. Under a
+    projection the cell gains far more, so it comes first.
     """
     factors = table.get("factors", [])
     if table.get("padded"):
@@ -161,13 +171,22 @@ def growth(hamiltonian: Hamiltonian, table: Table) -> Table:
         return without_none({"cell": cells.doubled_cell(hamiltonian)})
     if table["kind"] not in PAIR_KINDS or [each["kind"] for each in factors] != ["jastrow"]:
         return {}
+
+    def symmetries_with(changes: Table) -> set[str]:
+        return set(_largest_projection(hamiltonian, table | changes, "high")[0].asked)
+
+    enlarged = ({"cell": cell} for cell in cells.larger(hamiltonian.crystal, table.get("cell")))
+    larger = next((x for x in enlarged if symmetries_with(x) >= {"momentum", "point_group"}), {})
+    both = larger | {"factors": [*factors, _rbm_factor(hamiltonian, table | larger)]}
+    return larger if larger and symmetries_with(both) != symmetries_with(larger) else both
+
+
+def _rbm_factor(hamiltonian: Hamiltonian, table: Table) -> Table:
     if "cell" in table:
-        rbm = {"kind": "symmetric_rbm", "cell": table["cell"]}
-    elif cells.is_uniform(hamiltonian):
-        rbm = {"kind": "symmetric_rbm", "padded": True}
-    else:
-        rbm = {"kind": "rbm"}
-    return {"factors": [*factors, rbm | {"alpha": 4.0}]}
+        return {"kind": "symmetric_rbm", "cell": table["cell"], "alpha": FACTOR_ALPHA}
+    if cells.is_uniform(hamiltonian):
+        return {"kind": "symmetric_rbm", "padded": True, "alpha": FACTOR_ALPHA}
+    return {"kind": "rbm", "alpha": FACTOR_ALPHA}
 
 
 def _projections(hamiltonian: Hamiltonian, table: Table) -> list[tuple[list[str], int]]:

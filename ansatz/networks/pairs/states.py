@@ -22,6 +22,9 @@ from ansatz.numerics.sums import log_sum_and_shares
 
 # ψ does not depend on the size of F, but the meaning of a diagonal shift does.
 TYPICAL_ENTRY = 0.25
+# Relative, between the entries of F that a larger cell unties. Under a projection exact copies
+# would get the same gradient, and never part.
+SPLIT_NOISE = 3e-3
 MOST_SITES, MOST_ANGLES = 1024, 64
 GRADIENT_COPIES = 8
 
@@ -255,8 +258,14 @@ class PairState(nn.Module):
         if self.mixes_sz and not smaller.mixes_sz:
             matrix = np.kron(matrix, [[0, 1], [0, 0]])
             matrix = matrix - matrix.T
-        fits = matrix.shape == self._sharing(sites).numbers.shape
-        return self._variables(matrix, sites) if fits else None
+        if matrix.shape != self._sharing(sites).numbers.shape:
+            return None
+        grown = self._variables(matrix, sites)
+        if len(self.translations) < len(smaller.translations):
+            own = np.asarray(grown["params"]["pairs"])
+            noise = SPLIT_NOISE * np.random.default_rng(0).normal(size=own.shape)
+            grown["params"]["pairs"] = (own * (1 + noise)).astype(own.dtype)
+        return grown
 
 
 class PairDeterminant(PairState):

@@ -89,10 +89,10 @@ def taken_over(smaller, larger):
     [
         (
             Product(PairDeterminant(shifts(1), antiperiodic(1)), Jastrow(translations=shifts(1))),
-            Product(PairDeterminant(shifts(3), antiperiodic(3)), Jastrow(translations=shifts(2))),
+            Product(PairDeterminant(shifts(1), antiperiodic(1)), Jastrow(translations=shifts(2))),
         ),
         (MatrixProduct(3, total_sz=0), MatrixProduct(6, dtype="complex64", total_sz=0)),
-        pytest.param(PairDeterminant(shifts(2)), PairPfaffian(dtype="complex128"), marks=thorough),
+        pytest.param(PairDeterminant(), PairPfaffian(dtype="complex128"), marks=thorough),
     ],
     ids=["cell", "bond", "Pfaffian"],
 )
@@ -104,6 +104,11 @@ def test_a_larger_model_takes_over_the_same_state(smaller, larger):
 def test_an_rbm_with_a_larger_cell_starts_from_nearly_the_same_state(cell):
     smaller, larger = (SymmetricRBM(init_scale=1, translations=shifts(x)) for x in (1, cell))
     assert 1e-4 < taken_over(smaller, larger).std() < LARGEST_SPREAD
+
+
+def test_a_pair_state_with_a_larger_cell_starts_from_nearly_the_same_state():
+    smaller, larger = (PairDeterminant(shifts(x), antiperiodic(x)) for x in (1, 3))
+    assert 1e-4 < np.median(abs(taken_over(smaller, larger))) < LARGEST_SPREAD
 
 
 def test_a_new_factor_starts_nearly_constant_but_able_to_learn():

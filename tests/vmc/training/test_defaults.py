@@ -63,6 +63,16 @@ def test_a_projection_is_sized_by_its_sector_and_not_by_the_whole_group():
     assert stage.symmetry == vmc.Symmetry.open_in(ladders.PROJECTIONS[0])
 
 
+@pytest.mark.parametrize(
+    ("extent", "changes"), [(6, {"cell": [6, 6]}), (8, {"cell": [4, 4]}), (10, {"factors"})]
+)
+def test_high_effort_enlarges_the_cell_as_far_as_the_projection_allows(extent, changes):
+    hamiltonian = j1j2(lattices.square(extent), J2=0.5)
+    table = build(hamiltonian, Signs(None, False), 1, {"kind": "pairs"}).table
+    grown = ladders.growth(hamiltonian, table)
+    assert changes in (grown, grown.keys())
+
+
 def test_an_ansatz_table_keeps_the_rbm(x64):
     config = {"lattice": {"kind": "chain", "extent": 30}, "hamiltonian": {"model": "heisenberg"}}
     kinds = [planned(config | x, ROOT)[1]["ansatz"]["kind"] for x in ({}, {"ansatz": {}})]

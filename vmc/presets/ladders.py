@@ -43,12 +43,12 @@ class Budget(NamedTuple):
 BUDGETS: dict[Effort, Budget] = {
     "quick": Budget(35, 8, 0, 250, 1024, 0.8),
     "normal": Budget(100, 25, 20_000, 150, 1024, 0.8),
-    "high": Budget(1900, 120, 200_000, 2400, 2048, 0.9, 0.03),
+    "high": Budget(1900, 120, 200_000, 800, 2048, 0.9, 0.15),
 }
 FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 30, 128, 64
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
 THERMALIZATION = 10
-FACTOR_ALPHA = 4.0
+FACTOR_ALPHA = 2.0
 # A parameter that n places share has an entry of S that is n times as large.
 SHIFT_PER_COPY, SHIFTS = 3e-3, (0.02, 0.1)
 
@@ -100,7 +100,7 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
             sampler, chains=CHAINS, moves=moves, thermalization=THERMALIZATION
         )
     shift = SHIFT_PER_COPY * costs.copy_count(hamiltonian, table)
-    shift = round(budget.shift_share * float(np.clip(shift, *SHIFTS)), 4)
+    shift = round(budget.shift_share * float(np.clip(shift, *SHIFTS)), 3)
     optimizer = SPRING(momentum=budget.momentum, diag_shift=shift)
     return Stage(
         steps=steps, sampler=sampler, optimizer=optimizer, symmetry=symmetry, model=changes or None

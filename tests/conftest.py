@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 
 import jax
@@ -14,6 +15,15 @@ os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 
 # JAX's caches grow through the run, and each full collection walks all of them.
 gc.set_threshold(200_000, 20, 100)
+
+# Compiled programs hold memory mappings, and Linux's 65,530 run out after about 1,000 tests.
+TESTS_BETWEEN_CLEARINGS, tests_done = 600, itertools.count(1)
+
+
+def pytest_runtest_teardown():
+    if next(tests_done) % TESTS_BETWEEN_CLEARINGS == 0:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)

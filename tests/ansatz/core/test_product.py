@@ -89,14 +89,15 @@ def taken_over(smaller, larger):
     [
         (
             Product(PairDeterminant(shifts(1), antiperiodic(1)), Jastrow(translations=shifts(1))),
-            Product(PairDeterminant(shifts(1), antiperiodic(1)), Jastrow(translations=shifts(2))),
+            Product(PairDeterminant(shifts(3), antiperiodic(3)), Jastrow(translations=shifts(2))),
         ),
         (MatrixProduct(3, total_sz=0), MatrixProduct(6, dtype="complex64", total_sz=0)),
-        pytest.param(PairDeterminant(), PairPfaffian(dtype="complex128"), marks=thorough),
+        pytest.param(PairDeterminant(shifts(2)), PairPfaffian(dtype="complex128"), marks=thorough),
     ],
     ids=["cell", "bond", "Pfaffian"],
 )
-def test_a_larger_model_takes_over_the_same_state(smaller, larger):
+def test_a_larger_model_takes_over_the_same_state(smaller, larger, monkeypatch):
+    monkeypatch.setattr("ansatz.networks.pairs.states.SPLIT_NOISE", 0)
     assert abs(taken_over(smaller, larger)).max() < 1e-4
 
 

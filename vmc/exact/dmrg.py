@@ -251,9 +251,8 @@ def first_state(
     state, (*_, energy) = swept(hamiltonian, small, start, lower, penalty)
     if product := _product_start(hamiltonian, model, start):
         rival, (*_, rival_energy) = swept(hamiltonian, small, product, lower, penalty)
-        if energy - rival_energy > CLEARLY_LOWER * hamiltonian.scale_of(
-            energy - hamiltonian.constant
-        ):
+        scale = hamiltonian.scale_of(energy - hamiltonian.constant)
+        if energy - rival_energy > CLEARLY_LOWER * scale:
             return rival
     return state
 

@@ -60,9 +60,8 @@ def _by_dmrg(hamiltonian: Hamiltonian) -> tuple[float, float]:
     """The energy at a small bond, and what the last doubling of that bond gained."""
     model = mps(hamiltonian, Signs(None, False), bond=TRIAL_BOND)
     _, (*_, before, energy) = swept(hamiltonian, model, first_state(hamiltonian, model, 0))
-    return energy, max(
-        before - energy, SETTLED * hamiltonian.scale_of(energy - hamiltonian.constant)
-    )
+    scale = hamiltonian.scale_of(energy - hamiltonian.constant)
+    return energy, max(before - energy, SETTLED * scale)
 
 
 def _all_sectors(hamiltonian: Hamiltonian, symmetry: Symmetry) -> list[float]:

@@ -72,7 +72,7 @@ def runs_of(case: Case, variants: list[dict[str, Any]]) -> Iterator[dict[str, An
             "name": case.name,
             "sites": hamiltonian.n_sites,
             "kind": plan.model_table["kind"],
-            "steps": plan.stages[-1].prepared.end,
+            "steps": plan.total_steps,
             "true": (measurement.energy - exact) / measurement.scale,  # type: ignore[operator]
             **judgement._asdict(),
         }

@@ -32,6 +32,8 @@ _RAISING[4] = np.diag([np.sqrt(3), 2, np.sqrt(3)], -1)
 
 def site_matrix(symbol, levels):
     """Rows and columns run over increasing m."""
+    if symbol == "n":
+        return np.diag(np.arange(levels, dtype=complex))
     if symbol in "XYZ":
         return 2 * site_matrix("S" + symbol.lower(), levels)
     up = np.array(_RAISING[levels], complex)
@@ -40,31 +42,40 @@ def site_matrix(symbol, levels):
 
 
 def embed(symbol, site, n, levels=2):
-    matrices = [site_matrix(symbol, levels) if i == site else np.eye(levels) for i in range(n)]
+    """levels: of all sites, or of each."""
+    sizes = enumerate(np.broadcast_to(levels, n).tolist())
+    matrices = [site_matrix(symbol, d) if i == site else np.eye(d) for i, d in sizes]
     return functools.reduce(np.kron, matrices)
 
 
 def kron_matrix(operator, n, levels=2):
-    total = np.zeros((levels**n, levels**n), complex)
+    size = np.broadcast_to(levels, n).prod()
+    total = np.zeros((size, size), complex)
     for coupling, factors in operator.terms:
         matrices = [embed(symbol, site, n, levels) for symbol, site in factors]
-        total += coupling * functools.reduce(np.matmul, matrices, np.eye(levels**n))
+        total += coupling * functools.reduce(np.matmul, matrices or [np.eye(size)])
     return total
 
 
 def basis(n, levels=2, total_sz=None):
-    configs = np.array(list(itertools.product(range(1 - levels, levels, 2), repeat=n)), np.int32)
+    values = (range(1 - d, d, 2) for d in np.broadcast_to(levels, n))
+    configs = np.array(list(itertools.product(*values)), np.int32)
     return configs if total_sz is None else configs[configs.sum(axis=1) == 2 * total_sz]
 
 
 def sector_matrix(hamiltonian):
-    """The matrix of a Hamiltonian in its sector, and the sector's configurations."""
+    """The matrix of a Hamiltonian in its sector and constraints, and the configurations there."""
     space = hamiltonian.space
-    configs = basis(space.n_sites, space.levels)
+    n, levels = space.n_sites, (2 * np.array(space.spin) + 1).astype(int)
+    configs = basis(n, levels)
     kept = np.full(len(configs), True)
     if space.total_sz is not None:
         kept = configs.sum(axis=1) == 2 * space.total_sz
-    matrix = kron_matrix(hamiltonian.operator, space.n_sites, space.levels)
+    for constraint in hamiltonian.constraints:
+        for operator in constraint.operators:
+            values = kron_matrix(operator, n, levels).diagonal().real
+            kept &= (values > constraint.low - 1e-9) & (values < constraint.high + 1e-9)
+    matrix = kron_matrix(hamiltonian.operator, n, levels)
     return matrix[np.ix_(kept, kept)], configs[kept]
 
 

@@ -7,6 +7,9 @@ from .engine.own_loop import with_sign_rule as with_sign_rule
 from .engine.result import Result as Result
 from .engine.stages import Stage as Stage
 from .exact.diagonalization import diagonalize as diagonalize
+from .models.disorder import disordered as disordered
+from .models.netket import from_netket as from_netket
+from .models.terms import term as term
 from .operators.algebra import Operator as Operator
 from .operators.algebra import Sm as Sm
 from .operators.algebra import Sp as Sp
@@ -16,6 +19,8 @@ from .operators.algebra import Sz as Sz
 from .operators.algebra import X as X
 from .operators.algebra import Y as Y
 from .operators.algebra import Z as Z
+from .operators.algebra import n as n
+from .operators.constraints import Constraint as Constraint
 from .operators.continuous import ContinuousHamiltonian as ContinuousHamiltonian
 from .operators.hamiltonian import Hamiltonian as Hamiltonian
 from .optimizers.settings import MARCH as MARCH
@@ -24,7 +29,7 @@ from .optimizers.settings import SR as SR
 from .optimizers.settings import Gradient as Gradient
 from .runs.analysis import extrapolate as extrapolate
 from .runs.analysis import measure as measure
-from .runs.in_memory import ground_state as ground_state
+from .runs.ground_state import ground_state as ground_state
 from .runs.load import load as load
 from .sampling.settings import Direct as Direct
 from .sampling.settings import ExactSum as ExactSum
@@ -32,6 +37,9 @@ from .sampling.settings import Metropolis as Metropolis
 from .support.errors import InputError as InputError
 from .support.errors import ModelWarning as ModelWarning
 from .support.errors import RunError as RunError
+from .sweeps.finite_size import finite_size as finite_size
+from .sweeps.functions import sweep as sweep
+from .sweeps.results import load_sweep as load_sweep
 from .symmetry.quantum_numbers import Symmetry as Symmetry
 from .training.early_stopping import EarlyStopping as EarlyStopping
 from .training.excited import Excited as Excited

@@ -75,7 +75,7 @@ class Autoregressive(nn.Module):
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
-        check_configs(configs, level_count(self.spin))
+        check_configs(configs, self.spin)
 
     @nn.nowrap
     def draw(self, variables: PyTree, key: Array, shape: tuple[int, int]) -> Array:

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Inexact, Int
 
 from ansatz.networks.encoding import (
+    Spins,
     Table,
     check_configs,
     check_site_table,
@@ -37,7 +38,7 @@ class _PatchNetwork(nn.Module):
     depth: int = 2
     phase: bool = True
     dtype: Any = jnp.float32
-    spin: float = 0.5
+    spin: Spins = 0.5
 
     @nn.nowrap
     def _dense(self, features: int, x: Array, scale: float = 1.0) -> Array:
@@ -65,7 +66,7 @@ class _PatchNetwork(nn.Module):
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
         check_site_table("patches", self.patches, np.size(self.patches), configs)
-        check_configs(configs, level_count(self.spin))
+        check_configs(configs, self.spin)
 
     @nn.nowrap
     def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Inexact, Int, PyTree
 
 from ansatz.networks.encoding import (
+    Spins,
     Table,
     check_configs,
     check_parameter_dtype,
@@ -35,7 +36,7 @@ class Jastrow(nn.Module):
 
     dtype: Any = jnp.float32
     bias: bool = True
-    spin: float = 0.5
+    spin: Spins = 0.5
     init_scale: float = 0.2
     translations: Table = dataclasses.field(default=(), kw_only=True)
 
@@ -103,7 +104,7 @@ class Jastrow(nn.Module):
     def check_configs(self, configs: Array) -> None:
         if self.translations:
             check_site_table("translations", self.translations, len(self.translations[0]), configs)
-        check_configs(configs, level_count(self.spin))
+        check_configs(configs, self.spin)
 
     @nn.nowrap
     def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:

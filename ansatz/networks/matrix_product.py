@@ -11,11 +11,14 @@ from jaxtyping import Array, Float, Inexact, Int, PyTree
 from scipy.special import ndtri
 
 from ansatz.networks.encoding import (
+    Spins,
     check_configs,
     check_parameter_dtype,
     check_site_table,
     level_count,
+    own_levels,
     sector_quanta,
+    site_values,
 )
 from ansatz.numerics.chunking import map_chunks
 from ansatz.numerics.inspection import CPU_CACHE_BUDGET, rows_that_fit
@@ -29,6 +32,7 @@ Tensors = Inexact[Array, "sites levels bond bond"]
 
 # The charge of a state of a bond that is not in use. No sum of levels reaches it.
 UNUSED = -(2**20)
+NO_LEVEL = 2**22
 
 
 class MatrixProduct(nn.Module):
@@ -43,7 +47,7 @@ class MatrixProduct(nn.Module):
     bond: int = 32
     order: tuple[int, ...] = ()
     dtype: Any = jnp.float32
-    spin: float = 0.5
+    spin: Spins = 0.5
     total_sz: float | None = None
 
     def __post_init__(self) -> None:
@@ -69,20 +73,36 @@ class MatrixProduct(nn.Module):
         """Spread normally about an even filling, as far as the two ends allow."""
         charges = np.zeros((sites + 1, self.bond), int)
         if self.total_sz is not None:
-            total, most = sector_quanta(self.total_sz, sites, self.spin), round(2 * self.spin)
-            spread = ndtri((np.arange(self.bond) + 0.5) / self.bond) * (0.5 + self.spin)
+            total = sector_quanta(self.total_sz, sites, self.spin)
+            spread = ndtri((np.arange(self.bond) + 0.5) / self.bond) * level_count(self.spin) / 2
             spread = spread[abs(spread).argsort()]
             spread[0] = 0  # So one path at least leads from end to end.
-            before = np.arange(sites + 1)[:, None]
-            lowest, highest = total - (sites - before) * most, before * most
-            charges = (total * before + sites // 2) // sites + np.round(spread)
+            highest = np.cumsum([0, *self._quanta_of(sites).max(axis=1)])[:, None]
+            lowest = total - (highest[-1] - highest)
+            charges = (total * highest + highest[-1] // 2) // highest[-1] + np.round(spread)
             charges = charges.clip(np.maximum(lowest, 0), np.minimum(highest, total))
         charges[[0, -1], 1:] = UNUSED
         return charges.astype(np.int32)
 
     @nn.nowrap
+    def _line(self, sites: int) -> np.ndarray:
+        return np.array(self.order or range(sites), np.int32)
+
+    @nn.nowrap
+    def _quanta_of(self, sites: int) -> np.ndarray:
+        values = site_values(self.spin, sites)[self._line(sites)]
+        return (values - values[:, :1]) // 2
+
+    @nn.nowrap
+    def level_charges(self, sites: int) -> Int[np.ndarray, "sites levels"]:
+        """What each level adds to the charge, along the line. No bond takes a missing level."""
+        is_own = own_levels(self.spin, sites)[self._line(sites)]
+        quanta = self._quanta_of(sites) * (self.total_sz is not None)
+        return np.where(is_own, quanta, NO_LEVEL).astype(np.int32)
+
+    @nn.nowrap
     def check_configs(self, configs: Array) -> None:
-        check_configs(configs, level_count(self.spin))
+        check_configs(configs, self.spin)
         if self.order:
             check_site_table("order", (self.order,), len(self.order), configs)
 
@@ -97,11 +117,10 @@ class MatrixProduct(nn.Module):
     @nn.nowrap
     def local_updates(self, variables: PyTree) -> "Chain":
         tensors, charges = variables["params"]["tensors"], variables["bonds"]["charges"]
-        quanta = np.arange(tensors.shape[1], dtype=np.int32) * (self.total_sz is not None)
+        quanta = self.level_charges(len(tensors))
         before, after = charges[:-1, None, :, None], charges[1:, None, None]
-        allowed = (before + quanta[:, None, None] == after) & (before != UNUSED)
-        order = np.array(self.order or range(len(tensors)), np.int32)
-        return Chain(jnp.where(allowed, tensors, 0), order)
+        allowed = (before + quanta[..., None, None] == after) & (before != UNUSED)
+        return Chain(jnp.where(allowed, tensors, 0), self._line(len(tensors)))
 
     @nn.nowrap
     def gram(self, variables: PyTree, left: Array, right: Array, real_dtype: Any) -> Array:
@@ -139,7 +158,10 @@ class MatrixProduct(nn.Module):
 
         per_site = chain.tensors, chain.later_densities(), jax.random.split(key, sites)
         levels = jax.lax.scan(choose, chain.ends(count), per_site)[1]
-        return 2 * levels[np.argsort(chain.order)].T - (level_count(self.spin) - 1)
+        values = site_values(self.spin, sites)
+        # In arithmetic, which a derived log-density can follow back to the levels.
+        lowest = (values[:, 0] - 2 * own_levels(self.spin, sites).argmax(axis=1)).astype(np.int32)
+        return 2 * levels[np.argsort(chain.order)].T + lowest
 
     @nn.nowrap
     def grown_from(self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int) -> Any:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Inexact, Int, PyTree
 
 from ansatz.core.projection import Projection
 from ansatz.networks.encoding import (
+    Spins,
     Table,
     check_configs,
     check_parameter_dtype,
@@ -49,7 +50,7 @@ class RBM(nn.Module):
     alpha: float = 2
     dtype: Any = jnp.float32
     bias: bool = True
-    spin: float = 0.5
+    spin: Spins = 0.5
     init_scale: float = 0.1
     anchor: float = 0.8
     nodes: int = 0
@@ -99,7 +100,7 @@ class RBM(nn.Module):
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
-        check_configs(configs, level_count(self.spin))
+        check_configs(configs, self.spin)
 
     @nn.nowrap
     def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
@@ -193,7 +194,7 @@ class SymmetricRBM(RBM):
         check_site_table(
             "translations", self.translations, np.shape(self.translations)[-1], configs
         )
-        check_configs(configs, level_count(self.spin))
+        check_configs(configs, self.spin)
 
     @nn.nowrap
     def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:

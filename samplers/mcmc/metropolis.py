@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Real
 
+from samplers.mcmc.conditions import GuardedMoves
 from samplers.mcmc.moves import Moves
 from samplers.mcmc.targets import Evaluation, Target, choose
 from samplers.support.pytree import pytree, static
@@ -154,7 +155,8 @@ class Chains(Kernel):
             accepted = (coin < 0.5) & accepts(walkers.evaluation, beta * log_ratio, uniform)
             walkers = choose(accepted, inverted, walkers)
         noise = (bits[1:, 1:] % len(self.moves)).astype(jnp.int32), _uniform(bits[1:, 0])
-        if whole_sweep := getattr(target, "whole_sweep", None):
+        whole_sweep = getattr(target, "whole_sweep", None)
+        if whole_sweep and not isinstance(self.moves, GuardedMoves):
             return whole_sweep(Sweep(self.moves, *noise, beta), walkers.configs)
         walkers, changed = jax.lax.scan(step, walkers, noise)
         acceptance = changed.mean(axis=0, dtype=jnp.float32)

@@ -23,7 +23,7 @@ def level_values(levels: int) -> np.ndarray:
     return np.arange(1 - levels, levels, 2, dtype=CONFIG_DTYPE)
 
 
-def level_index(values: Array, levels: int) -> Array:
+def level_index(values: Any, levels: int) -> Any:
     """The position of each value in `level_values`."""
     return (values + (levels - 1)) >> 1
 
@@ -112,15 +112,22 @@ class Moves:
         forbidden = 1 - allowed.sum(axis=0, dtype=jnp.float32) / len(self)
         return jnp.log(jnp.polyval(jnp.ones(CANDIDATES, jnp.float32), forbidden))
 
+    def permits(self, configs: Any, chosen: Any = slice(None)) -> Any:
+        """Whether each allowed move also keeps to any conditions, with axes (move, batch)."""
+        return True
+
     def propose(
         self, candidates: Int[Array, "_ chains"], configs: Int[Array, "chains sites"]
     ) -> Change:
         """Take each chain's first allowed candidate; with none, the chain stays."""
+        return self.change(configs, self.first_allowed(candidates, configs))
+
+    def first_allowed(self, candidates: Array, configs: Array) -> Int[Array, " chains"]:
         move = candidates[-1]
         for candidate in candidates[:-1][::-1]:
             change = self.change(configs, candidate)
             move = jnp.where((change.old != change.new).any(axis=-1), candidate, move)
-        return self.change(configs, move)
+        return move
 
 
 def move_table(rows: list[tuple[tuple[int, int], ...]], levels: int, antiparallel: bool) -> Moves:

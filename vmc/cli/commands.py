@@ -15,6 +15,7 @@ from vmc.support.extras import need_extra
 from vmc.support.signals import GRACE, catching_signals, default_signals
 
 COLLECT_AFTER_OBJECTS = 200_000
+MOST_LEVELS = 256
 
 app = typer.Typer(
     help="Variational Monte Carlo for quantum lattice models.",
@@ -99,7 +100,7 @@ def run(
                 out,
                 lambda: bool(stop.number),
                 save_every,
-                tensorboard=tensorboard,
+                tensorboard=out / "tensorboard" if tensorboard else None,
             )
         if is_leader():
             print("", *result.lines(f"saved in {out}"), sep="\n")
@@ -135,11 +136,28 @@ def measure(
     folder: Folder,
     only: Annotated[
         str | None,
-        typer.Option(metavar="GROUPS", help="Any of magnetization,correlations,dimers, or none."),
+        typer.Option(
+            metavar="GROUPS", help="Any of magnetization,correlations,dimers,chirality, or none."
+        ),
     ] = None,
     operator: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=TEXT", help='Your own, as in "zz=Z(0) @ Z(3)".'),
+    ] = None,
+    term: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=KEYS", help="A term's mean: \"b={operators='S.S', shell=1}\"."),
+    ] = None,
+    order: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=TEXT", help='A squared order parameter: "neel=S at pi, pi".'),
+    ] = None,
+    function: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=TEXT", help='Of a configuration x: "spread=mean(x**2)".'),
+    ] = None,
+    derivative: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Of the energy, in a coupling.")
     ] = None,
     region: Annotated[
         str | None, typer.Option(metavar="SITES", help="For the Rényi entropy, as in 0-3,8.")
@@ -161,7 +179,9 @@ def measure(
         from vmc.support.compile_cache import keep_compiled_programs
 
         keep_compiled_programs()
-        options = parsed_options(only, operator or [], region, precision or [])
+        named = {"operator": operator, "term": term, "order": order, "function": function}
+        options = parsed_options(only, named, region, precision or [])
+        options["derivatives"] = derivative or []
         options |= {"fidelity_with": fidelity_with, "lanczos": lanczos, "exact": exact}
         measure_folder(folder, samples=samples, max_samples=max_samples, seed=seed, **options)
 
@@ -176,6 +196,53 @@ def extrapolate(
         from vmc.sweeps.records import runs_in
 
         print(analysis.extrapolate([run for folder in folders for run in runs_in(folder)]))
+
+
+@app.command()
+def finite_size(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep over sizes.")],
+    of: Annotated[
+        str, typer.Option(metavar="NAME", help="energy, gap, or a number that was measured.")
+    ] = "energy",
+    power: Annotated[
+        list[float] | None, typer.Option(metavar="P", help="Fit a term 1/L^P; repeat for more.")
+    ] = None,
+) -> None:
+    """Extrapolate a sweep to infinite size, and draw the fit into DIR/figures."""
+    with _command("reading the runs"):
+        from vmc.sweeps.finite_size import finite_size as fitted
+
+        print(*(fits := fitted(folder, of, power or None)), sep="\n")
+        for module in ("matplotlib", "jinja2"):
+            need_extra(module, "report", "The figure")
+        from vmc.reports.page import write_size_plot
+
+        print(f"saved in {write_size_plot(folder, fits)}")
+
+
+@app.command()
+def check(
+    config: ConfigPath,
+    overrides: Overrides = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the lattice, as PNG, PDF or SVG.")
+    ] = None,
+    lists_all: Annotated[bool, typer.Option("--all", help="List every term.")] = False,
+) -> None:
+    """Show a config's terms, symmetries and plan, with its time and memory. Nothing is trained."""
+    with _command("planning the run"):
+        from vmc.cli.check import print_check
+        from vmc.config.file import read_config
+        from vmc.sweeps.plan import read_sweep
+
+        tables = read_config(config, overrides or [])
+        if "sweep" in map(str.casefold, tables):
+            plan = read_sweep(tables)
+            points = [plan.corner(0)] if plan.search else list(plan.grid().values())
+            count = plan.search.trials if plan.search else len(points)
+            print(f"a sweep of {count:,} runs, of which this is {points[0]}")
+            tables = plan.config(points[0])
+        print_check(tables, config.parent, draw, lists_all)
 
 
 @app.command()
@@ -194,9 +261,12 @@ def exact(
     config: ConfigPath,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
     overrides: Overrides = None,
+    levels: Annotated[
+        int, typer.Option(metavar="K", min=1, max=MOST_LEVELS, help="Give the lowest K energies.")
+    ] = 1,
 ) -> None:
     """Find the ground-state energy, or that of an [excited] level, by diagonalisation."""
     with _command("building the Hamiltonian", "stderr"):
         from vmc.cli.exact import print_exact
 
-        print_exact(_one_run(config, overrides), config.parent, as_json)
+        print_exact(_one_run(config, overrides), config.parent, as_json, levels)

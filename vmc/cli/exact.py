@@ -1,12 +1,13 @@
 """`vmc exact`: the energy of the level that a run of the same config aims at."""
 
+import itertools
 import json
 import sys
 from pathlib import Path
 
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.request import build_excited, build_symmetry
-from vmc.exact.diagonalization import check_size, exact_energy
+from vmc.exact.diagonalization import check_size, exact_energy, levels
 from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.runs.load import as_trained
@@ -19,22 +20,27 @@ from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import Excited, LowerStates
 
+MOST_STORED_AMPLITUDES = 2**28
 
-def print_exact(config: Table, modules: Path, as_json: bool) -> None:
+
+def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> None:
     setup, symmetry = build_hamiltonian(config, modules), build_symmetry(config).named
     hamiltonian, excited, warnings = setup.hamiltonian, build_excited(config), [*setup.warnings]
+    if count > 1 and excited:
+        raise InputError("--levels lists the lowest levels of all. Leave [excited] out.")
     with full_precision():
         if spins := with_sz_sectors(hamiltonian):
             hamiltonian, energy, doubts = _among_sz_sectors(spins, symmetry, excited)
             warnings += doubts
         else:
             energy = _energy(hamiltonian, symmetry, excited)
+        spectrum = {"levels": _lowest_levels(hamiltonian, symmetry, count)} if count > 1 else {}
 
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     space = hamiltonian.space
     if as_json:
-        print(json.dumps({"energy": energy, "n_sites": space.n_sites}))
+        print(json.dumps({"energy": energy, "n_sites": space.n_sites} | spectrum))
         return
     print(f"{space}: {count_text(space.dimension)} states")
     if symmetry.asked:
@@ -42,6 +48,20 @@ def print_exact(config: Table, modules: Path, as_json: bool) -> None:
     if excited:
         print(f"above     {', '.join(excited.above)}")
     print(f"energy    {energy:.12g}\nper site  {energy / space.n_sites:.12g}")
+    for number, level in enumerate(spectrum.get("levels", [])):
+        print(f"level {number:<3} {level:<18.12g} gap {round(level - energy, 10) + 0:.10g}")
+
+
+def _lowest_levels(hamiltonian: AnyHamiltonian, symmetry: Symmetry, count: int) -> list[float]:
+    """With each as often as it is degenerate."""
+    if count * hamiltonian.space.dimension > MOST_STORED_AMPLITUDES and isinstance(
+        hamiltonian, Hamiltonian
+    ):
+        raise InputError(
+            f"{count} levels are past the limit of {MOST_STORED_AMPLITUDES:,} for levels × states. "
+            "Ask for fewer."
+        )
+    return sorted(level.energy for level in itertools.islice(levels(hamiltonian, symmetry), count))
 
 
 def _among_sz_sectors(

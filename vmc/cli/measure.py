@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vmc.cli.expressions import named_operator
+from vmc.cli.expressions import by_name
 from vmc.observables.estimates import as_json
 from vmc.runs.analysis import measure
 from vmc.runs.load import as_trained
@@ -14,15 +14,17 @@ from vmc.support import activity
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
-from vmc.sweeps.records import runs_in
+from vmc.sweeps.records import SweepFolder, runs_in
+from vmc.sweeps.results import SweepResults
 
 
 def parsed_options(
-    only: str | None, operators: list[str], region: str | None, precisions: list[str]
+    only: str | None, named: dict[str, list[str] | None], region: str | None, precisions: list[str]
 ) -> Table:
-    options: Table = {"operators": dict(map(named_operator, operators))}
-    if len(options["operators"]) < len(operators):
-        raise InputError("Two --operator options have the same name. Give each its own.")
+    """named: the texts of each option that takes NAME=TEXT, by its name."""
+    options: Table = {
+        f"{name}s": by_name(f"--{name}", texts or []) for name, texts in named.items()
+    }
     if only is not None:
         options["groups"] = [] if only.strip().casefold() == "none" else only.split(",")
     if region is not None:
@@ -66,5 +68,7 @@ def measure_folder(path: Path, **options: Any) -> None:
         shown = [observables] if run == path else [f"warning: {w}" for w in observables.warnings]
         print(*shown, f"saved in {run / OBSERVABLES}", sep="\n", flush=True)
         activity.spoke()
+    if (sweep := SweepFolder(path)).holds_sweep:
+        SweepResults.of(sweep).save()
     if failures:
         raise InputError("\n".join(failures))

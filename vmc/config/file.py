@@ -55,14 +55,17 @@ def set_key(config: Table, dotted: str, value: Any) -> None:
     """Set a key such as `optimizer.steps`. A number picks from a list, as in `stages.2.steps`."""
     node: Any = config
     *parents, last = (name.strip() for name in dotted.split("."))
+
+    def place(name: str) -> Any:
+        if isinstance(node, list) and name.isdecimal() and 0 < int(name) <= len(node):
+            return int(name) - 1
+        if not isinstance(node, dict):
+            raise InputError(
+                f"{dotted} cannot be set: what comes before {name} is not a table, nor a list that "
+                "long. Name a key as in optimizer.steps, or an entry as in stages.1.steps."
+            )
+        return spelling_in(node, name)
+
     for name in parents:
-        if isinstance(node, list):
-            node = node[int(name) - 1] if name.isdecimal() and 0 < int(name) <= len(node) else None
-        elif isinstance(node, dict):
-            node = node.setdefault(spelling_in(node, name), {})
-    if not isinstance(node, dict):
-        raise InputError(
-            f"{dotted} cannot be set: {'.'.join(parents)} is not a table. Name a key as in "
-            "optimizer.steps, or in a list of tables as in stages.1.steps."
-        )
-    node[spelling_in(node, last)] = value
+        node = node.setdefault(place(name), {}) if isinstance(node, dict) else node[place(name)]
+    node[place(last)] = value

@@ -5,27 +5,32 @@ import functools
 import inspect
 import warnings
 from pathlib import Path
+from typing import Any
 
 from vmc import lattices, models
 from vmc.config.file import RUN_TABLES
-from vmc.config.terms import listed_terms
+from vmc.config.terms import constraint_of, parameter_names, read_list, term_of
 from vmc.config.user_models import import_named
-from vmc.operators.algebra import Operator
+from vmc.lattices.lattice import sites
+from vmc.models.common_terms import spin_model
+from vmc.models.disorder import disordered
+from vmc.operators.algebra import Operator, total
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.hamiltonian import Hamiltonian, TotalSz
+from vmc.operators.hamiltonian import Hamiltonian, SiteSpins, TotalSz
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.support.checks import Spin, pick
+from vmc.support.checks import Real, pick, validate
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table, arguments_for, section, take, with_known_keys
 
 
+@spin_model
 def _custom(
-    lattice: lattices.Lattice, *, spin: Spin = 0.5, total_sz: TotalSz = None
+    lattice: lattices.Lattice, *, spin: SiteSpins = 0.5, total_sz: TotalSz = None
 ) -> Hamiltonian:
     return Hamiltonian(Operator(), lattice, spin, total_sz)
 
 
-LATTICES = {name: getattr(lattices, name) for name in lattices.__all__}
+LATTICES = {name: getattr(lattices, name) for name in lattices.__all__} | {"sites": sites}
 MODELS = {name: getattr(models, name) for name in models.__all__} | {"custom": _custom}
 
 
@@ -44,14 +49,17 @@ def build_hamiltonian(config: Table, folder: Path = Path()) -> Setup:
         warnings.simplefilter("always", ModelWarning)
         with section(config, "lattice") as table:
             kind = _required_name(table, "kind", LATTICES)
-            arguments = arguments_for(LATTICES[kind], table, others=["kind"])
+            removed = take(table, "without")
+            arguments = arguments_for(LATTICES[kind], table, others=["kind", "without"])
             lattice = LATTICES[kind](**arguments)
+            if removed is not None:
+                lattice, arguments = lattice.without(removed), arguments | {"without": removed}
         with section(config, "hamiltonian") as table:
             hamiltonian, filled = _hamiltonian(lattice, table, folder)
     notes = dict.fromkeys(str(w.message) for w in caught if w.category is ModelWarning)
-    return Setup(
-        hamiltonian, tuple(notes), {"lattice": {"kind": kind, **arguments}, "hamiltonian": filled}
-    )
+    tables = {"lattice": {"kind": kind, **arguments}, "hamiltonian": filled}
+    hamiltonian.recipe = tables
+    return Setup(hamiltonian, tuple(notes), tables)
 
 
 def _required_name(table: Table, key: str, known: Table, default: str | None = None) -> str:
@@ -63,31 +71,68 @@ def _required_name(table: Table, key: str, known: Table, default: str | None = N
 
 def _hamiltonian(
     lattice: lattices.Lattice, table: Table, folder: Path
-) -> tuple[AnyHamiltonian, Table]:
+) -> tuple[Hamiltonian | ContinuousHamiltonian, Table]:
     if isinstance(named := take(dict(table), "model"), str) and ":" in named:
         return _own_potential(lattice, take(table, "model"), table, folder)
-    terms, term_tables = listed_terms(lattice, take(table, "terms", []))
-    model = _required_name(table, "model", MODELS, "custom" if term_tables else None)
-    arguments = arguments_for(MODELS[model], table, skip=["lattice"], others=["model", "terms"])
-    if model == "custom" and not term_tables:
+    lists = {name: take(table, name, []) for name in ("terms", "constraints", "moves")}
+    disorder = take(table, "disorder")
+    model = _required_name(table, "model", MODELS, "custom" if lists["terms"] else None)
+    own_keys = {key.casefold() for key in inspect.signature(MODELS[model]).parameters}
+    named = parameter_names(lists["terms"])
+    parameters = {
+        key: validate(key, table.pop(key), Real)
+        for key in list(table)
+        if key.casefold() in named - own_keys
+    }
+    others = ["model", "disorder", *lists, *parameters]
+    arguments = arguments_for(MODELS[model], table, skip=["lattice"], others=others)
+    if model == "custom" and not lists["terms"]:
         raise InputError("model = 'custom' has no terms. Add a [[hamiltonian.terms]] table.")
     hamiltonian = MODELS[model](lattice, **arguments)
-    if term_tables and isinstance(hamiltonian, ContinuousHamiltonian):
-        raise InputError(f"model = {model!r} has no spins for terms to act on. Remove the terms.")
-    if term_tables:
-        hamiltonian += terms
-    filled = {"model": model, **arguments}
+    filled = {"model": model, **arguments, **parameters}
+    if not isinstance(hamiltonian, Hamiltonian):
+        if disorder is not None or any(lists.values()):
+            raise InputError(f"model = {model!r} has no spins for terms to act on. Remove them.")
+        return hamiltonian, filled
+
+    numbers = {
+        key: validate(key, value, Real) for key, value in filled.items() if key.casefold() in named
+    }
+    hamiltonian, listed = _with_lists(hamiltonian, lattice, lists, numbers)
+    if disorder is not None:
+        with section({"disorder": disorder}, "disorder") as keys:
+            listed["disorder"] = arguments_for(disordered, keys, skip=["hamiltonian"])
+            hamiltonian = disordered(hamiltonian, **listed["disorder"])
     if "spin" in arguments:  # Every model that takes a spin takes a total_sz.
-        total_sz = hamiltonian.space.total_sz
+        total_sz: Any = hamiltonian.space.total_sz
         if total_sz is None:
             total_sz = hamiltonian.requested_sz if hamiltonian.has_sz_sectors else "any"
         filled["total_sz"] = total_sz
-    return hamiltonian, filled | ({"terms": term_tables} if term_tables else {})
+    return hamiltonian, filled | listed
+
+
+def _with_lists(
+    hamiltonian: Hamiltonian, lattice: lattices.Lattice, lists: Table, parameters: Table
+) -> tuple[Hamiltonian, Table]:
+    """The Hamiltonian with the user's terms, constraints and moves, and their tables in full."""
+    if not any(lists.values()):
+        return hamiltonian, {}
+    read_term = functools.partial(term_of, lattice, parameters=parameters)
+    terms, term_tables = read_list("terms", lists["terms"], read_term)
+    moves, move_tables = read_list("moves", lists["moves"], read_term)
+    read_constraint = functools.partial(constraint_of, lattice)
+    constraints, constraint_tables = read_list("constraints", lists["constraints"], read_constraint)
+    changed = hamiltonian.replaced(
+        operator=total([hamiltonian.operator, *terms]),
+        constraints=hamiltonian.constraints + constraints,
+        moves=total(moves) if moves else None,
+    )
+    return changed, term_tables | constraint_tables | move_tables
 
 
 def _own_potential(
     lattice: lattices.Lattice, name: str, table: Table, folder: Path
-) -> tuple[AnyHamiltonian, Table]:
+) -> tuple[Hamiltonian | ContinuousHamiltonian, Table]:
     """The Hamiltonian of the user's potential, to which the table's other keys are passed."""
     potential, keys = import_named("model", name, folder), ["mass", "period", "energy_scale"]
     own = {key: value for key in keys if (value := take(table, key)) is not None}

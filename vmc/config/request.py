@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from vmc.config.earlier_runs import earlier_state
 from vmc.config.file import RUN_TABLES
 from vmc.config.hamiltonian import build_hamiltonian
+from vmc.config.passed import Passed, held_by, is_passed, passed_in
 from vmc.config.stages import read_stage, read_stages, read_symmetry, stage_tables
-from vmc.config.user_models import read_ansatz, with_own_factors
+from vmc.config.user_models import read_ansatz, read_stage_model
 from vmc.engine.stages import Stage
 from vmc.engine.trained import Trained
 from vmc.operators.signs import SignRuleChoice
@@ -65,12 +66,17 @@ class ConfiguredRun:
     """A config's request, and the keys of it that no plan holds.
 
     tables: [lattice] and [hamiltonian] in full. own_model: the keys of a model of the user's.
+    passed: the names of what came from Python.
     """
 
     request: RunRequest
     tables: Table
     own_model: Table
     start_from: str | None
+    passed: list[Passed]
+
+    def _name_of(self, held: Any) -> str:
+        return next(name for name in self.passed if name.held is held)
 
     def filled(self, plan: RunPlan) -> Table:
         """The config with every default spelled out, as a plan of its request has them."""
@@ -78,14 +84,15 @@ class ConfiguredRun:
         if plan.sz_survey and plan.sz_survey.narrowed:
             tables["hamiltonian"] = tables["hamiltonian"] | plan.hamiltonian.space.charges
         tables["ansatz"] = self.own_model | plan.model_table
-        tables["ansatz"] |= {"sign_rule": request.sign_rule, "chunk_size": plan.chunk_size}
+        sign_rule = "none" if plan.has_hidden_rule else request.sign_rule
+        tables["ansatz"] |= {"sign_rule": sign_rule, "chunk_size": plan.chunk_size}
         if self.start_from:
             tables["ansatz"]["start_from"] = self.start_from
         stages = [
             dataclasses.replace(settings, model=keys if number and settings.model else None)
             for number, (settings, *_, keys) in enumerate(plan.stages)
         ]
-        tables |= stage_tables(stages, lists_one=has_ladder(plan.model_table))
+        tables |= stage_tables(stages, has_ladder(plan.model_table), self._name_of)
         if request.extra_steps:
             tables["optimizer"] |= {"steps": plan.total_steps, "horizon": request.steps}
         if request.excited and plan.lower:
@@ -113,6 +120,9 @@ def read_request(
     notes = list(setup.warnings)
     with section(config, "ansatz") as table:
         start_from = validate("start_from", take(table, "start_from"), FolderName | None)
+        params = held_by(name) if (name := take(table, "params")) and is_passed(name) else None
+        if params is None and name is not None:
+            table["params"] = name  # It is an argument of the user's class.
         is_left_open = not table
         if start_from and not checkpoint:
             keys, checkpoint, doubts = earlier_state(Path(start_from), setup.hamiltonian, config)
@@ -122,10 +132,13 @@ def read_request(
         sign_rule = take(table, "sign_rule", "auto")
         sign_rule = validate("sign_rule", "120" if sign_rule == 120 else sign_rule, SignRuleChoice)
         model, own_model, factors = read_ansatz(table, modules, seed)
-    if is_left_open and not checkpoint and (start_from or "ansatz" not in config):
+    is_chosen = start_from or params is not None or "ansatz" not in config
+    if is_left_open and not checkpoint and is_chosen:
         model = None
     steps, extra_steps = _steps(config)
-    stages = read_stages(config, lambda keys: with_own_factors(keys, modules, seed))
+    stages = read_stages(
+        config, lambda keys: read_stage_model(setup.hamiltonian, keys, modules, seed)
+    )
     settings = Stage(steps=0, model=factors)
     if stages:
         stages[0], settings = stages[0].over(settings), Stage(steps=0)
@@ -136,6 +149,7 @@ def read_request(
         model=model,
         effort=validate("effort", config.get("effort", "normal"), Effort),
         lanczos=validate("lanczos", config.get("lanczos"), bool | None),
+        params=params,
         stored=checkpoint,
         sign_rule=sign_rule,
         settings=settings,
@@ -150,7 +164,9 @@ def read_request(
         takes_total_sz="total_sz" in setup.filled["hamiltonian"],
         notes=tuple(notes),
     )
-    return ConfiguredRun(request, setup.filled, own_model, start_from)
+    return ConfiguredRun(
+        request, setup.filled, own_model, start_from, [*passed_in(config).values()]
+    )
 
 
 def _steps(config: Table) -> tuple[int | None, int]:

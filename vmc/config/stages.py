@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import optax
+
+from vmc.config.passed import held_by, is_passed
 from vmc.engine.stages import Stage
 from vmc.optimizers.settings import MARCH, OPTAX_NAMES, SPRING, SR, Gradient
 from vmc.sampling.settings import Direct, ExactSum, Metropolis, SampleCounts, Sampler
@@ -41,7 +44,7 @@ def read_symmetry(config: Table) -> Symmetry | None:
     return optional_settings(config, "symmetry", Symmetry)
 
 
-def read_stages(config: Table, read_model: Callable[[Table], Table] = dict) -> list[Stage]:
+def read_stages(config: Table, read_model: Callable[[Table], Any] = dict) -> list[Stage]:
     """read_model: turns the keys of a stage's [ansatz] into its `model`."""
     tables = config.get("stages", [])
     if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
@@ -73,19 +76,23 @@ def _sampler(table: Table) -> Sampler | SampleCounts:
 
 
 def _optimizer(table: Table) -> Gradient:
-    kind = pick("kind =", take(table, "kind", "spring"), [*OPTIMIZERS, *OPTAX_NAMES])
-    others = ["kind", "steps", "horizon"]
+    table = {key: held_by(value) if is_passed(value) else value for key, value in table.items()}
+    kind, others = take(table, "kind", "spring"), ["kind", "steps", "horizon"]
+    if not isinstance(kind, optax.GradientTransformation):
+        kind = pick("kind =", kind, [*OPTIMIZERS, *OPTAX_NAMES])
     if kind in OPTIMIZERS:
         return OPTIMIZERS[kind](**arguments_for(OPTIMIZERS[kind], table, others=others))
     return Gradient(optax=kind, **arguments_for(Gradient, table, ["optax"], others))
 
 
-def stage_tables(stages: list[Stage], lists_one: bool = False) -> Table:
+def stage_tables(stages: list[Stage], lists_one: bool, name_of: Callable[[Any], str]) -> Table:
     """A config's tables for stages whose defaults are filled in: what all share, then the rest.
 
-    lists_one: write even a single stage under [[stages]].
+    lists_one: write even a single stage under [[stages]]. name_of: as in `settings_table`.
     """
-    each = [{name: _table(getattr(stage, name)) for name in TABLES} for stage in stages]
+    each = [
+        {name: settings_table(getattr(stage, name), name_of) for name in TABLES} for stage in stages
+    ]
     tables: Table = {
         name: {k: v for k, v in first.items() if all(own[name].get(k) == v for own in each)}
         for name, first in each[0].items()
@@ -104,9 +111,11 @@ def stage_tables(stages: list[Stage], lists_one: bool = False) -> Table:
     return tables
 
 
-def _table(settings: Any) -> Table:
-    """The table that would give these settings."""
-    table = without_none(dataclasses.asdict(settings))
+def settings_table(settings: Any, name_of: Callable[[Any], str]) -> Table:
+    """The table that would give these settings. name_of: names an Optax optimiser."""
+    table = without_none(vars(settings))
+    if not isinstance(table.get("optax", ""), str):
+        table["optax"] = name_of(table["optax"])
     kinds = {factory: kind for kind, factory in (SAMPLERS | OPTIMIZERS).items()}
     kind = table.pop("optax") if type(settings) is Gradient else kinds.get(type(settings))
     return {"kind": kind} | table if kind else table

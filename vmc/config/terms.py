@@ -1,73 +1,96 @@
-"""The user's own terms, from [[hamiltonian.terms]] tables."""
+"""The lists of tables under [hamiltonian]: terms, constraints and moves."""
 
-from typing import Annotated, Any, Literal
-
-import numpy as np
-from pydantic import Field
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from vmc.lattices.lattice import Lattice
-from vmc.models.spins import summed
-from vmc.operators.algebra import ADJOINTS, Operator
-from vmc.support.checks import Count, Index, Real, checked, pick
+from vmc.models.terms import GEOMETRY, Symbols, pattern_of, placed, places, term
+from vmc.operators.algebra import Operator, total
+from vmc.operators.constraints import Constraint
+from vmc.support import formulas
+from vmc.support.checks import Real, checked
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, arguments_for
+from vmc.support.tables import Table, arguments_for, take, with_known_keys
 
-Symbols = Annotated[str, "names separated by spaces, such as 'X Z'"]
-Coupling = Real | Annotated[tuple[Real, Real], "[real part, imaginary part]"]
-Sites = (
-    Literal["all"]
-    | Annotated[list[Index], "a site for each operator, such as [0, 1]"]
-    | Annotated[list[list[Index]], Field(min_length=1), "a list of such lists"]
-)
+T = TypeVar("T")
+
+PLACE_KEYS = list(inspect.signature(places).parameters)[1:]
+NOT_KEYS = ["lattice", "parameters", "where"]
+
+
+def _with_places(function: Callable[..., Any], table: Table) -> Table:
+    """The arguments of a function that takes the keys of `places` too."""
+    own = [key for key in inspect.signature(function).parameters if key not in NOT_KEYS]
+    table = with_known_keys(table, [*own, *PLACE_KEYS])
+    where = {key: table.pop(key) for key in PLACE_KEYS if key in table}
+    return arguments_for(function, table, skip=NOT_KEYS) | where
+
+
+def term_of(lattice: Lattice, table: Table, parameters: Table) -> tuple[Operator, Table]:
+    """A term, and its table with the defaults filled in."""
+    filled = _with_places(term, table)
+    return term(lattice, parameters=parameters, **filled), filled
 
 
 @checked
-def _term(
+def _constraint(
     lattice: Lattice,
-    operators: Symbols,
-    coupling: Coupling = 1.0,
-    sites: Sites | None = None,
-    shell: Count | None = None,
-    add_conjugate: bool = False,
-) -> Operator:
-    symbols = tuple(
-        pick("In operators, which are separated by spaces, the name", name, ADJOINTS)
-        for name in operators.split()
-    )
-    if (sites is None) == (shell is None):
+    operators: Symbols | None = None,
+    sum_of: Symbols | None = None,
+    terms: Any = None,
+    equals: Real | None = None,
+    at_least: Real | None = None,
+    at_most: Real | None = None,
+    **where: Any,
+) -> Constraint:
+    """On each place, a product of `operators` or the `sum_of` one; or else one sum of `terms`."""
+    if [operators, sum_of, terms].count(None) != 2 or (terms is not None and where):
         raise InputError(
-            "Give either sites ([0, 1], a list of such lists, or 'all' for a one-site operator) "
-            "or shell (1 for a two-site operator on every nearest bond)."
+            "Give one of: operators, for a product on each place; sum_of, for a sum over each "
+            "place's sites; or terms, for one sum of terms that have their own places."
         )
-    rows: list[Any]
-    if shell:
-        rows = lattice.bonds(shell).tolist()
-    elif isinstance(sites, list):
-        rows = sites if sites and isinstance(sites[0], list) else [sites]
+    if terms is not None:
+        each = [total(read_list("terms", terms, lambda keys: term_of(lattice, keys, {}))[0])]
+    elif operators is not None:
+        rows = places(lattice, **where).sites
+        each = [placed(pattern_of(operators, len(row)), row[None], 1) for row in rows]
     else:
-        rows = [[site] for site in range(lattice.n_sites)]
-    if misfits := [row for row in rows if len(row) != len(symbols)]:
-        raise InputError(
-            f"operators = {operators!r} has {len(symbols)} factors, but is put on the "
-            f"{len(misfits[0])} sites {misfits[0]}. Give one site for each factor; for several "
-            "places, a list of such lists."
-        )
-    number = complex(*coupling) if isinstance(coupling, tuple) else coupling
-    operator = summed(symbols, np.array(rows, int), number)
-    return operator + operator.dagger() if add_conjugate else operator
+        rows = places(lattice, **where).sites
+        rows = rows.T if rows.shape[1] == 1 else rows  # Single sites make up one place.
+        each = [placed(pattern_of(str(sum_of), 1), row[:, None], 1) for row in rows]
+    return Constraint(each, equals=equals, at_least=at_least, at_most=at_most)
 
 
-def listed_terms(lattice: Lattice, tables: Any) -> tuple[Operator, list[Table]]:
-    """The sum of the terms, and their tables with the defaults filled in."""
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise InputError(
-            f"terms = {tables!r} is not valid. Start each term with [[hamiltonian.terms]]."
-        )
-    total, filled = Operator(), []
+def constraint_of(lattice: Lattice, table: Table) -> tuple[Constraint, Table]:
+    filled = _with_places(_constraint, table)
+    return _constraint(lattice, **filled), filled
+
+
+def read_list(
+    name: str, tables: Any, read: Callable[[Table], tuple[T, Table]]
+) -> tuple[list[T], Table]:
+    """What each table of a list stands for, and the list filled in under its name, unless empty."""
+    _check_list(name, tables)
+    found = []
     for number, table in enumerate(tables, 1):
         try:
-            filled.append(arguments_for(_term, table, skip=["lattice"]))
-            total += _term(lattice, **filled[-1])
+            found.append(read(table))
         except InputError as error:
-            raise InputError(f"terms, entry {number}: {error}") from None
-    return total, filled
+            raise InputError(f"{name}, entry {number}: {error}") from None
+    return [made for made, _ in found], {name: [keys for _, keys in found]} if found else {}
+
+
+def _check_list(name: str, tables: Any) -> None:
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError(
+            f"{name} = {tables!r} is not valid. Start each entry with [[hamiltonian.{name}]]."
+        )
+
+
+def parameter_names(tables: Any) -> set[str]:
+    """The names that the couplings of these terms use, in lower case."""
+    _check_list("terms", tables)
+    texts = (take(dict(table), "coupling") for table in tables)
+    used = {name for text in texts if isinstance(text, str) for name in formulas.names_in(text)}
+    return {name.casefold() for name in used - {*GEOMETRY, *formulas.MATHEMATICS}}

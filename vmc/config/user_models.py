@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vmc.presets.building import SHARED_KEYS, Built
+from vmc.config.passed import held_by, is_passed
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.presets.building import SHARED_KEYS, Built, with_factors
 from vmc.support.checks import pick
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, arguments_for, spelling_in, take
@@ -15,6 +17,8 @@ from vmc.support.tables import Table, arguments_for, spelling_in, take
 
 def import_named(key: str, name: str, folder: Path) -> Any:
     """The class or function that `name` gives as `module:name`."""
+    if is_passed(name):
+        return held_by(name)
     module_name, _, member = name.partition(":")
     sys.path[:0] = [
         path for path in (str(folder.resolve()), str(Path.cwd())) if path not in sys.path
@@ -43,12 +47,24 @@ class Ansatz(NamedTuple):
 
 def read_ansatz(table: Table, folder: Path, seed: int) -> Ansatz:
     """From the keys of [ansatz], less those that the run has taken."""
-    if not (factory := _named_class(table, folder)):
+    if (factory := _named_class(table, folder)) is None:
         return Ansatz(with_own_factors(table, folder, seed), {}, None)
-    own_names = map(str.casefold, inspect.signature(_constructor(factory)).parameters)
+    is_made = is_passed(take(dict(table), "kind"))
+    own_names = (
+        [] if is_made else map(str.casefold, inspect.signature(_constructor(factory)).parameters)
+    )
     factors = None if "factors" in own_names else take(table, "factors")
     extension = with_own_factors({"factors": factors}, folder, seed) if factors else None
     return Ansatz(*_built(factory, table, SHARED_KEYS, seed), extension)
+
+
+def read_stage_model(hamiltonian: AnyHamiltonian, table: Table, folder: Path, seed: int) -> Any:
+    """From a stage's [ansatz]: the keys that change, or a whole new model of the user's."""
+    model, own_keys, extension = read_ansatz(dict(table), folder, seed)
+    if not own_keys:
+        return model
+    first = Built(model, own_keys)
+    return with_factors(hamiltonian, first, extension["factors"]) if extension else first
 
 
 def with_own_factors(table: Table, folder: Path, seed: int) -> Table:
@@ -57,7 +73,7 @@ def with_own_factors(table: Table, folder: Path, seed: int) -> Table:
     def built(factor: Any) -> Any:
         keys = {"kind": factor} if isinstance(factor, str) else factor
         factory = _named_class(keys, folder) if isinstance(keys, dict) else None
-        return _built(factory, dict(keys), ["kind"], seed) if factory else factor
+        return _built(factory, dict(keys), ["kind"], seed) if factory is not None else factor
 
     key = spelling_in(table, "factors")
     return table | {key: list(map(built, table[key]))} if type(table.get(key)) is list else table
@@ -77,7 +93,9 @@ def _built(factory: Any, table: Table, others: Iterable[str], seed: int) -> Buil
     """Call a class with the table's keys."""
     from flax import nnx  # Slow to import.
 
-    kind, constructor = take(table, "kind"), _constructor(factory)
+    if is_passed(kind := take(table, "kind")):
+        return Built(factory, {"kind": kind})
+    constructor = _constructor(factory)
     arguments = arguments_for(constructor, table, ["self", "parent", "name", "rngs"], others)
     needs_rngs = "rngs" in inspect.signature(constructor).parameters
     try:

@@ -4,25 +4,31 @@ They work under `jit`, and so follow the caller's x64 setting instead of changin
 """
 
 import functools
+import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Inexact, PyTree, Real
 
 from ansatz.core.wavefunction import Wavefunction, bind
-from ansatz.core.wrappers import SignRule
+from ansatz.core.wrappers import SignRule, unwrap
 from ansatz.derivatives.batched import flatten_batch, normalised_weights, pull_back
 from ansatz.geometry.tensor import without_nodes
 from ansatz.numerics.sharding import ONE_DEVICE
 from vmc.engine.surrogate import energy_losses
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import as_hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
 from vmc.operators.protocol import AnyHamiltonian, LocalEstimator, local_estimator
 from vmc.operators.signs import SignRuleChoice, choose_signs, holds_rule
+from vmc.operators.traced import TracedSum
 from vmc.sampling.batches import BatchSampler, Walkers
 from vmc.sampling.settings import Direct, Metropolis, SampleCounts
 from vmc.support.checks import validate
+from vmc.support.errors import ModelWarning
+
+TELLING_SAMPLES = 16
 
 
 def with_sign_rule(
@@ -82,10 +88,11 @@ def local_energies(
     configs: Real[Array, "*batch sites"],
     *,
     chunk_size: int | None = None,
+    within: Hamiltonian | None = None,
 ) -> Inexact[Array, "*batch"]:
     """E_loc(s) = (Hψ)(s) / ψ(s). The gradient of their mean is not the energy's: use `energy`."""
-    hamiltonian = as_hamiltonian(hamiltonian)
     rows, batch_shape = flatten_batch(configs)
+    hamiltonian = _acting_on(hamiltonian, model, rows, within)
     psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
     psi = _refusing_derivatives(_NOT_THE_ENERGY, psi)
     energies = _local_energies(local_estimator(hamiltonian), psi, rows)
@@ -93,13 +100,14 @@ def local_energies(
 
 
 def energy(
-    hamiltonian: AnyHamiltonian | Operator,
+    hamiltonian: AnyHamiltonian | Operator | TracedSum,
     model: Any,
     params: PyTree,
     configs: Real[Array, "*batch sites"],
     weights: Float[Array, "*batch"] | None = None,
     *,
     chunk_size: int | None = None,
+    within: Hamiltonian | None = None,
 ) -> Float[Array, ""]:
     """The mean local energy over samples of |ψ|², with the energy's own gradient under `jax.grad`.
 
@@ -107,9 +115,22 @@ def energy(
     in JAX, ∂/∂Re z − i ∂/∂Im z: conjugate it for Optax.
 
     weights: |ψ|², up to a factor, if `configs` lists every state once. They are held constant.
+    within: for a bare operator, the Hamiltonian in whose sector and constraints ψ lives.
+
+    The Hamiltonian's couplings may be traced too.
     """
-    hamiltonian = as_hamiltonian(hamiltonian)
+    if isinstance(hamiltonian, TracedSum):
+        parts = [
+            (c, x if isinstance(x, Hamiltonian) else Operator() + x) for c, x in hamiltonian.parts
+        ]
+        within = next((part for _, part in parts if isinstance(part, Hamiltonian)), within)
+        if any(jnp.iscomplexobj(coupling) for coupling, _ in parts):
+            raise ValueError("A traced coupling is complex. Trace its real and imaginary parts.")
+        options = {"chunk_size": chunk_size, "within": within}
+        each = (c * energy(part, model, params, configs, weights, **options) for c, part in parts)  # type: ignore[arg-type]
+        return functools.reduce(jnp.add, each)
     rows, batch_shape = flatten_batch(configs)
+    hamiltonian = _acting_on(hamiltonian, model, rows, within)
     psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
     is_exact = weights is not None
     if not is_exact and len(rows) < 2:
@@ -124,6 +145,27 @@ def energy(
     log_psi = _variation(psi.params, jax.lax.stop_gradient(psi), rows)
     losses = energy_losses(log_psi, energies, weights, is_exact)
     return hamiltonian.constant + (weights * losses).sum()
+
+
+def _acting_on(
+    operator: Any, model: Any, rows: Array, within: Hamiltonian | None
+) -> AnyHamiltonian:
+    """A bare operator on the space of `within`, or else on all configurations of these sites."""
+    if not isinstance(operator, Operator):
+        return as_hamiltonian(operator)
+    if within := validate("within", within, Hamiltonian | None):
+        return within.restricting(operator)
+    spin = getattr(unwrap(model).network.networks[0].source, "spin", 0.5)
+    bound = Hamiltonian(operator, rows.shape[-1], np.array(spin).tolist(), "any")
+    is_known = not isinstance(rows, jax.core.Tracer) and len(rows) >= TELLING_SAMPLES
+    if is_known and not bound.conserves_sz and not np.ptp(np.asarray(rows).sum(axis=-1)):
+        warnings.warn(
+            "All configurations have one total Sz, and the operator leaves that sector, where the "
+            "model means nothing. If Sz is fixed, pass within=hamiltonian.",
+            ModelWarning,
+            stacklevel=3,
+        )
+    return bound
 
 
 def _bound(

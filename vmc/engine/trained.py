@@ -1,6 +1,7 @@
 """A trained state that can be sampled, whether it comes from a result or from a folder."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -32,13 +33,14 @@ class Trained:
     name: str = "the result"
     notes: tuple[str, ...] = ()
     is_excited: bool = False
+    folder: Path | None = None
 
     @property
     def spin_hamiltonian(self) -> Hamiltonian:
         if not isinstance(self.stage.hamiltonian, Hamiltonian):
             raise InputError(
                 f"{self.name} is a state of {self.stage.hamiltonian.space}, and this needs spins. "
-                "Draw samples with vmc.sample, and average them with samplers.chain_statistics."
+                "Measure functions of its coordinates instead."
             )
         return self.stage.hamiltonian
 
@@ -95,6 +97,8 @@ def check_same_hamiltonian(hamiltonian: Hamiltonian, other: Trained) -> None:
         difference = "is on a different lattice"
     elif hamiltonian.space.total_sz not in (None, theirs.space.total_sz):
         difference = "is in a different Sz sector"
+    elif hamiltonian.constraint_set.forms != theirs.constraint_set.forms:
+        difference = "has different constraints"
     else:
         a, b = hamiltonian.expansion.coefficients, theirs.expansion.coefficients
         if a.keys() == b.keys() and np.allclose([*a.values()], [b[key] for key in a], 1e-9, 0):

@@ -18,6 +18,7 @@ from vmc.exact.operator_chain import operator_chain
 from vmc.exact.product_states import best_product_state
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support import activity
+from vmc.support.errors import InputError
 
 FIRST_BOND = 16
 # At each bond size, sweeps end once one gains this little of the energy.
@@ -29,7 +30,7 @@ LEAST_WEIGHT = 1e-15
 
 
 class Train(NamedTuple):
-    """A matrix-product state with bonds of their own sizes. quanta: the charge of each level."""
+    """A matrix-product state with bonds of their own sizes. quanta: by site and level."""
 
     tensors: list[np.ndarray]
     charges: list[np.ndarray]
@@ -44,13 +45,13 @@ class Train(NamedTuple):
         return cls(
             [t[:, used[k]][..., used[k + 1]].swapaxes(0, 1) for k, t in enumerate(tensors)],
             [own[kept] for own, kept in zip(charges, used, strict=True)],
-            np.arange(tensors.shape[1]) * (model.total_sz is not None),
+            model.level_charges(len(tensors)),
         )
 
     def as_variables(self, model: MatrixProduct) -> PyTree:
         sites, size = len(self.tensors), model.bond
         dtype = jax.dtypes.canonicalize_dtype(model.dtype)
-        tensors = np.zeros((sites, len(self.quanta), size, size), dtype)
+        tensors = np.zeros((*self.quanta.shape, size, size), dtype)
         charges = np.full((sites + 1, size), UNUSED, np.int32)
         for k, tensor in enumerate(self.tensors):
             tensors[k, :, : len(tensor), : tensor.shape[2]] = tensor.swapaxes(0, 1)
@@ -60,7 +61,7 @@ class Train(NamedTuple):
 
     def reversed(self) -> "Train":
         tensors = [tensor.transpose(2, 1, 0) for tensor in self.tensors[::-1]]
-        return Train(tensors, [-own for own in self.charges[::-1]], self.quanta)
+        return Train(tensors, [-own for own in self.charges[::-1]], self.quanta[::-1])
 
     def pair(self, k: int) -> np.ndarray:
         """The tensors k and k + 1 as one matrix, from (left, level) to (level, right)."""
@@ -69,10 +70,8 @@ class Train(NamedTuple):
 
     def pair_charges(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The charge on the bond within that pair, as each row and each column has it."""
-        rows, columns = (
-            self.charges[k][:, None] + self.quanta,
-            self.charges[k + 2] - self.quanta[:, None],
-        )
+        rows = self.charges[k][:, None] + self.quanta[k]
+        columns = self.charges[k + 2] - self.quanta[k + 1, :, None]
         return rows.ravel(), columns.ravel()
 
     def split(self, k: int, pair: np.ndarray, bond: int) -> None:
@@ -90,10 +89,9 @@ class Train(NamedTuple):
         kept = kept[np.array(weights)[kept] > LEAST_WEIGHT * max(weights)]
         first = np.concatenate(vectors, axis=1)[:, kept]
         second = first.conj().T @ pair
-        self.tensors[k] = first.reshape(-1, len(self.quanta), len(kept))
-        self.tensors[k + 1] = second.reshape(len(kept), len(self.quanta), -1) / np.linalg.norm(
-            second
-        )
+        levels = self.quanta.shape[1]
+        self.tensors[k] = first.reshape(-1, levels, len(kept))
+        self.tensors[k + 1] = second.reshape(len(kept), levels, -1) / np.linalg.norm(second)
         self.charges[k + 1] = np.array(charges)[kept]
 
 
@@ -213,6 +211,10 @@ def swept(
 
     It minimises E + penalty · Σ |⟨φ|ψ⟩|² over the `lower` states φ, which have the same order.
     """
+    if hamiltonian.space.is_constrained:
+        raise InputError(
+            'DMRG does not keep to constraints. Use kind = "rbm", or start = "random".'
+        )
     operators = operator_chain(hamiltonian, model.order or tuple(range(hamiltonian.n_sites)))
     identities = [np.eye(hamiltonian.space.levels)[None, None]] * len(operators)
     sandwiches = [_Sandwich(operators), *(_Sandwich(identities, _normalised(x)) for x in lower)]
@@ -263,10 +265,10 @@ def _product_start(hamiltonian: Hamiltonian, model: MatrixProduct, like: Train) 
     levels = abs(amplitudes).argmax(axis=1)
     amplitudes = amplitudes / amplitudes[np.arange(len(levels)), levels, None]
     if model.total_sz is not None:
-        amplitudes = np.eye(len(like.quanta))[levels]
+        amplitudes = np.eye(like.quanta.shape[1])[levels]
     if not np.iscomplexobj(like.tensors[0]):
         amplitudes = amplitudes.real
-    charges = np.cumsum([0, *like.quanta[levels]])[:, None]
+    charges = np.cumsum([0, *like.quanta[np.arange(len(levels)), levels]])[:, None]
     if charges[-1] != like.charges[-1]:
         return None
     tensors = amplitudes.astype(like.tensors[0].dtype)[:, None, :, None]

@@ -50,6 +50,8 @@ def is_narrow(hamiltonian: AnyHamiltonian) -> bool:
     """Whether it is a chain or a ladder of spins, for which a small bond is enough."""
     if not isinstance(hamiltonian, Hamiltonian) or hamiltonian.n_sites > MOST_SITES:
         return False
+    if hamiltonian.space.is_constrained:
+        return False
     return hamiltonian.space.levels ** narrowest_line(hamiltonian).width <= MOST_STATES_AT_A_CUT
 
 

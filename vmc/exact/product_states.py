@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from samplers.mcmc.moves import level_values
+from ansatz.networks.encoding import own_levels
+from vmc.operators.algebra import total
 from vmc.operators.hamiltonian import Hamiltonian
 
 STARTS = 32
@@ -25,30 +26,34 @@ TUNNELLING_PER_SPIN = 0.85
 # Of the off-diagonal terms' norm to the energy that the product state gains.
 WEAK_FLUCTUATIONS = 0.5
 SMALLEST_AMPLITUDE = 1e-3
+# In units of the energy scale: of a level that a site lacks, and of a broken constraint.
+BARRIER, PENALTY = 100.0, 4.0
 
 
 class ProductState(NamedTuple):
-    """amplitudes: of each site and level.
+    """amplitudes, values: of each site and level.
 
     rivals: the likeliest configurations of the states that are low enough to mix with it.
     """
 
     energy: float
     amplitudes: np.ndarray
+    values: np.ndarray
     rivals: np.ndarray
 
     @property
     def config(self) -> np.ndarray:
         """The likeliest configuration."""
-        return _likeliest(self.amplitudes)
+        return _likeliest(self.amplitudes[:, None], self.values)[0]
 
     @property
     def total_sz(self) -> float:
-        return float((abs(self.amplitudes) ** 2 @ level_values(self.amplitudes.shape[1])).sum() / 2)
+        return float((abs(self.amplitudes) ** 2 * self.values).sum() / 2)
 
 
-def _likeliest(amplitudes: np.ndarray) -> np.ndarray:
-    return level_values(amplitudes.shape[-1])[abs(amplitudes).argmax(axis=-1)]
+def _likeliest(states: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A configuration for each state, from amplitudes with axes (site, state, level)."""
+    return np.take_along_axis(values, abs(states).argmax(axis=-1), axis=1).T
 
 
 class _MeanField:
@@ -67,6 +72,7 @@ class _MeanField:
         self.factors = np.zeros((len(terms), max(map(len, terms), default=1)), int)
         for row, product in zip(self.factors, terms, strict=True):
             row[: len(product)] = [site * len(used) + column[index] for site, index in product]
+        self.absent = ~own_levels(hamiltonian.space.spin, hamiltonian.n_sites)
         self.groups = [self._group(sites) for sites in self._independent(hamiltonian.n_sites)]
 
     def _independent(self, n_sites: int) -> list[np.ndarray]:
@@ -107,7 +113,8 @@ class _MeanField:
         for sites, summation, others in self.groups:
             fields = summation @ means.reshape(-1, count)[others].prod(axis=1)
             local = np.tensordot(fields.reshape(len(sites), -1, count), self.matrices, (1, 0))
-            energies, vectors = np.linalg.eigh(local)
+            barred = self.absent[sites, None, None] * np.eye(local.shape[-1])
+            energies, vectors = np.linalg.eigh(local + BARRIER * barred)
             chosen = (energies - temperatures[:, None] * rng.gumbel(size=energies.shape)).argmin(-1)
             states[sites] = np.take_along_axis(vectors, chosen[..., None, None], -1)[..., 0]
             means[sites] = self.means(states[sites])
@@ -131,7 +138,15 @@ def _crystalline_starts(hamiltonian: Hamiltonian, rng: np.random.Generator) -> n
 
 @functools.lru_cache(maxsize=4)
 def best_product_state(hamiltonian: Hamiltonian) -> ProductState:
-    """Over all Sᶻ sectors at once. It is the best that was found, and no proven minimum."""
+    """Over all Sᶻ sectors at once. It is the best that was found, and no proven minimum.
+
+    Under constraints it is found with a penalty in their place, so its energy is no bound.
+    """
+    if hamiltonian.constraints:
+        penalty = total(constraint.violation() for constraint in hamiltonian.constraints)
+        operator = hamiltonian.operator + PENALTY * hamiltonian.energy_scale * penalty
+        free = hamiltonian.replaced(operator=operator, total_sz="any", constraints=[], moves=None)
+        return best_product_state(free)
     field, rng = _MeanField(hamiltonian), np.random.default_rng(0)
     work = (
         2
@@ -148,13 +163,14 @@ def best_product_state(hamiltonian: Hamiltonian) -> ProductState:
         field.sweep(states, 0 * hottest, rng)
     energies = field.energies(states)
     best = int(energies.argmin())
-    configs = _likeliest(states).T
+    configs = _likeliest(states, hamiltonian.space.values)
     flipping = hamiltonian.off_diagonal_norm / hamiltonian.n_sites / hamiltonian.energy_scale
     tunnelling = flipping * TUNNELLING_PER_SPIN ** (configs != configs[best]).sum(axis=1)
     rivals = configs[energies <= energies[best] + SAME_ENERGY + tunnelling]
     return ProductState(
         hamiltonian.constant + float(energies[best]) * hamiltonian.energy_scale,
         states[:, best],
+        hamiltonian.space.values,
         np.unique(rivals, axis=0),
     )
 

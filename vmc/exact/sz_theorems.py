@@ -23,9 +23,13 @@ def proven_sector(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> flo
     the couplings change, and it has the Sᶻ that it has in the limit: the smallest if the in-plane
     couplings are the stronger, and that of the Ising ground state if the others are.
     """
+    if hamiltonian.space.is_constrained:
+        return None
     if hamiltonian.expansion.breaks_conservation_of("Sx") is None:
         return hamiltonian.smallest_sz
-    if not of_ground_state or (bonds := _xxz_bonds(hamiltonian)) is None:
+    if not of_ground_state or isinstance(spin := hamiltonian.space.spin, tuple):
+        return None
+    if (bonds := _xxz_bonds(hamiltonian)) is None:
         return None
     pairs, in_plane, along_z = bonds
     sites = hamiltonian.n_sites
@@ -33,7 +37,7 @@ def proven_sector(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> flo
         return None if _ground_signs(sites, pairs, in_plane) is None else hamiltonian.smallest_sz
     if (abs(in_plane) <= SLACK * abs(along_z)).all():
         signs = _ground_signs(sites, pairs, along_z)
-        return None if signs is None else float(abs(signs.sum()) * hamiltonian.space.spin)
+        return None if signs is None else float(abs(signs.sum()) * spin)
     return None
 
 

@@ -1,8 +1,10 @@
 """Lattices: sites, the distances between them, and their bonds by distance shell."""
 
+import functools
 import math
 import warnings
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal, ParamSpec
 
 import numpy as np
 from pydantic import Field
@@ -12,8 +14,11 @@ from vmc.lattices.crystal import DISTANCE_TOLERANCE, Crystal, cell_count
 from vmc.lattices.periodic_images import Pairs, nearest_images
 from vmc.support.checks import Count, Index, Real, Whole, checked
 from vmc.support.errors import InputError, ModelWarning
+from vmc.support.tables import Table, given_keys
 
 MAX_SITES = 4096
+
+P = ParamSpec("P")
 
 Extent = Annotated[
     list[Count] | Count | list[list[Whole]],
@@ -26,6 +31,7 @@ Vectors = Annotated[
 Edges = Annotated[
     list[tuple[Index, Index]], Field(min_length=1), "pairs of sites, such as [[0, 1], [1, 2]]"
 ]
+Removed = Annotated[list[Index], "a list of sites, such as [0, 5]"]
 
 _TRIANGULAR = np.array([[1.0, 0.0], [0.5, math.sqrt(3) / 2]])
 
@@ -33,17 +39,17 @@ _TRIANGULAR = np.array([[1.0, 0.0], [0.5, math.sqrt(3) / 2]])
 class Lattice:
     """Sites 0 … n_sites − 1. Build one with a function of `vmc.lattices`.
 
-    `positions` has a row per site, and is None for an edge list.
+    `positions` has a row per site, and is None for an edge list. `recipe` is its [lattice] table.
     """
 
     def __init__(
         self, n_sites: int, pairs: Pairs, crystal: Crystal | None, double_bonds: bool | None
     ) -> None:
         self.n_sites = n_sites
-        self.crystal = crystal
+        self.crystal, self.recipe = crystal, Table()
         self.positions = crystal.positions if crystal else None
         self._pairs = pairs
-        self._double_bonds = double_bonds
+        self.double_bonds = double_bonds
         lengths = np.unique(pairs.distances)
         distinct = np.diff(lengths, prepend=-np.inf) > DISTANCE_TOLERANCE * lengths
         self.shell_distances: np.ndarray = lengths[distinct]
@@ -54,6 +60,27 @@ class Lattice:
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of sites once, as rows (i, j), and its minimum-image distance."""
         return self._pairs.sites, self._pairs.distances
+
+    @checked
+    def without(self, sites: Removed) -> "Lattice":
+        """The other sites, numbered anew in the same order, and at the same distances."""
+        kept = np.setdiff1d(np.arange(self.n_sites), sites)
+        if max(sites, default=0) >= self.n_sites or not len(kept):
+            raise InputError(
+                f"without = {sites} does not fit the sites 0 to {self.n_sites - 1}. Name only "
+                "those, and keep at least one."
+            )
+        number = np.full(self.n_sites, -1)
+        number[kept] = np.arange(len(kept))
+        ends, distances, repeats = self._pairs
+        both = (number[ends] >= 0).all(axis=1)
+        pairs = Pairs(number[ends[both]], distances[both], repeats[both])
+        part = Lattice(len(kept), pairs, None, self.double_bonds)
+        part.positions = None if self.positions is None else self.positions[kept]
+        earlier = self.recipe.get("without", [])
+        first_numbers = np.setdiff1d(np.arange(self.n_sites + len(earlier)), earlier)
+        part.recipe = self.recipe | {"without": sorted({*earlier, *first_numbers[sites].tolist()})}
+        return part
 
     @checked
     def bonds(self, shell: Count = 1) -> np.ndarray:
@@ -70,10 +97,10 @@ class Lattice:
         chosen = abs(self._pairs.distances - distance) <= DISTANCE_TOLERANCE * distance
         sites = self._pairs.sites[chosen]
         forward, backward = self._pairs.repeats[chosen].T
-        if self._double_bonds:
+        if self.double_bonds:
             extra = sites.repeat(forward, axis=0), sites[:, ::-1].repeat(backward, axis=0)
             return np.concatenate([sites, *extra])
-        if self._double_bonds is None and (repeated := np.flatnonzero(forward + backward)).size:
+        if self.double_bonds is None and (repeated := np.flatnonzero(forward + backward)).size:
             warnings.warn(
                 f"In shell {shell}, {repeated.size} pairs of sites, such as "
                 f"{sites[repeated[0]].tolist()}, are joined more than once, as across a short "
@@ -83,6 +110,18 @@ class Lattice:
                 stacklevel=3,
             )
         return sites
+
+
+def _named(build: Callable[P, Lattice]) -> Callable[P, Lattice]:
+    """Check the arguments of a kind of lattice, and note them as its recipe."""
+
+    @functools.wraps(build)
+    def with_recipe(*args: P.args, **kwargs: P.kwargs) -> Lattice:
+        lattice = build(*args, **kwargs)
+        lattice.recipe = {"kind": build.__name__, **given_keys(build, *args, **kwargs)}
+        return lattice
+
+    return checked(with_recipe)
 
 
 def check_site_count(key: str, value: object, n_sites: int) -> None:
@@ -114,7 +153,7 @@ def _periods(extent: Extent, axes: int) -> np.ndarray:
     return np.array(extent)
 
 
-@checked
+@_named
 def unit_cell(
     vectors: Vectors,
     extent: Extent,
@@ -153,25 +192,25 @@ def unit_cell(
     return Lattice(len(crystal.positions), pairs, crystal, double_bonds)
 
 
-@checked
+@_named
 def chain(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
     """A line of sites with unit spacing; a ring if periodic."""
     return unit_cell([[1.0]], extent, None, periodic, double_bonds)
 
 
-@checked
+@_named
 def square(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
     """a₁ = (1, 0), a₂ = (0, 1)."""
     return unit_cell(np.eye(2).tolist(), extent, None, periodic, double_bonds)
 
 
-@checked
+@_named
 def cubic(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
     """The simple cubic lattice with unit spacing."""
     return unit_cell(np.eye(3).tolist(), extent, None, periodic, double_bonds)
 
 
-@checked
+@_named
 def triangular(
     extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
 ) -> Lattice:
@@ -179,7 +218,7 @@ def triangular(
     return unit_cell(_TRIANGULAR.tolist(), extent, None, periodic, double_bonds)
 
 
-@checked
+@_named
 def honeycomb(
     extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
 ) -> Lattice:
@@ -188,14 +227,14 @@ def honeycomb(
     return unit_cell(_TRIANGULAR.tolist(), extent, basis.tolist(), periodic, double_bonds)
 
 
-@checked
+@_named
 def kagome(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
     """Triangular cells with sites at 0, a₁/2 and a₂/2."""
     basis = np.array([[0, 0], [0.5, 0], [0, 0.5]]) @ _TRIANGULAR
     return unit_cell(_TRIANGULAR.tolist(), extent, basis.tolist(), periodic, double_bonds)
 
 
-@checked
+@_named
 def shuriken(
     extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
 ) -> Lattice:
@@ -206,7 +245,7 @@ def shuriken(
     return unit_cell([[side, 0], [0, side]], extent, basis, periodic, double_bonds)
 
 
-@checked
+@_named
 def pyrochlore(
     extent: Extent,
     periodic: Periodic = True,
@@ -224,7 +263,7 @@ def pyrochlore(
     return unit_cell(vectors.tolist(), extent, basis, periodic, double_bonds)
 
 
-@checked
+@_named
 def edge_list(
     edges: Edges, n_sites: Count | None = None, double_bonds: bool | None = None
 ) -> Lattice:
@@ -248,3 +287,11 @@ def edge_list(
     return Lattice(
         n_sites, Pairs(np.stack([i, j], axis=1), steps[i, j], repeats), None, double_bonds
     )
+
+
+@_named
+def sites(n_sites: Count) -> Lattice:
+    """Sites with no positions and no bonds."""
+    check_site_count("n_sites", n_sites, n_sites)
+    no_pairs = np.zeros((0, 2), int)
+    return Lattice(n_sites, Pairs(no_pairs, np.zeros(0), no_pairs), None, None)

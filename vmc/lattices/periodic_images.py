@@ -36,10 +36,31 @@ def nearest_images(crystal: Crystal) -> Pairs:
     distances, forward, backward = _closest(direct, periods)
 
     # A pair joined both ways keeps the direction that does not cross the boundary.
-    turned = (forward == 0) | ((backward > 0) & ~_points_forward(direct))
+    turned = (forward == 0) | ((backward > 0) & ~points_forward(direct))
     repeats = np.where(turned, (backward - 1, forward), (forward - 1, backward)).T
     sites = np.where(turned[kind], (j, i), (i, j)).T
     return Pairs(sites, distances[kind], repeats[kind])
+
+
+class Jumps(NamedTuple):
+    """From one site to the nearest image of another: in cells, in periods crossed, and in space."""
+
+    cells: np.ndarray
+    laps: np.ndarray
+    vectors: np.ndarray
+
+
+def shortest_jumps(crystal: Crystal, first: np.ndarray, second: np.ndarray) -> Jumps:
+    """For sites that are at most one period apart along each axis."""
+    (from_cell, from_member), (to_cell, to_member) = (
+        np.divmod(sites, len(crystal.basis)) for sites in (first, second)
+    )
+    laps = crystal.steps * crystal.periodic
+    jumps = (crystal.cells[to_cell] - crystal.cells[from_cell])[:, None] + laps @ crystal.periods
+    within = crystal.basis[to_member] - crystal.basis[from_member]
+    vectors = jumps @ crystal.vectors + within[:, None]
+    nearest = np.arange(len(jumps)), np.linalg.norm(vectors, axis=-1).argmin(axis=1)
+    return Jumps(jumps[nearest], laps[nearest[1]], vectors[nearest])
 
 
 def _closest(direct: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -54,8 +75,8 @@ def _closest(direct: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.nd
     for shift in shifts:
         image = centred + shift
         shortest = np.linalg.norm(image, axis=1) <= distances * (1 + DISTANCE_TOLERANCE)
-        forward += shortest & _points_forward(image)
-        backward += shortest & ~_points_forward(image)
+        forward += shortest & points_forward(image)
+        backward += shortest & ~points_forward(image)
     return distances, forward, backward
 
 
@@ -73,7 +94,7 @@ def _reduced(periods: np.ndarray) -> np.ndarray:
     return periods
 
 
-def _points_forward(vectors: np.ndarray) -> np.ndarray:
+def points_forward(vectors: np.ndarray) -> np.ndarray:
     """Whether the first component that is not zero is positive."""
     nonzero = abs(vectors) > DISTANCE_TOLERANCE * np.linalg.norm(vectors, axis=1, keepdims=True)
     return vectors[np.arange(len(vectors)), nonzero.argmax(axis=1)] > 0

@@ -9,8 +9,11 @@ from vmc.models.spins import (
     heisenberg,
     ising,
     j1j2,
+    kitaev,
     long_range_heisenberg,
     long_range_ising,
+    rydberg,
+    shastry_sutherland,
     xxz,
 )
 
@@ -19,10 +22,13 @@ __all__ = [
     "heisenberg",
     "ising",
     "j1j2",
+    "kitaev",
     "long_range_heisenberg",
     "long_range_ising",
     "oscillators",
     "rotors",
+    "rydberg",
+    "shastry_sutherland",
     "sutherland",
     "xxz",
 ]

@@ -10,8 +10,9 @@ from jaxtyping import Array
 from pydantic import Field
 
 from vmc.lattices.lattice import Lattice
+from vmc.models.named import named_model
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.support.checks import NUMBER, Positive, Real, checked
+from vmc.support.checks import NUMBER, Positive, Real
 from vmc.support.errors import InputError
 
 AtLeastZero = Annotated[
@@ -31,7 +32,7 @@ def _oscillator_potential(bonds: Array, omega: float, k: float, g: float, x: Arr
     return (omega**2 / 2 * x**2 + g * x**4).sum() + k / 2 * (stretches**2).sum()
 
 
-@checked
+@named_model
 def oscillators(
     lattice: Lattice, *, omega: AtLeastZero = 1.0, k: AtLeastZero = 1.0, g: AtLeastZero = 0.0
 ) -> ContinuousHamiltonian:
@@ -54,7 +55,7 @@ def _rotor_potential(bonds: Array, coupling: float, angles: Array) -> Array:
     return -coupling * jnp.cos(angles[bonds[:, 0]] - angles[bonds[:, 1]]).sum()
 
 
-@checked
+@named_model
 def rotors(lattice: Lattice, *, g: Positive = 1.0, J: Real = 1.0) -> ContinuousHamiltonian:
     """(g/2) Σ Lᵢ² − J Σ cos(θᵢ − θⱼ) over bonds, with Lᵢ = −i ∂/∂θᵢ."""
     bonds = _bonds(lattice)
@@ -69,7 +70,7 @@ def _sutherland_potential(exponent: float, length: float, x: Array) -> Array:
     return exponent * (exponent - 1) * (chords**-2).sum()
 
 
-@checked
+@named_model
 def sutherland(
     lattice: Lattice, *, exponent: AtLeastOne = 2.0, length: Positive = 2 * math.pi
 ) -> ContinuousHamiltonian:

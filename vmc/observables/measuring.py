@@ -12,6 +12,7 @@ from vmc.observables.jackknife import Arrays, Draw, Probe, jackknife
 from vmc.observables.overlaps import Fidelity
 from vmc.observables.spins import nearest_bonds
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.protocol import AnyHamiltonian
 from vmc.support import activity
 from vmc.support.checks import pick
 from vmc.support.tables import Table
@@ -38,11 +39,11 @@ def observe(
 
     goals: errors to reach, for all or by name, with up to `max_samples`.
     """
-    hamiltonian, notes, others = trained.spin_hamiltonian, list(trained.notes), []
+    hamiltonian, notes, others = trained.stage.hamiltonian, list(trained.notes), []
     if other := fidelity_with:
         check_same_sites(trained, other)
         others.append(Draws(other, seed, role=1))
-        spaces = hamiltonian.space, other.spin_hamiltonian.space
+        spaces = trained.spin_hamiltonian.space, other.spin_hamiltonian.space
         probes = [*probes, Fidelity(others[0], *spaces, other.name)]
         notes += other.notes
 
@@ -51,7 +52,7 @@ def observe(
     noisy = [each for each in (draws, *others) if not each.is_sum]
     size = noisy[0].size if noisy else max_samples  # Sums over all states need one draw.
     found, count, short = _sampled(draws, probes, goals, samples / size, max_samples // size)
-    known = _exact_values(trained, probes) if exact else {}
+    known = _exact_values(trained, probes) if exact and isinstance(hamiltonian, Hamiltonian) else {}
 
     estimates = {
         name: Estimate(_unboxed(value), _unboxed(error), _unboxed(known.get(name)))
@@ -74,11 +75,12 @@ def _shifted(estimate: Estimate, constant: float) -> Estimate:
     return Estimate(estimate.value + constant, estimate.error, exact)
 
 
-def _geometry(hamiltonian: Hamiltonian) -> Table:
-    positions = hamiltonian.lattice.positions if hamiltonian.lattice else None
+def _geometry(hamiltonian: AnyHamiltonian) -> Table:
+    lattice = getattr(hamiltonian, "lattice", None)
+    positions = lattice.positions if lattice else None
     return {
         "positions": None if positions is None else positions.tolist(),
-        "bonds": nearest_bonds(hamiltonian.lattice).tolist(),
+        "bonds": nearest_bonds(lattice).tolist(),
     }
 
 

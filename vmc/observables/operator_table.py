@@ -5,6 +5,7 @@ each, and so misses half wherever one of them is all but never drawn. Here each 
 which it is drawn, which gives 2 Re(⟨s|O|s′⟩ r) / (1 + |r|²) for r = ψ(s′)/ψ(s), and is bounded.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 import jax
@@ -37,11 +38,13 @@ def bounded(ratios: Array) -> Array:
 class OperatorTable:
     """An operator has a diagonal row, and a row for each move. Operators share their `moves`.
 
+    guarded: those moves with the constraints of the space.
     row_moves: the move of each off-diagonal row. owners: the operator of each row, diagonal first.
     conserving: whether Sᶻ is fixed. Moves that leave the sector then add nothing.
     """
 
     elements: MatrixElements
+    guarded: Moves
     row_moves: Int[Array, " rows"]
     owners: Int[Array, " all_rows"]
     count: int = static()
@@ -53,7 +56,7 @@ class OperatorTable:
         diagonal: list[tuple[int, Coefficients]] = []
         moving: list[tuple[int, Coefficients, Product]] = []
         for owner, operator in enumerate(operators):
-            for move, row in rows_by_move(Expansion(operator, space.levels)).items():
+            for move, row in rows_by_move(Expansion(operator, space.site_levels)).items():
                 change = len(move) % 2 if space.levels == 2 else sum(shift for _, shift in move)
                 if not move:
                     diagonal.append((owner, row))
@@ -61,15 +64,17 @@ class OperatorTable:
                     moving.append((owner, row, move))
         numbers = {move: k for k, move in enumerate(dict.fromkeys(row[2] for row in moving))}
         exchanges = conserving and bool(numbers) and all(len(move) == 2 for move in numbers)
+        moves = move_table(list(numbers), space.levels, exchanges)
         elements = tabulated_rows(
-            move_table(list(numbers), space.levels, exchanges),
+            moves,
             [row for _, row in diagonal],
             [row for _, row, _ in moving],
+            Expansion(Operator(), space.site_levels).basis,
             space.n_sites,
         )
         row_moves = np.array([numbers[move] for *_, move in moving], np.int32)
         owners = np.array([row[0] for row in diagonal + moving], np.int32)
-        return cls(elements, row_moves, owners, len(operators), conserving)  # type: ignore[arg-type]
+        return cls(elements, space.guarded(moves), row_moves, owners, len(operators), conserving)  # type: ignore[arg-type]
 
     def block_sums(self, draw: Draw) -> np.ndarray:
         """Of the local values, with the operators along the last axis."""
@@ -91,6 +96,7 @@ class OperatorTable:
         old = configs[:, moves.sites]
         new = moves.shifted(old, moves.shifts)
         within = (abs(new) < moves.levels).all(axis=-1)
+        within &= jnp.transpose(jnp.asarray(self.guarded.permits(configs)))
         return within & ((new - old).sum(axis=-1) == 0) if self.conserving else within
 
 
@@ -104,6 +110,7 @@ def _sums(
         return table.row_values(psi, configs) @ shares
 
     block = jnp.arange(len(configs)) // (len(configs) // blocks)
-    chunk_size = max(ENTRIES_PER_CHUNK // table.elements.entries_per_config, 16)
+    entries = dataclasses.replace(table.elements, moves=table.guarded).entries_per_config
+    chunk_size = max(ENTRIES_PER_CHUNK // entries, 16)
     rows = sum_chunks(of_chunk, (configs, weights, block), chunk_size)
     return jax.ops.segment_sum(rows, table.owners, table.count).T

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from vmc.engine.trained import Trained
 from vmc.observables.energies import Energy, Lanczos
+from vmc.observables.functions import OwnFunction
 from vmc.observables.jackknife import Probe
 from vmc.observables.overlaps import Renyi
 from vmc.observables.spins import (
     MOST_CORRELATED_SITES,
+    Chirality,
     Correlations,
     Dimers,
     Magnetization,
@@ -26,9 +28,9 @@ GROUPS: dict[str, Callable[[Hamiltonian], Probe]] = {
     "magnetization": Magnetization,
     "correlations": Correlations,
     "dimers": Dimers,
+    "chirality": Chirality,
 }
 Groups = Annotated[list[str], f"a list of any of {', '.join(GROUPS)}"]
-Operators = Annotated[dict[str, Operator], 'operators by name, such as {"zz": Z(0) @ Z(1)}']
 Region = Annotated[list[Whole], "a list of sites, such as [0, 1, 2]"]
 
 BUILT_IN_NAMES = re.compile(
@@ -40,28 +42,39 @@ BUILT_IN_NAMES = re.compile(
 def probes_for(
     trained: Trained,
     groups: Sequence[str] | None,
-    operators: Mapping[str, Operator],
+    own: Mapping[str, Operator | Callable[[Any], Any]],
     region: Sequence[int] | None,
     lanczos: bool,
     seed: int,
 ) -> list[Probe]:
-    """The energy's probe, and then those that the arguments of `vmc.measure` ask for."""
+    """The energy's probe, and then those that the arguments of `vmc.measure` ask for.
+
+    own: the user's operators and functions, by name.
+    """
     activity.doing("tabulating the observables")
-    hamiltonian, energy = trained.spin_hamiltonian, Energy()
-    probes: list[Probe] = [energy, *_groups(hamiltonian, groups)]
-    for name, operator in validate("operators", operators, Operators).items():
-        if BUILT_IN_NAMES.fullmatch(name):
-            raise InputError(f"The name {name} is taken. Give your operator another.")
-        probes.append(OwnOperator(name, operator, hamiltonian.space))
+    energy, space = Energy(), trained.stage.hamiltonian.space
+    has_groups = isinstance(trained.stage.hamiltonian, Hamiltonian) or groups
+    probes: list[Probe] = [
+        energy,
+        *(_groups(trained.spin_hamiltonian, groups) if has_groups else []),
+    ]
+    has_chirality = any(isinstance(probe, Chirality) for probe in probes)
+    for name, each in own.items():
+        if BUILT_IN_NAMES.fullmatch(name) or (has_chirality and name.startswith("chirality")):
+            raise InputError(f"The name {name} is taken. Give yours another.")
+        if isinstance(each, Operator):
+            probes.append(OwnOperator(name, each, trained.spin_hamiltonian.space))
+        else:
+            probes.append(OwnFunction(name, each, space))
     if region is not None:
-        probes.append(Renyi(validate("region", region, Region), hamiltonian.space))
+        probes.append(Renyi(validate("region", region, Region), trained.spin_hamiltonian.space))
     if validate("lanczos", lanczos, bool):
         if trained.is_excited:
             raise InputError(
                 "A Lanczos step would pull an excited state down towards the ground state. "
                 "Leave it out."
             )
-        probes.append(Lanczos(hamiltonian, energy, seed))
+        probes.append(Lanczos(trained.spin_hamiltonian, energy, seed))
     return probes
 
 

@@ -6,7 +6,9 @@ import warnings
 import numpy as np
 
 from vmc.lattices.lattice import Lattice
+from vmc.lattices.places import triples
 from vmc.lattices.zone import wave_vectors, zone_periods
+from vmc.models.terms import pattern_of, placed
 from vmc.observables.jackknife import Arrays, Draw
 from vmc.observables.operator_table import OperatorTable
 from vmc.operators.algebra import Operator, Sx, Sy, Sz
@@ -112,31 +114,50 @@ class Correlations:
         return values
 
 
-class Dimers:
-    """⟨B_b⟩ and Re ⟨B₀ B_b⟩ − ⟨B₀⟩⟨B_b⟩, with B_b = Sᵢ·Sⱼ on nearest bond b.
+class _LocalOrder:
+    """⟨B_b⟩ and Re ⟨B₀ B_b⟩ − ⟨B₀⟩⟨B_b⟩, for an operator B on each of some places b.
 
     The product is an operator of its own: the product of two local values misses the nodes of ψ.
     """
 
     has_exact = True
 
+    def __init__(self, space: SpinSpace, operators: str, rows: np.ndarray, *names: str) -> None:
+        pattern, self._names, self.about = pattern_of(operators, rows.shape[1]), names, Table()
+        each = [placed(pattern, row[None], 1) for row in rows]
+        products = [(each[0] @ other + other @ each[0]) / 2 for other in each]
+        self._tables = [OperatorTable.of(own, space) for own in (each, products)]
+
+    def sums(self, draw: Draw) -> Arrays:
+        return {
+            n: table.block_sums(draw) for n, table in zip(self._names, self._tables, strict=True)
+        }
+
+    def values(self, means: Arrays) -> Arrays:
+        (single, pair), first = self._names, means[self._names[0]][:, :1]
+        return {single: means[single], pair: means[pair] - first * means[single]}
+
+
+class Dimers(_LocalOrder):
+    """B = Sᵢ·Sⱼ on each nearest bond."""
+
     def __init__(self, hamiltonian: Hamiltonian) -> None:
-        bonds, self.about = nearest_bonds(hamiltonian.lattice), Table()
-        if not len(bonds):
+        if not len(bonds := nearest_bonds(hamiltonian.lattice)):
             raise InputError(
                 "Dimers need bonds. Give the Hamiltonian a lattice, or leave them out."
             )
-        dimers = [sum((s(i) @ s(j) for s in SPINS.values()), Operator()) for i, j in bonds]
-        products = [(dimers[0] @ dimer + dimer @ dimers[0]) / 2 for dimer in dimers]
-        self._tables = [OperatorTable.of(each, hamiltonian.space) for each in (dimers, products)]
+        super().__init__(hamiltonian.space, "S.S", bonds, "bond_ss", "dimer")
 
-    def sums(self, draw: Draw) -> Arrays:
-        single, double = (table.block_sums(draw) for table in self._tables)
-        return {"dimers": single, "dimer pairs": double}
 
-    def values(self, means: Arrays) -> Arrays:
-        single = means["dimers"]
-        return {"bond_ss": single, "dimer": means["dimer pairs"] - single[:, :1] * single}
+class Chirality(_LocalOrder):
+    """B = Sᵢ·(Sⱼ × Sₖ) on each triangle; with none, on corners of plaquettes or along a chain."""
+
+    def __init__(self, hamiltonian: Hamiltonian) -> None:
+        if not (hamiltonian.lattice and hamiltonian.crystal):
+            raise InputError("The chirality needs a lattice of unit cells. Measure it as a term.")
+        rows = triples(hamiltonian.lattice)
+        super().__init__(hamiltonian.space, "chirality", rows, "chirality", "chirality_correlation")
+        self.about["triangles"] = rows.tolist()
 
 
 class OwnOperator:
@@ -152,7 +173,7 @@ class OwnOperator:
                     f"{space.n_sites - 1}. Correct the site."
                 )
         parts, self._name, self.about = [operator], name, Table()
-        if Expansion(operator, space.levels).not_hermitian():
+        if Expansion(operator, space.site_levels).not_hermitian():
             parts = [(operator + operator.dagger()) / 2, (operator - operator.dagger()) / 2j]
         self._table = OperatorTable.of(parts, space)
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.core import Tracer
 
+from vmc.operators.traced import TracedSum
 from vmc.support.errors import InputError
 
 MAX_TERMS = 400_000
@@ -19,6 +21,7 @@ ADJOINTS = {
     "Sz": "Sz",
     "Sp": "Sm",
     "Sm": "Sp",
+    "n": "n",
 }
 
 
@@ -82,6 +85,8 @@ class Operator:
             raise TypeError("* multiplies an operator by a number. For a product, write A @ B.")
         if not _is_number(number):
             return NotImplemented
+        if isinstance(number, Tracer):
+            return TracedSum([(number, self)])  # type: ignore[return-value]
         return Operator(Term(_times(c, complex(number)), factors) for c, factors in self.terms)
 
     __rmul__ = __mul__
@@ -125,6 +130,7 @@ def local_matrix(symbol: str, levels: int) -> np.ndarray:
         "Sz": np.diag(m),
         "Sp": raising,
         "Sm": raising.T,
+        "n": np.diag(m + spin),
     }
     if symbol in matrices:
         return matrices[symbol]
@@ -180,3 +186,17 @@ def Sp(site: int) -> Operator:
 def Sm(site: int) -> Operator:
     """S⁻ = Sˣ − iSʸ."""
     return _on_site("Sm", site)
+
+
+def n(site: int) -> Operator:
+    """The number of excitations, Sᶻ + S, which is (1 + Z)/2 for spin ½."""
+    return _on_site("n", site)
+
+
+def total(operators: Iterable[Operator]) -> Operator:
+    """The same as `sum`, in a time that grows only with the number of terms."""
+    terms: list[Term] = []
+    for operator in operators:
+        terms += operator.terms
+        check_term_count(len(terms))
+    return Operator(terms)

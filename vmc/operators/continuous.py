@@ -18,6 +18,7 @@ from vmc.operators.protocol import MarkovChain, MoveChoice, too_many_terms
 from vmc.spaces.continuum import Continuum
 from vmc.support.checks import Count, Positive, checked
 from vmc.support.errors import InputError
+from vmc.support.tables import Table
 
 Potential = Annotated[Callable[[Any], Any], "a function from one configuration to its energy"]
 
@@ -37,6 +38,7 @@ class ContinuousHamiltonian:
     # and for particles on a ring the power with which ψ vanishes where two meet.
     exact_energy: float | None = None
     contact_exponent: float | None = None
+    recipe: Table | None = None
     # No constant can be told apart from the rest of a potential.
     constant = 0.0
     infinite_temperature_energy = None
@@ -56,6 +58,8 @@ class ContinuousHamiltonian:
         built_in = isinstance(potential, Partial)
         self.potential: Any = potential if built_in else Partial(lambda x: potential(x))
         self.mass, self.energy_scale = mass, energy_scale
+        self.given_potential = potential
+        self.lattice = lattice if isinstance(lattice, Lattice) else None
         self.space = Continuum(self.n_sites, period)
         expected = f"one real number for a configuration of shape ({self.n_sites},)"
         config = jax.ShapeDtypeStruct((self.n_sites,), jnp.float32)

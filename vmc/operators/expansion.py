@@ -27,24 +27,37 @@ class Basis(NamedTuple):
     """Real one-site matrices, orthonormal under Tr(A†B)/d; index 0 is the identity.
 
     Each has at most one entry in a row, `shifts[b]` columns to the right (cyclically for spin ½).
+    Where sites differ in spin, each d has `blocks` of its own, which `matrices` pads with zeros.
     """
 
     matrices: np.ndarray
     shifts: np.ndarray
+    blocks: list[np.ndarray]
 
     def decompose(self, matrix: np.ndarray) -> Combination:
-        weights = np.einsum("bij,ij->b", self.matrices, matrix) / len(matrix)
-        kept = np.flatnonzero(abs(weights) > ROUNDING * abs(weights).max())
-        return [(int(index), complex(weights[index])) for index in kept]
+        size = len(matrix)
+        weights = [np.sum(b * matrix) if len(b) == size else 0 for b in self.blocks[1:]]
+        shares = np.array([np.trace(matrix), *weights]) / size
+        kept = np.flatnonzero(abs(shares) > ROUNDING * abs(shares).max())
+        return [(int(index), complex(shares[index])) for index in kept]
 
 
 @functools.cache
-def local_basis(levels: int) -> Basis:
-    """1, Z, X and ZX for spin ½, so that a Pauli string is one product; else spherical tensors."""
-    if levels == 2:
+def local_basis(sizes: tuple[int, ...]) -> Basis:
+    """1, Z, X and ZX for spins ½, so that a Pauli string is one product; else spherical tensors."""
+    if sizes == (2,):
         x, z = local_matrix("X", 2), local_matrix("Z", 2)
-        return Basis(np.array([np.eye(2), z, x, z @ x]), np.array([0, 0, 1, 1]))
-    matrices, shifts = [], []
+        paulis = [np.eye(2), z, x, z @ x]
+        return Basis(np.array(paulis), np.array([0, 0, 1, 1]), paulis)
+    levels, tensors = max(sizes), [each for size in sizes for each in _spherical_tensors(size)[1:]]
+    shifts, blocks = zip((0, np.eye(levels)), *tensors, strict=True)
+    padded = [np.pad(b, ((levels - len(b)) // 2, (levels - len(b) + 1) // 2)) for b in blocks]
+    return Basis(np.array(padded), np.array(shifts), list(blocks))
+
+
+def _spherical_tensors(levels: int) -> list[tuple[int, np.ndarray]]:
+    """Each with its shift. The first is the identity."""
+    tensors = []
     for shift in sorted(range(1 - levels, levels), key=abs):
         ladder = np.diag(np.linalg.matrix_power(local_matrix("Sm", levels), abs(shift)), abs(shift))
         polynomials = np.polynomial.legendre.legvander(
@@ -52,20 +65,33 @@ def local_basis(levels: int) -> Basis:
         )
         columns, signs = np.linalg.qr(ladder[:, None] * polynomials)
         columns = columns * np.sign(np.diag(signs)) * math.sqrt(levels)
-        matrices += [np.diag(column, shift) for column in columns.T]
-        shifts += [shift] * len(ladder)
-    matrices[0] = np.eye(levels)
-    return Basis(np.array(matrices), np.array(shifts))
+        tensors += [(shift, np.diag(column, shift)) for column in columns.T]
+    return tensors
+
+
+@functools.cache
+def _basis_images(sizes: tuple[int, ...], on_matrix: Callable[..., np.ndarray]) -> Combination:
+    """For a map that sends each basis matrix to ± another one."""
+    basis = local_basis(sizes)
+    return [max(basis.decompose(on_matrix(b)), key=lambda part: abs(part[1])) for b in basis.blocks]
 
 
 class Expansion:
-    """Σ coefficient × product, remembering a term of the user's behind each product."""
+    """Σ coefficient × product, remembering a term of the user's behind each product.
 
-    def __init__(self, operator: Operator, levels: int) -> None:
-        self.levels = levels
-        self.basis = local_basis(levels)
+    levels: of all sites, or of each.
+    """
+
+    def __init__(self, operator: Operator, levels: int | tuple[int, ...]) -> None:
+        self._site_levels = levels
+        self._sizes = tuple(sorted(set(levels))) if isinstance(levels, tuple) else (levels,)
+        self.levels, self.basis = max(self._sizes), local_basis(self._sizes)
         self._origins: dict[Product, Term] = {}
         self.coefficients = _collect(self._expand(operator))
+
+    def _size(self, site: int) -> int:
+        levels = self._site_levels
+        return levels[site] if isinstance(levels, tuple) else levels
 
     def _expand(self, operator: Operator) -> Iterator[tuple[Product, complex]]:
         for term in operator.terms:
@@ -75,7 +101,8 @@ class Expansion:
             for symbol, site in term.factors:
                 words[site] += (symbol,)
             sites = sorted(words)
-            for indices, weight in _expand_words(tuple(map(words.get, sites)), self.levels):
+            sized = tuple((words[site], self._size(site)) for site in sites)
+            for indices, weight in _expand_words(sized, self._sizes):
                 product = _product(sites, indices)
                 self._origins.setdefault(product, term)
                 yield product, term.coupling * weight
@@ -84,18 +111,14 @@ class Expansion:
         """A term whose adjoint is missing, if there is one."""
         return self._changed_by(np.transpose, complex.conjugate)
 
-    def is_even(self) -> bool:
-        """Whether reversing every spin, s → −s, leaves the operator as it is."""
-        return self._changed_by(np.flip, complex) is None
-
     def changed_by(self, permutation: np.ndarray, flip: bool) -> Term | None:
         """A term without its image when site i goes to `permutation[i]`, and s to −s if `flip`."""
         return self._changed_by(np.flip if flip else np.asarray, complex, permutation.tolist())
 
     def breaks_conservation_of(self, symbol: str) -> Term | None:
         """A term that takes part in a nonzero commutator with a total spin, such as Σ Sz."""
-        spin = local_matrix(symbol, self.levels)
-        commutators = [self.basis.decompose(spin @ b - b @ spin) for b in self.basis.matrices]
+        pairs = ((local_matrix(symbol, len(b)), b) for b in self.basis.blocks)
+        commutators = [self.basis.decompose(spin @ b - b @ spin) for spin, b in pairs]
         sources: dict[Product, Product] = {}
 
         def commutator() -> Iterator[tuple[Product, complex]]:
@@ -109,20 +132,28 @@ class Expansion:
         left_over = _collect(commutator())
         return self._origins[sources[next(iter(left_over))]] if left_over else None
 
+    def image(self, new_site: Sequence[int], flip: bool) -> dict[Product, complex]:
+        """The coefficients after site i has gone to `new_site[i]`, and s to −s if `flip`."""
+        moved = self._moved(np.flip if flip else np.asarray, new_site)
+        return {image: weight * self.coefficients[product] for product, image, weight in moved}
+
+    def _moved(
+        self, on_matrix: Callable[..., np.ndarray], new_site: Sequence[int]
+    ) -> Iterator[tuple[Product, Product, complex]]:
+        """Each product, its image, and the sign between them."""
+        images = _basis_images(self._sizes, on_matrix)
+        for product in self.coefficients:
+            image = tuple(sorted((new_site[site], images[index][0]) for site, index in product))
+            yield product, image, math.prod(images[index][1] for _, index in product)
+
     def _changed_by(
         self,
-        on_matrix: Callable[[np.ndarray], np.ndarray],
+        on_matrix: Callable[..., np.ndarray],
         on_number: Callable[[complex], complex],
         new_site: Sequence[int] = range(2**31),
     ) -> Term | None:
-        """For a map that sends each basis matrix to ± another one."""
-        images = [
-            max(self.basis.decompose(on_matrix(matrix)), key=lambda part: abs(part[1]))
-            for matrix in self.basis.matrices
-        ]
-        for product, coefficient in self.coefficients.items():
-            image = tuple(sorted((new_site[site], images[index][0]) for site, index in product))
-            weight = math.prod(images[index][1] for _, index in product)
+        for product, image, weight in self._moved(on_matrix, new_site):
+            coefficient = self.coefficients[product]
             mismatch = self.coefficients.get(image, 0) - weight * on_number(coefficient)
             if abs(mismatch) > 1e3 * ROUNDING * abs(coefficient):
                 return self._origins[product]
@@ -135,14 +166,14 @@ def _product(sites: Iterable[int], indices: Iterable[int]) -> Product:
 
 @functools.lru_cache(maxsize=4096)
 def _expand_words(
-    words: tuple[tuple[str, ...], ...], levels: int
+    words: tuple[tuple[tuple[str, ...], int], ...], sizes: tuple[int, ...]
 ) -> list[tuple[tuple[int, ...], complex]]:
-    """Expand a product over distinct sites, each with its own word of symbols."""
+    """Expand a product over distinct sites, each with its own word of symbols and its levels."""
     matrices = (
         functools.reduce(np.matmul, (local_matrix(symbol, levels) for symbol in word))
-        for word in words
+        for word, levels in words
     )
-    combinations = list(map(local_basis(levels).decompose, matrices))
+    combinations = list(map(local_basis(sizes).decompose, matrices))
     check_term_count(math.prod(map(len, combinations)))
     return [
         (tuple(index for index, _ in choice), math.prod(weight for _, weight in choice))

@@ -1,27 +1,35 @@
 """The Hamiltonian of spins: a Hermitian operator on a definite space."""
 
 import copy
+import dataclasses
 import functools
 import math
 import warnings
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from jaxtyping import Array
+from pydantic import Field
 
 from ansatz.core.wavefunction import Wavefunction
-from vmc.lattices.crystal import Crystal
+from vmc.lattices.crystal import Crystal, spanned_by
 from vmc.lattices.lattice import Lattice, check_site_count
 from vmc.operators.algebra import Operator
+from vmc.operators.constraints import Constraint, ConstraintSet, as_conditions
 from vmc.operators.expansion import Expansion, Product
-from vmc.operators.matrix_elements import MatrixElements, tabulate
+from vmc.operators.matrix_elements import MatrixElements, rows_by_move, tabulate
 from vmc.operators.move_choice import choose_chains, next_odd
 from vmc.operators.protocol import AnyHamiltonian, MarkovChain, MoveChoice, too_many_terms
 from vmc.operators.spin_estimator import SpinEstimator
+from vmc.operators.traced import TracedSum
+from vmc.spaces.restricted import RestrictedSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.support.checks import Count, Real, Spin, checked
 from vmc.support.errors import InputError, SectorWarning
+from vmc.support.tables import Table
 
+SiteSpins = Spin | Annotated[list[Spin], Field(min_length=1), "a list of them, such as [0.5, 1]"]
+Constraints = Annotated[list[Constraint], "a list of vmc.Constraint"]
 TotalSz = Real | Literal["any", "lowest"] | None
 
 
@@ -29,9 +37,11 @@ class Hamiltonian:
     """An operator, checked and bound to its sites, their spin and a sector.
 
     lattice: a `Lattice` or a number of sites; by default, up to the highest site named.
+    spin: of all sites, or a list that repeats over them, such as one for each site of the cell.
     total_sz: a number; "any" for all sectors at once; or "lowest", which has a run find the sector
         of the ground state. By default, the smallest sector that is not negative if the operator
         moves spins and conserves Sᶻ, and otherwise "any".
+    constraints, moves: as in `constrained`.
 
     `hamiltonian + operator` adds terms.
     """
@@ -39,21 +49,32 @@ class Hamiltonian:
     # It knows no closed form, and runs no code of the user's.
     exact_energy = None
     fingerprint = ""
+    # The tables [lattice] and [hamiltonian] that build it, if it has a name or a config.
+    recipe: Table | None = None
 
     @checked
     def __init__(
         self,
         operator: Operator,
         lattice: Lattice | Count | None = None,
-        spin: Spin = 0.5,
+        spin: SiteSpins = 0.5,
         total_sz: TotalSz = None,
+        *,
+        constraints: Constraints | None = None,
+        moves: Operator | None = None,
     ) -> None:
-        self.operator = operator
+        self.operator, self.constraints, self.own_moves = operator, constraints or [], moves
         self.lattice = lattice if isinstance(lattice, Lattice) else None
         self.requested_sz = total_sz
-        n_sites = _site_count(operator, lattice)
-        self.space = SpinSpace(n_sites, spin, None if isinstance(total_sz, str) else total_sz)
-        self.expansion = Expansion(operator, self.space.levels)
+        if moves and not constraints:
+            raise InputError("moves are those of a constrained space. Add a constraint too.")
+        others = [each for constraint in self.constraints for each in constraint.operators]
+        n_sites = _site_count([operator, moves or Operator(), *others], lattice)
+        self.space = _space(
+            n_sites, spin, None if isinstance(total_sz, str) else total_sz, self.constraints
+        )
+        self.constraint_set = ConstraintSet(self.constraints, self.space)
+        self.expansion = Expansion(operator, self.space.site_levels)
         if term := self.expansion.not_hermitian():
             raise InputError(
                 f"The Hamiltonian is not Hermitian: the term {term} lacks its conjugate. Add the "
@@ -65,10 +86,10 @@ class Hamiltonian:
                 f"total_sz = {total_sz:g} fixes a sector, but the term {offender} leaves it. "
                 "Remove total_sz, or the terms that change Sz."
             )
-        self.elements = tabulate(self.expansion, n_sites, conserves_sz=not offender)
+        self.elements = tabulate(self.expansion, self.space, conserves_sz=not offender)
         self.conserves_sz = not offender
         if total_sz is None and self.has_sz_sectors:
-            self.space = SpinSpace(n_sites, spin, self.smallest_sz)
+            self.space = dataclasses.replace(self.space, total_sz=self.smallest_sz)
             if not self.is_even:
                 warnings.warn(
                     f"total_sz was not given, so it is {self.space.total_sz:g}. This Hamiltonian "
@@ -77,15 +98,70 @@ class Hamiltonian:
                     SectorWarning,
                     stacklevel=3,
                 )
+        self.space.first_config()  # Constraints that contradict each other fail here.
 
     def __repr__(self) -> str:
         return f"Hamiltonian({self.operator!r}; {self.space})"
 
     def __add__(self, other: Any) -> "Hamiltonian":
-        sites = self.lattice or self.n_sites
-        return Hamiltonian(self.operator + other, sites, self.space.spin, self.requested_sz)
+        if isinstance(other, TracedSum):
+            return NotImplemented
+        return self.replaced(operator=self.operator + other)
 
     __radd__ = __add__
+
+    def replaced(self, **changes: Any) -> "Hamiltonian":
+        """A new one, with these arguments changed."""
+        arguments = {
+            "operator": self.operator,
+            "lattice": self.lattice or self.n_sites,
+            "spin": np.array(self.space.spin).tolist(),
+            "total_sz": self.requested_sz,
+            "constraints": self.constraints,
+            "moves": self.own_moves,
+        }
+        return Hamiltonian(**arguments | changes)
+
+    def constrained(self, *constraints: Constraint, moves: Operator | None = None) -> "Hamiltonian":
+        """PHP, where P keeps the configurations that meet these constraints too.
+
+        moves: an operator whose terms change spins as the chains should. By default those of H do.
+        """
+        every = [*self.constraints, *constraints]
+        return self.replaced(constraints=every, moves=moves or self.own_moves)
+
+    def restricting(self, operator: Operator) -> "Hamiltonian":
+        """POP for a Hermitian O, with P the projector on this space, which O may leave."""
+        restricted = self.replaced(operator=operator, total_sz="any", moves=None)
+        restricted.space = space = self.space
+        if space.total_sz is not None and not restricted.conserves_sz:
+            guarding = RestrictedSpace(
+                **{x.name: getattr(space, x.name) for x in dataclasses.fields(space)}
+            )
+            for name in ("elements", "traceless_elements"):
+                elements = getattr(restricted, name)
+                moves = guarding.guarded(elements.moves, keeps_sz=False)
+                setattr(restricted, name, dataclasses.replace(elements, moves=moves))
+        return restricted
+
+    def changed_by(self, permutation: np.ndarray, flip: bool) -> str | None:
+        """What breaks the symmetry that sends site i to `permutation[i]`, and s to −s if `flip`."""
+        levels = np.array(self.space.site_levels)
+        if (levels[permutation] != levels).any():
+            return "the pattern of spins"
+        if term := self.expansion.changed_by(permutation, flip):
+            return f"the term {term}"
+        constraint = self.constraint_set.changed_by(permutation, flip)
+        return f"the constraint {constraint}" if constraint else None
+
+    @functools.cached_property
+    def repeat(self) -> np.ndarray | None:
+        """The edges of the smallest cell over which it repeats, or None without translations."""
+        if not (crystal := self.crystal):
+            return None
+        shifts = np.unique(crystal.cells * crystal.periodic, axis=0)
+        kept = [s for s in shifts if not self.changed_by(crystal.translation(s), False)]
+        return spanned_by(crystal, np.array(kept)) if len(kept) > 1 else None
 
     def __sub__(self, other: Any) -> "Hamiltonian":
         return self + -other
@@ -106,19 +182,22 @@ class Hamiltonian:
 
     @property
     def smallest_sz(self) -> float:
-        return self.n_sites * self.space.spin % 1
+        return self.space.highest_sz % 1
 
     def in_sector(self, total_sz: float) -> "Hamiltonian":
         """The same operator at this total Sᶻ, which it must conserve."""
         narrowed = copy.copy(self)
-        narrowed.space = SpinSpace(self.n_sites, self.space.spin, total_sz)
+        narrowed.space = dataclasses.replace(self.space, total_sz=total_sz)
         narrowed.requested_sz = total_sz
+        if self.recipe:
+            keys = self.recipe["hamiltonian"] | {"total_sz": total_sz}
+            narrowed.recipe = self.recipe | {"hamiltonian": keys} if "spin" in keys else None
         return narrowed
 
     @functools.cached_property
     def is_even(self) -> bool:
         """Whether H is symmetric under s → −s."""
-        return self.expansion.is_even()
+        return not self.changed_by(np.arange(self.n_sites), flip=True)
 
     @property
     def is_complex(self) -> bool:
@@ -126,18 +205,25 @@ class Hamiltonian:
         return np.iscomplexobj(self.elements.move_terms.coefficients)
 
     @property
-    def infinite_temperature_energy(self) -> float:
-        """Tr H / dim over the full space."""
+    def constant(self) -> float:
+        """Tr H / dim over all configurations."""
         return self.expansion.coefficients.get((), 0j).real
 
-    constant = infinite_temperature_energy
+    @functools.cached_property
+    def infinite_temperature_energy(self) -> float:
+        """The same within any constraints, where past a few thousand states it is an estimate."""
+        if not (isinstance(self.space, RestrictedSpace) and self.space.is_constrained):
+            return self.constant
+        examples = dataclasses.replace(self.space, total_sz=None).examples()
+        chunks = np.array_split(examples, math.ceil(len(examples) / 64))
+        return float(np.concatenate([self.elements.diagonal(x).real for x in chunks]).mean())
 
     @functools.cached_property
     def traceless_elements(self) -> MatrixElements:
         """The elements of H − E∞."""
         if not self.constant:
             return self.elements
-        return tabulate(self.expansion, self.n_sites, self.conserves_sz, traceless=True)
+        return tabulate(self.expansion, self.space, self.conserves_sz, traceless=True)
 
     @functools.cached_property
     def _norms(self) -> dict[Product, float]:
@@ -186,7 +272,16 @@ class Hamiltonian:
         if step_size:
             raise InputError("step_size is for real coordinates, not for spins. Remove it.")
         sweep_size = sweep_size or next_odd(self.n_sites)
-        return MarkovChain(choose_chains(self.space, self.elements, moves, sweep_size), sweep_size)
+        own = None
+        if self.own_moves:
+            own = [
+                row
+                for row in rows_by_move(Expansion(self.own_moves, self.space.site_levels))
+                if row
+            ]
+        is_even = not self.constraint_set.changed_by(np.arange(self.n_sites), flip=True)
+        chains = choose_chains(self.space, self.elements, moves, sweep_size, own, is_even)
+        return MarkovChain(chains, sweep_size)
 
     def check_wavefunction(self, psi: Wavefunction, config: Array, is_drawn: bool) -> None:
         """Any function of spins will do."""
@@ -202,6 +297,8 @@ def with_sz_sectors(hamiltonian: AnyHamiltonian) -> Hamiltonian | None:
 def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:
     if isinstance(hamiltonian, Operator):
         return Hamiltonian(hamiltonian)
+    if isinstance(hamiltonian, TracedSum):
+        raise InputError("Only vmc.energy takes couplings that JAX traces. Use plain numbers here.")
     if not isinstance(hamiltonian, AnyHamiltonian):
         raise InputError(
             f"hamiltonian is a {type(hamiltonian).__name__}, not a Hamiltonian or an operator. "
@@ -210,9 +307,24 @@ def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:
     return hamiltonian
 
 
-def _site_count(operator: Operator, lattice: Lattice | int | None) -> int:
+def _space(
+    n_sites: int, spin: float | list[float], total_sz: float | None, constraints: list[Constraint]
+) -> SpinSpace:
+    if n_sites % np.size(spin):
+        raise InputError(
+            f"spin has {np.size(spin)} values, which do not repeat evenly over {n_sites} sites. "
+            "Give one for each site of the cell, or of the lattice."
+        )
+    each = np.resize(spin, n_sites).tolist()
+    if len(set(each)) == 1 and not constraints:
+        return SpinSpace(n_sites, each[0], total_sz)
+    free = RestrictedSpace(n_sites, tuple(each) if len(set(each)) > 1 else each[0], total_sz)
+    return dataclasses.replace(free, conditions=as_conditions(constraints, free))
+
+
+def _site_count(operators: list[Operator], lattice: Lattice | int | None) -> int:
     highest, term = max(
-        ((site, term) for term in operator.terms for _, site in term.factors),
+        ((site, term) for each in operators for term in each.terms for _, site in term.factors),
         key=lambda pair: pair[0],
         default=(0, None),
     )

@@ -10,7 +10,8 @@ import numpy as np
 
 from samplers.mcmc.moves import Moves, level_index, move_table
 from samplers.support.pytree import pytree
-from vmc.operators.expansion import ROUNDING, Expansion, Product, local_basis
+from vmc.operators.expansion import ROUNDING, Basis, Expansion, Product
+from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 
 MAX_TABLE_ENTRIES = 2**24
@@ -51,7 +52,8 @@ class MatrixElements:
 
     @property
     def entries_per_config(self) -> int:
-        return max(self.diagonal_terms.factors.size + self.move_terms.factors.size, 1)
+        guards = sum(guard.sites.size for guard in getattr(self.moves, "guards", ()))
+        return max(self.diagonal_terms.factors.size + self.move_terms.factors.size + guards, 1)
 
     def __call__(self, configs: Any) -> tuple[Any, Any]:
         """The diagonal, of shape (batch,), and the moves' elements, of shape (moves, batch)."""
@@ -68,7 +70,8 @@ class MatrixElements:
         elements = terms(self._features(configs))
         # Terms that cancel, as XX + YY on parallel spins, must leave an exact zero.
         floor = 10 * ROUNDING * terms.strengths[:, None]
-        return configs.__array_namespace__().where(abs(elements) > floor, elements, 0)
+        kept = (abs(elements) > floor) & self.moves.permits(configs, chosen)
+        return configs.__array_namespace__().where(kept, elements, 0)
 
     def _features(self, configs: Any) -> Any:
         entries = configs.__array_namespace__().asarray(self.row_entries)
@@ -85,7 +88,7 @@ def rows_by_move(expansion: Expansion) -> dict[Product, Coefficients]:
 
 
 def tabulate(
-    expansion: Expansion, n_sites: int, conserves_sz: bool, traceless: bool = False
+    expansion: Expansion, space: SpinSpace, conserves_sz: bool, traceless: bool = False
 ) -> MatrixElements:
     rows = rows_by_move(expansion)
     diagonal = rows.pop((), {})
@@ -93,11 +96,16 @@ def tabulate(
         diagonal.pop((), None)
     exchanges_only = conserves_sz and bool(rows) and all(len(move) == 2 for move in rows)
     moves = move_table(list(rows), expansion.levels, antiparallel=exchanges_only)
-    return tabulated_rows(moves, [diagonal], list(rows.values()), n_sites)
+    moving = list(rows.values())
+    return tabulated_rows(space.guarded(moves), [diagonal], moving, expansion.basis, space.n_sites)
 
 
 def tabulated_rows(
-    moves: Moves, diagonal: list[Coefficients], moving: list[Coefficients], n_sites: int
+    moves: Moves,
+    diagonal: list[Coefficients],
+    moving: list[Coefficients],
+    basis: Basis,
+    n_sites: int,
 ) -> MatrixElements:
     used = sorted({0} | {b for row in diagonal + moving for product in row for _, b in product})
     first_feature = {b: position * n_sites for position, b in enumerate(used)}
@@ -117,5 +125,5 @@ def tabulated_rows(
                 factors[m, r, : len(product)] = [first_feature[b] + site for site, b in product]
         return Polynomials(coefficients if coefficients.imag.any() else coefficients.real, factors)
 
-    entries = local_basis(moves.levels).matrices[used].sum(axis=2)
+    entries = basis.matrices[used].sum(axis=2)
     return MatrixElements(moves, entries, polynomials(diagonal), polynomials(moving))

@@ -1,5 +1,7 @@
 """Metropolis moves that fit a Hamiltonian: they reach its whole space and never leave it."""
 
+import itertools
+
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
@@ -8,6 +10,8 @@ from samplers.mcmc.metropolis import Chains
 from samplers.mcmc.moves import Moves, move_table
 from vmc.operators.matrix_elements import MatrixElements
 from vmc.operators.protocol import MoveChoice
+from vmc.operators.reach import check_reach
+from vmc.spaces.restricted import RestrictedSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.support.checks import pick
 from vmc.support.errors import InputError
@@ -16,12 +20,21 @@ MoveRow = tuple[tuple[int, int], ...]
 
 MOVES_PER_SITE = 4
 WIDEST_MOVE = 4
+EXAMPLE_STRIDE = 7
 
 
 def choose_chains(
-    space: SpinSpace, elements: MatrixElements, choice: MoveChoice, sweep_size: int
+    space: SpinSpace,
+    elements: MatrixElements,
+    choice: MoveChoice,
+    sweep_size: int,
+    own: list[MoveRow] | None = None,
+    is_even: bool = True,
 ) -> Chains | InTurn:
-    """A sweep that gives each kind of move its share of the proposals, and at least one."""
+    """A sweep that gives each kind of move its share of the proposals, and at least one.
+
+    own: the user's moves, which "auto" then stands for. is_even: whether s → −s keeps the space.
+    """
     if choice in ("gaussian", "langevin"):
         raise InputError(f"moves = {choice!r} is for real coordinates. For spins use 'auto'.")
     kinds = "auto", "flip", "exchange", "far_exchange"
@@ -42,8 +55,13 @@ def choose_chains(
         size = max(round(sweep_size * share / sum(shares.values())), 1)
         if kind == "flip" and len(shares) > 1:
             size = next_odd(size)
-        may_invert = kind == "auto" and not space.total_sz
-        parts.append(Chains(_moves(space, elements, kind), size, may_invert))
+        if kind == "auto" and isinstance(space, RestrictedSpace) and space.is_constrained:
+            moves = _within_constraints(space, elements, own)
+        else:
+            moves = space.guarded(_moves(space, elements, kind))
+        parts.append(Chains(moves, size, kind == "auto" and is_even and not space.total_sz))
+    if isinstance(space, RestrictedSpace) and space.is_constrained:
+        check_reach(space, [part.moves for part in parts])
     return InTurn(tuple(parts)) if len(parts) > 1 else parts[0]
 
 
@@ -66,9 +84,32 @@ def _moves(space: SpinSpace, elements: MatrixElements, kind: str) -> Moves:
         if kind == "auto":
             # If H flips spins in pairs, ψ may vanish after any single flip, and trap the chains.
             rows += _strongest_moves(space, elements)
-    if space.levels > 2:
-        rows += [tuple((site, -shift) for site, shift in row) for row in rows]
-    return move_table(list(dict.fromkeys(rows)), space.levels, antiparallel=exchanges)
+    return _both_ways(rows, space.levels, exchanges)
+
+
+def _both_ways(rows: list[MoveRow], levels: int, exchanges: bool) -> Moves:
+    if levels > 2:
+        rows = rows + [tuple((site, -shift) for site, shift in row) for row in rows]
+    return move_table(list(dict.fromkeys(rows)), levels, antiparallel=exchanges)
+
+
+def _rows_of(moves: Moves) -> list[MoveRow]:
+    pairs = np.stack([moves.sites, moves.shifts], axis=-1).tolist()
+    return [tuple((site, shift) for site, shift in row if shift) for row in pairs]
+
+
+def _within_constraints(
+    space: RestrictedSpace, elements: MatrixElements, own: list[MoveRow] | None
+) -> Moves:
+    """The user's moves, or else all of H's, and the usual ones unless none is ever permitted."""
+    if not (rows := own):
+        usual = space.guarded(_moves(space, elements, "auto"))
+        is_of_use = np.any(usual.permits(space.examples()[::EXAMPLE_STRIDE]), axis=1)
+        rows = _rows_of(elements.moves) + list(itertools.compress(_rows_of(usual), is_of_use))
+        rows = [tuple(sorted(row)) for row in rows or _rows_of(usual)]
+    exchanges = space.total_sz is not None and all(len(row) == 2 for row in rows)
+    moves = _both_ways(rows, space.levels, exchanges)
+    return space.guarded(moves, keeps_sz=moves.antiparallel)
 
 
 def _strongest_moves(space: SpinSpace, elements: MatrixElements) -> list[MoveRow]:

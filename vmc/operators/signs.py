@@ -4,6 +4,7 @@ Rotating spin j by φⱼ about z multiplies ⟨s|H|s′⟩ by exp(i φ·(s′ �
 element negative, the ground state is the rotation times a positive function (Perron–Frobenius).
 """
 
+import dataclasses
 import math
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from ansatz.core.wrappers import own_rule
-from samplers.mcmc.moves import level_values
+from samplers.mcmc.moves import Moves
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import Real
@@ -36,12 +37,13 @@ class Probe:
     """The off-diagonal elements at fixed random configurations: axes (move, [site,] probe)."""
 
     def __init__(self, hamiltonian: Hamiltonian) -> None:
-        moves = hamiltonian.elements.moves
-        self.n_sites = hamiltonian.n_sites
-        values = level_values(moves.levels)
-        configs = np.random.default_rng(0).choice(values, (PROBES, self.n_sites))
+        # Without any constraints, which few random configurations would meet.
+        moves, self.n_sites = hamiltonian.elements.moves, hamiltonian.n_sites
+        moves = Moves(moves.sites, moves.shifts, moves.levels, moves.antiparallel)
+        levels = np.random.default_rng(0).choice(moves.levels, (PROBES, self.n_sites))
+        configs = hamiltonian.space.values[np.arange(self.n_sites), levels]
         self.sites, self.shifts = np.asarray(moves.sites), np.asarray(moves.shifts)
-        self.elements = hamiltonian.elements(configs)[1]
+        self.elements = dataclasses.replace(hamiltonian.elements, moves=moves).off_diagonal(configs)
         old = configs.T[self.sites]
         self.steps = (moves.shifted(old, self.shifts[..., None]) - old) // 2
         terms = abs(hamiltonian.elements.move_terms.coefficients)

@@ -77,7 +77,8 @@ def stage_models(
             continue
         with errors_under("ansatz" if stage.model is None else f"stages.{number}.ansatz"):
             if stage.model is not None and not isinstance(stage.model, Mapping):
-                own, keys = Built(stage.model, {}), None
+                is_built = isinstance(stage.model, Built)
+                own, keys = stage.model if is_built else Built(stage.model, {}), None
             changes = dict(stage.model) if isinstance(stage.model, Mapping) else {}
             if keys is not None:
                 keys = overridden(keys, changes)

@@ -10,6 +10,7 @@ from vmc.exact.product_states import is_near_classical
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import choose_signs
 from vmc.presets import cells
+from vmc.presets.majorana_fields import has_bond_dependent_axes
 from vmc.presets.mean_fields import classical_order, exchange_strengths
 from vmc.support.tables import Table, without_none
 
@@ -45,6 +46,11 @@ def family_for(hamiltonian: Hamiltonian) -> Family:
             {"kind": "symmetric_rbm", "padded": True},
             "the signs are known and all cells are alike, so the model is a convolutional RBM",
         )
+    if has_bond_dependent_axes(hamiltonian) and hamiltonian.n_sites <= MOST_SITES:
+        return Family(
+            {"kind": "pfaffian", "dtype": "complex64"},
+            "the bonds prefer different axes, so the model is a Pfaffian of Kitaev's partons",
+        )
     if not has_pair_states(hamiltonian):
         return rbm_because("H is no exchange of spins ½")
     cause = "H is not uniform" if is_positive else "H is frustrated"
@@ -55,6 +61,8 @@ def has_pair_states(hamiltonian: Hamiltonian) -> bool:
     """Whether it exchanges spins ½ within one Sᶻ sector, on every site."""
     space = hamiltonian.space
     if space.spin != 0.5 or space.total_sz is None or space.n_sites > MOST_SITES:
+        return False
+    if space.is_constrained:
         return False
     moves_every_spin = bool(exchange_strengths(hamiltonian).any(axis=0).all())
     return hamiltonian.elements.moves.antiparallel and moves_every_spin
@@ -72,6 +80,7 @@ def with_order(hamiltonian: Hamiltonian, determinant: Table) -> Table | None:
     """The Pfaffian with the same boundaries that holds the classical order, if there is one."""
     if not (order := classical_order(hamiltonian)):
         return None
-    dtype = "float32" if order.is_real and not hamiltonian.is_complex else "complex64"
+    is_real = order.is_real and not hamiltonian.is_complex and determinant["kind"] == "pairs"
+    dtype = "float32" if is_real else "complex64"
     cell = order.cell if determinant.get("cell") else None
     return determinant | without_none({"kind": "pfaffian", "cell": cell, "dtype": dtype})

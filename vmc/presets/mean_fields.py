@@ -10,7 +10,8 @@ from scipy.special import expit
 
 from ansatz.networks.sharing import Sharing, sharing
 from vmc.exact.product_states import best_product_state
-from vmc.lattices.crystal import Crystal
+from vmc.lattices.crystal import Crystal, spanned_by
+from vmc.lattices.periodic_images import shortest_jumps
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.presets import cells
 
@@ -87,7 +88,7 @@ def _bond_classes(hamiltonian: Hamiltonian, cell: Any, antiperiodic: Any, double
     everywhere = np.ones_like(crystal.periodic)
     torus = Crystal(crystal.vectors, crystal.basis, crystal.periods + padding, everywhere)
     edges = np.vstack([np.diag(repeat), cells.edges_of(crystal, cell)[crystal.periodic]])
-    pattern_cell = cells.spanned_by(torus, edges)
+    pattern_cell = spanned_by(torus, edges)
     moved = cells.translations(torus, pattern_cell)
     signs = cells.boundary_signs(torus, pattern_cell, antiperiodic * crystal.periodic)
     tables = (tuple(map(tuple, table.tolist())) for table in (moved, signs))
@@ -99,14 +100,11 @@ def _bond_classes(hamiltonian: Hamiltonian, cell: Any, antiperiodic: Any, double
 def _classes_with_a_seam(crystal: Crystal, repeat: np.ndarray, strengths: np.ndarray) -> Sharing:
     """The bonds that repeat over this many cells, as far as the cluster's extent allows."""
     first, second = np.nonzero(strengths)
-    (from_cell, from_member), (to_cell, to_member) = (
-        np.divmod(sites, len(crystal.basis)) for sites in (first, second)
+    (from_cell, from_member), to_member = (
+        np.divmod(first, len(crystal.basis)),
+        second % len(crystal.basis),
     )
-    laps = (crystal.steps * crystal.periodic) @ crystal.periods
-    jumps = (crystal.cells[to_cell] - crystal.cells[from_cell])[:, None] + laps
-    within = crystal.basis[to_member] - crystal.basis[from_member]
-    lengths = np.linalg.norm(jumps @ crystal.vectors + within[:, None], axis=-1)
-    shortest = jumps[np.arange(len(jumps)), lengths.argmin(axis=1)]
+    shortest = shortest_jumps(crystal, first, second).cells
     kinds = np.column_stack([from_member, to_member, shortest, crystal.cells[from_cell] % repeat])
     numbers = np.zeros(strengths.shape, int)
     numbers[first, second] = np.unique(kinds, axis=0, return_inverse=True)[1]

@@ -249,6 +249,8 @@ def autoregressive(
     dtype: RealDType = "float32",
     bias: bool | None = None,
 ) -> Autoregressive:
+    if isinstance(hamiltonian.space.spin, tuple):
+        raise InputError("kind = 'autoregressive' needs equal spins. Use kind = 'mps' or 'rbm'.")
     return Autoregressive(
         hidden=hidden,
         phase=not signs.positive if phase is None else phase,

@@ -14,12 +14,14 @@ import matplotlib
 from vmc.reports.plots import STYLE, Plot
 from vmc.reports.references import Reference, reference
 from vmc.reports.run_plots import measured_plots, training_plots
-from vmc.reports.sweep_plots import scalars, sweep_plots
+from vmc.reports.sweep_plots import scalars, size_plot, sweep_plots
 from vmc.storage.folder import RunFolder, write_atomically
 from vmc.support.formatting import verdict_text, with_error
 from vmc.support.tables import Table
 from vmc.sweeps import records
+from vmc.sweeps.finite_size import SizeFit
 from vmc.sweeps.plan import read_sweep
+from vmc.sweeps.results import SweepResults
 from vmc.sweeps.table import status_cells
 
 PAGE, FIGURES = "report.html", "figures"
@@ -29,6 +31,10 @@ CAVEAT = (
     "trained state to the exact one, which the verdict estimates."
 )
 SHARED_SEED = "Runs that share a seed have correlated errors, which a fit over them must allow for."
+AVERAGED = (
+    "Each point is a mean over the disorder, as in averages.csv. Its error bar is one standard "
+    "error, from the scatter between the realisations."
+)
 NOT_MEASURED = "Run vmc measure on this folder, and then vmc report again, to add observables."
 
 
@@ -142,13 +148,17 @@ def _observable_rows(entries: Table) -> list[list[str]]:
 
 
 def _of_sweep(sweep: records.SweepFolder) -> Table:
-    rows, points = sweep.rows(), list(sweep.points().values())
+    results = SweepResults.of(sweep)
+    rows, averages = results.rows, results.averages
     folders = [RunFolder(sweep.path / row["folder"]) for row in rows]
     done = [k for k, row in enumerate(rows) if row["status"] == "finished"]
-    measured = {k: _current_observables(folders[k]) for k in done}
-    found = [scalars(rows[k], folders[k].result() or {}, measured[k]) for k in done]
+    measured = {k: _current_observables(folders[k]) for k in done if folders[k].holds_run}
+    drawn: list[tuple[Table, Table | None]] = [(row, None) for row in averages]
+    drawn = drawn or [(rows[k], measured.get(k)) for k in done]
+    points = [{key: row[key] for key in results.keys if key in row} for row, _ in drawn]
+    found = [scalars(row, own) for row, own in drawn]
     is_search = bool(read_sweep(sweep.config()).search)
-    plots = sweep_plots([points[k] for k in done], found, is_search) if done else []
+    plots = sweep_plots(points, found, is_search) if done and any(points) else []
     cells, notes = status_cells(rows)
     notes += dict.fromkeys(
         f"{rows[k]['folder']}: {warning}"
@@ -157,16 +167,24 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
         for warning in entry["warnings"]
     )
     text = f"{CAVEAT} {SHARED_SEED}" + ("" if all(measured.values()) else f" {NOT_MEASURED}")
+    text = AVERAGED if averages else text
     return {
         "summary": f"{len(done)} of {len(rows)} runs have finished.",
         "warnings": notes,
         "sections": [
             Section("Figures", text, [], _images(sweep.path, plots)),
-            Section("Runs", "The same is in results.csv.", cells, []),
+            Section(
+                "Runs", ". ".join([*results.summary(), "The same is in results.csv."]), cells, []
+            ),
         ],
         "config": (sweep.path / records.CONFIG).read_text("utf-8"),
-        "versions": _versions(folders[k] for k in done),
+        "versions": _versions(folders[k] for k in measured),
     }
+
+
+def write_size_plot(path: Path, fits: list[SizeFit]) -> Path:
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        return path / _images(path, [size_plot(fits)])[0]["file"]
 
 
 def _versions(folders: Iterable[RunFolder]) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vmc.config.passed import is_passed
 from vmc.storage.folder import RunFolder
 from vmc.support.tables import Table
 
@@ -34,6 +35,8 @@ def _exact_energy(config: Table, folder: RunFolder) -> float | None:
     from vmc.config.request import build_symmetry
     from vmc.exact.diagonalization import exact_energy, is_quick, known_energy
 
+    if is_passed(config["hamiltonian"]["model"]):
+        return None
     hamiltonian = build_hamiltonian(config, Path(folder.info()["modules"])).hamiltonian
     if "excited" in config or not is_quick(hamiltonian):
         return known_energy(hamiltonian)
@@ -43,8 +46,9 @@ def _exact_energy(config: Table, folder: RunFolder) -> float | None:
 def published(config: Table) -> Reference | None:
     """The ground state's, if a config with its defaults filled in has a listed Hamiltonian."""
     lattice, model = config["lattice"], config["hamiltonian"]
-    plain = {"J": 1, "spin": 0.5, "total_sz": 0, "terms": None}
-    if "excited" in config or any(model.get(key, usual) != usual for key, usual in plain.items()):
+    plain = {"J": 1, "spin": 0.5, "total_sz": 0}
+    further = model.keys() - {"model", *COUPLINGS.values()}
+    if "excited" in config or any(model[key] != plain.get(key) for key in further):
         return None
     if model["model"] not in COUPLINGS or lattice.get("double_bonds") or "extent" not in lattice:
         return None

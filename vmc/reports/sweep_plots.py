@@ -8,24 +8,43 @@ import numpy as np
 
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
 from vmc.support.tables import Table
+from vmc.sweeps.finite_size import SizeFit
+from vmc.sweeps.records import estimates_in
 
 MOST_LABELS = 8
 LONGEST_LABEL = 40
-# The run's own measurement of these is drawn already.
-NOT_DRAWN = ("energy", "variance")
 
 
-def scalars(row: Table, result: Table, measured: Table | None) -> Table:
-    """(value, error, exact) by name, for a finished run."""
-    sites, exact = row["n_sites"], row["exact_energy"]
-    per_site = row["energy"] / sites, (row["error"] or 0) / sites, exact and exact / sites
-    found = {"energy per site": per_site, "V-score": (row["v_score"], 0, None)}
-    if result.get("gap") is not None:
-        found["gap"] = result["gap"], result["gap_error"], None
-    for name, entry in (measured or {"observables": {}})["observables"].items():
-        if name not in NOT_DRAWN and not isinstance(entry["value"], list):
-            found[name] = entry["value"], entry["error"], entry["exact"]
-    return found
+def scalars(row: Table, measured: Table | None) -> Table:
+    """(value, error, exact) by name, for a finished run or a mean over some."""
+    entries = measured["observables"] if measured else {}
+    found = {
+        name: (*estimate, entries.get(name, {}).get("exact"))
+        for name, estimate in estimates_in(row).items()
+    }
+    if not ("energy" in found and (sites := row.get("n_sites"))):
+        return found
+    (energy, error, _), exact = found.pop("energy"), row.get("exact_energy")
+    per_site = energy / sites, error / sites, exact and exact / sites
+    return {"energy per site": per_site, "V-score": (row.get("v_score"), 0, None)} | found
+
+
+def size_plot(fits: list[SizeFit]) -> Plot:
+    """Each curve against its leading power of 1/L, with its limit at zero."""
+    figure, (axes,) = panels(1)
+    name, power = fits[0].name[:LONGEST_LABEL], fits[0].powers[0]
+    for number, fit in enumerate(fits):
+        inverse, colour = 1 / np.array(fit.lengths), f"C{number}"
+        smooth = np.linspace(0, inverse.max(), 100)
+        curve = fit.limit + smooth[:, None] ** np.array(fit.powers) @ fit.coefficients
+        label = fit.label[: 2 * LONGEST_LABEL]
+        axes.errorbar(inverse**power, fit.values, fit.errors, fmt="o", ms=4, c=colour, label=label)
+        axes.plot(smooth**power, curve, lw=1, c=colour)
+        axes.errorbar(0, fit.limit, fit.error, fmt="s", ms=4, c=colour, mfc="white", capsize=3)
+    axes.set(xlabel="1/L" if power == 1 else f"1/L^{power:g}", ylabel=name)
+    if 1 < len(fits) <= MOST_LABELS:
+        axes.legend(frameon=False, fontsize="small")
+    return Plot(f"finite_size_{name}", f"{name} against the size", figure)
 
 
 def sweep_plots(points: list[Table], found: list[Table], is_search: bool) -> Iterator[Plot]:
@@ -40,7 +59,8 @@ def sweep_plots(points: list[Table], found: list[Table], is_search: bool) -> Ite
     names = list(dict.fromkeys(name for own in found for name in own))
     for number, key in enumerate(keys if is_search else [max(keys, key=rank)], 1):
         others = [] if is_search else [other for other in keys if other != key]
-        for group in [names[:2]] + [[name] for name in names[2:]]:
+        first = names[:2] if "V-score" in names else []
+        for group in filter(None, [first] + [[name] for name in names[len(first) :]]):
             figure, axes = panels(len(group))
             for name, own in zip(group, axes, strict=True):
                 entries = numbers([each.get(name, (None,) * 3) for each in found])
@@ -48,7 +68,7 @@ def sweep_plots(points: list[Table], found: list[Table], is_search: bool) -> Ite
                 own.set(xlabel=key[:LONGEST_LABEL], ylabel=name[:LONGEST_LABEL])
                 if name == "V-score" and (entries[:, 0] > 0).any():
                     logarithmic(own.yaxis)
-            stem = "energy" if group == names[:2] else group[0]
+            stem = "energy" if group == first else group[0]
             caption = f"{' and '.join(group)} against {key}"
             yield Plot(stem + (f"_{number}" if is_search else ""), caption, figure)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import tomli_w
 
+from vmc.config.passed import is_passed, passed_in, with_passed
 from vmc.driving.blocks import LogRow
 from vmc.engine.result import Result
 from vmc.runs.keeper import Keeper
@@ -26,6 +27,7 @@ from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, Stopped
 from vmc.support.processes import by_leader, is_leader, largest
 from vmc.support.tables import Table, flattened
+from vmc.training.loop import Listener
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 from vmc.training.state import RunState
@@ -48,13 +50,15 @@ def run_in_folder(
     should_stop: Callable[[], bool],
     save_every: float | None = None,
     verbose: bool = True,
-    tensorboard: bool = False,
+    tensorboard: Path | None = None,
     is_pruned: Callable[[], bool] = lambda: False,
+    listener: Listener | None = None,
 ) -> Result:
     """Do what is missing of a run.
 
     modules: the folder of the user's own code.
     is_pruned: stops the run as `should_stop` does, but never once it has taken its last step.
+    listener: is called after every step.
     """
     folder, verbose = RunFolder(out), verbose and is_leader()
     with full_precision(), contextlib.ExitStack() as held:
@@ -88,8 +92,14 @@ def run_in_folder(
                 keeper.save(run)
                 raise Stopped("The trial was pruned.")
 
-        events = out / "tensorboard" if tensorboard and is_leader() else None
-        run = train_watched(plan, run, [keeper.record, prune], verbose=verbose, tensorboard=events)
+        run = train_watched(
+            plan,
+            run,
+            [keeper.record, prune, *filter(None, [listener])],
+            verbose=verbose,
+            tensorboard=tensorboard if is_leader() else None,
+            stepwise=listener is not None,
+        )
         keeper.save(run)
         result = conclude(plan, run, between_batches=keeper.stop_if_asked)
         result = dataclasses.replace(result, resumed_from=opened.info["resumed_from"])
@@ -128,6 +138,7 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
     if info["modules"] and modules.resolve() == folder.path.resolve():
         modules = Path(info["modules"])  # The config is the folder's own copy.
 
+    stored = with_passed(stored, passed_in(config))
     steps = steps_asked(folder, stored, info, config, modules, has_checkpoint=bool(checkpoint))
     before = copy.deepcopy(stored)
     if steps > stored["optimizer"]["steps"]:
@@ -158,6 +169,8 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
     lacks_survey = "sz_survey" not in info and "hamiltonian.total_sz" not in flattened(config)
     if lacks_survey and not result:
         plan = with_default_sector_checked(plan)
+    if is_passed(stored["ansatz"].get("params")):
+        del stored["ansatz"]["params"]
     return _Opened(plan, stored, info, checkpoint, result)
 
 

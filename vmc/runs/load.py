@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import PyTree
 
+from vmc.config.passed import Passed, passed_in, with_passed
 from vmc.config.request import ConfiguredRun, read_request
 from vmc.engine.result import Result
 from vmc.engine.trained import Trained, trained_state
@@ -19,7 +21,7 @@ from vmc.storage.folder import INFO, RunFolder, stored_survey
 from vmc.storage.saved_state import resume, stored_stage
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, ModelWarning
-from vmc.support.tables import Table
+from vmc.support.tables import Table, without_none
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 
@@ -35,18 +37,32 @@ def versions() -> dict[str, str]:
     return {name: importlib.metadata.version(name) for name in ("psigrad", "jax", "flax", "optax")}
 
 
-def load(folder: str | os.PathLike[str]) -> Loaded:
+def load(
+    folder: str | os.PathLike[str], model: Any = None, params: Any = None, potential: Any = None
+) -> Loaded:
     """A run's model, with its sign rule and projection, and its newest parameters.
 
     `model.apply(params, configs)` is log ψ. If the run's config names your own module, that is
     imported.
+
+    model, params, potential: what the run was given in Python, if it cannot be imported. Only a
+        plain function needs `params`. Stages with models of their own need a list of all models.
     """
     with full_precision():
-        plan, checkpoint = _reopen(Path(folder))
+        plan, checkpoint = _reopen(Path(folder), named(model, params, potential))
         for note in plan.notes:
             warnings.warn(note, ModelWarning, stacklevel=2)
         stage, _ = stored_stage(plan, checkpoint)
         return Loaded(plan.as_given(stage.model), jax.tree.map(jnp.asarray, plan.params))
+
+
+def named(model: Any, params: Any, potential: Any) -> Table:
+    """Objects by the names that a stored config has for them."""
+    first, *others = model if isinstance(model, list) else [model]
+    held = {"model": first, "params": params, "potential": potential}
+    held |= {f"model_{number}": each for number, each in enumerate(others, 2)}
+    names = (Passed(name, each) for name, each in without_none(held).items())
+    return {str(name): name for name in names}
 
 
 def read_run(config: Table, modules: Path, checkpoint: Checkpoint | None = None) -> ConfiguredRun:
@@ -54,36 +70,47 @@ def read_run(config: Table, modules: Path, checkpoint: Checkpoint | None = None)
     return read_request(config, modules, as_trained, checkpoint)
 
 
-def as_trained(run: Run) -> Trained:
+def as_trained(run: Run, passed: Table | None = None) -> Trained:
     """The state of a result, or of a run's folder. Call it inside `full_precision`."""
     if isinstance(run, Trained):
         return run
     if isinstance(run, str | os.PathLike):
-        return _trained_in(Path(run))
+        return _trained_in(Path(run), passed or {})
     return trained_state(run)
 
 
-def _trained_in(path: Path) -> Trained:
-    plan, checkpoint = _reopen(path)
+def _trained_in(path: Path, passed: Table) -> Trained:
+    plan, checkpoint = _reopen(path, passed)
     if lost := lost_end(RunFolder(path), checkpoint):
         raise InputError(lost)
-    run, summary = resume(plan, checkpoint), RunFolder(path).result()
+    run, summary = resume(plan, checkpoint, to_train=False), RunFolder(path).result()
+    whole = {
+        "model": plan.as_given(run.stage.model),
+        "params": run.state.psi.variables,
+        "history": run.history,
+    }
     return Trained(
         stage=run.stage,
         state=run.state,
         sector=run.sector,
-        result=Result(**summary) if summary else None,
+        result=Result(**summary, **whole) if summary else None,
         name=str(path),
         notes=plan.notes,
         is_excited=plan.lower is not None,
+        folder=path,
     )
 
 
-def _reopen(path: Path) -> tuple[RunPlan, Checkpoint]:
+def _reopen(path: Path, passed: Table) -> tuple[RunPlan, Checkpoint]:
     """A run's plan and newest checkpoint. The plan's notes say if that is not the run's end."""
     folder = RunFolder(path).required()
     info, (checkpoint, notes) = folder.info(), latest(folder)
-    plan = plan_run(read_run(folder.config(), Path(info["modules"] or path), checkpoint).request)
+    config = folder.config()
+    # Any optimiser will do for a state that is not trained further.
+    idle = Passed("optimizer", optax.identity())
+    optimizers = {name: idle for name in passed_in(config) if name.startswith(idle)}
+    config = with_passed(config, optimizers | passed)
+    plan = plan_run(read_run(config, Path(info["modules"] or path), checkpoint).request)
     notes += own_code_warnings(plan, info, path)
     if folder.sound_result() is None:
         notes.append(f"{path} is not finished: this is its state at step {checkpoint.step}.")

@@ -2,29 +2,67 @@
 
 import math
 
+import jax
+
 from ansatz.core.wrappers import unwrap
+from ansatz.numerics.inspection import tree_bytes
+from vmc.engine.model_checks import PARAMETER_COPIES
+from vmc.engine.prepared_stage import PreparedStage
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.presets import costs
+from vmc.support.formatting import count_text
 from vmc.training.lanczos_step import RELATIVE_COST
 from vmc.training.plan import PlannedStage, RunPlan
-from vmc.training.state import RunState
 
 COMPILING_SECONDS = 10
 # What a second core brings a pair state. The other models keep to one.
 TWO_CORES = 1.5
+BASE_BYTES, BYTES_PER_STAGE, BYTES_PER_FINAL_SAMPLE = 6e8, 2e8, 140
 
 
-def outline(plan: RunPlan, run: RunState) -> list[str]:
-    """A line for each stage, and one for the time that is left, where that can be told."""
-    stages = plan.stages[run.stage_index :]
+def introduction(
+    plan: RunPlan, stage: PreparedStage, stage_index: int, steps_done: int
+) -> list[str]:
+    """The space, the model, and what is left of the plan for a run that stands in this stage."""
+    space, network = plan.hamiltonian.space, unwrap(stage.model).network
+    rule = "a sign rule" if plan.sign_rule else "no sign rule"
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(stage.psi.params))
     lines = [
-        f"  {number}. {_described(stage)}"
-        for number, stage in enumerate(stages, run.stage_index + 1)
+        f"{space}: {count_text(space.dimension)} states",
+        *plan.reasons,
+        f"{network.name} with {parameters:,} parameters and {rule}",
     ]
+    if network.own_fast_paths:
+        lines.append(f"its own fast paths: {', '.join(network.own_fast_paths)}")
+        if stage.step_plan.orbits:
+            lines.append("at this size a table of all amplitudes takes the place of fast updates")
+    if plan.starts_from_product:
+        lines.append("starting from the best product state")
+    return lines + _outline(plan, stage_index, steps_done)
+
+
+def _outline(plan: RunPlan, stage_index: int, steps_done: int) -> list[str]:
+    """A line for each stage, and one for the time that is left, where that can be told."""
+    stages = plan.stages[stage_index:]
+    lines = [f"  {n}. {_described(stage)}" for n, stage in enumerate(stages, stage_index + 1)]
     lines += ["  then a Lanczos step"] * plan.ends_with_lanczos
-    seconds = sum(_seconds(plan, stage, run) for stage in stages)
+    seconds = sum(_seconds(plan, stage, stage is stages[0], steps_done) for stage in stages)
     time = "" if math.isnan(seconds) else f", about {_minutes(seconds)} more on two fast cores"
     return [f"the plan{time}:", *lines]
+
+
+def expected_bytes(plan: RunPlan) -> float:
+    """The libraries and their programs, and the largest arrays of any stage."""
+
+    def of_stage(stage: PreparedStage) -> float:
+        samples, params = stage.sampling.samples, stage.psi.params
+        side = min(samples, sum(leaf.size for leaf in jax.tree.leaves(params)))
+        rows = 0 if stage.psi.capability("gram") else min(samples, stage.psi.model_rows)
+        final = BYTES_PER_FINAL_SAMPLE * samples * stage.sampling.final_batches
+        return (PARAMETER_COPIES + 4 * rows) * tree_bytes(params) + 64 * side**2 + final
+
+    arrays = max(of_stage(stage.prepared) for stage in plan.stages)
+    return BASE_BYTES + BYTES_PER_STAGE * len(plan.stages) + arrays
 
 
 def _minutes(seconds: float) -> str:
@@ -42,7 +80,7 @@ def _described(stage: PlannedStage) -> str:
     return text + (f", projected with up to {len(projection)} images" if projection else "")
 
 
-def _seconds(plan: RunPlan, stage: PlannedStage, run: RunState) -> float:
+def _seconds(plan: RunPlan, stage: PlannedStage, has_begun: bool, steps_done: int) -> float:
     """NaN for a model that has not been timed."""
     hamiltonian, prepared, keys = plan.hamiltonian, stage.prepared, stage.model_table
     cost = costs.cost_of(hamiltonian, keys) if isinstance(hamiltonian, Hamiltonian) else None
@@ -51,11 +89,11 @@ def _seconds(plan: RunPlan, stage: PlannedStage, run: RunState) -> float:
     sampling, images = prepared.sampling, len(prepared.psi.projection or [None])
     if prepared.tabulating(stage.sector).step_plan.orbits:  # No state is evaluated twice.
         images = 1
-    batches: float = prepared.end - max(prepared.start, run.steps_done)
+    batches: float = prepared.end - max(prepared.start, steps_done)
     if stage is plan.stages[-1]:
         passes = 1 + plan.ends_with_lanczos * RELATIVE_COST
         batches += costs.MEASURING_SHARE * passes * sampling.final_batches
     seconds = batches * sampling.samples * cost.per_sample(images, sampling.samples)
-    if keys.get("start") == "dmrg" and stage is not plan.stages[run.stage_index]:
+    if keys.get("start") == "dmrg" and not has_begun:
         seconds += costs.dmrg_seconds(hamiltonian, keys["bond"])
     return COMPILING_SECONDS + seconds / (TWO_CORES if keys["kind"] in costs.PAIR_KINDS else 1)

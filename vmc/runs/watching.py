@@ -7,13 +7,11 @@ from collections.abc import Sequence
 
 import jax
 
-from ansatz.core.wrappers import unwrap
 from vmc.driving.blocks import LogRow
 from vmc.driving.display import Display, step_display
 from vmc.driving.tensorboard import tensorboard_log
-from vmc.runs.outline import outline
+from vmc.runs.outline import introduction
 from vmc.strategy.steering import train
-from vmc.support.formatting import count_text
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.loop import Listener
 from vmc.training.plan import RunPlan
@@ -36,28 +34,11 @@ def train_watched(
             write = stack.enter_context(tensorboard_log(tensorboard, run.steps_done))
             watchers.append(lambda run, rows: write(rows))
         if verbose:
-            print(*_introduction(plan, run), _heading(plan, run), sep="\n", flush=True)
+            lines = introduction(plan, run.stage, run.stage_index, run.steps_done)
+            print(*lines, _heading(plan, run), sep="\n", flush=True)
             display = stack.enter_context(step_display(plan.total_steps))
             watchers.append(_Narrator(plan, display, run.stage_index))
         return train(plan, run, [*watchers, *listeners], stepwise)
-
-
-def _introduction(plan: RunPlan, run: RunState) -> list[str]:
-    space, network = plan.hamiltonian.space, unwrap(run.stage.model).network
-    rule = "a sign rule" if plan.sign_rule else "no sign rule"
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(run.state.psi.params))
-    lines = [
-        f"{space}: {count_text(space.dimension)} states",
-        *plan.reasons,
-        f"{network.name} with {parameters:,} parameters and {rule}",
-    ]
-    if network.own_fast_paths:
-        lines.append(f"its own fast paths: {', '.join(network.own_fast_paths)}")
-        if run.stage.step_plan.orbits:
-            lines.append("at this size a table of all amplitudes takes the place of fast updates")
-    if plan.starts_from_product:
-        lines.append("starting from the best product state")
-    return lines + outline(plan, run)
 
 
 def _heading(plan: RunPlan, run: RunState) -> str:

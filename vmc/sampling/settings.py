@@ -209,7 +209,8 @@ class SampleCounts(Settings):
     final_samples: Count | None = None
 
     def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
-        return (Direct if draws(model) else Metropolis)(**vars(self)).resolve(hamiltonian, model)
+        is_direct = draws(model) and not getattr(hamiltonian.space, "is_constrained", False)
+        return (Direct if is_direct else Metropolis)(**vars(self)).resolve(hamiltonian, model)
 
 
 Sampler = Metropolis | Direct | ExactSum

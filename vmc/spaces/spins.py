@@ -9,12 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
+from scipy.sparse import coo_array, csgraph
 
 from ansatz.core.model import Model
-from ansatz.networks.encoding import check_configs
+from ansatz.networks.encoding import Spins, check_configs, level_count, site_values
 from ansatz.networks.flows import Flow
-from samplers.mcmc.moves import CONFIG_DTYPE
+from samplers.mcmc.moves import CONFIG_DTYPE, Moves
 from vmc.support.errors import InputError
+
+
+def spin_text(spin: Spins) -> str:
+    return " and ".join(f"{each:g}" for each in np.unique(spin))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +27,7 @@ class SpinSpace:
     """A configuration holds 2m on each site. With `total_sz` None, every sector is included."""
 
     n_sites: int
-    spin: float
+    spin: Spins
     total_sz: float | None
 
     config_dtype: ClassVar[Any] = CONFIG_DTYPE
@@ -30,28 +35,52 @@ class SpinSpace:
     def __post_init__(self) -> None:
         if self.total_sz is None:
             return
-        highest = self.n_sites * self.spin
+        highest = self.highest_sz
         if abs(self.total_sz) > highest or not float(self.total_sz + highest).is_integer():
             nearest = min(max(math.ceil(self.total_sz + highest), 0), 2 * highest) - highest
             raise InputError(
                 f"total_sz = {self.total_sz:g} is impossible for {self.n_sites} sites of spin "
-                f"{self.spin:g}, whose total runs from {-highest:g} to {highest:g} in steps of 1. "
-                f"Use total_sz = {nearest:g} or another of those."
+                f"{spin_text(self.spin)}, whose total runs from {-highest:g} to {highest:g} in "
+                f"steps of 1. Use total_sz = {nearest:g} or another of those."
             )
 
     def __str__(self) -> str:
         sector = "" if self.total_sz is None else f", total Sz = {self.total_sz:g}"
-        return f"{self.n_sites} sites of spin {self.spin:g}{sector}"
+        return f"{self.n_sites} sites of spin {spin_text(self.spin)}{sector}"
+
+    @functools.cached_property
+    def levels(self) -> int:
+        """Of the largest spin."""
+        return level_count(self.spin)
+
+    @functools.cached_property
+    def values(self) -> Int[np.ndarray, "sites levels"]:
+        return site_values(self.spin, self.n_sites)
+
+    @functools.cached_property
+    def site_levels(self) -> tuple[int, ...]:
+        return tuple((self.values[:, -1] + 1).tolist())
 
     @property
-    def levels(self) -> int:
-        return round(2 * self.spin) + 1
+    def highest_sz(self) -> float:
+        return float(self.values[:, -1].sum() / 2)
+
+    @property
+    def is_constrained(self) -> bool:
+        return False
+
+    def guarded(self, moves: Moves, keeps_sz: bool = True) -> Moves:
+        """The same moves, rejected where they would leave the space.
+
+        keeps_sz: whether the caller has seen to the sector.
+        """
+        return moves
 
     @property
     def _quanta(self) -> int:
         """Σ (m + S) in the sector."""
         assert self.total_sz is not None
-        return round(self.total_sz + self.n_sites * self.spin)
+        return round(self.total_sz + self.highest_sz)
 
     @functools.cached_property
     def dimension(self) -> int:
@@ -70,8 +99,19 @@ class SpinSpace:
     def charges(self) -> dict[str, float]:
         return {} if self.total_sz is None else {"total_sz": self.total_sz}
 
+    @property
+    def can_count_fixed(self) -> bool:
+        """Whether `count_fixed_by` is quick, and exact as a float."""
+        return self.dimension <= 10**12
+
+    def count_fixed_by(self, permutation: np.ndarray, flip: bool) -> int:
+        """How many configurations a symmetry leaves as they are."""
+        graph = coo_array((np.ones(self.n_sites), (np.arange(self.n_sites), permutation)))
+        lengths = np.bincount(csgraph.connected_components(graph)[1])
+        return self._count_constant_on(tuple(sorted(lengths.tolist())), flip)
+
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (a space is three numbers)
-    def count_constant_on(self, cycles: tuple[int, ...], alternating: bool) -> int:
+    def _count_constant_on(self, cycles: tuple[int, ...], alternating: bool) -> int:
         """The configurations that are constant, or alternate in sign, along cycles of sites."""
         if alternating:
             return math.prod(self.levels % 2 if length % 2 else self.levels for length in cycles)
@@ -147,8 +187,8 @@ class SpinSpace:
             return
         if model.source.spin != self.spin:
             raise InputError(
-                f"The model has spin = {model.source.spin:g} and the Hamiltonian has "
-                f"spin = {self.spin:g}. Give the model the Hamiltonian's spin."
+                f"The model has spin = {spin_text(model.source.spin)} and the Hamiltonian has "
+                f"spin = {spin_text(self.spin)}. Give the model hamiltonian.space.spin."
             )
         sector = getattr(model.source, "total_sz", None)
         if sector is not None and self.total_sz is None and model.has_own_signs:
@@ -168,7 +208,7 @@ class SpinSpace:
             raise InputError(
                 f"configs has shape {configs.shape}, expected (..., {self.n_sites}) for {self}."
             )
-        check_configs(configs, self.levels)
+        check_configs(configs, self.spin)
         if self.total_sz is not None and not isinstance(configs, jax.core.Tracer):
             totals = np.asarray(configs).sum(axis=-1) / 2
             if (strays := totals[totals != self.total_sz]).size:

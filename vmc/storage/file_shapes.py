@@ -171,6 +171,7 @@ class Points(Versioned):
     points: dict[Annotated[str, Field(pattern=r"^[^/\\]+$")], dict[str, Any]]
 
 
+Returned = RootModel[dict[str, bool | int | FiniteFloat | str | None]]
 Jobs = RootModel[dict[str, list[str]]]
 
 

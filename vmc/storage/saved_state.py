@@ -1,6 +1,7 @@
 """A run's state as a checkpoint, and back."""
 
 from vmc.engine.prepared_stage import PreparedStage
+from vmc.engine.step import State
 from vmc.storage.checkpoint import Checkpoint, encode
 from vmc.support.devices import replicated
 from vmc.symmetry.groups import Sector
@@ -31,15 +32,23 @@ def stored_stage(plan: RunPlan, checkpoint: Checkpoint) -> tuple[PreparedStage, 
     return plan.stage_in(index, sector), sector
 
 
-def resume(plan: RunPlan, checkpoint: Checkpoint) -> RunState:
-    """The inverse of `as_checkpoint`, for a plan that was made with that checkpoint."""
+def resume(plan: RunPlan, checkpoint: Checkpoint, to_train: bool = True) -> RunState:
+    """The inverse of `as_checkpoint`, for a plan that was made with that checkpoint.
+
+    to_train: whether the optimiser's memory is needed.
+    """
     record = checkpoint.record
     stage, sector = stored_stage(plan, checkpoint)
     stage = stage.tabulating(sector)
     like = stage.first_state(plan.request.seed, plan.params)
-    state, older, newer = (
-        replicated(checkpoint.restored(like, prefix), stage.step_plan.mesh) for prefix in PREFIXES
-    )
+
+    def restored(prefix: str) -> State:
+        if to_train:
+            return checkpoint.restored(like, prefix)
+        found = checkpoint.restored(like._replace(optimizer=None), prefix)  # type: ignore[arg-type]
+        return found._replace(optimizer=like.optimizer)
+
+    state, older, newer = (replicated(restored(each), stage.step_plan.mesh) for each in PREFIXES)
     run = RunState(
         stage_index=record["stage"],
         sector=sector,

@@ -19,6 +19,7 @@ from vmc.operators.spin_estimator import SpinEstimator
 from vmc.presets import cells
 from vmc.presets.building import build
 from vmc.presets.ladders import pair_moves
+from vmc.presets.majorana_fields import has_bond_dependent_axes, parton_mean_field
 from vmc.presets.mean_fields import classical_order, flux_patterns, jastrow_shapes
 from vmc.sampling.batches import ChainBatches, Walkers
 from vmc.support import activity
@@ -47,6 +48,7 @@ class Start(NamedTuple):
     field: np.ndarray | None = None
     jastrow: np.ndarray | float = 0.0
     energy: float = np.inf
+    pairing: np.ndarray | None = None
 
 
 def best_start(hamiltonian: Hamiltonian, table: Table, seed: int) -> tuple[Any, PyTree]:
@@ -86,6 +88,9 @@ def _keys(table: Table) -> str:
 def _best_fluxes(hamiltonian: Hamiltonian, keys: str, seed: int) -> Start:
     activity.doing("searching for a mean field to start from")
     table, rng = json.loads(keys), np.random.default_rng(seed)
+    if has_bond_dependent_axes(hamiltonian) and str(table["dtype"]).startswith("complex"):
+        hopping, pairing = parton_mean_field(hamiltonian, table["antiperiodic"], rng)
+        return _lowest(hamiltonian, keys, [Start(hopping, pairing=pairing)], ORDER_ROUNDS, seed)
     patterns = flux_patterns(hamiltonian, table["cell"], table["antiperiodic"], PATTERNS, rng)
     if not patterns:
         raise InputError(
@@ -99,11 +104,9 @@ def _best_fluxes(hamiltonian: Hamiltonian, keys: str, seed: int) -> Start:
 def _best_order(hamiltonian: Hamiltonian, keys: str, seed: int) -> Start | None:
     if not (order := classical_order(hamiltonian)):
         return None
-    hopping, model = (
-        best_fluxes(hamiltonian, json.loads(keys), seed).hopping,
-        _pair_state(hamiltonian, keys),
-    )
-    starts = [Start(hopping, size * order.as_seen_by(model.mixes_sz)) for size in FIELDS]
+    fluxes, model = best_fluxes(hamiltonian, json.loads(keys), seed), _pair_state(hamiltonian, keys)
+    fields = (size * order.as_seen_by(model.mixes_sz) for size in FIELDS)
+    starts = [Start(fluxes.hopping, field, pairing=fluxes.pairing) for field in fields]
     try:
         _variables(model, starts[0], seed)
     except ValueError:  # The model's kind, cell or dtype cannot hold this order.
@@ -118,7 +121,7 @@ def _pair_state(hamiltonian: Hamiltonian, keys: str, **changes: Any) -> Any:
 
 
 def _variables(model: Any, start: Start, seed: int) -> PyTree:
-    variables = model.from_mean_field(start.hopping, field=start.field)
+    variables = model.from_mean_field(start.hopping, start.pairing, start.field)
     pairs, rng = variables["params"]["pairs"], np.random.default_rng(seed)
     pairs += (NOISE * pairs.std() * rng.normal(size=pairs.shape)).astype(pairs.dtype)
     return variables

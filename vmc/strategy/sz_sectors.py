@@ -66,9 +66,11 @@ def _by_dmrg(hamiltonian: Hamiltonian) -> tuple[float, float]:
 
 def _all_sectors(hamiltonian: Hamiltonian, symmetry: Symmetry) -> list[float]:
     """Those with a state of this symmetry. If H is even under s → −s, none that is negative."""
-    highest = hamiltonian.n_sites * hamiltonian.space.spin
+    highest = hamiltonian.space.highest_sz
     lowest = hamiltonian.smallest_sz if hamiltonian.is_even else -highest
     sectors = np.arange(lowest, highest + 0.5).tolist()
+    if hamiltonian.space.is_constrained:
+        sectors = [sz for sz in sectors if hamiltonian.in_sector(sz).space.dimension]
     if not symmetry.asked:
         return sectors
     named = Symmetries(hamiltonian, [symmetry]).sector(symmetry)

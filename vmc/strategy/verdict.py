@@ -119,7 +119,7 @@ def _lower_states(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
     if not isinstance(hamiltonian, Hamiltonian):
         return {}
     best = best_product_state(hamiltonian)
-    if hamiltonian.space.total_sz is None:
+    if hamiltonian.space.total_sz is None and not hamiltonian.space.is_constrained:
         return {"product_state": measurement.energy - best.energy}
     if not hamiltonian.space.holds(best.config):
         return {}

@@ -101,7 +101,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
             annotation = signature.parameters[name].annotation
-            if annotation is not inspect.Parameter.empty:
+            if annotation not in (inspect.Parameter.empty, Any):
                 bound.arguments[name] = validate(name, value, annotation)
         return function(*bound.args, **bound.kwargs)
 

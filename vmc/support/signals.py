@@ -8,7 +8,10 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
+
+from vmc.support.errors import Stopped
 
 NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 # Seconds. Slurm kills a job 30 s after its SIGTERM.
@@ -39,19 +42,25 @@ def default_signals() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def catching_signals(
-    grace: float = GRACE, before_leaving: Callable[[int], None] = lambda number: None
+    grace: float = GRACE,
+    before_leaving: Callable[[int], None] = lambda number: None,
+    is_guest: bool = False,
 ) -> Iterator[StopRequest]:
     """Note signals, to be acted on between steps. A second Ctrl-C ends the process at once.
 
     A process that has not stopped `grace` seconds later ends with status 75 wherever it is, after
     `before_leaving` has had the signal's number. Every file is written whole or not at all.
+
+    is_guest: whether the process is the user's, such as a notebook's. Ctrl-C then never ends it,
+        and a second one goes to the handler that it had before.
     """
     request, done = StopRequest(), threading.Event()
+    on_second_interrupt = signal.getsignal(signal.SIGINT) if is_guest else signal.SIG_DFL
 
     def note(number: int, frame: Any) -> None:
         request.number = request.number or number
         if number == signal.SIGINT:
-            signal.signal(number, signal.SIG_DFL)
+            signal.signal(number, on_second_interrupt)
 
     # Python's handlers wait for compiled code to return, and its wake-up socket does not.
     theirs, ours = socket.socketpair()
@@ -60,7 +69,9 @@ def catching_signals(
     def watch() -> None:
         with ours:
             numbers = (byte[0] for byte in iter(lambda: ours.recv(1), b""))
-            number = next((each for each in numbers if signal.Signals(each).name in NAMES), 0)
+            fatal = {each for each in signal.Signals if each.name in NAMES}
+            fatal -= {signal.SIGINT} if is_guest else set()
+            number = next((each for each in numbers if each in fatal), 0)
             if not done.wait(grace):
                 print(f"stopped: {OVERDUE}", file=sys.stderr, flush=True)
                 try:
@@ -77,3 +88,25 @@ def catching_signals(
         signal.set_wakeup_fd(earlier)
         done.set()
         theirs.close()
+
+
+# What tells a sweep's worker to stop, for the runs that its function makes.
+OUTER_STOP: ContextVar[Callable[[], bool] | None] = ContextVar("outer_stop", default=None)
+
+
+@contextlib.contextmanager
+def stopping_like_python(grace: float = GRACE) -> Iterator[StopRequest]:
+    """`catching_signals` for a call from Python that saves its work.
+
+    Once that has stopped, Ctrl-C raises `KeyboardInterrupt`, and any other signal exits with 75.
+    """
+    if OUTER_STOP.get() or threading.current_thread() is not threading.main_thread():
+        yield StopRequest()  # The signals go to the worker, or to the main thread.
+        return
+    with catching_signals(grace, is_guest=True) as stop:
+        try:
+            yield stop
+        except Stopped as stopped:
+            print(f"stopped: {stopped}", file=sys.stderr)
+    if stop.number:
+        raise KeyboardInterrupt if stop.number == signal.SIGINT else SystemExit(75)

@@ -61,6 +61,11 @@ def arguments_for(
     return arguments
 
 
+def given_keys(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Table:
+    """The arguments of a call by their names, as a config would give them."""
+    return without_none(inspect.signature(function).bind(*args, **kwargs).arguments)
+
+
 def overridden(base: Table, own: Table) -> Table:
     """The base with these keys changed, or these alone if they name another kind."""
     kinds = {str(kind).casefold() for table in (base, own) if (kind := take(dict(table), "kind"))}

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import time
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from vmc.config.changes import refuse_changes
@@ -15,22 +16,35 @@ from vmc.support.extras import need_extra
 from vmc.support.formatting import with_error
 from vmc.support.signals import StopRequest
 from vmc.support.tables import Table, flattened
-from vmc.sweeps.finalists import finalists, fresh_score, ranking
+from vmc.sweeps.finalists import finalists, fresh_score
 from vmc.sweeps.local import SPAWN, Local
-from vmc.sweeps.plan import Search, Sweep, read_sweep
+from vmc.sweeps.plan import FUNCTION, Search, Sweep, read_sweep
 from vmc.sweeps.records import CONFIG, FAILURE, PRUNED, RESULTS, RUNS, SweepFolder, standing
-from vmc.sweeps.table import print_status
-from vmc.sweeps.worker import Assignment, Backend, Task, survey
+from vmc.sweeps.results import SweepResults
+from vmc.sweeps.table import print_sweep
+from vmc.sweeps.worker import Assignment, Backend, Call, Task, survey
 
 SURVEYED_POINTS = 20
 RESULTS_EVERY = 10.0
 
 
-def run_sweep(config: Table, modules: Path, out: Path, wait: bool, stop: StopRequest) -> None:
-    """modules: the folder of the user's own code. wait: for Slurm jobs to end."""
+def run_sweep(
+    config: Table,
+    modules: Path,
+    out: Path,
+    wait: bool,
+    stop: StopRequest,
+    function: bytes | None = None,
+) -> None:
+    """modules: the folder of the user's own code. wait: for Slurm jobs to end.
+
+    function: pickled, to be called at each point in place of a run of the config.
+    """
+    if FUNCTION in config and function is None:
+        raise InputError("This is a sweep of a Python function. Repeat its call of vmc.sweep.")
     sweep, folder = read_sweep(config), SweepFolder(out.resolve())
     _check_tools(sweep, folder, wait)
-    runs = _Runs(config, sweep, folder, modules.resolve(), _points(sweep, folder))
+    runs = _Runs(config, sweep, folder, modules.resolve(), _points(sweep, folder), function)
     to_come = max(sweep.search.trials - len(runs.points), 0) if sweep.search else 0
     to_do = len(runs.missing()) + to_come
     total = len(runs.points) + to_come
@@ -57,12 +71,15 @@ class _Runs:
     folder: SweepFolder
     modules: Path
     points: dict[str, Table]
+    function: bytes | None
 
     def missing(self) -> set[str]:
         return set(filter(self.is_missing, self.points))
 
     def is_missing(self, name: str) -> bool:
         run = RunFolder(self.folder.run(name))
+        if self.function:
+            return standing(run.path).state != "finished"
         steps = flattened(self.sweep.config(self.points[name])).get("optimizer.steps")
         try:
             stored = run.config()["optimizer"]["steps"]
@@ -84,19 +101,29 @@ class _Runs:
         saved = self.folder.path.glob(f"{RUNS}/*/{CHECKPOINTS}")
         sound = (path.parent for path in saved if standing(path.parent).state != "failed")
         begun = next((path for path in sound if RunFolder(path).holds_run), None)
+        if self.function:  # Only its own call can tell whether it is sound.
+            configs, begun = [], None
         arguments = configs, self.modules, begun, bool(self.sweep.slurm)
         with ProcessPoolExecutor(1, SPAWN) as pool:
             outcome = pool.submit(survey, *arguments)
         if stop.number:
             raise Stopped("No run had been started. Run the same command to go on.")
+        if self.function and isinstance(outcome.exception(), BrokenProcessPool):
+            raise InputError(
+                "A worker could not import the script, for the reason above. Put the call of "
+                'vmc.sweep under `if __name__ == "__main__":`.'
+            )
         return outcome.result()
 
     def submit(self, backend: Backend, names: set[str]) -> set[str]:
+        call = Call(self.function, bool(self.sweep.warm_start)) if self.function else None
+
         def task(chain: list[str]) -> Task:
             paths = list(map(self.folder.run, chain))
-            configs = (self.sweep.config(self.points[name]) for name in chain)
+            points = (self.points[name] for name in chain)
+            configs = points if self.function else map(self.sweep.config, points)
             return [
-                Assignment(paths[k], config, self.modules, paths[:k][::-1])
+                Assignment(paths[k], config, self.modules, paths[:k][::-1], call=call)
                 for k, config in enumerate(configs)
                 if chain[k] in names
             ]
@@ -130,7 +157,8 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
                 f"--out {folder.path} already holds a {taken[0]}, and no sweep. Nothing was "
                 "changed. Choose another folder."
             )
-    if not any(RunFolder(path).holds_run for path in folder.path.glob(f"{RUNS}/*")):
+    paths = folder.path.glob(f"{RUNS}/*")
+    if not any(RunFolder(path).holds_run or standing(path).state == "finished" for path in paths):
         return {} if sweep.search else sweep.grid()
     old = read_sweep(folder.config()) if folder.holds_sweep else None
     if old is None or bool(old.search) != bool(sweep.search):
@@ -182,7 +210,7 @@ def _watch(
                 busy |= runs.submit(backend, {name})
             inherited.discard(name)
         if before - busy and time.monotonic() > written + RESULTS_EVERY:
-            runs.folder.write_results(runs.folder.rows())
+            runs.folder.write_table(runs.folder.rows())
             written = time.monotonic()
 
 
@@ -200,12 +228,10 @@ def _measure_finalists(runs: _Runs, search: Search, backend: Backend, stop: Stop
 
 
 def _conclude(runs: _Runs, stop: StopRequest) -> None:
-    rows, search = runs.folder.rows(), runs.sweep.search
-    print_status(rows)
-    runs.folder.write_results(rows)
-    if search and not stop.number:
-        for line in ranking(runs.folder, search.minimize):
-            print(line)
+    results = SweepResults.of(runs.folder)
+    rows = results.rows
+    results.save()
+    print_sweep(results)
     print(f"saved in {runs.folder.path / RESULTS}")
     if stop.number:
         fate = "The Slurm jobs go on" if runs.sweep.slurm else "The runs under way were saved"

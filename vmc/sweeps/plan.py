@@ -19,7 +19,10 @@ from vmc.support.tables import Table, arguments_for, optional_settings, section,
 MAX_RUNS = 10_000
 LONGEST_NAME = 80
 PHYSICAL = ("hamiltonian", "lattice")
-OPTIONS = ["points", "workers", "warm_start", "search", "slurm"]
+OPTIONS = ["points", "workers", "warm_start", "both_ways", "search", "slurm"]
+# The only key beside [sweep] where a Python function takes the place of a config.
+FUNCTION = "function"
+BACK = "_back"
 
 # sbatch reads its options line by line, so quoting cannot protect a line break.
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$"), "one line of text"]
@@ -95,6 +98,7 @@ class Sweep:
     listed: list[Table]
     workers: int | None
     warm_start: str | None
+    both_ways: bool
     search: Search | None
     slurm: Slurm | None
 
@@ -103,14 +107,19 @@ class Sweep:
         return any(key.casefold().startswith(PHYSICAL) for key in self.axes)
 
     def grid(self) -> dict[str, Table]:
-        """The points by the names of their folders, which do not change as a sweep grows."""
+        """The points by the names of their folders, which do not change as a sweep grows.
+
+        With `both_ways`, each has a second folder for the way back.
+        """
         lists = [axis for axis in self.axes.values() if isinstance(axis, list)]
         points = (
             own | dict(zip(self.axes, values, strict=True))
             for own in self.listed or [{}]
             for values in itertools.product(*lists)
         )
-        return {_name(point): point for point in points}
+        named = {_name(point): point for point in points}
+        backwards = reversed(named.items()) if self.both_ways else []
+        return named | {name + BACK: point for name, point in backwards}
 
     def corner(self, index: int) -> Table:
         """The first (0) or last (−1) value of every axis."""
@@ -129,10 +138,10 @@ class Sweep:
         """Runs that follow one another, each from the parameters of the one before."""
         if self.warm_start is None:
             return [[name] for name in points]
-        chains: dict[str, list[str]] = {}
+        chains: dict[tuple[str, bool], list[str]] = {}
         for name, point in points.items():
             others = {key: value for key, value in point.items() if key != self.warm_start}
-            chains.setdefault(_name(others), []).append(name)
+            chains.setdefault((_name(others), name.endswith(BACK)), []).append(name)
         return list(chains.values())
 
 
@@ -143,12 +152,15 @@ def read_sweep(config: Table) -> Sweep:
         workers = validate("workers", take(table, "workers"), Count | None)
         listed = [_dotted(own) for own in validate("points", take(table, "points", []), Points)]
         warm_start = take(table, "warm_start")
+        both_ways = validate("both_ways", take(table, "both_ways", False), bool)
+        if both_ways and warm_start is None:
+            raise InputError("both_ways needs a key to go along. Name it as warm_start.")
+        for key in [] if FUNCTION in base else itertools.chain(_dotted(table), *listed):
+            pick("The key", key.split(".")[0], [*RUN_TABLES, *OPTIONS])
         axes = {key: _axis(key, value, search) for key, value in _dotted(table).items()}
         keys = list(dict.fromkeys(itertools.chain(axes, *listed)))
         if not keys:
             raise InputError('names no key to vary. Add a line such as "hamiltonian.h" = [0.5, 1].')
-        for key in keys:
-            pick("The key", key.split(".")[0], [*RUN_TABLES, *OPTIONS])
         for own in listed or [{}]:
             if len({key.casefold() for key in (*own, *axes)}) < len(own) + len(axes):
                 raise InputError(f"A key of {[*own, *axes]} is given twice. Keep one.")
@@ -156,8 +168,9 @@ def read_sweep(config: Table) -> Sweep:
         if search:
             _check_search(search, keys, bool(listed or warm_start))
         else:
-            _check_size(max(len(listed), 1) * math.prod(map(len, axes.values())))  # type: ignore[arg-type]
-        return Sweep(base, axes, listed, workers, warm_start, search, slurm)
+            copies = max(len(listed), 1) * (1 + both_ways)
+            _check_size(copies * math.prod(map(len, axes.values())))  # type: ignore[arg-type]
+        return Sweep(base, axes, listed, workers, warm_start, both_ways, search, slurm)
 
 
 def _settings(table: Table, name: str, kind: Any) -> Any:
@@ -182,7 +195,6 @@ def _axis(key: str, value: Any, search: Search | None) -> list[Any] | Range:
             span = Range(**arguments_for(Range, table))
         if span.count or search:
             return span.spaced(span.count) if span.count else span
-    pick("The key", key.split(".")[0], [*RUN_TABLES, *OPTIONS])
     raise InputError(
         f"{key} = {value!r} is not valid. Use a list of values, or {{low = 0.5, high = 2, count = "
         "7}. Only with [sweep.search] may count be left out."

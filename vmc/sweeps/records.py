@@ -12,16 +12,26 @@ from typing import Any, NamedTuple
 import tomli_w
 
 from vmc.config.file import read_config
-from vmc.storage.file_shapes import Points, Versioned, reading
-from vmc.storage.folder import FORMAT_VERSION, RunFolder, check_format, is_locked, write_atomically
+from vmc.storage.file_shapes import Points, Returned, Versioned, reading
+from vmc.storage.folder import (
+    FORMAT_VERSION,
+    RunFolder,
+    check_format,
+    is_locked,
+    read_json,
+    write_atomically,
+)
 from vmc.support.errors import DamagedFile, InputError
 from vmc.support.tables import Table, flattened
-from vmc.sweeps.plan import Sweep, read_sweep
+from vmc.sweeps.plan import BACK, Sweep, read_sweep
 
 CONFIG, POINTS, RESULTS, RUNS = "sweep.toml", "points.toml", "results.csv", "runs"
 FAILURE, PRUNED, REMEASURED = "failure.txt", "pruned", "remeasured.json"
 FIGURES = ["energy", "error", "variance", "v_score", "exact_energy", "n_sites"]
 VERDICT = ["verdict", "excess"]
+COLUMNS = [*FIGURES, *VERDICT, "steps", "status", "note", "folder", "way", "other_energy"]
+# What a Python function returned. Until it has, the file is empty.
+RETURNED = "returned.json"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -41,6 +51,10 @@ def standing(path: Path) -> Standing:
         result = folder.result()
         if result or folder.holds_run:
             folder.config()
+        if is_unreturned(path):
+            result = None
+        elif (path / RETURNED).exists() and result is None:
+            return Standing("finished", 0, {}, "")
     except InputError as error:
         result, failure = None, [str(error)]
     if result:
@@ -53,6 +67,38 @@ def standing(path: Path) -> Standing:
     else:
         state = "running" if is_locked(path) else "stopped" if folder.holds_run else "waiting"
     return Standing(state, len(folder.log()), {}, "")
+
+
+def is_unreturned(path: Path) -> bool:
+    return (path / RETURNED).exists() and not (path / RETURNED).stat().st_size
+
+
+def _further_numbers(path: Path, result: Table) -> Table:
+    """A finished run's gap, the single numbers measured in its last state, and those returned."""
+    found = {key: result[key] for key in ("gap", "gap_error") if result.get(key) is not None}
+    with contextlib.suppress(DamagedFile):  # The report says so, and the run itself is sound.
+        measured = RunFolder(path).observables()
+        if measured and measured["step"] == result.get("steps"):
+            for name, entry in measured["observables"].items():
+                if name not in COLUMNS and not isinstance(entry["value"], list):
+                    found |= {name: entry["value"], f"{name}_error": entry["error"]}
+    if (path / RETURNED).exists():
+        found |= read_json(path / RETURNED, Returned, "Delete it, and run the sweep again.")
+    return found
+
+
+def estimates_in(row: Table) -> dict[str, tuple[float, float]]:
+    """The energy and the further numbers of a row, each with its error, or with 0."""
+    columns = list(row)
+    further = columns[columns.index("excess") + 1 :] if "status" in row else []
+    names = [key for key in row if f"{key}_error" in row or key in further]
+    names = [name for name in names if name not in COLUMNS and not name.endswith("_error")]
+    errors = {"energy": "error"} | {name: f"{name}_error" for name in names}
+    return {
+        name: (row[name], row.get(error) or 0)
+        for name, error in errors.items()
+        if type(row.get(name)) in (int, float)
+    }
 
 
 def mark_failed(path: Path, reason: str) -> None:
@@ -113,24 +159,42 @@ class SweepFolder:
         write_atomically(self.path / CONFIG, tomli_w.dumps(config).encode())
 
     def rows(self) -> list[Table]:
-        """For each run: the swept keys, its figures, and how it stands."""
-        points, rows = self.points(), []
+        """For each point: the swept keys, its figures, how it stands, and its further numbers."""
+        points = self.points()
         blank = {key: None for point in points.values() for key in point}
-        for name, point in points.items():
-            state, steps, result, note = standing(self.run(name))
-            rest = {"steps": steps, "status": state, "note": note, "folder": f"{RUNS}/{name}"}
-            figures, verdict = (
-                {key: result.get(key) for key in keys} for keys in (FIGURES, VERDICT)
-            )
-            rows.append(blank | point | figures | rest | verdict)
-        return rows
+        rows = {name: blank | point | self._row(name, blank) for name, point in points.items()}
+        kept = [
+            _lower_way(row, rows[name + BACK]) if name + BACK in rows else row
+            for name, row in rows.items()
+            if not name.endswith(BACK)
+        ]
+        blank = {key: None for row in kept for key in row}
+        return [blank | row for row in kept]
 
-    def write_results(self, rows: list[Table]) -> None:
+    def _row(self, name: str, swept: Table) -> Table:
+        state, steps, result, note = standing(self.run(name))
+        row = {key: result.get(key) for key in FIGURES}
+        row |= {"steps": steps, "status": state, "note": note, "folder": f"{RUNS}/{name}"}
+        row |= {key: result.get(key) for key in VERDICT}
+        further = _further_numbers(self.run(name), result) if state == "finished" else {}
+        return row | {k: x for k, x in further.items() if row.get(k) is None and k not in swept}
+
+    def write_table(self, rows: list[Table], name: str = RESULTS) -> None:
         text = io.StringIO()
-        lines = [*rows[:1], *(row.values() for row in rows)]
+        columns = list(dict.fromkeys(key for row in rows for key in row))
+        lines: list[list[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
         csv.writer(text).writerows(map(_cell, line) for line in lines)
         # Without the byte order mark, Excel does not read the file as UTF-8.
-        write_atomically(self.path / RESULTS, text.getvalue().encode("utf-8-sig"))
+        write_atomically(self.path / name, text.getvalue().encode("utf-8-sig"))
+
+
+def _lower_way(there: Table, back: Table) -> Table:
+    """Of a point's two runs, the lower. The point is finished only once both are."""
+    both: list[Table] = [there | {"way": "forward"}, back | {"way": "back"}]
+    if unfinished := [row for row in both if row["status"] != "finished"]:
+        return unfinished[0] | {"other_energy": None}
+    lower, other = sorted(both, key=lambda row: (row["energy"] or 0) + 2 * (row["error"] or 0))
+    return lower | {"other_energy": other["energy"]}
 
 
 def runs_in(path: Path) -> list[Path]:
@@ -139,12 +203,13 @@ def runs_in(path: Path) -> list[Path]:
     if not sweep.holds_sweep:
         return [RunFolder(path).required().path]
     finished = []
-    for run in map(sweep.run, sweep.points()):
-        state, _, _, note = standing(run)
+    for row in sweep.rows():
+        run, state = path / row["folder"], row["status"]
         if state == "finished":
-            finished.append(run)
+            finished += [run] if RunFolder(run).holds_run else []
         elif state != "pruned":
-            print(f"warning: {run} is left out, as it is {state}. {note}".strip(), file=sys.stderr)
+            text = f"warning: {run} is left out, as it is {state}. {row['note']}"
+            print(text.strip(), file=sys.stderr)
     return finished
 
 

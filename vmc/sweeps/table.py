@@ -13,21 +13,30 @@ from vmc.storage.folder import RunFolder
 from vmc.support.errors import RunError
 from vmc.support.formatting import with_error
 from vmc.support.tables import Table
+from vmc.sweeps.finalists import ranking
+from vmc.sweeps.plan import read_sweep
 from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, standing
+from vmc.sweeps.results import SweepResults
 
 
 def show_status(path: Path) -> None:
     """Print how a run stands, or a sweep, whose results.csv is brought up to date."""
-    sweep = SweepFolder(path)
-    if sweep.holds_sweep:
-        rows = sweep.rows()
+    if (sweep := SweepFolder(path)).holds_sweep:
+        results = SweepResults.of(sweep)
         with contextlib.suppress(RunError):  # Someone else's sweep can still be looked at.
-            sweep.write_results(rows)
-    else:
-        state, steps, result, note = standing(RunFolder(path).required().path)
-        rest = {"steps": steps, "status": state, "note": note, "folder": str(path)}
-        rows = [{key: result.get(key) for key in FIGURES + VERDICT} | rest]
-    print_status(rows)
+            results.save()
+        return print_sweep(results)
+    state, steps, result, note = standing(RunFolder(path).required().path)
+    rest = {"steps": steps, "status": state, "note": note, "folder": str(path)}
+    print_status([{key: result.get(key) for key in FIGURES + VERDICT} | rest])
+
+
+def print_sweep(results: SweepResults) -> None:
+    print_status(results.rows)
+    search = read_sweep(SweepFolder(results.path).config()).search
+    winners = ranking(SweepFolder(results.path), search.minimize) if search else []
+    for line in [*results.summary(), *winners]:
+        print(_plain(line))
 
 
 def status_cells(rows: list[Table]) -> tuple[list[list[str]], list[str]]:

@@ -1,26 +1,39 @@
 """What a sweep's processes do. JAX is imported only in them, once they have their devices."""
 
+import contextlib
 import dataclasses
+import inspect
+import pickle
 import traceback
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from vmc.config.file import set_key
-from vmc.storage.folder import RunFolder, write_json
+from vmc.storage.folder import RunFolder, write_atomically, write_json
 from vmc.support.errors import InputError, RunError, Stopped
+from vmc.support.signals import OUTER_STOP
 from vmc.support.tables import Table
-from vmc.sweeps.records import PRUNED, REMEASURED, mark_failed, standing
+from vmc.sweeps.records import FIGURES, PRUNED, REMEASURED, RETURNED, VERDICT, mark_failed, standing
 
 # How many times the samples of its result a finalist gets.
 LONGER = 4
+OUTPUT = "output.txt"
+
+
+class Call(NamedTuple):
+    """A pickled function, and whether it takes `start_from`."""
+
+    function: bytes
+    is_warm: bool
 
 
 class Assignment(NamedTuple):
     """neighbours: runs to start from, the nearest first. modules: holds the user's own code.
 
     remeasure: only measure the finished run afresh, as a search's finalist.
+    call: takes the place of a run. `config` then holds its arguments.
     """
 
     path: Path
@@ -28,6 +41,7 @@ class Assignment(NamedTuple):
     modules: Path
     neighbours: list[Path]
     remeasure: bool = False
+    call: Call | None = None
 
 
 Task = list[Assignment]
@@ -51,12 +65,15 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     from vmc.runs.in_folder import run_in_folder
     from vmc.support.compile_cache import keep_compiled_programs
 
-    path, config, modules, neighbours, remeasure = assignment
+    path, config, modules, neighbours, remeasure, call = assignment
     keep_compiled_programs()
     try:
         if remeasure:
             return _measure_afresh(path)
-        if start := _start_from(RunFolder(path), neighbours):
+        start = _start_from(RunFolder(path), neighbours)
+        if call:
+            return _make_call(call, config, path, start, should_stop)
+        if start:
             set_key(config, "ansatz.start_from", start)
         pruned = path / PRUNED
         run_in_folder(config, modules, path, should_stop, verbose=False, is_pruned=pruned.exists)
@@ -69,6 +86,50 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     except Exception as error:  # The user's own model may raise anything.
         traceback.print_exc()
         mark_failed(path, repr(error))
+
+
+def _make_call(
+    call: Call, point: Table, path: Path, start: str | None, should_stop: Callable[[], bool]
+) -> None:
+    function = pickle.loads(call.function)
+    supplied: Table = {"start_from": start} if call.is_warm else {}
+    if call.is_warm or "out" in inspect.signature(function).parameters:
+        supplied["out"] = path
+    write_atomically(path / RETURNED, b"")
+    OUTER_STOP.set(should_stop)
+    with open(path / OUTPUT, "a", 1, "utf-8") as output, contextlib.redirect_stdout(output):
+        returned = function(**point, **supplied)
+    write_json(path / RETURNED, dict(_columns("", returned)))
+
+
+def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """What a function has returned, as single values by name. Arrays are left out."""
+    import numpy as np
+
+    from vmc.engine.result import Result, finite_or_none
+    from vmc.observables.estimates import Estimate
+
+    if isinstance(value, Result) and not name:
+        yield from ((key, getattr(value, key)) for key in FIGURES + VERDICT)
+    elif isinstance(value, Result):
+        yield from _columns(name, Estimate(value.energy, value.error))
+    elif isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from _columns(f"{name}.{key}" if name else str(key), each)
+    elif isinstance(value, Estimate):
+        name = name or "value"
+        yield from _columns(name, value.value)
+        yield from _columns("error" if name == "energy" else f"{name}_error", value.error)
+    elif isinstance(value, str):
+        yield name or "value", value
+    elif value is not None and np.ndim(value) == 0:
+        if np.asarray(value).dtype.kind not in "biuf":
+            raise InputError(
+                f"The function returned a {type(value).__name__}, which fits no column. Return a "
+                "result, a real number, or a dict of numbers and estimates."
+            )
+        number = np.asarray(value).item()
+        yield name or "value", finite_or_none(number) if isinstance(number, float) else number
 
 
 def _measure_afresh(path: Path) -> None:

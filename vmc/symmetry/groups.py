@@ -10,7 +10,6 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
@@ -92,10 +91,7 @@ class Group:
 
     def trace(self, element: int, space: SpinSpace) -> int:
         """How many configurations an element leaves as they are."""
-        sites = np.arange(space.n_sites)
-        graph = coo_array((np.ones(len(sites)), (sites, self.permutations[element])))
-        lengths = np.bincount(csgraph.connected_components(graph)[1])
-        return space.count_constant_on(tuple(sorted(lengths.tolist())), bool(self.flips[element]))
+        return space.count_fixed_by(self.permutations[element], bool(self.flips[element]))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -155,7 +151,7 @@ class Sector:
 
     def is_empty(self, space: SpinSpace) -> bool:
         """Its dimension is the mean of χ* Tr U. Large spaces have states of no symmetry at all."""
-        if space.dimension > 10**12:
+        if not space.can_count_fixed:
             return False
         traces = np.array([self.group.trace(member, space) for member in self.members], float)
         return (self.characters[self.members].conj() * traces).mean().real < 0.5

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterable
 from fractions import Fraction
@@ -10,7 +11,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from vmc.lattices.crystal import cells_within
+from vmc.lattices.crystal import cell_count, cells_within
 from vmc.lattices.point_group import point_operations
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
@@ -92,32 +93,49 @@ class Symmetries:
         self._crystal = crystal
         self._shifts, self._operations = [], {}
         if crystal and "momentum" in asked:
-            axes = np.eye(len(crystal.periods), dtype=int)[crystal.periodic]
-            self._shifts = [as_element(crystal.translation(axis)) for axis in axes]
+            self._shifts = [as_element(crystal.translation(edge)) for edge in self._edges]
         if crystal and "point_group" in asked:
-            self._operations = {n: as_element(p) for n, p in point_operations(crystal).items()}
+            operations = point_operations(crystal).items()
+            self._operations = {name: self._best_centred(each) for name, each in operations}
         self._flip = as_element(np.arange(hamiltonian.n_sites), flip=True)
-        self._kept = [name for name, op in self._operations.items() if not self._breaker(op)]
+        self.point_group = [name for name, op in self._operations.items() if not self._breaker(op)]
         generators = [] if "momentum" not in asked or self._why_no_momentum else self._shifts[:]
-        generators += [self._operations[name] for name in self._kept]
+        generators += [self._operations[name] for name in self.point_group]
         generators += [self._flip] if FLIP in asked and not self._why_no_flip else []
         self.group = Group(hamiltonian.n_sites, generators)
 
-    def _breaker(self, element: np.ndarray) -> Any:
-        return self.hamiltonian.expansion.changed_by(element[:-2], element[-1] < element[-2])
+    def _breaker(self, element: np.ndarray) -> str | None:
+        return self.hamiltonian.changed_by(element[:-2], element[-1] < element[-2])
+
+    @property
+    def _edges(self) -> np.ndarray:
+        """The shortest translations that keep H, or else those of the lattice."""
+        assert self._crystal
+        repeat = self.hamiltonian.repeat
+        edges = np.eye(len(self._crystal.periods), dtype=int) if repeat is None else repeat
+        return edges[self._crystal.periodic]
+
+    def _best_centred(self, permutation: np.ndarray) -> np.ndarray:
+        """A point operation, followed by a shift within H's own cell if only then it keeps H."""
+        assert self._crystal
+        repeat, periodic = self.hamiltonian.repeat, self._crystal.periodic
+        shifts: Any = [] if repeat is None else np.unique(cells_within(repeat) * periodic, axis=0)
+        shifted = (self._crystal.translation(shift)[permutation] for shift in shifts)
+        options = map(as_element, itertools.chain([permutation], shifted))
+        return next((each for each in options if not self._breaker(each)), as_element(permutation))
 
     @functools.cached_property
     def _why_no_momentum(self) -> str | None:
         if not self._shifts:
             return "the lattice has no periodic axis"
-        term = next(filter(None, map(self._breaker, self._shifts)), None)
-        return term and f"the term {term} breaks the translations"
+        breaker = next(filter(None, map(self._breaker, self._shifts)), None)
+        return breaker and f"{breaker} breaks the translations"
 
     @functools.cached_property
     def _why_no_flip(self) -> str | None:
         if total_sz := self.hamiltonian.space.total_sz:
             return f"reversing the spins leaves the sector total_sz = {total_sz:g}"
-        return (term := self._breaker(self._flip)) and f"the term {term} breaks it"
+        return (breaker := self._breaker(self._flip)) and f"{breaker} breaks it"
 
     def sector(self, symmetry: Symmetry) -> Sector:
         """The sector of the quantum numbers that are named."""
@@ -131,8 +149,12 @@ class Symmetries:
         sectors = [self._named(symmetry.named)]
         if symmetry.momentum == "auto" and not self._why_no_momentum:
             moving = (self._with_momentum(sectors[0], n) for n in cells_within(self._torus.T))
-            sectors = list(filter(None, moving)) or sectors
-        open_ = {n: self._operations[n] for n in self._kept if symmetry.point_group == "auto"}
+            # If H has a larger cell, several momenta name one sector. The first is kept.
+            distinct: dict[bytes, Sector] = {}
+            for sector in filter(None, moving):
+                distinct.setdefault((sector.characters.round(6) + 0).tobytes(), sector)
+            sectors = list(distinct.values()) or sectors
+        open_ = {n: self._operations[n] for n in self.point_group if symmetry.point_group == "auto"}
         if symmetry.spin_inversion == "auto" and not self._why_no_flip:
             open_[FLIP] = self._flip
         for name, element in open_.items():
@@ -160,7 +182,9 @@ class Symmetries:
 
     def _with_momentum(self, sector: Sector, momentum: np.ndarray) -> Sector | None:
         extended: Sector | None = sector.labelled("momentum", momentum.tolist())
-        for shift, turn in zip(self._shifts, np.linalg.solve(self._torus, momentum), strict=True):
+        assert self._crystal
+        turns = self._edges[:, self._crystal.periodic] @ np.linalg.solve(self._torus, momentum)
+        for shift, turn in zip(self._shifts, turns, strict=True):
             extended = extended and extended.extended(self.group.number(shift), turn)
         return extended
 
@@ -169,7 +193,7 @@ class Symmetries:
         if symmetry.momentum != "none":
             sector = self._with_momentum(sector, self._checked_momentum(symmetry)) or sector
         if symmetry.point_group == "trivial":
-            for name in self._kept:
+            for name in self.point_group:
                 number = self.group.number(self._operations[name])
                 if np.isnan(sector.turns[number]) and (part := sector.extended(number, 0)):
                     sector = part.labelled(name, Fraction(0))
@@ -202,10 +226,10 @@ class Symmetries:
         table = symmetry.point_group if isinstance(symmetry.point_group, dict) else {}
         for given, value in table.items():
             name = pick("point_group: the operation", given, self._operations)
-            if name not in self._kept:
+            if name not in self.point_group:
                 raise InputError(
-                    f"point_group: the term {self._breaker(self._operations[name])} breaks {name}. "
-                    f"The Hamiltonian keeps: {', '.join(self._kept) or 'none'}."
+                    f"point_group: {self._breaker(self._operations[name])} breaks {name}. "
+                    f"The Hamiltonian keeps: {', '.join(self.point_group) or 'none'}."
                 )
             checked[name] = self._operations[name], value
         if symmetry.spin_inversion != "none":
@@ -216,3 +240,21 @@ class Symmetries:
                 )
             checked[FLIP] = self._flip, symmetry.spin_inversion
         return checked
+
+
+def kept_symmetries(hamiltonian: Hamiltonian) -> list[str]:
+    """A line for each kind of symmetry that H has."""
+    lines, crystal = [], hamiltonian.crystal
+    if hamiltonian.conserves_sz:
+        breaker = hamiltonian.space.is_constrained or hamiltonian.expansion.breaks_conservation_of(
+            "Sx"
+        )
+        lines.append("total Sz" if breaker else "all rotations of the spins")
+    if hamiltonian.is_even:
+        lines.append("spin inversion")
+    if crystal and (repeat := hamiltonian.repeat) is not None:
+        count, edges = len(crystal.cells) // cell_count(repeat), repeat[crystal.periodic].tolist()
+        lines.append(f"{count} translations, by the cells {' and '.join(map(str, edges))}")
+    if kept := Symmetries(hamiltonian, [Symmetry(point_group="auto")]).point_group:
+        lines.append(f"point group: {', '.join(kept)}")
+    return lines

@@ -48,6 +48,7 @@ class RunPlan:
     hamiltonian: the request's, in the Sᶻ sector that the run is in.
     params: where to start, or None for fresh ones. A checkpoint's are those of its own stage.
     sign_rule: the angle of each site, or None.
+    has_hidden_rule: whether "auto" found the rule in the model's values, and so added none.
     is_positive: whether the state that is sought is a sign rule times a positive function.
     reasons: why the defaults are what they are, to be printed.
     lower: the states that an excited one must stay above.
@@ -58,6 +59,7 @@ class RunPlan:
     hamiltonian: AnyHamiltonian
     params: PyTree | None
     sign_rule: tuple[float, ...] | None
+    has_hidden_rule: bool
     is_positive: bool
     stages: tuple[PlannedStage, ...]
     lower: LowerStates | None

@@ -37,7 +37,7 @@ def plan_run(asked: RunRequest) -> RunPlan:
     lower = _lower_states(asked, hamiltonian)
     request = with_ladder(with_default_model(asked, hamiltonian, lower), hamiltonian)
     with errors_under("ansatz"):
-        model, signs, outer_angles = _with_signs(request, hamiltonian)
+        model, signs, outer_angles, has_hidden_rule = _with_signs(request, hamiltonian)
     if lower:  # Only the ground state is free of signs.
         signs = signs._replace(positive=False, excited=True)
 
@@ -68,12 +68,15 @@ def plan_run(asked: RunRequest) -> RunPlan:
     params = request.params
     if request.stored:
         stored_model = models[request.stored.stage].model
-        params = request.stored.variables_for(traced_psi(hamiltonian, stored_model, None, None))
+        # A plain function cannot make parameters, and so its first ones give their shapes.
+        like = params if stored_model is models[0].model else None
+        params = request.stored.variables_for(traced_psi(hamiltonian, stored_model, like, None))
     return RunPlan(
         request=asked,
         hamiltonian=hamiltonian,
         params=params,
         sign_rule=signs.angles if projector is with_rule else None,
+        has_hidden_rule=has_hidden_rule,
         is_positive=is_positive,
         stages=_planned(request, hamiltonian, stages, models, sectors),
         lower=lower,
@@ -111,11 +114,15 @@ def _lower_states(request: RunRequest, hamiltonian: AnyHamiltonian) -> LowerStat
 
 
 class _Signed(NamedTuple):
-    """outer_angles: of the sign rule that is still to be put around the model."""
+    """outer_angles: of the sign rule that is still to be put around the model.
+
+    is_hidden: whether the rule was left out since the model's values hold it already.
+    """
 
     model: Any
     signs: Signs
     outer_angles: tuple[float, ...] | None
+    is_hidden: bool = False
 
 
 def _with_signs(request: RunRequest, hamiltonian: AnyHamiltonian) -> _Signed:
@@ -135,7 +142,7 @@ def _with_signs(request: RunRequest, hamiltonian: AnyHamiltonian) -> _Signed:
     if may_hide_its_rule and signs.angles:
         assert isinstance(hamiltonian, Hamiltonian)  # Only spins have a rule.
         if is_better_without(signs.angles, hamiltonian, model, request.params, request.chunk_size):
-            return _Signed(model, choose_signs(hamiltonian, "none"), None)
+            return _Signed(model, choose_signs(hamiltonian, "none"), None, is_hidden=True)
     return _Signed(model, signs, signs.angles)
 
 

@@ -60,7 +60,7 @@ class SzSurvey:
 
     def warnings(self, space: "SpinSpace") -> Iterator[str]:
         """For a state in this space."""
-        own, highest = space.total_sz, space.n_sites * space.spin
+        own, highest = space.total_sz, space.highest_sz
         if own is None:
             return
         here, lowest = self.level(own), self.level(self.lowest)

@@ -1,5 +1,7 @@
 """The pair matrix of a mean field's ground state."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
@@ -10,13 +12,20 @@ PAULI = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 SINGLET = np.array([[0, 1], [-1, 0]])
 
 
-def _checked(name: str, given: ArrayLike | None, shape: tuple[int, int]) -> np.ndarray:
+def _checked(name: str, given: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarray:
     array = np.zeros(shape) if given is None else np.asarray(given)
     if array.shape != shape or not np.isfinite(array).all():
         raise ValueError(
             f"{name} has shape {array.shape}, expected finite numbers of shape {shape}."
         )
     return array
+
+
+def _by_orbital(name: str, given: Any, sites: int, in_spin: ArrayLike) -> np.ndarray:
+    """A matrix over (site, spin), from one over the sites or one that has those four axes."""
+    if np.ndim(given) == 4:
+        return _checked(name, given, (sites, 2, sites, 2)).reshape(2 * sites, 2 * sites)
+    return np.kron(_checked(name, given, (sites, sites)), in_spin)  # type: ignore[arg-type]
 
 
 def _filled(one_body: np.ndarray, particles: int) -> np.ndarray:
@@ -30,7 +39,7 @@ def _filled(one_body: np.ndarray, particles: int) -> np.ndarray:
 
 def pair_matrix(
     hopping: ArrayLike,
-    pairing: ArrayLike | None,
+    pairing: Any,
     field: ArrayLike | None,
     ups: int | None,
 ) -> np.ndarray:
@@ -40,8 +49,10 @@ def pair_matrix(
     ups: how many of those are up, or None if that is left to H.
     """
     sites = len(np.atleast_1d(hopping))
-    hopping = _checked("hopping", hopping, (sites, sites))
-    pairing = _checked("pairing", pairing, (sites, sites))
+    if 4 in (np.ndim(hopping), np.ndim(pairing)) and ups is not None:
+        raise ValueError("A matrix with axes for the spins mixes up and down. Use the Pfaffian.")
+    hopping = _by_orbital("hopping", hopping, sites, np.eye(2))
+    pairing = _by_orbital("pairing", pairing, sites, [[0, 1], [0, 0]])
     field = _checked("field", field, (sites, 3))
     if not (np.allclose(hopping, hopping.conj().T) and hopping.any() | pairing.any() | field.any()):
         raise ValueError(
@@ -51,7 +62,7 @@ def pair_matrix(
     if ups is not None and field[:, :2].any():
         raise ValueError("A field along x or y mixes up and down. Use the Pfaffian for that.")
     zeeman = np.einsum("ij,ia,ast->isjt", np.eye(sites), field / 2, PAULI)
-    one_body = -np.kron(hopping, np.eye(2)) - zeeman.reshape(2 * sites, 2 * sites)
+    one_body = -hopping - zeeman.reshape(2 * sites, 2 * sites)
 
     if ups is None:
         filled = _filled(one_body, sites)
@@ -60,7 +71,7 @@ def pair_matrix(
         filled[::2, ::2] = _filled(one_body[::2, ::2], ups)
         filled[1::2, 1::2] = _filled(one_body[1::2, 1::2], sites - ups)
     if pairing.any():
-        pairs = _bogoliubov(one_body, np.kron(pairing, [[0, 1], [0, 0]]))
+        pairs = _bogoliubov(one_body, pairing)
     else:
         pairs = filled @ np.kron(np.eye(sites), SINGLET) @ filled.T
 

@@ -147,7 +147,7 @@ class PairState(nn.Module):
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
         sites = configs.shape[-1]
-        check_configs(configs, 2)
+        check_configs(configs, 0.5)
         if self.translations:
             check_site_table("translations", self.translations, len(self.translations[0]), configs)
         if sites > MOST_SITES:
@@ -238,7 +238,8 @@ class PairState(nn.Module):
         """The variables of the ground state of a mean field, to pass as `params`.
 
         H = −Σ tᵢⱼ c†ᵢ·cⱼ + Σ (Δᵢⱼ c†ᵢ↑ c†ⱼ↓ + h.c.) − Σ hᵢ·Sᵢ, with `hopping` t and `pairing` Δ of
-        shape (sites, sites), and `field` h of shape (sites, 3).
+        shape (sites, sites), and `field` h of shape (sites, 3). For a Pfaffian, t and Δ may have the
+        shape (sites, 2, sites, 2), with spin up first.
         """
         sites = len(np.atleast_1d(hopping))
         self.check_configs(jnp.ones((1, sites), jnp.int32))

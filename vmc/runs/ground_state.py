@@ -1,12 +1,16 @@
-"""`vmc.ground_state`: a whole run in one call, with no folder."""
+"""`vmc.ground_state`: a whole run in one call."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from jaxtyping import PyTree
 
+from vmc.config.from_python import Writer
+from vmc.config.passed import passed_in
 from vmc.driving.blocks import LogRow
 from vmc.engine.result import Result
 from vmc.engine.stages import Stage
@@ -15,13 +19,16 @@ from vmc.operators.hamiltonian import as_hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
 from vmc.presets.ladders import Effort
-from vmc.runs.load import as_trained
+from vmc.runs.in_folder import run_in_folder
+from vmc.runs.load import as_trained, read_run
 from vmc.runs.watching import train_watched
 from vmc.sampling.settings import Sampler
 from vmc.strategy.steering import begin, choose_plan, conclude
 from vmc.support import activity
 from vmc.support.checks import Count, Index, validate
 from vmc.support.devices import full_precision
+from vmc.support.errors import InputError
+from vmc.support.signals import OUTER_STOP, stopping_like_python
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
@@ -54,6 +61,8 @@ def ground_state(
     callbacks: Sequence[Callback] = (),
     tensorboard: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    out: str | os.PathLike[str] | None = None,
+    start_from: Result | str | os.PathLike[str] | None = None,
 ) -> Result:
     """Minimise the energy of `model`, then measure it on fresh samples.
 
@@ -74,6 +83,8 @@ def ground_state(
     callbacks: each gets (row of the log, model, params) after every step, and may return True to
         end the training.
     tensorboard: a folder to log into.
+    out: a folder to keep the run in. The same call again resumes it, or returns its result.
+    start_from: a run that was saved, whose parameters this one starts from.
     """
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
         callbacks = validate("callbacks", callbacks, Callbacks)
@@ -93,19 +104,57 @@ def ground_state(
             open_run=as_trained,
             early_stopping=validate("early_stopping", early_stopping, EarlyStopping | None),
         )
-        plan = choose_plan(request)
-        run = train_watched(
-            plan,
-            begin(plan),
-            [_calling(callbacks)],
-            verbose=progress,
-            tensorboard=tensorboard,
-            stepwise=bool(callbacks),
-        )
-        result = conclude(plan, run)
+        if params is not None and start_from is not None:
+            raise InputError("params and start_from both say where to start. Give one.")
+        listener = _calling(callbacks) if callbacks else None
+        events = None if tensorboard is None else Path(tensorboard)
+        if out is None:
+            result = _in_memory(request, start_from, listener, progress, events)
+        else:
+            result = _saved(request, start_from, listener, progress, events, Path(out))
     if progress:
         print(result.lines()[-1])
     return result
+
+
+def _in_memory(
+    request: RunRequest, start_from: Any, listener: Listener | None, verbose: bool, events: Any
+) -> Result:
+    if start_from is not None:
+        writer = Writer()
+        request = read_run(writer.config(request, start_from), writer.modules).request
+    plan, listeners = choose_plan(request), [listener] if listener else []
+    run = train_watched(
+        plan, begin(plan), listeners, verbose=verbose, tensorboard=events, stepwise=bool(listener)
+    )
+    return conclude(plan, run)
+
+
+def _saved(
+    request: RunRequest,
+    start_from: Any,
+    listener: Listener | None,
+    verbose: bool,
+    events: Path | None,
+    out: Path,
+) -> Result:
+    writer = Writer()
+    config = writer.config(request, start_from)
+    with stopping_like_python() as stop:
+        result = run_in_folder(
+            config,
+            writer.modules,
+            out,
+            OUTER_STOP.get() or (lambda: bool(stop.number)),
+            verbose=verbose,
+            tensorboard=events,
+            listener=listener,
+        )
+    if result._trained:
+        trained = dataclasses.replace(result._trained, name=str(out), folder=out)
+        return dataclasses.replace(result, _trained=trained)
+    trained = as_trained(out, passed_in(config))  # It had finished before.
+    return dataclasses.replace(trained.result or result, _trained=trained)
 
 
 def _calling(callbacks: Sequence[Callback]) -> Listener:

@@ -1,0 +1,198 @@
+"""From a sweep's runs to a paper's numbers, and sweeps of Python functions."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from commands import cli, ended, started
+from oracles import thorough
+
+import vmc
+from vmc import InputError
+from vmc.storage.folder import RunFolder
+from vmc.sweeps.plan import read_sweep
+from vmc.sweeps.records import SweepFolder
+from vmc.sweeps.results import SweepResults
+
+RESULT = {"variance": 0.1, "v_score": 0.01, "exact_energy": None, "r_hat": 1.0, "steps": 1}
+RESULT |= {"autocorrelation_time": 0.5, "acceptance": 0.5, "total_sz": None, "symmetry": {}}
+RESULT |= {"devices": 1, "resumed_from": [], "warnings": [], "verdict": "converged", "excess": 0.0}
+
+
+def made_up_sweep(path, table, result_of):
+    """The folder of a finished sweep, whose results are a function of the point and its name."""
+    config = {"lattice": {"kind": "square", "extent": 4}, "hamiltonian": {"model": "heisenberg"}}
+    config |= {"ansatz": {"kind": "rbm"}, "sampler": {}, "optimizer": {"steps": 1}, "sweep": table}
+    sweep, folder = read_sweep(config), SweepFolder(path)
+    folder.save(config, sweep.grid())
+    for name, point in sweep.grid().items():
+        own = sweep.config(point)
+        info = {"versions": {}, "fingerprint": "", "resumed_from": [], "modules": ""}
+        RunFolder(folder.run(name)).create(own, info)
+        result = (
+            RESULT | {"n_sites": own["lattice"]["extent"] ** 2} | result_of(name, *point.values())
+        )
+        (folder.run(name) / "result.json").write_text(json.dumps(result))
+    return vmc.load_sweep(path)
+
+
+def test_the_best_run_cannot_win_by_its_noise(tmp_path):
+    figures = {0: (-10.0, 0.01), 1: (-10.2, 0.5), 2: (-10.1, 0.01)}
+    results = made_up_sweep(
+        tmp_path,
+        {"seed": [0, 1, 2]},
+        lambda _, k: dict(zip(["energy", "error"], figures[k], strict=True)),
+    )
+    assert results.best["seed"] == 2
+    assert f"best of 3 runs: {results.best['folder']}" in cli("status", tmp_path).stdout
+
+
+def test_a_disorder_average_has_the_error_of_the_scatter(tmp_path):
+    table = {"hamiltonian.J": [1, 2], "hamiltonian.disorder.seed": [0, 1, 2, 3]}
+    results = made_up_sweep(
+        tmp_path, table, lambda _, J, seed: {"energy": -5.0 + (J - 1) * seed, "error": 0.02}
+    )
+    quiet, scattered = results.averages
+    assert (quiet["energy"], quiet["error"]) == pytest.approx((-5, 0.01))
+    assert (scattered["energy"], scattered["error"]) == pytest.approx((-3.5, (5 / 12) ** 0.5))
+    assert "E -3.50 ± 0.65 over 4 realisations" in cli("status", tmp_path).stdout
+    with open(tmp_path / "averages.csv", encoding="utf-8-sig") as file:
+        assert [row["energy"] for row in csv.DictReader(file)] == ["-5.0", "-3.5"]
+    with pytest.raises(InputError, match="8 different Hamiltonians"):
+        results.best  # noqa: B018
+
+
+def test_both_ways_keeps_the_lower_branch_of_a_hysteresis(tmp_path):
+    def sticking(name, J):
+        return {"energy": J - 4.0 if name.endswith("_back") else -1.0 * J, "error": 0.01}
+
+    table = {"hamiltonian.J": [1, 3], "warm_start": "hamiltonian.J", "both_ways": True}
+    rows = made_up_sweep(tmp_path, table, sticking).rows
+    found = [(row["way"], row["energy"], row["other_energy"]) for row in rows]
+    assert found == [("back", -3, -1), ("forward", -3, -1)]
+    sweep = read_sweep({"sweep": table})
+    there, back = sweep.chains(sweep.grid())
+    assert back == [name + "_back" for name in there[::-1]]
+
+
+def test_the_limits_of_an_energy_and_a_gap_are_found(tmp_path):
+    def torus(_, side, total_sz):
+        energy = side**2 * (-0.67 - 2.2 / side**3) + total_sz * (0.3 + 1.5 / side)
+        return {"energy": energy, "error": 1e-4}
+
+    made_up_sweep(tmp_path, {"lattice.extent": [4, 6, 8], "hamiltonian.total_sz": [0, 1]}, torus)
+    singlet, _ = vmc.finite_size(tmp_path)
+    assert (singlet.limit, *singlet.coefficients) == pytest.approx((-0.67, -2.2))
+    (gap,) = vmc.finite_size(tmp_path, "gap")
+    assert gap.limit == pytest.approx(0.3) and gap.error < 1e-3 and not gap.warnings
+    (misfit,) = vmc.finite_size(tmp_path, "gap", powers=[2])
+    assert misfit.warnings and misfit.error > 0.01
+    assert "gap: 0.300" in cli("finite-size", tmp_path, "--of", "gap").stdout
+    assert (tmp_path / "figures/finite_size_gap.png").stat().st_size > 5000
+    with pytest.raises(InputError, match="needs 4 sizes"):
+        vmc.finite_size(tmp_path, powers=[3, 4])
+
+
+def test_the_error_of_a_limit_covers_it():
+    """Of 300 noisy sweeps, two errors must hold the truth in 95%, less 3 standard errors."""
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(300):
+        rows = [
+            {"L": size, "n_sites": size, "status": "finished", "folder": "", "verdict": None}
+            | {"excess": None, "m": 0.2 + 1 / size + 0.01 * rng.normal(), "m_error": 0.01}
+            for size in (4, 6, 8, 12)
+        ]
+        (fit,) = vmc.finite_size(SweepResults(Path("none"), ["L"], rows), "m")
+        covered += abs(fit.limit - 0.2) < 2 * fit.error
+    assert covered >= 274 and fit.error < 0.06
+
+
+def test_new_disorder_compiles_nothing():
+    compiled = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, seconds, **_: compiled.append(event) if "backend_compile" in event else None
+    )
+    clean, energies = vmc.models.heisenberg(vmc.lattices.chain(6), total_sz=0), set()
+    for seed in range(3):
+        compiled.clear()
+        hamiltonian = vmc.disordered(clean, seed=seed, field=1, bonds=0.5)
+        sampler = vmc.Metropolis(samples=32, final_samples=1024)
+        energies.add(vmc.ground_state(hamiltonian, sampler=sampler, steps=5, progress=False).energy)
+        assert bool(compiled) == (seed == 0)
+    assert len(energies) == 3
+
+
+SCRIPT = """
+import sys, vmc
+
+def solve(h, out, start_from):
+    if h < 0:
+        raise ValueError("no such field")
+    hamiltonian = vmc.models.ising(vmc.lattices.chain(4), h=h)
+    sampler = vmc.Metropolis(samples=64, final_samples=4096)
+    folders = {"out": out, "start_from": start_from}
+    result = vmc.ground_state(hamiltonian, sampler=sampler, steps=80, **folders)
+    return {"mx": vmc.measure(result, ["magnetization"], samples=1024)["mx"], "twice": 2 * h}
+
+if %s:
+    grid = {"h": [float(h) for h in sys.argv[2:]]}
+    vmc.sweep(solve, grid, out=sys.argv[1], warm_start="h", both_ways=True, workers=1)
+"""
+
+
+@thorough
+def test_a_python_function_is_swept_both_ways_and_resumed(tmp_path):
+    script, out = tmp_path / "script.py", tmp_path / "scan"
+    script.write_text(SCRIPT % "True")
+    status, errors = ended(started(out, 1, program=[sys.executable, script]))
+    assert status and '`if __name__ == "__main__":`' in errors.splitlines()[-1]
+    script.write_text(SCRIPT % '__name__ == "__main__"')
+    status, errors = ended(started(out, 1, 2, -1, program=[sys.executable, script]))
+    assert status and "1 of 3 runs failed" in errors
+    first, second, failed = vmc.load_sweep(out).rows
+    assert "no such field" in failed["note"] and (first["twice"], second["twice"]) == (2, 4)
+    for row in (first, second):
+        assert row["energy"] == pytest.approx(row["exact_energy"], rel=3e-3)
+        assert 0.3 < row["mx"] < 0.5 and row["mx_error"] < 0.01 and row["other_energy"]
+    origins = [
+        "start_from" in (out / "runs" / name / "config.toml").read_text()
+        for name in sorted(path.name for path in (out / "runs").glob("h=[12]*"))
+    ]
+    assert origins == [False, True, True, False]
+    stamps = {path: path.stat().st_mtime_ns for path in out.glob("runs/*/returned.json")}
+    assert ended(started(out, 1, 2, program=[sys.executable, script]))[0] == 0
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
+    assert cli("report", out).exit_code == 0 and (out / "figures/mx.png").exists()
+
+
+@thorough
+def test_a_function_need_not_train_anything(tmp_path):
+    def exact(n):
+        energy = vmc.diagonalize(vmc.models.heisenberg(vmc.lattices.chain(n))).energy
+        return {"energy": energy, "n_sites": n}
+
+    results = vmc.sweep(exact, {"n": range(6, 15, 2)}, out=tmp_path, workers=1)
+    (fit,) = vmc.finite_size(results, powers=[2, 4])
+    assert abs(fit.limit - (0.25 - np.log(2))) < 1e-4  # Bethe's.
+    assert cli("report", tmp_path).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("grid", "options", "cause"),
+    [
+        ({"g": [1]}, {}, "does not fit the grid"),
+        ({"h": [1]}, {"warm_start": "h"}, "also out and start_from"),
+        ({"h": [1]}, {"both_ways": True}, "Name it as warm_start"),
+        ({"energy": [1]}, {}, "has a meaning"),
+        ({"h": [object()]}, {}, "A grid holds"),
+        ({"h": 1}, {}, "a list of values"),
+    ],
+)
+def test_a_bad_sweep_of_a_function_leaves_nothing(grid, options, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        vmc.sweep(lambda h: h, grid, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,105 @@
+"""The terms that every named model of spins takes, each as one key."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+
+from vmc.lattices.lattice import Lattice
+from vmc.models.named import named_model
+from vmc.models.terms import term
+from vmc.operators.algebra import Operator, total
+from vmc.operators.expansion import Expansion
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.traced import TracedSum
+from vmc.support.checks import Real, checked
+from vmc.support.errors import InputError, SectorWarning
+from vmc.support.tables import Table, without_none
+
+Vector = Real | Annotated[tuple[Real, Real, Real], "its x, y and z, such as [0, 0, 1]"]
+
+CROSS_PRODUCT = ("Sy Sz - Sz Sy", "Sz Sx - Sx Sz", "Sx Sy - Sy Sx")
+
+
+def components(vector: Any) -> list[tuple[int, float]]:
+    """The axes and sizes of those that are not zero. A number lies along z."""
+    parts = vector if isinstance(vector, tuple) else (0, 0, vector)
+    return [(axis, part) for axis, part in enumerate(parts) if part]
+
+
+@checked
+def common_terms(
+    lattice: Lattice,
+    *,
+    field: Vector | None = None,
+    anisotropy: Vector | None = None,
+    dm: Vector | None = None,
+    ring_exchange: Real | None = None,
+) -> Operator:
+    """−Σ h·Sᵢ + Σ Dₐ (Sᵅᵢ)² + Σ D·(Sᵢ × Sⱼ) over nearest bonds + K Σ (P + P⁻¹) over plaquettes."""
+    spins = "Sx", "Sy", "Sz"
+    parts = [term(lattice, spins[a], -h, sites="all") for a, h in components(field)]
+    parts += [term(lattice, f"{spins[a]}^2", d, sites="all") for a, d in components(anisotropy)]
+    parts += [term(lattice, CROSS_PRODUCT[a], d, shell=1) for a, d in components(dm)]
+    if ring_exchange:
+        parts.append(term(lattice, "ring", ring_exchange, sites="plaquettes"))
+    return total(parts)
+
+
+def spin_model(build: Callable[..., Hamiltonian]) -> Callable[..., Hamiltonian]:
+    """A named model that takes the keys of `common_terms` too, and couplings that JAX traces."""
+    own = inspect.signature(build)
+    _, *common = inspect.signature(common_terms).parameters.values()
+
+    @functools.wraps(build)
+    def with_common_terms(lattice: Lattice, **keys: Any) -> Hamiltonian:
+        given = without_none({each.name: keys.pop(each.name, None) for each in common})
+        if not given:
+            return build(lattice, **keys)
+        with warnings.catch_warnings(action="ignore", category=SectorWarning):
+            hamiltonian = build(lattice, **keys)
+        if given.get("ring_exchange") and hamiltonian.space.spin != 0.5:
+            raise InputError("ring_exchange is for spins ½. Remove it, or write it as terms.")
+        return hamiltonian + common_terms(lattice, **given)
+
+    signature = own.replace(parameters=[*own.parameters.values(), *common])
+    with_common_terms.__signature__ = signature  # type: ignore[attr-defined]
+    model = named_model(with_common_terms)
+
+    @functools.wraps(model)
+    def with_traced_couplings(lattice: Lattice, **keys: Any) -> Any:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(keys)):
+            return _linear_in_tracers(functools.partial(model, lattice), keys)
+        return model(lattice, **keys)
+
+    return with_traced_couplings
+
+
+def _linear_in_tracers(model: Callable[..., Hamiltonian], keys: Table) -> TracedSum:
+    """H(c) = H(1) + Σ (cₖ − 1) ∂H/∂cₖ, if H is linear in the traced couplings."""
+    leaves, tree = jax.tree.flatten(keys)
+    traced = [k for k, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)]
+
+    def at(values: np.ndarray) -> Hamiltonian:
+        numbers = dict(zip(traced, values.tolist(), strict=True))
+        with warnings.catch_warnings(action="ignore", category=SectorWarning):
+            return model(
+                **jax.tree.unflatten(tree, [numbers.get(*each) for each in enumerate(leaves)])
+            )
+
+    base, steps = at(np.ones(len(traced))), np.sqrt(2 + np.arange(len(traced)))
+    slopes = [at(1 + unit).operator - base.operator for unit in np.eye(len(traced))]
+    line = total(
+        [base.operator, *(step * slope for step, slope in zip(steps, slopes, strict=True))]
+    )
+    if Expansion(at(1 + steps).operator - line, base.space.site_levels).coefficients:
+        raise InputError(
+            "H is not linear in the couplings that are traced. Write it as a sum of operators, "
+            "each times a traced number."
+        )
+    changes = ((leaves[k] - 1, slope) for k, slope in zip(traced, slopes, strict=True))
+    return TracedSum([(1.0, base), *changes])

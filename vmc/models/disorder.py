@@ -1,0 +1,88 @@
+"""One realisation of disorder in any Hamiltonian of spins."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from vmc.models.common_terms import Vector, components
+from vmc.models.terms import pattern_of, placed
+from vmc.operators.algebra import Operator, Term, total
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.support.checks import NUMBER, Decay, Index, Real, checked
+from vmc.support.errors import InputError
+
+Width = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMBER, "a finite number of at least 0"]
+Distribution = Literal["uniform", "normal", "binary"]
+
+# Each has random numbers of its own, so that adding one kind of disorder changes no other.
+FIELDS, BONDS, VACANCIES = range(3)
+
+
+@checked
+def disordered(
+    hamiltonian: Hamiltonian,
+    *,
+    seed: Index = 0,
+    field: Vector = 0.0,
+    bonds: Width = 0.0,
+    bond_mean: Real = 1.0,
+    dilution: Decay = 0.0,
+    distribution: Distribution = "uniform",
+) -> Hamiltonian:
+    """The Hamiltonian with random fields, random bonds or vacancies.
+
+    Each random number u is "uniform" from −1 to 1, "normal", or "binary", which is ±1.
+
+    field: adds −Σ field · uᵢ Sᶻᵢ, or with three numbers an independent field along each axis.
+    bonds: multiplies all terms on the same two or more sites by `bond_mean` + `bonds` · u.
+    dilution: the share of the sites that are removed, with their terms. The others are numbered
+        anew, in the same order.
+    """
+
+    def drawn(stream: int, shape: tuple[int, ...]) -> np.ndarray:
+        rng = np.random.default_rng([seed, stream])
+        if distribution == "normal":
+            return rng.normal(size=shape)
+        uniform = rng.uniform(-1, 1, shape)
+        return np.copysign(1, uniform) if distribution == "binary" else uniform
+
+    def joined(term: Term) -> tuple[int, ...]:
+        return tuple(sorted({site for _, site in term.factors}))
+
+    terms, sites = hamiltonian.operator.terms, np.arange(hamiltonian.n_sites)
+    groups = sorted({group for group in map(joined, terms) if len(group) > 1})
+    scales = (bond_mean + bonds * drawn(BONDS, (len(groups),))).tolist()
+    scale = dict(zip(groups, scales, strict=True))
+    parts = [Operator(Term(t.coupling * scale.get(joined(t), 1), t.factors) for t in terms)]
+    for axis, width in components(field):
+        fields = width * drawn(FIELDS, (len(sites), 3))[:, axis]
+        parts.append(placed(pattern_of("S" + "xyz"[axis], 1), sites[:, None], -fields))
+    if not (vacancies := round(dilution * len(sites))):
+        return hamiltonian.replaced(operator=total(parts))
+    kept = np.sort(np.random.default_rng([seed, VACANCIES]).permutation(sites)[vacancies:])
+    return _on_sites(hamiltonian, total(parts), kept)
+
+
+def _on_sites(hamiltonian: Hamiltonian, operator: Operator, kept: np.ndarray) -> Hamiltonian:
+    if len(kept) < 2:
+        raise InputError(f"The dilution leaves {len(kept)} of the sites. Use a smaller one.")
+    number = {site: new for new, site in enumerate(kept.tolist())}
+
+    def remaining(operator: Operator) -> Operator:
+        return Operator(
+            Term(coupling, tuple((symbol, number[site]) for symbol, site in factors))
+            for coupling, factors in operator.terms
+            if all(site in number for _, site in factors)
+        )
+
+    constraints = [each.on(remaining) for each in hamiltonian.constraints]
+    removed = np.setdiff1d(np.arange(hamiltonian.n_sites), kept).tolist()
+    lattice = hamiltonian.lattice.without(removed) if hamiltonian.lattice else len(kept)
+    return hamiltonian.replaced(
+        operator=remaining(operator),
+        lattice=lattice,
+        spin=(hamiltonian.space.values[kept, -1] / 2).tolist(),
+        constraints=constraints,
+        moves=hamiltonian.own_moves and remaining(hamiltonian.own_moves),
+    )

@@ -1,0 +1,149 @@
+"""NetKet's operators of spins as ours. NetKet itself is never imported here."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from vmc.lattices.lattice import Lattice, edge_list, unit_cell
+from vmc.operators.algebra import Operator, Term, local_matrix, total
+from vmc.operators.expansion import Expansion
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.support.errors import InputError
+
+ROUNDING = 1e-13
+MOST_STATES_OF_A_TERM, HIGHEST_SPIN = 1024, 3
+
+
+def from_netket(operator: Any, graph: Any = None) -> Hamiltonian | Operator:
+    """The Hamiltonian with the same sites, spins, total Sᶻ and matrix as a NetKet operator.
+
+    One that is not Hermitian gives an `Operator`. A qubit's 0 becomes spin up.
+
+    graph: a NetKet graph, which gives the lattice; by default the operator's own, if it has one.
+    """
+    hilbert = getattr(operator, "hilbert", None)
+    if not type(operator).__module__.startswith("netket") or hilbert is None:
+        raise InputError(f"A {type(operator).__name__} is no NetKet operator. Pass one.")
+    orders = _level_orders(hilbert)
+    converted = _terms(operator, orders)
+    levels = tuple(map(len, orders))
+    if Expansion(converted, levels).not_hermitian():
+        return converted
+    lattice = _lattice(operator, graph, len(levels))
+    spins = [(count - 1) / 2 for count in levels]
+    return Hamiltonian(converted, lattice, spins, _total_sz(hilbert))
+
+
+def _level_orders(hilbert: Any) -> list[np.ndarray]:
+    """For each site, NetKet's index of each level in order of increasing m."""
+    parts = getattr(hilbert, "subspaces", [hilbert])
+    if strays := {type(part).__name__ for part in parts} - {"Spin", "Qubit"}:
+        raise InputError(f"A space of kind {min(strays)} holds no spins. Use Spin or Qubit.")
+    if len(parts) > 1 and any(part.constrained for part in parts):
+        raise InputError("A part of the space has a constraint of its own. Use free spaces.")
+    orders = []
+    for part in parts:
+        values = np.asarray(part.states_at_index(0))
+        orders += [np.argsort(values if type(part).__name__ == "Spin" else -values)] * part.size
+    if max(map(len, orders)) > 2 * HIGHEST_SPIN + 1:
+        raise InputError(f"Spins above {HIGHEST_SPIN} are past the limit. Write the terms anew.")
+    return orders
+
+
+def _total_sz(hilbert: Any) -> Any:
+    if not hilbert.constrained:
+        return "any"
+    if type(hilbert.constraint).__name__ != "SumConstraint":
+        raise InputError(
+            f"The constraint {hilbert.constraint!r} cannot be converted. Use a free space, and "
+            "then add a vmc.Constraint."
+        )
+    return hilbert.constraint.sum_value / 2
+
+
+def _terms(operator: Any, orders: list[np.ndarray]) -> Operator:
+    if hasattr(operator, "weights") and hasattr(operator, "operators"):  # Pauli strings.
+        # NetKet's matrices act on its indices, so where index 0 is spin down, Y and Z turn over.
+        signs = [1 if order[0] == 1 else -1 for order in orders]
+        return Operator(
+            Term(
+                complex(
+                    weight * np.prod([s for s, c in zip(signs, word, strict=True) if c in "YZ"])
+                ),
+                tuple((letter, site) for site, letter in enumerate(word) if letter != "I"),
+            )
+            for word, weight in zip(map(str, operator.operators), operator.weights, strict=True)
+        )
+    if hasattr(operator, "coefficients") and hasattr(operator, "operators"):  # A lazy sum.
+        parts = zip(np.asarray(operator.coefficients).tolist(), operator.operators, strict=True)
+        return total(c * _terms(part, orders) for c, part in parts)
+    if hasattr(operator, "to_local_operator"):
+        operator = operator.to_local_operator()
+    if not hasattr(operator, "acting_on"):
+        raise InputError(
+            f"A {type(operator).__name__} does not list its terms. Write it as a LocalOperator."
+        )
+    pairs = zip(operator.operators, operator.acting_on, strict=True)
+    terms = total(_of_matrix(matrix, sites, orders) for matrix, sites in pairs)
+    return terms + complex(operator.constant)
+
+
+@functools.cache
+def _words(levels: int) -> tuple[list[tuple[str, ...]], np.ndarray]:
+    """Products that span a site's matrices, and the map from a flat matrix to their weights."""
+    words: list[tuple[str, ...]] = [(), ("X",), ("Y",), ("Z",)]
+    if levels > 2:
+        words = [
+            ("Sp" if shift > 0 else "Sm",) * abs(shift) + ("Sz",) * power
+            for shift in range(1 - levels, levels)
+            for power in range(levels - abs(shift))
+        ]
+    matrices = [
+        functools.reduce(np.matmul, (local_matrix(s, levels) for s in word), np.eye(levels))
+        for word in words
+    ]
+    return words, np.linalg.inv(np.reshape(matrices, (len(words), -1)))
+
+
+def _of_matrix(matrix: Any, sites: Any, orders: list[np.ndarray]) -> Operator:
+    """From a matrix over the Kronecker product of some sites."""
+    sites = [int(site) for site in sites]
+    if matrix.shape[0] > MOST_STATES_OF_A_TERM:
+        raise InputError(
+            f"The term on the sites {sites} has {matrix.shape[0]:,} states, past the limit of "
+            f"{MOST_STATES_OF_A_TERM:,}. Write it as PauliStrings."
+        )
+    own = [orders[site] for site in sites]
+    dense = matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+    weights = dense.reshape(2 * [len(order) for order in own])[np.ix_(*own, *own)]
+    for left in range(len(sites), 0, -1):  # A site's row and column become its word, at the end.
+        size = len(weights)
+        weights = np.tensordot(
+            weights, _words(size)[1].reshape(size, size, -1), ((0, left), (0, 1))
+        )
+    floor = ROUNDING * abs(weights).max()
+    real, imaginary = (np.where(abs(x) > floor, x, 0) for x in (weights.real, weights.imag))
+    weights = real + 1j * imaginary
+    words = itertools.product(*(_words(len(order))[0] for order in own))
+    return Operator(
+        Term(weight, tuple((s, site) for site, word in zip(sites, each, strict=True) for s in word))
+        for weight, each in zip(weights.ravel().tolist(), words, strict=True)
+        if weight
+    )
+
+
+def _lattice(operator: Any, graph: Any, n_sites: int) -> Lattice | int:
+    graph = getattr(operator, "graph", None) if graph is None else graph
+    if graph is not None and getattr(graph, "n_nodes", None) != n_sites:
+        raise InputError(f"graph is no NetKet graph of {n_sites} sites. Pass the operator's own.")
+    if hasattr(graph, "basis_vectors"):
+        lattice = unit_cell(graph.basis_vectors, graph.extent, graph.site_offsets, graph.pbc, False)
+        assert lattice.positions is not None
+        if np.allclose(lattice.positions, graph.positions):
+            return lattice
+    edges = getattr(operator, "edges", []) if graph is None else graph.edges()
+    edges = [edge for edge in np.asarray(edges).tolist() if edge[0] != edge[1]]
+    return edge_list(edges, n_sites, double_bonds=False) if edges else n_sites

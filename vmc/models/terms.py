@@ -1,0 +1,313 @@
+"""A term of a Hamiltonian or an observable: some operators, where they sit, and their coupling."""
+
+import functools
+import itertools
+import operator as arithmetic
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from vmc.lattices.crystal import DISTANCE_TOLERANCE
+from vmc.lattices.lattice import Lattice
+from vmc.lattices.places import Places, bonds_by_kind, copies, crystal_of, loops
+from vmc.operators.algebra import ADJOINTS, Operator, Term, X, Y, Z, check_term_count
+from vmc.support import formulas
+from vmc.support.checks import NUMBER, Count, Index, Positive, Real, Whole, checked, pick
+from vmc.support.errors import InputError
+
+Symbols = Annotated[str, "names separated by spaces, such as 'X Z'"]
+Number = (
+    Real
+    | Annotated[tuple[Real, Real], "[real part, imaginary part]"]
+    | Annotated[complex, Field(strict=True), NUMBER, "a complex number"]
+)
+Formula = Annotated[str, "a formula, such as 'J / r**3'"]
+Numbers = Annotated[list[Number], "a list with a number for each place"]
+Sites = (
+    Literal["all", "pairs", "triangles", "plaquettes"]
+    | Annotated[list[Index], "a site for each operator, such as [0, 1]"]
+    | Annotated[list[list[Index]], Field(min_length=1), "a list of such lists"]
+)
+Displacement = (
+    Annotated[list[Whole], Field(min_length=1), "whole cells along each axis, such as [1, 0]"]
+    | Annotated[list[list[Whole]], Field(min_length=1), "one for each site after the first"]
+)
+Sublattice = (
+    Index | Annotated[list[Index], Field(min_length=1), "one for each site, such as [0, 1]"]
+)
+Direction = Real | Annotated[list[Real], Field(min_length=1), "a vector, such as [1, 0]"]
+Kind = Count | Literal["x", "y", "z"]
+Parameters = Annotated[dict[str, Real], "numbers by name"]
+
+NAMED = {
+    "S.S": "Sx Sx + Sy Sy + Sz Sz",
+    "chirality": "Sx Sy Sz + Sy Sz Sx + Sz Sx Sy - Sy Sx Sz - Sz Sy Sx - Sx Sz Sy",
+}
+RING, LONGEST_RING, HIGHEST_POWER = "ring", 8, 20
+GEOMETRY = ("r", "x", "y", "z")
+SAME_DIRECTION = 1e-3
+
+
+def placed(pattern: Operator, sites: np.ndarray, couplings: ArrayLike) -> Operator:
+    """Σ coupling × an operator on the sites 0, 1, …, put on each row of `sites`."""
+    check_term_count(len(sites) * len(pattern.terms))
+    rows = list(zip(np.broadcast_to(couplings, len(sites)).tolist(), sites.tolist(), strict=True))
+    return Operator(
+        Term(complex(c * _plain(weight)), tuple((symbol, row[k]) for symbol, k in factors))
+        for weight, factors in pattern.terms
+        for c, row in rows
+    )
+
+
+def _plain(number: complex) -> complex:
+    """Real if it can be, so that an infinite coupling stays real too."""
+    return number if number.imag else number.real
+
+
+def pattern_of(operators: str, width: int) -> Operator:
+    """The operator that a text such as "Sx Sy - Sy Sx" stands for, on this many sites."""
+    if operators.strip().casefold() == RING:
+        return _ring(width)
+    text = next(
+        (v for k, v in NAMED.items() if k.casefold() == operators.strip().casefold()), operators
+    )
+    signs_and_products, terms = ["+", *re.split(r"([+-])", text)], []
+    if text.lstrip()[:1] in ("+", "-"):
+        del signs_and_products[:2]
+    for sign, product in zip(signs_and_products[::2], signs_and_products[1::2], strict=True):
+        words = product.split()
+        if len(words) != width:
+            raise InputError(
+                f"operators = {operators!r} has {len(words)} factors, but is put on {width} sites. "
+                "Give one site for each factor; for several places, a list of such lists."
+            )
+        factors = tuple(f for site, word in enumerate(words) for f in _factors(word, site))
+        terms.append(Term(complex(f"{sign}1"), factors))
+    return Operator(terms)
+
+
+def _factors(word: str, site: int) -> list[tuple[str, int]]:
+    name, caret, power = word.partition("^")
+    name = pick("In operators, which are separated by spaces, the name", name, ADJOINTS)
+    if caret and not (power.isdecimal() and len(power) < 3 and 0 < int(power) <= HIGHEST_POWER):
+        raise InputError(f"{word} has no valid power. Use 1 to {HIGHEST_POWER}, as in Sz^2.")
+    return [(name, site)] * int(power or 1)
+
+
+def _ring(width: int) -> Operator:
+    """P + P⁻¹, where P moves each spin ½ one place round a loop."""
+    if not 3 <= width <= LONGEST_RING:
+        raise InputError(
+            f"operators = 'ring' is put on {width} sites. Put it on loops of 3 to {LONGEST_RING}."
+        )
+    pairs = itertools.pairwise(range(width))
+    swaps = ((1 + X(i) @ X(j) + Y(i) @ Y(j) + Z(i) @ Z(j)) / 2 for i, j in pairs)
+    cycle = functools.reduce(arithmetic.matmul, swaps)
+    return cycle + cycle.dagger()
+
+
+@checked
+def places(
+    lattice: Lattice,
+    *,
+    sites: Sites | None = None,
+    shell: Count | None = None,
+    displacement: Displacement | None = None,
+    kind: Kind | None = None,
+    direction: Direction | None = None,
+    sublattice: Sublattice | None = None,
+    within: Positive | None = None,
+) -> Places:
+    """The rows of sites that these keys of a term choose."""
+    if kind is not None or direction is not None:
+        shell = shell or 1
+    if sublattice is not None and shell is None and displacement is None:
+        sites = "all" if sites is None else sites
+    if [sites, shell, displacement].count(None) != 2:
+        raise InputError(
+            "Give either sites ([0, 1], a list of such lists, 'all', 'pairs', 'triangles' or "
+            "'plaquettes'), shell (1 for every nearest bond, or those of a kind or direction), or "
+            "displacement."
+        )
+    if displacement is not None:
+        found, sublattice = _displaced(lattice, displacement, sublattice), None
+    elif shell:
+        found = _bonds(lattice, shell, kind, direction)
+    else:
+        found = _listed(lattice, sites)
+    if sublattice is not None:
+        found = _on_sublattices(lattice, found, sublattice)
+    if within:
+        found = found.where(_distances(lattice, found) <= within * (1 + DISTANCE_TOLERANCE))
+    if not len(found.sites) and sites != "pairs":
+        raise InputError("No place on this lattice fits the term. See its bonds with vmc check.")
+    return found
+
+
+def _listed(lattice: Lattice, sites: Any) -> Places:
+    if sites == "all":
+        return Places(np.arange(lattice.n_sites)[:, None])
+    if sites == "pairs":
+        return Places(lattice.pairs()[0])
+    if isinstance(sites, str):
+        return loops(lattice, sites)
+    rows = sites if sites and isinstance(sites[0], list) else [sites]
+    if misfits := [row for row in rows if len(row) != len(rows[0])]:
+        raise InputError(
+            f"sites lists {rows[0]} and {misfits[0]}, of different lengths. Give one site for each "
+            "factor."
+        )
+    if (highest := max(map(max, rows)) if rows[0] else 0) >= lattice.n_sites:
+        raise InputError(
+            f"The term acts on site {highest}, but the sites are 0 to {lattice.n_sites - 1}. "
+            "Correct the site, or use a larger lattice."
+        )
+    return Places(np.array(rows, int))
+
+
+def _bonds(lattice: Lattice, shell: int, kind: Any, direction: Any) -> Places:
+    if kind is None and direction is None:
+        return Places(lattice.bonds(shell))
+    sites, kinds, vectors = bonds_by_kind(lattice, shell)
+    found = Places(sites, vectors[kinds])
+    if kind is not None:
+        number = "xyz".index(kind) + 1 if isinstance(kind, str) else kind
+        if number > len(vectors):
+            raise InputError(
+                f"kind = {kind!r} does not exist: shell {shell} has {len(vectors)} kinds of bond. "
+                "See them with vmc check."
+            )
+        found = found.where(kinds == number - 1)
+    return found if direction is None else _along(found, direction)
+
+
+def _along(bonds: Places, direction: Any) -> Places:
+    """The bonds that are parallel to a direction, turned to point along it."""
+    assert bonds.steps is not None
+    angle = np.radians(direction)
+    vector = np.array(direction if isinstance(direction, list) else [np.cos(angle), np.sin(angle)])
+    if len(vector) > 3 or not vector.any():
+        raise InputError(f"direction = {direction} points nowhere. Give degrees, or a vector.")
+    size = bonds.steps.shape[1]
+    along = bonds.steps @ np.pad(vector, (0, 3))[:size] / np.linalg.norm(vector)
+    cosines = along / np.linalg.norm(bonds.steps, axis=1)
+    return _turned(bonds, cosines < 0).where(abs(cosines) > 1 - SAME_DIRECTION)
+
+
+def _turned(bonds: Places, chosen: np.ndarray) -> Places:
+    sites = np.where(chosen[:, None], bonds.sites[:, ::-1], bonds.sites)
+    return Places(
+        sites, None if bonds.steps is None else np.where(chosen[:, None], -1, 1) * bonds.steps
+    )
+
+
+def _members(lattice: Lattice, sublattice: Any, width: int) -> np.ndarray:
+    count = len(crystal_of(lattice, "sublattice").basis)
+    if np.size(sublattice) not in (1, width) or np.max(sublattice) >= count:
+        raise InputError(
+            f"sublattice = {sublattice} does not fit. Give one number from 0 to {count - 1}, or "
+            f"one for each of the term's {width} sites."
+        )
+    return np.broadcast_to(sublattice, width)
+
+
+def _on_sublattices(lattice: Lattice, found: Places, sublattice: Any) -> Places:
+    width = found.sites.shape[1]
+    wanted, count = _members(lattice, sublattice, width), len(crystal_of(lattice, "").basis)
+    if width == 2:
+        found = _turned(found, found.sites[:, 0] % count != wanted[0])
+    return found.where((found.sites % count == wanted).all(axis=1))
+
+
+def _displaced(lattice: Lattice, displacement: Any, sublattice: Any) -> Places:
+    crystal = crystal_of(lattice, "displacement")
+    axes, steps = len(crystal.periods), displacement
+    steps = steps if isinstance(steps[0], list) else [steps]
+    if any(len(step) != axes for step in steps):
+        raise InputError(
+            f"displacement = {displacement} does not fit a lattice of {axes} axes. Give a whole "
+            "number for each axis, and a list of those for a term on more than two sites."
+        )
+    cells, found = [[0] * axes, *steps], []
+    for chosen in range(len(crystal.basis)) if sublattice is None else [sublattice]:
+        members = _members(lattice, chosen, len(cells))
+        found.append(copies(crystal, [(*c, m) for c, m in zip(cells, members, strict=True)]))
+    places = Places(*map(np.concatenate, zip(*found, strict=True)))
+    if (np.diff(np.sort(places.sites), axis=1) == 0).any():
+        raise InputError(
+            f"displacement = {displacement} leads from a site to itself. Use a larger lattice, or "
+            "name the sites of the cell, as in sublattice = [0, 1]."
+        )
+    return places
+
+
+def _distances(lattice: Lattice, found: Places) -> np.ndarray:
+    """Between the first two sites of each place."""
+    if found.sites.shape[1] < 2:
+        raise InputError("A distance needs two sites, and the term has one. Use x, y and z.")
+    if found.steps is not None:
+        return np.linalg.norm(found.steps, axis=1)
+    (first, second), lengths = lattice.pairs()[0].T, lattice.pairs()[1]
+    table = np.where(np.eye(lattice.n_sites, dtype=bool), 0, np.inf)
+    table[first, second] = table[second, first] = lengths
+    return table[found.sites[:, 0], found.sites[:, 1]]
+
+
+def formula_on(lattice: Lattice, found: Places, text: str, parameters: Mapping[str, float]) -> Any:
+    """A formula's value at each place, with r its length and (x, y, z) its first site."""
+    if taken := parameters.keys() & {*GEOMETRY, *formulas.MATHEMATICS}:
+        raise InputError(f"The name {min(taken)} has a meaning in a formula. Rename the parameter.")
+    names: dict[str, Any] = dict(parameters)
+    used = formulas.names_in(text)
+    if "r" in used:
+        names["r"] = _distances(lattice, found)
+    if used & {*"xyz"}:
+        if lattice.positions is None:
+            raise InputError(f"The formula {text!r} needs positions, and a graph has none.")
+        positions = np.pad(lattice.positions[found.sites[:, 0]], ((0, 0), (0, 2)))
+        names |= dict(zip("xyz", positions.T, strict=False))
+    return formulas.evaluated(text, names)
+
+
+@checked
+def term(
+    lattice: Lattice,
+    operators: Symbols,
+    coupling: Number | Formula = 1.0,
+    *,
+    couplings: Numbers | None = None,
+    add_conjugate: bool = False,
+    parameters: Parameters | None = None,
+    **where: Any,
+) -> Operator:
+    """Σ coupling × operators, over the places that the further keys choose.
+
+    operators: a name for each site, as in "Sx Sy" or "Sz^2"; sums of those; "S.S", "chirality" or
+        "ring".
+    coupling: a number, or a formula in the `parameters`, the distance r and the position x, y, z.
+    couplings: a further factor for each place.
+    where: the keys of `places`.
+    """
+    found = places(lattice, **where)
+    pattern = pattern_of(operators, found.sites.shape[1])
+    if isinstance(coupling, str):
+        values = formula_on(lattice, found, coupling, parameters or {})
+    else:
+        values = _number(coupling)
+    if couplings is not None:
+        if len(couplings) != len(found.sites):
+            raise InputError(
+                f"couplings has {len(couplings)} numbers, and the term has {len(found.sites)} "
+                "places. Give one for each, in the order that vmc check --all lists."
+            )
+        values = values * np.array([_number(each) for each in couplings])
+    operator = placed(pattern, found.sites, values)
+    return operator + operator.dagger() if add_conjugate else operator
+
+
+def _number(number: Any) -> complex:
+    return complex(*number) if isinstance(number, tuple) else number

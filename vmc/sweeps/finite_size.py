@@ -1,0 +1,211 @@
+"""The limit of infinite size, from a sweep over sizes."""
+
+import dataclasses
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from vmc.storage.folder import RunFolder
+from vmc.support.checks import Positive, pick, validate
+from vmc.support.errors import InputError
+from vmc.support.formatting import with_error
+from vmc.support.tables import Table
+from vmc.sweeps.records import estimates_in
+from vmc.sweeps.results import SweepResults, load_sweep
+
+Powers = Annotated[list[Positive], Field(min_length=1), "a list of powers of 1/L, such as [1, 2]"]
+
+SECTOR_KEYS = ("total_sz", "momentum", "point_group", "spin_inversion")
+# Keys that change how well a level is found, and not which.
+METHOD_KEYS = ("seed", "effort", "lanczos", "ansatz", "sampler", "optimizer", "stages")
+DIMENSIONS = {"chain": 1, "cubic": 3, "pyrochlore": 3}
+
+
+@dataclasses.dataclass(frozen=True)
+class SizeFit:
+    """value(L) = limit + Σ coefficients[k] / L^powers[k], through one curve of a sweep.
+
+    error: of the limit. It includes the change when the smallest size is left out.
+    point: the swept keys that the curve has in common.
+    """
+
+    name: str
+    point: Table
+    limit: float
+    error: float
+    powers: list[float]
+    coefficients: list[float]
+    lengths: list[float]
+    values: list[float]
+    errors: list[float]
+    warnings: list[str]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{key} = {value}" for key, value in self.point.items())
+
+    def __str__(self) -> str:
+        where = f" at {self.label}" if self.point else ""
+        form = " and ".join(f"1/L^{power:g}" for power in self.powers)
+        line = f"{self.name}{where}: {with_error(self.limit, self.error)} at infinite size"
+        sizes = (
+            f"from L = {', '.join(f'{length:.3g}' for length in self.lengths)}, fitted in {form}"
+        )
+        return "\n".join([f"{line}, {sizes}", *(f"warning: {each}" for each in self.warnings)])
+
+
+class _Point(NamedTuple):
+    """excess: how far the verdicts allow the value to be off, if it is an energy or a gap."""
+
+    n_sites: float
+    value: float
+    error: float
+    excess: float
+    verdict: str | None
+
+
+def finite_size(
+    sweep: SweepResults | str | os.PathLike[str],
+    of: str = "energy",
+    powers: Sequence[float] | None = None,
+) -> list[SizeFit]:
+    """Fit a sweep over sizes: one fit for each value of its other physical keys.
+
+    of: "energy", which is per site; "gap"; or the name of a number that was measured.
+    powers: of 1/L. By default d + 1 for the energy of a torus in d dimensions, and otherwise 1,
+        with 2 too from five sizes on.
+    """
+    results = sweep if isinstance(sweep, SweepResults) else load_sweep(sweep)
+    given = validate("powers", powers, Powers | None)
+    rows = [row for row in results.averages or results.finished if row.get("n_sites")]
+    keys = [key for key in results.keys if key != results.disorder_key]
+    if len({row["n_sites"] for row in rows}) < 2:
+        raise InputError(
+            f"{results.path} has no finished runs of different sizes. Sweep lattice.extent."
+        )
+    names = {name for row in rows for name in estimates_in(row)}
+    name, across = pick("of =", of, sorted({*names, "gap"})), None
+    if name not in names:
+        across = _sector_key(keys, rows)
+    others = [key for key in keys if key != across and _is_physical(key, rows)]
+    curves = defaultdict(list)
+    for row in rows:
+        curves[json.dumps({key: row[key] for key in others})].append(row)
+    dimensions, is_torus = _geometry(results)
+    fits = []
+    for point, own in curves.items():
+        points = _gaps(own, across) if across else _points(own, name)
+        usual = [1.0, 2.0][: 1 + (len(points) >= 5)]
+        chosen = given or ([dimensions + 1.0] if name == "energy" and is_torus else usual)
+        label = "energy per site" if name == "energy" else name
+        fits.append(_fitted(label, json.loads(point), points, dimensions, chosen))
+    return fits
+
+
+def _is_physical(key: str, rows: list[Table]) -> bool:
+    """Whether a key makes curves of its own: it is no setting, and does not follow the size."""
+    if key.casefold().split(".")[0] in METHOD_KEYS or key.casefold() == "lattice.extent":
+        return False
+    pairs = {(row["n_sites"], json.dumps(row[key])) for row in rows}
+    return len(pairs) > len({size for size, _ in pairs})
+
+
+def _sector_key(keys: list[str], rows: list[Table]) -> str:
+    for key in keys:
+        if key.casefold().endswith(SECTOR_KEYS) and _is_physical(key, rows):
+            return key
+    raise InputError(
+        "A gap needs two levels at each size. Sweep two values of hamiltonian.total_sz or of a key "
+        "of [symmetry] too, or sweep excited states."
+    )
+
+
+def _lowest_by(rows: list[Table], key: str) -> list[Table]:
+    """Of the runs that share a value of this key, the one with the lowest energy."""
+    ranked = sorted(rows, key=lambda row: (row.get("energy") or 0) + 2 * (row.get("error") or 0))
+    return list({json.dumps(row[key]): row for row in ranked[::-1]}.values())[::-1]
+
+
+def _excess(row: Table) -> float:
+    return (row.get("excess") or 0) * abs(row.get("energy") or 0)
+
+
+def _points(rows: list[Table], name: str) -> list[_Point]:
+    points = []
+    for row in _lowest_by([row for row in rows if name in estimates_in(row)], "n_sites"):
+        (value, error), per = estimates_in(row)[name], row["n_sites"] if name == "energy" else 1
+        excess = _excess(row) if name in ("energy", "gap") else 0
+        points.append(
+            _Point(row["n_sites"], value / per, error / per, excess / per, row["verdict"])
+        )
+    return sorted(points)
+
+
+def _gaps(rows: list[Table], key: str) -> list[_Point]:
+    """Between the two lowest sectors of each size."""
+    points = []
+    for size in sorted({row["n_sites"] for row in rows}):
+        levels = _lowest_by([row for row in rows if row["n_sites"] == size], key)[:2]
+        if len(levels) == 2:
+            (lower, upper), errors = levels, [row["error"] or 0 for row in levels]
+            gap, worst = upper["energy"] - lower["energy"], max(levels, key=_excess)
+            points.append(_Point(size, gap, math.hypot(*errors), _excess(worst), worst["verdict"]))
+    return points
+
+
+def _geometry(results: SweepResults) -> tuple[int, bool]:
+    """The number of axes that grow, and whether they are periodic. Without runs, 1 and no."""
+    folders = (RunFolder(results.path / row["folder"]) for row in results.finished)
+    tables = [folder.config()["lattice"] for folder in folders if folder.holds_run]
+    if not tables or any("extent" not in table for table in tables):
+        return 1, False
+    axes = len(tables[0].get("vectors", [])) or DIMENSIONS.get(tables[0]["kind"], 2)
+    extents = [np.array(table["extent"]) for table in tables]
+    sides = [
+        np.linalg.norm(x, axis=1) if x.ndim == 2 else np.broadcast_to(x, axes) for x in extents
+    ]
+    grows = np.ptp(sides, axis=0) > 0
+    wraps = np.array([np.broadcast_to(table.get("periodic", True), axes) for table in tables])
+    return max(int(grows.sum()), 1), bool(wraps[:, grows].all())
+
+
+def _fitted(
+    name: str, point: Table, points: list[_Point], dimensions: int, powers: list[float]
+) -> SizeFit:
+    if len(points) < len(powers) + 2:
+        raise InputError(
+            f"A fit of {name} in {len(powers)} powers needs {len(powers) + 2} sizes for its error, "
+            f"and there are {len(points)}. Add sizes, or use fewer powers."
+        )
+    sizes, values, errors, excesses = np.array([each[:4] for each in points], float).T
+    lengths = sizes ** (1 / dimensions)
+    design = lengths[:, None] ** -np.array([0, *powers])
+    # A run is as uncertain as its verdict says, however small its error bar is.
+    doubts = np.hypot(errors, excesses)
+    weights = 1 / doubts if doubts.all() else np.ones(len(doubts))
+    solver, shorter = (np.linalg.pinv((design * weights[:, None])[k:]) for k in (0, 1))
+    solution = solver @ (values * weights)
+    misfit = (((design @ solution - values) * weights) ** 2).sum() / (len(values) - len(solution))
+    error = np.linalg.norm(solver[0]) * np.sqrt(max(misfit, 1) if doubts.all() else misfit)
+    change = shorter[0] @ (values * weights)[1:] - solution[0]
+    warnings = []
+    if doubts.all() and misfit > 4:
+        warnings.append(
+            f"The points miss the curve, with χ² = {misfit:.2g} per degree of freedom, so the "
+            "limit depends on its form. Try other powers, or larger sizes."
+        )
+    if poor := [f"{each.n_sites:g}" for each in points if each.verdict not in (None, "converged")]:
+        warnings.append(
+            f"The runs of {', '.join(poor)} sites are not converged, which may bias the limit. "
+            "Raise their effort."
+        )
+    limit, *coefficients = solution.tolist()
+    total = float(np.hypot(error, change))
+    data = lengths.tolist(), values.tolist(), errors.tolist()
+    return SizeFit(name, point, limit, total, powers, coefficients, *data, warnings)

@@ -10,23 +10,49 @@ from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 
 MOST_STATES_AT_A_CUT, MOST_SITES = 81, 1024
+# Of the off-diagonal terms on a site. DMRG keeps every tail, at a cost that grows as N³.
+WEAK_TAIL, MOST_SITES_WITH_TAILS = 0.02, 128
 
 
 class Line(NamedTuple):
-    """order: of the sites. width: the most sites on one side of a cut that terms join across it."""
+    """order: of the sites. width: the most sites on one side of a cut that terms join across it.
+
+    tail_width: how many more are joined only by weak diagonal terms, which entangle little.
+    """
 
     order: tuple[int, ...]
     width: int
+    tail_width: int
+
+
+def _joined(hamiltonian: Hamiltonian, weakest_diagonal: float) -> np.ndarray:
+    shifts, joined = hamiltonian.expansion.basis.shifts, np.eye(hamiltonian.n_sites, dtype=bool)
+    for sites in {
+        tuple(site for site, _ in product)
+        for product, coefficient in hamiltonian.expansion.coefficients.items()
+        if abs(coefficient) >= weakest_diagonal or any(shifts[index] for _, index in product)
+    }:
+        joined[np.ix_(sites, sites)] = True
+    return joined
 
 
 @functools.lru_cache(maxsize=4)
 def narrowest_line(hamiltonian: Hamiltonian) -> Line:
     """Of a few orders, the one whose cuts are narrowest, and then whose terms are shortest."""
-    joined = np.eye(hamiltonian.n_sites, dtype=bool)
-    for sites in {
-        tuple(site for site, _ in product) for product in hamiltonian.expansion.coefficients
-    }:
-        joined[np.ix_(sites, sites)] = True
+    line = _narrowest(hamiltonian, _joined(hamiltonian, 0))
+    is_chain = hamiltonian.crystal and len(hamiltonian.crystal.periods) == 1
+    if _fits(hamiltonian, line) or not is_chain or hamiltonian.n_sites > MOST_SITES_WITH_TAILS:
+        return line
+    weakest = WEAK_TAIL * hamiltonian.off_diagonal_norm / hamiltonian.n_sites
+    order, width, _ = _narrowest(hamiltonian, _joined(hamiltonian, weakest))
+    return Line(order, width, line.width - width)
+
+
+def _fits(hamiltonian: Hamiltonian, line: Line) -> bool:
+    return hamiltonian.space.levels**line.width <= MOST_STATES_AT_A_CUT
+
+
+def _narrowest(hamiltonian: Hamiltonian, joined: np.ndarray) -> Line:
     orders = [np.arange(len(joined)), csgraph.reverse_cuthill_mckee(csr_array(joined), True)]
     if crystal := hamiltonian.crystal:
         for along in np.repeat(crystal.cells, len(crystal.basis), axis=0).T:
@@ -43,16 +69,14 @@ def narrowest_line(hamiltonian: Hamiltonian) -> Line:
         return widths.max(), widths.sum(), ((lasts - places) ** 2).sum()
 
     best = min(orders, key=cost)
-    return Line(tuple(best.tolist()), int(cost(best)[0]))
+    return Line(tuple(best.tolist()), int(cost(best)[0]), 0)
 
 
 def is_narrow(hamiltonian: AnyHamiltonian) -> bool:
     """Whether it is a chain or a ladder of spins, for which a small bond is enough."""
     if not isinstance(hamiltonian, Hamiltonian) or hamiltonian.n_sites > MOST_SITES:
         return False
-    if hamiltonian.space.is_constrained:
-        return False
-    return hamiltonian.space.levels ** narrowest_line(hamiltonian).width <= MOST_STATES_AT_A_CUT
+    return not hamiltonian.space.is_constrained and _fits(hamiltonian, narrowest_line(hamiltonian))
 
 
 def operator_chain(hamiltonian: Hamiltonian, order: tuple[int, ...]) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from vmc.operators.algebra import total
 from vmc.operators.hamiltonian import Hamiltonian
 
 STARTS = 32
-LONGEST_PERIOD = 4
+LONGEST_PERIOD, DILUTE_PERIODS = 4, range(3, 9)
 MOST_SWEEPS, FEWEST_SWEEPS = 120, 8
 # Multiplications, which keep the search to about a second.
 BUDGET = 10**8
@@ -136,6 +136,15 @@ def _crystalline_starts(hamiltonian: Hamiltonian, rng: np.random.Generator) -> n
     return states / np.linalg.norm(states, axis=-1, keepdims=True)
 
 
+def _dilute_starts(hamiltonian: Hamiltonian) -> np.ndarray:
+    """One cell in every few against all others, from the first, as in a Rydberg crystal."""
+    n, levels, crystal = hamiltonian.n_sites, hamiltonian.space.levels, hamiltonian.crystal
+    cells = np.repeat(crystal.cells, len(crystal.basis), 0) if crystal else np.arange(n)[:, None]
+    marked = np.transpose([~(cells % period).any(axis=1) for period in DILUTE_PERIODS])
+    states = np.eye(levels)[np.hstack([marked, ~marked]) * (levels - 1)] + 0.1
+    return states / np.linalg.norm(states, axis=-1, keepdims=True)
+
+
 @functools.lru_cache(maxsize=4)
 def best_product_state(hamiltonian: Hamiltonian) -> ProductState:
     """Over all Sᶻ sectors at once. It is the best that was found, and no proven minimum.
@@ -157,6 +166,9 @@ def best_product_state(hamiltonian: Hamiltonian) -> ProductState:
     states = np.tile(_crystalline_starts(hamiltonian, rng), (1, 2, 1))
     # The first half is quenched. The second is annealed, each state from its own temperature.
     hottest = np.concatenate([np.zeros(STARTS), np.geomspace(1, 0.01, STARTS)])
+    if not hamiltonian.conserves_sz:
+        states = np.concatenate([states, _dilute_starts(hamiltonian)], axis=1)
+        hottest = np.pad(hottest, (0, states.shape[1] - len(hottest)))
     for cooled in np.geomspace(1, COLDEST, 2 * sweeps // 3):
         field.sweep(states, cooled * hottest, rng)
     for _ in range(sweeps // 3):

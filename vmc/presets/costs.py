@@ -88,6 +88,7 @@ def _factor(hamiltonian: Hamiltonian, table: Table) -> Cost | None:
 
 def dmrg_seconds(hamiltonian: Hamiltonian, bond: int) -> float:
     """Of all sweeps up to this bond."""
-    channels, levels = 2 + 3 * narrowest_line(hamiltonian).width, hamiltonian.space.levels
-    weight = COMPLEX if hamiltonian.is_complex else 1
-    return hamiltonian.n_sites * (0.1 + 3e-9 * weight * channels * levels**2 * bond**3)
+    (_, width, tail_width), levels = narrowest_line(hamiltonian), hamiltonian.space.levels
+    channels, weight = 2 + 3 * width + tail_width, COMPLEX if hamiltonian.is_complex else 1
+    products = levels**2 * bond**2 * (channels * bond + levels * tail_width**2)
+    return hamiltonian.n_sites * (0.1 + 3e-9 * weight * products)

@@ -238,8 +238,8 @@ class PairState(nn.Module):
         """The variables of the ground state of a mean field, to pass as `params`.
 
         H = −Σ tᵢⱼ c†ᵢ·cⱼ + Σ (Δᵢⱼ c†ᵢ↑ c†ⱼ↓ + h.c.) − Σ hᵢ·Sᵢ, with `hopping` t and `pairing` Δ of
-        shape (sites, sites), and `field` h of shape (sites, 3). For a Pfaffian, t and Δ may have the
-        shape (sites, 2, sites, 2), with spin up first.
+        shape (sites, sites), and `field` h of shape (sites, 3). For a Pfaffian, t and Δ may have
+        the shape (sites, 2, sites, 2), with spin up first.
         """
         sites = len(np.atleast_1d(hopping))
         self.check_configs(jnp.ones((1, sites), jnp.int32))

@@ -57,7 +57,7 @@ def test_named_operators_bring_their_sector_and_lattice(netket):
     graph = netket.graph.Kagome([2, 2])
     hilbert = netket.hilbert.Spin(0.5, 12, total_sz=1)
     heisenberg = netket.operator.Heisenberg(hilbert, graph)
-    ours = vmc.from_netket(heisenberg)
+    ours = vmc.from_netket(heisenberg, graph)
     assert ours.space.total_sz == 1 and ours.repeat is not None
     assert {*map(frozenset, ours.lattice.bonds().tolist())} == {*map(frozenset, graph.edges())}
     ising = netket.operator.Ising(netket.hilbert.Spin(0.5, 6), netket.graph.Chain(6), h=0.7)

@@ -6,8 +6,6 @@ count that header's 64-bit words. Numba is slow to import, so only kernels impor
 
 import ctypes
 import functools
-import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +16,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import get_cython_function_address, intrinsic
+
+from ansatz.numerics.inspection import core_count
 
 # Infinities and NaN keep their meaning, so that a kernel hands them on to be reported.
 _OPTIONS: dict[str, Any] = {
@@ -171,8 +171,7 @@ class Worker:
         work: the multiplications for a row. in_place: the operands that the first results replace.
         """
         rows = results[0].shape[0]
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        most = min(cores // jax.local_device_count(), rows, rows * work // _WORK_PER_THREAD)
+        most = min(core_count() // jax.local_device_count(), rows, rows * work // _WORK_PER_THREAD)
         aliases = {operand + 1: result for result, operand in enumerate(in_place)}
         call = jax.ffi.ffi_call(
             "psigrad", results, vmap_method="sequential", input_output_aliases=aliases

@@ -1,6 +1,8 @@
 """What a model's traced program shows without being run: its memory and operations."""
 
 import math
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +56,11 @@ def memory_available() -> int:
     """Bytes that one device can hold. Not what is free now, or no run could be repeated."""
     stats = jax.local_devices()[0].memory_stats() or {}
     return int(stats.get("bytes_limit") or psutil.virtual_memory().total)
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def rows_that_fit(row_bytes: int, cpu_budget: int = CPU_BUDGET) -> int:

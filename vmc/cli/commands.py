@@ -87,12 +87,14 @@ def run(
     """Find the ground state variationally, or resume the run that DIR holds."""
     with _command("planning the run"), catching_signals() as stop:
         tables = _one_run(config, overrides)
+        from vmc.runs.cores import share_among_cores
         from vmc.runs.in_folder import run_in_folder
         from vmc.support.compile_cache import keep_compiled_programs
         from vmc.support.processes import is_leader, join, leaving_on_failure
 
         keep_compiled_programs()
         join(coordinator, processes, process_id)
+        share_among_cores(tables, config.parent)
         with leaving_on_failure():
             result = run_in_folder(
                 tables,

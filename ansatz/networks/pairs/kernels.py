@@ -23,6 +23,8 @@ from ansatz.numerics.foreign import (
 )
 
 DELAY = 4
+# OpenBLAS takes a lock for each product, for which threads with small tables would queue.
+MOST_BYTES_WITHOUT_BLAS = 2**13
 AMPLITUDES, DERIVATIVES, TABLES, RATIOS, EXCHANGE, SWEEP = map(int, Operation)
 Array = np.ndarray
 
@@ -74,11 +76,22 @@ def _squared(number: Any) -> float:
 
 
 @kernel
+def _subtract_delayed(table: Array, left: Array, right: Array) -> None:
+    for i in range(len(table)):
+        a, b, c, d = left[0, i], left[1, i], left[2, i], left[3, i]
+        for j in range(len(table)):
+            table[i, j] -= a * right[0, j] + b * right[1, j] + c * right[2, j] + d * right[3, j]
+
+
+@kernel
 def _settle(table: Array, work: Any) -> None:
     """Apply the delayed exchanges."""
     left, right, delayed, scratch = work
     if delayed[0]:
-        subtract_products(table, left, right, delayed[0], scratch)
+        if table.size * table.itemsize > MOST_BYTES_WITHOUT_BLAS:
+            subtract_products(table, left, right, delayed[0], scratch)
+        else:
+            _subtract_delayed(table, left, right)
         _clear(left)
         _clear(right)
         delayed[0] = 0

@@ -1,0 +1,36 @@
+"""Sharing a long run among the cores of a CPU."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import jax
+
+from ansatz.numerics.inspection import core_count
+from vmc.config.hamiltonian import build_hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.presets.families import family_for
+from vmc.presets.networks import PAIR_KINDS
+from vmc.support.tables import Table, flattened
+
+MOST_DEVICES = 8
+
+
+def share_among_cores(config: Table, modules: Path) -> None:
+    """Make each core a device for a pair state at high effort, unless the user has chosen devices.
+
+    Its last stage makes many short calls, which threads cannot share. This is for the commands
+    alone, as it changes JAX's settings, and it must come before JAX has done any work.
+    """
+    keys = {key: str(value).casefold() for key, value in flattened(config).items()}
+    has_chosen = "JAX_NUM_CPU_DEVICES" in os.environ or jax.distributed.is_initialized()
+    has_chosen |= "device_count" in os.environ.get("XLA_FLAGS", "")
+    if has_chosen or keys.get("effort") != "high":
+        return
+    if not any(key.startswith("ansatz.") for key in keys):
+        hamiltonian = build_hamiltonian(config, modules).hamiltonian
+        if isinstance(hamiltonian, Hamiltonian):
+            keys["ansatz.kind"] = family_for(hamiltonian).table.get("kind", "")
+    if keys.get("ansatz.kind") in PAIR_KINDS:
+        with contextlib.suppress(RuntimeError):  # JAX is at work already, for a caller in Python.
+            jax.config.update("jax_num_cpu_devices", min(core_count(), MOST_DEVICES))

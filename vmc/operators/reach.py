@@ -34,7 +34,8 @@ def _fault(space: RestrictedSpace, tables: list[Moves]) -> str | None:
 
 
 def _can_move(moves: Moves, configs: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(moves.permits(configs), (len(moves), len(configs))).any(axis=0)
+    is_permitted = np.broadcast_to(moves.permits(configs), (len(moves), len(configs)))
+    return np.asarray(is_permitted.any(axis=0))
 
 
 def _part_count(space: RestrictedSpace, tables: list[Moves]) -> int:

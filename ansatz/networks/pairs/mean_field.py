@@ -25,7 +25,7 @@ def _by_orbital(name: str, given: Any, sites: int, in_spin: ArrayLike) -> np.nda
     """A matrix over (site, spin), from one over the sites or one that has those four axes."""
     if np.ndim(given) == 4:
         return _checked(name, given, (sites, 2, sites, 2)).reshape(2 * sites, 2 * sites)
-    return np.kron(_checked(name, given, (sites, sites)), in_spin)  # type: ignore[arg-type]
+    return np.kron(_checked(name, given, (sites, sites)), np.asarray(in_spin))
 
 
 def _filled(one_body: np.ndarray, particles: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from vmc.support import activity
 # From its second block on, a step takes for ever in compiled code, where no Python handler runs.
 STUCK = """
 import jax, vmc.support.signals, vmc.driving.blocks
-vmc.support.signals.catching_signals.__wrapped__.__defaults__ = (0.5, lambda number: None)
+vmc.support.signals.catching_signals.__wrapped__.__defaults__ = (0.5, lambda number: None, False)
 advance = vmc.driving.blocks.advance
 
 def stuck(plan, state, count):

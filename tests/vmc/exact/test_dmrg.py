@@ -10,8 +10,8 @@ from ansatz import MatrixProduct
 from vmc import Hamiltonian, Sx, Sy, Symmetry, Sz, lattices
 from vmc.exact.diagonalization import exact_energy
 from vmc.exact.dmrg import first_state, swept
-from vmc.exact.operator_chain import narrowest_line, operator_chain
-from vmc.models import heisenberg, ising, j1j2
+from vmc.exact.operator_chain import is_narrow, narrowest_line, operator_chain
+from vmc.models import heisenberg, ising, j1j2, rydberg
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -76,3 +76,12 @@ def test_dmrg_leaves_no_domain_walls_in_a_stiff_crystal():
 )
 def test_the_line_runs_along_the_long_side(lattice, width):
     assert narrowest_line(heisenberg(lattice)).width == width
+
+
+def test_weak_diagonal_tails_leave_a_chain_narrow_and_are_still_in_its_energy():
+    hamiltonian = rydberg(lattices.chain(13, False), delta=3, radius=3.3)
+    assert is_narrow(hamiltonian) and narrowest_line(hamiltonian).tail_width
+    assert not is_narrow(rydberg(lattices.chain(30, False), delta=3, radius=12))
+    model, exact = MatrixProduct(16, dtype="float64"), exact_energy(hamiltonian, Symmetry())
+    _, energies = swept(hamiltonian, model, first_state(hamiltonian, model, 0))
+    assert energies[-1] == pytest.approx(exact, rel=1e-6)

@@ -237,7 +237,7 @@ def test_the_command_adds_to_what_it_measured_before(command, tmp_path):
         (["--only", "dimer"], "mean 'dimers'"),
         (["--operator", "a=Z(6)"], "sites are 0 to 5"),
         (["--operator", "a=Z(0) * Z(1)"], "write A @ B"),
-        (["--operator", "a=__import__('os').getcwd()"], "no number, spin operator"),
+        (["--operator", "a=__import__('os').getcwd()"], "is no number, name"),
         (["--operator", "binder=Z(0)"], "is taken"),
         (["--operator", "Z(0)"], "is not valid"),
         (["--precision", "0"], "above 0"),

@@ -1,11 +1,17 @@
 """The hoppings that a pair state may start from."""
 
+import itertools
+
 import numpy as np
+import pytest
+from oracles import sector_matrix
 from scipy.special import expit
 
+from ansatz import PairPfaffian
 from vmc import lattices
-from vmc.models import heisenberg
+from vmc.models import heisenberg, ising, kitaev
 from vmc.presets import cells
+from vmc.presets.majorana_fields import has_bond_dependent_axes, parton_mean_field
 from vmc.presets.mean_fields import SMEARING, flux_patterns
 
 
@@ -35,3 +41,27 @@ def test_an_open_frustrated_cluster_gets_hoppings_that_fill_its_sites_evenly():
     patterns = patterns_of(lattices.triangular(6, periodic=False))
     assert min(unevenness(x) for x in patterns if not x.diagonal().any()) > 0.05
     assert min(map(unevenness, patterns)) < 0.01
+
+
+@pytest.mark.parametrize("couplings", [1.0, -1.0, (1.0, 0.8, -0.7)])
+def test_kitaevs_partons_give_an_exact_eigenstate_far_below_the_classical_energy(x64, couplings):
+    hamiltonian = kitaev(lattices.honeycomb([2, 2]), K=couplings)
+    (matrix, configs), model = sector_matrix(hamiltonian), PairPfaffian(dtype="complex128")
+    found = []
+    for twist in itertools.product([False, True], repeat=2):
+        fields = parton_mean_field(hamiltonian, np.array(twist), np.random.default_rng(0))
+        logs = np.asarray(model.apply(model.from_mean_field(*fields), configs))
+        psi = np.exp(logs - logs.real.max())
+        psi /= np.linalg.norm(psi)
+        energy = (psi.conj() @ matrix @ psi).real
+        found.append((np.linalg.norm(matrix @ psi - energy * psi), energy))
+    # A twist whose fermions have the wrong parity projects to nothing.
+    residual, energy = min(found)
+    assert residual < 1e-6 and energy < 1.3 * -hamiltonian.n_sites / 8
+
+
+def test_only_bonds_with_different_axes_get_that_start():
+    torus = lattices.honeycomb([3, 3])
+    assert has_bond_dependent_axes(kitaev(torus, K=-1, J=0.1, gamma=0.2, field=0.1))
+    others = [kitaev(torus, K=0.2, J=1), heisenberg(torus, field=[1, 0, 0]), ising(torus, h=1)]
+    assert not any(map(has_bond_dependent_axes, others))

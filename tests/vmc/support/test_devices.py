@@ -168,3 +168,26 @@ def test_a_refusal_reaches_every_process(tmp_path):
 def test_incomplete_flags_are_refused(flags, command):
     run = command("run", SMALL, "--out", "a", *flags.split())
     assert run.exit_code == 2 and "--process-id" in run.stderr
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("keys", "chosen", "is_shared"),
+    [
+        (["effort=high"], {}, True),
+        (["effort=normal"], {}, False),
+        (["effort=high", "ansatz.kind=rbm"], {}, False),
+        (["effort=high"], {"JAX_NUM_CPU_DEVICES": "1"}, False),
+    ],
+)
+def test_a_pair_state_at_high_effort_gets_a_device_for_each_core(keys, chosen, is_shared):
+    script = """
+import sys, jax, pathlib, vmc.config.file, vmc.runs.cores
+path = pathlib.Path(sys.argv[1])
+vmc.runs.cores.core_count = lambda: 3
+vmc.runs.cores.share_among_cores(vmc.config.file.read_config(path, sys.argv[2:]), path.parent)
+sys.exit(10 + jax.device_count("cpu"))
+"""
+    config, program = ROOT / "scripts/configs/j1j2_6x6.toml", [sys.executable, "-c", script]
+    status, errors = ended(started(config, *keys, program=program, **chosen))
+    assert status == 10 + (3 if is_shared else 1), errors

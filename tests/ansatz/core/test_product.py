@@ -44,6 +44,7 @@ def antiperiodic(cell):
     return np.where(np.arange(6) + np.arange(0, 6, cell)[:, None] < 6, 1, -1)
 
 
+@thorough
 def test_a_product_has_the_amplitudes_and_the_fast_updates_of_its_factors():
     marshall = ansatz.SignRule(RBM(1, "complex128", init_scale=1.0), np.pi * (np.arange(6) % 2))
     factors = PairDeterminant(dtype="float64"), marshall, Own()

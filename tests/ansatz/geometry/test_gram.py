@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, central_differences, randomised, slow, to_reals
+from oracles import basis, central_differences, randomised, slow, thorough, to_reals
 from toy_models import SITES, layered, layered_params
 
 import ansatz
@@ -71,6 +71,7 @@ class Mixer(nn.Module):
         return nn.Dense(2)(nn.gelu(nn.Dense(24)(x))) @ jnp.array([1, 1j], jnp.complex64)
 
 
+@thorough
 def test_float32_gives_the_float64_step_on_trained_parameters(x64):
     hamiltonian = vmc.models.j1j2(vmc.lattices.chain(12), J2=0.4)
     sampler = vmc.Metropolis(samples=256, final_samples=256)

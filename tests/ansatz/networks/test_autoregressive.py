@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from oracles import basis, randomised, rayleigh, sector_matrix
+from oracles import basis, randomised, rayleigh, sector_matrix, thorough
 from scipy import stats
 
 import vmc
@@ -44,6 +44,7 @@ def test_a_sample_costs_about_one_forward_pass():
     assert drawing < 2 * flop_count(model.apply, params, configs)
 
 
+@thorough
 def test_it_is_sampled_directly_by_default_and_finds_a_complex_ground_state():
     hamiltonian = vmc.models.ising(chain(5), h=1) + 0.5 * vmc.Y(0) @ vmc.Z(2)
     options = {"steps": 300, "sampler": vmc.Direct(samples=128), "progress": False}

@@ -6,6 +6,7 @@ import sys
 import time
 
 from commands import SMALL, cli, ended, log_in, result_in, started, steps_logged, wait_for
+from oracles import thorough
 
 from vmc.support import activity
 
@@ -27,6 +28,7 @@ app()
 """
 
 
+@thorough
 def test_a_signal_is_obeyed_in_the_middle_of_a_step(tmp_path):
     (tmp_path / "c.toml").write_text(SMALL + "[optimizer]\nsteps = 60")
     arguments = "run", tmp_path / "c.toml", "--out", tmp_path / "a", "--save-every", 0

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from oracles import kron_matrix, sector_matrix
+from oracles import kron_matrix, sector_matrix, thorough
 
 from ansatz import MatrixProduct
 from vmc import Hamiltonian, Sx, Sy, Symmetry, Sz, lattices
@@ -78,8 +78,9 @@ def test_the_line_runs_along_the_long_side(lattice, width):
     assert narrowest_line(heisenberg(lattice)).width == width
 
 
+@thorough
 def test_weak_diagonal_tails_leave_a_chain_narrow_and_are_still_in_its_energy():
-    hamiltonian = rydberg(lattices.chain(13, False), delta=3, radius=3.3)
+    hamiltonian = rydberg(lattices.chain(15, False), delta=3, radius=2.3)
     assert is_narrow(hamiltonian) and narrowest_line(hamiltonian).tail_width
     assert not is_narrow(rydberg(lattices.chain(30, False), delta=3, radius=12))
     model, exact = MatrixProduct(16, dtype="float64"), exact_energy(hamiltonian, Symmetry())

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from commands import SMALL, cli
-from oracles import ROOT, basis, embed, kron_matrix, randomised, slow
+from oracles import ROOT, basis, embed, kron_matrix, randomised, slow, thorough
 
 import ansatz
 import vmc
@@ -105,6 +105,7 @@ def everything(name, exact_sum=False, **options):
     return vmc.measure(first, **asked, **options)
 
 
+@thorough
 @pytest.mark.parametrize(
     "name",
     [
@@ -139,6 +140,7 @@ def scores(found, want):
     return {key: misses[key][noisy[key]] / np.ravel(found[key].error)[noisy[key]] for key in found}
 
 
+@thorough
 @pytest.mark.parametrize("name", ["both", *(slow(name) for name in CASES if name != "both")])
 def test_sampled_observables_match_within_their_errors(name):
     found = everything(name, samples=2**15, exact=False)

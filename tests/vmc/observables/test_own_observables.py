@@ -91,6 +91,7 @@ def test_the_energy_has_a_slope_in_a_traced_coupling(x64):
         slope(lambda alpha: models.long_range_ising(ring, h=1, alpha=alpha))
 
 
+@thorough
 def test_the_energy_takes_an_operator_on_a_few_sites_within_a_sector(x64):
     (model, params), operator = random_rbm(6), X(0) @ X(1) + X(2) + Z(1) @ Z(3)
     matrix, inside = kron_matrix(operator, 6), basis(6).sum(axis=1) == 0

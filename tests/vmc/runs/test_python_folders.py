@@ -50,6 +50,7 @@ def test_a_hamiltonian_from_code_survives_being_written_down(make):
         np.testing.assert_array_equal(again.lattice.bonds(), ours.lattice.bonds())
 
 
+@thorough
 def test_a_folder_changes_no_result_and_opens_from_the_command_line(tmp_path):
     hamiltonian, model, out = models.heisenberg(RING), ansatz.RBM(alpha=1), tmp_path / "run"
     plain = vmc.ground_state(hamiltonian, model, **QUICK)

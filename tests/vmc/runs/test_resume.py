@@ -30,7 +30,7 @@ from commands import (
     wait_for,
 )
 from flax import serialization
-from oracles import ROOT, rayleigh, sector_matrix, slow
+from oracles import ROOT, rayleigh, sector_matrix, slow, thorough
 
 import vmc
 from vmc.lattices import chain
@@ -85,6 +85,7 @@ app()
 """
 
 
+@thorough
 @pytest.mark.parametrize("kills", [2, slow(20)])
 def test_kills_at_random_moments_lose_nothing(kills, tmp_path):
     config = STAGED.replace("steps = 30", f"steps = {200 * kills}")

@@ -74,6 +74,7 @@ def test_local_energies_are_those_of_the_projected_matrix(name, x64):
     np.testing.assert_allclose(found, matrix @ psi / psi, rtol=1e-9)
 
 
+@thorough
 @some_examples
 def test_chains_stay_in_the_space_and_follow_its_density(name, x64):
     """A χ² test of 8,192 independent samples, with a false alarm rate of 10⁻⁴."""
@@ -122,6 +123,7 @@ constraints = [{operators = "Z Z Z Z", sites = "plaquettes", equals = 1}]
 """
 
 
+@thorough
 @pytest.mark.parametrize(("extent", "cause"), [(3, "into 32 parts"), (10, "lead nowhere")])
 def test_moves_that_miss_a_part_are_refused_until_the_user_adds_more(extent, cause):
     """Every plaquette keeps its parity only if whole rows or columns turn over."""

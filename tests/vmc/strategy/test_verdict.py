@@ -54,6 +54,7 @@ def test_the_scale_is_inflated_by_neither_a_constant_nor_a_huge_diagonal_term():
     assert ising(chain(4), h=0).scale_of(-4) == 4
 
 
+@thorough
 @pytest.mark.parametrize(
     "hamiltonian",
     [j1j2(chain(6), J2=0.3), slow(ising(chain(6), h=0.6)), slow(heisenberg(chain(4), spin=1))],

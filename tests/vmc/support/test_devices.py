@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 from commands import SMALL, cli, ended, log_in, planned, result_in, started, steps_logged, wait_for
-from oracles import ROOT, slow, to_reals
+from oracles import ROOT, slow, thorough, to_reals
 
 import vmc
 from vmc.config.file import read_config
@@ -70,6 +70,7 @@ def steps_on(devices, cases, table="no table", platform="cpu"):
     return [np.array(row[1:]) for row in rows]
 
 
+@thorough
 @pytest.mark.parametrize(
     ("devices", "cases", "table"),
     [
@@ -118,6 +119,7 @@ def pair(*arguments):
     return [started(*arguments, *joining, number, JAX_PLATFORMS="cpu") for number in (0, 1)]
 
 
+@thorough
 def test_two_processes_share_a_run_stop_together_and_hand_it_to_one(tmp_path):
     config, out = tmp_path / "c.toml", tmp_path / "shared"
     config.write_text(SMALL + "[ansatz]\ndtype = 'float64'\n[optimizer]\nsteps = 400\n")
@@ -140,7 +142,7 @@ def test_two_processes_share_a_run_stop_together_and_hand_it_to_one(tmp_path):
         )
 
 
-@pytest.mark.thorough
+@thorough
 def test_a_process_whose_peer_has_died_leaves_and_the_run_resumes(tmp_path):
     config, out = tmp_path / "c.toml", tmp_path / "shared"
     config.write_text(SMALL + "[optimizer]\nsteps = 3000\n")
@@ -170,7 +172,7 @@ def test_incomplete_flags_are_refused(flags, command):
     assert run.exit_code == 2 and "--process-id" in run.stderr
 
 
-@pytest.mark.thorough
+@thorough
 @pytest.mark.parametrize(
     ("keys", "chosen", "is_shared"),
     [

@@ -111,6 +111,7 @@ def test_the_error_of_a_limit_covers_it():
     assert covered >= 274 and fit.error < 0.06
 
 
+@thorough
 def test_new_disorder_compiles_nothing():
     compiled = []
     jax.monitoring.register_event_duration_secs_listener(

@@ -42,6 +42,7 @@ def test_grids_ranges_and_listed_points():
     ]
 
 
+@thorough
 def test_a_sweep_outlives_a_failure_and_then_does_only_what_is_missing(command, tmp_path):
     hostile = HOSTILE.replace('"', '\\"').replace("\x1b", "\\u001b")
     config = BASE + f'warm_start = "hamiltonian.J"\n"hamiltonian.J" = [1.0, "{hostile}", 2.0]'
@@ -75,6 +76,7 @@ def test_a_sweep_outlives_a_failure_and_then_does_only_what_is_missing(command, 
     assert "finished" in cli("status", first).stdout and cli("status", tmp_path).exit_code == 2
 
 
+@thorough
 def test_a_killed_worker_fails_one_run_and_a_signal_stops_the_rest(tmp_path):
     (tmp_path / "c.toml").write_text(BASE.replace("60", "1000000") + "seed = [0, 1, 2]")
     sweep = started("sweep", tmp_path / "c.toml", "--out", tmp_path / "s")

@@ -62,6 +62,7 @@ def test_the_penalty_adds_the_gradient_of_the_overlap(x64):
     assert "Raise excited.penalty" in " ".join(result.warnings)
 
 
+@thorough
 def test_a_config_finds_the_gap_and_loads_without_the_run_below(command, tmp_path):
     command("run", SMALL + "[optimizer]\nsteps = 60", "--out", "ground")
     config = SMALL.replace("32", "128") + "[optimizer]\nsteps = 200\n[excited]\nabove = ['ground']"

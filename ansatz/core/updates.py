@@ -14,12 +14,16 @@ from jaxtyping import Array, Bool, Inexact, Int
 from ansatz.core.own_updates import OwnUpdates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import with_sign_rule
+from ansatz.numerics.chunking import even_chunks
 from samplers.mcmc.metropolis import Draws
 from samplers.mcmc.moves import Change, Moves, level_index, level_values
 from samplers.mcmc.targets import Evaluation, Proposal, Reevaluating, Target
+from samplers.support.hardware import hardware
 
 # Stands for the log of an amplitude of zero, and can be subtracted from itself.
 LOWEST_LOG = -1e30
+# The ratios of a batch are taken in this many groups, of which the empty ones are left out.
+CPU_GROUPS, GPU_GROUPS = 16, 8
 
 
 class LocalUpdates(Target, Protocol):
@@ -49,8 +53,9 @@ class FullEvaluation(Reevaluating):
         """Pack the wanted pairs into chunks, and loop over only as many as they fill."""
         log_psi = self.psi.log_network(configs)
         # A part-filled last chunk is wasted work, so keep chunks small beside the whole.
-        size = min(self.psi.chunk_size, max(math.ceil(wanted.size / 16), 1))
-        capacity = size * math.ceil(wanted.size / size)
+        groups = CPU_GROUPS if hardware().is_cpu else GPU_GROUPS
+        per_group, size = even_chunks(max(math.ceil(wanted.size / groups), 1), self.psi.chunk_size)
+        capacity = groups * per_group * size
         (pairs,) = jnp.nonzero(wanted.ravel(), size=capacity, fill_value=wanted.size)
 
         def evaluate_chunk(index: Array, ratios: Array) -> Array:
@@ -63,8 +68,8 @@ class FullEvaluation(Reevaluating):
             ratio = jnp.exp(self.psi.network(self.psi.params, moved) - log_psi[row])
             return ratios.at[chunk].set(ratio, mode="drop")
 
-        chunks = (wanted.sum() + size - 1) // size
-        ratios = jax.lax.fori_loop(0, chunks, evaluate_chunk, jnp.zeros(wanted.size, log_psi.dtype))
+        chunks, zeros = (wanted.sum() + size - 1) // size, jnp.zeros(wanted.size, log_psi.dtype)
+        ratios = hardware().loop_up_to(chunks, (groups, per_group), evaluate_chunk, zeros)
         return ratios.reshape(wanted.shape)
 
 

@@ -6,6 +6,7 @@ float32, products of uncentred rows would lose the small eigenvalues.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from jaxtyping import Array, PyTree
 
 from ansatz.numerics.chunking import even_chunks, sum_chunks, take_chunk
 from ansatz.numerics.products import row_products, weighted_sum
+from samplers.support.hardware import hardware
 
 # Products are taken between strips of rows, so that those above the diagonal can be mirrored.
 MOST_STRIPS = 4
@@ -110,6 +112,9 @@ def jacobian_products(
     """
     samples = len(configs)
     blocks, block_size = even_chunks(samples, block_size)
+    if blocks % 2 == 0 and not hardware().is_cpu:  # So that each block has equally many partners.
+        blocks += 1
+        block_size = math.ceil(samples / blocks)
     groups_of = jax.jit(groups_of)
     if blocks == 1:
         groups = groups_of(configs)
@@ -131,7 +136,13 @@ def jacobian_products(
             mirrored = tile.conj().transpose(2, 3, 0, 1)
             return jax.lax.dynamic_update_slice(products, mirrored, (zero, start, zero, top))
 
-        products = jax.lax.fori_loop(zero, i, fill_tile, products)
+        def fill_round(distance: Array, products: Array) -> Array:
+            return fill_tile((i + 1 + distance) % blocks, products)
+
+        if hardware().is_cpu:
+            products = jax.lax.fori_loop(zero, i, fill_tile, products)
+        else:  # The same pairs, in loops of known length.
+            products = jax.lax.fori_loop(np.int32(0), np.int32(blocks // 2), fill_round, products)
         diagonal = _tile(held, None, centres)
         return jax.lax.dynamic_update_slice(products, diagonal, (zero, top, zero, top))
 

@@ -25,10 +25,11 @@ from ansatz.geometry.gram import Group, Outer, Summed, Written, held_products, j
 from ansatz.numerics.centring import centred, centred_cotangent, centred_products, centred_rows
 from ansatz.numerics.chunking import map_chunks, sum_chunks
 from ansatz.numerics.conjugate_gradients import conjugate_gradients
-from ansatz.numerics.inspection import CPU_CACHE_BUDGET, rows_that_fit, tree_bytes
+from ansatz.numerics.inspection import tree_bytes
 from ansatz.numerics.products import contract, dot
 from ansatz.numerics.pullback import is_complex
 from ansatz.numerics.sharding import ONE_DEVICE, Shards
+from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 from samplers.support.pytree import pytree, static
 
 # A larger block recomputes fewer gradients.
@@ -64,7 +65,7 @@ class GeometricTensor:
         """Once a Jacobian outgrows a CPU's caches, running the network again beats reading it."""
         rows = self.shards.share(len(self.configs)) * self.coordinates.rows_per_sample
         small = rows * tree_bytes(self.psi.params) <= CPU_CACHE_BUDGET
-        return small or self.psi.model.has_costly_gradients or jax.default_backend() != "cpu"
+        return small or self.psi.model.has_costly_gradients or not hardware().is_cpu
 
     @property
     def is_factored(self) -> bool:
@@ -257,7 +258,7 @@ def _joined(columns: list[Array]) -> list[Written]:
 
 def pick_block_size(psi: Wavefunction, coordinates: Coordinates) -> int:
     """How many samples' Jacobians to hold at once."""
-    fitting = rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params))
+    fitting = hardware().rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params))
     if psi.model.has_costly_gradients:
         return fitting
     return min(CHUNKS_PER_BLOCK * psi.model_rows, fitting)

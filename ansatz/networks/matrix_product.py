@@ -21,12 +21,12 @@ from ansatz.networks.encoding import (
     site_values,
 )
 from ansatz.numerics.chunking import map_chunks
-from ansatz.numerics.inspection import CPU_CACHE_BUDGET, rows_that_fit
 from ansatz.numerics.products import contract, row_products
 from samplers.distributions import Categorical
 from samplers.mcmc.moves import CONFIG_DTYPE, Moves, level_index
 from samplers.mcmc.targets import Evaluation, Reevaluating
 from samplers.programs.sites import sample
+from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 
 Tensors = Inexact[Array, "sites levels bond bond"]
 
@@ -259,13 +259,22 @@ class Chain(Reevaluating):
                     moved = _times(vectors, self.tensors[k], (levels[k] + shift) % count)
                     return moved / norms[k, :, None]
 
-                vectors = jax.lax.fori_loop(first, last + 1, step, before[first])
+                def masked_step(k: Array, vectors: Array) -> Array:
+                    return jnp.where((first <= k) & (k <= last), step(k, vectors), vectors)
+
+                if hardware().is_cpu:
+                    vectors = jax.lax.fori_loop(first, last + 1, step, before[first])
+                else:  # All moves go along the whole chain together, in a loop of known length.
+                    vectors = jax.lax.fori_loop(0, len(levels), masked_step, before[first])
                 return (vectors * after[last]).sum(axis=-1) * norms[last] / overlaps[last]
 
-            return jax.lax.map(of_move, (places, shifts)).T
+            return jax.lax.map(of_move, (places, shifts), batch_size=together).T
 
-        row_bytes = 4 * self.tensors[:, 0, 0].nbytes
-        return map_chunks(of_chunk, configs, rows_that_fit(row_bytes, CPU_CACHE_BUDGET))
+        together = None if hardware().is_cpu else len(moves)
+        row_bytes = (
+            4 * self.tensors[:, 0, 0].nbytes + 2 * (together or 0) * self.tensors[0, :, 0].nbytes
+        )
+        return map_chunks(of_chunk, configs, hardware().rows_that_fit(row_bytes, CPU_CACHE_BUDGET))
 
 
 def _chosen(options: Inexact[Array, "batch levels bond"], levels: Array) -> Array:

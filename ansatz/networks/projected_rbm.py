@@ -14,6 +14,7 @@ from ansatz.numerics.hyperbolic import Parts, cosh_product, has_imaginary, parts
 from ansatz.numerics.products import dot
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Reevaluating
+from samplers.support.hardware import hardware
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,5 +100,5 @@ def _terms(linear: Parts, theta: Parts) -> tuple[Array, Inexact[Array, "batch im
 
 def _evaluation(linear: Parts, theta: Parts) -> Evaluation:
     largest, terms = _terms(linear, theta)
-    total = jax.lax.optimization_barrier(terms).sum(axis=1)
+    total = hardware().apart(terms).sum(axis=1)
     return Evaluation(2 * (largest + jnp.log(abs(total))), (linear, theta))

@@ -11,18 +11,26 @@ from jaxtyping import Array, Inexact
 
 from ansatz.core.updates import choose_by_level
 from ansatz.networks.encoding import config_features, site_features
-from ansatz.numerics.chunking import even_chunks, map_chunks, unfused_loop
-from ansatz.numerics.hyperbolic import Parts, log_cosh_sum, log_squared_cosh, parts, sigmoids
-from ansatz.numerics.inspection import rows_that_fit
+from ansatz.numerics.chunking import even_chunks, map_chunks
+from ansatz.numerics.hyperbolic import (
+    Parts,
+    log_cosh_change,
+    log_cosh_sum,
+    log_squared_cosh,
+    parts,
+    sigmoids,
+)
 from ansatz.numerics.products import dot
 from samplers.mcmc.moves import Change, Moves, level_index, level_values
 from samplers.mcmc.targets import Evaluation, Reevaluating
+from samplers.support.hardware import hardware
 
 # XLA's product over an axis is slow on a CPU; this many factors, written out, vectorise.
 UNROLLED_UNITS = 16
 WIDEST_TABULATED_MOVE = 4
 # Every sample reads a block's tables, so they should stay in a CPU's nearest cache.
 CPU_TABLE_BUDGET = 2**16
+CPU_STEP_BUDGET = 2**20
 
 
 def feature_step(weights: Array, change: Change, levels: int) -> Array:
@@ -30,8 +38,8 @@ def feature_step(weights: Array, change: Change, levels: int) -> Array:
     features = functools.partial(site_features, levels=levels, dtype=weights.dtype)
     step = features(change.new) - features(change.old)
     rows = (
-        step[:, k, f].reshape(-1, *[1] * (weights.ndim - 1))
-        * weights[change.sites[:, k] * (levels - 1) + f]
+        jnp.expand_dims(step[..., k, f], range(1 - weights.ndim, 0))
+        * weights[change.sites[..., k] * (levels - 1) + f]
         for k in range(change.sites.shape[-1])
         for f in range(levels - 1)
     )
@@ -75,7 +83,7 @@ class RBMUpdates(Reevaluating):
         )
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
-        if moves.sites.shape[1] > WIDEST_TABULATED_MOVE:
+        if moves.sites.shape[1] > WIDEST_TABULATED_MOVE or not hardware().is_cpu:
             return self._ratios_in_logs(configs, moves)
         in_range = self._products_stay_in_range(moves)
         return jax.lax.cond(
@@ -115,7 +123,7 @@ class RBMUpdates(Reevaluating):
         return map_chunks(
             lambda some: self._products(configs, some, blocks, linear).T,
             moves,
-            rows_that_fit(move_bytes, CPU_TABLE_BUDGET),
+            hardware().rows_that_fit(move_bytes, CPU_TABLE_BUDGET),
         ).T
 
     def _products(
@@ -138,9 +146,9 @@ class RBMUpdates(Reevaluating):
             return carry[0] * carry[1], functools.reduce(operator.mul, factors)
 
         exponents = self._move_steps(linear[:, None], moves)[0]
-        prefactor = lookup(unfused_loop(1, lambda _, table: jnp.exp(table), exponents))
+        prefactor = lookup(hardware().unfused_loop(1, lambda _, table: jnp.exp(table), exponents))
         start = prefactor, jnp.ones(prefactor.shape, self.weights.dtype)
-        return operator.mul(*unfused_loop(len(blocks[0]), multiply_block, start))
+        return operator.mul(*hardware().unfused_loop(len(blocks[0]), multiply_block, start))
 
     def _move_steps(self, weights: Array, moves: Moves) -> Array:
         """Δx · weights for each column, site of a move, level of that site, and move."""
@@ -154,17 +162,17 @@ class RBMUpdates(Reevaluating):
         return steps.transpose(3, 1, 2, 0)
 
     def _ratios_in_logs(self, configs: Array, moves: Moves) -> Array:
-        """Slower than the tables, and safe at any weights."""
-        theta = self.theta(configs)
-        before = log_cosh_sum(theta)
+        """Safe at any weights, with no branch. A CPU is faster with the tables."""
 
-        def ratio(move: Array) -> Array:
-            change = moves.change(configs, jnp.full(len(configs), move))
-            after = log_cosh_sum(theta + feature_step(self.weights, change, self.levels))
+        def of_chunk(configs: Array) -> Array:
+            change = moves.changes(configs)
+            steps = feature_step(self.weights, change, self.levels)
+            hidden = log_cosh_change(self.theta(configs)[:, None], steps)
             linear = feature_step(self.visible_bias, change, self.levels)
-            return jnp.exp((linear + (after - before)).astype(self._wide_dtype()))
+            return jnp.exp((linear + hidden).astype(self._wide_dtype()))
 
-        return jax.lax.map(ratio, jnp.arange(len(moves))).T
+        row_bytes = len(moves) * self.weights.shape[1] * self.weights.dtype.itemsize
+        return map_chunks(of_chunk, configs, hardware().rows_that_fit(row_bytes, CPU_STEP_BUDGET))
 
 
 def _in_blocks(array: Array, fill: int) -> Inexact[Array, "blocks units rows"]:

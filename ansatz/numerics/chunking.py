@@ -97,12 +97,3 @@ def sum_chunks(
     indices = jnp.arange(count, dtype=jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
     return jax.lax.scan(add, zero, indices)[0]
-
-
-def unfused_loop(turns: int, body: Callable[[Array, PyTree], PyTree], carry: PyTree) -> PyTree:
-    """A loop that XLA cannot unroll, even for one turn, and so cannot fuse with its neighbours.
-
-    On a CPU a kernel vectorises only while it is simple, and fusion ignores barriers.
-    """
-    bound = jax.lax.optimization_barrier(jnp.asarray(turns, jnp.int32))
-    return jax.lax.fori_loop(jnp.zeros_like(bound), bound, body, carry)

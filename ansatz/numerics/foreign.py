@@ -17,7 +17,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import get_cython_function_address, intrinsic
 
-from ansatz.numerics.inspection import core_count
+from samplers.support.hardware import hardware
 
 # Infinities and NaN keep their meaning, so that a kernel hands them on to be reported.
 _OPTIONS: dict[str, Any] = {
@@ -147,7 +147,7 @@ def _handle(frame: int) -> int:
 
 
 @functools.cache
-def _target() -> Any:
+def _registered() -> Any:
     compiled = _entry_point(_handle)
     jax.ffi.register_ffi_target("psigrad", jax.ffi.pycapsule(compiled.ctypes), platform="cpu")
     return compiled
@@ -160,7 +160,7 @@ class Worker:
     """
 
     def __init__(self, slot: int, function: Callable[[int], int]) -> None:
-        self._slot, self._compiled = slot, (_entry_point(function), _target())
+        self._slot, self._compiled = slot, (_entry_point(function), _registered())
         _WORKERS[slot] = self._compiled[0].address
 
     def __call__(
@@ -171,7 +171,7 @@ class Worker:
         work: the multiplications for a row. in_place: the operands that the first results replace.
         """
         rows = results[0].shape[0]
-        most = min(core_count() // jax.local_device_count(), rows, rows * work // _WORK_PER_THREAD)
+        most = min(hardware().cores, rows, rows * work // _WORK_PER_THREAD)
         aliases = {operand + 1: result for result, operand in enumerate(in_place)}
         call = jax.ffi.ffi_call(
             "psigrad", results, vmap_method="sequential", input_output_aliases=aliases

@@ -11,9 +11,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
-from ansatz.numerics.chunking import unfused_loop
+from samplers.support.hardware import hardware
 
 Parts = tuple[Array, ...]
 
@@ -87,7 +88,7 @@ def log_squared_cosh(theta: Parts) -> Array:
     """Σ log |cosh θ|² over the last axis."""
     exponent: Any = 0
     product: Any = 1
-    count = _group_size(theta[0].shape[-1], FACTORS_PER_LOG)
+    count = _group_size(theta[0].shape[-1], FACTORS_PER_LOG) if hardware().is_cpu else 1
     for x, *y in zip(*(jnp.split(part, count, axis=-1) for part in theta), strict=True):
         e = jnp.exp(-2 * abs(x))
         exponent += abs(x)
@@ -96,35 +97,69 @@ def log_squared_cosh(theta: Parts) -> Array:
         else:
             product *= (0.5 + 0.5 * e) ** 2
     terms = 2 * exponent + jnp.log(product)
+    if not hardware().is_cpu:
+        return terms.sum(axis=-1)
     # As a sum, all of the above would join XLA's reduction kernel, which is three times slower.
     return jnp.matmul(terms, jnp.ones(terms.shape[-1], terms.dtype), precision="highest")
+
+
+def _split_cosh(theta: Parts) -> tuple[Array, Array]:
+    """|x|, and cosh θ / exp|x|."""
+    x, e = theta[0], jnp.exp(-2 * abs(theta[0]))
+    even, odd = 0.5 + 0.5 * e, 0.5 - 0.5 * e
+    if not has_imaginary(theta):
+        return abs(x), even
+    cos, sin = parts(unit(theta[1]))
+    return abs(x), jax.lax.complex(even * cos, jnp.where(x < 0, -odd, odd) * sin)
+
+
+def _normalised(logs: Array, product: Array) -> tuple[Array, Array]:
+    """exp(logs) · product, as the logarithm of its modulus and its phase factor."""
+    squared = product.real**2 + product.imag**2 + jnp.finfo(product.dtype).tiny
+    return logs + jnp.log(squared) / 2, _scaled(product, jax.lax.rsqrt(squared))
+
+
+def _multiplied(logs: Array, phases: Array, axis: int) -> tuple[Array, Array]:
+    """The sum of the first and the product of the second, in one pass."""
+    start = np.zeros((), logs.dtype), np.ones((), phases.dtype)
+    both = jax.lax.reduce(
+        (logs, phases), start, lambda a, b: (a[0] + b[0], a[1] * b[1]), (axis % logs.ndim,)
+    )
+    return _normalised(*both)
 
 
 @jax.jit
 def cosh_product(theta: Parts) -> tuple[Array, Array]:
     """Π cosh θ over the last axis but one, as the logarithm of its modulus and its phase factor."""
+    if not hardware().is_cpu:
+        return _multiplied(*_normalised(*_split_cosh(theta)), axis=-2)
     units = theta[0].shape[-2]
     size = _group_size(units, FACTORS_PER_TURN)
 
-    def normalised(logs: Array, product: Array) -> tuple[Array, Array]:
-        squared = product.real**2 + product.imag**2 + jnp.finfo(product.dtype).tiny
-        return logs + jnp.log(squared) / 2, _scaled(product, jax.lax.rsqrt(squared))
-
     def multiply(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        logs, product = normalised(*carry)
+        logs, product = _normalised(*carry)
         for k in range(size):
-            x, *y = (jax.lax.dynamic_index_in_dim(p, turn * size + k, -2, False) for p in theta)
-            e = jnp.exp(-2 * abs(x))
-            factor, odd = 0.5 + 0.5 * e, 0.5 - 0.5 * e
-            if y:
-                cos, sin = parts(unit(y[0]))
-                factor = jax.lax.complex(factor * cos, jnp.where(x < 0, -odd, odd) * sin)
-            logs, product = logs + abs(x), product * factor
+            own = tuple(jax.lax.dynamic_index_in_dim(p, turn * size + k, -2, False) for p in theta)
+            exponent, factor = _split_cosh(own)
+            logs, product = logs + exponent, product * factor
         return logs, product
 
     zeros = jnp.zeros_like(theta[0][..., 0, :])
     ones = jax.lax.complex(zeros + 1, zeros) if has_imaginary(theta) else zeros + 1
-    return normalised(*unfused_loop(units // size, multiply, (zeros, ones)))
+    return _normalised(*hardware().unfused_loop(units // size, multiply, (zeros, ones)))
+
+
+def log_cosh_change(theta: Array, step: Array) -> Array:
+    """Σ log cosh(θ + step) − log cosh θ over the last axis, up to a multiple of 2πi."""
+    if hardware().is_cpu:
+        return log_cosh_sum(theta + step) - log_cosh_sum(theta)
+    # Subtracting unit by unit keeps the digits that two large sums would lose.
+    old, old_phase = _normalised(*_split_cosh(parts(theta)))
+    new, new_phase = _normalised(*_split_cosh(tuple(map(jnp.add, parts(theta), parts(step)))))
+    if not jnp.iscomplexobj(theta):
+        return (new - old).sum(axis=-1)
+    log_modulus, phase = _multiplied(new - old, new_phase * old_phase.conj(), axis=-1)
+    return jax.lax.complex(log_modulus, jnp.angle(phase))
 
 
 def _scaled(array: Array, factor: Array) -> Array:

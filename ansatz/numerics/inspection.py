@@ -1,23 +1,23 @@
 """What a model's traced program shows without being run: its memory and operations."""
 
 import math
-import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 from jaxtyping import PyTree
 
+from samplers.support.hardware import CPU_CACHE_BUDGET, H100, hardware, shaped_for
+
 Shaped = jax.Array | jax.ShapeDtypeStruct
 
-CPU_BUDGET = 12 * 10**8
-# Larger chunks gain nothing on a CPU, whose caches they overflow.
-CPU_CACHE_BUDGET = 2**28
-LARGEST_CHUNK = 2**16
+FACTORISATIONS = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
+MOVES_ONLY = {
+    *("broadcast_in_dim", "concatenate", "pad", "reshape", "squeeze", "transpose"),
+    *("dynamic_slice", "dynamic_update_slice", "gather", "slice", "split"),
+}
 
 
 def rows_like(batch: PyTree, rows: int) -> PyTree:
@@ -52,35 +52,38 @@ def tree_bytes(tree: PyTree) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-def memory_available() -> int:
-    """Bytes that one device can hold. Not what is free now, or no run could be repeated."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    return int(stats.get("bytes_limit") or psutil.virtual_memory().total)
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def rows_that_fit(row_bytes: int, cpu_budget: int = CPU_BUDGET) -> int:
-    """The largest power of two of rows within an eighth of the memory available."""
-    budget = memory_available() // 8
-    if jax.default_backend() == "cpu":
-        budget = min(budget, cpu_budget)
-    return min(2 ** int(math.log2(max(budget // max(row_bytes, 1), 1))), LARGEST_CHUNK)
-
-
 def pick_chunk_size(fun: Callable[[PyTree], PyTree], batch: PyTree, hidden_bytes: int = 0) -> int:
     """How many rows of `batch` to give `fun` at a time. hidden_bytes: more that a row needs."""
 
     def cost(rows: int) -> int:
         return intermediate_bytes(fun, rows_like(batch, rows))
 
-    return rows_that_fit(cost(2) - cost(1) + hidden_bytes, CPU_CACHE_BUDGET)
+    return hardware().rows_that_fit(cost(2) - cost(1) + hidden_bytes, CPU_CACHE_BUDGET)
 
 
 def flop_count(fun: Callable[..., PyTree], *args: PyTree) -> float:
-    """XLA's count of the operations in `fun`, or two for each input number if that is more."""
-    analysis: Any = jax.jit(fun).lower(*args).cost_analysis() or {}
-    return max(analysis.get("flops", 0), 2 * sum(x.size for x in jax.tree.leaves(args)))
+    """The operations in `fun`, or two for each input number if that is more.
+
+    They are counted here, as XLA gives no count for a GPU. A loop of unknown length counts once.
+    """
+    with shaped_for(H100):  # A CPU's kernels would hide their work.
+        equations = jax.make_jaxpr(fun)(*args).jaxpr.eqns
+    return max(sum(map(_operations, equations)), 2 * sum(x.size for x in jax.tree.leaves(args)))
+
+
+def _operations(equation: JaxprEqn) -> float:
+    name, params = equation.primitive.name, equation.params
+    if inner := [sum(map(_operations, jaxpr.eqns)) for jaxpr in jaxprs_in_params(params)]:
+        return max(inner) * params.get("length", 1)
+    if name in MOVES_ONLY:
+        return 0
+    shapes = [getattr(var.aval, "shape", ()) for var in (*equation.invars, *equation.outvars)]
+    results = math.prod(shapes[-1]) if shapes else 0
+    if name == "dot_general":
+        return 2 * results * math.prod(shapes[0][k] for k in params["dimension_numbers"][0][0])
+    if name == "conv_general_dilated":
+        filters = shapes[1][params["dimension_numbers"].rhs_spec[0]]
+        return 2 * results * math.prod(shapes[1]) / filters
+    if name in FACTORISATIONS:
+        return math.prod(shapes[0]) * shapes[0][-1]
+    return max(map(math.prod, shapes), default=0)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, Real
 from samplers.mcmc.conditions import GuardedMoves
 from samplers.mcmc.moves import Moves
 from samplers.mcmc.targets import Evaluation, Target, choose
+from samplers.support.hardware import hardware
 from samplers.support.pytree import pytree, static
 
 
@@ -133,7 +134,7 @@ class Chains(Kernel):
 
         def step(walkers: _Walkers, noise: tuple[Array, Array]) -> tuple[_Walkers, Array]:
             candidates, uniform = noise
-            change = jax.lax.optimization_barrier(self.moves.propose(candidates, walkers.configs))
+            change = hardware().apart(self.moves.propose(candidates, walkers.configs))
             moved = change.apply(walkers.configs)
             proposal = target.ratio(walkers.evaluation, change, moved)
             log_chance = self.moves.log_chance(moved)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from samplers.support.hardware import hardware
 from samplers.support.pytree import pytree, static
 
 CONFIG_DTYPE = np.int32
@@ -107,7 +108,7 @@ class Moves:
         """
         if self.always_allowed or self.balanced:
             return jnp.zeros(len(configs), jnp.float32)
-        by_site = jax.lax.optimization_barrier(configs.T.astype(jnp.int8))
+        by_site = hardware().apart(configs.T.astype(jnp.int8))
         allowed = self._allows(by_site[self.sites.T], self.shifts.T[..., None])
         forbidden = 1 - allowed.sum(axis=0, dtype=jnp.float32) / len(self)
         return jnp.log(jnp.polyval(jnp.ones(CANDIDATES, jnp.float32), forbidden))

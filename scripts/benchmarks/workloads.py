@@ -15,13 +15,16 @@ import jax
 
 from vmc.config.file import read_config
 from vmc.config.user_models import import_named
+from vmc.engine.step import State, StepPlan
 from vmc.runs.load import read_run
+from vmc.sampling.batches import Walkers
 from vmc.strategy.steering import begin, choose_plan
 from vmc.training.plan import RunPlan
+from vmc.training.planning import plan_run
 from vmc.training.state import RunState
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit", "j1j2_pairs")
+WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit", "j1j2_pairs", "j1j2_projected")
 GPU_SIZE = ["lattice.extent=[10, 10]", "sampler.samples=4096", "sampler.sweep_size=100"]
 LONGEST_SECONDS = 600
 
@@ -35,7 +38,9 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def workload_config(workload: str, size: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    if size == "gpu":
+    if size == "gpu" and workload == "j1j2_projected":
+        overrides = ["sampler.samples=2048", *overrides]
+    elif size == "gpu":
         side = ["ansatz.side=10"] if workload == "j1j2_vit" else []
         overrides = [*GPU_SIZE, *side, *overrides]
     return read_config(CONFIGS / f"bench_{workload}.toml", overrides)
@@ -54,6 +59,20 @@ def planned(config: dict[str, Any]) -> RunPlan:
 def begun(config: dict[str, Any]) -> RunState:
     """A config's run before its first step. Call it inside `full_precision`."""
     return begin(planned(config))
+
+
+def step_shapes(config: dict[str, Any]) -> tuple[StepPlan, State]:
+    """The arguments of a config's last stage's step, as shapes, with nothing run or allocated."""
+    stage = plan_run(read_run(config, CONFIGS).request).stages[-1].prepared
+    walkers = jax.eval_shape(
+        lambda: Walkers.at(stage.sampling.settings.start(jax.random.key(0), stage.hamiltonian))
+    )
+
+    def first_state(psi: Any, walkers: Walkers) -> State:
+        optimizer = stage.step_plan.rule.init(psi.params)
+        return State(psi, optimizer, walkers, jax.random.key(0), jax.numpy.int32(0))
+
+    return stage.step_plan, jax.eval_shape(first_state, stage.psi, walkers)
 
 
 def median_seconds(step: Callable[[], object], steps: int, warm_up: int = 2) -> float:

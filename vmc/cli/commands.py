@@ -90,7 +90,8 @@ def run(
         from vmc.runs.cores import share_among_cores
         from vmc.runs.in_folder import run_in_folder
         from vmc.support.compile_cache import keep_compiled_programs
-        from vmc.support.processes import is_leader, join, leaving_on_failure
+        from vmc.support.joining import join
+        from vmc.support.processes import is_leader, leaving_on_failure
 
         keep_compiled_programs()
         join(coordinator, processes, process_id)

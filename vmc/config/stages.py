@@ -4,11 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import optax
-
 from vmc.config.passed import held_by, is_passed
 from vmc.engine.stages import Stage
-from vmc.optimizers.settings import MARCH, OPTAX_NAMES, SPRING, SR, Gradient
+from vmc.optimizers.settings import BUILT_OPTIMIZERS, MARCH, OPTAX_NAMES, SPRING, SR, Gradient
 from vmc.sampling.settings import Direct, ExactSum, Metropolis, SampleCounts, Sampler
 from vmc.support.checks import pick
 from vmc.support.errors import InputError
@@ -78,7 +76,7 @@ def _sampler(table: Table) -> Sampler | SampleCounts:
 def _optimizer(table: Table) -> Gradient:
     table = {key: held_by(value) if is_passed(value) else value for key, value in table.items()}
     kind, others = take(table, "kind", "spring"), ["kind", "steps", "horizon"]
-    if not isinstance(kind, optax.GradientTransformation):
+    if not isinstance(kind, BUILT_OPTIMIZERS):
         kind = pick("kind =", kind, [*OPTIMIZERS, *OPTAX_NAMES])
     if kind in OPTIMIZERS:
         return OPTIMIZERS[kind](**arguments_for(OPTIMIZERS[kind], table, others=others))

@@ -4,8 +4,6 @@ import math
 import time
 from typing import Any
 
-import numpy as np
-
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.result import finite_or_none
 from vmc.engine.step import MAX_BLOCK, Record, State, advance
@@ -37,7 +35,7 @@ class Stepper:
         state, records = advance(stage.step_plan, state, count)
         rows = [
             _log_row(step, Record(*values), stage.hamiltonian.constant)
-            for step, values in enumerate(np.asarray(records)[:count], done + 1)
+            for step, values in enumerate(records, done + 1)
         ]
         seconds_per_step = (time.perf_counter() - started) / count
         self._size = largest(math.ceil(SECONDS_PER_BLOCK / seconds_per_step))

@@ -9,7 +9,8 @@ from jaxtyping import PyTree
 
 from ansatz.core.wavefunction import Wavefunction, bind
 from ansatz.core.wrappers import unwrap
-from ansatz.numerics.inspection import memory_available, tree_bytes
+from ansatz.numerics.inspection import tree_bytes
+from samplers.support.hardware import hardware
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.errors import InputError
 
@@ -62,7 +63,7 @@ def traced_psi(
         raise InputError(
             "The model has no real or complex parameters, so there is nothing to train."
         )
-    if PARAMETER_COPIES * tree_bytes(psi.params) > memory_available():
+    if PARAMETER_COPIES * tree_bytes(psi.params) > hardware().memory:
         raise InputError(
             f"The model's parameters take {tree_bytes(psi.params) / 1e9:,.1f} GB, and training "
             f"keeps {PARAMETER_COPIES} copies, more than the memory available. Use a smaller model."

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
@@ -14,6 +15,7 @@ from ansatz.derivatives.coordinates import Coordinates
 from ansatz.geometry.tensor import GeometricTensor
 from ansatz.numerics.sharding import Shards
 from samplers.programs.plates import plate
+from samplers.support.hardware import hardware
 from samplers.support.pytree import pytree, static
 from vmc.engine.objective import Objective
 from vmc.engine.surrogate import energy_residuals
@@ -214,9 +216,8 @@ def _learn(plan: StepPlan, state: State, seen: _Observation) -> tuple[State, Arr
     )
 
 
-@on_mesh
-def cycle(
-    plan: StepPlan, state: State, stream: int, first: int, count: int, discard: int
+def _cycle(
+    plan: StepPlan, state: State, stream: int, first: int | Array, count: int, discard: int
 ) -> tuple[State, Array, Batch, Array]:
     """Draw `count` batches of a stream, and learn from each if it is the training stream.
 
@@ -245,10 +246,26 @@ def cycle(
     return jax.lax.fori_loop(0, count, turn, (state, records, batch, energies))
 
 
-def advance(plan: StepPlan, state: State, steps: int) -> tuple[State, Array]:
+cycle = on_mesh(_cycle)
+
+
+@on_mesh
+def training_step(plan: StepPlan, state: State) -> tuple[State, Array]:
+    """One turn of `cycle`, and its record. With the stream and the counts fixed, it never waits."""
+    state, records, _, _ = _cycle(plan, state, Stream.TRAINING, state.step, 1, 0)
+    return state, records[0]
+
+
+def advance(plan: StepPlan, state: State, steps: int) -> tuple[State, np.ndarray]:
     """Take up to `MAX_BLOCK` steps with no host round trip; row k holds step k's `Record`."""
-    state, records, _, _ = cycle(plan, state, Stream.TRAINING, int(state.step), steps, 0)
-    return state, records
+    if hardware().is_cpu:
+        state, records, _, _ = cycle(plan, state, Stream.TRAINING, int(state.step), steps, 0)
+        return state, np.asarray(records)[:steps]
+    queued = []
+    for _ in range(steps):  # The host runs ahead, and the device always has the next step.
+        state, record = training_step(plan, state)
+        queued.append(record)
+    return state, np.array(jax.device_get(queued))
 
 
 def draw_batch(

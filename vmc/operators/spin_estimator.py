@@ -11,13 +11,14 @@ from ansatz.core.updates import amplitude_ratios
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks
 from samplers.programs.plates import plate
+from samplers.support.hardware import hardware
 from samplers.support.pytree import pytree, static
 from vmc.operators import blur
 from vmc.operators.matrix_elements import MatrixElements
 from vmc.operators.protocol import LocalEstimator
 
 # Table entries handled at once. The network's own limit is the wavefunction's chunk size.
-ENTRIES_PER_CHUNK = 2**23
+CPU_ENTRIES, ENTRY_BYTES = 2**23, 64
 
 
 class Couplings(NamedTuple):
@@ -70,7 +71,8 @@ class SpinEstimator(LocalEstimator):
 
     @property
     def chunk_size(self) -> int:
-        return max(ENTRIES_PER_CHUNK // self.elements.entries_per_config, 16)
+        entries = CPU_ENTRIES if hardware().is_cpu else hardware().memory // 8 // ENTRY_BYTES
+        return max(entries // self.elements.entries_per_config, 16)
 
     def couplings(self, psi: Wavefunction, configs: Array, keys: Any = None) -> Couplings:
         """Of one chunk."""

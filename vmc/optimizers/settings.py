@@ -10,6 +10,7 @@ import optax as optax_library
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
+from samplers.support.hardware import hardware
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.optimizers.solver import choose_form
@@ -24,8 +25,11 @@ OPTAX_NAMES = [
     for name, factory in vars(optax_library).items()
     if inspect.isfunction(factory)
     and not name.startswith("scale_by")
+    and name != "lbfgs"  # Its line search needs the energy as a function, with no noise.
     and next(iter(inspect.signature(factory).parameters), None) == "learning_rate"
 ]
+
+BUILT_OPTIMIZERS = (optax_library.GradientTransformation, optax_library.MultiSteps)
 
 ADAPTIVE_RATE = 0.003
 # The penalty's noise and the nodes make an excited state unstable at the smaller shift.
@@ -63,7 +67,7 @@ class Gradient(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.optax, optax_library.GradientTransformation):
+        if not isinstance(self.optax, BUILT_OPTIMIZERS):
             object.__setattr__(self, "optax", pick("optax =", self.optax, OPTAX_NAMES))
         elif self.learning_rate or self.options:
             raise InputError(
@@ -122,7 +126,8 @@ class SR(Gradient):
         self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
     ) -> Self:
         factorised = bool(psi.capability("gram")) and not isinstance(self, MARCH)
-        form = choose_form(self.solver, psi, Coordinates.of(psi, configs), configs, factorised)
+        coordinates = Coordinates.of(psi, configs)
+        form = choose_form(self.solver, psi, coordinates, configs, factorised, hardware())
         resolved = super().resolve(hamiltonian, psi, configs)
         return dataclasses.replace(resolved, solver=form, diag_shift=self.diag_shift or SHIFT)
 
@@ -186,7 +191,7 @@ def near_classical_state(optimizer: Gradient, hamiltonian: Hamiltonian) -> Gradi
 def as_settings(optimizer: Any) -> Gradient:
     if optimizer is None:
         return SPRING()
-    if isinstance(optimizer, optax_library.GradientTransformation):
+    if isinstance(optimizer, BUILT_OPTIMIZERS):
         return Gradient(optax=optimizer)
     if not isinstance(optimizer, Gradient):
         raise InputError(

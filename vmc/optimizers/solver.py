@@ -11,7 +11,8 @@ from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
 from ansatz.geometry.tensor import GeometricTensor
 from ansatz.numerics.centring import centred
-from ansatz.numerics.inspection import flop_count, memory_available, rows_like
+from ansatz.numerics.inspection import flop_count, rows_like
+from samplers.support.hardware import Hardware, hardware
 from vmc.support.errors import InputError
 
 Form = Literal["parameters", "samples", "cg"]
@@ -75,6 +76,8 @@ def cholesky_solve(matrix: Array, target: Array, shift: Array) -> tuple[Array, A
         return (tries <= MAX_RETRIES) & ~jnp.isfinite(solution).all()
 
     start = jnp.zeros((), jnp.int32), jnp.asarray(shift, real.dtype), jnp.full_like(target, jnp.nan)
+    if not hardware().is_cpu:  # Then it waits for the host only once, to learn that it is done.
+        start = attempt(start)
     tries, _, solution = jax.lax.while_loop(failed, attempt, start)
     return solution, tries > 1
 
@@ -85,6 +88,7 @@ def choose_form(
     coordinates: Coordinates,
     configs: jax.ShapeDtypeStruct,
     factorised: bool,
+    device: Hardware,
 ) -> Form:
     """The smaller matrix, unless it does not fit or conjugate gradients take fewer operations."""
     samples = configs.shape[0]
@@ -96,7 +100,7 @@ def choose_form(
         return form
     needed = MATRIX_COPIES * sizes[form] ** 2 * (16 if is_complex else 8)
     if requested != "auto":
-        if needed > memory_available():
+        if needed > device.memory:
             raise InputError(
                 f"solver = {form!r} needs about {needed / 1e9:,.0f} GB for a matrix of size "
                 f"{sizes[form]:,}, more than is available. Use solver = 'auto'."
@@ -106,4 +110,4 @@ def choose_form(
     iterative = CG_STEPS * CG_PASSES * samples * per_sample
     building = 0 if factorised and form == "samples" else rows * columns * sizes[form]
     direct = building + sizes[form] ** 3 / 3
-    return "cg" if needed > memory_available() / 2 or iterative < direct else form
+    return "cg" if needed > device.memory / 2 or iterative < direct else form

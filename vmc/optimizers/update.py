@@ -117,16 +117,16 @@ class UpdateRule:
     options: tuple[tuple[str, Any], ...] = static()
     damping: float = 1.0
 
-    def _optax(self, step: Array | int) -> optax.GradientTransformation:
-        transform = self.transform
-        if isinstance(transform, str):
-            transform = getattr(optax, transform)(self.schedule(step), **dict(self.options))
-        # Optax sees only real arrays, so a complex model steps as its (re, im) twin does.
-        return optax.contrib.split_real_and_imaginary(transform)
+    def _optax(self, rate: Array | float) -> optax.GradientTransformation:
+        """Optax sees only real arrays, so a complex model steps as its (re, im) twin does."""
+        if not isinstance(self.transform, str):
+            return _on_real_arrays(self.transform)
+        named = getattr(optax, self.transform)(rate, **dict(self.options))
+        return optax.contrib.split_real_and_imaginary(named)  # Checkpoints hold its state.
 
     def init(self, params: PyTree) -> OptimizerState:
         memory = self.natural.init(params) if self.natural else Memory()
-        return OptimizerState(memory, self._optax(0).init(params))
+        return OptimizerState(memory, self._optax(self.schedule.rate).init(params))
 
     def apply(
         self,
@@ -149,11 +149,32 @@ class UpdateRule:
     def transformed(
         self, direction: PyTree, state: optax.OptState, params: PyTree, step: Array | int
     ) -> tuple[PyTree, optax.OptState]:
-        updates, new_state = self._optax(step).update(direction, state, params)
+        updates, new_state = self._optax(self.schedule(step)).update(direction, state, params)
         norm = jnp.sqrt(sum((abs(u).astype(float) ** 2).sum() for u in jax.tree.leaves(updates)))
         # A float64 rate must not change the dtypes that the training loop carries.
         new_state = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new_state, state)
         return _times(self.damping * jnp.minimum(1, self.max_step_norm / norm), updates), new_state
+
+
+def _on_real_arrays(transform: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Real and imaginary parts go side by side, so that rules by name or by shape still apply."""
+
+    def joined(leaf: Array) -> Array:
+        if not jnp.iscomplexobj(leaf):
+            return leaf
+        return jnp.concatenate(jnp.atleast_1d(leaf.real, leaf.imag), axis=-1)
+
+    def restored(parts: Array, like: Array) -> Array:
+        if not jnp.iscomplexobj(like):
+            return parts
+        return jax.lax.complex(*jnp.split(parts, 2, axis=-1)).reshape(like.shape)
+
+    def update(direction: PyTree, state: optax.OptState, params: Any = None) -> Any:
+        real_direction, real_params = jax.tree.map(joined, (direction, params))
+        updates, state = transform.update(real_direction, state, real_params)
+        return jax.tree.map(restored, updates, direction), state
+
+    return optax.GradientTransformation(lambda p: transform.init(jax.tree.map(joined, p)), update)
 
 
 def _times(factor: Any, tree: PyTree) -> PyTree:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jax
 
-from ansatz.numerics.inspection import core_count
+from samplers.support.limits import core_count
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.presets.families import family_for

@@ -19,12 +19,13 @@ from vmc.runs.load import own_code_warnings, read_run, versions
 from vmc.runs.rerun import config_digest, steps_asked, with_effort_asked
 from vmc.runs.watching import train_watched
 from vmc.storage.checkpoint import Checkpoint, encode, newest_sound
-from vmc.storage.folder import RESULT, RunFolder, locked, stored_survey, write_json
+from vmc.storage.folder import RESULT, RunFolder, stored_survey, write_json
 from vmc.storage.saved_state import resume
 from vmc.strategy.steering import begin, choose_plan, conclude
 from vmc.strategy.sz_sectors import with_default_sector_checked
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, Stopped
+from vmc.support.locks import locked
 from vmc.support.processes import by_leader, is_leader, largest
 from vmc.support.tables import Table, flattened
 from vmc.training.loop import Listener

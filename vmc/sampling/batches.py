@@ -13,11 +13,12 @@ from ansatz.core.updates import is_summed_by_image, local_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.geometry.tensor import without_nodes
 from ansatz.numerics.chunking import map_chunks
-from ansatz.numerics.inspection import CPU_BUDGET, rows_that_fit, tree_bytes
+from ansatz.numerics.inspection import tree_bytes
 from ansatz.numerics.sharding import Shards
 from ansatz.numerics.sums import log_sum_and_shares
 from samplers.mcmc.metropolis import Draws, Kernel
 from samplers.mcmc.statistics import Statistics, chain_statistics, weighted_statistics
+from samplers.support.hardware import CPU_BUDGET, hardware
 from samplers.support.pytree import pytree, static
 
 WANTED_ACCEPTANCE = 0.25
@@ -144,7 +145,7 @@ class ChainBatches(BatchSampler):
         cached = tree_bytes(jax.eval_shape(target.evaluate, starts[0]))
         budget = CPU_BUDGET if getattr(target, "whole_sweep", None) else CPU_SWEEP_BUDGET
         # For a lone chain XLA turns the gathers into nested slices, which JAX 0.10 miscompiles.
-        together = max(rows_that_fit(CACHE_COPIES * cached, budget), 2)
+        together = max(hardware().rows_that_fit(CACHE_COPIES * cached, budget), 2)
         (configs, log_density, acceptance), ends = shards.map(
             lambda own: map_chunks(run, own, together), (keys, starts)
         )

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import msgpack
 import tomli_w
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -28,11 +27,9 @@ from vmc.training.sz_survey import SzSurvey
 
 FORMAT_VERSION = 1
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
-INFO, OBSERVABLES, LOCK = "run.json", "observables.json", ".lock"
+INFO, OBSERVABLES = "run.json", "observables.json"
 CHECKPOINTS_KEPT = 2
 RESTORE = "Restore it from a copy, or move the run's folder away and run again."
-# `vmc status` holds a lock for an instant to see whether it is free.
-LOCK_PATIENCE = 1.0
 
 
 class RunFolder:
@@ -154,38 +151,6 @@ def check_format(version: int, folder: Path) -> None:
             f"{folder} has format version {version}, and this psigrad reads up to "
             f"{FORMAT_VERSION}. Upgrade psigrad."
         )
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Create a folder and keep other processes out. The system unlocks it if this one dies."""
-    lock = filelock.FileLock(folder / LOCK)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(LOCK_PATIENCE)
-    except filelock.Timeout:
-        raise InputError(
-            f"{folder} is in use by another process. Nothing was changed. Wait for that one to "
-            "end, or choose another folder."
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"--out {folder} cannot be used as a folder: {error.strerror}. Choose another."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def is_locked(folder: Path) -> bool:
-    if not (folder / LOCK).exists():
-        return False
-    try:
-        with filelock.FileLock(folder / LOCK, blocking=False):
-            return False
-    except OSError as error:  # Someone else's folder cannot be locked at all.
-        return isinstance(error, filelock.Timeout)
 
 
 def read_json(path: Path, shape: type[BaseModel], cure: str) -> Any:

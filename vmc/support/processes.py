@@ -12,43 +12,6 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from vmc.support.errors import InputError, RunError, Stopped
-from vmc.support.signals import default_signals
-
-LOOPBACK = ("localhost", "127.0.0.1")
-FIRST_PORT, PORTS = 61_440, 4096
-
-
-def join(coordinator: str | None, count: int | None, index: int | None) -> None:
-    """Connect to the other processes, by these flags or as the tasks of one `srun`."""
-    options: dict[str, Any]
-    if count == 1:
-        return
-    if (coordinator, count, index) != (None, None, None):
-        host, _, port = (coordinator or "").rpartition(":")
-        if not (host and port.isdigit() and 0 < int(port) < 2**16 and index in range(count or 0)):
-            raise InputError(
-                "Several processes need all of --coordinator HOST:PORT, --processes N and "
-                "--process-id, which runs from 0 to N − 1. Process 0 must be on that host."
-            )
-        options = {"cluster_detection_method": "deactivate", "num_processes": count}
-        options["process_id"] = index
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        # Steps of one job may run side by side, so each needs its own port.
-        number = 64 * int(os.environ["SLURM_JOB_ID"]) + int(os.environ["SLURM_STEP_ID"])
-        host = LOOPBACK[1] if os.environ["SLURM_STEP_NUM_NODES"] == "1" else ""
-        coordinator = f"{host}:{FIRST_PORT + number % PORTS}" if host else None
-        options = {"cluster_detection_method": "slurm"}
-    else:
-        return
-    if host in LOOPBACK:  # Otherwise JAX listens on every interface.
-        options["coordinator_bind_address"] = coordinator
-    # On JAX 0.12, processes that load their step from the cache wait for each other for ever.
-    jax.config.update("jax_enable_compilation_cache", False)
-    jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
-    if options.get("process_id", os.environ.get("SLURM_PROCID")) in (0, "0"):
-        print("waiting for the other processes", flush=True)
-    with default_signals():  # The wait cannot be interrupted, and there is nothing to save yet.
-        jax.distributed.initialize(coordinator, **options)
 
 
 @contextlib.contextmanager

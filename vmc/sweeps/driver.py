@@ -9,11 +9,12 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from vmc.config.changes import refuse_changes
-from vmc.storage.folder import CHECKPOINTS, INFO, RunFolder, locked
+from vmc.storage.folder import CHECKPOINTS, INFO, RunFolder
 from vmc.support import activity
 from vmc.support.errors import DamagedFile, InputError, RunError, Stopped
 from vmc.support.extras import need_extra
 from vmc.support.formatting import with_error
+from vmc.support.locks import locked
 from vmc.support.signals import StopRequest
 from vmc.support.tables import Table, flattened
 from vmc.sweeps.finalists import finalists, fresh_score
@@ -22,7 +23,7 @@ from vmc.sweeps.plan import FUNCTION, Search, Sweep, read_sweep
 from vmc.sweeps.records import CONFIG, FAILURE, PRUNED, RESULTS, RUNS, SweepFolder, standing
 from vmc.sweeps.results import SweepResults
 from vmc.sweeps.table import print_sweep
-from vmc.sweeps.worker import Assignment, Backend, Call, Task, survey
+from vmc.sweeps.worker import Assignment, Backend, Call, Machine, Task, survey
 
 SURVEYED_POINTS = 20
 RESULTS_EVERY = 10.0
@@ -48,8 +49,8 @@ def run_sweep(
     to_come = max(sweep.search.trials - len(runs.points), 0) if sweep.search else 0
     to_do = len(runs.missing()) + to_come
     total = len(runs.points) + to_come
-    gpus = runs.surveyed(stop) if to_do or sweep.search else 0
-    with locked(folder.path), contextlib.closing(_backend(runs, gpus, total, stop)) as backend:
+    machine = runs.surveyed(stop) if to_do or sweep.search else Machine()
+    with locked(folder.path), contextlib.closing(_backend(runs, machine, total, stop)) as backend:
         print(f"{total} runs, {to_do} to do", flush=True)
         if unlisted := {path.name for path in folder.path.glob(f"{RUNS}/*")} - runs.points.keys():
             print(f"{len(unlisted)} earlier runs are not in this [sweep]. Their folders stay.")
@@ -94,7 +95,7 @@ class _Runs:
             return not (run.path / PRUNED).exists()
         return steps not in (None, stored) or run.has_lost_its_end(result)
 
-    def surveyed(self, stop: StopRequest) -> int:
+    def surveyed(self, stop: StopRequest) -> Machine:
         """In a process of its own, since one that has seen the GPUs holds on to them."""
         points = list(self.points.values()) or [self.sweep.corner(0), self.sweep.corner(-1)]
         configs = list(map(self.sweep.config, points[:: math.ceil(len(points) / SURVEYED_POINTS)]))
@@ -174,9 +175,9 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
         return folder.begun_trials(old)
 
 
-def _backend(runs: _Runs, gpus: int, total: int, stop: StopRequest) -> Backend:
+def _backend(runs: _Runs, machine: Machine, total: int, stop: StopRequest) -> Backend:
     if runs.sweep.slurm is None:
-        return Local(runs.sweep.workers, gpus, total, stop)
+        return Local(runs.sweep.workers, machine, total, stop)
     from vmc.sweeps.slurm import Cluster
 
     return Cluster(runs.folder, runs.sweep.slurm, runs.sweep.workers, stop)

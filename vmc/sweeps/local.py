@@ -8,12 +8,10 @@ import os
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-import psutil
-
 from vmc.support.errors import Stopped
 from vmc.support.signals import StopRequest, catching_signals
 from vmc.sweeps.records import mark_failed
-from vmc.sweeps.worker import Task, carry_out
+from vmc.sweeps.worker import Machine, Task, carry_out
 
 SPAWN = multiprocessing.get_context("spawn")
 BYTES_PER_WORKER = 2 * 10**9
@@ -30,10 +28,11 @@ class _Worker:
 
 
 class Local:
-    def __init__(self, workers: int | None, gpus: int, runs: int, stop: StopRequest) -> None:
+    def __init__(self, workers: int | None, machine: Machine, runs: int, stop: StopRequest) -> None:
         self._cores = sorted(_affinity() or range(os.cpu_count() or 1))
-        fitting = max(psutil.virtual_memory().total // BYTES_PER_WORKER, 1)
-        self.slots = min(workers or gpus or min(len(self._cores), fitting), max(runs, 1))
+        fitting, gpus = max(machine.memory // BYTES_PER_WORKER, 1), machine.gpus
+        self.slots = min(workers or gpus or min(machine.cores, fitting), max(runs, 1))
+        self._card_share = machine.card_share
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         self._gpus = visible.split(",")[:gpus] if visible else list(map(str, range(gpus)))
         self._workers: dict[int, _Worker] = {}
@@ -79,12 +78,20 @@ class Local:
         for worker in self._workers.values():
             worker.process.join()
 
+    def environment(self, slot: int) -> dict[str, str]:
+        """A worker's card, and its part of the memory, by which it sizes its chunks."""
+        if not self._gpus:
+            return {}
+        card = slot % len(self._gpus)
+        sharing = len(range(card, self.slots, len(self._gpus)))
+        # JAX refuses both names at once.
+        older = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+        share = older if older in os.environ else "XLA_CLIENT_MEM_FRACTION"
+        return {"CUDA_VISIBLE_DEVICES": self._gpus[card], share: str(self._card_share / sharing)}
+
     def _started(self, slot: int) -> _Worker:
-        environment, cores = {}, self._cores[slot % len(self._cores) :: self.slots]
-        if self._gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = self._gpus[slot % len(self._gpus)]
-            if self.slots > len(self._gpus):
-                environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        environment = self.environment(slot)
+        cores = self._cores[slot % len(self._cores) :: self.slots]
         ours, theirs = SPAWN.Pipe()
         process = SPAWN.Process(target=_serve, args=(theirs, environment, cores))
         process.start()

@@ -17,11 +17,11 @@ from vmc.storage.folder import (
     FORMAT_VERSION,
     RunFolder,
     check_format,
-    is_locked,
     read_json,
     write_atomically,
 )
 from vmc.support.errors import DamagedFile, InputError
+from vmc.support.locks import is_locked
 from vmc.support.tables import Table, flattened
 from vmc.sweeps.plan import BACK, Sweep, read_sweep
 

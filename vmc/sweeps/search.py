@@ -33,8 +33,11 @@ class Study:
         self._prunes = search.prune and not sweep.varies_hamiltonian
         self._distributions = {key: _distribution(axis) for key, axis in sweep.axes.items()}
         self._study = optuna.create_study(
-            # With one seed throughout, a search that is run again would repeat its first trials.
-            sampler=optuna.samplers.TPESampler(seed=len(points), n_startup_trials=RANDOM_TRIALS),
+            sampler=optuna.samplers.TPESampler(
+                seed=len(points),  # Or a search that is run again would repeat its first trials.
+                n_startup_trials=RANDOM_TRIALS,
+                constant_liar=True,  # Trials under way count as poor, so the next go elsewhere.
+            ),
             pruner=optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, FIRST_JUDGED_PART),
         )
         self._open: dict[str, optuna.Trial] = {}

@@ -1,12 +1,14 @@
 """Runs as Slurm job arrays, through submitit."""
 
-import getpass
+import contextlib
+import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import submitit
@@ -25,6 +27,9 @@ MOST_TIMEOUTS = 100
 DEFAULT_SLOTS = 16
 TIME_LIMIT_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 SHORTEST_POLL, LONGEST_POLL, POLL_SHARE = 1.0, 30.0, 0.05
+# A job's own variables, and those among them that say how to reach Slurm at all.
+OF_A_JOB = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_")
+OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 def check_usable(out: Path) -> None:
@@ -44,6 +49,18 @@ def _requeue(number: int) -> None:
     """For a job that is told of its time limit in the middle of a long step."""
     if number in TIME_LIMIT_SIGNALS:
         subprocess.run(["scontrol", "requeue", submitit.JobEnvironment().job_id], timeout=5)
+
+
+@contextlib.contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """New jobs inherit the environment, and their `srun` would take this job's size for theirs."""
+    names = [name for name in os.environ if name.startswith(OF_A_JOB)]
+    own = [name for name in names if not name.startswith(OF_THE_CLUSTER)]
+    hidden = {name: os.environ.pop(name) for name in own} if "SLURM_JOB_ID" in names else {}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 class _Job(submitit.helpers.Checkpointable):
@@ -76,6 +93,8 @@ class Cluster:
         if self._listing.exists():
             cure = "Wait until squeue lists none of this sweep's jobs, then delete it."
             self._jobs = read_json(self._listing, Jobs, cure)
+        self._workers = workers
+        self._options = {"requeue": True, "ntasks": 1, **settings.options}
         self._started, self._due = time.monotonic(), 0.0
         self._executor = submitit.SlurmExecutor(folder.path / LOGS, max_num_timeout=MOST_TIMEOUTS)
         self._executor.update_parameters(
@@ -89,7 +108,6 @@ class Cluster:
             signal_delay_s=min(settings.notice, 15 * settings.minutes),
             array_parallelism=workers or LARGEST_ARRAY,
             stderr_to_stdout=True,
-            additional_parameters={"requeue": True, "ntasks": 1, **settings.options},
         )
 
     def submit(self, tasks: list[Task]) -> None:
@@ -100,8 +118,11 @@ class Cluster:
             bundles[-1] += task
         for start in range(0, len(bundles), LARGEST_ARRAY):
             array = bundles[start : start + LARGEST_ARRAY]
+            options = self._options | self._dependency(len(array))
+            self._executor.update_parameters(additional_parameters=options)
             try:
-                jobs = self._executor.map_array(_Job(), array)
+                with _outside_any_job():
+                    jobs = self._executor.map_array(_Job(), array)
             except submitit.core.utils.FailedJobError as error:
                 raise InputError(
                     f"Slurm refused the jobs. Correct [sweep.slurm]: {error}"
@@ -110,6 +131,14 @@ class Cluster:
                 self._jobs[job.job_id] = [assignment.path.name for assignment in task]
             write_json(self._listing, self._jobs)
             print(f"submitted as Slurm job {jobs[0].job_id.split('_')[0]}", flush=True)
+
+    def _dependency(self, new_jobs: int) -> dict[str, str]:
+        """Slurm limits each array by itself, so one too many waits for the earlier ones to end."""
+        if not (self._workers and self._jobs) or len(self._jobs) + new_jobs <= self._workers:
+            return {}
+        arrays = sorted({job.split("_")[0] for job in self._jobs})
+        conditions = [self._options.get("dependency"), ":".join(["afterany", *arrays])]
+        return {"dependency": ",".join(map(str, filter(None, conditions)))}
 
     def busy(self) -> set[str]:
         while self._jobs and time.monotonic() < self._due and not self._stop.number:
@@ -121,7 +150,12 @@ class Cluster:
     def _forget_ended(self) -> None:
         """submitit asks sacct, which not every cluster has."""
         command = ["squeue", "--all", "--array", "--noheader", "--format=%i"]
-        queue = subprocess.run([*command, f"--user={getpass.getuser()}"], capture_output=True)
+        command.append(f"--user={os.getuid()}")
+        if clusters := self._options.get("clusters") or os.environ.get("SBATCH_CLUSTERS"):
+            command.append(f"--clusters={clusters}")
+        # A user's own filters would hide jobs that are alive.
+        unfiltered = {name: x for name, x in os.environ.items() if not name.startswith("SQUEUE_")}
+        queue = subprocess.run(command, capture_output=True, env=unfiltered)
         now = time.monotonic()
         self._due = now + min(max(POLL_SHARE * (now - self._started), SHORTEST_POLL), LONGEST_POLL)
         if queue.returncode:  # A busy controller often fails to answer.

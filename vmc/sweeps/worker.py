@@ -47,6 +47,15 @@ class Assignment(NamedTuple):
 Task = list[Assignment]
 
 
+class Machine(NamedTuple):
+    """What a sweep may use. card_share: of each GPU's memory."""
+
+    cores: int = 1
+    memory: int = 0
+    gpus: int = 0
+    card_share: float = 0.0
+
+
 class Backend(Protocol):
     """Takes tasks, each a list of runs to do in turn, `slots` of them at a time."""
 
@@ -161,13 +170,15 @@ def _start_from(folder: RunFolder, neighbours: list[Path]) -> str | None:
     return next((str(path) for path in neighbours if standing(path).state == "finished"), None)
 
 
-def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool) -> int:
-    """Refuse the sweep if none of these configs is valid, and count the GPUs.
+def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool) -> Machine:
+    """Refuse the sweep if none of these configs is valid, and see what this machine has.
 
     begun: one of its runs, to see that the user's own code has not been edited since.
     """
     import jax
 
+    from samplers.support.hardware import card_share
+    from samplers.support.limits import core_count, host_memory
     from vmc.runs.load import own_code_warnings, read_run
     from vmc.support.devices import full_precision
     from vmc.training.planning import plan_run
@@ -189,4 +200,5 @@ def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool
             errors.append(error)
     if errors and len(errors) == len(configs):
         raise errors[0]
-    return jax.device_count() if jax.default_backend() == "gpu" else 0
+    gpus = jax.device_count() if jax.default_backend() == "gpu" else 0
+    return Machine(core_count(), host_memory(), gpus, card_share())

@@ -13,9 +13,9 @@ from ansatz.core.updates import has_fast_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.geometry.tensor import without_nodes
-from ansatz.numerics.inspection import LARGEST_CHUNK
 from ansatz.numerics.sharding import Shards
 from samplers.mcmc.moves import CONFIG_DTYPE, level_index
+from samplers.support.hardware import LARGEST_CHUNK
 from samplers.support.pytree import pytree, static
 from vmc.spaces.spins import SpinSpace
 from vmc.symmetry.basis import Basis

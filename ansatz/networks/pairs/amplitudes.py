@@ -14,6 +14,7 @@ from jaxtyping import Array, Complex, Inexact, Int
 
 from ansatz.networks.pairs import tables
 from ansatz.networks.pairs.tables import Operation, Table
+from samplers.support.hardware import hardware
 
 Pairs = Inexact[Array, "terms orbitals orbitals"]
 Logs = Complex[Array, "batch terms"]
@@ -23,7 +24,7 @@ JITTER = 0.1
 
 
 def has_kernels(dtype: Any) -> bool:
-    return jax.default_backend() == "cpu" and jnp.finfo(dtype).bits == 64
+    return hardware().is_cpu and jnp.finfo(dtype).bits == 64
 
 
 def jittered(pairs: Pairs, is_skew: bool) -> Pairs:

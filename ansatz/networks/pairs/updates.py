@@ -10,12 +10,12 @@ from jaxtyping import Array, Float, Inexact
 
 from ansatz.networks.pairs import amplitudes, tables
 from ansatz.numerics.chunking import map_chunks
-from ansatz.numerics.inspection import rows_that_fit
 from ansatz.numerics.products import contract
 from ansatz.numerics.sums import log_sum_and_shares
 from samplers.mcmc.metropolis import Draws, Sweep
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Proposal, choose
+from samplers.support.hardware import hardware
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ class PairUpdates:
 
         if amplitudes.has_kernels(self.pairs.dtype):  # They hold one table at a time.
             return of_chunk(configs)
-        return map_chunks(of_chunk, configs, rows_that_fit(4 * self.pairs.nbytes))
+        return map_chunks(of_chunk, configs, hardware().rows_that_fit(4 * self.pairs.nbytes))
 
 
 def _first_and_last(values: Array, is_changed: Array) -> Array:

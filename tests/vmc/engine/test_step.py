@@ -13,6 +13,7 @@ import ansatz
 import vmc
 from vmc import X, Y, Z
 from vmc.engine.step import advance, cycle
+from vmc.optimizers.settings import OPTAX_NAMES
 from vmc.strategy.steering import begin
 from vmc.support.devices import full_precision
 
@@ -192,3 +193,40 @@ def test_new_couplings_and_schedules_compile_nothing_and_blocks_change_nothing(c
         assert before[0, 0] != records[0, 0]
         np.testing.assert_array_equal(to_reals(whole.psi.params), to_reals(parts.psi.params))
         assert "callback" not in cycle.lower(second.step_plan, whole, 0, 0, 1, 0).as_text()
+
+
+@pytest.mark.parametrize("name", OPTAX_NAMES)
+def test_every_named_optimiser_goes_downhill_in_a_later_stage(name):
+    rule = vmc.Gradient(optax=name, learning_rate=0.01).rule(steps=100, start=50)
+    params = {"weights": jnp.ones((3, 2), jnp.complex64)}
+    slope = {"weights": (1 + 2j) * params["weights"]}
+
+    @jax.jit
+    def travelled():
+        def turn(state, step):
+            return rule.transformed(slope, state, params, step)[::-1]
+
+        return jax.lax.scan(turn, rule.init(params).optax, 50 + jnp.arange(10))[1]["weights"].sum(0)
+
+    assert travelled().real.mean() < -1e-4 and travelled().imag.mean() < -1e-4
+
+
+def test_complex_parameters_are_partitioned_by_name_and_steps_accumulate(x64):
+    model, params = toy("holomorphic")
+    frozen, *others = params
+
+    def labels(tree):
+        return jax.tree.map_with_path(lambda path, _: path[-1].key == frozen, tree)
+
+    parts = optax.partition({True: optax.set_to_zero(), False: optax.sgd(0.01)}, labels)
+    found = trained(model, params, optax.MultiSteps(parts, 2), steps=3).params
+    expected = trained(model, params, optax.sgd(0.01)).params
+    np.testing.assert_array_equal(found[frozen], params[frozen])
+    for name in others:
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-12)
+        assert abs(found[name] - params[name]).max() > 1e-4
+
+
+def test_an_optimiser_that_needs_a_line_search_is_not_offered():
+    with pytest.raises(vmc.InputError, match="lbfgs"):
+        vmc.Gradient(optax="lbfgs")

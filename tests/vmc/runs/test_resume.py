@@ -38,9 +38,10 @@ from vmc.models import heisenberg, ising, j1j2
 from vmc.runs.in_folder import run_in_folder
 from vmc.runs.rerun import steps_asked
 from vmc.storage.checkpoint import Checkpoint
-from vmc.storage.folder import RunFolder, locked
+from vmc.storage.folder import RunFolder
 from vmc.support.devices import full_precision
 from vmc.support.errors import Stopped
+from vmc.support.locks import locked
 from vmc.training import planning
 from vmc.training.divergence import symptom
 

@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 import submitit  # noqa: F401 (its import closes logging's handlers, so it must not come mid-test)
 from commands import SMALL, VMC, cli, ended, outcome, result_in, started, steps_logged, wait_for
+from oracles import ROOT, thorough
+
+import vmc
 
 
 def slurm(*command):
@@ -75,3 +78,31 @@ def test_the_tasks_of_srun_share_one_run(tmp_path):
     assert ended(process) == (0, "")
     result = result_in(tmp_path / "a")
     assert result["devices"] == 2 and result["energy"] == pytest.approx(-2, rel=0.01)
+
+
+def test_a_sweep_inside_a_job_submits_jobs_that_run(tmp_path):
+    config = tmp_path / "c.toml"
+    config.write_text(SMALL + "[optimizer]\nsteps = 5\n[sweep]\nseed = [0]\n[sweep.slurm]\n")
+    inside = ["salloc", "--ntasks=2", "--quiet", "env", "SLURM_CPUS_PER_TASK=3", *VMC]
+    process = started("sweep", config, "--out", tmp_path / "s", program=inside, SQUEUE_NAMES="none")
+    assert ended(process) == (0, "")
+    assert pd.read_csv(tmp_path / "s/results.csv")["status"].tolist() == ["finished"]
+
+
+@thorough
+def test_a_python_function_is_swept_on_slurm(tmp_path):
+    results = vmc.sweep(lambda x: x**2, {"x": [2, 3]}, out=tmp_path / "s", slurm={"time": 5})
+    assert [row["value"] for row in results.rows] == [4, 9]
+
+
+@thorough
+def test_srun_reports_a_stop_to_the_requeue_script(tmp_path):
+    flag = "--kill-on-bad-exit=0"
+    assert flag in (ROOT / "docs/clusters.md").read_text()
+    (tmp_path / "c.toml").write_text(SMALL + "[optimizer]\nsteps = 100000")
+    program = ["srun", "--ntasks=2", "--job-name=stopping", flag, *VMC]
+    arguments = "run", tmp_path / "c.toml", "--out", tmp_path / "a"
+    process = started(*arguments, program=program, JAX_PLATFORMS="cpu", SLURM_KILL_BAD_EXIT="1")
+    wait_for(lambda: steps_logged(tmp_path / "a"), process)
+    slurm("scancel", "--signal=USR1", "--name=stopping")
+    assert ended(process)[0] == 75

@@ -29,6 +29,11 @@ class ProjectedRBMUpdates(Reevaluating):
     visible_bias: Inexact[Array, "visible images"]
     log_coefficients: Inexact[Array, " images"]
     levels: int
+    split: tuple[Parts, Parts] = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        # Here, or a GPU would split the weights anew at every proposal.
+        object.__setattr__(self, "split", (parts(self.visible_bias), parts(self.weights)))
 
     @classmethod
     def of(cls, machine: RBMUpdates, projection: Projection) -> "ProjectedRBMUpdates":
@@ -65,12 +70,11 @@ class ProjectedRBMUpdates(Reevaluating):
         return _evaluation(*self._cache(configs))
 
     def reevaluate(self, before: Evaluation, change: Change, moved: Array) -> Evaluation:
-        def updated(cached: Parts, weights: Array) -> Parts:
-            steps = [feature_step(part, change, self.levels) for part in parts(weights)]
+        def updated(cached: Parts, weights: Parts) -> Parts:
+            steps = [feature_step(part, change, self.levels) for part in weights]
             return (*map(jnp.add, cached, steps), *cached[len(steps) :])
 
-        linear, theta = before.cache
-        return _evaluation(updated(linear, self.visible_bias), updated(theta, self.weights))
+        return _evaluation(*map(updated, before.cache, self.split))
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         """The machines' own ratios, each weighted by its share of ψ."""

@@ -54,6 +54,11 @@ class RBMUpdates(Reevaluating):
     hidden_bias: Inexact[Array, " hidden"]
     visible_bias: Inexact[Array, " visible"]
     levels: int
+    weight_parts: Parts = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        # Here, or a GPU would split the weights anew at every proposal.
+        object.__setattr__(self, "weight_parts", parts(self.weights))
 
     def theta(self, configs: Array) -> Inexact[Array, "batch hidden"]:
         x = config_features(configs, self.levels, self.weights.dtype)
@@ -62,7 +67,7 @@ class RBMUpdates(Reevaluating):
     def theta_parts(self, configs: Array) -> Parts:
         """The same by real products, which are far faster, but hide that θ is holomorphic."""
         x = config_features(configs, self.levels, self.weights.dtype)
-        products = (dot(x, weights) for weights in parts(self.weights))
+        products = (dot(x, weights) for weights in self.weight_parts)
         return tuple(map(jnp.add, products, parts(self.hidden_bias)))
 
     def log_psi(self, configs: Array) -> Array:
@@ -76,7 +81,7 @@ class RBMUpdates(Reevaluating):
 
     def reevaluate(self, before: Evaluation, change: Change, moved: Array) -> Evaluation:
         linear, theta = before.cache
-        steps = (feature_step(part, change, self.levels) for part in parts(self.weights))
+        steps = (feature_step(part, change, self.levels) for part in self.weight_parts)
         return _evaluation(
             linear + feature_step(self.visible_bias.real, change, self.levels),
             tuple(map(jnp.add, theta, steps)),
@@ -166,8 +171,8 @@ class RBMUpdates(Reevaluating):
 
         def of_chunk(configs: Array) -> Array:
             change = moves.changes(configs)
-            steps = feature_step(self.weights, change, self.levels)
-            hidden = log_cosh_change(self.theta(configs)[:, None], steps)
+            steps = tuple(feature_step(part, change, self.levels) for part in self.weight_parts)
+            hidden = log_cosh_change(parts(self.theta(configs)[:, None]), steps)
             linear = feature_step(self.visible_bias, change, self.levels)
             return jnp.exp((linear + hidden).astype(self._wide_dtype()))
 

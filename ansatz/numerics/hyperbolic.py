@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 from samplers.support.hardware import hardware
@@ -30,6 +29,11 @@ def parts(array: Array) -> Parts:
 
 def has_imaginary(array: Parts) -> bool:
     return len(array) == 2
+
+
+def joined(array: Parts) -> Array:
+    """The inverse of `parts`."""
+    return jax.lax.complex(*array) if has_imaginary(array) else array[0]
 
 
 def _reduced(y: Array) -> tuple[Array, Array]:
@@ -54,6 +58,11 @@ def unit(angle: Array) -> Array:
     """exp(i · angle)."""
     u, half_turns = _reduced(angle)
     return jax.lax.complex(_sign(half_turns) * _series(u, 0), _sign(half_turns) * _series(u, 1))
+
+
+def _squared_cos(y: Array) -> Array:
+    """As a sine, which keeps its relative precision near a zero."""
+    return _series(_reduced(y + math.pi / 2)[0], 1) ** 2
 
 
 def tanh(theta: Array) -> Array:
@@ -86,19 +95,19 @@ def _group_size(units: int, most: int) -> int:
 @jax.jit  # Like `cosh_product`, it is long to trace and has many callers.
 def log_squared_cosh(theta: Parts) -> Array:
     """Σ log |cosh θ|² over the last axis."""
+    if not hardware().is_cpu:
+        return 2 * _log_cosh(theta)[0].sum(axis=-1)
     exponent: Any = 0
     product: Any = 1
-    count = _group_size(theta[0].shape[-1], FACTORS_PER_LOG) if hardware().is_cpu else 1
+    count = _group_size(theta[0].shape[-1], FACTORS_PER_LOG)
     for x, *y in zip(*(jnp.split(part, count, axis=-1) for part in theta), strict=True):
         e = jnp.exp(-2 * abs(x))
         exponent += abs(x)
         if y:
-            product *= (0.5 - 0.5 * e) ** 2 + e * _series(_reduced(y[0] + math.pi / 2)[0], 1) ** 2
+            product *= (0.5 - 0.5 * e) ** 2 + e * _squared_cos(y[0])
         else:
             product *= (0.5 + 0.5 * e) ** 2
     terms = 2 * exponent + jnp.log(product)
-    if not hardware().is_cpu:
-        return terms.sum(axis=-1)
     # As a sum, all of the above would join XLA's reduction kernel, which is three times slower.
     return jnp.matmul(terms, jnp.ones(terms.shape[-1], terms.dtype), precision="highest")
 
@@ -119,20 +128,22 @@ def _normalised(logs: Array, product: Array) -> tuple[Array, Array]:
     return logs + jnp.log(squared) / 2, _scaled(product, jax.lax.rsqrt(squared))
 
 
-def _multiplied(logs: Array, phases: Array, axis: int) -> tuple[Array, Array]:
-    """The sum of the first and the product of the second, in one pass."""
-    start = np.zeros((), logs.dtype), np.ones((), phases.dtype)
-    both = jax.lax.reduce(
-        (logs, phases), start, lambda a, b: (a[0] + b[0], a[1] * b[1]), (axis % logs.ndim,)
-    )
-    return _normalised(*both)
+def _log_cosh(theta: Parts) -> tuple[Array, Array]:
+    """log |cosh θ| and its angle, unit by unit. A GPU fuses their sums, but no complex product."""
+    x, e = abs(theta[0]), jnp.exp(-2 * abs(theta[0]))
+    if not has_imaginary(theta):
+        return x + jnp.log(0.5 + 0.5 * e), jnp.zeros_like(x)
+    # XLA would store a cosine that both results shared.
+    angle = jnp.arctan2(jnp.tanh(theta[0]) * jnp.sin(theta[1]), jnp.cos(theta[1]))
+    return x + jnp.log((0.5 - 0.5 * e) ** 2 + e * _squared_cos(theta[1])) / 2, angle
 
 
 @jax.jit
 def cosh_product(theta: Parts) -> tuple[Array, Array]:
     """Π cosh θ over the last axis but one, as the logarithm of its modulus and its phase factor."""
     if not hardware().is_cpu:
-        return _multiplied(*_normalised(*_split_cosh(theta)), axis=-2)
+        log_modulus, angle = (each.sum(axis=-2) for each in _log_cosh(theta))
+        return log_modulus, unit(angle) if has_imaginary(theta) else jnp.ones_like(angle)
     units = theta[0].shape[-2]
     size = _group_size(units, FACTORS_PER_TURN)
 
@@ -149,22 +160,18 @@ def cosh_product(theta: Parts) -> tuple[Array, Array]:
     return _normalised(*hardware().unfused_loop(units // size, multiply, (zeros, ones)))
 
 
-def log_cosh_change(theta: Array, step: Array) -> Array:
+def log_cosh_change(theta: Parts, step: Parts) -> Array:
     """Σ log cosh(θ + step) − log cosh θ over the last axis, up to a multiple of 2πi."""
+    moved = tuple(map(jnp.add, theta, step))
     if hardware().is_cpu:
-        return log_cosh_sum(theta + step) - log_cosh_sum(theta)
+        return log_cosh_sum(joined(moved)) - log_cosh_sum(joined(theta))
     # Subtracting unit by unit keeps the digits that two large sums would lose.
-    old, old_phase = _normalised(*_split_cosh(parts(theta)))
-    new, new_phase = _normalised(*_split_cosh(tuple(map(jnp.add, parts(theta), parts(step)))))
-    if not jnp.iscomplexobj(theta):
-        return (new - old).sum(axis=-1)
-    log_modulus, phase = _multiplied(new - old, new_phase * old_phase.conj(), axis=-1)
-    return jax.lax.complex(log_modulus, jnp.angle(phase))
+    changes = map(jnp.subtract, _log_cosh(moved), _log_cosh(theta))
+    return joined(tuple(change.sum(axis=-1) for change in changes)[: len(theta)])
 
 
 def _scaled(array: Array, factor: Array) -> Array:
-    scaled = tuple(part * factor for part in parts(array))
-    return jax.lax.complex(*scaled) if has_imaginary(scaled) else scaled[0]
+    return joined(tuple(part * factor for part in parts(array)))
 
 
 @jax.custom_jvp

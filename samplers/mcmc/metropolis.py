@@ -132,8 +132,8 @@ class Chains(Kernel):
         def fresh(configs: Array) -> _Walkers:
             return _Walkers(configs, target.evaluate(configs), self.moves.log_chance(configs))
 
-        def step(walkers: _Walkers, noise: tuple[Array, Array]) -> tuple[_Walkers, Array]:
-            candidates, uniform = noise
+        def step(carry: tuple[_Walkers, Array], noise: tuple[Array, Array]) -> tuple[tuple, None]:
+            walkers, (candidates, uniform) = carry[0], noise
             change = hardware().apart(self.moves.propose(candidates, walkers.configs))
             moved = change.apply(walkers.configs)
             proposal = target.ratio(walkers.evaluation, change, moved)
@@ -145,7 +145,7 @@ class Chains(Kernel):
                 target.commit(walkers.evaluation, proposal, accepted),
                 choose(accepted, log_chance, walkers.log_chance),
             )
-            return walkers, accepted & (change.old != change.new).any(axis=-1)
+            return (walkers, carry[1] + (accepted & change.is_move)), None
 
         # Starting each sweep from scratch keeps rounding in a cache from building up.
         walkers = fresh(configs)
@@ -159,9 +159,9 @@ class Chains(Kernel):
         whole_sweep = getattr(target, "whole_sweep", None)
         if whole_sweep and not isinstance(self.moves, GuardedMoves):
             return whole_sweep(Sweep(self.moves, *noise, beta), walkers.configs)
-        walkers, changed = jax.lax.scan(step, walkers, noise)
-        acceptance = changed.mean(axis=0, dtype=jnp.float32)
-        return Draws(walkers.configs, walkers.evaluation.log_density, acceptance)
+        start = walkers, jnp.zeros(len(configs), jnp.float32)
+        (walkers, made), _ = jax.lax.scan(step, start, noise, unroll=hardware().proposals_per_turn)
+        return Draws(walkers.configs, walkers.evaluation.log_density, made / self.sweep_size)
 
 
 def _bits(key: Array, shape: tuple[int, ...]) -> Array:

@@ -3,6 +3,8 @@
 A site with d levels holds one of −(d−1), −(d−3), …, d−1, so ±1 when d = 2.
 """
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -35,6 +37,12 @@ class Change(NamedTuple):
     sites: Int[Array, "*batch width"]
     old: Int[Array, "*batch width"]
     new: Int[Array, "*batch width"]
+
+    @property
+    def is_move(self) -> Bool[Array, "*batch"]:
+        """Whether anything changes. Written out, it joins the kernel before it."""
+        changed = self.old != self.new
+        return functools.reduce(operator.or_, (changed[..., k] for k in range(changed.shape[-1])))
 
     def apply(self, configs: Int[Array, "*batch sites"]) -> Int[Array, "*batch sites"]:
         everywhere = jnp.arange(configs.shape[-1], dtype=self.sites.dtype)
@@ -99,7 +107,7 @@ class Moves:
         """Whether moves are possible; the leading axis runs over the sites of a move."""
         if self.antiparallel:
             return old[0] != old[1]
-        return (abs(self.shifted(old, shifts)) < self.levels).all(axis=0)
+        return functools.reduce(operator.and_, abs(self.shifted(old, shifts)) < self.levels)
 
     def log_chance(self, configs: Int[Array, "chains sites"]) -> Float[Array, " chains"]:
         """log q, up to a constant, where q is the chance of proposing one given allowed move.
@@ -126,8 +134,7 @@ class Moves:
     def first_allowed(self, candidates: Array, configs: Array) -> Int[Array, " chains"]:
         move = candidates[-1]
         for candidate in candidates[:-1][::-1]:
-            change = self.change(configs, candidate)
-            move = jnp.where((change.old != change.new).any(axis=-1), candidate, move)
+            move = jnp.where(self.change(configs, candidate).is_move, candidate, move)
         return move
 
 

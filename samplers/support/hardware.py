@@ -41,6 +41,11 @@ class Hardware:
     memory: int
     cores: int = 1
 
+    @property
+    def proposals_per_turn(self) -> int:
+        """Within a turn of the loop, a GPU updates the cache as it reads it for the next ratio."""
+        return 1 if self.is_cpu else 6
+
     def rows_that_fit(self, row_bytes: int, cpu_budget: int = CPU_BUDGET) -> int:
         """The largest power of two of rows within an eighth of the memory."""
         budget = min(self.memory // 8, cpu_budget) if self.is_cpu else self.memory // 8

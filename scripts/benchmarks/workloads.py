@@ -42,7 +42,8 @@ def workload_config(workload: str, size: str, overrides: Sequence[str] = ()) -> 
         overrides = ["sampler.samples=2048", *overrides]
     elif size == "gpu":
         side = ["ansatz.side=10"] if workload == "j1j2_vit" else []
-        overrides = [*GPU_SIZE, *side, *overrides]
+        chains = ["sampler.chains=4096"] if workload == "j1j2_pairs" else []
+        overrides = [*GPU_SIZE, *side, *chains, *overrides]
     return read_config(CONFIGS / f"bench_{workload}.toml", overrides)
 
 

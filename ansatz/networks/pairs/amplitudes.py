@@ -89,7 +89,7 @@ def log_amplitudes(
     pairs = _matrices(values, numbers, signs, configs)
     if has_kernels(pairs.dtype):
         return _by_kernel(Operation.AMPLITUDES, 1, pairs, configs)[0]
-    return _each(tables.solved, pairs, configs)[0]
+    return _each(tables.inverted, pairs, configs)[0]
 
 
 @log_amplitudes.defjvp
@@ -100,8 +100,8 @@ def _with_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
         signs = signs / 2  # The Pfaffian is the square root of the determinant.
 
     def plainly(pairs: Array, config: Array) -> tuple[Array, Array]:
-        log, table = tables.solved(pairs, config)
-        slopes = tables.derivatives(table, config, numbers, signs, count)
+        log, inverse = tables.inverted(pairs, config)
+        slopes = tables.derivatives(inverse, config, numbers, signs, count)
         return log, jnp.where(jnp.isneginf(log.real), 0, slopes)
 
     if has_kernels(pairs.dtype):

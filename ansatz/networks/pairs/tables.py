@@ -2,9 +2,9 @@
 
 The pair matrix F is a linear relation y = F x, between a variable xₒ and a variable yₒ for each
 orbital. A configuration picks rows R and columns C of F. Its table is the same relation, solved for
-x on C in terms of y on R, by exchanging one dependent variable with an independent one at a time.
-Then ψ is the product of the pivots, its derivative is the block (F[R, C])⁻¹ of the table, and the
-ratio for a move is a minor of a few entries. Accepting the move exchanges those few variables.
+x on C in terms of y on R. The derivative of log ψ is the block (F[R, C])⁻¹ of the table, and the
+ratio for a move is a minor of a few entries. Accepting the move exchanges a few dependent variables
+with independent ones, one pair at a time.
 
 A determinant has an orbital for each site, with R the spins that are up and C those that are down.
 A Pfaffian has orbitals 2i and 2i + 1 for up and down, with R = C the occupied ones. Of n orbitals,
@@ -18,7 +18,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Inexact, Int
+
+from ansatz.numerics.products import dot
 
 
 class Operation(enum.IntEnum):
@@ -32,17 +35,15 @@ class Table(NamedTuple):
     places: Int[Array, "*batch variables"]
 
 
-def _exchanged(table: Table, dependent: Array, independent: Array) -> tuple[Table, Array]:
-    """The table with two variables exchanged, and the pivot."""
+def _exchanged(table: Table, dependent: Array, independent: Array) -> Table:
+    """The table with two variables exchanged."""
     entries, places = table
     row, column = places[dependent], places[independent]
     in_row, in_column = (jnp.arange(len(entries)) == place for place in (row, column))
-    pivot = entries[row, column]
     left = jnp.where(in_row, 1, entries[:, column])
-    right = jnp.where(in_column, -1, entries[row]) / pivot
+    right = jnp.where(in_column, -1, entries[row]) / entries[row, column]
     rest = jnp.where(in_row[:, None] | in_column, 0, entries)
-    places = places.at[dependent].set(column).at[independent].set(row)
-    return Table(rest - left[:, None] * right, places), pivot
+    return Table(rest - left[:, None] * right, _swapped(places, dependent, independent))
 
 
 def _largest(table: Table, dependent: Array, independent: Array, is_open: Array) -> Array:
@@ -52,7 +53,11 @@ def _largest(table: Table, dependent: Array, independent: Array, is_open: Array)
 
 
 def _swapped(values: Array, first: Array, second: Array) -> Array:
-    return values.at[first].set(values[second]).at[second].set(values[first])
+    """By selects, which a GPU fuses with their neighbours, unlike a scatter."""
+    index = jnp.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
+    return jnp.where(
+        index == first, values[second], jnp.where(index == second, values[first], values)
+    )
 
 
 def occupied(config: Array, is_skew: bool) -> tuple[Array, Array]:
@@ -63,40 +68,57 @@ def occupied(config: Array, is_skew: bool) -> tuple[Array, Array]:
     return ups, downs
 
 
-def solved(pairs: Array, config: Array) -> tuple[Array, Table]:
-    """log ψ and the table, from scratch."""
-    size, is_skew = len(pairs), len(pairs) > len(config)
+def _pfaffian_pivots(matrix: Array) -> Array:
+    """Numbers whose product is the Pfaffian, by Parlett and Reid's elimination."""
+    index = jnp.arange(len(matrix))
+
+    def eliminate(matrix: Array, step: Array) -> tuple[Array, Array]:
+        best = jnp.where(index > step, abs(matrix[step]), -1).argmax()
+        matrix = _swapped(_swapped(matrix, step + 1, best).T, step + 1, best).T
+        pivot = matrix[step, step + 1]
+        outer = matrix[step + 1, :, None] * (matrix[step] / pivot)
+        return matrix + outer - outer.T, jnp.where(best == step + 1, pivot, -pivot)
+
+    return jax.lax.scan(eliminate, matrix, index[::2])[1]
+
+
+def inverted(pairs: Array, config: Array) -> tuple[Array, Array]:
+    """log ψ, and (F[R, C])⁻¹."""
+    is_skew = len(pairs) > len(config)
     rows, columns = occupied(config, is_skew)
-    steps = jnp.arange(len(rows))
-
-    def eliminate(carry: tuple[Table, Array, Array], step: Array) -> tuple[tuple, Array]:
-        table, rows, columns = carry
-        partner = step + is_skew
-        best = _largest(table, size + rows, columns[step], steps >= partner)
-        rows = _swapped(rows, partner, best)
-        table, pivot = _exchanged(table, size + rows[partner], columns[step])
-        if is_skew:  # Exchanging the mirrored entry too keeps the rest antisymmetric.
-            columns = rows
-            table, _ = _exchanged(table, size + rows[step], columns[partner])
-        return (table, rows, columns), jnp.where((best != partner) != is_skew, -pivot, pivot)
-
-    start = Table(pairs, jnp.tile(jnp.arange(size, dtype=jnp.int32), 2)), rows, columns
-    (table, _, _), pivots = jax.lax.scan(eliminate, start, steps[:: 1 + is_skew])
+    block = pairs[jnp.ix_(rows, columns)]
+    factors, swaps, order = jax.lax.linalg.lu(block)
+    inverse = jnp.eye(len(block), dtype=block.dtype)[order]
+    for is_lower in (True, False):
+        inverse = solve_triangular(factors, inverse, lower=is_lower, unit_diagonal=is_lower)
+    pivots = _pfaffian_pivots(block) if is_skew else jnp.diagonal(factors)
     log_modulus, phase = jnp.log(abs(pivots)).sum(), jnp.sign(pivots).prod()
-    if not is_skew:  # The sign that puts the pairs (up, down) in the order of the sites.
-        phase = jnp.where(rows.sum() % 2, -phase, phase)
+    if not is_skew:  # The second sign puts the pairs (up, down) in the order of the sites.
+        is_odd = ((swaps != jnp.arange(len(block))).sum() + rows.sum()) % 2
         log_modulus = jnp.where(config.sum() == 0, log_modulus, -jnp.inf)
-        phase = jnp.where(config.sum() == 0, phase, 1)
-    return jax.lax.complex(log_modulus, jnp.angle(phase)), table
+        phase = jnp.where(config.sum() == 0, jnp.where(is_odd, -phase, phase), 1)
+    return jax.lax.complex(log_modulus, jnp.angle(phase)), inverse
 
 
-def derivatives(table: Table, config: Array, numbers: Array, signs: Array, count: int) -> Array:
+def solved(pairs: Array, config: Array) -> tuple[Array, Table]:
+    """log ψ and the table, from scratch. The orbitals that are picked come first in it."""
+    is_skew = len(pairs) > len(config)
+    rows, columns = occupied(config, is_skew)
+    other_rows, other_columns = (rows ^ 1, columns ^ 1) if is_skew else (columns, rows)
+    log_psi, inverse = inverted(pairs, config)
+    beside, below = pairs[jnp.ix_(rows, other_columns)], pairs[jnp.ix_(other_rows, columns)]
+    lower = dot(below, inverse)
+    rest = pairs[jnp.ix_(other_rows, other_columns)] - dot(lower, beside)
+    entries = jnp.block([[inverse, -dot(inverse, beside)], [lower, rest]])
+    variables = [columns, other_columns, len(pairs) + rows, len(pairs) + other_rows]
+    places = jnp.tile(jnp.arange(len(pairs), dtype=jnp.int32), 2)
+    return log_psi, Table(entries, places.at[jnp.concatenate(variables)].set(places))
+
+
+def derivatives(inverse: Array, config: Array, numbers: Array, signs: Array, count: int) -> Array:
     """∂ log det F[R, C] / ∂θ, where F = θ[`numbers`] · `signs`."""
-    size = len(table.entries)
-    rows, columns = occupied(config, size > len(config))
-    inverse = table.entries[table.places[columns], table.places[size + rows, None]]
-    block = jnp.ix_(rows, columns)
-    return jax.ops.segment_sum((inverse * signs[block]).ravel(), numbers[block].ravel(), count)
+    block = jnp.ix_(*occupied(config, len(numbers) > len(config)))
+    return jax.ops.segment_sum((inverse.T * signs[block]).ravel(), numbers[block].ravel(), count)
 
 
 def _variables(config: Array, sites: Array, size: int) -> Int[Array, "2 count"]:
@@ -132,6 +154,6 @@ def updated(table: Table, config: Array, sites: Int[Array, " 2"]) -> Table:
     for step in range(len(dependent)):
         best = _largest(table, dependent, independent[step], (steps >= step) & (steps < count))
         dependent = _swapped(dependent, steps[step], best)
-        after, _ = _exchanged(table, dependent[step], independent[step])
+        after = _exchanged(table, dependent[step], independent[step])
         table = Table(*(jnp.where(step < count, *both) for both in zip(after, table, strict=True)))
     return table

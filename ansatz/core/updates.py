@@ -95,7 +95,7 @@ class ProductUpdates:
     @property
     def whole_sweep(self) -> Callable[..., Draws] | None:
         """That of the first factor, if the only other one is a quadratic form that it can carry."""
-        if len(self.parts) != 2 or isinstance(self.parts[0], ProductUpdates):
+        if len(self.parts) != 2 or not getattr(self.parts[0], "carries_quadratic", False):
             return None
         by_itself = getattr(self.parts[0], "whole_sweep", None)
         quadratic = getattr(self.parts[1], "quadratic", None)

@@ -18,6 +18,7 @@ from jaxtyping import Array, PyTree
 
 from ansatz.numerics.chunking import even_chunks, sum_chunks, take_chunk
 from ansatz.numerics.products import row_products, weighted_sum
+from ansatz.numerics.sharding import Shards
 from samplers.support.hardware import hardware
 
 # Products are taken between strips of rows, so that those above the diagonal can be mirrored.
@@ -104,58 +105,71 @@ Group = Written | Outer | Summed
 
 
 def jacobian_products(
-    groups_of: Callable[[Array], list[Group]], configs: Array, weights: Array, block_size: int
+    groups_of: Callable[[Array], list[Group]],
+    configs: Array,
+    weights: Array,
+    block_size: int,
+    shards: Shards,
 ) -> Array:
-    """Products of rows, with axes (part, sample, part, sample).
+    """Products of this device's rows with all rows, with axes (part, own sample, part, sample).
 
-    groups_of: from at most `block_size` configurations to their columns.
+    groups_of: from a block of configurations to this device's share of their columns. A block takes
+        up to `block_size` of each device's samples.
     """
-    samples = len(configs)
-    blocks, block_size = even_chunks(samples, block_size)
+    devices, share = shards.count, len(configs) // shards.count
+    blocks, block_size = even_chunks(share, block_size)
     if blocks % 2 == 0 and not hardware().is_cpu:  # So that each block has equally many partners.
         blocks += 1
-        block_size = math.ceil(samples / blocks)
-    groups_of = jax.jit(groups_of)
+        block_size = math.ceil(share / blocks)
     if blocks == 1:
         groups = groups_of(configs)
-        return _tile(groups, None, [group.mean(weights) for group in groups])
+        return shards.own_total(_tile(groups, None, [group.mean(weights) for group in groups]), 1)
+    configs = configs.reshape(devices, share, -1).swapaxes(0, 1)
+
+    @jax.jit
+    def groups_in(block: Array) -> list[Group]:
+        return groups_of(block.swapaxes(0, 1).reshape(devices * block_size, -1))
 
     def partial_means(block: tuple[Array, Array], counted: Array) -> list[PyTree]:
-        return [g.mean(jnp.where(counted, block[1], 0)) for g in groups_of(block[0])]
+        return [g.mean(jnp.where(counted, block[1].T, 0).ravel()) for g in groups_in(block[0])]
 
-    centres = sum_chunks(partial_means, (configs, weights), block_size)
+    centres = sum_chunks(partial_means, (configs, weights.reshape(devices, share).T), block_size)
+    leaves = jax.tree.leaves(centres)
+    parts = len(leaves[0])
+
+    def with_tile(products: Array, tile: Array, top: Array, left: Array) -> Array:
+        own = shards.own_total(tile, 1).reshape(parts, block_size, parts, devices, block_size)
+        zero = jnp.zeros_like(top)
+        return jax.lax.dynamic_update_slice(products, own, (zero, top, zero, zero, left))
 
     def fill_row(i: Array, products: Array) -> Array:
         held_configs, top = take_chunk(configs, i, block_size)
-        held, zero = groups_of(held_configs), jnp.zeros_like(top)
+        held = groups_in(held_configs)
 
         def fill_tile(j: Array, products: Array) -> Array:
             other_configs, start = take_chunk(configs, j, block_size)
-            tile = _tile(held, groups_of(other_configs), centres)
-            products = jax.lax.dynamic_update_slice(products, tile, (zero, top, zero, start))
-            mirrored = tile.conj().transpose(2, 3, 0, 1)
-            return jax.lax.dynamic_update_slice(products, mirrored, (zero, start, zero, top))
+            tile = _tile(held, groups_in(other_configs), centres)
+            products = with_tile(products, tile, top, start)
+            return with_tile(products, tile.conj().transpose(2, 3, 0, 1), start, top)
 
         def fill_round(distance: Array, products: Array) -> Array:
             return fill_tile((i + 1 + distance) % blocks, products)
 
         if hardware().is_cpu:
-            products = jax.lax.fori_loop(zero, i, fill_tile, products)
+            products = jax.lax.fori_loop(jnp.zeros_like(i), i, fill_tile, products)
         else:  # The same pairs, in loops of known length.
             products = jax.lax.fori_loop(np.int32(0), np.int32(blocks // 2), fill_round, products)
-        diagonal = _tile(held, None, centres)
-        return jax.lax.dynamic_update_slice(products, diagonal, (zero, top, zero, top))
+        return with_tile(products, _tile(held, None, centres), top, top)
 
-    leaves = jax.tree.leaves(centres)
-    parts = len(leaves[0])
-    empty = jnp.zeros((parts, samples, parts, samples), jnp.result_type(*leaves))
-    return jax.lax.fori_loop(np.int32(0), np.int32(blocks), fill_row, empty)
+    empty = jnp.zeros((parts, share, parts, devices, share), jnp.result_type(*leaves))
+    products = jax.lax.fori_loop(np.int32(0), np.int32(blocks), fill_row, empty)
+    return products.reshape(parts, share, parts, -1)
 
 
-def held_products(columns: list[Written]) -> Array:
+def held_products(columns: list[Written], shards: Shards) -> Array:
     """The same, for a Jacobian that is in memory and centred already."""
     zeros = [jnp.zeros_like(group.values[0]) for group in columns]
-    return _tile(columns, None, zeros)
+    return shards.own_total(_tile(columns, None, zeros), 1)
 
 
 @jax.jit

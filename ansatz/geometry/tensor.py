@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -35,6 +36,8 @@ from samplers.support.pytree import pytree, static
 # A larger block recomputes fewer gradients.
 CHUNKS_PER_BLOCK = 4
 NARROW_GROUP = 2048
+# Of memory for each entry of a tile of products, which then takes a sixteenth of it at most.
+TILE_BYTES = 16 * 16
 
 
 @pytree
@@ -118,30 +121,35 @@ class GeometricTensor:
         return self.shards.total(sum_chunks(of_block, self._own_samples(), self.block_size))
 
     def gram(self) -> Array:
-        """A A† as a matrix over the samples. It has the same nonzero eigenvalues as S."""
-        roots = jnp.sqrt(self.weights)
-        size = self.coordinates.rows_per_sample * len(roots)
-        # Even rows that were centred in float32 are centred here, where the rounding is smaller.
-        products = centred_products(self._widen(self._row_products()), self.weights)
-        return (products * (roots[:, None, None] * roots)).reshape(size, size)
+        """A A† as a matrix over the samples. It has the same nonzero eigenvalues as S.
 
-    def _row_products(self) -> Array:
-        """O O†, with any constant taken off the rows, and axes (part, sample, part, sample)."""
-        factorised = self.psi.capability("gram")
+        Each of several devices gets its own rows. The columns follow the rows of all, device by
+        device, and padding is zero.
+        """
+        shards, weights = self.shards, self.shards.padded(self.weights, "constant")
+        products = self._row_products(shards.padded(self.configs, "edge"), weights)
+        # Even rows that were centred in float32 are centred here, where the rounding is smaller.
+        over_devices = functools.partial(shards.joined, length=len(weights))
+        products = centred_products(self._widen(products), weights, over_devices)
+        roots, (parts, share) = jnp.sqrt(weights), products.shape[:2]
+        products = products * (shards.own(roots)[0][:, None, None] * roots)
+        by_device = products.reshape(parts * share, parts, shards.count, share).swapaxes(1, 2)
+        return by_device.reshape(parts * share, -1)
+
+    def _row_products(self, configs: Array, weights: Array) -> Array:
+        """O O†, less any constant in the rows, with axes (part, own sample, part, sample)."""
+        factorised, shards = self.psi.capability("gram"), self.shards
         if factorised and self.scale is None:
-            model_dtype = self.psi.network_dtype(self.configs)
-            dtype = jnp.promote_types(jnp.finfo(model_dtype).dtype, self.product_dtype)
-            return self.shards.map(
-                lambda own: factorised(self.psi.variables, own, self.configs, dtype), self.configs
-            )[None, :, None, :]
+            dtype = jnp.finfo(self.psi.network_dtype(configs)).dtype
+            dtype = jnp.promote_types(dtype, self.product_dtype)
+            own = shards.own(configs)[0]
+            return factorised(self.psi.variables, own, configs, dtype)[None, :, None, :]
         if self.held is not None:
-            columns = [self.shards.by_columns(rows, len(self.configs)) for rows in self.held]
-            products = held_products(_joined(columns))
+            columns = [shards.by_columns(rows, len(configs)) for rows in self.held]
+            products = held_products(_joined(columns), shards)
         else:
-            block_size = self.shards.count * self.block_size
-            products = jacobian_products(self._groups, self.configs, self.weights, block_size)
-        is_real = self.coordinates is not Coordinates.COMPLEX
-        return self.shards.total(products.real if is_real else products)
+            products = jacobian_products(self._groups, configs, weights, self.block_size, shards)
+        return products if self.coordinates is Coordinates.COMPLEX else products.real
 
     def push(self, tangent: PyTree) -> Array:
         """(O − ⟨O⟩)·δ for each sample."""
@@ -259,6 +267,9 @@ def _joined(columns: list[Array]) -> list[Written]:
 def pick_block_size(psi: Wavefunction, coordinates: Coordinates) -> int:
     """How many samples' Jacobians to hold at once."""
     fitting = hardware().rows_that_fit(coordinates.rows_per_sample * tree_bytes(psi.params))
+    if (devices := hardware().count) > 1:  # Each holds the products of all of their blocks.
+        side = math.isqrt(hardware().memory // TILE_BYTES)
+        fitting = min(fitting, max(side // (devices * coordinates.rows_per_sample), 1))
     if psi.model.has_costly_gradients:
         return fitting
     return min(CHUNKS_PER_BLOCK * psi.model_rows, fitting)

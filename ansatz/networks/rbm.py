@@ -21,8 +21,8 @@ from ansatz.networks.encoding import (
     level_count,
     site_features,
 )
-from ansatz.networks.projected_rbm import ProjectedRBMUpdates
-from ansatz.networks.rbm_updates import RBMUpdates
+from ansatz.networks.machines.projected import ProjectedRBMUpdates
+from ansatz.networks.machines.updates import RBMUpdates
 from ansatz.numerics.hyperbolic import log_cosh_sum, tanh
 from ansatz.numerics.products import dot, row_products
 

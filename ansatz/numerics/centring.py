@@ -35,10 +35,15 @@ def centred_rows(
 
 
 def centred_products(
-    products: Inexact[Array, "parts samples parts samples"], weights: Float[Array, " samples"]
-) -> Inexact[Array, "parts samples parts samples"]:
-    """C G Cᵀ, which turns G = O O† into (O − ⟨O⟩)(O − ⟨O⟩)†."""
+    products: Inexact[Array, "parts own parts samples"],
+    weights: Float[Array, " samples"],
+    over_devices: Callable[[Array], Array],
+) -> Inexact[Array, "parts own parts samples"]:
+    """C G Cᵀ, which turns G = O O† into (O − ⟨O⟩)(O − ⟨O⟩)†, for one device's rows.
+
+    over_devices: joins the rows of all of them, along the first axis.
+    """
     row_means = (products * weights).sum(axis=-1)
-    column_means = row_means.conj().transpose(2, 0, 1)
-    overall = (row_means * weights[:, None]).sum(axis=1)
+    column_means = over_devices(row_means.swapaxes(0, 1)).conj().transpose(2, 1, 0)
+    overall = (column_means * weights).sum(axis=-1)
     return products - row_means[..., None] - column_means[:, None] + overall[:, None, :, None]

@@ -22,6 +22,11 @@ class Shards:
 
     count: int = 1
 
+    @property
+    def index(self) -> Array | int:
+        """Of this device."""
+        return 0 if self.count == 1 else jax.lax.axis_index(SAMPLES)
+
     def share(self, length: int) -> int:
         return -(-length // self.count)
 
@@ -31,7 +36,7 @@ class Shards:
         if self.count == 1:
             return batch, jnp.ones(length, bool)
         share = self.share(length)
-        rows = jax.lax.axis_index(SAMPLES) * share + jnp.arange(share, dtype=jnp.int32)
+        rows = self.index * share + jnp.arange(share, dtype=jnp.int32)
         return jax.tree.map(lambda x: x[jnp.minimum(rows, length - 1)], batch), rows < length
 
     def own_terms(self, values: Array) -> Array:
@@ -52,6 +57,16 @@ class Shards:
     def total(self, tree: PyTree) -> PyTree:
         """The sum over the devices."""
         return tree if self.count == 1 else jax.lax.psum(tree, SAMPLES)
+
+    def own_total(self, array: Array, axis: int) -> Array:
+        """This device's part of the sum over the devices, cut evenly along an axis."""
+        if self.count == 1:
+            return array
+        return jax.lax.psum_scatter(array, SAMPLES, scatter_dimension=axis, tiled=True)
+
+    def padded(self, array: Array, mode: str) -> Array:
+        """With rows added, as `jnp.pad` makes them, until the devices' shares are equal."""
+        return jnp.pad(array, [(0, -len(array) % self.count)] + [(0, 0)] * (array.ndim - 1), mode)
 
     def by_columns(self, own: Array, length: int) -> Array:
         """Trade some rows of every column for every row of some columns, padded with zeros."""

@@ -1,5 +1,6 @@
 """Metropolis–Hastings chains, advanced together along a leading chain axis."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -28,12 +29,16 @@ class Draws(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """The random numbers of a sweep of `Chains`, and what it makes of them."""
+    """The random numbers of a sweep of `Chains`, and what it makes of them.
+
+    plainly: makes the sweep proposal by proposal, for a faster way to fall back on.
+    """
 
     moves: Moves
     candidates: Int[Array, "proposals candidates chains"]
     uniform: Float[Array, "proposals chains"]
     beta: float | Array
+    plainly: Callable[[], Draws]
 
 
 class Kernel:
@@ -156,12 +161,16 @@ class Chains(Kernel):
             accepted = (coin < 0.5) & accepts(walkers.evaluation, beta * log_ratio, uniform)
             walkers = choose(accepted, inverted, walkers)
         noise = (bits[1:, 1:] % len(self.moves)).astype(jnp.int32), _uniform(bits[1:, 0])
+
+        def plainly() -> Draws:
+            start = walkers, jnp.zeros(len(configs), jnp.float32)
+            (end, made), _ = jax.lax.scan(step, start, noise, unroll=hardware().proposals_per_turn)
+            return Draws(end.configs, end.evaluation.log_density, made / self.sweep_size)
+
         whole_sweep = getattr(target, "whole_sweep", None)
         if whole_sweep and not isinstance(self.moves, GuardedMoves):
-            return whole_sweep(Sweep(self.moves, *noise, beta), walkers.configs)
-        start = walkers, jnp.zeros(len(configs), jnp.float32)
-        (walkers, made), _ = jax.lax.scan(step, start, noise, unroll=hardware().proposals_per_turn)
-        return Draws(walkers.configs, walkers.evaluation.log_density, made / self.sweep_size)
+            return whole_sweep(Sweep(self.moves, *noise, beta, plainly), walkers.configs)
+        return plainly()
 
 
 def _bits(key: Array, shape: tuple[int, ...]) -> Array:

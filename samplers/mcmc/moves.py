@@ -118,7 +118,10 @@ class Moves:
             return jnp.zeros(len(configs), jnp.float32)
         by_site = hardware().apart(configs.T.astype(jnp.int8))
         allowed = self._allows(by_site[self.sites.T], self.shifts.T[..., None])
-        forbidden = 1 - allowed.sum(axis=0, dtype=jnp.float32) / len(self)
+        return self.log_chance_at(1 - allowed.sum(axis=0, dtype=jnp.float32) / len(self))
+
+    def log_chance_at(self, forbidden: Float[Array, "..."]) -> Float[Array, "..."]:
+        """The same, where this share of the table is forbidden."""
         return jnp.log(jnp.polyval(jnp.ones(CANDIDATES, jnp.float32), forbidden))
 
     def permits(self, configs: Any, chosen: Any = slice(None)) -> Any:

@@ -34,12 +34,19 @@ class Hardware:
     is_cpu: if not, a program runs through from start to end without waiting for the host. Its
         loops then have known lengths, and nothing branches on a value.
     memory: the bytes that it can hold. Not what is free now, or no run could be repeated.
-    cores: how many threads a kernel may use.
+    cores: how many threads a CPU's kernels may use, or 0 to do without kernels.
+    count: how many such devices share the run.
     """
 
     is_cpu: bool
     memory: int
-    cores: int = 1
+    cores: int = 0
+    count: int = 1
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the kernels written for a CPU can be called. They take 64-bit numbers."""
+        return self.cores > 0 and jax.dtypes.canonicalize_dtype(float) == jnp.float64
 
     @property
     def proposals_per_turn(self) -> int:
@@ -116,9 +123,10 @@ def card_share() -> float:
 def _present() -> Hardware:
     if jax.default_backend() == "cpu":
         cores = max(limits.core_count() // jax.local_device_count(), 1)
-        return Hardware(True, limits.host_memory(), cores)
+        has_threads = os.name == "posix"  # The kernels start theirs through POSIX.
+        return Hardware(True, limits.host_memory(), cores if has_threads else 0, jax.device_count())
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return Hardware(False, limit)
+        return Hardware(False, limit, count=jax.device_count())
     # The `platform` allocator keeps no account.
     smallest = min((card.memory for card in limits.cards()), default=limits.host_memory())
-    return Hardware(False, int(card_share() * smallest))
+    return Hardware(False, int(card_share() * smallest), count=jax.device_count())

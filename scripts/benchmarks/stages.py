@@ -16,7 +16,7 @@ import workloads
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.geometry.tensor import GeometricTensor
 from ansatz.numerics.inspection import flop_count, tree_bytes
-from vmc.optimizers.solver import cholesky_solve
+from vmc.optimizers.cholesky import cholesky_solve
 from vmc.support.devices import compiled, full_precision
 from vmc.training.state import RunState
 
@@ -76,7 +76,7 @@ def time_stages(start: RunState, steps: int) -> tuple[dict[str, float], jax.Arra
         state.psi, batch.configs, batch.weights, None, plan.coordinates, plan.block_size
     )
     gram = timed("Gram matrix", GeometricTensor.gram, tensor)
-    timed("solve", cholesky_solve, gram, plan.coordinates.to_rows(energies), 1e-3)
+    timed("solve", cholesky_solve, gram, plan.coordinates.to_rows(energies), np.float64(1e-3))
     timed("update", GeometricTensor.pull, tensor, energies)
     return seconds, batch.configs
 

@@ -4,7 +4,6 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Inexact, PyTree
 
 from ansatz.core.wavefunction import Wavefunction
@@ -12,12 +11,12 @@ from ansatz.derivatives.coordinates import Coordinates
 from ansatz.geometry.tensor import GeometricTensor
 from ansatz.numerics.centring import centred
 from ansatz.numerics.inspection import flop_count, rows_like
-from samplers.support.hardware import Hardware, hardware
+from samplers.support.hardware import Hardware
+from vmc.optimizers.cholesky import cholesky_solve
 from vmc.support.errors import InputError
 
 Form = Literal["parameters", "samples", "cg"]
 
-MAX_RETRIES = 8
 CG_STEPS = 300
 CG_TOLERANCE = 1e-4
 CG_ACCEPTABLE = 0.05
@@ -43,9 +42,11 @@ def least_squares(
     """
     target = centred(target, tensor.weights)
     if form == "samples":
-        roots, coordinates = jnp.sqrt(tensor.weights), tensor.coordinates
-        rows, inexact = cholesky_solve(tensor.gram(), coordinates.to_rows(roots * target), shift)
-        tangent = tensor.pull(roots * coordinates.from_rows(rows))
+        roots, coordinates, shards = jnp.sqrt(tensor.weights), tensor.coordinates, tensor.shards
+        own = coordinates.to_rows(shards.own_terms(roots * target))
+        rows, inexact = cholesky_solve(tensor.gram(), own, shift, shards)
+        values = jax.vmap(coordinates.from_rows)(rows.reshape(shards.count, -1))
+        tangent = tensor.pull(roots * values.ravel()[: len(roots)])
     elif form == "parameters":
         force = tensor.ravel(tensor.pull(tensor.weights * target))
         columns, inexact = cholesky_solve(tensor.dense(), force, shift)
@@ -55,31 +56,6 @@ def least_squares(
         tangent, residual = tensor.solve(force, shift, CG_TOLERANCE, CG_STEPS)
         inexact = residual > CG_ACCEPTABLE
     return Solution(tensor.scaled(tangent), inexact)
-
-
-def cholesky_solve(matrix: Array, target: Array, shift: Array) -> tuple[Array, Array]:
-    """Solve (matrix + shift) x = target. While Cholesky fails, raise the shift tenfold."""
-    real = jnp.finfo(matrix.dtype)
-    target = target.astype(matrix.dtype)
-    diagonal = jnp.arange(len(matrix))
-    rounding = jnp.finfo(jnp.float32).eps * abs(jnp.diagonal(matrix)).max()
-
-    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        tries, shift, _ = carry
-        shifted = matrix.at[diagonal, diagonal].add(shift)
-        # The conjugate transpose is the same matrix, already in LAPACK's column order.
-        factor = jax.lax.linalg.cholesky(shifted.conj().T, symmetrize_input=False)
-        return tries + 1, jnp.maximum(10 * shift, rounding), cho_solve((factor, True), target)
-
-    def failed(carry: tuple[Array, Array, Array]) -> Array:
-        tries, _, solution = carry
-        return (tries <= MAX_RETRIES) & ~jnp.isfinite(solution).all()
-
-    start = jnp.zeros((), jnp.int32), jnp.asarray(shift, real.dtype), jnp.full_like(target, jnp.nan)
-    if not hardware().is_cpu:  # Then it waits for the host only once, to learn that it is done.
-        start = attempt(start)
-    tries, _, solution = jax.lax.while_loop(failed, attempt, start)
-    return solution, tries > 1
 
 
 def choose_form(
@@ -99,6 +75,7 @@ def choose_form(
     if form == "cg":
         return form
     needed = MATRIX_COPIES * sizes[form] ** 2 * (16 if is_complex else 8)
+    needed //= device.count if form == "samples" else 1
     if requested != "auto":
         if needed > device.memory:
             raise InputError(

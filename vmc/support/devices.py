@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+import threadpoolctl
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
@@ -27,9 +29,22 @@ def full_precision() -> Iterator[None]:
     """Make float64 available, and keep float32 products from being rounded to TF32.
 
     A global mesh, which importing NetKet sets, is put aside, since a run has its own.
+    BLAS gets one thread. Its own spin while they wait, and their number changes the rounding.
     """
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), jax.set_mesh(None):
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),
+        jax.set_mesh(None),
+        _blas_libraries().limit(limits=1),
+    ):
         yield
+
+
+@functools.cache
+def _blas_libraries() -> threadpoolctl.ThreadpoolController:
+    """NumPy's and SciPy's. JAX calls the second."""
+    importlib.import_module("scipy.linalg")
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def sample_mesh() -> Mesh:

@@ -24,7 +24,7 @@ JITTER = 0.1
 
 
 def has_kernels(dtype: Any) -> bool:
-    return hardware().is_cpu and jnp.finfo(dtype).bits == 64
+    return hardware().has_kernels and jnp.finfo(dtype).bits == 64
 
 
 def jittered(pairs: Pairs, is_skew: bool) -> Pairs:

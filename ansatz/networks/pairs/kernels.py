@@ -11,7 +11,7 @@ import numpy as np
 from numba import carray
 
 from ansatz.networks.pairs.tables import Operation
-from ansatz.numerics.foreign import (
+from ansatz.numerics.kernels.foreign import (
     Worker,
     data,
     kernel,
@@ -391,4 +391,4 @@ def worker(dtype: np.dtype) -> Worker:
             _from_scratch(frame, operation, first, last, like)
         return 0
 
-    return Worker(int(dtype.kind == "c"), work)
+    return Worker("pairs", dtype, work)

@@ -32,6 +32,7 @@ class PairUpdates:
     is_skew: bool
 
     widest_move = 2
+    carries_quadratic = True
 
     def _summed(self, logs: Array) -> tuple[Array, Inexact[Array, "batch terms"]]:
         log_psi, shares = log_sum_and_shares(logs + np.log(self.weights + 0j).astype(logs.dtype))

@@ -7,7 +7,7 @@ from oracles import after_move, basis, central_differences, randomised, slow, to
 from ansatz import RBM, Projected, SignRule, chunked_apply, log_derivatives
 from ansatz.core.updates import amplitude_ratios, local_updates
 from ansatz.core.wavefunction import bind
-from ansatz.networks.projected_rbm import ProjectedRBMUpdates
+from ansatz.networks.machines.projected import ProjectedRBMUpdates
 from ansatz.numerics.hyperbolic import log_cosh_sum, tanh
 from samplers.mcmc.moves import move_table
 

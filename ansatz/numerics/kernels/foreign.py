@@ -1,7 +1,7 @@
 """Calls from a compiled JAX program to a CPU kernel that Numba has compiled.
 
 XLA hands a kernel a call frame, laid out as in its header `xla/ffi/api/c_api.h`. The offsets here
-count that header's 64-bit words. Numba is slow to import, so only kernels import this file.
+count that header's 64-bit words.
 """
 
 import ctypes
@@ -41,19 +41,22 @@ _LARGEST_PRODUCT = 2**18
 _WORK_PER_THREAD = 2 * 10**6
 
 # The addresses of the workers. Compiled code holds none, so that it can be kept on disk.
-_WORKERS = (ctypes.c_int64 * 8)()
+_FAMILIES = ("pairs", "cholesky", "machines")
+_DTYPES = ("float64", "complex128", "float32", "complex64")
+_WORKERS = (ctypes.c_int64 * (len(_FAMILIES) * len(_DTYPES)))()
 llvmlite.binding.add_symbol("psigrad_workers", ctypes.addressof(_WORKERS))
 _start_thread = types.ExternalFunction("pthread_create", types.intc(*[types.intp] * 4))
 _join_thread = types.ExternalFunction("pthread_join", types.intc(types.intp, types.intp))
 
 
-def _from_blas(name: str) -> Any:
-    address = get_cython_function_address("scipy.linalg.cython_blas", name)
+def from_scipy(library: str, name: str, argument_count: int) -> Any:
+    """A routine of "blas" or "lapack", to which a kernel passes addresses."""
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     llvmlite.binding.add_symbol(f"psigrad_{name}", address)
-    return types.ExternalFunction(f"psigrad_{name}", types.void(*[types.intp] * 13))
+    return types.ExternalFunction(f"psigrad_{name}", types.void(*[types.intp] * argument_count))
 
 
-_real_product, _complex_product = _from_blas("dgemm"), _from_blas("zgemm")
+_real_product, _complex_product = (from_scipy("blas", name, 13) for name in ("dgemm", "zgemm"))
 
 
 @intrinsic
@@ -156,12 +159,13 @@ def _registered() -> Any:
 class Worker:
     """A kernel from the address of a `task` to 0, compiled for JAX to call.
 
-    slot: a number of its own, which compiled programs know it by.
+    Compiled programs know it by its family and its dtype.
     """
 
-    def __init__(self, slot: int, function: Callable[[int], int]) -> None:
-        self._slot, self._compiled = slot, (_entry_point(function), _registered())
-        _WORKERS[slot] = self._compiled[0].address
+    def __init__(self, family: str, dtype: np.dtype, function: Callable[[int], int]) -> None:
+        self._slot = _FAMILIES.index(family) * len(_DTYPES) + _DTYPES.index(dtype.name)
+        self._compiled = _entry_point(function), _registered()
+        _WORKERS[self._slot] = self._compiled[0].address
 
     def __call__(
         self, operation: int, operands: Any, results: Any, work: int, in_place: Any = ()
@@ -171,12 +175,27 @@ class Worker:
         work: the multiplications for a row. in_place: the operands that the first results replace.
         """
         rows = results[0].shape[0]
-        most = min(hardware().cores, rows, rows * work // _WORK_PER_THREAD)
+        return self._called(operation, operands, results, rows, self.threads(rows, work), in_place)
+
+    def on_threads(
+        self, operation: int, operands: Any, results: Any, threads: int, in_place: Any = ()
+    ) -> Any:
+        """The same, for a kernel that shares out the work itself. Its first row is its thread."""
+        return self._called(operation, operands, results, threads, threads, in_place)
+
+    @staticmethod
+    def threads(rows: int, work: int) -> int:
+        return max(min(hardware().cores, rows, rows * work // _WORK_PER_THREAD), 1)
+
+    def _called(
+        self, operation: int, operands: Any, results: Any, rows: int, threads: int, in_place: Any
+    ) -> Any:
         aliases = {operand + 1: result for result, operand in enumerate(in_place)}
+        shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
         call = jax.ffi.ffi_call(
-            "psigrad", results, vmap_method="sequential", input_output_aliases=aliases
+            "psigrad", shapes, vmap_method="sequential", input_output_aliases=aliases
         )
-        return call(np.array([self._slot, operation, rows, max(most, 1)], np.int32), *operands)
+        return call(np.array([self._slot, operation, rows, threads], np.int32), *operands)
 
 
 @outer_kernel

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxtyping import Array, Inexact
 
 from ansatz.core.updates import choose_by_level
 from ansatz.networks.encoding import config_features, site_features
+from ansatz.networks.machines.by_kernel import Machines, has_kernels, serves
 from ansatz.numerics.chunking import even_chunks, map_chunks
 from ansatz.numerics.hyperbolic import (
     Parts,
@@ -21,6 +23,7 @@ from ansatz.numerics.hyperbolic import (
     sigmoids,
 )
 from ansatz.numerics.products import dot
+from samplers.mcmc.metropolis import Draws
 from samplers.mcmc.moves import Change, Moves, level_index, level_values
 from samplers.mcmc.targets import Evaluation, Reevaluating
 from samplers.support.hardware import hardware
@@ -87,13 +90,24 @@ class RBMUpdates(Reevaluating):
             tuple(map(jnp.add, theta, steps)),
         )
 
+    @property
+    def whole_sweep(self) -> Callable[..., Draws] | None:
+        return self._machines().swept if has_kernels(self.weights, self.levels) else None
+
+    def _machines(self) -> Machines:
+        def shares(configs: Array) -> tuple[Array, Array]:
+            return self.evaluate(configs).log_density, jnp.ones((len(configs), 1))
+
+        return Machines(self.weights[:, None], self.hidden_bias, self.visible_bias[:, None], shares)
+
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+        if has_kernels(self.weights, self.levels) and serves(moves):
+            safely = functools.partial(self.ratios_in_logs, configs, moves)
+            return self._machines().ratios(configs, moves, wanted, safely)
         if moves.sites.shape[1] > WIDEST_TABULATED_MOVE or not hardware().is_cpu:
-            return self._ratios_in_logs(configs, moves)
+            return self.ratios_in_logs(configs, moves)
         in_range = self._products_stay_in_range(moves)
-        return jax.lax.cond(
-            in_range, self._ratios_from_tables, self._ratios_in_logs, configs, moves
-        )
+        return jax.lax.cond(in_range, self._ratios_from_tables, self.ratios_in_logs, configs, moves)
 
     def _wide_dtype(self) -> jnp.dtype:
         return jnp.result_type(
@@ -166,7 +180,7 @@ class RBMUpdates(Reevaluating):
             steps = steps[:, :1] + steps[:, 1:, ::-1]
         return steps.transpose(3, 1, 2, 0)
 
-    def _ratios_in_logs(self, configs: Array, moves: Moves) -> Array:
+    def ratios_in_logs(self, configs: Array, moves: Moves) -> Array:
         """Safe at any weights, with no branch. A CPU is faster with the tables."""
 
         def of_chunk(configs: Array) -> Array:

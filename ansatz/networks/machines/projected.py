@@ -1,6 +1,8 @@
 """Fast updates of a projected restricted Boltzmann machine: one machine for each image."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,11 @@ from jaxtyping import Array, Inexact
 
 from ansatz.core.projection import Projection
 from ansatz.networks.encoding import config_features
-from ansatz.networks.rbm_updates import RBMUpdates, feature_step
+from ansatz.networks.machines.by_kernel import Machines, has_kernels, serves
+from ansatz.networks.machines.updates import RBMUpdates, feature_step
 from ansatz.numerics.hyperbolic import Parts, cosh_product, has_imaginary, parts, unit
 from ansatz.numerics.products import dot
+from samplers.mcmc.metropolis import Draws
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Reevaluating
 from samplers.support.hardware import hardware
@@ -76,19 +80,38 @@ class ProjectedRBMUpdates(Reevaluating):
 
         return _evaluation(*map(updated, before.cache, self.split))
 
-    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
-        """The machines' own ratios, each weighted by its share of ψ."""
-        terms = _terms(*self._cache(configs))[1]
+    def _shares(self, configs: Array) -> tuple[Array, Inexact[Array, "batch images"]]:
+        """log |ψ|², and each machine's part of ψ."""
+        largest, terms = _terms(*self._cache(configs))
         terms = terms.astype(jnp.promote_types(terms.dtype, jax.dtypes.canonicalize_dtype(float)))
-        shares = terms / terms.sum(axis=1, keepdims=True)
+        total = terms.sum(axis=1)
+        return 2 * (largest + jnp.log(abs(total)).astype(largest.dtype)), terms / total[:, None]
+
+    def _machines(self) -> Machines:
+        weights = self.weights.swapaxes(1, 2)
+        return Machines(weights, self.hidden_bias, self.visible_bias, self._shares)
+
+    @property
+    def whole_sweep(self) -> Callable[..., Draws] | None:
+        return self._machines().swept if has_kernels(self.weights, self.levels) else None
+
+    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+        if has_kernels(self.weights, self.levels) and serves(moves):
+            safely = functools.partial(self._summed, RBMUpdates.ratios_in_logs, configs, moves)
+            return self._machines().ratios(configs, moves, wanted, safely)
+        return self._summed(functools.partial(RBMUpdates.ratios, wanted=wanted), configs, moves)
+
+    def _summed(self, ratios_of: Callable[..., Array], configs: Array, moves: Moves) -> Array:
+        """The machines' own ratios, each weighted by its share of ψ."""
+        shares = self._shares(configs)[1]
 
         def add(total: Array, image: tuple[Array, Array, Array]) -> tuple[Array, None]:
             weights, visible_bias, share = image
             machine = RBMUpdates(weights, self.hidden_bias, visible_bias, self.levels)
-            return total + share[:, None] * machine.ratios(configs, moves, wanted), None
+            return total + share[:, None] * ratios_of(machine, configs, moves), None
 
         images = jnp.moveaxis(self.weights, -1, 0), self.visible_bias.T, shares.T
-        return jax.lax.scan(add, jnp.zeros(wanted.shape, shares.dtype), images)[0]
+        return jax.lax.scan(add, jnp.zeros((len(configs), len(moves)), shares.dtype), images)[0]
 
 
 def _terms(linear: Parts, theta: Parts) -> tuple[Array, Inexact[Array, "batch images"]]:

@@ -1,0 +1,1 @@
+"""Fast updates of restricted Boltzmann machines."""

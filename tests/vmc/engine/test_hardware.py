@@ -1,0 +1,174 @@
+"""Each device's form of a step against the plain one, and what a GPU's form asks of the host."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from commands import planned
+from oracles import ROOT, basis, randomised, thorough, to_reals
+
+import ansatz
+import vmc
+import vmc.symmetry.orbits
+from ansatz.networks.machines import by_kernel
+from ansatz.numerics.inspection import flop_count
+from samplers.support.hardware import H100, hardware, shaped_for
+from vmc.config.file import read_config
+from vmc.optimizers import cholesky
+from vmc.support.devices import full_precision
+
+RING = vmc.lattices.chain(8)
+FRUSTRATED, ISING = vmc.models.j1j2(RING, J2=0.3), vmc.models.ising(RING, h=1)
+TWO_FLIPS = ISING + sum(0.3 * vmc.Y(site) @ vmc.Y(site + 1) for site in range(7))
+
+
+def without_kernels():
+    return shaped_for(dataclasses.replace(hardware(), cores=0))
+
+
+@pytest.fixture
+def every_size(monkeypatch):
+    """Gives a CPU that calls its kernels however small the problem."""
+    monkeypatch.setattr(by_kernel, "FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(cholesky, "FEWEST_TILED_ROWS", 0)
+    monkeypatch.setattr(vmc.symmetry.orbits, "MAX_CODES", 0)
+    monkeypatch.setattr("ansatz.numerics.kernels.foreign._WORK_PER_THREAD", 1)
+    return dataclasses.replace(hardware(), cores=3)
+
+
+@pytest.mark.parametrize("dtype", [float, pytest.param(complex, marks=thorough)])
+def test_the_tiled_solve_is_numpys_on_any_number_of_threads(dtype, every_size, x64):
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(401, 90)) + (1j * rng.normal(size=(401, 90)) if dtype is complex else 0)
+    matrix, target, found = root @ root.conj().T, root[:, 0] + 1, []
+    solve = jax.jit(cholesky.cholesky_solve)
+    for cores in (1, 3):
+        with shaped_for(dataclasses.replace(every_size, cores=cores)):
+            found.append(solve(matrix, target, 0.01))
+            raised = solve(matrix - 0.05 * np.eye(401), target, 0.01)
+    np.testing.assert_array_equal(found[0][0], found[1][0])
+    for (solution, is_inexact), shift in [(found[0], 0.01), (raised, 0.05)]:
+        expected = np.linalg.solve(matrix + shift * np.eye(401), target)
+        np.testing.assert_allclose(solution, expected, atol=1e-7)
+        assert is_inexact == (shift == 0.05)
+
+
+def sampled_and_estimated(hamiltonian, model, params):
+    sampler = vmc.Metropolis(samples=64, chains=32, thermalization=3)
+    configs = vmc.sample(jax.random.key(0), hamiltonian, model, params, sampler=sampler)
+    configs = configs.reshape(-1, 8)
+    return configs, vmc.local_energies(hamiltonian, model, params, configs)
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "dtype", "scale"),
+    [
+        pytest.param(TWO_FLIPS, "float32", 0.3, id="one flip or two"),
+        pytest.param(FRUSTRATED, "float32", 0.3, id="exchanges", marks=thorough),
+        pytest.param(FRUSTRATED, "complex64", 0.3, id="complex", marks=thorough),
+        pytest.param(ISING, "float32", 3, id="near the limit", marks=thorough),
+        pytest.param(ISING, "float32", 12, id="past the limit", marks=thorough),
+    ],
+)
+def test_every_form_draws_and_estimates_alike(hamiltonian, dtype, scale, every_size, x64):
+    model = ansatz.RBM(alpha=2.5, dtype=dtype)
+    params = randomised(jax.eval_shape(model.init, jax.random.key(0), basis(8)), scale)
+    with without_kernels():
+        configs, energies = sampled_and_estimated(hamiltonian, model, params)
+    for device in (every_size, H100):
+        with shaped_for(device):
+            found = sampled_and_estimated(hamiltonian, model, params)
+        np.testing.assert_array_equal(found[0], configs)
+        np.testing.assert_allclose(found[1], energies, rtol=2e-4, atol=1e-4)
+
+
+PROJECTED = {"symmetry": {"momentum": [0], "spin_inversion": 1}}
+TRAINED = {
+    "real machine": (ISING, {"kind": "rbm", "alpha": 3}, {}),
+    "complex machine": (FRUSTRATED, {"kind": "rbm", "dtype": "complex64"}, {}),
+    "projected machine": (FRUSTRATED, {"kind": "rbm", "dtype": "complex64"}, PROJECTED),
+    "pair state": (FRUSTRATED, {"kind": "pairs"}, PROJECTED),
+    "matrix product": (FRUSTRATED, {"kind": "matrix_product", "bond": 4}, {}),
+    "black box": (FRUSTRATED, {"kind": "resnet"}, {"chunk_size": 4}),
+}
+
+
+@thorough
+@pytest.mark.parametrize("name", TRAINED)
+def test_every_form_takes_the_plain_float64_step_on_trained_parameters(name, every_size, x64):
+    hamiltonian, table, options = TRAINED[name]
+    sampler = vmc.Metropolis(samples=64, final_samples=64)
+    common = {"sampler": sampler, "progress": False}
+    with shaped_for(every_size):
+        result = vmc.ground_state(hamiltonian, table, steps=100, **common, **options)
+    assert result.energy < 0.95 * result.exact_energy
+
+    def step(model, params):
+        optimizer = vmc.SR(solver="samples", diag_shift=0.01, learning_rate=0.02)
+        size = {"chunk_size": options.get("chunk_size")}
+        after = vmc.ground_state(
+            hamiltonian, model, params=params, optimizer=optimizer, steps=1, **common, **size
+        )
+        return after.history["energy"][0], to_reals(after.params) - to_reals(params)
+
+    configs = basis(8, total_sz=None if hamiltonian is ISING else 0)
+    wide = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, float)), result.params)
+    with without_kernels():
+        plain = vmc.local_energies(hamiltonian, result.model.apply, wide, configs)
+    weights = jax.nn.softmax(2 * result.log_psi(configs).real)
+    steps = []
+    for device in (every_size, H100):
+        with shaped_for(device):
+            fast = vmc.local_energies(hamiltonian, result.model, result.params, configs)
+            steps.append(step(result.model, result.params))
+        assert jnp.nansum(weights * abs(fast - plain)) < 1e-5 * abs(result.energy)
+    assert steps[0][0] == pytest.approx(steps[1][0], rel=1e-5)
+    assert np.linalg.norm(steps[0][1] - steps[1][1]) < 1e-2 * np.linalg.norm(steps[0][1])
+
+
+@pytest.mark.parametrize(
+    ("workload", "waits"),
+    [
+        ("j1j2_rbm", 1),
+        pytest.param("j1j2_projected", 1, marks=thorough),
+        pytest.param("j1j2_pairs", 1, marks=thorough),
+        pytest.param("j1j2_vit", 9, marks=thorough),
+    ],
+)
+def test_a_gpus_step_hardly_waits_for_the_host(workload, waits, monkeypatch):
+    """Compiled for this CPU, which finds the same lengths of loops as for a card."""
+    monkeypatch.syspath_prepend(ROOT / "scripts/benchmarks")
+    import h100
+    import workloads
+
+    with full_precision(), shaped_for(H100):
+        config = workloads.workload_config(workload, "cpu")
+        program = h100.training_step.lower(*workloads.step_shapes(config)).compile().as_text()
+    counts = h100.counted(h100.parsed(program))
+    assert (counts["waits"], counts["open_loops"]) == (waits, 1)
+
+
+def test_operations_are_counted_with_no_help_from_the_device():
+    def network(x, w, kernel):
+        x = jax.lax.scan(lambda x, _: (x @ w, None), x, length=5)[0]
+        return jax.lax.conv(x.reshape(1, 4, 8, 8), kernel, (1, 1), "SAME")
+
+    found = flop_count(network, np.ones((16, 16)), np.ones((16, 16)), np.ones((6, 4, 3, 3)))
+    assert found == 5 * 2 * 16**3 + 2 * (6 * 8 * 8) * (4 * 3 * 3)
+
+
+@thorough
+@pytest.mark.parametrize(
+    ("name", "keys", "cards", "solver"),
+    [
+        ("j1j2_10x10_gpu", [], 1, "samples"),
+        ("bench_j1j2_vit", ["ansatz.width=160", "sampler.samples=32768"], 1, "cg"),
+    ],
+)
+def test_the_solver_is_chosen_for_the_card(name, keys, cards, solver):
+    path = ROOT / f"scripts/configs/{name}.toml"
+    with full_precision(), shaped_for(dataclasses.replace(H100, count=cards)):
+        plan, _ = planned(read_config(path, keys), path.parent)
+    assert plan.stages[-1].prepared.optimizer.solver == solver

@@ -6,6 +6,7 @@ count that header's 64-bit words.
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,14 @@ _WORKERS = (ctypes.c_int64 * (len(_FAMILIES) * len(_DTYPES)))()
 llvmlite.binding.add_symbol("psigrad_workers", ctypes.addressof(_WORKERS))
 _start_thread = types.ExternalFunction("pthread_create", types.intc(*[types.intp] * 4))
 _join_thread = types.ExternalFunction("pthread_join", types.intc(types.intp, types.intp))
+_IS_LINUX = sys.platform == "linux"
+_current_core = types.ExternalFunction("sched_getcpu", types.intc())
+_own_cores = types.ExternalFunction("sched_getaffinity", types.intc(*[types.intp] * 3))
+_confine = types.ExternalFunction("pthread_attr_setaffinity_np", types.intc(*[types.intp] * 3))
+_open_attributes = types.ExternalFunction("pthread_attr_init", types.intc(types.intp))
+_close_attributes = types.ExternalFunction("pthread_attr_destroy", types.intc(types.intp))
+# Room for a thread's attributes, or for a set of 1,024 cores.
+_WORDS = 16
 
 
 def from_scipy(library: str, name: str, argument_count: int) -> Any:
@@ -129,6 +138,22 @@ def task(address: int) -> tuple[int, int, int, int]:
     return _word(address, 0), _word(address, 1), _word(address, 2), _word(address, 3)
 
 
+@kernel
+def _keep_off_this_core(attributes: np.ndarray, cores: np.ndarray) -> None:
+    """Linux may queue a new thread with its parent for milliseconds, while another core idles."""
+    if _IS_LINUX:
+        here = _current_core()
+        if 0 <= here < 64 * _WORDS and not _own_cores(0, cores.nbytes, cores.ctypes.data):
+            cores[here // 64] &= ~(1 << (here % 64))
+            _confine(attributes.ctypes.data, cores.nbytes, cores.ctypes.data)
+
+
+@kernel
+def _close(attributes: np.ndarray) -> None:
+    """As a call with the array, which keeps that from being freed before."""
+    _close_attributes(attributes.ctypes.data)
+
+
 def _handle(frame: int) -> int:
     """Share the rows among threads, since XLA runs a foreign call on one."""
     if _answers_query(frame):
@@ -136,16 +161,21 @@ def _handle(frame: int) -> int:
     slot, operation, rows, threads = numba.carray(data(frame, -1), 4, np.int32)
     worker = _word(_workers(), slot)
     tasks = np.zeros((threads, 5), np.int64)  # The last word is the thread's handle.
+    attributes = np.zeros(_WORDS, np.int64)
+    _open_attributes(attributes.ctypes.data)
+    if threads > 1:
+        _keep_off_this_core(attributes, np.zeros(_WORDS, np.int64))
     for part in range(threads - 1, -1, -1):
         own, address = tasks[part], tasks[part].ctypes.data
         own[0], own[1] = frame, operation
         own[2], own[3] = rows * part // threads, rows * (part + 1) // threads
-        if part == 0 or _start_thread(address + 32, 0, worker, address):
+        if part == 0 or _start_thread(address + 32, attributes.ctypes.data, worker, address):
             own[4] = 0
             _run(worker, address)
     for part in range(threads):
         if tasks[part, 4]:
             _join_thread(tasks[part, 4], 0)
+    _close(attributes)
     return 0
 
 

@@ -27,7 +27,8 @@ from ansatz.numerics.kernels.foreign import (
 )
 
 COLUMN, SUBSTITUTE = range(2)
-SMALL_TILE, LARGE_TILE, FEWEST_LARGE_TILES = 64, 256, 16
+# Larger tiles make faster products, and leave fewer for the threads to share.
+SMALLEST_TILE, LARGEST_TILE, FEWEST_TILES = 64, 256, 16
 
 _dgemm, _zgemm = (from_scipy("blas", name, 13) for name in ("dgemm", "zgemm"))
 _dtrsm, _ztrsm = (from_scipy("blas", name, 11) for name in ("dtrsm", "ztrsm"))
@@ -62,7 +63,7 @@ def _fill_tile(problem: Any, top: int, left: int, tile: int, scratch: Any) -> No
         if top == left:
             factor[row, row] += shift
 
-    counts[0], counts[1], counts[2], counts[3], counts[4] = width, height, left, size, 0
+    counts[0], counts[1], counts[2], counts[3], counts[4] = width, height, left, factor.shape[1], 0
     columns, rows, depth, stride = _addresses(counts)
     adjoint, as_it_is, upper, from_left = _addresses(letters)
     minus_one, _, one, _ = _addresses(numbers)
@@ -90,11 +91,11 @@ def _fill_column(frame: int, thread: int, like: np.ndarray) -> None:
     matrix = carray(data(frame, 0), (size, size), like.dtype)
     shift = carray(data(frame, 2), 1, np.float64)[0]
     left, tile, threads = carray(data(frame, 3), 3, np.int64)
-    factor = carray(data(frame, 4), (size, size), like.dtype)
+    factor = carray(data(frame, 4), (size, length(frame, 4, 1)), like.dtype)
     problem, scratch = (matrix, factor, shift), _scratch()
     for turn, top in enumerate(range(left + tile, size, tile)):
         # The first tile counts twice, for the diagonal one that follows it.
-        if (turn + (turn > 0)) % threads == thread:
+        if (turn + (turn >= threads)) % threads == thread:
             if left >= 0:
                 _fill_tile(problem, top, left, tile, scratch)
             if turn == 0:
@@ -105,12 +106,12 @@ def _fill_column(frame: int, thread: int, like: np.ndarray) -> None:
 def _substitute(frame: int, like: np.ndarray, scratch: Any) -> None:
     """(U†U)⁻¹ b, in place."""
     counts, letters, _ = scratch
-    counts[0], counts[1] = length(frame, 0, 0), 1
-    (size, step, _, _), (adjoint, as_it_is, upper, _) = _addresses(counts), _addresses(letters)
+    counts[0], counts[1], counts[2] = length(frame, 0, 0), length(frame, 0, 1), 1
+    (size, stride, step, _), (adjoint, as_it_is, upper, _) = _addresses(counts), _addresses(letters)
     factor = np.intp(carray(data(frame, 0), 1, like.dtype).ctypes.data)
     vector = np.intp(carray(data(frame, 2), 1, like.dtype).ctypes.data)
     for form in (adjoint, as_it_is):
-        arguments = (upper, form, as_it_is, size, factor, size, vector, step)
+        arguments = (upper, form, as_it_is, size, factor, stride, vector, step)
         _ztrsv(*arguments) if like.itemsize == 16 else _dtrsv(*arguments)
 
 
@@ -132,7 +133,9 @@ def _worker(dtype: np.dtype) -> Worker:
 def solve(matrix: Array, target: Array, shift: Array) -> Array:
     """(matrix + shift)⁻¹ target in double precision, or NaN if that matrix is not positive."""
     size, worker = len(matrix), _worker(matrix.dtype)
-    tile = LARGE_TILE if size >= FEWEST_LARGE_TILES * LARGE_TILE else SMALL_TILE
+    tile = int(
+        np.clip(size // FEWEST_TILES // SMALLEST_TILE * SMALLEST_TILE, SMALLEST_TILE, LARGEST_TILE)
+    )
     tiles = -(-size // tile)
     threads = worker.threads(tiles // 2, size * tile**2)
 
@@ -141,5 +144,7 @@ def solve(matrix: Array, target: Array, shift: Array) -> Array:
         operands = matrix, factor, shift, numbers
         return worker.on_threads(COLUMN, operands, [factor], threads, in_place=[1])[0]
 
-    factor = jax.lax.fori_loop(-1, tiles - 1, fill, jax.lax.empty(matrix.shape, matrix.dtype))
+    # Rows that lie a power of two apart would compete for the same lines of the cache.
+    empty = jnp.zeros((size, size // 16 * 16 + 24), matrix.dtype)
+    factor = jax.lax.fori_loop(-1, tiles - 1, fill, empty)
     return worker.on_threads(SUBSTITUTE, (factor, target.conj()), [target], 1, [1])[0].conj()

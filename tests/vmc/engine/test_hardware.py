@@ -90,7 +90,7 @@ TRAINED = {
     "complex machine": (FRUSTRATED, {"kind": "rbm", "dtype": "complex64"}, {}),
     "projected machine": (FRUSTRATED, {"kind": "rbm", "dtype": "complex64"}, PROJECTED),
     "pair state": (FRUSTRATED, {"kind": "pairs"}, PROJECTED),
-    "matrix product": (FRUSTRATED, {"kind": "matrix_product", "bond": 4}, {}),
+    "matrix product": (FRUSTRATED, {"kind": "mps", "bond": 4}, {}),
     "black box": (FRUSTRATED, {"kind": "resnet"}, {"chunk_size": 4}),
 }
 
@@ -111,7 +111,7 @@ def test_every_form_takes_the_plain_float64_step_on_trained_parameters(name, eve
         after = vmc.ground_state(
             hamiltonian, model, params=params, optimizer=optimizer, steps=1, **common, **size
         )
-        return after.history["energy"][0], to_reals(after.params) - to_reals(params)
+        return after.history[0]["energy"], to_reals(after.params) - to_reals(params)
 
     configs = basis(8, total_sz=None if hamiltonian is ISING else 0)
     wide = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, float)), result.params)

@@ -77,7 +77,9 @@ def _operations(equation: JaxprEqn) -> float:
         return max(inner) * params.get("length", 1)
     if name in MOVES_ONLY:
         return 0
-    shapes = [getattr(var.aval, "shape", ()) for var in (*equation.invars, *equation.outvars)]
+    shapes: list[Any] = [
+        getattr(var.aval, "shape", ()) for var in (*equation.invars, *equation.outvars)
+    ]
     results = math.prod(shapes[-1]) if shapes else 0
     if name == "dot_general":
         return 2 * results * math.prod(shapes[0][k] for k in params["dimension_numbers"][0][0])

@@ -1,16 +1,17 @@
 """How a step's time and memory grow with its size. Each line printed is JSON."""
 
 import argparse
+import dataclasses
 import json
 import math
 from typing import Any
-from unittest import mock
 
 import jax
 import workloads
 from stages import count_work
 
-from vmc.engine.step import Stream, cycle
+from samplers.support.hardware import H100, shaped_for
+from vmc.engine.step import training_step
 from vmc.support.devices import full_precision
 
 
@@ -22,8 +23,6 @@ GROWTH = {
     "sites": [_with_side(10), _with_side(32)],
     "samples": [[f"sampler.samples={n}", "optimizer.solver=samples"] for n in (1000, 10000)],
 }
-# JAX takes three quarters of a card.
-CARD_BYTES = 0.75 * 80e9
 
 
 def growth(workload: str, size: str, axis: str) -> dict[str, Any]:
@@ -51,24 +50,22 @@ def pair_growth(size: str) -> dict[str, Any]:
     return {"step_s": seconds, "power": round(math.log(seconds[1] / seconds[0], 4), 2)}
 
 
-def large_plan(solver: str) -> dict[str, Any]:
-    """The compiler's memory plan for 16,384 samples of a 10⁶-parameter transformer on 10×10 sites.
+def large_plan(solver: str, samples: int, cards: int) -> dict[str, Any]:
+    """The compiler's memory plan for each card, with a 10⁶-parameter transformer on 10×10 sites.
 
-    Nothing runs. On a CPU, chunks and blocks are sized as they would be for an 80 GB card.
+    Nothing runs. The step is shaped for 80 GB cards, which this machine's CPU stands in for.
     """
-    overrides = ["ansatz.width=160", "sampler.samples=16384", f"optimizer.solver={solver}"]
-    card = mock.Mock(total=CARD_BYTES)
-    with (
-        mock.patch("psutil.virtual_memory", return_value=card),
-        mock.patch("jax.default_backend", return_value="gpu"),
-    ):
-        start = workloads.begun(workloads.workload_config("j1j2_vit", "gpu", overrides))
-        lowered = cycle.lower(start.stage.step_plan, start.state, Stream.TRAINING, 0, 1, 0)  # type: ignore[attr-defined]
-    plan = lowered.compile().memory_analysis()
+    overrides = ["ansatz.width=160", f"sampler.samples={samples}", f"optimizer.solver={solver}"]
+    with shaped_for(dataclasses.replace(H100, count=cards)):
+        step_plan, state = workloads.step_shapes(
+            workloads.workload_config("j1j2_vit", "gpu", overrides)
+        )
+        plan = training_step.lower(step_plan, state).compile().memory_analysis()  # type: ignore[attr-defined]
     return {
-        "parameters": sum(leaf.size for leaf in jax.tree.leaves(start.state.psi.params)),
-        "solver": getattr(start.stage.optimizer, "solver", None),
-        "compiled_for": jax.default_backend(),
+        "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.psi.params)),
+        "samples": samples,
+        "cards": step_plan.mesh.size,
+        "solver": getattr(step_plan.rule.natural, "form", None),
         "gb": round((plan.temp_size_in_bytes + 2 * plan.argument_size_in_bytes) / 1e9, 1),
     }
 
@@ -78,12 +75,18 @@ if __name__ == "__main__":
     parser.add_argument("measure", choices=[*GROWTH, "pairs", "large_plan"])
     parser.add_argument("--workload", choices=workloads.WORKLOADS[:2], default="ising_rbm")
     parser.add_argument("--size", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--cards", type=int, default=1, help="for large_plan")
+    parser.add_argument("--samples", type=int, default=16384, help="for large_plan")
     args = parser.parse_args()
+    if args.measure == "large_plan":
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", args.cards)
     with full_precision():
         if args.measure in GROWTH:
-            print(json.dumps(vars(args) | growth(args.workload, args.size, args.measure)))
+            context = {"measure": args.measure, "workload": args.workload, "size": args.size}
+            print(json.dumps(context | growth(args.workload, args.size, args.measure)))
         elif args.measure == "pairs":
             print(json.dumps({"size": args.size} | pair_growth(args.size)))
         else:
             for solver in ("auto", "samples"):
-                print(json.dumps(large_plan(solver)))
+                print(json.dumps(large_plan(solver, args.samples, args.cards)))

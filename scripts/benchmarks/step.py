@@ -33,6 +33,8 @@ PEERS = {
         "j1j2_pairs": ["quantax --chunk 65536"],
     },
 }
+TACHYS = {"cpu": ["tachys", "tachys --batches 2"], "gpu": ["tachys --batches 8"]}
+TACHYS_WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit")
 
 
 def time_psigrad(workload: str, size: str, steps: int, overrides: list[str]) -> dict[str, Any]:
@@ -55,13 +57,21 @@ def time_psigrad(workload: str, size: str, steps: int, overrides: list[str]) -> 
         }
 
 
-def fastest_peer(workload: str, size: str, steps: int) -> dict[str, Any]:
-    """Each setting runs in a process of its own, and prints its line."""
-    results = []
-    for peer, *flags in map(str.split, PEERS[size][workload]):
-        arguments = workload, "--size", size, "--steps", steps, *flags
+def fastest_peer(workload: str, size: str, steps: int, tachys: str | None) -> dict[str, Any]:
+    """Each setting runs in a process of its own, and prints its line.
+
+    tachys: the Python of an environment that has it.
+    """
+    results, settings = [], PEERS[size].get(workload, [])
+    if tachys and workload in TACHYS_WORKLOADS:
+        settings = settings + TACHYS[size]
+    for peer, *flags in map(str.split, settings):
+        python, arguments = sys.executable, [workload, "--size", size]
+        if tachys and peer == "tachys":
+            python, arguments = tachys, [json.dumps(workloads.workload_config(workload, size))]
         try:
-            results.append(workloads.outcome_of(f"{peer}_step.py", *arguments))
+            arguments += ["--steps", str(steps), *flags]
+            results.append(workloads.outcome_of(f"{peer}_step.py", *arguments, python=python))
             print(json.dumps(results[-1]), flush=True)
         except subprocess.SubprocessError:
             print(f"{peer} did not run with {flags}, and is left out.", file=sys.stderr)
@@ -75,8 +85,9 @@ if __name__ == "__main__":
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--peers", action="store_true", help="time NetKet and Quantax too")
     either.add_argument("--set", action="append", default=[], help="as for vmc run")
+    parser.add_argument("--tachys", metavar="PYTHON", help="with --peers: one that has tachys")
     args = parser.parse_args()
-    peer = fastest_peer(args.workload, args.size, args.steps) if args.peers else None
+    peer = fastest_peer(args.workload, args.size, args.steps, args.tachys) if args.peers else None
     result = time_psigrad(args.workload, args.size, args.steps, args.set)
     if peer:
         result |= {"peer": peer["engine"], "peer_step_s": peer["step_s"]}

@@ -27,6 +27,7 @@ class Case(NamedTuple):
     tolerance: float
     netket: str = ""
     window: int = 30
+    keys: tuple[str, ...] = ()
 
     def is_met(self, errors: list[float]) -> bool:
         """By the last steps' mean, with two standard errors to spare against luck."""
@@ -52,6 +53,9 @@ CASES = {
         "--rate 0.05 --momentum 0.8",
     ),
 }
+CASES["heisenberg_6x6_defaults"] = CASES["heisenberg_6x6"]._replace(
+    config="heisenberg.toml", keys=("--set=lattice.extent=[6, 6]",)
+)
 
 
 def watch(command: list[str], cache: str, case: Case, limit: float = 600) -> dict[str, Any]:
@@ -91,7 +95,7 @@ if __name__ == "__main__":
     case, seconds = CASES[args.case], collections.defaultdict(list)
     for seed in range(args.seeds):
         config = BENCHMARKS.parent / "configs" / case.config
-        commands = {"psigrad": ["-m", "vmc", "run", str(config), f"--set=seed={seed}"]}
+        commands = {"psigrad": ["-m", "vmc", "run", str(config), f"--set=seed={seed}", *case.keys]}
         if args.peers and case.netket:
             script = BENCHMARKS / "netket_ground_state.py"
             commands["netket"] = [str(script), *case.netket.split(), f"--seed={seed}"]

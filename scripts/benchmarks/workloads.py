@@ -86,9 +86,9 @@ def median_seconds(step: Callable[[], object], steps: int, warm_up: int = 2) -> 
     return round(statistics.median(seconds[warm_up:]), 5)
 
 
-def outcome_of(script: str, *arguments: object) -> dict[str, Any]:
+def outcome_of(script: str, *arguments: object, python: str = sys.executable) -> dict[str, Any]:
     """The last line of another benchmark, which runs in a process of its own."""
-    command = [sys.executable, str(Path(__file__).with_name(script)), *map(str, arguments)]
+    command = [python, str(Path(__file__).with_name(script)), *map(str, arguments)]
     return json.loads(subprocess.check_output(command, timeout=LONGEST_SECONDS).splitlines()[-1])
 
 

@@ -90,10 +90,12 @@ def run(
         from vmc.runs.cores import share_among_cores
         from vmc.runs.in_folder import run_in_folder
         from vmc.support.compile_cache import keep_compiled_programs
+        from vmc.support.devices import keep_to_allowed_cores
         from vmc.support.joining import join
         from vmc.support.processes import is_leader, leaving_on_failure
 
         keep_compiled_programs()
+        keep_to_allowed_cores()
         join(coordinator, processes, process_id)
         share_among_cores(tables, config.parent)
         with leaving_on_failure():
@@ -180,8 +182,10 @@ def measure(
     with _command("opening the run"):
         from vmc.cli.measure import measure_folder, parsed_options
         from vmc.support.compile_cache import keep_compiled_programs
+        from vmc.support.devices import keep_to_allowed_cores
 
         keep_compiled_programs()
+        keep_to_allowed_cores()
         named = {"operator": operator, "term": term, "order": order, "function": function}
         options = parsed_options(only, named, region, precision or [])
         options["derivatives"] = derivative or []

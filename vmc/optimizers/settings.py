@@ -24,7 +24,7 @@ OPTAX_NAMES = [
     name
     for name, factory in vars(optax_library).items()
     if inspect.isfunction(factory)
-    and not name.startswith("scale_by")
+    and not name.startswith(("scale_by", "_"))
     and name != "lbfgs"  # Its line search needs the energy as a function, with no noise.
     and next(iter(inspect.signature(factory).parameters), None) == "learning_rate"
 ]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from ansatz.numerics.sharding import SAMPLES
+from samplers.support.limits import core_count
 
 CPU_OPTIONS = {
     # XLA's YNN kernels are the faster at matrix products. Its fused ones allocate at every call,
@@ -71,3 +73,12 @@ def on_mesh(fun: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return each(plan, *args)
 
     return compiled(mapped)
+
+
+def keep_to_allowed_cores() -> None:
+    """XLA starts a thread for each core in sight, however little of their time a container gets.
+
+    For the commands alone, and before JAX has done any work.
+    """
+    if "NPROC" not in os.environ:
+        os.environ.setdefault("PJRT_NPROC", str(core_count()))

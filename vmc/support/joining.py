@@ -26,12 +26,12 @@ PORTS_BETWEEN_STEPS = 1021
 
 
 class Meeting(NamedTuple):
-    """host: of process 0, or empty for the first node of a Slurm step. index: of this process."""
+    """host: of process 0, or empty for the first node of a Slurm step. own: this one's number."""
 
     host: str
     port: int
-    count: int
-    index: int
+    processes: int
+    own: int
 
 
 def join(coordinator: str | None, count: int | None, index: int | None) -> None:
@@ -42,7 +42,7 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
     meeting = _from_flags(coordinator, count, index) if has_flags else _from_slurm()
     if meeting is None:
         return
-    if meeting.index == 0:
+    if meeting.own == 0:
         _check_port(meeting, "--coordinator" if has_flags else "JAX_COORDINATOR_PORT")
         print("waiting for the other processes", flush=True)
     # On JAX 0.12, processes that load their step from the cache wait for each other for ever.
@@ -54,8 +54,8 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
     with _sharing_cards(meeting), default_signals():
         jax.distributed.initialize(
             address,
-            meeting.count,
-            meeting.index,
+            meeting.processes,
+            meeting.own,
             cluster_detection_method="deactivate" if meeting.host else "slurm",
             # Otherwise JAX listens on every interface.
             coordinator_bind_address=address if meeting.host in LOOPBACK else None,

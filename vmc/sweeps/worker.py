@@ -73,9 +73,11 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     """Any failure is written into the run's folder. A request to stop raises `Stopped`."""
     from vmc.runs.in_folder import run_in_folder
     from vmc.support.compile_cache import keep_compiled_programs
+    from vmc.support.devices import keep_to_allowed_cores
 
     path, config, modules, neighbours, remeasure, call = assignment
     keep_compiled_programs()
+    keep_to_allowed_cores()
     try:
         if remeasure:
             return _measure_afresh(path)

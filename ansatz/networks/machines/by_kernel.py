@@ -13,7 +13,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Inexact
 
 from ansatz.numerics.hyperbolic import Parts, parts, sigmoids, unit
@@ -101,7 +100,7 @@ class Machines:
         padding = 0, -self.weights.shape[-1] % WIDTH
         weights = jnp.pad(self.weights, [(0, 1), (0, 0), padding])
         linear = jnp.pad(self.visible_bias, [(0, 1), (0, 0)]) + weights.astype(complex).sum(axis=-1)
-        spins = np.array([-1, 1], np.float32)[:, None]
+        spins = jnp.array([-1, 1], jnp.float32)[:, None]
         is_tame = abs(weights.real).max() < LARGEST_WEIGHT
         tables = _exp(tuple(4 * spins[..., None] * part[:, None] for part in parts(weights)))
         prefactors = jnp.where(is_tame, jnp.exp(-2 * spins * linear[:, None]), jnp.nan)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from commands import planned
-from oracles import ROOT, basis, randomised, thorough, to_reals
+from oracles import ROOT, basis, randomised, slow, thorough, to_reals
 
 import ansatz
 import vmc
@@ -63,17 +63,19 @@ def sampled_and_estimated(hamiltonian, model, params):
 
 
 @pytest.mark.parametrize(
-    ("hamiltonian", "dtype", "scale"),
+    ("hamiltonian", "dtype", "scale", "images"),
     [
-        pytest.param(TWO_FLIPS, "float32", 0.3, id="one flip or two"),
-        pytest.param(FRUSTRATED, "float32", 0.3, id="exchanges", marks=thorough),
-        pytest.param(FRUSTRATED, "complex64", 0.3, id="complex", marks=thorough),
-        pytest.param(ISING, "float32", 3, id="near the limit", marks=thorough),
-        pytest.param(ISING, "float32", 12, id="past the limit", marks=thorough),
+        pytest.param(TWO_FLIPS, "float32", 0.3, 1, id="one flip or two"),
+        pytest.param(FRUSTRATED, "complex64", 0.3, 3, id="projected", marks=thorough),
+        pytest.param(ISING, "float32", 3, 1, id="near the limit", marks=thorough),
+        pytest.param(ISING, "float32", 12, 1, id="past the limit", marks=thorough),
     ],
 )
-def test_every_form_draws_and_estimates_alike(hamiltonian, dtype, scale, every_size, x64):
+def test_every_form_draws_and_estimates_alike(hamiltonian, dtype, scale, images, every_size, x64):
     model = ansatz.RBM(alpha=2.5, dtype=dtype)
+    if images > 1:
+        shifts = [np.roll(range(8), shift) for shift in range(images)]
+        model = ansatz.Projected(model, shifts, [1, 0.5j, -0.3])
     params = randomised(jax.eval_shape(model.init, jax.random.key(0), basis(8)), scale)
     with without_kernels():
         configs, energies = sampled_and_estimated(hamiltonian, model, params)
@@ -96,7 +98,7 @@ TRAINED = {
 
 
 @thorough
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", ["real machine", *map(slow, list(TRAINED)[1:])])
 def test_every_form_takes_the_plain_float64_step_on_trained_parameters(name, every_size, x64):
     hamiltonian, table, options = TRAINED[name]
     sampler = vmc.Metropolis(samples=64, final_samples=64)
@@ -134,7 +136,7 @@ def test_every_form_takes_the_plain_float64_step_on_trained_parameters(name, eve
         ("j1j2_rbm", 1),
         pytest.param("j1j2_projected", 1, marks=thorough),
         pytest.param("j1j2_pairs", 1, marks=thorough),
-        pytest.param("j1j2_vit", 9, marks=thorough),
+        slow("j1j2_vit", 9),
     ],
 )
 def test_a_gpus_step_hardly_waits_for_the_host(workload, waits, monkeypatch):
@@ -159,12 +161,16 @@ def test_operations_are_counted_with_no_help_from_the_device():
     assert found == 5 * 2 * 16**3 + 2 * (6 * 8 * 8) * (4 * 3 * 3)
 
 
+LARGE_TRANSFORMER = ["ansatz.width=160", "ansatz.side=10", "lattice.extent=[10, 10]"]
+
+
 @thorough
 @pytest.mark.parametrize(
     ("name", "keys", "cards", "solver"),
     [
         ("j1j2_10x10_gpu", [], 1, "samples"),
-        ("bench_j1j2_vit", ["ansatz.width=160", "sampler.samples=32768"], 1, "cg"),
+        ("bench_j1j2_vit", [*LARGE_TRANSFORMER, "sampler.samples=32768"], 1, "cg"),
+        ("bench_j1j2_vit", [*LARGE_TRANSFORMER, "sampler.samples=32768"], 8, "samples"),
     ],
 )
 def test_the_solver_is_chosen_for_the_card(name, keys, cards, solver):

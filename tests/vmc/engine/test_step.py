@@ -198,8 +198,8 @@ def test_new_couplings_and_schedules_compile_nothing_and_blocks_change_nothing(c
 @pytest.mark.parametrize("name", OPTAX_NAMES)
 def test_every_named_optimiser_goes_downhill_in_a_later_stage(name):
     rule = vmc.Gradient(optax=name, learning_rate=0.01).rule(steps=100, start=50)
-    params = {"weights": jnp.ones((3, 2), jnp.complex64)}
-    slope = {"weights": (1 + 2j) * params["weights"]}
+    params = {"weights": jnp.full((3, 2), 1 + 1j, jnp.complex64)}
+    slope = {"weights": jnp.full((3, 2), 1 + 2j, jnp.complex64)}
 
     @jax.jit
     def travelled():

@@ -93,7 +93,9 @@ def test_control_groups_limit_memory_and_cores(groups, files, tmp_path, monkeypa
 def test_a_card_that_keeps_no_account_of_its_memory_is_asked_for_its_size(four_cards, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_devices", lambda: [mock.Mock(memory_stats=lambda: None)])
-    assert hardware._present.__wrapped__() == hardware.Hardware(False, 30 * 2**30)
+    assert hardware._present.__wrapped__() == hardware.Hardware(
+        False, 30 * 2**30, count=jax.device_count()
+    )
     monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", "0.25")
     assert hardware._present.__wrapped__().memory == 10 * 2**30
 

@@ -12,24 +12,26 @@ import jax
 import numpy as np
 import pytest
 from commands import SMALL, cli, ended, log_in, planned, result_in, started, steps_logged, wait_for
-from oracles import ROOT, slow, thorough, to_reals
+from oracles import ROOT, basis, sector_matrix, slow, thorough, to_reals
 
 import vmc
+from samplers.support.hardware import H100, shaped_for
 from vmc.config.file import read_config
-from vmc.engine.step import Stream, cycle
+from vmc.engine.step import training_step
 from vmc.storage.checkpoint import latest
 from vmc.storage.folder import RunFolder
-from vmc.strategy.steering import begin
 from vmc.support.devices import full_precision
 
 ON_DEVICES = """
 import json, sys, ansatz, ansatz.derivatives.factors, vmc, vmc.symmetry.orbits
+import vmc.optimizers.cholesky
 from oracles import to_reals
 from toy_models import layered, layered_params, toy
 ring, chains = vmc.models.heisenberg(vmc.lattices.chain(4)), {"samples": 24, "chains": 12}
 mixed = dict(zip(("model", "params"), toy("mixed")))
 dense = {"model": layered, "params": layered_params(float)}
 ansatz.derivatives.factors.FEWEST_WEIGHTS = 100
+vmc.optimizers.cholesky.NARROWEST_PANEL = 7
 cases = {
     "layers": dense | {"optimizer": vmc.SR(solver="samples")},
     "scaled layers": dense | {"optimizer": vmc.MARCH(solver="samples")},
@@ -75,7 +77,8 @@ def steps_on(devices, cases, table="no table", platform="cpu"):
     ("devices", "cases", "table"),
     [
         (5, [("layers", 1), ("factorised", None)], "no table"),
-        slow(5, [("blocks", 1), ("scaled layers", None)], "no table"),
+        (5, [("blocks", 1), ("held", None)], "no table"),
+        slow(5, [("scaled layers", None)], "no table"),
         slow(5, [(name, None) for name in NAMES], "no table"),
         slow(3, [("held", None)], "table"),
         *(slow(n, [("blocks", size) for size in (None, 1, 7)], "no table") for n in (1, 2, 4)),
@@ -90,7 +93,27 @@ def test_devices_and_chunks_give_the_same_step(devices, cases, table):
         np.testing.assert_allclose(found, expected, atol=1e-5 if name == "cg" else 1e-8)
 
 
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+
+
+@thorough
+@needs_gpu
+@pytest.mark.parametrize("table", [{"kind": "pairs"}, {"kind": "rbm", "dtype": "complex64"}])
+def test_a_gpu_gives_plain_float64_energies_on_trained_states(table, monkeypatch, x64):
+    monkeypatch.setattr("vmc.symmetry.orbits.MAX_CODES", 0)
+    ring, configs = vmc.models.j1j2(vmc.lattices.chain(10), J2=0.3), basis(10, total_sz=0)
+    options = {"steps": 100, "symmetry": {"momentum": [np.pi]}, "progress": False}
+    result = vmc.ground_state(ring, table, **options)
+    assert result.energy < 0.98 * result.exact_energy
+    doubles = jax.tree.map(lambda x: x.astype(np.promote_types(x.dtype, float)), result.params)
+    psi = np.exp(np.asarray(result.model.apply(doubles, configs)))
+    found = vmc.local_energies(ring, result.model, result.params, configs)
+    misfit = np.where(abs(psi) > 0, psi * found, 0) - sector_matrix(ring)[0] @ psi
+    assert abs(psi) @ abs(misfit) < 1e-4 * np.vdot(psi, psi).real
+
+
+@thorough
+@needs_gpu
 def test_a_gpu_takes_the_step_of_a_cpu(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     cases = [("layers", 1), ("held", None), ("factorised", None)]
@@ -102,9 +125,11 @@ def test_a_gpu_takes_the_step_of_a_cpu(monkeypatch):
 @pytest.mark.parametrize("workload", ["j1j2_rbm", slow("j1j2_vit")])
 def test_the_step_lowers_for_a_gpu(workload):
     path = ROOT / f"scripts/configs/bench_{workload}.toml"
-    with full_precision():
-        start = begin(planned(read_config(path, ["sampler.samples=32"]), path.parent)[0])
-        traced = cycle.trace(start.stage.step_plan, start.state, Stream.TRAINING, 0, 1, 0)
+    with full_precision(), shaped_for(H100):
+        stage = (
+            planned(read_config(path, ["sampler.samples=32"]), path.parent)[0].stages[0].prepared
+        )
+        traced = training_step.trace(stage.step_plan, stage.first_state(0, None))
         program = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "lapack" not in program and "callback" not in program
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]

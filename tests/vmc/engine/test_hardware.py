@@ -75,7 +75,7 @@ def test_every_form_draws_and_estimates_alike(hamiltonian, dtype, scale, images,
     model = ansatz.RBM(alpha=2.5, dtype=dtype)
     if images > 1:
         shifts = [np.roll(range(8), shift) for shift in range(images)]
-        model = ansatz.Projected(model, shifts, [1, 0.5j, -0.3])
+        model = ansatz.Projected(model, shifts, [1, 1j, np.exp(2j)])
     params = randomised(jax.eval_shape(model.init, jax.random.key(0), basis(8)), scale)
     with without_kernels():
         configs, energies = sampled_and_estimated(hamiltonian, model, params)

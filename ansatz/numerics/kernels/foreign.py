@@ -4,12 +4,15 @@ XLA hands a kernel a call frame, laid out as in its header `xla/ffi/api/c_api.h`
 count that header's 64-bit words.
 """
 
+import contextlib
 import ctypes
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import llvmlite.binding
 import numba
@@ -40,6 +43,7 @@ _OLDEST_VERSION = (0, 1)
 _LARGEST_PRODUCT = 2**18
 # Multiplications that are worth the start of a thread.
 _WORK_PER_THREAD = 2 * 10**6
+_LOCK_SECONDS = 60
 
 # The addresses of the workers. Compiled code holds none, so that it can be kept on disk.
 _FAMILIES = ("pairs", "cholesky", "machines")
@@ -186,6 +190,16 @@ def _registered() -> Any:
     return compiled
 
 
+@contextlib.contextmanager
+def _alone_at_the_cache() -> Iterator[None]:
+    """Numba can mix up the files of two kernels that two processes save at the same instant."""
+    path = Path(_word.stats.cache_path, "kernels.lock")
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # There are no locks, or the wait is too long.
+            held.enter_context(filelock.FileLock(path, _LOCK_SECONDS, fallback_to_soft=False))
+        yield
+
+
 class Worker:
     """A kernel from the address of a `task` to 0, compiled for JAX to call.
 
@@ -194,7 +208,8 @@ class Worker:
 
     def __init__(self, family: str, dtype: np.dtype, function: Callable[[int], int]) -> None:
         self._slot = _FAMILIES.index(family) * len(_DTYPES) + _DTYPES.index(dtype.name)
-        self._compiled = _entry_point(function), _registered()
+        with _alone_at_the_cache():
+            self._compiled = _entry_point(function), _registered()
         _WORKERS[self._slot] = self._compiled[0].address
 
     def __call__(

@@ -86,6 +86,21 @@ def test_every_form_draws_and_estimates_alike(hamiltonian, dtype, scale, images,
         np.testing.assert_allclose(found[1], energies, rtol=2e-4, atol=1e-4)
 
 
+@thorough
+def test_a_kernel_leaves_the_energy_differentiable(every_size, x64):
+    model, configs = ansatz.RBM(), basis(8)[::10]
+    params = randomised(jax.eval_shape(model.init, jax.random.key(0), configs), 0.3)
+
+    def energy(params, field):
+        return vmc.energy(ISING + field * vmc.X(0), model, params, configs)
+
+    slopes = []
+    for device in (shaped_for(every_size), without_kernels()):
+        with device:
+            slopes.append(to_reals(jax.jit(jax.grad(energy, (0, 1)))(params, 0.5)))
+    np.testing.assert_allclose(*slopes, atol=1e-4)
+
+
 PROJECTED = {"symmetry": {"momentum": [0], "spin_inversion": 1}}
 TRAINED = {
     "real machine": (ISING, {"kind": "rbm", "alpha": 3}, {}),

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support.checks import pick
 from vmc.support.errors import InputError, ModelWarning
-from vmc.support.tables import Table, flattened
+from vmc.support.tables import Table
 
 # Relative. A difference is exact for a key that H is linear in, and good to 10⁻⁷ for any other.
 NUDGE = 1e-4
@@ -22,15 +23,19 @@ NUDGE = 1e-4
 
 def _numbers(hamiltonian: Hamiltonian) -> Table:
     """The keys of [hamiltonian] that are numbers. Entries of a list are numbered from 1."""
-    found: Table = {}
-    for key, value in (hamiltonian.recipe or {}).get("hamiltonian", {}).items():
+
+    def within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, list | tuple):
-            found |= {f"{key}.{k}": entry for k, entry in enumerate(value, 1)}
-        elif isinstance(value, dict):
-            found |= flattened(value, f"{key}.")
-        else:
-            found[key] = value
-    return {key: value for key, value in found.items() if type(value) in (int, float)}
+            value = dict(enumerate(value, 1))
+        if isinstance(value, dict):
+            for key, entry in value.items():
+                yield from within(f"{name}.{key}", entry)
+        elif type(value) in (int, float):
+            yield name, value
+
+    table = (hamiltonian.recipe or {}).get("hamiltonian", {})
+    keys = [key for key in table if key not in ("terms", "constraints", "moves")]
+    return {name: value for key in keys for name, value in within(key, table[key])}
 
 
 def mean_term(hamiltonian: Hamiltonian, table: Table) -> Operator:
@@ -44,13 +49,13 @@ def mean_term(hamiltonian: Hamiltonian, table: Table) -> Operator:
 
 def slope(hamiltonian: Hamiltonian, key: str) -> tuple[str, Operator]:
     """The key as the config spells it, and ∂H/∂key."""
-    if not hamiltonian.recipe:
+    not_couplings = ("spin", "total_sz", "blockade", "disorder.seed", "disorder.dilution")
+    couplings = {k: x for k, x in _numbers(hamiltonian).items() if not k.startswith(not_couplings)}
+    if not couplings:
         raise InputError(
             "This Hamiltonian was built from operators, and has no keys. Measure the operator "
             "that the coupling multiplies."
         )
-    not_couplings = ("spin", "total_sz", "blockade", "disorder.seed", "disorder.dilution")
-    couplings = {k: x for k, x in _numbers(hamiltonian).items() if not k.startswith(not_couplings)}
     key = pick("The key", key.removeprefix("hamiltonian."), couplings)
     step = NUDGE * (abs(couplings[key]) or 1)
 
@@ -61,5 +66,7 @@ def slope(hamiltonian: Hamiltonian, key: str) -> tuple[str, Operator]:
             config["hamiltonian"]["total_sz"] = "any"
         return build_hamiltonian(config, Path()).hamiltonian
 
-    above, below = (at(couplings[key] + sign * step).operator for sign in (1, -1))
-    return key, (above - below) / (2 * step)
+    low, high = couplings[key] - step, couplings[key] + step
+    if key == "disorder.bonds":  # It cannot be negative, and H is linear in it.
+        low = couplings[key]
+    return key, (at(high).operator - at(low).operator) / (high - low)

@@ -59,10 +59,11 @@ def set_key(config: Table, dotted: str, value: Any) -> None:
     def place(name: str) -> Any:
         if isinstance(node, list) and name.isdecimal() and 0 < int(name) <= len(node):
             return int(name) - 1
-        if not isinstance(node, dict):
+        if not isinstance(node, dict) or (name.isdecimal() and not node):
             raise InputError(
                 f"{dotted} cannot be set: what comes before {name} is not a table, nor a list that "
-                "long. Name a key as in optimizer.steps, or an entry as in stages.1.steps."
+                "long. Name a key as in optimizer.steps, or an entry as in stages.1.steps. The "
+                "config must hold the list, as in field = [0, 0, 0]."
             )
         return spelling_in(node, name)
 

@@ -77,13 +77,7 @@ def _hamiltonian(
     lists = {name: take(table, name, []) for name in ("terms", "constraints", "moves")}
     disorder = take(table, "disorder")
     model = _required_name(table, "model", MODELS, "custom" if lists["terms"] else None)
-    own_keys = {key.casefold() for key in inspect.signature(MODELS[model]).parameters}
-    named = parameter_names(lists["terms"])
-    parameters = {
-        key: validate(key, table.pop(key), Real)
-        for key in list(table)
-        if key.casefold() in named - own_keys
-    }
+    parameters, named = _own_parameters(table, model, parameter_names(lists["terms"]))
     others = ["model", "disorder", *lists, *parameters]
     arguments = arguments_for(MODELS[model], table, skip=["lattice"], others=others)
     if model == "custom" and not lists["terms"]:
@@ -100,6 +94,8 @@ def _hamiltonian(
     }
     hamiltonian, listed = _with_lists(hamiltonian, lattice, lists, numbers)
     if disorder is not None:
+        if not isinstance(disorder, dict):
+            raise InputError("disorder is a table. Put its keys under [hamiltonian.disorder].")
         with section({"disorder": disorder}, "disorder") as keys:
             listed["disorder"] = arguments_for(disordered, keys, skip=["hamiltonian"])
             hamiltonian = disordered(hamiltonian, **listed["disorder"])
@@ -109,6 +105,28 @@ def _hamiltonian(
             total_sz = hamiltonian.requested_sz if hamiltonian.has_sz_sectors else "any"
         filled["total_sz"] = total_sz
     return hamiltonian, filled | listed
+
+
+def _own_parameters(table: Table, model: str, used: set[str]) -> tuple[Table, set[str]]:
+    """Take out the numbers that only formulas use. With them: all names used, in lower case."""
+    of_model = {key.casefold(): key for key in inspect.signature(MODELS[model]).parameters}
+    named = {name.casefold() for name in used}
+    for name in sorted(used):
+        alike = {key for key in table if key.casefold() == name.casefold()}
+        if not alike and name.casefold() not in of_model:
+            raise InputError(
+                f"A coupling has the name {name!r}, which is unknown. Give it a number under "
+                "[hamiltonian], or correct its spelling."
+            )
+        if name in table and name.casefold() in of_model:
+            alike.add(of_model[name.casefold()])
+        if len(alike) > 1:
+            raise InputError(
+                f"{' and '.join(sorted(alike))} are one key, as keys ignore case. Give a parameter "
+                "of your own another name, and spell a model's key as the model does."
+            )
+    own = [key for key in table if key.casefold() in named - of_model.keys()]
+    return {key: validate(key, table.pop(key), Real) for key in own}, named
 
 
 def _with_lists(

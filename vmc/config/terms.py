@@ -30,6 +30,11 @@ def _with_places(function: Callable[..., Any], table: Table) -> Table:
 def term_of(lattice: Lattice, table: Table, parameters: Table) -> tuple[Operator, Table]:
     """A term, and its table with the defaults filled in."""
     filled = _with_places(term, table)
+    if isinstance(filled["coupling"], list) and len(filled["coupling"]) != 2:
+        raise InputError(
+            "coupling is one number, a formula, or [real part, imaginary part]. For a number on "
+            "each place, use the key couplings."
+        )
     return term(lattice, parameters=parameters, **filled), filled
 
 
@@ -89,8 +94,8 @@ def _check_list(name: str, tables: Any) -> None:
 
 
 def parameter_names(tables: Any) -> set[str]:
-    """The names that the couplings of these terms use, in lower case."""
+    """The names that the couplings of these terms use."""
     _check_list("terms", tables)
     texts = (take(dict(table), "coupling") for table in tables)
     used = {name for text in texts if isinstance(text, str) for name in formulas.names_in(text)}
-    return {name.casefold() for name in used - {*GEOMETRY, *formulas.MATHEMATICS}}
+    return used - {*GEOMETRY, *formulas.MATHEMATICS}

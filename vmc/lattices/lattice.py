@@ -97,19 +97,23 @@ class Lattice:
         chosen = abs(self._pairs.distances - distance) <= DISTANCE_TOLERANCE * distance
         sites = self._pairs.sites[chosen]
         forward, backward = self._pairs.repeats[chosen].T
-        if self.double_bonds:
-            extra = sites.repeat(forward, axis=0), sites[:, ::-1].repeat(backward, axis=0)
-            return np.concatenate([sites, *extra])
-        if self.double_bonds is None and (repeated := np.flatnonzero(forward + backward)).size:
+        extra = sites.repeat(forward, axis=0), sites[:, ::-1].repeat(backward, axis=0)
+        counts_twice = self.counts_repeats(f"In shell {shell}", sites[forward + backward > 0])
+        return np.concatenate([sites, *extra]) if counts_twice else sites
+
+    def counts_repeats(self, where: str, repeated: np.ndarray) -> bool:
+        """Whether these rows of sites count again. It warns if the user has not chosen."""
+        if self.double_bonds is None and len(repeated):
+            rows, one = ("pairs", "bond") if repeated.shape[1] == 2 else ("loops", "place")
             warnings.warn(
-                f"In shell {shell}, {repeated.size} pairs of sites, such as "
-                f"{sites[repeated[0]].tolist()}, are joined more than once, as across a short "
-                "periodic axis. Each pair counts as one bond. Set double_bonds = true to count "
-                "every joining, or false to confirm.",
+                f"{where}, {len(repeated)} {rows} of sites, such as {repeated[0].tolist()}, are "
+                f"joined more than once, as across a short periodic axis. Each {rows[:-1]} counts "
+                f"as one {one}. Set double_bonds = true to count every joining, or false to "
+                "confirm.",
                 ModelWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-        return sites
+        return bool(self.double_bonds)
 
 
 def _named(build: Callable[P, Lattice]) -> Callable[P, Lattice]:

@@ -101,7 +101,8 @@ def loops(lattice: Lattice, name: str) -> Places:
 
     In a plane, each runs anticlockwise. A loop whose sites are all joined is no plaquette.
     """
-    crystal, found = crystal_of(lattice, f"sites = {name!r}"), dict[Any, Any]()
+    crystal, found = crystal_of(lattice, f"sites = {name!r}"), list[tuple[Any, Any]]()
+    first_with = dict[Any, int]()
     lengths = [3] if name == "triangles" else range(4, LONGEST_LOOP + 1)
     for length in lengths if len(lattice.shell_distances) else []:
         for loop in _loops(crystal, lattice.shell_distances[0], length):
@@ -110,9 +111,13 @@ def loops(lattice: Lattice, name: str) -> Places:
                 # A short periodic axis can fold a loop on itself, or on another.
                 sides = frozenset(map(frozenset, itertools.pairwise(row + row[:1])))
                 if len(set(row)) == length:
-                    found.setdefault((sides, len(found) * bool(lattice.double_bonds)), (row, step))
+                    first_with.setdefault(sides, len(found))
+                    found.append((row, step))
         if found:
-            return Places(*map(np.array, zip(*found.values(), strict=True)))
+            every, firsts = Places(*map(np.array, zip(*found, strict=True))), [*first_with.values()]
+            repeated = np.delete(every.sites, firsts, axis=0)
+            counts_twice = lattice.counts_repeats(f"Among the {name}", repeated)
+            return every if counts_twice else every.where(np.array(firsts))
     raise InputError(
         f"The nearest bonds of this lattice make no {name}. Give the sites by displacement."
     )

@@ -1,5 +1,6 @@
 """One realisation of disorder in any Hamiltonian of spins."""
 
+import warnings
 from typing import Annotated, Literal
 
 import numpy as np
@@ -10,12 +11,13 @@ from vmc.models.terms import pattern_of, placed
 from vmc.operators.algebra import Operator, Term, total
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support.checks import NUMBER, Decay, Index, Real, checked
-from vmc.support.errors import InputError
+from vmc.support.errors import InputError, ModelWarning
 
 Width = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMBER, "a finite number of at least 0"]
 Distribution = Literal["uniform", "normal", "binary"]
 
 # Each has random numbers of its own, so that adding one kind of disorder changes no other.
+# So has each size, since a fit over sizes takes them to be independent.
 FIELDS, BONDS, VACANCIES = range(3)
 
 
@@ -41,7 +43,7 @@ def disordered(
     """
 
     def drawn(stream: int, shape: tuple[int, ...]) -> np.ndarray:
-        rng = np.random.default_rng([seed, stream])
+        rng = np.random.default_rng([seed, stream, hamiltonian.n_sites])
         if distribution == "normal":
             return rng.normal(size=shape)
         uniform = rng.uniform(-1, 1, shape)
@@ -59,8 +61,13 @@ def disordered(
         fields = width * drawn(FIELDS, (len(sites), 3))[:, axis]
         parts.append(placed(pattern_of("S" + "xyz"[axis], 1), sites[:, None], -fields))
     if not (vacancies := round(dilution * len(sites))):
+        if dilution:
+            message = f"dilution = {dilution:g} rounds to none of the {len(sites)} sites."
+            warnings.warn(f"{message} Use a larger one, or more sites.", ModelWarning, stacklevel=2)
         return hamiltonian.replaced(operator=total(parts))
-    kept = np.sort(np.random.default_rng([seed, VACANCIES]).permutation(sites)[vacancies:])
+    kept = np.sort(
+        np.random.default_rng([seed, VACANCIES, len(sites)]).permutation(sites)[vacancies:]
+    )
     return _on_sites(hamiltonian, total(parts), kept)
 
 
@@ -76,7 +83,7 @@ def _on_sites(hamiltonian: Hamiltonian, operator: Operator, kept: np.ndarray) ->
             if all(site in number for _, site in factors)
         )
 
-    constraints = [each.on(remaining) for each in hamiltonian.constraints]
+    constraints = [left for each in hamiltonian.constraints if (left := each.on(remaining))]
     removed = np.setdiff1d(np.arange(hamiltonian.n_sites), kept).tolist()
     lattice = hamiltonian.lattice.without(removed) if hamiltonian.lattice else len(kept)
     return hamiltonian.replaced(
@@ -84,5 +91,5 @@ def _on_sites(hamiltonian: Hamiltonian, operator: Operator, kept: np.ndarray) ->
         lattice=lattice,
         spin=(hamiltonian.space.values[kept, -1] / 2).tolist(),
         constraints=constraints,
-        moves=hamiltonian.own_moves and remaining(hamiltonian.own_moves),
+        moves=remaining(hamiltonian.own_moves) if hamiltonian.own_moves and constraints else None,
     )

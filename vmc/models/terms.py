@@ -83,7 +83,8 @@ def pattern_of(operators: str, width: int) -> Operator:
         if len(words) != width:
             raise InputError(
                 f"operators = {operators!r} has {len(words)} factors, but is put on {width} sites. "
-                "Give one site for each factor; for several places, a list of such lists."
+                "Give one site for each factor; for several places, a list of such lists. Factors "
+                "stand apart, as in 'Sp Sm', and a number goes into the coupling of its own term."
             )
         factors = tuple(f for site, word in enumerate(words) for f in _factors(word, site))
         terms.append(Term(complex(f"{sign}1"), factors))
@@ -107,7 +108,13 @@ def _ring(width: int) -> Operator:
     pairs = itertools.pairwise(range(width))
     swaps = ((1 + X(i) @ X(j) + Y(i) @ Y(j) + Z(i) @ Z(j)) / 2 for i, j in pairs)
     cycle = functools.reduce(arithmetic.matmul, swaps)
-    return cycle + cycle.dagger()
+
+    def on_every_site(term: Term) -> Term:
+        """By factors Z² = 1, so that disorder treats all parts of one loop alike."""
+        missing = sorted({*range(width)} - {site for _, site in term.factors})
+        return term._replace(factors=term.factors + tuple(("Z", site) for site in 2 * missing))
+
+    return Operator(map(on_every_site, (cycle + cycle.dagger()).terms))
 
 
 @checked
@@ -242,7 +249,12 @@ def _displaced(lattice: Lattice, displacement: Any, sublattice: Any) -> Places:
             f"displacement = {displacement} leads from a site to itself. Use a larger lattice, or "
             "name the sites of the cell, as in sublattice = [0, 1]."
         )
-    return places
+    if places.sites.shape[1] != 2:
+        return places
+    _, firsts = np.unique(np.sort(places.sites), axis=0, return_index=True)
+    repeated = np.delete(places.sites, firsts, axis=0)
+    counts_twice = lattice.counts_repeats(f"With displacement = {displacement}", repeated)
+    return places if counts_twice else places.where(np.sort(firsts))
 
 
 def _distances(lattice: Lattice, found: Places) -> np.ndarray:
@@ -270,7 +282,13 @@ def formula_on(lattice: Lattice, found: Places, text: str, parameters: Mapping[s
             raise InputError(f"The formula {text!r} needs positions, and a graph has none.")
         positions = np.pad(lattice.positions[found.sites[:, 0]], ((0, 0), (0, 2)))
         names |= dict(zip("xyz", positions.T, strict=False))
-    return formulas.evaluated(text, names)
+    values = formulas.evaluated(text, names)
+    if np.isnan(values).any():
+        raise InputError(
+            f"The formula {text!r} is not a number at every place. A root or a power of a negative "
+            "number can cause that, as in (-1)**x where x is not whole. Use cos(pi * x) for that."
+        )
+    return values
 
 
 @checked
@@ -289,10 +307,12 @@ def term(
     operators: a name for each site, as in "Sx Sy" or "Sz^2"; sums of those; "S.S", "chirality" or
         "ring".
     coupling: a number, or a formula in the `parameters`, the distance r and the position x, y, z.
-    couplings: a further factor for each place.
+    couplings: a further factor for each place, as listed or else in the order of their sites.
     where: the keys of `places`.
     """
     found = places(lattice, **where)
+    if couplings is not None and not isinstance(where.get("sites"), list):
+        found = found.where(np.lexsort(found.sites.T[::-1]))
     pattern = pattern_of(operators, found.sites.shape[1])
     if isinstance(coupling, str):
         values = formula_on(lattice, found, coupling, parameters or {})
@@ -302,7 +322,7 @@ def term(
         if len(couplings) != len(found.sites):
             raise InputError(
                 f"couplings has {len(couplings)} numbers, and the term has {len(found.sites)} "
-                "places. Give one for each, in the order that vmc check --all lists."
+                "places. Give one for each, in the order of their first sites, then their second."
             )
         values = values * np.array([_number(each) for each in couplings])
     operator = placed(pattern, found.sites, values)

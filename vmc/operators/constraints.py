@@ -53,9 +53,10 @@ class Constraint:
         others = f" and {len(self.operators) - 1} more" if len(self.operators) > 1 else ""
         return f"{self.operators[0]!r}{others}: {bounds}"
 
-    def on(self, change: Callable[[Operator], Operator]) -> "Constraint":
-        """The same bounds on other operators."""
-        return Constraint(list(map(change, self.operators)), **self.bounds)
+    def on(self, change: Callable[[Operator], Operator]) -> "Constraint | None":
+        """The same bounds on other operators, but for those that have no term left."""
+        left = [operator for operator in map(change, self.operators) if operator.terms]
+        return Constraint(left, **self.bounds) if left else None
 
     def as_conditions(self, space: SpinSpace) -> Conditions:
         """As arrays, for the spins of a space."""

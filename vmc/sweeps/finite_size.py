@@ -97,14 +97,21 @@ def finite_size(
     curves = defaultdict(list)
     for row in rows:
         curves[json.dumps({key: row[key] for key in others})].append(row)
-    dimensions, is_torus = _geometry(results)
+    geometry = _geometry(results)
+    if geometry is None and not ("L" in keys and given):
+        raise InputError(
+            "The runs hold no lattice of cells, so their length and its powers are unknown. Have "
+            "each call save its run with out, or name the swept length L and give the powers."
+        )
+    dimensions, is_torus = geometry or (0, False)
+    lengths = {r["n_sites"]: r["n_sites"] ** (1 / dimensions) if geometry else r["L"] for r in rows}
     fits = []
     for point, own in curves.items():
         points = _gaps(own, across) if across else _points(own, name)
         usual = [1.0, 2.0][: 1 + (len(points) >= 5)]
         chosen = given or ([dimensions + 1.0] if name == "energy" and is_torus else usual)
         label = "energy per site" if name == "energy" else name
-        fits.append(_fitted(label, json.loads(point), points, dimensions, chosen))
+        fits.append(_fitted(label, json.loads(point), points, lengths, chosen))
     return fits
 
 
@@ -159,12 +166,12 @@ def _gaps(rows: list[Table], key: str) -> list[_Point]:
     return points
 
 
-def _geometry(results: SweepResults) -> tuple[int, bool]:
-    """The number of axes that grow, and whether they are periodic. Without runs, 1 and no."""
+def _geometry(results: SweepResults) -> tuple[int, bool] | None:
+    """The number of axes that grow, and whether they are periodic, if the runs tell."""
     folders = (RunFolder(results.path / row["folder"]) for row in results.finished)
     tables = [folder.config()["lattice"] for folder in folders if folder.holds_run]
     if not tables or any("extent" not in table for table in tables):
-        return 1, False
+        return None
     axes = len(tables[0].get("vectors", [])) or DIMENSIONS.get(tables[0]["kind"], 2)
     extents = [np.array(table["extent"]) for table in tables]
     sides = [
@@ -176,7 +183,11 @@ def _geometry(results: SweepResults) -> tuple[int, bool]:
 
 
 def _fitted(
-    name: str, point: Table, points: list[_Point], dimensions: int, powers: list[float]
+    name: str,
+    point: Table,
+    points: list[_Point],
+    length_of: dict[float, float],
+    powers: list[float],
 ) -> SizeFit:
     if len(points) < len(powers) + 2:
         raise InputError(
@@ -184,7 +195,7 @@ def _fitted(
             f"and there are {len(points)}. Add sizes, or use fewer powers."
         )
     sizes, values, errors, excesses = np.array([each[:4] for each in points], float).T
-    lengths = sizes ** (1 / dimensions)
+    lengths = np.array([length_of[size] for size in sizes], float)
     design = lengths[:, None] ** -np.array([0, *powers])
     # A run is as uncertain as its verdict says, however small its error bar is.
     doubts = np.hypot(errors, excesses)

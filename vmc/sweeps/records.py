@@ -193,7 +193,12 @@ def _lower_way(there: Table, back: Table) -> Table:
     both: list[Table] = [there | {"way": "forward"}, back | {"way": "back"}]
     if unfinished := [row for row in both if row["status"] != "finished"]:
         return unfinished[0] | {"other_energy": None}
-    lower, other = sorted(both, key=lambda row: (row["energy"] or 0) + 2 * (row["error"] or 0))
+    if there["energy"] is None or back["energy"] is None:
+        return both[0] | {
+            "other_energy": None,
+            "note": "With no energy, the ways were not compared.",
+        }
+    lower, other = sorted(both, key=lambda row: row["energy"] + 2 * (row["error"] or 0))
     return lower | {"other_energy": other["energy"]}
 
 

@@ -15,7 +15,16 @@ from vmc.storage.folder import RunFolder, write_atomically, write_json
 from vmc.support.errors import InputError, RunError, Stopped
 from vmc.support.signals import OUTER_STOP
 from vmc.support.tables import Table
-from vmc.sweeps.records import FIGURES, PRUNED, REMEASURED, RETURNED, VERDICT, mark_failed, standing
+from vmc.sweeps.records import (
+    COLUMNS,
+    FIGURES,
+    PRUNED,
+    REMEASURED,
+    RETURNED,
+    VERDICT,
+    mark_failed,
+    standing,
+)
 
 # How many times the samples of its result a finalist gets.
 LONGER = 4
@@ -110,7 +119,16 @@ def _make_call(
     OUTER_STOP.set(should_stop)
     with open(path / OUTPUT, "a", 1, "utf-8") as output, contextlib.redirect_stdout(output):
         returned = function(**point, **supplied)
-    write_json(path / RETURNED, dict(_columns("", returned)))
+    columns = dict(_columns("", returned))
+    result = RunFolder(path).sound_result() or {}
+    taken = point | {name: result[name] for name in COLUMNS if result.get(name) is not None}
+    for name, value in columns.items():
+        if name in ("status", "note", "folder", "steps") or taken.get(name, value) != value:
+            raise InputError(
+                f"The function returned {name}, but the table has a column of that name for the "
+                "point or its run. Return it under another name."
+            )
+    write_json(path / RETURNED, columns)
 
 
 def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:

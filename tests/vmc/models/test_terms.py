@@ -252,3 +252,56 @@ def test_a_model_with_a_larger_cell_keeps_the_symmetries_of_that_cell(hamiltonia
     assert len(sectors) == len(sectors[0].members)
     lowest = min(vmc.diagonalize(hamiltonian, vmc.Symmetry.of(s)).energy for s in sectors)
     assert lowest == pytest.approx(vmc.diagonalize(hamiltonian).energy, abs=1e-9)
+
+
+CHAIN = '[lattice]\nkind = "chain"\nextent = [8]\n[hamiltonian]\nmodel = "heisenberg"\n'
+
+
+@pytest.mark.parametrize(
+    ("keys", "coupling", "message"),
+    [
+        ("D = 1\nd = 2", '"D + d"', "D and d are one key"),
+        ("j = 0.5", '"j"', "J and j are one key"),
+        ("theta = 1", '"thta"', "'thta', which is unknown"),
+        ("", "[1, 2, 3]", "use the key couplings"),
+        ("", '"(-1)**(x / 2)"', "not a number at every place"),
+    ],
+)
+def test_a_coupling_that_could_be_misread_is_refused(keys, coupling, message):
+    with pytest.raises(InputError, match=message):
+        built(f'{CHAIN}{keys}\nterms = [{{operators = "S.S", shell = 1, coupling = {coupling}}}]')
+
+
+def test_couplings_go_round_a_ring_in_order():
+    found = term(lattices.chain(4), "S.S", shell=1, couplings=[1, 2, 3, 4])
+    assert_same(found, sum((k + 1) * dot(k, (k + 1) % 4) for k in range(4)), 4)
+
+
+@pytest.mark.parametrize(
+    ("make", "where", "once"),
+    [
+        (lambda **keys: lattices.chain(8, **keys), {"displacement": [4]}, 4),
+        (lambda **keys: lattices.triangular([2, 2], **keys), {"sites": "triangles"}, 4),
+    ],
+)
+def test_every_kind_of_place_follows_double_bonds(make, where, once):
+    with pytest.warns(vmc.ModelWarning, match="double_bonds"):
+        assert len(places(make(), **where).sites) == once
+    assert len(places(make(double_bonds=True), **where).sites) == 2 * once
+
+
+def test_disorder_scales_or_removes_a_ring_exchange_as_a_whole():
+    square = lattices.square([2, 2], periodic=False)
+    ring = models.heisenberg(square, J=0, ring_exchange=1)
+    scaled = kron_matrix(vmc.disordered(ring, bonds=0.5, bond_mean=2).operator, 4)
+    factor = scaled[0, 0].real / 2
+    assert 1.5 < factor < 2.5
+    np.testing.assert_allclose(scaled, factor * kron_matrix(ring.operator, 4), atol=1e-12)
+    diluted = vmc.disordered(models.heisenberg(square, ring_exchange=1), dilution=0.25)
+    assert vmc.diagonalize(diluted).energy == pytest.approx(-1)
+
+
+def test_a_constraint_goes_with_the_sites_that_it_is_on():
+    aligned = vmc.Constraint([Z(0) @ Z(1), Z(2) @ Z(3), Z(4) @ Z(5)], equals=1)
+    ising = models.ising(lattices.chain(6), h=1).constrained(aligned)
+    assert vmc.disordered(ising, dilution=0.2).space.size == 2**3

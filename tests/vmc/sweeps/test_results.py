@@ -1,10 +1,12 @@
 """From a sweep's runs to a paper's numbers, and sweeps of Python functions."""
 
+import contextvars
 import csv
 import json
 import sys
 from pathlib import Path
 
+import cloudpickle
 import jax
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from vmc.storage.folder import RunFolder
 from vmc.sweeps.plan import read_sweep
 from vmc.sweeps.records import SweepFolder
 from vmc.sweeps.results import SweepResults
+from vmc.sweeps.worker import Call, _make_call
 
 RESULT = {"variance": 0.1, "v_score": 0.01, "exact_energy": None, "r_hat": 1.0, "steps": 1}
 RESULT |= {"autocorrelation_time": 0.5, "acceptance": 0.5, "total_sz": None, "symmetry": {}}
@@ -106,7 +109,7 @@ def test_the_error_of_a_limit_covers_it():
             | {"excess": None, "m": 0.2 + 1 / size + 0.01 * rng.normal(), "m_error": 0.01}
             for size in (4, 6, 8, 12)
         ]
-        (fit,) = vmc.finite_size(SweepResults(Path("none"), ["L"], rows), "m")
+        (fit,) = vmc.finite_size(SweepResults(Path("none"), ["L"], rows), "m", [1])
         covered += abs(fit.limit - 0.2) < 2 * fit.error
     assert covered >= 274 and fit.error < 0.06
 
@@ -172,11 +175,13 @@ def test_a_python_function_is_swept_both_ways_and_resumed(tmp_path):
 
 @thorough
 def test_a_function_need_not_train_anything(tmp_path):
-    def exact(n):
-        energy = vmc.diagonalize(vmc.models.heisenberg(vmc.lattices.chain(n))).energy
-        return {"energy": energy, "n_sites": n}
+    def exact(L):
+        energy = vmc.diagonalize(vmc.models.heisenberg(vmc.lattices.chain(L))).energy
+        return {"energy": energy, "n_sites": L}
 
-    results = vmc.sweep(exact, {"n": range(6, 15, 2)}, out=tmp_path, workers=1)
+    results = vmc.sweep(exact, {"L": range(6, 15, 2)}, out=tmp_path, workers=1)
+    with pytest.raises(InputError, match="give the powers"):
+        vmc.finite_size(results)
     (fit,) = vmc.finite_size(results, powers=[2, 4])
     assert abs(fit.limit - (0.25 - np.log(2))) < 1e-4  # Bethe's.
     assert cli("report", tmp_path).exit_code == 0
@@ -197,3 +202,19 @@ def test_a_bad_sweep_of_a_function_leaves_nothing(grid, options, cause, tmp_path
     with pytest.raises(InputError, match=cause):
         vmc.sweep(lambda h: h, grid, out=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_length_of_the_users_own_is_not_taken_for_the_number_of_sites():
+    rows = [
+        {"L": side, "n_sites": side**2, "status": "finished", "folder": "", "verdict": None}
+        | {"energy": side**2 * (-0.67 - 2 / side**3), "excess": None}
+        for side in (4, 6, 8, 10)
+    ]
+    (fit,) = vmc.finite_size(SweepResults(Path("none"), ["L"], rows), powers=[3])
+    assert fit.limit == pytest.approx(-0.67) and fit.lengths == [4, 6, 8, 10]
+
+
+def test_a_returned_number_that_a_column_would_hide_is_refused(tmp_path):
+    call = Call(cloudpickle.dumps(lambda h: {"h": 2 * h}), False)
+    with pytest.raises(InputError, match="another name"):
+        contextvars.copy_context().run(_make_call, call, {"h": 1}, tmp_path, None, lambda: False)

@@ -143,7 +143,8 @@ class GeometricTensor:
             dtype = jnp.finfo(self.psi.network_dtype(configs)).dtype
             dtype = jnp.promote_types(dtype, self.product_dtype)
             own = shards.own(configs)[0]
-            return factorised(self.psi.variables, own, configs, dtype)[None, :, None, :]
+            products = factorised(self.psi.variables, own, configs, dtype)
+            return hardware().apart(products)[None, :, None, :]
         if self.held is not None:
             columns = [shards.by_columns(rows, len(configs)) for rows in self.held]
             products = held_products(_joined(columns), shards)

@@ -132,6 +132,7 @@ class RBM(nn.Module):
         x, y = (config_features(configs, machine.levels, real_dtype) for configs in (left, right))
         dtype = jnp.promote_types(machine.weights.dtype, real_dtype)
         t, u = (tanh(machine.theta(configs)).astype(dtype) for configs in (left, right))
+        u = t if left is right else u  # That halves the product.
         overlap, hidden = jax.lax.optimization_barrier((row_products(x, y), row_products(t, u)))
         return (overlap + 1) * hidden + overlap if self.bias else overlap * hidden
 

@@ -14,6 +14,10 @@ def row_products(a: Array, b: Array) -> Array:
     """a b†. Four real products take a CPU under half the time of a complex one."""
     if not jnp.iscomplexobj(a):
         return contract("ai,bi->ab", a, b)
+    if a is b:  # The real part is symmetric and the other antisymmetric, so their sum holds both.
+        left, right = jnp.hstack([a.real + a.imag, a.imag - a.real]), jnp.hstack([a.real, a.imag])
+        both = row_products(left / 2, right)
+        return jax.lax.complex(both + both.T, both - both.T)
     real = row_products(a.real, b.real) + row_products(a.imag, b.imag)
     return jax.lax.complex(real, row_products(a.imag, b.real) - row_products(a.real, b.imag))
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -42,5 +43,5 @@ if __name__ == "__main__":
     every, on_all = min(timed_runs(arguments, 1, cores) for _ in range(2))
     shared, _ = timed_runs(arguments, 2, cores)
     seconds = {"one_core_s": one, "all_cores_s": every, "two_runs_s": shared}
-    difference = max(abs(a - b) for a, b in zip(on_one, on_all, strict=True))
-    print(json.dumps({"cores": len(cores), **seconds, "energies_differ_by": difference}))
+    is_alike = [math.isclose(a, b, rel_tol=1e-6) for a, b in zip(on_one, on_all, strict=True)]
+    print(json.dumps({"cores": len(cores), **seconds, "steps_alike": [*is_alike, 0].index(0)}))

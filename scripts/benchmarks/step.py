@@ -1,6 +1,7 @@
 """Time the step that `vmc run` takes on a workload. The last line printed is JSON."""
 
 import json
+import math
 import subprocess
 import sys
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import jax
 import workloads
 
-from vmc.engine.step import advance
+from vmc.driving.blocks import SECONDS_PER_BLOCK
+from vmc.engine.step import MAX_BLOCK, advance
 from vmc.support.devices import full_precision
 
 # For each size and workload, the peers and their flags; the fastest counts.
@@ -42,16 +44,21 @@ def time_psigrad(workload: str, size: str, steps: int, overrides: list[str]) -> 
         start, records = workloads.begun(workloads.workload_config(workload, size, overrides)), None
         state = start.state
 
-        def step() -> Any:
+        def step(count: int = 1) -> Any:
             nonlocal state, records
-            state, records = advance(start.stage.step_plan, state, 1)
+            state, records = advance(start.stage.step_plan, state, count)
             return state
 
         seconds = workloads.median_seconds(step, steps)
+        block = min(math.ceil(SECONDS_PER_BLOCK / seconds), MAX_BLOCK)
+        in_blocks = (
+            workloads.median_seconds(lambda: step(block), steps, 0) if block > 1 else seconds
+        )
         assert records is not None
         return {
             "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.psi.params)),
             "step_s": seconds,
+            "step_in_a_run_s": round(in_blocks / block, 5),
             "energy_per_site": round(float(records[0, 0]) / start.stage.hamiltonian.n_sites, 4),
             "peak_gb": workloads.peak_gigabytes(),
         }

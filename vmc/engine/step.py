@@ -167,7 +167,8 @@ def _observe(plan: StepPlan, state: State, key: Array, discard: int, stream: int
     uniform = jax.random.uniform(
         jax.random.fold_in(key, Stream.BLURRING), batch.weights.shape, float
     )
-    configs = plan.estimator.blurred(batch.configs, uniform, jnp.where(is_blurred, BLUR, 0))
+    blur = functools.partial(plan.estimator.blurred, batch.configs, uniform, jnp.asarray(BLUR))
+    configs = jax.lax.cond(is_blurred, blur, lambda: batch.configs)
 
     from_all_terms = functools.partial(_energies, plan.estimator, plan, state, configs)
     if plan.subsampled_estimator is None:

@@ -41,7 +41,7 @@ class Budget(NamedTuple):
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(35, 8, 0, 250, 1024, 0.8),
+    "quick": Budget(35, 8, 64_000, 250, 1024, 0.8),
     "normal": Budget(100, 25, 20_000, 150, 1024, 0.8),
     "high": Budget(1900, 120, 200_000, 800, 2048, 0.9, 0.15),
 }
@@ -115,7 +115,9 @@ def _largest_projection(
     cost = costs.cost_of(hamiltonian, table) or costs.cost_of(hamiltonian, table | {"factors": []})
     assert cost
     symmetry, images = Symmetry(), 1
-    for keys, count in _projections(hamiltonian, table) if effort != "quick" else []:
+    # This RBM is the default where the signs are known, and so is the sector before any training.
+    has_sector = effort != "quick" or table["kind"] == "symmetric_rbm"
+    for keys, count in _projections(hamiltonian, table) if has_sector else []:
         if count > images and cost.per_sample(count) * budget.samples <= budget.training:
             symmetry, images = Symmetry.open_in(keys), count
     return symmetry, cost.per_sample(images)

@@ -139,12 +139,16 @@ def solve(matrix: Array, target: Array, shift: Array) -> Array:
     tiles = -(-size // tile)
     threads = worker.threads(tiles // 2, size * tile**2)
 
+    def numbers(column: Any) -> Array:
+        return jnp.array([column * tile, tile, threads], jnp.int64)
+
     def fill(column: Array, factor: Array) -> Array:
-        numbers = jnp.array([column * tile, tile, threads], jnp.int64)
-        operands = matrix, factor, shift, numbers
+        operands = matrix, factor, shift, numbers(column)
         return worker.on_threads(COLUMN, operands, [factor], threads, in_place=[1])[0]
 
     # Rows that lie a power of two apart would compete for the same lines of the cache.
-    empty = jnp.zeros((size, size // 16 * 16 + 24), matrix.dtype)
-    factor = jax.lax.fori_loop(-1, tiles - 1, fill, empty)
+    room = jax.ShapeDtypeStruct((size, size // 16 * 16 + 24), matrix.dtype)
+    # The first tile has no factor to go on from. The upper half is never touched, or paged in.
+    (begun,) = worker.on_threads(COLUMN, (matrix, 0, shift, numbers(-1)), [room], 1)
+    factor = jax.lax.fori_loop(0, tiles - 1, fill, begun)
     return worker.on_threads(SUBSTITUTE, (factor, target.conj()), [target], 1, [1])[0].conj()

@@ -35,6 +35,8 @@ PEERS = {
         "j1j2_pairs": ["quantax --chunk 65536"],
     },
 }
+# Seconds. A machine's speed drifts, so a fast step is timed for about as long as a peer's.
+SHORTEST_TIMING = 5
 TACHYS = {"cpu": ["tachys", "tachys --batches 2"], "gpu": ["tachys --batches 8"]}
 TACHYS_WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit")
 
@@ -49,11 +51,10 @@ def time_psigrad(workload: str, size: str, steps: int, overrides: list[str]) -> 
             state, records = advance(start.stage.step_plan, state, count)
             return state
 
-        seconds = workloads.median_seconds(step, steps)
-        block = min(math.ceil(SECONDS_PER_BLOCK / seconds), MAX_BLOCK)
-        in_blocks = (
-            workloads.median_seconds(lambda: step(block), steps, 0) if block > 1 else seconds
-        )
+        steps = max(steps, math.ceil(SHORTEST_TIMING / workloads.median_seconds(step, 1)))
+        seconds = in_blocks = workloads.median_seconds(step, steps, 0)
+        if (block := min(math.ceil(SECONDS_PER_BLOCK / seconds), MAX_BLOCK)) > 1:
+            in_blocks = workloads.median_seconds(lambda: step(block), math.ceil(steps / block), 0)
         assert records is not None
         return {
             "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.psi.params)),

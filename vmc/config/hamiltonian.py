@@ -115,7 +115,7 @@ def _own_parameters(table: Table, model: str, used: set[str]) -> tuple[Table, se
         alike = {key for key in table if key.casefold() == name.casefold()}
         if not alike and name.casefold() not in of_model:
             raise InputError(
-                f"A coupling has the name {name!r}, which is unknown. Give it a number under "
+                f"In a coupling, the name {name!r} is unknown. Give it a number under "
                 "[hamiltonian], or correct its spelling."
             )
         if name in table and name.casefold() in of_model:

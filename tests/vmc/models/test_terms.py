@@ -262,7 +262,7 @@ CHAIN = '[lattice]\nkind = "chain"\nextent = [8]\n[hamiltonian]\nmodel = "heisen
     [
         ("D = 1\nd = 2", '"D + d"', "D and d are one key"),
         ("j = 0.5", '"j"', "J and j are one key"),
-        ("theta = 1", '"thta"', "'thta', which is unknown"),
+        ("theta = 1", '"thta"', "'thta' is unknown"),
         ("", "[1, 2, 3]", "use the key couplings"),
         ("", '"(-1)**(x / 2)"', "not a number at every place"),
     ],
@@ -304,4 +304,4 @@ def test_disorder_scales_or_removes_a_ring_exchange_as_a_whole():
 def test_a_constraint_goes_with_the_sites_that_it_is_on():
     aligned = vmc.Constraint([Z(0) @ Z(1), Z(2) @ Z(3), Z(4) @ Z(5)], equals=1)
     ising = models.ising(lattices.chain(6), h=1).constrained(aligned)
-    assert vmc.disordered(ising, dilution=0.2).space.size == 2**3
+    assert len(vmc.diagonalize(vmc.disordered(ising, dilution=0.2)).configs) == 2**3

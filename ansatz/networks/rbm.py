@@ -239,6 +239,8 @@ class SymmetricRBM(RBM):
 
 
 def _machine(params: dict[str, Array], levels: int) -> RBMUpdates:
+    dtype = jnp.result_type(*params.values())  # A user's own parameters may mix several.
+    params = {name: jnp.asarray(array, dtype) for name, array in params.items()}
     weights = params["weights"]
     hidden_bias = params.get("hidden_bias", jnp.zeros_like(weights[0]))
     visible_bias = params.get("visible_bias", jnp.zeros_like(weights[:, 0]))

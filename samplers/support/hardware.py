@@ -123,8 +123,9 @@ def card_share() -> float:
 def _present() -> Hardware:
     if jax.default_backend() == "cpu":
         cores = max(limits.core_count() // jax.local_device_count(), 1)
+        memory = limits.host_memory() // jax.local_device_count()
         has_threads = os.name == "posix"  # The kernels start theirs through POSIX.
-        return Hardware(True, limits.host_memory(), cores if has_threads else 0, jax.device_count())
+        return Hardware(True, memory, cores if has_threads else 0, jax.device_count())
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return Hardware(False, limit, count=jax.device_count())
     # The `platform` allocator keeps no account.

@@ -50,7 +50,8 @@ def cholesky_solve(
 
 
 def _solved(rows: Rows, target: Array, shift: Array, shards: Shards) -> Array:
-    if shards.count == 1 and hardware().has_kernels and len(rows) >= FEWEST_TILED_ROWS:
+    has_kernel = hardware().has_kernels and jnp.finfo(rows.dtype).bits == 64
+    if has_kernel and shards.count == 1 and len(rows) >= FEWEST_TILED_ROWS:
         from ansatz.numerics.kernels.tiled_cholesky import solve  # Numba is slow to import.
 
         return solve(rows[:, 0], target, shift)

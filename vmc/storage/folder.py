@@ -22,6 +22,7 @@ from vmc.storage.file_shapes import (
     reading,
 )
 from vmc.support.errors import DamagedFile, InputError, RunError
+from vmc.support.locks import check_still_held
 from vmc.support.tables import Table
 from vmc.training.sz_survey import SzSurvey
 
@@ -182,6 +183,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def _writing(path: Path) -> Iterator[None]:
+    check_still_held(path)
     try:
         yield
     except OSError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from vmc.support.errors import InputError
+from vmc.support.errors import InputError, RunError
 
 LOCK, LEASE = ".lock", ".lease"
 # `vmc status` holds a lock for an instant to see whether it is free.
@@ -16,6 +16,8 @@ LOCK_PATIENCE = 1.0
 # A lease is a file that its holder keeps touching. Left alone for this long, it is free again.
 LEASE_SECONDS = 30.0
 NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+_lost: set[Path] = set()
 
 
 @contextlib.contextmanager
@@ -28,7 +30,10 @@ def locked(folder: Path) -> Iterator[None]:
         else:
             patience = LEASE_SECONDS + LOCK_PATIENCE
             lock = filelock.SoftFileLease(
-                folder / LEASE, lease_duration=LEASE_SECONDS, timeout=patience
+                folder / LEASE,
+                lease_duration=LEASE_SECONDS,
+                timeout=patience,
+                on_compromise=lambda _: _lost.add(folder),
             )
         lock.acquire()
     except filelock.Timeout:
@@ -44,6 +49,16 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+        _lost.discard(folder)
+
+
+def check_still_held(path: Path) -> None:
+    """Call this before writing. A process that stood still for too long loses its lease."""
+    for folder in _lost.intersection(path.parents):
+        raise RunError(
+            f"Another process has taken over {folder} while this one stood still. Let that one "
+            "go on, or run the same command again once it has ended."
+        )
 
 
 def is_locked(folder: Path) -> bool:

@@ -100,10 +100,10 @@ class Machines:
         padding = 0, -self.weights.shape[-1] % WIDTH
         weights = jnp.pad(self.weights, [(0, 1), (0, 0), padding])
         linear = jnp.pad(self.visible_bias, [(0, 1), (0, 0)]) + weights.astype(complex).sum(axis=-1)
-        spins = jnp.array([-1, 1], jnp.float32)[:, None]
+        signs = jnp.array([-1, 1], jnp.float32)[:, None]
         is_tame = abs(weights.real).max() < LARGEST_WEIGHT
-        tables = _exp(tuple(4 * spins[..., None] * part[:, None] for part in parts(weights)))
-        prefactors = jnp.where(is_tame, jnp.exp(-2 * spins * linear[:, None]), jnp.nan)
+        tables = _exp(tuple(4 * signs[..., None] * part[:, None] for part in parts(weights)))
+        prefactors = jnp.where(is_tame, jnp.exp(-2 * signs * linear[:, None]), jnp.nan)
 
         x = configs.astype(weights.real.dtype)
         by_part = zip(parts(weights[:-1]), parts(jnp.pad(self.hidden_bias, padding)), strict=True)
@@ -114,8 +114,11 @@ class Machines:
         sites = jnp.where(jnp.asarray(moves.shifts) != 0, moves.sites, configs.shape[1])
         sites = jnp.pad(sites, [(0, 0), (0, 2 - sites.shape[1])], constant_values=configs.shape[1])
         shares = self.shares(configs)[1].astype(complex)
+        # The kernels check neither a dtype nor an index.
+        assert all(part.dtype == x.dtype for part in theta)
+        spins = jnp.where(configs > 0, jnp.int32(1), jnp.int32(-1))
         cache: Any = map(packed, (tables, *sigmoids(theta)))
-        return *cache, prefactors, shares, configs.astype(jnp.int32), sites.astype(jnp.int32)
+        return *cache, prefactors, shares, spins, sites.astype(jnp.int32)
 
 
 def _exp(exponent: Parts) -> Array:

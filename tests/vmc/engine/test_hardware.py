@@ -101,6 +101,16 @@ def test_a_kernel_leaves_the_energy_differentiable(every_size, x64):
     np.testing.assert_allclose(*slopes, atol=1e-4)
 
 
+@pytest.mark.parametrize("weights", ["float32", pytest.param("complex64", marks=thorough)])
+def test_a_machine_whose_arrays_differ_in_dtype(weights, every_size, x64):
+    model, configs = ansatz.RBM(dtype=weights), basis(8)
+    params = randomised(jax.eval_shape(model.init, jax.random.key(0), configs), 0.3)
+    params["params"]["hidden_bias"] = np.linspace(-1, 1, 16)
+    with shaped_for(every_size):
+        fast, plain = (vmc.local_energies(ISING, m, params, configs) for m in (model, model.apply))
+    np.testing.assert_allclose(fast, plain, atol=1e-5)
+
+
 PROJECTED = {"symmetry": {"momentum": [0], "spin_inversion": 1}}
 TRAINED = {
     "real machine": (ISING, {"kind": "rbm", "alpha": 3}, {}),

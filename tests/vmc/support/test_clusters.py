@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from unittest import mock
 
 import jax
@@ -17,6 +18,7 @@ from oracles import thorough
 
 import vmc
 from samplers.support import hardware, limits
+from vmc.storage.folder import write_json
 from vmc.support import compile_cache, joining, locks
 from vmc.support.signals import StopRequest
 from vmc.sweeps import slurm
@@ -58,7 +60,9 @@ def free_port():
 
 def slurm_task(index, tasks=2, nodes=1, job=7, step=0):
     numbers = {"JOB_ID": job, "STEP_ID": step, "STEP_NUM_TASKS": tasks, "STEP_NUM_NODES": nodes}
-    return {f"SLURM_{name}": str(x) for name, x in (numbers | {"PROCID": index}).items()}
+    numbers |= {"PROCID": index, "LOCALID": index, "NTASKS": tasks}
+    numbers |= {"STEP_NODELIST": "rack[2-3]gpu[007-009,012],fat1"}
+    return {f"SLURM_{name}": str(x) for name, x in numbers.items()}
 
 
 @pytest.mark.parametrize(
@@ -140,9 +144,23 @@ def test_steps_and_jobs_meet_on_different_ports(monkeypatch):
         with mock.patch.dict(os.environ, slurm_task(1, nodes=2, **numbers)):
             return joining._from_slurm().port
 
+    with mock.patch.dict(os.environ, slurm_task(1, nodes=2)):
+        assert joining._from_slurm().host == "rack2gpu007"
     assert len({port(job=job) for job in range(1000)}) == 1000
     assert len({port(step=step) for step in range(1000)}) == 1000
     assert len({port(job=job, step=step) for job in range(100) for step in range(4)}) == 400
+
+
+def test_more_processes_than_cards_are_refused():
+    with pytest.raises(vmc.InputError, match="2 processes on a have only 1 GPUs"):
+        joining._own_cards([["a", ["GPU-0"], 1]] * 2 + [["b", ["GPU-1"], 1]], own=2)
+
+
+@pytest.mark.parametrize("own", [0, 1])
+def test_a_process_that_waits_in_vain_says_so(own, monkeypatch):
+    monkeypatch.setattr(joining, "PATIENCE", 0.2)
+    with pytest.raises(vmc.RunError, match="Not all 2 processes"):
+        joining._roll_call(joining.Meeting("127.0.0.1", free_port(), 2, own), [])
 
 
 def test_a_busy_port_is_refused():
@@ -244,6 +262,16 @@ def test_without_flock_a_killed_run_frees_its_folder_and_a_live_one_does_not(no_
             pass
         assert locks.is_locked(tmp_path)
     assert not locks.is_locked(tmp_path)
+
+
+def test_a_run_that_has_lost_its_lease_writes_no_more(no_flock, tmp_path):
+    with locks.locked(tmp_path):
+        write_json(tmp_path / "log", 1)
+        (tmp_path / locks.LEASE).unlink()  # As another process does on taking over.
+        time.sleep(locks.LEASE_SECONDS)
+        with pytest.raises(vmc.RunError, match="taken over"):
+            write_json(tmp_path / "log", 2)
+    assert json.loads((tmp_path / "log").read_text()) == 1
 
 
 def test_without_flock_the_compile_cache_takes_no_lock(no_flock, tmp_path, monkeypatch):

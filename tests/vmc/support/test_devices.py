@@ -173,6 +173,10 @@ def test_a_process_whose_peer_has_died_leaves_and_the_run_resumes(tmp_path):
     config.write_text(SMALL + "[optimizer]\nsteps = 3000\n")
     leader, peer = pair("run", config, "--out", out, "--save-every", 0)
     wait_for(lambda: steps_logged(out) > 1, leader)
+    for member in (leader, peer):  # The same commands again must leave the first run alone.
+        status, errors = ended(started(program=member.args, JAX_PLATFORMS="cpu"))
+        assert status == 2 and "Choose another port" in errors
+    assert leader.poll() is None and peer.poll() is None
     peer.kill()
     ended(peer)
     status, errors = ended(leader)

@@ -29,6 +29,8 @@ from .optimizers.settings import SR as SR
 from .optimizers.settings import Gradient as Gradient
 from .runs.analysis import extrapolate as extrapolate
 from .runs.analysis import measure as measure
+from .runs.evolve import evolve as evolve
+from .runs.fit import fit as fit
 from .runs.ground_state import ground_state as ground_state
 from .runs.load import load as load
 from .sampling.settings import Direct as Direct

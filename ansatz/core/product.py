@@ -83,3 +83,12 @@ class Product(Model):
             return None
         checks = [check for network in self.networks if (check := network.capability(name))]
         return lambda configs: [check(configs) for check in checks]
+
+
+class Modulated(Product):
+    """A product in which only the last factor has parameters. The others are held fixed."""
+
+    def trainable(self, variables: PyTree) -> PyTree:
+        *fixed, (network, own) = self._each(variables)
+        nothing = (jax.tree.map(lambda _: None, each) for _, each in fixed)
+        return type(variables)([*nothing, network.trainable(own)])

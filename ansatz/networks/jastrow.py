@@ -151,10 +151,13 @@ class JastrowUpdates(NamedTuple):
         return choose(accepted, after, before)
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+        return jnp.exp(self.log_ratios(configs, moves))
+
+    def log_ratios(self, configs: Array, moves: Moves) -> Array:
         x = config_features(configs, self.levels, self.weights.dtype)
         field = self.bias + dot(x, self.weights)
         rows, step = self._feature_steps(moves.changes(configs))
-        return jnp.exp(_log_ratio(self.weights, rows, step, field[:, rows]))
+        return _log_ratio(self.weights, rows, step, field[:, rows])
 
     def _feature_steps(self, change: Change) -> tuple[Array, Array]:
         """The positions in x that a change touches, and Δx there."""

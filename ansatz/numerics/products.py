@@ -10,6 +10,13 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
+def real_dot(matrix: Array, vector: Array) -> Array:
+    """The same, with no complex copy of a real matrix."""
+    if jnp.iscomplexobj(matrix) or not jnp.iscomplexobj(vector):
+        return dot(matrix, vector)
+    return jax.lax.complex(*dot(matrix, jnp.stack([vector.real, vector.imag], axis=1)).T)
+
+
 def row_products(a: Array, b: Array) -> Array:
     """a b†. Four real products take a CPU under half the time of a complex one."""
     if not jnp.iscomplexobj(a):

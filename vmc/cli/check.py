@@ -5,15 +5,18 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from vmc.config.file import is_evolution
 from vmc.lattices.lattice import Lattice
 from vmc.lattices.places import bonds_by_kind
 from vmc.operators.algebra import Term
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.runs.evolution_folder import planned
 from vmc.runs.load import read_run
-from vmc.runs.outline import expected_bytes, introduction
+from vmc.runs.outline import evolution_outline, expected_bytes, introduction
 from vmc.support.devices import full_precision
 from vmc.support.errors import ModelWarning
 from vmc.support.extras import need_extra
@@ -28,28 +31,42 @@ def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: b
     if drawing:
         need_extra("matplotlib", "report", "A drawing")
     with full_precision():
-        plan = plan_run(read_run(config, modules).request)
-        hamiltonian = plan.hamiltonian
+        hamiltonian, steps, notes = (_evolution if is_evolution(config) else _training)(
+            config, modules
+        )
         lattice = getattr(hamiltonian, "lattice", None)
         lines = list(_bonds(lattice)) if lattice else []
         if isinstance(hamiltonian, Hamiltonian):
             lines += [*_terms(hamiltonian, lists_all), *_symmetries(hamiltonian)]
-        first = plan.stages[0].prepared
-        lines += introduction(plan, first, stage_index=0, steps_done=0)
-        lines.append(f"memory: about {expected_bytes(plan) / 1e9:.1f} GB")
-    if (
-        getattr(hamiltonian, "requested_sz", None) == "lowest"
-        or plan.model_table.get("start") == "search"
-    ):
-        lines.append("the run's own trials may still change the sector or the kind of pair state")
-    print(*lines, sep="\n")
-    for note in plan.notes:
+    print(*lines, *steps, sep="\n")
+    for note in notes:
         print(f"warning: {note}", file=sys.stderr)
     if drawing:
         from vmc.reports.lattice_plot import draw_lattice
 
         draw_lattice(hamiltonian, drawing)
         print(f"saved in {drawing}")
+
+
+def _training(config: Table, modules: Path) -> tuple[Any, list[str], tuple[str, ...]]:
+    """The Hamiltonian, the lines of the plan, and the warnings."""
+    plan = plan_run(read_run(config, modules).request)
+    lines = list(introduction(plan, plan.stages[0].prepared, stage_index=0, steps_done=0))
+    lines.append(f"memory: about {expected_bytes(plan) / 1e9:.1f} GB")
+    if (
+        getattr(plan.hamiltonian, "requested_sz", None) == "lowest"
+        or plan.model_table.get("start") == "search"
+    ):
+        lines.append("the run's own trials may still change the sector or the kind of pair state")
+    return plan.hamiltonian, lines, plan.notes
+
+
+def _evolution(config: Table, modules: Path) -> tuple[Any, list[str], tuple[str, ...]]:
+    plan, _ = planned(config, modules)
+    lines = evolution_outline(plan)
+    if plan.schedule.drives:
+        lines.append("the terms that depend on time are shown at about their largest size")
+    return plan.hamiltonian, lines, plan.request.notes
 
 
 def _bonds(lattice: Lattice) -> Iterator[str]:

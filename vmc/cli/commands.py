@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +31,22 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in optimizer.steps=50."),
 ]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for this run.")]
+SaveEvery = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", min=0, help="Between checkpoints; by default 2 to 60."),
+]
+TensorBoard = Annotated[bool, typer.Option("--tensorboard", help="Log to DIR/tensorboard too.")]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 of several listens.")
+]
+Processes = Annotated[
+    int | None, typer.Option(metavar="N", help="That share the run; by default srun's tasks.")
+]
+ProcessId = Annotated[int | None, typer.Option(metavar="K", help="This one's number, from 0.")]
+
+# Tables that have a command of their own.
+COMMANDS = {"sweep": "sweep", "evolution": "evolve"}
 
 
 @contextlib.contextmanager
@@ -52,53 +68,57 @@ def _command(doing: str, stream: Any = "stdout") -> Iterator[None]:
         raise typer.Exit(75) from None
 
 
-def _one_run(config: Path, overrides: list[str] | None) -> dict[str, Any]:
+def _one_run(
+    config: Path, overrides: list[str] | None, left_out: Iterable[str] = COMMANDS
+) -> dict[str, Any]:
     from vmc.config.file import read_config
     from vmc.support.tables import take
 
     tables = read_config(config, overrides or [])
-    if take(tables, "sweep") is not None:
-        print("warning: [sweep] is left out here. Use vmc sweep to run it.", file=sys.stderr)
+    for name in left_out:
+        if take(tables, name) is not None:
+            text = f"warning: [{name}] is left out here. Use vmc {COMMANDS[name]} to run it."
+            print(text, file=sys.stderr)
     return tables
+
+
+@contextlib.contextmanager
+def _joined(
+    coordinator: str | None, processes: int | None, process_id: int | None
+) -> Iterator[None]:
+    """Set JAX up for a command's one run, which other processes may share."""
+    from vmc.support.compile_cache import keep_compiled_programs
+    from vmc.support.devices import keep_to_allowed_cores
+    from vmc.support.joining import join
+    from vmc.support.processes import leaving_on_failure
+
+    keep_compiled_programs()
+    keep_to_allowed_cores()
+    join(coordinator, processes, process_id)
+    with leaving_on_failure():
+        yield
 
 
 @app.command()
 def run(
     config: ConfigPath,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for this run.")],
+    out: Out,
     overrides: Overrides = None,
-    save_every: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", min=0, help="Between checkpoints; by default 2 to 60."),
-    ] = None,
-    tensorboard: Annotated[
-        bool, typer.Option("--tensorboard", help="Log to DIR/tensorboard too.")
-    ] = False,
-    coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 of several listens.")
-    ] = None,
-    processes: Annotated[
-        int | None, typer.Option(metavar="N", help="That share the run; by default srun's tasks.")
-    ] = None,
-    process_id: Annotated[
-        int | None, typer.Option(metavar="K", help="This one's number, from 0.")
-    ] = None,
+    save_every: SaveEvery = None,
+    tensorboard: TensorBoard = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Find the ground state variationally, or resume the run that DIR holds."""
     with _command("planning the run"), catching_signals() as stop:
         tables = _one_run(config, overrides)
         from vmc.runs.cores import share_among_cores
         from vmc.runs.in_folder import run_in_folder
-        from vmc.support.compile_cache import keep_compiled_programs
-        from vmc.support.devices import keep_to_allowed_cores
-        from vmc.support.joining import join
-        from vmc.support.processes import is_leader, leaving_on_failure
+        from vmc.support.processes import is_leader
 
-        keep_compiled_programs()
-        keep_to_allowed_cores()
-        join(coordinator, processes, process_id)
-        share_among_cores(tables, config.parent)
-        with leaving_on_failure():
+        with _joined(coordinator, processes, process_id):
+            share_among_cores(tables, config.parent)
             result = run_in_folder(
                 tables,
                 config.parent,
@@ -109,6 +129,38 @@ def run(
             )
         if is_leader():
             print("", *result.lines(f"saved in {out}"), sep="\n")
+
+
+@app.command()
+def evolve(
+    config: ConfigPath,
+    out: Out,
+    overrides: Overrides = None,
+    save_every: SaveEvery = None,
+    tensorboard: TensorBoard = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Evolve a state in time as the config's [evolution] says, or resume what DIR holds."""
+    with _command("planning the evolution"), catching_signals() as stop:
+        tables = _one_run(config, overrides, left_out=["sweep"])
+        from vmc.runs.evolution_folder import evolve_in_folder
+        from vmc.support.processes import is_leader
+
+        with _joined(coordinator, processes, process_id):
+            result = evolve_in_folder(
+                tables,
+                config.parent,
+                out,
+                lambda: bool(stop.number),
+                save_every,
+                tensorboard=out / "tensorboard" if tensorboard else None,
+            )
+        if is_leader():
+            print("", *result.lines(f"saved in {out / 'evolution.csv'}"), sep="\n")
+        if result.stalled:
+            raise RunError(f"{result.stalled} The curve so far is kept.")
 
 
 @app.command()

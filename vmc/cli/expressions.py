@@ -4,10 +4,7 @@ import tomllib
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-
-from vmc.operators import algebra
-from vmc.support import formulas
+from vmc.config.expressions import function_in, operator_in, order_in
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
@@ -32,32 +29,14 @@ def by_name(flag: str, texts: list[str]) -> Table:
     return found
 
 
-def _operator(text: str) -> algebra.Operator:
-    symbols = {symbol: getattr(algebra, symbol) for symbol in algebra.ADJOINTS}
-    return algebra.Operator() + formulas.evaluated(text, symbols)
-
-
 def _term(text: str) -> Table:
     table = text if text.startswith("{") else f"{{{text}}}"
     return tomllib.loads(f"term = {table}")["term"]
 
 
-def _order(text: str) -> tuple[str, list[float]]:
-    operator, at, vector = text.partition(" at ")
-    if not at:
-        raise InputError("It names no wave vector.")
-    return operator, [formulas.evaluated(part, {}) for part in vector.split(",")]
-
-
-def _function(text: str) -> Callable[[Any], Any]:
-    formulas.parsed(text)
-    functions = {name: getattr(jnp, name) for name in (*formulas.FUNCTIONS, "sum", "mean")}
-    return lambda x: formulas.evaluated(text, functions | {"x": x})
-
-
 OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "--operator": (_operator, '"zz=Z(0) @ Z(3) + 0.5 * X(1)"'),
+    "--operator": (operator_in, '"zz=Z(0) @ Z(3) + 0.5 * X(1)"'),
     "--term": (_term, "\"bond={operators='S.S', shell=1}\""),
-    "--order": (_order, '"neel=S at pi, pi"'),
-    "--function": (_function, '"spread=mean(x**2)"'),
+    "--order": (order_in, '"neel=S at pi, pi"'),
+    "--function": (function_in, '"spread=mean(x**2)"'),
 }

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from vmc.config.file import EVOLUTION
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, flattened
 
@@ -23,8 +24,10 @@ def refuse_changes(folder: Path, old: Table, new: Table, free: Iterable[str], cu
         if old.get(key) != new.get(key) and not key.endswith(endings)
     ]
     if changes:
+        is_evolution = any(key.startswith(f"{EVOLUTION}.") for key in old)
+        raisable = "evolution.time" if is_evolution else "effort and optimizer.steps"
         more = "\n  and more" if len(changes) > MOST_SHOWN else ""
         raise InputError(
             f"{folder} was started with another config:{''.join(changes[:MOST_SHOWN])}{more}\n"
-            f"Nothing was changed. Only effort and optimizer.steps may be raised. {cure}"
+            f"Nothing was changed. Only {raisable} may be raised. {cure}"
         )

@@ -1,21 +1,38 @@
 """Operators to measure that are written as in a config: a term, or the slope of H in a key."""
 
 import copy
+import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import numpy as np
 
 from vmc.config.file import set_key
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.terms import PLACE_KEYS, term_of
+from vmc.engine.trained import Trained
 from vmc.models.terms import places
-from vmc.observables.built_operators import lattice_of
+from vmc.observables.built_operators import lattice_of, squared_order
 from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian
-from vmc.support.checks import pick
+from vmc.support.checks import Real, pick, validate
 from vmc.support.errors import InputError, ModelWarning
-from vmc.support.tables import Table
+from vmc.support.tables import Table, errors_under
+
+Operators = Annotated[
+    dict[str, Operator | Hamiltonian], 'operators by name, such as {"zz": Z(0) @ Z(1)}'
+]
+Terms = Annotated[
+    dict[str, dict[str, Any]], 'terms by name, such as {"bond": {"operators": "S.S", "shell": 1}}'
+]
+Orders = Annotated[
+    dict[str, tuple[str, Real | list[Real]]],
+    'an operator and a wave vector by name, such as {"neel": ("S", [3.14, 3.14])}',
+]
+Keys = Annotated[list[str], 'a list of keys, such as ["J2"]']
+Functions = Annotated[dict[str, Callable[[Any], Any]], "functions of one configuration, by name"]
 
 # Relative. A difference is exact for a key that H is linear in, and good to 10⁻⁷ for any other.
 NUDGE = 1e-4
@@ -70,3 +87,39 @@ def slope(hamiltonian: Hamiltonian, key: str) -> tuple[str, Operator]:
     if key == "disorder.bonds":  # It cannot be negative, and H is linear in it.
         low = couplings[key]
     return key, (at(high).operator - at(low).operator) / (high - low)
+
+
+def own_observables(
+    trained: Trained, operators: Any, terms: Any, orders: Any, derivatives: Any, functions: Any
+) -> Table:
+    """The operators and functions that these arguments of `vmc.measure` stand for, by name."""
+    return _by_name(
+        _operators(trained, operators, terms, orders, derivatives),
+        validate("functions", functions, Functions).items(),
+    )
+
+
+def _operators(
+    trained: Trained, operators: Any, terms: Any, orders: Any, derivatives: Any
+) -> Iterator[tuple[str, Operator]]:
+    for name, each in validate("operators", operators, Operators).items():
+        yield name, each.operator if isinstance(each, Hamiltonian) else each
+    for name, table in validate("terms", terms, Terms).items():
+        with errors_under(name):
+            yield name, mean_term(trained.spin_hamiltonian, table)
+    for name, (operator, wave_vector) in validate("orders", orders, Orders).items():
+        lattice = lattice_of(trained.spin_hamiltonian, "An order parameter")
+        with errors_under(name):
+            yield name, squared_order(lattice, operator, np.atleast_1d(wave_vector).tolist())
+    for key in validate("derivatives", derivatives, Keys):
+        key, operator = slope(trained.spin_hamiltonian, key)
+        yield f"dE/d{key}", operator
+
+
+def _by_name(*lists: Iterable[tuple[str, Any]]) -> Table:
+    found = {}
+    for name, each in itertools.chain(*lists):
+        if name in found:
+            raise InputError(f"Two observables have the name {name}. Give each its own.")
+        found[name] = each
+    return found

@@ -8,6 +8,7 @@ from typing import Any
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, spelling_in
 
+EVOLUTION = "evolution"
 RUN_TABLES = [
     "seed",
     "effort",
@@ -22,6 +23,10 @@ RUN_TABLES = [
     "excited",
     "early_stopping",
 ]
+
+
+def is_evolution(config: Table) -> bool:
+    return spelling_in(config, EVOLUTION) in config
 
 
 def read_config(path: Path, overrides: Sequence[str] = ()) -> Table:

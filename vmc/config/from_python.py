@@ -41,8 +41,8 @@ class Writer:
         config = without_none(
             {"seed": request.seed, "effort": request.effort, "lanczos": request.lanczos}
         )
-        config |= self._hamiltonian(request.hamiltonian)
-        keys = {} if request.model is None else self._model(request.model)
+        config |= self.hamiltonian_tables(request.hamiltonian)
+        keys = {} if request.model is None else self.model_table(request.model)
         keys |= without_none(
             {
                 "sign_rule": None if request.sign_rule == "auto" else request.sign_rule,
@@ -64,7 +64,7 @@ class Writer:
             config["excited"] = without_none({"above": above, "penalty": excited.penalty})
         if request.early_stopping:
             config["early_stopping"] = without_none(vars(request.early_stopping))
-        return mapped(config, _plain)
+        return mapped(config, plain)
 
     def _settings(self, stage: Stage) -> Table:
         given = without_none({name: getattr(stage, name) for name in TABLES})
@@ -72,9 +72,9 @@ class Writer:
 
     def _stage(self, stage: Stage, whole: Stage) -> Table:
         table = {"steps": stage.steps} | self._settings(stage.over(whole))
-        return table if stage.model is None else table | {"ansatz": self._model(stage.model)}
+        return table if stage.model is None else table | {"ansatz": self.model_table(stage.model)}
 
-    def _hamiltonian(self, hamiltonian: AnyHamiltonian) -> Table:
+    def hamiltonian_tables(self, hamiltonian: AnyHamiltonian) -> Table:
         if not isinstance(hamiltonian, Hamiltonian | ContinuousHamiltonian):
             raise InputError(f"A {type(hamiltonian).__name__} cannot be saved. Leave out out.")
         if hamiltonian.recipe:
@@ -92,11 +92,13 @@ class Writer:
         }
         return {"lattice": lattice, "hamiltonian": without_none(keys)}
 
-    def _model(self, model: Any) -> Table:
+    def model_table(self, model: Any) -> Table:
         if isinstance(model, Mapping):
             keys = without_none(dict(model))
             if isinstance(factors := keys.get("factors"), list | tuple):
-                keys["factors"] = [x if isinstance(x, str) else self._model(x) for x in factors]
+                keys["factors"] = [
+                    x if isinstance(x, str) else self.model_table(x) for x in factors
+                ]
             return keys
         is_product = isinstance(model, ansatz.Product) and len(model.factors) > 1
         first, *factors = map(self._importable, model.factors if is_product else [model])
@@ -144,10 +146,10 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, bool | int | float | str)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """As TOML would give it back."""
     if isinstance(value, tuple):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
@@ -180,19 +182,19 @@ def _spelled_out(hamiltonian: Hamiltonian) -> Table:
         "model": "custom",
         "spin": hamiltonian.space.spin,
         "total_sz": hamiltonian.requested_sz,
-        "terms": _term_tables(hamiltonian.operator),
+        "terms": term_tables(hamiltonian.operator),
         "constraints": [
-            {"terms": _term_tables(operator), **without_none(constraint.bounds)}
+            {"terms": term_tables(operator), **without_none(constraint.bounds)}
             for constraint in hamiltonian.constraints
             for operator in constraint.operators
         ]
         or None,
-        "moves": _term_tables(hamiltonian.own_moves) if hamiltonian.own_moves else None,
+        "moves": term_tables(hamiltonian.own_moves) if hamiltonian.own_moves else None,
     }
     return without_none(keys)
 
 
-def _term_tables(operator: Operator) -> list[Table]:
+def term_tables(operator: Operator) -> list[Table]:
     """One for all terms with the same symbols."""
     alike = defaultdict(list)
     for coupling, factors in operator.terms or [Term(0j, ())]:

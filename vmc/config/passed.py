@@ -31,7 +31,7 @@ def held_by(name: str) -> Any:
         what = name.removeprefix(PREFIX).split("_")[0]
         raise InputError(
             f"The run's {what} was passed in from Python, and cannot be imported. Repeat the call "
-            "of vmc.ground_state, which resumes the run or returns its result. vmc.measure and "
+            "that made it, which resumes the run or returns its result. vmc.measure and "
             "vmc.load also take the run's model, params and potential."
         )
     return name.held

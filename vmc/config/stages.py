@@ -30,7 +30,7 @@ OPTIMIZERS: dict[str, Any] = {"sr": SR, "spring": SPRING, "march": MARCH}
 def read_stage(config: Table, steps: Any) -> Stage:
     """An empty table leaves its settings to the run."""
     with section(config, "sampler") as table:
-        sampler = _sampler(table) if table else None
+        sampler = read_sampler(table) if table else None
     with section(config, "optimizer") as table:
         for key in ("steps", "horizon"):  # They belong to the run, and not to the optimiser.
             take(table, key)
@@ -66,7 +66,7 @@ def read_stages(config: Table, read_model: Callable[[Table], Any] = dict) -> lis
     return stages
 
 
-def _sampler(table: Table) -> Sampler | SampleCounts:
+def read_sampler(table: Table) -> Sampler | SampleCounts:
     if {key.casefold() for key in table} <= {"samples", "final_samples"}:
         return SampleCounts(**arguments_for(SampleCounts, table))
     factory = SAMPLERS[pick("kind =", take(table, "kind", "metropolis"), SAMPLERS)]

@@ -19,6 +19,8 @@ from vmc.support.formatting import with_error
 PLAIN_LINES = 10
 # Shorter than the silence that `activity` breaks, so that a step's line comes first.
 SECONDS_PER_LINE = 15.0
+# An evolution's first steps can be so short that the estimate passes any date.
+LONGEST_WAIT = 10**7
 
 
 class Display(NamedTuple):
@@ -29,8 +31,9 @@ class Display(NamedTuple):
 
 
 @contextlib.contextmanager
-def step_display(total_steps: int) -> Iterator[Display]:
-    clock = _Clock(total_steps)
+def step_display(total: float, key: str = "step") -> Iterator[Display]:
+    """key: the entry of a row that runs up to `total`, which for an evolution is the time."""
+    clock = _Clock(total, key)
     with _live_bar(clock) if Console().is_interactive else _plain_lines(clock) as show:
         yield Display(show, clock.restart)
 
@@ -38,27 +41,30 @@ def step_display(total_steps: int) -> Iterator[Display]:
 class _Clock:
     """Estimates the time left at the pace of this stage, after the block that compiles it."""
 
-    def __init__(self, steps: int) -> None:
-        self.steps = steps
-        self._first: tuple[int, float] | None = None
+    def __init__(self, total: float, key: str) -> None:
+        self.total, self.key = total, key
+        self._first: tuple[float, float] | None = None
 
     def restart(self) -> None:
         self._first = None
 
     def describe(self, row: LogRow) -> str:
-        step, now = row["step"], time.monotonic()
-        self._first = self._first or (step, now)
-        parts = [f"step {step}/{self.steps}"]
+        done, now = row[self.key], time.monotonic()
+        self._first = self._first or (done, now)
+        parts = [
+            f"step {done}/{self.total}" if self.key == "step" else f"t {done:.4g}/{self.total:g}"
+        ]
         if row["energy"] is None or row["variance"] is None:
             parts.append("energy not finite")
         else:
             parts.append(f"E {with_error(row['energy'], row['error'] or 0)}")
-            parts.append(f"variance {row['variance']:.2g}")
+            shown = "residual" if "residual" in row else "variance"
+            parts.append(f"{shown} {row[shown]:.2g}")
         if row["acceptance"] is not None:
             parts.append(f"acceptance {row['acceptance']:.0%}")
-        if self._first[0] < step < self.steps:
-            left = (now - self._first[1]) * (self.steps - step) / (step - self._first[0])
-            parts.append(f"{datetime.timedelta(seconds=math.ceil(left))} left")
+        if self._first[0] < done < self.total:
+            left = (now - self._first[1]) * (self.total - done) / (done - self._first[0])
+            parts.append(f"{datetime.timedelta(seconds=math.ceil(min(left, LONGEST_WAIT)))} left")
         return "  ".join(parts)
 
 
@@ -68,7 +74,7 @@ def _live_bar(clock: _Clock) -> Iterator[Callable[[LogRow], None]]:
         live.refresh()
 
         def draw(row: LogRow) -> None:
-            bar = ProgressBar(clock.steps, row["step"], width=76)
+            bar = ProgressBar(clock.total, row[clock.key], width=76)
             live.update(Group(bar, Text(clock.describe(row))), refresh=True)
             activity.spoke()
 
@@ -81,7 +87,7 @@ def _plain_lines(clock: _Clock) -> Iterator[Callable[[LogRow], None]]:
 
     def draw(row: LogRow) -> None:
         nonlocal shown_part, shown_at
-        part, line = PLAIN_LINES * row["step"] // clock.steps, clock.describe(row)
+        part, line = PLAIN_LINES * row[clock.key] // clock.total, clock.describe(row)
         if part > shown_part or time.monotonic() > shown_at + SECONDS_PER_LINE:
             print(line, flush=True)
             activity.spoke()

@@ -18,8 +18,8 @@ def tensorboard_log(
 
     def write(rows: list[LogRow]) -> None:
         for row in rows:
-            for name in ("energy", "error", "variance", "acceptance"):
-                if row[name] is not None:
+            for name in ("energy", "error", "variance", "acceptance", "time", "residual"):
+                if row.get(name) is not None:
                     writer.add_scalar(name, row[name], row["step"])
 
     # Steps that a killed run logged after its last checkpoint are taken back.

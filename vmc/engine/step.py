@@ -48,6 +48,7 @@ class Stream:
     OBSERVING = 9
     OBJECTIVE = 10
     BLURRING = 11
+    EVOLVING = 12
 
 
 class State(NamedTuple):
@@ -157,13 +158,13 @@ class _Observation(NamedTuple):
 
 @jax.jit
 def _observe(plan: StepPlan, state: State, key: Array, discard: int, stream: int) -> _Observation:
-    """A batch and its local energies, after `discard` extra sweeps. A measurement is blurred."""
+    """A batch and its local energies, after `discard` extra sweeps. Training's are not blurred."""
     state = tabulated(plan, state)
     batch, walkers = plan.batches.draw(key, state.psi, state.walkers, discard, plan.shards)
     batch = batch._replace(log_total=jnp.asarray(batch.log_total, float))
 
     is_measurement = (stream == Stream.MEASURING) | (stream == Stream.OBSERVING)
-    is_blurred = is_measurement & (not plan.batches.is_exact)
+    is_blurred = (is_measurement | (stream == Stream.EVOLVING)) & (not plan.batches.is_exact)
     uniform = jax.random.uniform(
         jax.random.fold_in(key, Stream.BLURRING), batch.weights.shape, float
     )
@@ -226,7 +227,7 @@ def _cycle(
     program serves training and measuring, so that the sampler and the estimator compile once.
     """
     is_training = stream == Stream.TRAINING
-    is_adapting = is_training | (stream == Stream.TUNING)
+    is_adapting = is_training | (stream == Stream.TUNING) | (stream == Stream.EVOLVING)
     no_record = jnp.zeros(len(Record._fields), float)
 
     def turn(index: Array, carry: Any) -> Any:

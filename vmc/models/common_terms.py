@@ -91,15 +91,24 @@ def _linear_in_tracers(model: Callable[..., Hamiltonian], keys: Table) -> Traced
                 **jax.tree.unflatten(tree, [numbers.get(*each) for each in enumerate(leaves)])
             )
 
-    base, steps = at(np.ones(len(traced))), np.sqrt(2 + np.arange(len(traced)))
-    slopes = [at(1 + unit).operator - base.operator for unit in np.eye(len(traced))]
-    line = total(
-        [base.operator, *(step * slope for step, slope in zip(steps, slopes, strict=True))]
-    )
-    if Expansion(at(1 + steps).operator - line, base.space.site_levels).coefficients:
+    base, slopes = linear_parts(at, len(traced))
+    if slopes is None:
         raise InputError(
             "H is not linear in the couplings that are traced. Write it as a sum of operators, "
             "each times a traced number."
         )
     changes = ((leaves[k] - 1, slope) for k, slope in zip(traced, slopes, strict=True))
     return TracedSum([(1.0, base), *changes])
+
+
+def linear_parts(
+    at: Callable[[np.ndarray], Hamiltonian], count: int
+) -> tuple[Hamiltonian, list[Operator] | None]:
+    """H where all of its `count` couplings are 1, and each ∂H/∂cₖ if H is linear in them."""
+    base, steps = at(np.ones(count)), np.sqrt(2 + np.arange(count))
+    slopes = [at(1 + unit).operator - base.operator for unit in np.eye(count)]
+    line = total(
+        [base.operator, *(step * slope for step, slope in zip(steps, slopes, strict=True))]
+    )
+    is_curved = Expansion(at(1 + steps).operator - line, base.space.site_levels).coefficients
+    return base, None if is_curved else slopes

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +22,8 @@ from vmc.exact.diagonalization import is_quick, levels
 from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
 from vmc.optimizers.settings import Gradient
+from vmc.spaces.spins import SpinSpace
 from vmc.support.devices import compiled, replicated
-from vmc.symmetry.groups import Group, Sector
 from vmc.symmetry.orbits import Orbits, can_tabulate
 from vmc.symmetry.quantum_numbers import Symmetry
 
@@ -32,6 +33,14 @@ MOST_CHECKED_DRAWS = 1024
 MOST_EXACT_ENTRIES = 4 * 10**7
 MOST_LEVELS = 24
 DEGENERATE = 1e-8
+
+
+class DrawSource(Protocol):
+    """size: the samples of each draw."""
+
+    size: int
+
+    def __next__(self) -> Draw: ...
 
 
 class Draws:
@@ -60,7 +69,7 @@ class Draws:
         self._state = tuned(stage.step_plan, self._state)
         self.psi = jax.device_get(state.psi)
         if stage.step_plan.orbits:
-            self.psi = _tabulated(jax.device_get(stage.step_plan.orbits), self.psi)
+            self.psi = tabulated(jax.device_get(stage.step_plan.orbits), self.psi)
         self.is_sum, self.size = stage.step_plan.batches.is_exact, stage.sampling.samples
         self._seen: list[tuple[np.ndarray, ...]] = []
         self._count, self._scale = 0, math.nan
@@ -105,7 +114,7 @@ class Draws:
 
 
 @compiled
-def _tabulated(orbits: Orbits, psi: Wavefunction) -> Wavefunction:
+def tabulated(orbits: Orbits, psi: Wavefunction) -> Wavefunction:
     return orbits.tabulated(psi, ONE_DEVICE)
 
 
@@ -135,9 +144,18 @@ def exact_draw(trained: Trained) -> Draw | None:
     configs = multiplet[0].configs.astype(space.config_dtype)
     basis, own = np.array([level.amplitudes for level in multiplet]), trained.amplitudes(configs)
     amplitudes = basis[0] if len(basis) == 1 else (basis.conj() @ own) @ basis
-    table = jnp.log(amplitudes.astype(complex))
-    psi = Orbits.of(space, Sector.everything(Group(space.n_sites, []))).looking_up(table)
+    energies = np.full(len(configs), multiplet[0].energy - hamiltonian.constant)
+    return summed_draw(space, configs, amplitudes, energies)
+
+
+def summed_draw(
+    space: SpinSpace, configs: np.ndarray, amplitudes: np.ndarray, energies: np.ndarray
+) -> Draw:
+    """The draw of a vector over all of the space's configurations."""
     weights = abs(amplitudes) ** 2 / np.vdot(amplitudes, amplitudes).real
     kept = weights > 1e-28
-    energies = np.full(kept.sum(), multiplet[0].energy - hamiltonian.constant)
-    return Draw(psi, configs[kept], weights[kept], energies, True)
+    return Draw(looked_up(space, amplitudes), configs[kept], weights[kept], energies[kept], True)
+
+
+def looked_up(space: SpinSpace, amplitudes: np.ndarray) -> Wavefunction:
+    return Orbits.of_each(space).looking_up(jnp.log(amplitudes.astype(complex)))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from vmc.engine.trained import Trained, check_same_sites
-from vmc.observables.drawing import Draws, exact_draw
+from vmc.observables.drawing import Draws, DrawSource, exact_draw
 from vmc.observables.estimates import Estimate, Observables
 from vmc.observables.jackknife import Arrays, Draw, Probe, jackknife
 from vmc.observables.overlaps import Fidelity
@@ -51,7 +51,7 @@ def observe(
     draws = Draws(trained, seed)
     noisy = [each for each in (draws, *others) if not each.is_sum]
     size = noisy[0].size if noisy else max_samples  # Sums over all states need one draw.
-    found, count, short = _sampled(draws, probes, goals, samples / size, max_samples // size)
+    found, count, short = sampled(draws, probes, goals, samples / size, max_samples // size)
     known = _exact_values(trained, probes) if exact and isinstance(hamiltonian, Hamiltonian) else {}
 
     estimates = {
@@ -84,11 +84,11 @@ def _geometry(hamiltonian: AnyHamiltonian) -> Table:
     }
 
 
-def _sums(probes: list[Probe], draw: Draw) -> Arrays:
+def sums_of(probes: list[Probe], draw: Draw) -> Arrays:
     return {name: sums for probe in probes for name, sums in probe.sums(draw).items()}
 
 
-def _estimated(probes: list[Probe], sums: Arrays) -> dict[str, tuple[np.ndarray, ...]]:
+def estimated(probes: list[Probe], sums: Arrays) -> dict[str, tuple[np.ndarray, ...]]:
     def values(means: Arrays) -> Arrays:
         found: Arrays = {}
         for probe in probes:
@@ -104,16 +104,16 @@ def _estimated(probes: list[Probe], sums: Arrays) -> dict[str, tuple[np.ndarray,
     return found
 
 
-def _sampled(
-    draws: Draws,
+def sampled(
+    draws: DrawSource,
     probes: list[Probe],
     goals: float | dict[str, float] | None,
     fewest: float,
     most: int,
 ) -> tuple[dict[str, tuple[np.ndarray, ...]], int, list[str]]:
     """The estimates, the number of draws behind them, and the names that fall short of `goals`."""
-    sums, count, wanted = _sums(probes, next(draws)), 1, math.ceil(fewest)
-    names = list(_estimated(probes, sums))
+    sums, count, wanted = sums_of(probes, next(draws)), 1, math.ceil(fewest)
+    names = list(estimated(probes, sums))
     if isinstance(goals, dict):
         goals = {pick("precision: the name", name, names): goal for name, goal in goals.items()}
     else:
@@ -123,8 +123,8 @@ def _sampled(
             activity.doing(
                 f"measuring, at {done * draws.size:,} of {wanted * draws.size:,} samples"
             )
-            sums = {name: sums[name] + new for name, new in _sums(probes, next(draws)).items()}
-        found, count = _estimated(probes, sums), max(count, wanted)
+            sums = {name: sums[name] + new for name, new in sums_of(probes, next(draws)).items()}
+        found, count = estimated(probes, sums), max(count, wanted)
         excess = {
             name: np.nan_to_num(found[name][1].max() / goal, nan=2) for name, goal in goals.items()
         }
@@ -142,7 +142,7 @@ def _exact_values(trained: Trained, probes: list[Probe]) -> Arrays:
     if not (draw := exact_draw(trained)):
         return {}
     known = [probe for probe in probes if probe.has_exact]
-    return {name: value for name, (value, _) in _estimated(known, _sums(known, draw)).items()}
+    return {name: value for name, (value, _) in estimated(known, sums_of(known, draw)).items()}
 
 
 def _unboxed(array: np.ndarray | None) -> object:

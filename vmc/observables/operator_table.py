@@ -6,7 +6,7 @@ which it is drawn, which gives 2 Re(⟨s|O|s′⟩ r) / (1 + |r|²) for r = ψ(s
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jaxtyping import Array, Int
 
 from ansatz.core.updates import amplitude_ratios, has_own_updates
 from ansatz.core.wavefunction import Wavefunction
-from ansatz.numerics.chunking import sum_chunks
+from ansatz.numerics.chunking import map_chunks, sum_chunks
 from samplers.mcmc.moves import Moves, move_table
 from samplers.support.pytree import pytree, static
 from vmc.observables.jackknife import Draw
@@ -76,21 +76,32 @@ class OperatorTable:
         owners = np.array([row[0] for row in diagonal + moving], np.int32)
         return cls(elements, space.guarded(moves), row_moves, owners, len(operators), conserving)  # type: ignore[arg-type]
 
+    @property
+    def chunk_size(self) -> int:
+        entries = dataclasses.replace(self.elements, moves=self.guarded).entries_per_config
+        return max(ENTRIES_PER_CHUNK // entries, 16)
+
     def block_sums(self, draw: Draw) -> np.ndarray:
         """Of the local values, with the operators along the last axis."""
         return draw.spread(
             np.asarray(_sums(self, draw.psi, draw.configs, draw.weights, draw.blocks))
         )
 
-    def row_values(self, psi: Wavefunction, configs: Array) -> Array:
+    def local_values(self, draw: Draw) -> np.ndarray:
+        """(Oψ)(s)/ψ(s) itself, with axes (sample, operator)."""
+        return np.asarray(_local_values(self, draw.psi, draw.configs))
+
+    def row_values(
+        self, psi: Wavefunction, configs: Array, of_ratio: Callable[[Array], Array] = bounded
+    ) -> Array:
         values = self.elements.diagonal_rows(configs).real
         if not len(moves := self.elements.moves):
             return values
         if has_own_updates(psi):  # They have been checked on the Hamiltonian's moves alone.
             psi = psi.without_fast_paths()
         ratios = amplitude_ratios(psi, configs, moves, self._possible(moves, configs))
-        terms = self.elements.off_diagonal(configs) * bounded(ratios).T[self.row_moves]
-        return jnp.concatenate([values, terms.real])
+        terms = self.elements.off_diagonal(configs) * of_ratio(ratios).T[self.row_moves]
+        return jnp.concatenate([values, terms])
 
     def _possible(self, moves: Moves, configs: Array) -> Array:
         old = configs[:, moves.sites]
@@ -107,10 +118,17 @@ def _sums(
     def of_chunk(chunk: tuple[Array, ...], counted: Array) -> Array:
         configs, weights, block = chunk
         shares = jax.nn.one_hot(block, blocks, dtype=float) * (weights * counted)[:, None]
-        return table.row_values(psi, configs) @ shares
+        return table.row_values(psi, configs).real @ shares
 
     block = jnp.arange(len(configs)) // (len(configs) // blocks)
-    entries = dataclasses.replace(table.elements, moves=table.guarded).entries_per_config
-    chunk_size = max(ENTRIES_PER_CHUNK // entries, 16)
-    rows = sum_chunks(of_chunk, (configs, weights, block), chunk_size)
+    rows = sum_chunks(of_chunk, (configs, weights, block), table.chunk_size)
     return jax.ops.segment_sum(rows, table.owners, table.count).T
+
+
+@compiled
+def _local_values(table: OperatorTable, psi: Wavefunction, configs: Array) -> Array:
+    def of_chunk(configs: Array) -> Array:
+        rows = table.row_values(psi, configs, jnp.asarray)
+        return jax.ops.segment_sum(rows, table.owners, table.count).T
+
+    return map_chunks(of_chunk, configs, table.chunk_size)

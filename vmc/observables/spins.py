@@ -28,7 +28,7 @@ def nearest_bonds(lattice: Lattice | None) -> np.ndarray:
         return lattice.bonds() if lattice and has_bonds else np.zeros((0, 2), int)
 
 
-def _sublattice_signs(n_sites: int, bonds: np.ndarray) -> np.ndarray | None:
+def sublattice_signs(n_sites: int, bonds: np.ndarray) -> np.ndarray | None:
     """±1, opposite across every bond, if the lattice is connected and bipartite."""
     signs, (left, right) = np.eye(1, n_sites)[0], np.concatenate([bonds, bonds[:, ::-1]]).T
     while (reached := (signs[left] != 0) & (signs[right] == 0)).any():
@@ -46,7 +46,7 @@ class Magnetization:
         operators = [spin(site) for spin in SPINS.values() for site in range(n)]
         self._table = OperatorTable.of(operators, hamiltonian.space)
         self._patterns = {"": np.ones(n)}
-        if (signs := _sublattice_signs(n, nearest_bonds(hamiltonian.lattice))) is not None:
+        if (signs := sublattice_signs(n, nearest_bonds(hamiltonian.lattice))) is not None:
             self._patterns["staggered_"] = signs
 
     def sums(self, draw: Draw) -> Arrays:

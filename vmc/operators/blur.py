@@ -21,7 +21,7 @@ BLUR = 0.3
 
 def chances(table: MatrixElements) -> Float[Array, " moves"]:
     strengths = table.move_terms.strengths
-    return strengths / strengths.sum()
+    return strengths / jnp.where(strengths.any(), strengths.sum(), 1)  # A ramp may start from zero.
 
 
 def blurred(

@@ -1,6 +1,7 @@
 """The geometric solve: the change of parameters that best reproduces a change of log ψ."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +9,18 @@ from jaxtyping import Array, Inexact, PyTree
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
+from ansatz.geometry.features import FeatureTensor
 from ansatz.geometry.tensor import GeometricTensor
 from ansatz.numerics.centring import centred
 from ansatz.numerics.inspection import flop_count, rows_like
+from ansatz.numerics.products import real_dot
+from ansatz.numerics.sharding import ONE_DEVICE, Shards
 from samplers.support.hardware import Hardware
 from vmc.optimizers.cholesky import cholesky_solve
 from vmc.support.errors import InputError
 
 Form = Literal["parameters", "samples", "cg"]
+Tensor = GeometricTensor | FeatureTensor
 
 CG_STEPS = 300
 CG_TOLERANCE = 1e-4
@@ -23,6 +28,8 @@ CG_ACCEPTABLE = 0.05
 # A product with S runs the network about four times over, well below a matrix product's speed.
 CG_PASSES = 4 * 4
 MATRIX_COPIES = 4
+# A direction is half kept where its signal is this many times its noise.
+SIGNAL_TO_NOISE = 1.5
 
 
 class Solution(NamedTuple):
@@ -33,28 +40,71 @@ class Solution(NamedTuple):
 
 
 def least_squares(
-    tensor: GeometricTensor, target: Inexact[Array, " samples"], shift: Array, form: Form
+    tensor: Tensor, target: Inexact[Array, " samples"], shift: Array, form: Form
 ) -> Solution:
     """The δ that minimises ⟨|(O − ⟨O⟩)·δ − target|²⟩ + shift·|δ|², for any complex target.
 
     With b = √p · target, δ = (A†A + shift)⁻¹ A†b = A†(AA† + shift)⁻¹ b. If the tensor has a scale
     D, A stands for AD and the result is Dδ.
     """
+    if form == "cg":
+        force = tensor.pull(tensor.weights * centred(target, tensor.weights))
+        tangent, residual = cast(GeometricTensor, tensor).solve(
+            force, shift, CG_TOLERANCE, CG_STEPS
+        )
+        return Solution(tensor.scaled(tangent), residual > CG_ACCEPTABLE)
+
+    def inverted(rows: Array, right: Array, shards: Shards) -> tuple[Array, Array]:
+        rows = rows.astype(complex) if jnp.iscomplexobj(right) else rows
+        return cholesky_solve(rows, right, shift, shards)
+
+    return _solved_by(inverted, tensor, target, form)
+
+
+def filtered_least_squares(
+    tensor: Tensor, target: Inexact[Array, " samples"], noise: Array, cutoff: Array, form: Form
+) -> PyTree:
+    """The same fit with no shift, in the directions in which the samples determine it.
+
+    A direction with the eigenvalue λ of S, along which b has the part β, counts with the factor
+    1/(1 + (cutoff · λmax/λ)⁶) · 1/(1 + (1.5 · noise/|β|)⁶), after Schmitt and Heyl.
+    noise: the standard deviation of a β, which is the fit's residual over √samples.
+    """
+
+    def inverted(rows: Array, right: Array, shards: Shards) -> tuple[Array, Array]:
+        matrix, right = shards.joined((rows, right), shards.count * len(rows))
+        values, vectors = jnp.linalg.eigh(matrix)
+        parts = real_dot(vectors.conj().T, right)
+        signals = abs(parts) if form == "samples" else abs(parts) / jnp.sqrt(abs(values))
+        kept = _above(values, cutoff * values[-1]) * _above(signals, SIGNAL_TO_NOISE * noise)
+        return real_dot(vectors, jnp.where(kept > 0, kept * parts / values, 0)), jnp.zeros((), bool)
+
+    return _solved_by(inverted, tensor, target, form).tangent
+
+
+def _above(values: Array, threshold: Array) -> Array:
+    """A soft step from 0 to 1, which is 0 where a value is not positive."""
+    return jnp.where(values > 0, 1 / (1 + (threshold / values) ** 6), 0)
+
+
+def _solved_by(
+    inverted: Callable[[Array, Array, Shards], tuple[Array, Array]],
+    tensor: Tensor,
+    target: Array,
+    form: Form,
+) -> Solution:
+    """inverted: from each device's rows of a matrix and of a vector, to the whole solution."""
     target = centred(target, tensor.weights)
     if form == "samples":
         roots, coordinates, shards = jnp.sqrt(tensor.weights), tensor.coordinates, tensor.shards
         own = coordinates.to_rows(shards.own_terms(roots * target))
-        rows, inexact = cholesky_solve(tensor.gram(), own, shift, shards)
+        rows, inexact = inverted(cast(GeometricTensor, tensor).gram(), own, shards)
         values = jax.vmap(coordinates.from_rows)(rows.reshape(shards.count, -1))
         tangent = tensor.pull(roots * values.ravel()[: len(roots)])
-    elif form == "parameters":
-        force = tensor.ravel(tensor.pull(tensor.weights * target))
-        columns, inexact = cholesky_solve(tensor.dense(), force, shift)
-        tangent = tensor.unravel(columns)
     else:
-        force = tensor.pull(tensor.weights * target)
-        tangent, residual = tensor.solve(force, shift, CG_TOLERANCE, CG_STEPS)
-        inexact = residual > CG_ACCEPTABLE
+        force = tensor.ravel(tensor.pull(tensor.weights * target))
+        columns, inexact = inverted(tensor.dense(), force, ONE_DEVICE)
+        tangent = tensor.unravel(columns)
     return Solution(tensor.scaled(tangent), inexact)
 
 

@@ -11,12 +11,21 @@ from typing import Any, NamedTuple
 import jinja2
 import matplotlib
 
+from vmc.reports.evolution_plots import (
+    compared_plots,
+    curve_plots,
+    single_numbers,
+    spectrum_plots,
+    trust_plots,
+    trusted_time,
+)
 from vmc.reports.plots import STYLE, Plot
 from vmc.reports.references import Reference, reference
 from vmc.reports.run_plots import measured_plots, training_plots
 from vmc.reports.sweep_plots import scalars, size_plot, sweep_plots
+from vmc.storage.curve import read_curve
 from vmc.storage.folder import RunFolder, write_atomically
-from vmc.support.formatting import verdict_text, with_error
+from vmc.support.formatting import trust_text, verdict_text, with_error
 from vmc.support.tables import Table
 from vmc.sweeps import records
 from vmc.sweeps.finite_size import SizeFit
@@ -35,6 +44,12 @@ AVERAGED = (
     "Each point is a mean over the disorder, as in averages.csv. Its error bar is one standard "
     "error, from the scatter between the realisations."
 )
+TRUST = (
+    "Error bars are one standard error of the sampling. They leave out the error of the evolution, "
+    "and where that may be too large the plots are shaded."
+)
+COMPARED = "Each curve is dotted past its trusted time. The table holds the last row of each."
+MOST_ROWS = 50
 NOT_MEASURED = "Run vmc measure on this folder, and then vmc report again, to add observables."
 
 
@@ -50,7 +65,11 @@ class Section(NamedTuple):
 def write_report(path: Path) -> Path:
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         sweep = records.SweepFolder(path)
-        content = _of_sweep(sweep) if sweep.holds_sweep else _of_run(RunFolder(path).required())
+        if sweep.holds_sweep:
+            content = _of_sweep(sweep)
+        else:
+            folder = RunFolder(path).required()
+            content = _of_evolution(folder) if folder.holds_evolution else _of_run(folder)
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True)
     text = page.render(title=path.resolve().name, **content)
@@ -90,6 +109,40 @@ def _of_run(folder: RunFolder) -> Table:
         "config": folder.info()["config"],
         "versions": _versions([folder]),
     }
+
+
+def _of_evolution(folder: RunFolder) -> Table:
+    config, curve = folder.any_config(), read_curve(folder.path)
+    state, _, result, note = records.standing(folder.path)
+    lattice = " ".join(str(config["lattice"].get(key, "")) for key in ("kind", "extent"))
+    summary, sections = f"{config['hamiltonian']['model']} on {lattice}: {state}", []
+    if curve:
+        summary += f", {trust_text(trusted_time(curve), config['evolution']['time'])}"
+        sections = [
+            Section("Curves", TRUST, [], _images(folder.path, curve_plots(curve))),
+            Section("Trust", "", [], _images(folder.path, trust_plots(curve))),
+            Section("Rows", "All columns are in evolution.csv.", _curve_rows(curve), []),
+        ]
+    if spectra := _images(folder.path, spectrum_plots(curve)):
+        sections.insert(1, Section("Spectrum", "The numbers are in spectrum.csv.", [], spectra))
+    return {
+        "summary": summary + ".",
+        "warnings": result.get("warnings", [note] if note else []),
+        "sections": sections,
+        "config": folder.info()["config"],
+        "versions": _versions([folder]),
+    }
+
+
+def _curve_rows(curve: Table) -> list[list[str]]:
+    names, last = single_numbers(curve), len(curve["time"]) - 1
+    shown = dict.fromkeys([*range(0, last, -(-(last + 1) // MOST_ROWS)), last])
+    rows = [
+        [f"{curve['time'][k]:g}", "yes" if curve["trusted"][k] else "no"]
+        + [with_error(curve[name][k], curve[f"{name}_error"][k]) for name in names]
+        for k in shown
+    ]
+    return [["time", "trusted", *names], *rows]
 
 
 def _whole_log(folder: RunFolder, result: Table) -> list[Table]:
@@ -159,6 +212,9 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
     found = [scalars(row, own) for row, own in drawn]
     is_search = bool(read_sweep(sweep.config()).search)
     plots = sweep_plots(points, found, is_search) if done and any(points) else []
+    if curves := {k: read_curve(folders[k].path) for k in done if folders[k].holds_evolution}:
+        labels = [", ".join(f"{key} = {rows[k][key]}" for key in results.keys) for k in curves]
+        plots = compared_plots(labels, list(curves.values()))
     cells, notes = status_cells(rows)
     notes += dict.fromkeys(
         f"{rows[k]['folder']}: {warning}"
@@ -167,7 +223,7 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
         for warning in entry["warnings"]
     )
     text = f"{CAVEAT} {SHARED_SEED}" + ("" if all(measured.values()) else f" {NOT_MEASURED}")
-    text = AVERAGED if averages else text
+    text = COMPARED if curves else AVERAGED if averages else text
     return {
         "summary": f"{len(done)} of {len(rows)} runs have finished.",
         "warnings": notes,

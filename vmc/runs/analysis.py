@@ -1,40 +1,22 @@
 """What is asked of finished runs, each given as a result or as the path of its folder."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
-import numpy as np
-
-from vmc.config.derived_operators import mean_term, slope
-from vmc.engine.trained import Trained
-from vmc.observables.built_operators import lattice_of, squared_order
+from vmc.config.derived_operators import own_observables
 from vmc.observables.estimates import Observables
 from vmc.observables.extrapolation import Extrapolation, fit_line
 from vmc.observables.measuring import DEFAULT_SAMPLES, observe
 from vmc.observables.probes import probes_for
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian
 from vmc.runs.load import Run, as_trained, named
 from vmc.sampling.settings import MAX_FINAL_SAMPLES
-from vmc.support.checks import Count, Index, Positive, Real, validate
+from vmc.support.checks import Count, Index, Positive, validate
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, errors_under
+from vmc.support.tables import Table
 
 Precisions = Annotated[dict[str, Positive], 'errors by name, such as {"binder": 0.001}']
-Operators = Annotated[
-    dict[str, Operator | Hamiltonian], 'operators by name, such as {"zz": Z(0) @ Z(1)}'
-]
-Terms = Annotated[
-    dict[str, dict[str, Any]], 'terms by name, such as {"bond": {"operators": "S.S", "shell": 1}}'
-]
-Orders = Annotated[
-    dict[str, tuple[str, Real | list[Real]]],
-    'an operator and a wave vector by name, such as {"neel": ("S", [3.14, 3.14])}',
-]
-Keys = Annotated[list[str], 'a list of keys, such as ["J2"]']
-Functions = Annotated[dict[str, Callable[[Any], Any]], "functions of one configuration, by name"]
 
 FEWEST_RUNS = 3
 
@@ -83,10 +65,8 @@ def measure(
     seed = validate("seed", seed, Index)
     with full_precision():
         trained = as_trained(run, named(model, params, potential))
-        own = _by_name(
-            _operators(trained, operators or {}, terms or {}, orders or {}, derivatives),
-            validate("functions", functions or {}, Functions).items(),
-        )
+        asked = operators or {}, terms or {}, orders or {}, derivatives, functions or {}
+        own = own_observables(trained, *asked)
         return observe(
             trained,
             probes_for(trained, groups, own, region, lanczos, seed),
@@ -97,32 +77,6 @@ def measure(
             exact=validate("exact", exact, bool),
             seed=seed,
         )
-
-
-def _operators(
-    trained: Trained, operators: Any, terms: Any, orders: Any, derivatives: Any
-) -> Iterator[tuple[str, Operator]]:
-    for name, each in validate("operators", operators, Operators).items():
-        yield name, each.operator if isinstance(each, Hamiltonian) else each
-    for name, table in validate("terms", terms, Terms).items():
-        with errors_under(name):
-            yield name, mean_term(trained.spin_hamiltonian, table)
-    for name, (operator, wave_vector) in validate("orders", orders, Orders).items():
-        lattice = lattice_of(trained.spin_hamiltonian, "An order parameter")
-        with errors_under(name):
-            yield name, squared_order(lattice, operator, np.atleast_1d(wave_vector).tolist())
-    for key in validate("derivatives", derivatives, Keys):
-        key, operator = slope(trained.spin_hamiltonian, key)
-        yield f"dE/d{key}", operator
-
-
-def _by_name(*lists: Iterable[tuple[str, Any]]) -> Table:
-    found = {}
-    for name, each in itertools.chain(*lists):
-        if name in found:
-            raise InputError(f"Two observables have the name {name}. Give each its own.")
-        found[name] = each
-    return found
 
 
 def extrapolate(runs: Sequence[Run]) -> Extrapolation:

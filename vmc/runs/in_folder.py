@@ -20,7 +20,7 @@ from vmc.runs.rerun import config_digest, steps_asked, with_effort_asked
 from vmc.runs.watching import train_watched
 from vmc.storage.checkpoint import Checkpoint, encode, newest_sound
 from vmc.storage.folder import RESULT, RunFolder, stored_survey, write_json
-from vmc.storage.saved_state import resume
+from vmc.storage.saved_state import as_checkpoint, resume
 from vmc.strategy.steering import begin, choose_plan, conclude
 from vmc.strategy.sz_sectors import with_default_sector_checked
 from vmc.support.devices import full_precision
@@ -67,7 +67,7 @@ def run_in_folder(
         def lock() -> None:
             by_leader(lambda: held.enter_context(locked(out)))
 
-        _check_same_request(config, out)
+        check_same_request(config, out)
         if by_leader(lambda: folder.holds_run):
             lock()
             opened = _reopened(folder, config, modules)
@@ -85,7 +85,10 @@ def run_in_folder(
             lock()
             by_leader(lambda: folder.create(opened.config, _with_findings(opened)))
 
-        plan, keeper = opened.plan, Keeper(folder, run, should_stop, save_every)
+        def save(run: RunState) -> None:
+            folder.save_checkpoint(run.steps_done, as_checkpoint(run))
+
+        plan, keeper = opened.plan, Keeper(folder, run, save, should_stop, save_every)
         keeper.stop_if_asked()
 
         def prune(run: RunState, rows: list[LogRow]) -> None:
@@ -108,7 +111,7 @@ def run_in_folder(
         return result
 
 
-def _check_same_request(config: Table, out: Path) -> None:
+def check_same_request(config: Table, out: Path) -> None:
     request = f"{out.resolve()}\n{tomli_w.dumps(config)}"
     if largest(request != by_leader(lambda: request)):
         raise InputError(
@@ -135,7 +138,7 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
     stored, info, result = by_leader(
         lambda: (folder.config(), folder.info(), folder.sound_result())
     )
-    checkpoint, damage = _newest_checkpoint(folder)
+    checkpoint, damage = newest_checkpoint(folder)
     if info["modules"] and modules.resolve() == folder.path.resolve():
         modules = Path(info["modules"])  # The config is the folder's own copy.
 
@@ -160,7 +163,7 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
 
     plan = plan_run(read_run(stored, modules, checkpoint).request)
     notes = list(info.get("notes", plan.notes))
-    for warning in [*damage, *own_code_warnings(plan, info, folder.path)]:
+    for warning in [*damage, *own_code_warnings(plan.fingerprint, info, folder.path)]:
         if warning not in notes:
             notes.append(warning)
         if is_leader():
@@ -175,7 +178,7 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
     return _Opened(plan, stored, info, checkpoint, result)
 
 
-def _newest_checkpoint(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
+def newest_checkpoint(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     """The newest sound one, which the first process reads for all, and warnings of newer ones."""
     if jax.process_count() == 1:
         return newest_sound(folder)

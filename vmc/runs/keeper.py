@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
 
 from vmc.driving.blocks import LogRow
 from vmc.storage.folder import RunFolder
-from vmc.storage.saved_state import as_checkpoint
 from vmc.support.errors import Stopped
 from vmc.support.processes import by_leader, largest
 from vmc.support.signals import GRACE
-from vmc.training.state import RunState
 
 # Seconds between checkpoints: this share of the time so far, within these bounds.
 SHORTEST_GAP, LONGEST_GAP, SHARE_AT_RISK = 2.0, 60.0, 0.1
@@ -18,43 +17,62 @@ LARGEST_SAVING_SHARE = 0.01
 SLOW_IN_SAVES = 10
 
 
-class Keeper:
+class Kept(Protocol):
+    """The state of a training or of an evolution."""
+
+    @property
+    def history(self) -> list[LogRow]: ...
+
+    @property
+    def steps_done(self) -> int: ...
+
+    @property
+    def ends_stage(self) -> bool: ...
+
+
+Run = TypeVar("Run", bound=Kept)
+
+
+class Keeper(Generic[Run]):
     """Saves a run at once, and from then on as its `record` is called.
 
+    write: saves a checkpoint.
     save_every: the seconds between checkpoints, or None to let them follow the run's length.
     """
 
     def __init__(
         self,
         folder: RunFolder,
-        run: RunState,
+        run: Run,
+        write: Callable[[Run], None],
         should_stop: Callable[[], bool],
         save_every: float | None,
     ) -> None:
         self._folder, self._should_stop, self._save_every = folder, should_stop, save_every
+        self._write = write
         self._started = self._last_block = time.monotonic()
         by_leader(lambda: folder.write_log(run.history, append=False))
         self.save(run)
 
-    def record(self, run: RunState, rows: list[LogRow]) -> None:
+    def record(self, run: Run, rows: list[LogRow]) -> None:
         """The `Listener` that logs a block, and saves if that is due."""
         if rows:
             by_leader(lambda: self._folder.write_log(rows, append=True))
-        else:  # The run has rolled back.
+        else:  # The run may have rolled back.
             by_leader(lambda: self._folder.write_log(run.history, append=False))
         # A signal does not wait for a slow step, nor for the next stage to compile.
         block_seconds = time.monotonic() - self._last_block
         is_slow = block_seconds > max(GRACE / 3, SLOW_IN_SAVES * self._saving_seconds)
-        is_exposed = is_slow or run.steps_done == run.stage.end
+        is_exposed = is_slow or run.ends_stage
         is_due = time.monotonic() >= self._due or (is_exposed and self._save_every is None)
         if largest(is_due or self._should_stop()):
             self.save(run)
             self.stop_if_asked()
         self._last_block = time.monotonic()
 
-    def save(self, run: RunState) -> None:
+    def save(self, run: Run) -> None:
         before, self._saved_step = time.monotonic(), run.steps_done
-        by_leader(lambda: self._folder.save_checkpoint(run.steps_done, as_checkpoint(run)))
+        by_leader(lambda: self._write(run))
         now = time.monotonic()
         self._saving_seconds = now - before
         gap = min(max(SHARE_AT_RISK * (now - self._started), SHORTEST_GAP), LONGEST_GAP)

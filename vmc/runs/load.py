@@ -104,22 +104,21 @@ def _trained_in(path: Path, passed: Table) -> Trained:
 def _reopen(path: Path, passed: Table) -> tuple[RunPlan, Checkpoint]:
     """A run's plan and newest checkpoint. The plan's notes say if that is not the run's end."""
     folder = RunFolder(path).required()
-    info, (checkpoint, notes) = folder.info(), latest(folder)
-    config = folder.config()
+    config, info, (checkpoint, notes) = folder.config(), folder.info(), latest(folder)
     # Any optimiser will do for a state that is not trained further.
     idle = Passed("optimizer", optax.identity())
     optimizers = {name: idle for name in passed_in(config) if name.startswith(idle)}
     config = with_passed(config, optimizers | passed)
     plan = plan_run(read_run(config, Path(info["modules"] or path), checkpoint).request)
-    notes += own_code_warnings(plan, info, path)
+    notes += own_code_warnings(plan.fingerprint, info, path)
     if folder.sound_result() is None:
         notes.append(f"{path} is not finished: this is its state at step {checkpoint.step}.")
     return dataclasses.replace(plan, notes=tuple(notes), sz_survey=stored_survey(info)), checkpoint
 
 
-def own_code_warnings(plan: RunPlan, info: Table, path: Path) -> list[str]:
+def own_code_warnings(fingerprint: str, info: Table, path: Path) -> list[str]:
     """Refuse an edited model or potential. Other libraries trace the same code differently."""
-    if plan.fingerprint == info["fingerprint"] or not info["fingerprint"]:
+    if fingerprint == info["fingerprint"] or not info["fingerprint"]:
         return []
     if info["versions"] != versions():
         return [

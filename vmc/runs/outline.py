@@ -8,6 +8,7 @@ from ansatz.core.wrappers import unwrap
 from ansatz.numerics.inspection import tree_bytes
 from vmc.engine.model_checks import PARAMETER_COPIES
 from vmc.engine.prepared_stage import PreparedStage
+from vmc.evolution.plan import EvolutionPlan
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.presets import costs
 from vmc.support.formatting import count_text
@@ -97,3 +98,24 @@ def _seconds(plan: RunPlan, stage: PlannedStage, has_begun: bool, steps_done: in
     if keys.get("start") == "dmrg" and not has_begun:
         seconds += costs.dmrg_seconds(hamiltonian, keys["bond"])
     return COMPILING_SECONDS + seconds / (TWO_CORES if keys["kind"] in costs.PAIR_KINDS else 1)
+
+
+def evolution_outline(plan: EvolutionPlan) -> list[str]:
+    """What is about to evolve, and how."""
+    space, track, integration = plan.hamiltonian.space, plan.tracks[0], plan.request.integration
+    stage, lines = track.model(0).stage, [f"{space}: {count_text(space.dimension)} states"]
+    if sizes := [layout.parameter_count for layout in track.ladder.layouts]:
+        growth = f", and up to {sizes[-1]:,} as the residual grows" if sizes[1:] else ""
+        lines.append(f"the start times a correlator state with {sizes[0]:,} parameters{growth}")
+    else:
+        count = sum(leaf.size for leaf in jax.tree.leaves(stage.psi.params))
+        fitted = ", fitted to the start" if plan.targets[0] else ""
+        lines.append(f"{stage.psi.model.name} with {count:,} parameters{fitted}")
+    if plan.sources:
+        lines.append(f"and a kicked copy for each of the sites {plan.sources}")
+    if drives := [drive.name for drive in plan.schedule.drives]:
+        lines.append(f"in time: {', '.join(drives)}")
+    terms = "states summed exactly" if stage.step_plan.batches.is_exact else "samples per step"
+    devices = f"{stage.step_plan.mesh.size} {jax.default_backend()}"
+    how = f"by {integration.method}, with {stage.sampling.samples:,} {terms}, on {devices}"
+    return [*lines, f"{len(integration.times):,} rows up to t = {integration.time:g}, {how}"]

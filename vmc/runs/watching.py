@@ -1,4 +1,4 @@
-"""Training while the user watches: on the terminal, and in TensorBoard."""
+"""Training or evolving while the user watches: on the terminal, and in TensorBoard."""
 
 import contextlib
 import os
@@ -10,7 +10,10 @@ import jax
 from vmc.driving.blocks import LogRow
 from vmc.driving.display import Display, step_display
 from vmc.driving.tensorboard import tensorboard_log
-from vmc.runs.outline import introduction
+from vmc.evolution import driver
+from vmc.evolution.observing import Observer
+from vmc.evolution.plan import EvolutionPlan
+from vmc.runs.outline import evolution_outline, introduction
 from vmc.strategy.steering import train
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.loop import Listener
@@ -39,6 +42,44 @@ def train_watched(
             display = stack.enter_context(step_display(plan.total_steps))
             watchers.append(_Narrator(plan, display, run.stage_index))
         return train(plan, run, [*watchers, *listeners], stepwise)
+
+
+def evolve_watched(
+    plan: EvolutionPlan,
+    run: driver.Evolving,
+    observer: Observer,
+    listeners: Sequence[driver.Listener],
+    verbose: bool,
+    tensorboard: str | os.PathLike[str] | None,
+) -> driver.Evolving:
+    watchers: list[driver.Listener] = []
+    with contextlib.ExitStack() as stack:
+        if tensorboard is not None:
+            write = stack.enter_context(tensorboard_log(tensorboard, run.steps_done))
+            watchers.append(lambda run, lines: write(lines))
+        if verbose:
+            print(*evolution_outline(plan), sep="\n", flush=True)
+            display = stack.enter_context(step_display(plan.schedule.end, "time"))
+            watchers.append(_EvolutionNarrator(display))
+        return driver.evolve(plan, run, observer, [*watchers, *listeners])
+
+
+class _EvolutionNarrator:
+    """Shows the steps of the state itself, each larger model, and the end of the trust."""
+
+    def __init__(self, display: Display) -> None:
+        self._display, self._parameters, self._has_warned = display, 0, False
+
+    def __call__(self, run: driver.Evolving, lines: list[LogRow]) -> None:
+        for line in (line for line in lines if "copy" not in line):
+            if 0 < self._parameters < line["parameters"]:
+                self._display.restart_clock()
+                print(f"the model has grown to {line['parameters']:,} parameters", flush=True)
+            self._parameters = line["parameters"]
+            self._display.show(line)
+        if run.distrust and not self._has_warned:
+            self._has_warned = True
+            print(f"warning: the trust has ended, as {run.distrust}", file=sys.stderr, flush=True)
 
 
 def _heading(plan: RunPlan, run: RunState) -> str:

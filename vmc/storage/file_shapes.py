@@ -33,6 +33,11 @@ class Versioned(_Strict):
     format: int
 
 
+class _Inputs(_Strict):
+    end: FiniteFloat
+    digest: str
+
+
 class Info(Versioned):
     """run.json"""
 
@@ -45,6 +50,7 @@ class Info(Versioned):
     steps_before_more_effort: int | None = None
     notes: list[str] = []
     sz_survey: SzSurvey | None = None
+    inputs: _Inputs | None = None  # An evolution has them, and no other run.
 
 
 class _Kind(_Strict):
@@ -67,6 +73,35 @@ class FilledConfig(_Strict):
     ansatz: _Kind
     sampler: dict[str, Any]
     optimizer: _Steps
+
+
+class _Time(_Strict):
+    time: FiniteFloat
+
+
+class EvolutionConfig(_Strict):
+    """The config in run.json, of an evolution."""
+
+    lattice: _Kind
+    hamiltonian: _Model
+    ansatz: _Kind
+    evolution: _Time
+
+
+class EvolutionSummary(_Strict):
+    """result.json, of an evolution."""
+
+    time: FiniteFloat
+    trusted_until: Number
+    infidelity: Number
+    energy: Number
+    error: Number
+    final: dict[str, Number]
+    n_sites: Annotated[int, Field(ge=1)]
+    steps: int
+    devices: int
+    resumed_from: list[int]
+    warnings: list[str]
 
 
 class Summary(_Strict):

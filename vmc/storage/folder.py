@@ -1,6 +1,8 @@
 """The files of a run's folder. Nothing here needs JAX."""
 
 import contextlib
+import csv
+import io
 import json
 import os
 import tomllib
@@ -13,6 +15,8 @@ import tomli_w
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from vmc.storage.file_shapes import (
+    EvolutionConfig,
+    EvolutionSummary,
     FilledConfig,
     Info,
     LoggedStep,
@@ -30,6 +34,7 @@ FORMAT_VERSION = 1
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
 INFO, OBSERVABLES = "run.json", "observables.json"
 CHECKPOINTS_KEPT = 2
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 RESTORE = "Restore it from a copy, or move the run's folder away and run again."
 
 
@@ -51,11 +56,25 @@ class RunFolder:
             "vmc run got as --out, or one of a sweep's runs/."
         )
 
+    @property
+    def holds_evolution(self) -> bool:
+        return self.holds_run and "inputs" in self.info()
+
     def config(self) -> Table:
-        """The run's config, from run.json. config.toml is a copy, which may have been edited."""
+        """The config of a ground state's run."""
+        if self.holds_evolution:
+            raise InputError(
+                f"{self.path} holds an evolution, and this needs the folder of a ground state's "
+                "run. An evolution's observables go under [evolution.measure], and vmc.evolve "
+                "returns its last state."
+            )
+        return self.any_config()
+
+    def any_config(self) -> Table:
+        """From run.json. config.toml is a copy, which may have been edited."""
         with reading(self.path / INFO, RESTORE):
             config = tomllib.loads(self.info()["config"])
-            FilledConfig.model_validate(config)
+            (EvolutionConfig if self.holds_evolution else FilledConfig).model_validate(config)
         return config
 
     def info(self) -> Table:
@@ -66,8 +85,8 @@ class RunFolder:
         if not (self.path / RESULT).exists():
             return None
         cure = "Repeat the command that made it, which measures the energy again."
-        stored = read_json(self.path / RESULT, Summary, cure)
-        return Summary.model_validate(stored).model_dump()
+        shape = EvolutionSummary if self.holds_evolution else Summary
+        return shape.model_validate(read_json(self.path / RESULT, shape, cure)).model_dump()
 
     def sound_result(self) -> Table | None:
         """The result, or None if it is missing or damaged, for callers that can make it again."""
@@ -165,6 +184,23 @@ def read_json(path: Path, shape: type[BaseModel], cure: str) -> Any:
 
 def write_json(path: Path, content: Any) -> None:
     write_atomically(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def write_csv(path: Path, lines: list[Any]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, line) for line in lines)
+    # Without the byte order mark, Excel does not read the file as UTF-8.
+    write_atomically(path, text.getvalue().encode("utf-8-sig"))
+
+
+def _cell(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    is_formula = isinstance(value, str) and any(
+        text.startswith(FORMULA_STARTS) for text in (value, value.lstrip())
+    )
+    return "'" + value if is_formula else value
 
 
 def write_atomically(path: Path, data: bytes) -> None:

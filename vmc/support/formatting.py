@@ -33,6 +33,14 @@ def verdict_text(result: Mapping[str, Any]) -> str:
     return f"{result['verdict']} (excess {result['excess']:.1e}, from {source})"
 
 
+def trust_text(trusted_until: float | None, end: float) -> str:
+    if trusted_until is None:
+        return "not trusted at any time"
+    return f"trusted up to t = {trusted_until:g}" + (
+        ", the end" if trusted_until == end else f", of {end:g}"
+    )
+
+
 def count_text(count: float) -> str:
     """A number of states, which may be too large for a float, or infinite."""
     if count == math.inf:

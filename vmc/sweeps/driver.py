@@ -9,11 +9,12 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from vmc.config.changes import refuse_changes
+from vmc.config.file import is_evolution
 from vmc.storage.folder import CHECKPOINTS, INFO, RunFolder
 from vmc.support import activity
 from vmc.support.errors import DamagedFile, InputError, RunError, Stopped
 from vmc.support.extras import need_extra
-from vmc.support.formatting import with_error
+from vmc.support.formatting import trust_text, with_error
 from vmc.support.locks import locked
 from vmc.support.signals import StopRequest
 from vmc.support.tables import Table, flattened
@@ -81,7 +82,11 @@ class _Runs:
         run = RunFolder(self.folder.run(name))
         if self.function:
             return standing(run.path).state != "finished"
-        steps = flattened(self.sweep.config(self.points[name])).get("optimizer.steps")
+        keys = flattened(config := self.sweep.config(self.points[name]))
+        if is_evolution(config):
+            result = standing(run.path).result
+            return not result or result.get("time") != keys.get("evolution.time")
+        steps = keys.get("optimizer.steps")
         try:
             stored = run.config()["optimizer"]["steps"]
         except DamagedFile:  # It has not begun, or its worker will say what is wrong.
@@ -166,7 +171,8 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
         raise InputError(
             f"--out {folder.path} holds other runs than this sweep's. Choose another folder."
         )
-    refuse_changes(folder.path, old.base, sweep.base, ["optimizer.steps"], "Choose another folder.")
+    free = ["optimizer.steps", "evolution.time"]
+    refuse_changes(folder.path, old.base, sweep.base, free, "Choose another folder.")
     if not sweep.search:
         return sweep.grid()
     try:
@@ -204,6 +210,8 @@ def _watch(
             state, _, result, _ = standing(runs.folder.run(name))
             energy = f", E {with_error(result['energy'], result['error'] or 0)}" if result else ""
             verdict = f", {result['verdict']}" if result.get("verdict") else ""
+            if "trusted_until" in result:
+                verdict = f", {trust_text(result['trusted_until'], result['time'])}"
             print(f"{name}: {state}{energy}{verdict}", flush=True)
             activity.spoke()
             # A job that was queued before the steps were raised has done the old number.

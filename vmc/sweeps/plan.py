@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from vmc.config.file import RUN_TABLES, set_key
+from vmc.config.file import EVOLUTION, RUN_TABLES, is_evolution, set_key
 from vmc.support.checks import Count, Index, Real, Settings, pick, validate
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, arguments_for, optional_settings, section, take
@@ -156,7 +156,7 @@ def read_sweep(config: Table) -> Sweep:
         if both_ways and warm_start is None:
             raise InputError("both_ways needs a key to go along. Name it as warm_start.")
         for key in [] if FUNCTION in base else itertools.chain(_dotted(table), *listed):
-            pick("The key", key.split(".")[0], [*RUN_TABLES, *OPTIONS])
+            pick("The key", key.split(".")[0], [*RUN_TABLES, EVOLUTION, *OPTIONS])
         axes = {key: _axis(key, value, search) for key, value in _dotted(table).items()}
         keys = list(dict.fromkeys(itertools.chain(axes, *listed)))
         if not keys:
@@ -165,6 +165,8 @@ def read_sweep(config: Table) -> Sweep:
             if len({key.casefold() for key in (*own, *axes)}) < len(own) + len(axes):
                 raise InputError(f"A key of {[*own, *axes]} is given twice. Keep one.")
         warm_start = None if warm_start is None else pick("warm_start =", warm_start, keys)
+        if is_evolution(base) and (search or warm_start):
+            raise InputError("search and warm_start are for ground states. Remove them.")
         if search:
             _check_search(search, keys, bool(listed or warm_start))
         else:

@@ -1,13 +1,10 @@
 """A sweep's folder: its list of runs, how each stands, and results.csv."""
 
 import contextlib
-import csv
-import io
-import json
 import sys
 import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tomli_w
 
@@ -19,6 +16,7 @@ from vmc.storage.folder import (
     check_format,
     read_json,
     write_atomically,
+    write_csv,
 )
 from vmc.support.errors import DamagedFile, InputError
 from vmc.support.locks import is_locked
@@ -32,7 +30,6 @@ VERDICT = ["verdict", "excess"]
 COLUMNS = [*FIGURES, *VERDICT, "steps", "status", "note", "folder", "way", "other_energy"]
 # What a Python function returned. Until it has, the file is empty.
 RETURNED = "returned.json"
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Standing(NamedTuple):
@@ -50,7 +47,7 @@ def standing(path: Path) -> Standing:
     try:
         result = folder.result()
         if result or folder.holds_run:
-            folder.config()
+            folder.any_config()
         if is_unreturned(path):
             result = None
         elif (path / RETURNED).exists() and result is None:
@@ -76,6 +73,8 @@ def is_unreturned(path: Path) -> bool:
 def _further_numbers(path: Path, result: Table) -> Table:
     """A finished run's gap, the single numbers measured in its last state, and those returned."""
     found = {key: result[key] for key in ("gap", "gap_error") if result.get(key) is not None}
+    if "final" in result:
+        found |= {key: result[key] for key in ("time", "trusted_until")} | result["final"]
     with contextlib.suppress(DamagedFile):  # The report says so, and the run itself is sound.
         measured = RunFolder(path).observables()
         if measured and measured["step"] == result.get("steps"):
@@ -180,12 +179,8 @@ class SweepFolder:
         return row | {k: x for k, x in further.items() if row.get(k) is None and k not in swept}
 
     def write_table(self, rows: list[Table], name: str = RESULTS) -> None:
-        text = io.StringIO()
         columns = list(dict.fromkeys(key for row in rows for key in row))
-        lines: list[list[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
-        csv.writer(text).writerows(map(_cell, line) for line in lines)
-        # Without the byte order mark, Excel does not read the file as UTF-8.
-        write_atomically(self.path / name, text.getvalue().encode("utf-8-sig"))
+        write_csv(self.path / name, [columns, *([row.get(key) for key in columns] for row in rows)])
 
 
 def _lower_way(there: Table, back: Table) -> Table:
@@ -216,13 +211,3 @@ def runs_in(path: Path) -> list[Path]:
             text = f"warning: {run} is left out, as it is {state}. {row['note']}"
             print(text.strip(), file=sys.stderr)
     return finished
-
-
-def _cell(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, list | dict):
-        return json.dumps(value, default=str)
-    is_formula = isinstance(value, str) and any(
-        text.startswith(FORMULA_STARTS) for text in (value, value.lstrip())
-    )
-    return "'" + value if is_formula else value

@@ -58,7 +58,7 @@ class SweepResults:
         """The runs whose energies can be compared: those of one Hamiltonian, in any sector."""
         groups = defaultdict(list)
         for row in self.finished:
-            if (run := RunFolder(self.path / row["folder"])).holds_run:
+            if (run := RunFolder(self.path / row["folder"])).holds_run and not run.holds_evolution:
                 config = run.config()
                 config["hamiltonian"].pop("total_sz", None)
                 problem = [config.get(name) for name in ("lattice", "hamiltonian", "excited")]

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from vmc.storage.folder import RunFolder
 from vmc.support.errors import RunError
-from vmc.support.formatting import with_error
+from vmc.support.formatting import trust_text, with_error
 from vmc.support.tables import Table
 from vmc.sweeps.finalists import ranking
 from vmc.sweeps.plan import read_sweep
@@ -28,7 +28,9 @@ def show_status(path: Path) -> None:
         return print_sweep(results)
     state, steps, result, note = standing(RunFolder(path).required().path)
     rest = {"steps": steps, "status": state, "note": note, "folder": str(path)}
-    print_status([{key: result.get(key) for key in FIGURES + VERDICT} | rest])
+    print_status(
+        [{key: result.get(key) for key in [*FIGURES, *VERDICT, "time", "trusted_until"]} | rest]
+    )
 
 
 def print_sweep(results: SweepResults) -> None:
@@ -49,10 +51,15 @@ def status_cells(rows: list[Table]) -> tuple[list[list[str]], list[str]]:
             notes.append(_plain(f"[{len(notes) + 1}] {row['folder']}: {row['note']}"))
         energy = None if row["energy"] is None else with_error(row["energy"], row["error"] or 0)
         v_score = None if row["v_score"] is None else f"{row['v_score']:.2g}"
-        rest = [row["status"], row["steps"], energy, v_score, row["verdict"]]
+        rest = [row["status"], row["steps"], energy, v_score, _verdict(row)]
         rest.append(row["note"] and f"[{len(notes)}]")
         lines.append([*(row[key] for key in keys), *rest])
     return [list(map(_plain, line)) for line in lines], notes
+
+
+def _verdict(row: Table) -> str | None:
+    is_evolution = row.get("time") is not None and "trusted_until" in row
+    return trust_text(row["trusted_until"], row["time"]) if is_evolution else row["verdict"]
 
 
 def print_status(rows: list[Table]) -> None:

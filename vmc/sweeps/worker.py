@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from vmc.config.file import set_key
+from vmc.config.file import is_evolution, set_key
 from vmc.storage.folder import RunFolder, write_atomically, write_json
 from vmc.support.errors import InputError, RunError, Stopped
 from vmc.support.signals import OUTER_STOP
@@ -90,6 +90,8 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     try:
         if remeasure:
             return _measure_afresh(path)
+        if is_evolution(config) and not call:
+            return _evolve(config, modules, path, should_stop)
         start = _start_from(RunFolder(path), neighbours)
         if call:
             return _make_call(call, config, path, start, should_stop)
@@ -106,6 +108,13 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     except Exception as error:  # The user's own model may raise anything.
         traceback.print_exc()
         mark_failed(path, repr(error))
+
+
+def _evolve(config: Table, modules: Path, path: Path, should_stop: Callable[[], bool]) -> None:
+    from vmc.runs.evolution_folder import evolve_in_folder
+
+    if stalled := evolve_in_folder(config, modules, path, should_stop, verbose=False).stalled:
+        raise RunError(stalled)
 
 
 def _make_call(
@@ -136,9 +145,14 @@ def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     import numpy as np
 
     from vmc.engine.result import Result, finite_or_none
+    from vmc.evolution.result import Evolution
     from vmc.observables.estimates import Estimate
 
-    if isinstance(value, Result) and not name:
+    if isinstance(value, Evolution):
+        summary = value.summary()
+        kept = {key: summary[key] for key in ("energy", "error", "time", "trusted_until")}
+        yield from _columns(name, kept | summary["final"])
+    elif isinstance(value, Result) and not name:
         yield from ((key, getattr(value, key)) for key in FIGURES + VERDICT)
     elif isinstance(value, Result):
         yield from _columns(name, Estimate(value.energy, value.error))
@@ -186,7 +200,7 @@ def _measure_afresh(path: Path) -> None:
 def _start_from(folder: RunFolder, neighbours: list[Path]) -> str | None:
     """A run that has begun keeps its origin, even if it has a nearer neighbour by now."""
     if folder.holds_run:
-        return folder.config()["ansatz"].get("start_from")
+        return folder.any_config()["ansatz"].get("start_from")
     return next((str(path) for path in neighbours if standing(path).state == "finished"), None)
 
 
@@ -199,22 +213,28 @@ def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool
 
     from samplers.support.hardware import card_share
     from samplers.support.limits import core_count, host_memory
+    from vmc.runs.evolution_folder import planned
     from vmc.runs.load import own_code_warnings, read_run
     from vmc.support.devices import full_precision
     from vmc.training.planning import plan_run
 
     if on_cpu:
         jax.config.update("jax_platforms", "cpu")
-    if begun and (info := RunFolder(begun).info())["fingerprint"]:
+    # An evolution looks for that itself, when it is resumed.
+    is_training = begun and not RunFolder(begun).holds_evolution
+    if begun and is_training and (info := RunFolder(begun).info())["fingerprint"]:
         config = RunFolder(begun).config()
         config["ansatz"].pop("start_from", None)
         with full_precision():
-            own_code_warnings(plan_run(read_run(config, modules).request), info, begun)
+            own_code_warnings(plan_run(read_run(config, modules).request).fingerprint, info, begun)
     errors = []
     for config in configs:
         try:
             with full_precision():
-                plan_run(read_run(config, modules).request)
+                if is_evolution(config):
+                    planned(config, modules)
+                else:
+                    plan_run(read_run(config, modules).request)
             break
         except InputError as error:
             errors.append(error)

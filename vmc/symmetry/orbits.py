@@ -19,7 +19,7 @@ from samplers.support.hardware import LARGEST_CHUNK
 from samplers.support.pytree import pytree, static
 from vmc.spaces.spins import SpinSpace
 from vmc.symmetry.basis import Basis
-from vmc.symmetry.groups import Sector
+from vmc.symmetry.groups import Group, Sector
 
 MAX_CODES = 2**22
 # How many fast updates cost as much as evaluating the network once.
@@ -47,6 +47,11 @@ class Orbits:
         numbers[basis.codes[entries.row]] = entries.col
         phases[basis.codes[entries.row]] = np.angle(entries.data)
         return cls(basis.configs[firsts].astype(CONFIG_DTYPE), numbers, phases, space.levels)  # type: ignore[arg-type]
+
+    @classmethod
+    def of_each(cls, space: SpinSpace) -> "Orbits":
+        """With no symmetry, so that `configs` holds the whole space in order."""
+        return cls.of(space, Sector.everything(Group(space.n_sites, [])))
 
     def _codes(self, configs: Array) -> Array:
         place_values = self.levels ** np.arange(configs.shape[-1], dtype=np.int32)[::-1]

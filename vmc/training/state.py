@@ -49,6 +49,10 @@ class RunState(NamedTuple):
         return len(self.history)
 
     @property
+    def ends_stage(self) -> bool:
+        return self.steps_done == self.stage.end
+
+    @property
     def stage_history(self) -> list[LogRow]:
         return self.history[self.stage.start :]
 

@@ -1,0 +1,1 @@
+"""Correlator product states: a table of amplitudes on each cluster of sites."""

@@ -1,0 +1,119 @@
+"""The clusters and pairs of the default model, as many as a number of parameters allows."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from ansatz.networks.correlators.layout import Cluster, Images, Layout
+from vmc.operators.hamiltonian import Hamiltonian
+
+LARGEST_TABLE = 2**18
+PAIR_SHARE = 0.4
+
+
+def distances(hamiltonian: Hamiltonian) -> np.ndarray:
+    """Between each two sites: the lattice's, or else the path along the strongest couplings."""
+    sites, lattice = hamiltonian.n_sites, hamiltonian.lattice
+    found = np.zeros((sites, sites))
+    if lattice and lattice.positions is not None:
+        pairs, lengths = lattice.pairs()
+        found[tuple(pairs.T)] = lengths
+        return found + found.T
+    for product, coefficient in hamiltonian.expansion.coefficients.items():
+        for (i, _), (j, _) in itertools.combinations(product, 2):
+            found[i, j] += abs(coefficient)
+    lengths = np.divide(found.max(), found, out=np.zeros_like(found), where=found > 0)
+    return csgraph.shortest_path(lengths, directed=False)
+
+
+class Clusters:
+    """Balls about each site and each nearest bond, of which the symmetries leave a few distinct."""
+
+    def __init__(self, hamiltonian: Hamiltonian, images: Images) -> None:
+        self._images, self._levels = images, hamiltonian.space.levels
+        self._distances = distances(hamiltonian)
+        sites = hamiltonian.n_sites
+        self._sites = self._distinct((site,) for site in range(sites))
+        left, right = np.triu_indices(sites, 1)
+        lengths = self._distances[left, right].round(9)
+        order = np.argsort(lengths, kind="stable")
+        self._pairs = self._distinct(zip(left[order].tolist(), right[order].tolist(), strict=True))
+        nearest = (self._distances + np.diag(np.full(sites, np.inf))).min(axis=1) * (1 + 1e-9)
+        self._bonds = [
+            (i, j)
+            for i, j in self._pairs
+            if self._distances[i, j] <= max(nearest[i], nearest[j]) < np.inf
+        ]
+
+    def _distinct(self, clusters: Iterator[Cluster]) -> list[Cluster]:
+        """One of each orbit."""
+        seen, kept = set[Cluster](), []
+        for cluster in clusters:
+            if cluster not in seen:
+                kept.append(cluster)
+                images = np.sort(self._images.permutations[:, cluster], axis=1)
+                seen.update(map(tuple, images.tolist()))
+        return kept
+
+    def _balls(self, centres: list[Cluster], size: int) -> list[Cluster]:
+        """About each centre, as many whole shells as hold at most `size` sites."""
+        balls = []
+        for centre in centres:
+            squares = (self._distances[list(centre)] ** 2).sum(axis=0).round(6)
+            beyond = np.append(np.sort(squares), np.inf)[min(size, len(squares))]
+            balls.append(tuple(sorted({*centre, *np.flatnonzero(squares < beyond).tolist()})))
+        distinct = self._distinct(iter(balls))
+        # One that an edge has cut short lies within another.
+        whole = [set(ball) for ball in balls]
+        return [ball for ball in distinct if not any(set(ball) < other for other in whole)]
+
+    def _count(self, clusters: list[Cluster], most: int) -> int:
+        """Their parameters, or any number above `most` if they have more."""
+        count = 0
+        for cluster in clusters:
+            entries = self._levels ** len(cluster)
+            fewest = entries * len(self._images.orbit(cluster)) // len(self._images.flips)
+            if entries > LARGEST_TABLE or count + fewest > most:
+                return most + 1
+            count += self._images.table_numbers(cluster, self._levels).max() + 1
+        return count
+
+    def _options(self) -> list[list[Cluster]]:
+        """The balls of each size about each kind of centre, the largest first."""
+        sites = len(self._distances)
+        sizes = range(min(int(np.log(LARGEST_TABLE) / np.log(self._levels)), sites - 1), 2, -1)
+        balls = [self._balls(c, size) for size in sizes for c in (self._bonds, self._sites) if c]
+        balls.sort(key=lambda each: -np.mean(list(map(len, each))))
+        return [[tuple(range(sites))], *balls]
+
+    def _outside(self, clusters: list[Cluster], held: list[Cluster]) -> list[Cluster]:
+        """Those that lie within no image of a cluster that is held."""
+        members = np.zeros((len(held), len(self._distances)), bool)
+        for row, cluster in zip(members, held, strict=True):
+            row[list(cluster)] = True
+        images = (self._images.permutations[:, cluster] for cluster in clusters)
+        return [c for c, x in zip(clusters, images, strict=True) if not members[:, x].all(-1).any()]
+
+    def ladder(self, budgets: list[int]) -> list[Layout]:
+        """Layouts of up to these numbers of parameters. Each holds all of the one before.
+
+        The first has the sites and the nearest bonds, whatever they take.
+        """
+        clusters, layouts, options = self._sites + self._bonds, list[Layout](), self._options()
+        spent = self._count(clusters, 2**62)
+        for budget in budgets:
+            pairs = self._pairs[: max(int(PAIR_SHARE * budget), len(self._bonds))]
+            for option in options:
+                left = budget - spent - len(pairs)
+                if (
+                    left > 0
+                    and (count := self._count(new := self._outside(option, clusters), left)) <= left
+                ):
+                    clusters, spent = clusters + new, spent + count
+            layout = Layout(clusters, pairs, self._images, self._levels)
+            layouts += [layout] if layout not in layouts else []
+            if layout.cluster_sizes.max() == len(self._distances):  # A table of the whole state.
+                break
+        return layouts

@@ -1,0 +1,143 @@
+"""Two-time correlations, and the dynamical structure factor.
+
+Beside ψ, a kicked copy φ = (1 + εA)ψ evolves. Time keeps their overlap, so at any ε
+
+    ⟨B(t) A⟩ − ⟨B(t)⟩⟨A⟩ = (1/ε + ⟨A⟩) (⟨ψ|B|φ⟩/⟨ψ|φ⟩ − ⟨B⟩).
+
+Neither the norm nor the phase of either state enters, and φ has no zeros that ψ lacks.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.derivatives.batched import log_amplitudes
+from vmc.evolution.request import Axis, Integration
+from vmc.lattices.zone import wave_vectors
+from vmc.observables.jackknife import Arrays, Draw
+from vmc.observables.operator_table import OperatorTable
+from vmc.observables.spins import SPINS
+from vmc.operators.algebra import Operator
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.support.errors import InputError
+from vmc.support.tables import Table
+
+# ε‖A‖
+KICK = 0.2
+MOST_SOURCES = 64
+# The window falls to exp(−½ · 3²) at the last time.
+WINDOW_WIDTHS = 3
+# The frequencies reach this many energy scales above zero, and a quarter of that below.
+FREQUENCY_RANGE, FREQUENCIES = 4, 401
+
+
+def source_sites(hamiltonian: Hamiltonian, integration: Integration) -> list[int]:
+    """Those asked for, or else the sites of the cell in the middle."""
+    sources, crystal, sites = integration.sources, hamiltonian.crystal, hamiltonian.n_sites
+    if not integration.correlation:
+        return []
+    if sources is None and crystal:
+        apart = (crystal.cells - crystal.cells.mean(axis=0)) * ~crystal.periodic
+        first = (apart**2).sum(axis=1).argmin() * len(crystal.basis)
+        sources = list(range(first, first + len(crystal.basis)))
+    sources = sources or [sites // 2]
+    if max(sources) >= sites or len(set(sources)) < len(sources) or len(sources) > MOST_SOURCES:
+        raise InputError(
+            f"sources = {sources} is not valid. Name up to {MOST_SOURCES} of the sites 0 to "
+            f"{sites - 1}, each once."
+        )
+    return sources
+
+
+def _strength(hamiltonian: Hamiltonian, site: int) -> float:
+    return 2 * KICK / hamiltonian.space.values[site, -1]
+
+
+def kick(hamiltonian: Hamiltonian, axis: Axis, site: int) -> Operator:
+    return 1 + _strength(hamiltonian, site) * SPINS[axis](site)
+
+
+def waves(hamiltonian: Hamiltonian) -> np.ndarray | None:
+    return wave_vectors(hamiltonian.crystal) if hamiltonian.crystal else None
+
+
+class TwoTime:
+    """C[j, r] = ⟨Sᵃᵣ(t) Sᵃⱼ⟩ − ⟨Sᵃᵣ(t)⟩⟨Sᵃⱼ⟩, and C(q) = mean over j of Σᵣ exp(−iq·(r − j)) C[j, r].
+
+    kicked: the copy of each source, at this time. first: ⟨Sᵃ⟩ at time zero, or None at that time.
+    """
+
+    has_exact = True
+
+    def __init__(
+        self,
+        hamiltonian: Hamiltonian,
+        table: OperatorTable,
+        sources: list[int],
+        kicked: list[Wavefunction],
+        first: np.ndarray | None,
+    ) -> None:
+        self._hamiltonian, self._table, self._sources = hamiltonian, table, sources
+        self._kicked, self._first, self.about = kicked, first, Table()
+        self._shifts: np.ndarray | None = None
+
+    def sums(self, draw: Draw) -> Arrays:
+        own, *others = (log_amplitudes(psi, draw.configs) for psi in (draw.psi, *self._kicked))
+        logs = np.transpose(others) - np.asarray(own)[:, None]
+        if self._shifts is None:
+            self._shifts = np.average(logs.real, axis=0, weights=draw.weights)
+        ratios, spins = np.exp(logs - self._shifts), self._table.local_values(draw).conj()
+        return {
+            "kicked": draw.block_sums(ratios),
+            "unkicked spins": draw.block_sums(spins),
+            "kicked spins": draw.block_sums(ratios[:, :, None] * spins[:, None]),
+        }
+
+    def values(self, means: Arrays) -> Arrays:
+        spins, sources, crystal = means["unkicked spins"], self._sources, self._hamiltonian.crystal
+        first = spins.real if self._first is None else self._first[None]
+        factors = first[:, sources] + [1 / _strength(self._hamiltonian, j) for j in sources]
+        changes = means["kicked spins"] / means["kicked"][..., None] - spins[:, None]
+        values = {"correlation": factors[..., None] * changes}
+        if crystal:
+            phases = np.exp(-1j * wave_vectors(crystal) @ crystal.positions.T)
+            each = values["correlation"] @ phases.T / phases.T[sources]
+            values["correlation_q"] = each.mean(axis=1)
+        return values
+
+
+class Spectrum(NamedTuple):
+    """S(q, ω) and its error, with axes (q, ω). exact: the same transform of the exact curve.
+
+    broadening: the standard deviation of the Gaussian into which the window turns a sharp line.
+    """
+
+    wave_vectors: np.ndarray
+    frequencies: np.ndarray
+    value: np.ndarray
+    error: np.ndarray
+    exact: np.ndarray | None
+    broadening: float
+
+
+def spectrum(curve: Arrays, wave_vectors: np.ndarray, scale: float) -> Spectrum | None:
+    """S(q, ω) = Re ∫₀ᵀ exp(iωt) C(q, t) w(t) dt / π over the trusted rows, with a Gaussian w."""
+    rows = curve["trusted"].astype(bool)
+    if "correlation_q" not in curve or rows.sum() < 3:
+        return None
+    times, broadening = curve["time"][rows], WINDOW_WIDTHS / curve["time"][rows][-1]
+    highest = min(FREQUENCY_RANGE * scale + WINDOW_WIDTHS * broadening, np.pi / times[1])
+    frequencies = np.linspace(-max(highest / 4, min(4 * broadening, highest)), highest, FREQUENCIES)
+    widths = np.diff(np.concatenate([times[:1], (times[1:] + times[:-1]) / 2, times[-1:]]))
+    weights = widths * np.exp(-((broadening * times) ** 2) / 2) / np.pi
+    transform = weights[:, None] * np.exp(1j * np.outer(times, frequencies))
+
+    def transformed(name: str) -> np.ndarray:
+        return (curve[name][rows].T @ transform).real
+
+    error = np.sqrt(curve["correlation_q_error"][rows].T ** 2 @ abs(transform) ** 2)
+    exact = transformed("correlation_q_exact") if "correlation_q_exact" in curve else None
+    return Spectrum(
+        wave_vectors, frequencies, transformed("correlation_q"), error, exact, broadening
+    )

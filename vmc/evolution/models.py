@@ -1,0 +1,183 @@
+"""The model that moves: the default's ladder of sizes, or a given one that is made to have phases."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+from pydantic import Field
+
+from ansatz.core.product import Modulated, Product
+from ansatz.core.wrappers import Projected, SignRule, unwrap
+from ansatz.networks.correlators.layout import Images, Layout
+from ansatz.networks.correlators.state import Correlator
+from vmc.engine.model_checks import traced_psi
+from vmc.evolution.clusters import Clusters
+from vmc.evolution.starts import EXACTLY_SYMMETRIC, NEARLY_SYMMETRIC, Bound, Start
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.signs import Signs
+from vmc.presets.building import Built, build
+from vmc.presets.ladders import Effort
+from vmc.support.checks import Count
+from vmc.support.errors import InputError
+from vmc.symmetry.groups import Group, Sector
+from vmc.symmetry.orbits import can_tabulate
+from vmc.symmetry.projecting import Projector
+from vmc.symmetry.quantum_numbers import FLIP, Symmetries, Symmetry
+
+# The parameters of each size. An evolution takes the next when its residual asks for that.
+BUDGETS: dict[Effort, list[int]] = {
+    "quick": [180],
+    "normal": [180, 720, 1600],
+    "high": [180, 720, 1600, 5000],
+}
+Sizes = Annotated[list[Count], Field(min_length=1), "a list of them, such as [200, 800]"]
+COMPLEX = {"float32": "complex64", "float64": "complex128"}
+NO_PHASES = (
+    "{} has no phases that its parameters can change, so it cannot move in real time. Let it "
+    "return a complex log ψ, as from complex weights or a second output times 1j. {}"
+)
+
+
+class Ladder(NamedTuple):
+    """Ever larger models with their first variables, if those are known, and their sector.
+
+    layouts: of the default model's correlator states.
+    """
+
+    rungs: list[Bound]
+    sector: Sector
+    layouts: tuple[Layout, ...] = ()
+
+
+def default_ladder(hamiltonian: Hamiltonian, start: Start, budgets: list[int]) -> Ladder:
+    """The start, held fixed, times a correlator state with the symmetries that both keep."""
+    space, everything = hamiltonian.space, Symmetry.open_in(["momentum", "point_group", FLIP])
+    whole = Symmetries(hamiltonian, [everything]).group
+    asymmetry = start.asymmetry(whole, space)
+    group = Group(space.n_sites, list(whole.elements[asymmetry < NEARLY_SYMMETRIC]))
+    layouts = Clusters(hamiltonian, Images(group.permutations, group.flips)).ladder(budgets)
+    if layouts[-1].cluster_sizes.max() == space.n_sites:  # It costs less than growing into it.
+        layouts = layouts[-1:]
+
+    sector, fixed = Sector.everything(whole), start.fixed_factor(space)
+    if can_tabulate(space):
+        exact = np.flatnonzero(asymmetry < EXACTLY_SYMMETRIC)
+        sector = _sector_of(start.state(space, soft=True), sector, exact, hamiltonian)
+    return Ladder([_modulated(fixed, layout) for layout in layouts], sector, tuple(layouts))
+
+
+def _flat_correlator(layout: Layout) -> Bound:
+    pairs, tables = (
+        np.zeros(layout.pair_count, complex),
+        np.ones(len(layout.cluster_sizes), complex),
+    )
+    return Bound(Correlator(layout), {"params": {"pairs": pairs, "tables": tables}})
+
+
+def _modulated(fixed: Bound | None, layout: Layout) -> Bound:
+    moving = _flat_correlator(layout)
+    if fixed is None:
+        return moving
+    return Bound(Modulated(fixed.model, moving.model), (fixed.variables, moving.variables))
+
+
+def _sector_of(state: Bound, sector: Sector, kept: np.ndarray, hamiltonian: Hamiltonian) -> Sector:
+    """The sector with the state's own eigenvalue under each of the `kept` elements."""
+    group, configs = (
+        sector.group,
+        np.asarray(hamiltonian.space.random_configs(jax.random.key(0), 16)),
+    )
+    images = np.concatenate([group.images(element, configs) for element in kept])
+    logs = state.logs(images).reshape(len(kept), -1)
+    logs = logs[:, logs[0].real.argmax()]
+    for element, log_ratio in zip(kept, logs - logs[0], strict=True):
+        if np.isnan(sector.turns[element]):
+            order = group.order(element)
+            turn = round(-log_ratio.imag / (2 * np.pi) * order) / order
+            sector = sector.extended(element, turn % 1) or sector
+    return sector
+
+
+def built_with_phases(hamiltonian: Hamiltonian, keys: Mapping[str, Any]) -> Built:
+    """The built-in model of these keys, which is complex whatever they say."""
+
+    def with_phases(table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        changes = {"phase": True} if "phase" in table else {"dtype": COMPLEX.get(table["dtype"])}
+        changes |= {"factors": list(map(with_phases, table.get("factors", [])))}
+        return table | {key: value for key, value in changes.items() if value}
+
+    signs = Signs(None, positive=False)
+    first = build(hamiltonian, signs, 1, keys)
+    has_own_factors = not unwrap(first.model).network.is_built_in
+    return first if has_own_factors else build(hamiltonian, signs, 1, with_phases(first.table))
+
+
+def has_phases(hamiltonian: Hamiltonian, model: Any, params: PyTree | None) -> bool:
+    configs = jax.ShapeDtypeStruct((1, hamiltonian.n_sites), hamiltonian.space.config_dtype)
+    psi = traced_psi(hamiltonian, model, params, None).without_projection()
+    factors = [factor.without_projection() for factor in psi.factors or [psi]]
+    return not all(factor.has_real_amplitudes(configs) for factor in factors)
+
+
+def with_phases(hamiltonian: Hamiltonian, given: Bound) -> Bound:
+    """The same state, able to change its phases. A model of the user's must be so already."""
+    if has_phases(hamiltonian, *given):
+        return given
+    if not unwrap(given.model).network.is_built_in:
+        cure = "Or leave the model out, for the default."
+        raise InputError(NO_PHASES.format(unwrap(given.model).network.name, cure))
+    if has_phases(hamiltonian, *(complex_twin := _made_complex(given))):
+        return complex_twin
+    images = Images.identity(hamiltonian.n_sites)
+    phases = _flat_correlator(Clusters(hamiltonian, images).ladder(BUDGETS["quick"])[0])
+    variables = given.variables
+    if variables is None:
+        variables = given.model.init(jax.random.key(0), hamiltonian.space.first_config()[None])
+    return Bound(Product(given.model, phases.model), (variables, phases.variables))
+
+
+def _made_complex(given: Bound) -> Bound:
+    model, variables = given
+    if isinstance(model, SignRule | Projected):
+        inner = _made_complex(Bound(model.model, variables))
+        wrapper = copy.copy(model)
+        object.__setattr__(wrapper, "model", inner.model)
+        return Bound(wrapper, inner.variables)
+    if isinstance(model, Product):
+        each = zip(model.factors, variables or [None] * len(model.factors), strict=True)
+        factors, own = zip(*(_made_complex(Bound(*factor)) for factor in each), strict=True)
+        return Bound(Product(*factors), variables and own)
+    if hasattr(model, "phase") or not hasattr(model, "dtype"):
+        return given
+    dtype = jnp.promote_types(model.dtype, jnp.complex64)
+    own = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), variables)
+    return Bound(dataclasses.replace(model, dtype=dtype.name), own)
+
+
+def projected(hamiltonian: Hamiltonian, given: Bound, symmetry: Symmetry | None) -> Ladder:
+    """A ladder of this one model, in the sector that `symmetry` names."""
+    symmetry = symmetry or Symmetry()
+    if symmetry != symmetry.named:
+        raise InputError(
+            "An evolution stays in the sector of its start, so there is none to choose. Give the "
+            "start's quantum numbers in place of 'auto'."
+        )
+    symmetries = Symmetries(hamiltonian, [symmetry])
+    sector, projector = (
+        symmetries.sector(symmetry),
+        Projector(symmetries.group, hamiltonian.space, None),
+    )
+    if not symmetry.asked:
+        return Ladder([given], sector)
+    if unwrap(given.model).projection:
+        raise InputError("The model is projected already. Leave out the symmetry.")
+    if not projector.reaches(given.model, sector):
+        raise symmetries.refusal(symmetry, "holds no part of this model")
+    return Ladder([Bound(projector.project(given.model, sector), given.variables)], sector)

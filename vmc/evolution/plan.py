@@ -1,0 +1,175 @@
+"""An evolution with its input checked and its defaults worked out. Nothing has moved yet."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+
+from ansatz.core.wrappers import unwrap
+from vmc.engine.trained import Trained, same_sites
+from vmc.evolution import models
+from vmc.evolution.correlations import kick, source_sites
+from vmc.evolution.request import EvolutionRequest
+from vmc.evolution.schedule import Schedule
+from vmc.evolution.starts import Bound, Start
+from vmc.evolution.stepping.track import Track
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.support.checks import Count, validate
+from vmc.support.errors import InputError
+from vmc.support.tables import Table, errors_under, take, with_known_keys
+
+DEFAULT_KIND, OWN_KIND = "correlator", "start"
+
+
+@dataclasses.dataclass(frozen=True)
+class EvolutionPlan:
+    """tracks: of the state, and then of a kicked copy for each of the `sources` of a correlation.
+
+    targets: for each, the start that its model is fitted to, or None if it begins there.
+    starts: what each begins as, or None for a model at given parameters.
+    """
+
+    request: EvolutionRequest
+    schedule: Schedule
+    tracks: list[Track]
+    starts: list[Start | None]
+    targets: list[Start | None]
+    sources: list[int]
+    model_table: Table
+
+    @property
+    def hamiltonian(self) -> Hamiltonian:
+        return self.schedule.hamiltonian
+
+
+def plan_evolution(request: EvolutionRequest) -> EvolutionPlan:
+    """Call it inside `full_precision`."""
+    schedule, start, integration = _in_sector_of_start(request), request.start, request.integration
+    hamiltonian, starts = schedule.hamiltonian, [start]
+    sources = source_sites(hamiltonian, integration)
+    if sources and start is None:
+        raise InputError("A correlation needs a start. Give one, in place of the parameters.")
+    for site in sources:
+        assert start is not None and integration.correlation
+        operator = kick(hamiltonian, integration.correlation, site)
+        operator = operator if start.operator is None else operator @ start.operator
+        starts.append(dataclasses.replace(start, operator=operator))
+
+    with errors_under("ansatz"):
+        found = [_ladder(request, hamiltonian, each) for each in starts]
+    ladders, tables, are_fitted = zip(*found, strict=True)
+    sizes = [math.sqrt(hamiltonian.n_sites)] + [1.0] * len(sources)
+    tracks = [Track(request, schedule, *each) for each in zip(ladders, sizes, strict=True)]
+    tracks[0].model(0)  # It checks the sampler and the model.
+    targets = [
+        each if is_fitted else None for each, is_fitted in zip(starts, are_fitted, strict=True)
+    ]
+    return EvolutionPlan(request, schedule, tracks, starts, targets, sources, tables[0])
+
+
+def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
+    """H in the start's sector of Sᶻ if both have one, and otherwise in all sectors at once."""
+    schedule, start = request.schedule, request.start
+    hamiltonian = schedule.hamiltonian
+    if start is None:
+        return schedule
+    _check_fit(start, hamiltonian)
+    total_sz, asked = start.total_sz(hamiltonian.space), hamiltonian.requested_sz
+    if not isinstance(asked, str | None) and total_sz != asked:
+        has = "no one value of it" if total_sz is None else f"total Sz = {total_sz:g}"
+        raise InputError(
+            f"The Hamiltonian has total_sz = {asked:g}, and the start has {has}. Leave total_sz "
+            "out: the start sets it."
+        )
+    if total_sz is not None and abs(total_sz) > hamiltonian.space.highest_sz:
+        raise InputError(f"The operator {start.operator} leaves nothing of the start. Change one.")
+    is_kept = hamiltonian.has_sz_sectors and request.integration.correlation in (None, "z")
+    if hamiltonian.has_sz_sectors and total_sz is not None and not is_kept:
+        raise InputError(
+            f'correlation = "{request.integration.correlation}" leaves the sector of total Sz '
+            'that the start lies in. Use "z".'
+        )
+    return schedule.in_sector(total_sz if is_kept else None)
+
+
+def _check_fit(start: Start, hamiltonian: Hamiltonian) -> None:
+    source, sites = start.source, hamiltonian.n_sites
+    for term in start.operator.terms if start.operator else []:
+        if any(site >= sites for _, site in term.factors):
+            raise InputError(
+                f"The operator has the term {term}, but the sites are 0 to {sites - 1}. Correct it."
+            )
+    if isinstance(source, Trained):
+        theirs = source.spin_hamiltonian
+        if not same_sites(hamiltonian, theirs):
+            raise InputError(
+                f"The start, {source.name} ({theirs.space}), is on another lattice than the "
+                f"Hamiltonian ({hamiltonian.space}). Use the same lattice, boundaries and spin."
+            )
+        if hamiltonian.constraint_set.forms != theirs.constraint_set.forms:
+            raise InputError(
+                f"The start, {source.name}, has other constraints than the Hamiltonian. Give both "
+                "the same."
+            )
+    elif hamiltonian.space.is_constrained:
+        free = hamiltonian.replaced(total_sz="any").space
+        if not free.holds(Start(source).chains(free)).all():
+            raise InputError(
+                "The start does not meet the Hamiltonian's constraints. Use one that does, such "
+                'as "-z" or "neel" under a blockade.'
+            )
+
+
+def _ladder(
+    request: EvolutionRequest, hamiltonian: Hamiltonian, start: Start | None
+) -> tuple[models.Ladder, Table, bool]:
+    """The models for a start, their keys, and whether they have to be fitted to it."""
+    keys = dict(request.model) if isinstance(request.model, Mapping) else None
+    kind = str(take(dict(keys), "kind", DEFAULT_KIND)).casefold() if keys is not None else None
+    trained = start.source if start and isinstance(start.source, Trained) else None
+    if request.params is not None and (request.model is None or kind in (DEFAULT_KIND, OWN_KIND)):
+        raise InputError("params are those of a model. Give the model too.")
+    if request.model is None or kind == DEFAULT_KIND:
+        return *_default(request, hamiltonian, start, keys), False
+
+    table, given, is_fitted = Table(), Bound(request.model, request.params), start is not None
+    if kind == OWN_KIND:
+        if not (start and trained):
+            raise InputError("kind = 'start' is the model of a run. Start from one, or remove it.")
+        table = with_known_keys(keys or {}, ["kind"])
+        given = Bound(trained.stage.model, jax.device_get(trained.state.psi.variables))
+        is_fitted = (
+            bool(start.operator) or start.own_sz(hamiltonian.space) != hamiltonian.space.total_sz
+        )
+    elif keys is not None:
+        model, table = models.built_with_phases(hamiltonian, keys)
+        given = Bound(model, request.params)
+    if start is None and request.params is None and not unwrap(given.model).network.holds_variables:
+        raise InputError('There is no start. Give one, such as "+x", or the model\'s params.')
+    given = models.with_phases(hamiltonian, given)
+    return models.projected(hamiltonian, given, request.symmetry), table, is_fitted
+
+
+def _default(
+    request: EvolutionRequest, hamiltonian: Hamiltonian, start: Start | None, keys: Table | None
+) -> tuple[models.Ladder, Table]:
+    if start is None:
+        raise InputError('There is no start. Give one, such as "+x".')
+    if request.symmetry and request.symmetry.asked:
+        raise InputError(
+            "The default model keeps every symmetry of the start by itself. Remove [symmetry], or "
+            "name a kind of model."
+        )
+    if keys is None and isinstance(trained := start.source, Trained):
+        network, variables = unwrap(trained.stage.model).network, trained.state.psi.variables
+        own = trained.spin_hamiltonian, trained.stage.model, jax.device_get(variables)
+        if not (network.is_built_in or models.has_phases(*own)):
+            cure = 'Or set kind = "correlator", which holds it fixed and moves a factor of ours.'
+            raise InputError(models.NO_PHASES.format(network.name, cure))
+    keys = with_known_keys(keys or {}, ["kind", "parameters"])
+    budgets = validate("parameters", keys.get("parameters"), Count | models.Sizes | None)
+    budgets = np.unique(budgets or models.BUDGETS[request.effort]).tolist()
+    ladder = models.default_ladder(hamiltonian, start, budgets)
+    return ladder, {"kind": DEFAULT_KIND, "parameters": budgets}

@@ -1,0 +1,133 @@
+"""A Hamiltonian whose couplings depend on time: H(t) = H₀ + Σ cₖ(t) Hₖ."""
+
+import dataclasses
+import functools
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from vmc.operators.algebra import Operator, total
+from vmc.operators.expansion import Expansion
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.matrix_elements import rows_by_move, tabulated_rows
+from vmc.operators.spin_estimator import SpinEstimator
+from vmc.support.errors import InputError
+
+# The couplings are looked at this often before the run. A shorter pulse could be missed.
+SURVEYED_TIMES = 4097
+# Of a coupling's largest size, how far it may stray within a step from a cubic.
+LARGEST_WIGGLE = 1e-3
+
+
+class Drive(NamedTuple):
+    """c(t) Hₖ. knots: the times at which c has a kink."""
+
+    name: str
+    coupling: Callable[[float], Any]
+    operator: Operator
+    knots: Sequence[float] = ()
+
+    def at(self, time: float) -> float:
+        value = self.coupling(float(time))
+        value = value.item() if getattr(value, "shape", None) == () else value
+        if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+            raise InputError(
+                f"{self.name} is {value!r} at t = {time:g}. Make it a finite real number at every "
+                "time. A complex coupling is two real ones, each with a Hermitian operator."
+            )
+        return float(value)
+
+
+class Schedule:
+    """H(t) up to the time `end`. Its tables keep their shapes, so one program serves all times.
+
+    hamiltonian: holds every term that H ever has, at about its largest size. It has the space, the
+        moves and the symmetries of the whole evolution.
+    """
+
+    def __init__(self, fixed: Hamiltonian, drives: Sequence[Drive], end: float) -> None:
+        self.fixed, self.drives, self.end = fixed, list(drives), end
+        self._times = np.linspace(0, end, SURVEYED_TIMES)
+        self.survey = np.array([list(map(drive.at, self._times)) for drive in drives])
+        self.hamiltonian = fixed
+        if drives:
+            # Irrational factors keep the terms of one drive from cancelling those of another.
+            sizes = abs(self.survey).max(axis=1)
+            self._sizes = np.where(sizes, sizes, 1) * (1 + np.log(2 + np.arange(len(sizes))) / 100)
+            self.hamiltonian = self._with_couplings(self._sizes)
+            self.hamiltonian.recipe = fixed.recipe
+
+    def _with_couplings(self, couplings: Any) -> Hamiltonian:
+        driven = (c * drive.operator for c, drive in zip(couplings, self.drives, strict=True))
+        return self.fixed.replaced(operator=total([self.fixed.operator, *driven]))
+
+    def in_sector(self, total_sz: float | None) -> "Schedule":
+        fixed = self.fixed.replaced(total_sz="any" if total_sz is None else total_sz)
+        fixed.recipe = self.fixed.recipe
+        return Schedule(fixed, self.drives, self.end)
+
+    def couplings(self, time: float) -> np.ndarray:
+        """The factor of each part, of which the first is H₀."""
+        return np.array([1, *(drive.at(time) for drive in self.drives)])
+
+    @property
+    def operators(self) -> list[Operator]:
+        return [self.fixed.operator, *(drive.operator for drive in self.drives)]
+
+    @functools.cached_property
+    def _expansions(self) -> list[Expansion]:
+        return [Expansion(each, self.hamiltonian.space.site_levels) for each in self.operators]
+
+    @functools.cached_property
+    def _parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each part's coefficients, in the diagonal and the moving rows of the whole."""
+        whole = self.hamiltonian
+        rows = rows_by_move(whole.expansion)
+        diagonal = {product: 0j for product in rows.pop((), {}) if product}
+
+        def of_part(part: Expansion) -> tuple[np.ndarray, np.ndarray]:
+            own = [
+                {p: part.coefficients.get(p, 0j) for p in row} for row in (diagonal, *rows.values())
+            ]
+            table = tabulated_rows(
+                whole.elements.moves, own[:1], own[1:], part.basis, whole.n_sites
+            )
+            return table.diagonal_terms.coefficients, table.move_terms.coefficients
+
+        on_diagonal, on_moves = zip(*map(of_part, self._expansions), strict=True)
+        return np.array(on_diagonal), np.array(on_moves)
+
+    def estimator(self, time: float) -> SpinEstimator:
+        """Of H(t) less its constant."""
+        elements = self.hamiltonian.traceless_elements
+        if self.drives:
+            diagonal, moving = (np.tensordot(self.couplings(time), x, 1) for x in self._parts)
+            elements = dataclasses.replace(
+                elements,
+                diagonal_terms=dataclasses.replace(elements.diagonal_terms, coefficients=diagonal),
+                move_terms=dataclasses.replace(elements.move_terms, coefficients=moving),
+            )
+        return SpinEstimator(jax.tree.map(np.copy, elements))
+
+    def constant(self, time: float) -> float:
+        constants = [part.coefficients.get((), 0j).real for part in self._expansions]
+        return float(self.couplings(time) @ constants)
+
+    def next_knot(self, time: float) -> float:
+        """The first kink after this time."""
+        later = (knot for drive in self.drives for knot in drive.knots)
+        return min((knot for knot in later if knot > time + 1e-12 * self.end), default=math.inf)
+
+    def is_smooth(self, time: float, dt: float) -> bool:
+        """Whether a step sees all that the couplings do within it, as far as the survey shows."""
+        inside = (self._times > time) & (self._times < time + dt)
+        if not (self.drives and inside.any()):
+            return True
+        nodes = np.linspace(0, 1, 4)
+        cubics = np.polyfit(nodes, [self.couplings(time + dt * x)[1:] for x in nodes], 3)
+        expected = np.vander((self._times[inside] - time) / dt, 4) @ cubics
+        return bool((abs(expected - self.survey.T[inside]) <= LARGEST_WIGGLE * self._sizes).all())

@@ -1,0 +1,112 @@
+"""One batch of samples, reweighted to serve all the parameters that a step passes through.
+
+The equations of a step are then free of noise, and its error can be told from that of the samples.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array, Complex, Float, Inexact, Int
+
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.derivatives.batched import log_amplitudes
+from ansatz.derivatives.coordinates import Coordinates
+from ansatz.geometry.features import FeatureTensor, featured_factor
+from ansatz.geometry.tensor import GeometricTensor, without_nodes
+from ansatz.numerics.sharding import Shards
+from samplers.support.pytree import pytree, static
+from vmc.engine.prepared_stage import PreparedStage
+from vmc.operators.protocol import LocalEstimator
+from vmc.optimizers.solver import Form, Tensor
+from vmc.sampling.batches import Batch
+from vmc.support.devices import on_mesh
+from vmc.support.errors import InputError
+from vmc.symmetry.orbits import Orbits
+
+LARGEST_MATRIX = 2**14
+
+
+class Samples(NamedTuple):
+    """Configurations, with their weights and their log ψ at the parameters that drew them.
+
+    features: as `FeatureTensor` takes them, if the model has any.
+    """
+
+    configs: Int[Array, "samples sites"]
+    weights: Float[Array, " samples"]
+    logs: Complex[Array, " samples"]
+    features: Array | None
+
+
+class Seen(NamedTuple):
+    """The samples at other parameters. energies: the local ones, if there is a Hamiltonian."""
+
+    weights: Float[Array, " samples"]
+    logs: Complex[Array, " samples"]
+    energies: Complex[Array, " samples"]
+
+
+@pytree
+class Geometry:
+    """All that the integrators take from a stage."""
+
+    orbits: Orbits | None
+    form: Form = static()
+    coordinates: Coordinates = static()
+    block_size: int = static()
+    mesh: Mesh = static()
+
+    @classmethod
+    def of(cls, stage: PreparedStage) -> "Geometry":
+        plan, samples = stage.step_plan, stage.sampling.samples
+        rows = min(samples, len(plan.orbits.configs)) if plan.orbits else samples
+        rows *= plan.coordinates.rows_per_sample
+        columns = plan.coordinates.column_count(stage.psi.params)
+        if min(rows, columns) > LARGEST_MATRIX:
+            raise InputError(
+                f"{columns:,} parameters with {samples:,} samples need a matrix past the limit of "
+                f"{LARGEST_MATRIX:,} rows. Use a smaller model, or fewer samples."
+            )
+        form: Form = "parameters" if columns <= rows or featured_factor(stage.psi) else "samples"
+        return cls(plan.orbits, form, plan.coordinates, plan.block_size, plan.mesh)
+
+    @property
+    def shards(self) -> Shards:
+        return Shards(self.mesh.size)
+
+    def logs(self, psi: Wavefunction, configs: Array) -> Array:
+        return self.shards.map(functools.partial(log_amplitudes, psi), configs).astype(complex)
+
+    def seen(self, psi: Wavefunction, samples: Samples, estimator: LocalEstimator | None) -> Seen:
+        psi = self.orbits.tabulated(psi, self.shards) if self.orbits else psi
+        logs = self.logs(psi, samples.configs)
+        weights = jax.nn.softmax(jnp.log(samples.weights) + 2 * (logs - samples.logs).real)
+        energies = jnp.zeros_like(logs)
+        if estimator is not None:
+            energies = self.shards.map(functools.partial(estimator, psi), samples.configs)
+        return jax.lax.optimization_barrier(Seen(weights, logs, energies.astype(complex)))
+
+    def tensor(self, psi: Wavefunction, samples: Samples, weights: Array) -> Tensor:
+        if samples.features is not None:
+            return FeatureTensor.of(psi, samples.features, weights, self.shards)
+        fixed = self.coordinates, self.block_size, self.shards, "float64"
+        tensor = GeometricTensor(psi, samples.configs, weights, None, *fixed)
+        return tensor.holding() if self.form == "parameters" and tensor.is_worth_holding else tensor
+
+
+@on_mesh
+def kept_samples(geometry: Geometry, psi: Wavefunction, batch: Batch) -> Samples:
+    configs, weights = without_nodes(batch.configs, batch.weights), batch.weights
+    if geometry.orbits:
+        configs, weights, _ = geometry.orbits.merged(configs, weights, weights)
+    factor = featured_factor(psi)
+    features = geometry.shards.map(factor.model.source.features, configs) if factor else None
+    return Samples(configs, weights, geometry.logs(psi, configs), features)
+
+
+def norm(values: Inexact[Array, " samples"], weights: Float[Array, " samples"]) -> Array:
+    """√⟨|v|²⟩, which for the local values of a vector is its length beside that of ψ."""
+    return jnp.sqrt(weights @ (values.real**2 + values.imag**2))

@@ -1,0 +1,61 @@
+"""Up to which time a curve can be trusted, and why no further."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from vmc.engine.sampling_warnings import FEWEST_INDEPENDENT_SAMPLES
+from vmc.evolution.plan import EvolutionPlan
+from vmc.evolution.stepping.track import Point, infidelity_of
+from vmc.observables.jackknife import Arrays
+
+# The error in a mean spin, over its length 2S, that a trusted row does not pass.
+TRUSTED_ERROR = 0.02
+STANDARD_ERRORS = 4
+
+
+def judged(
+    plan: EvolutionPlan, points: list[Point], row: Arrays, rows: list[Arrays]
+) -> tuple[Arrays, str | None]:
+    """The row with its columns on trust, and the reason if it is the first not to be trusted."""
+    course, first = points[0].course, rows[0] if rows else row
+    doubt = max(x.course.doubt / track.size for x, track in zip(points, plan.tracks, strict=True))
+    added = {"residual": course.residual, "infidelity": infidelity_of(course.angle), "doubt": doubt}
+    added |= {f"{name}_drift": row[name] - first[name] for name in conserved(plan)}
+    row = row | {name: np.array(value) for name, value in added.items()}
+    was_trusted = not rows or bool(rows[-1]["trusted"])
+    reason = next(_reasons(plan, row, first), None) if was_trusted else None
+    return row | {"trusted": np.array(was_trusted and not reason)}, reason
+
+
+def conserved(plan: EvolutionPlan) -> list[str]:
+    """The energy if nothing drives it, and each component of the total spin that H keeps."""
+    hamiltonian, names = plan.hamiltonian, [] if plan.schedule.drives else ["energy"]
+    for axis in "z" if hamiltonian.space.is_constrained else "xyz":
+        if not hamiltonian.expansion.breaks_conservation_of(f"S{axis}"):
+            names.append(f"m{axis}")
+    return names
+
+
+def _reasons(plan: EvolutionPlan, row: Arrays, first: Arrays) -> Iterator[str]:
+    hamiltonian = plan.hamiltonian
+    largest = TRUSTED_ERROR * hamiltonian.space.highest_sz * 2 / hamiltonian.n_sites
+    if not all(np.isfinite(row[name]) for name in ("energy", "mx", "my", "mz")):
+        yield "the observables are not finite"
+    if not row["doubt"] <= TRUSTED_ERROR:
+        yield (
+            "the model does not fit the start" if row["time"] == 0 else "the residual has added up"
+        )
+    if row.get("effective_samples", np.inf) < FEWEST_INDEPENDENT_SAMPLES:
+        yield "too few of the samples carry the weight"
+    for name in conserved(plan):
+        # A term of the norm 1 can move by 2, and shares its norm among its sites.
+        scale = hamiltonian.energy_scale * hamiltonian.n_sites
+        allowed = TRUSTED_ERROR * scale / 2 if name == "energy" else largest / 2
+        noise = STANDARD_ERRORS * np.hypot(row[f"{name}_error"], first[f"{name}_error"])
+        if abs(row[f"{name}_drift"]) > max(allowed, noise):
+            yield f"{name}, which H conserves, has drifted by {row[f'{name}_drift']:.2g}"
+    for name in ("mx", "my", "mz"):
+        apart = abs(row[name] - row.get(f"{name}_exact", row[name]))
+        if apart > max(largest, STANDARD_ERRORS * row[f"{name}_error"]):
+            yield f"{name} is {apart:.2g} from the exact curve"

@@ -1,0 +1,96 @@
+"""`vmc.evolve`: a whole evolution in one call."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxtyping import PyTree
+
+from vmc.config.evolution.from_python import evolution_config
+from vmc.config.from_python import Writer
+from vmc.evolution.request import Axis
+from vmc.evolution.result import Evolution, concluded
+from vmc.operators.algebra import Operator
+from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.presets.ladders import Effort
+from vmc.runs.evolution_folder import evolve_in_folder, first_row, planned
+from vmc.runs.watching import evolve_watched
+from vmc.sampling.settings import Sampler
+from vmc.support import activity
+from vmc.support.checks import validate
+from vmc.support.devices import full_precision
+from vmc.support.errors import InputError, SectorWarning
+from vmc.support.signals import OUTER_STOP, stopping_like_python
+from vmc.symmetry.quantum_numbers import Symmetry
+
+
+def evolve(
+    hamiltonian: Hamiltonian | Operator,
+    model: Any = None,
+    *,
+    time: float,
+    start: Any = None,
+    every: float | None = None,
+    operator: Operator | None = None,
+    drives: Sequence[tuple[Any, Operator]] = (),
+    measure: Mapping[str, Any] | None = None,
+    correlation: Axis | None = None,
+    sources: Sequence[int] | None = None,
+    method: Literal["tdvp", "projected"] = "tdvp",
+    tolerance: float | None = None,
+    cutoff: float | None = None,
+    exact: bool = True,
+    effort: Effort = "normal",
+    params: PyTree | None = None,
+    sampler: Sampler | None = None,
+    symmetry: Symmetry | None = None,
+    chunk_size: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    out: str | os.PathLike[str] | None = None,
+) -> Evolution:
+    """Follow exp(−iHt) from a start, and measure at every multiple of `every` up to `time`.
+
+    model: as in `ground_state`, and fitted to the start. By default the start is held fixed, and
+        is multiplied by a correlator state that grows as needed.
+    start: a product state, such as "+x", "neel" or a list of directions; or a result or its folder.
+        Without one, the model begins at `params`.
+    operator: is applied to the start.
+    drives: pairs (c, O) that add c(t)·O to H. A c is a function of t, a formula in t, or a table
+        (times, values).
+    measure: arguments of `vmc.measure`. The energy and the magnetisation are always measured.
+    correlation, sources, method, tolerance, cutoff, exact: as the keys of [evolution].
+    out: a folder to keep it in. The same call again resumes it, or returns its result.
+    """
+    keys = {"start": start, "time": time, "every": every, "operator": operator, "measure": measure}
+    keys |= {"correlation": correlation, "sources": sources, "exact": exact}
+    keys |= {"method": method, "tolerance": tolerance, "cutoff": cutoff}
+    with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
+        with warnings.catch_warnings(action="ignore", category=SectorWarning):
+            spins = as_hamiltonian(hamiltonian)
+        if not isinstance(spins, Hamiltonian):
+            raise InputError(f"Only spins can be evolved, and this is {spins.space}.")
+        writer, ansatz = Writer(), {"model": model, "params": params, "chunk_size": chunk_size}
+        settings = {
+            "sampler": validate("sampler", sampler, Sampler | None),
+            "symmetry": validate("symmetry", symmetry, Symmetry | None),
+        }
+        config = {"seed": seed, "effort": effort}
+        config |= evolution_config(writer, spins, drives, ansatz, settings, keys)
+        if out is None:
+            plan, _ = planned(config, writer.modules)
+            run = evolve_watched(plan, *first_row(plan), [], progress, None)
+            result = concluded(plan, run, [])
+        else:
+            with stopping_like_python() as stop:
+                should_stop = OUTER_STOP.get() or (lambda: bool(stop.number))
+                result = evolve_in_folder(
+                    config, writer.modules, Path(out), should_stop, None, progress
+                )
+    if result.stalled:
+        warnings.warn(result.stalled, RuntimeWarning, stacklevel=2)
+    if progress:
+        print(*result.lines()[-1 - len(result.warnings) :], sep="\n")
+    return result

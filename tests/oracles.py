@@ -131,3 +131,27 @@ def assert_converged(result, exact):
     assert result.exact_energy == pytest.approx(exact, abs=2e-5)
     assert result.verdict == "converged"
     assert -4 * result.error - 2e-5 < result.energy - exact < 1e-3 * result.excess_scale
+
+
+def coherent(direction, levels=2):
+    """The state of one spin with the most of it along a direction."""
+    along = sum(
+        x * site_matrix(f"S{axis}", levels) for x, axis in zip(direction, "xyz", strict=True)
+    )
+    return np.linalg.eigh(along)[1][:, -1]
+
+
+def evolved(matrix_at, state, times, substeps=1):
+    """The state at each time, by dense exponentials at the midpoints of equal substeps."""
+    states = [state / np.linalg.norm(state)]
+    for start, end in itertools.pairwise(times):
+        state, dt = states[-1], (end - start) / substeps
+        for k in range(substeps):
+            values, vectors = np.linalg.eigh(matrix_at(start + (k + 0.5) * dt))
+            state = vectors @ (np.exp(-1j * dt * values) * (vectors.conj().T @ state))
+        states.append(state)
+    return np.array(states)
+
+
+def means(matrix, states):
+    return np.einsum("ti,ij,tj->t", states.conj(), matrix, states)

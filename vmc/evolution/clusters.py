@@ -41,7 +41,7 @@ class Clusters:
         order = np.argsort(lengths, kind="stable")
         self._pairs = self._distinct(zip(left[order].tolist(), right[order].tolist(), strict=True))
         nearest = (self._distances + np.diag(np.full(sites, np.inf))).min(axis=1) * (1 + 1e-9)
-        self._bonds = [
+        self._bonds: list[Cluster] = [
             (i, j)
             for i, j in self._pairs
             if self._distances[i, j] <= max(nearest[i], nearest[j]) < np.inf

@@ -24,7 +24,7 @@ from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
 # ε‖A‖
-KICK = 0.2
+KICK = 0.1
 MOST_SOURCES = 64
 # The window falls to exp(−½ · 3²) at the last time.
 WINDOW_WIDTHS = 3
@@ -63,8 +63,9 @@ def waves(hamiltonian: Hamiltonian) -> np.ndarray | None:
 
 
 class TwoTime:
-    """C[j, r] = ⟨Sᵃᵣ(t) Sᵃⱼ⟩ − ⟨Sᵃᵣ(t)⟩⟨Sᵃⱼ⟩, and C(q) = mean over j of Σᵣ exp(−iq·(r − j)) C[j, r].
+    """C[j, r] = ⟨Sᵃᵣ(t) Sᵃⱼ⟩ − ⟨Sᵃᵣ(t)⟩⟨Sᵃⱼ⟩, for each source j and site r.
 
+    C(q) is the mean over j of Σᵣ exp(−iq·(r − j)) C[j, r].
     kicked: the copy of each source, at this time. first: ⟨Sᵃ⟩ at time zero, or None at that time.
     """
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +14,6 @@ from vmc.engine.step import State
 from vmc.evolution.fitting import USUAL_STEPS, fitted, sampled_infidelity
 from vmc.evolution.observing import Observer
 from vmc.evolution.plan import EvolutionPlan
-from vmc.evolution.starts import Applied, Start
 from vmc.evolution.stepping.stages import Movable
 from vmc.evolution.stepping.track import Point, Stalled
 from vmc.evolution.trust import judged
@@ -83,24 +83,23 @@ def _first_point(plan: EvolutionPlan, number: int) -> Point:
         # The chains have followed the fit, and may be trapped where its early states peaked.
         state = found._replace(walkers=state.walkers)
     state = model.settled(state)
+    if track.ladder.layouts and start and start.is_product:
+        return track.point(state, angle=0.0)
     if _has_zeros(hamiltonian, state):
         state = model.settled(_nudged(hamiltonian, model, state))
-    is_exact = start is None or not (
-        target or isinstance(start.state(hamiltonian.space, True).model, Applied)
+    if not start or not (target or start.is_changed(hamiltonian.space)):
+        return track.point(state, angle=0.0)
+    infidelity, _ = sampled_infidelity(
+        model, state, start.state(hamiltonian.space, soft=False).logs
     )
-    return track.point(state, 0.0 if is_exact else _angle(start, hamiltonian, model, state))  # type: ignore[arg-type]
-
-
-def _angle(start: Start, hamiltonian: Hamiltonian, model: Movable, state: State) -> float:
-    infidelity, _ = sampled_infidelity(model, state, start.state(hamiltonian.space, False).logs)
-    return math.asin(math.sqrt(min(infidelity, 1)))
+    return track.point(state, math.asin(math.sqrt(min(infidelity, 1))))
 
 
 def _has_zeros(hamiltonian: Hamiltonian, state: State) -> bool:
     """Whether Hψ has weight where ψ is exactly zero. No sample could see that motion."""
     psi, table = jax.device_get(state.psi), hamiltonian.elements
 
-    def around(configs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def around(configs: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         elements = table.off_diagonal(configs).T
         moved = np.asarray(table.moves.changes(configs).apply(configs[:, None]))
         moved = np.where((elements != 0)[..., None], moved, configs[:, None])

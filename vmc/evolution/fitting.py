@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array
 
 from vmc.engine.step import State
 from vmc.evolution.stepping.projection import FIRST_DAMPING, Goal, closer, infidelity
@@ -17,7 +16,7 @@ USUAL_STEPS = 300
 PATIENCE, LEAST_GAIN = 30, 0.9
 CHECKING_DRAWS = 8
 
-Logs = Callable[[Array], np.ndarray]
+Logs = Callable[[Any], np.ndarray]
 
 
 class Fit(NamedTuple):

@@ -1,4 +1,4 @@
-"""The model that moves: the default's ladder of sizes, or a given one that is made to have phases."""
+"""The model that moves: the default's ladder of sizes, or a given one with phases."""
 
 import copy
 import dataclasses
@@ -109,7 +109,9 @@ def built_with_phases(hamiltonian: Hamiltonian, keys: Mapping[str, Any]) -> Buil
     def with_phases(table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        changes = {"phase": True} if "phase" in table else {"dtype": COMPLEX.get(table["dtype"])}
+        changes: dict[str, Any] = (
+            {"phase": True} if "phase" in table else {"dtype": COMPLEX.get(table["dtype"])}
+        )
         changes |= {"factors": list(map(with_phases, table.get("factors", [])))}
         return table | {key: value for key, value in changes.items() if value}
 

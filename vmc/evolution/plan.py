@@ -10,7 +10,7 @@ import numpy as np
 from ansatz.core.wrappers import unwrap
 from vmc.engine.trained import Trained, same_sites
 from vmc.evolution import models
-from vmc.evolution.correlations import kick, source_sites
+from vmc.evolution.correlations import KICK, kick, source_sites
 from vmc.evolution.request import EvolutionRequest
 from vmc.evolution.schedule import Schedule
 from vmc.evolution.starts import Bound, Start
@@ -60,7 +60,8 @@ def plan_evolution(request: EvolutionRequest) -> EvolutionPlan:
     with errors_under("ansatz"):
         found = [_ladder(request, hamiltonian, each) for each in starts]
     ladders, tables, are_fitted = zip(*found, strict=True)
-    sizes = [math.sqrt(hamiltonian.n_sites)] + [1.0] * len(sources)
+    # An angle in a kicked copy moves the correlation by S²/KICK times as much.
+    sizes = [math.sqrt(hamiltonian.n_sites) * x for x in [1] + [4 * KICK] * len(sources)]
     tracks = [Track(request, schedule, *each) for each in zip(ladders, sizes, strict=True)]
     tracks[0].model(0)  # It checks the sampler and the model.
     targets = [
@@ -140,9 +141,7 @@ def _ladder(
             raise InputError("kind = 'start' is the model of a run. Start from one, or remove it.")
         table = with_known_keys(keys or {}, ["kind"])
         given = Bound(trained.stage.model, jax.device_get(trained.state.psi.variables))
-        is_fitted = (
-            bool(start.operator) or start.own_sz(hamiltonian.space) != hamiltonian.space.total_sz
-        )
+        is_fitted = start.is_changed(hamiltonian.space)
     elif keys is not None:
         model, table = models.built_with_phases(hamiltonian, keys)
         given = Bound(model, request.params)

@@ -150,4 +150,4 @@ def _cure(plan: EvolutionPlan) -> str:
     if plan.model_table.get("kind") != DEFAULT_KIND:
         return "To reach further, use more samples and a larger model, or the default model."
     size = 3 * plan.model_table["parameters"][-1]
-    return f"To reach further, use more samples and a larger model, as with ansatz.parameters = {size}."
+    return f"To reach further, use a larger model, as with ansatz.parameters = {size}."

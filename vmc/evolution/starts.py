@@ -43,7 +43,7 @@ class Bound(NamedTuple):
     model: Any
     variables: PyTree
 
-    def logs(self, configs: np.ndarray) -> np.ndarray:
+    def logs(self, configs: Any) -> np.ndarray:
         return np.asarray(chunked_apply(self.model, self.variables, configs), complex)
 
 
@@ -64,6 +64,15 @@ class Start:
             return trained.notes
         doubt = f"The start, {trained.name}, is {verdict}, and the trusted time leaves that out."
         return *trained.notes, doubt
+
+    @property
+    def is_product(self) -> bool:
+        return not isinstance(self.source, Trained) and self.operator is None
+
+    def is_changed(self, space: SpinSpace) -> bool:
+        """Whether an operator or a wider space makes it another function than its source."""
+        leaves_sector = isinstance(self.source, Trained) and self.own_sz(space) != space.total_sz
+        return self.operator is not None or leaves_sector
 
     def own_sz(self, space: SpinSpace) -> float | None:
         """The total Sᶻ before the operator, or None if that has no one value."""
@@ -93,7 +102,7 @@ class Start:
             # At a fixed Sᶻ, spins turn over in pairs.
             tilt = math.sqrt(SOFT) if space.total_sz is not None else SOFT
             base = _product_state(coherent_amplitudes(self.source, space, soft * tilt), space)
-        if self.operator is None and own_sz in (None, space.total_sz):
+        if not self.is_changed(space):
             return base
         operator = Operator() + 1 if self.operator is None else self.operator
         applied = Applied(base.model, operator, space, own_sz, soft * SOFT)
@@ -105,9 +114,9 @@ class Start:
     def fixed_factor(self, space: SpinSpace) -> Bound | None:
         """The soft state in the form that is quickest to read, or None if it is 1 everywhere."""
         state = self.state(space, soft=True)
-        if not isinstance(self.source, Trained) and self.operator is None:
-            amplitudes = coherent_amplitudes(self.source, space, 0)
-            return None if np.allclose(amplitudes, amplitudes[0, 0], 0, 1e-12) else state
+        if self.is_product:
+            amplitudes = state.variables["params"]["tables"]
+            return None if np.allclose(amplitudes, amplitudes[0], 0, 1e-12) else state
         if not (can_tabulate(space) and space.dimension <= MOST_TABULATED):
             return state
         orbits = Orbits.of_each(space)

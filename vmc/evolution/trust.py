@@ -1,6 +1,7 @@
 """Up to which time a curve can be trusted, and why no further."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,11 @@ def judged(
     """The row with its columns on trust, and the reason if it is the first not to be trusted."""
     course, first = points[0].course, rows[0] if rows else row
     doubt = max(x.course.doubt / track.size for x, track in zip(points, plan.tracks, strict=True))
-    added = {"residual": course.residual, "infidelity": infidelity_of(course.angle), "doubt": doubt}
+    added: dict[str, Any] = {
+        "residual": course.residual,
+        "infidelity": infidelity_of(course.angle),
+        "doubt": doubt,
+    }
     added |= {f"{name}_drift": row[name] - first[name] for name in conserved(plan)}
     row = row | {name: np.array(value) for name, value in added.items()}
     was_trusted = not rows or bool(rows[-1]["trusted"])
@@ -53,9 +58,9 @@ def _reasons(plan: EvolutionPlan, row: Arrays, first: Arrays) -> Iterator[str]:
         scale = hamiltonian.energy_scale * hamiltonian.n_sites
         allowed = TRUSTED_ERROR * scale / 2 if name == "energy" else largest / 2
         noise = STANDARD_ERRORS * np.hypot(row[f"{name}_error"], first[f"{name}_error"])
-        if abs(row[f"{name}_drift"]) > max(allowed, noise):
+        if abs(row[f"{name}_drift"]) > np.maximum(allowed, noise):
             yield f"{name}, which H conserves, has drifted by {row[f'{name}_drift']:.2g}"
     for name in ("mx", "my", "mz"):
         apart = abs(row[name] - row.get(f"{name}_exact", row[name]))
-        if apart > max(largest, STANDARD_ERRORS * row[f"{name}_error"]):
+        if apart > np.maximum(largest, STANDARD_ERRORS * row[f"{name}_error"]):
             yield f"{name} is {apart:.2g} from the exact curve"

@@ -149,7 +149,7 @@ def _reopened(
     run = resume(plan, checkpoint) if checkpoint else first_row(plan)[0]
     run = dataclasses.replace(run, notes=list(dict.fromkeys([*run.notes, *notes, *damage])))
     if any(old.get(key) != new.get(key) for key in STEPPING_KEYS):
-        afresh = {"tiny_steps": 0, "dt": FIRST_STEP / plan.hamiltonian.energy_scale}
+        afresh: Table = {"tiny_steps": 0, "dt": FIRST_STEP / plan.hamiltonian.energy_scale}
         points = [point._replace(course=point.course._replace(**afresh)) for point in run.points]
         run = dataclasses.replace(run, points=points)
     # An earlier end that is no multiple of `every` has no row in a longer curve.

@@ -1,5 +1,7 @@
 """An evolution's state as a checkpoint, and back."""
 
+from jaxtyping import PyTree
+
 from vmc.evolution.driver import Evolving, first_state
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.stepping.track import Course, Point
@@ -9,7 +11,7 @@ from vmc.support.devices import replicated
 
 def as_checkpoint(run: Evolving) -> bytes:
     """Arrays are named by the numbers of their track, or of their row and column."""
-    trees = {f"row {k}/": list(row.values()) for k, row in enumerate(run.rows)}
+    trees: dict[str, PyTree] = {f"row {k}/": list(row.values()) for k, row in enumerate(run.rows)}
     trees |= {f"track {k}/": [point.state, point.velocity] for k, point in enumerate(run.points)}
     record = {
         "courses": [point.course._asdict() for point in run.points],

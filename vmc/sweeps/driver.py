@@ -84,8 +84,8 @@ class _Runs:
             return standing(run.path).state != "finished"
         keys = flattened(config := self.sweep.config(self.points[name]))
         if is_evolution(config):
-            result = standing(run.path).result
-            return not result or result.get("time") != keys.get("evolution.time")
+            reached = standing(run.path).result.get("time")
+            return reached is None or reached != keys.get("evolution.time")
         steps = keys.get("optimizer.steps")
         try:
             stored = run.config()["optimizer"]["steps"]

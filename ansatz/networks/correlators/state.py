@@ -80,7 +80,7 @@ class Correlator(nn.Module):
 
     @nn.nowrap
     def feature_scales(self, means: Float[Array, " parameters"]) -> Float[Array, " parameters"]:
-        """Factors that leave rare entries as free to move as common ones, and small tables freest."""
+        """Factors that leave rare entries free to move, and small tables the freest."""
         layout = self.layout
         pairs = np.bincount(layout.pair_numbers.ravel())[: layout.pair_count] / 2
         entries = means[layout.pair_count :] + RARE_COUNT * (layout.cluster_sizes > 2)
@@ -96,7 +96,7 @@ def _spins(configs: Array, levels: int, dtype: Any) -> Array:
 def _entries(layout: Layout, configs: Array) -> Int[Array, "batch clusters"]:
     """By a product in float32, which is exact for any table that fits in memory."""
     levels = level_index(configs, layout.levels).astype(jnp.float32)
-    return layout.offsets + dot(levels, layout.places.astype(np.float32)).astype(jnp.int32)
+    return layout.offsets + dot(levels, jnp.asarray(layout.places, jnp.float32)).astype(jnp.int32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -68,7 +68,7 @@ def _coupling(name: str, coupling: Any) -> Any:
 
 def _driven_terms(name: str, operator: Operator | Hamiltonian) -> list[Table]:
     by_coupling = defaultdict(list)
-    for term in getattr(operator, "operator", operator).terms:
+    for term in (operator.operator if isinstance(operator, Hamiltonian) else operator).terms:
         by_coupling[term.coupling].append(term)
     return [
         table | {"coupling": f"{coupling if coupling.imag else coupling.real!r} * {name}"}

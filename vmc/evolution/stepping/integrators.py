@@ -85,7 +85,7 @@ def by_projection(step: Step, dt: float) -> Attempt:
         seen = jax.device_get(local_values(geometry, old, samples, first))
         energy = float(seen.weights @ seen.energies.real) if energy is None else energy
         logs = seen.logs + np.log(1 - 0.5j * dt * (seen.energies - energy))
-        return Goal(logs, last, np.float64(dt / 2), np.float64(energy)), seen  # type: ignore[arg-type]
+        return Goal(logs, last, np.float64(dt / 2), np.float64(energy)), seen
 
     goal, before = goal_on(samples, None)
     guess = old.with_params(jax.tree.map(lambda x, v: x + dt * v, old.params, step.velocity))

@@ -73,9 +73,9 @@ class Track:
 
     @functools.cache  # noqa: B019 (a run has a few tracks)
     def model(self, rung: int) -> Movable:
-        request, hamiltonian = self.request, self.schedule.hamiltonian
-        choices = self.ladder.sector, request.sampler, request.chunk_size
-        return Movable.of(hamiltonian, *self.ladder.rungs[rung], *choices)
+        (model, variables), sector = self.ladder.rungs[rung], self.ladder.sector
+        sampler, chunk_size = self.request.sampler, self.request.chunk_size
+        return Movable.of(self.schedule.hamiltonian, model, variables, sector, sampler, chunk_size)
 
     def point(self, state: State, angle: float) -> Point:
         """At time zero."""

@@ -9,7 +9,7 @@ import numpy as np
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from vmc.evolution.plan import EvolutionPlan
-from vmc.evolution.starts import Bound
+from vmc.evolution.states.starts import Bound
 from vmc.exact.diagonalization import matrix_entries
 from vmc.exact.dynamics import Propagator
 from vmc.observables.drawing import MOST_EXACT_ENTRIES, looked_up, summed_draw

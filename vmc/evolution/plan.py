@@ -9,11 +9,11 @@ import numpy as np
 
 from ansatz.core.wrappers import unwrap
 from vmc.engine.trained import Trained, same_sites
-from vmc.evolution import models
 from vmc.evolution.correlations import KICK, kick, source_sites
 from vmc.evolution.request import EvolutionRequest
 from vmc.evolution.schedule import Schedule
-from vmc.evolution.starts import Bound, Start
+from vmc.evolution.states import models
+from vmc.evolution.states.starts import Bound, Start
 from vmc.evolution.stepping.track import Track
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support.checks import Count, validate

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from vmc.engine.trained import Trained
 from vmc.evolution.schedule import Schedule
-from vmc.evolution.starts import Start
+from vmc.evolution.states.starts import Start
 from vmc.observables.jackknife import Probe
 from vmc.presets.ladders import Effort
 from vmc.sampling.settings import MAX_FINAL_SAMPLES, SampleCounts, Sampler

@@ -10,7 +10,7 @@ import numpy as np
 from vmc.engine.trained import Trained
 from vmc.evolution.exact_curve import normalised
 from vmc.evolution.fitting import CHECKING_DRAWS
-from vmc.evolution.starts import FIRST_CHAINS, Bound
+from vmc.evolution.states.starts import FIRST_CHAINS, Bound
 from vmc.exact.diagonalization import MAX_STATES
 from vmc.observables.drawing import Draws
 from vmc.operators.algebra import Operator

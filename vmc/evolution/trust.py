@@ -9,10 +9,11 @@ from vmc.engine.sampling_warnings import FEWEST_INDEPENDENT_SAMPLES
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.stepping.track import Point, infidelity_of
 from vmc.observables.jackknife import Arrays
+from vmc.operators.hamiltonian import Hamiltonian
 
 # The error in a mean spin, over its length 2S, that a trusted row does not pass.
 TRUSTED_ERROR = 0.02
-STANDARD_ERRORS = 4
+LARGEST_DOUBT, STANDARD_ERRORS = 0.016, 4
 
 
 def judged(
@@ -29,7 +30,7 @@ def judged(
     added |= {f"{name}_drift": row[name] - first[name] for name in conserved(plan)}
     row = row | {name: np.array(value) for name, value in added.items()}
     was_trusted = not rows or bool(rows[-1]["trusted"])
-    reason = next(_reasons(plan, row, first), None) if was_trusted else None
+    reason = objection(plan, row, first, LARGEST_DOUBT) if was_trusted else None
     return row | {"trusted": np.array(was_trusted and not reason)}, reason
 
 
@@ -42,12 +43,24 @@ def conserved(plan: EvolutionPlan) -> list[str]:
     return names
 
 
-def _reasons(plan: EvolutionPlan, row: Arrays, first: Arrays) -> Iterator[str]:
+def spin_length(hamiltonian: Hamiltonian) -> float:
+    """2S, averaged over the sites."""
+    return 2 * hamiltonian.space.highest_sz / hamiltonian.n_sites
+
+
+def objection(plan: EvolutionPlan, row: Arrays, first: Arrays, largest_doubt: float) -> str | None:
+    """Why a row cannot be trusted, if there is a reason."""
+    return next(_reasons(plan, row, first, largest_doubt), None)
+
+
+def _reasons(
+    plan: EvolutionPlan, row: Arrays, first: Arrays, largest_doubt: float
+) -> Iterator[str]:
     hamiltonian = plan.hamiltonian
-    largest = TRUSTED_ERROR * hamiltonian.space.highest_sz * 2 / hamiltonian.n_sites
+    largest = TRUSTED_ERROR * spin_length(hamiltonian)
     if not all(np.isfinite(row[name]) for name in ("energy", "mx", "my", "mz")):
         yield "the observables are not finite"
-    if not row["doubt"] <= TRUSTED_ERROR:
+    if not row["doubt"] <= largest_doubt:
         yield (
             "the model does not fit the start" if row["time"] == 0 else "the residual has added up"
         )

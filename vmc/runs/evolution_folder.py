@@ -17,6 +17,7 @@ from vmc.evolution.driver import Evolving, begin, with_row
 from vmc.evolution.observing import Observer
 from vmc.evolution.plan import EvolutionPlan, plan_evolution
 from vmc.evolution.result import Evolution, concluded
+from vmc.evolution.second_opinion import confirmed
 from vmc.evolution.stepping.track import FIRST_STEP
 from vmc.runs.in_folder import check_same_request, newest_checkpoint
 from vmc.runs.keeper import Keeper
@@ -57,7 +58,9 @@ def evolve_in_folder(
             lock()
             plan, filled, info, run = _reopened(folder, config, modules)
             observer = Observer(plan, run.points[0])
-            if len(run.rows) == len(plan.request.integration.times):
+            if len(run.rows) == len(plan.request.integration.times) and by_leader(
+                lambda: (out / RESULT).exists()
+            ):
                 if verbose:
                     print(f"{out} already holds this evolution, finished.")
                 return _written(folder, concluded(plan, run, info["resumed_from"]))
@@ -84,6 +87,7 @@ def evolve_in_folder(
         events = tensorboard if is_leader() else None
         run = evolve_watched(plan, run, observer, [keeper.record], verbose, events)
         keeper.save(run)
+        keeper.save(run := confirmed(plan, run, keeper.stop_if_asked))
         return _written(folder, concluded(plan, run, info["resumed_from"]))
 
 

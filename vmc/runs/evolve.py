@@ -12,6 +12,7 @@ from vmc.config.evolution.from_python import evolution_config
 from vmc.config.from_python import Writer
 from vmc.evolution.request import Axis
 from vmc.evolution.result import Evolution, concluded
+from vmc.evolution.second_opinion import confirmed
 from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
 from vmc.presets.ladders import Effort
@@ -82,7 +83,7 @@ def evolve(
         if out is None:
             plan, _ = planned(config, writer.modules)
             run = evolve_watched(plan, *first_row(plan), [], progress, None)
-            result = concluded(plan, run, [])
+            result = concluded(plan, confirmed(plan, run), [])
         else:
             with stopping_like_python() as stop:
                 should_stop = OUTER_STOP.get() or (lambda: bool(stop.number))

@@ -9,7 +9,7 @@ from jaxtyping import Array, PyTree
 
 from ansatz.derivatives.batched import chunked_apply
 from vmc.evolution.fitting import USUAL_STEPS, fitted, sampled_infidelity
-from vmc.evolution.starts import Bound
+from vmc.evolution.states.starts import Bound
 from vmc.evolution.stepping.stages import Movable
 from vmc.evolution.targets import TrainedTarget, VectorTarget
 from vmc.exact.diagonalization import ExactState

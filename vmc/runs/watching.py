@@ -65,10 +65,10 @@ def evolve_watched(
 
 
 class _EvolutionNarrator:
-    """Shows the steps of the state itself, each larger model, and the end of the trust."""
+    """Shows the steps of the state itself, and each larger model."""
 
     def __init__(self, display: Display) -> None:
-        self._display, self._parameters, self._has_warned = display, 0, False
+        self._display, self._parameters = display, 0
 
     def __call__(self, run: driver.Evolving, lines: list[LogRow]) -> None:
         for line in (line for line in lines if "copy" not in line):
@@ -77,9 +77,6 @@ class _EvolutionNarrator:
                 print(f"the model has grown to {line['parameters']:,} parameters", flush=True)
             self._parameters = line["parameters"]
             self._display.show(line)
-        if run.distrust and not self._has_warned:
-            self._has_warned = True
-            print(f"warning: the trust has ended, as {run.distrust}", file=sys.stderr, flush=True)
 
 
 def _heading(plan: RunPlan, run: RunState) -> str:

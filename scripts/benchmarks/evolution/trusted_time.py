@@ -17,6 +17,7 @@ from vmc.evolution.driver import evolve
 from vmc.evolution.exact_curve import ExactCurve
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.result import concluded
+from vmc.evolution.second_opinion import confirmed
 from vmc.evolution.trust import TRUSTED_ERROR
 from vmc.observables.energies import Energy
 from vmc.observables.jackknife import Probe
@@ -118,7 +119,7 @@ def errors(plan: EvolutionPlan, config: Config, curve: dict[str, np.ndarray]) ->
 def outcome(config: Config) -> Config:
     with full_precision():
         plan, _ = planned(config, Path())
-        result = concluded(plan, evolve(plan, *first_row(plan), []), [])
+        result = concluded(plan, confirmed(plan, evolve(plan, *first_row(plan), [])), [])
         curve = result.columns
         wrong = errors(plan, config, curve)
     too_large = curve["time"][wrong > TRUSTED_ERROR]

@@ -12,7 +12,7 @@ from vmc.config.expressions import operator_in
 from vmc.config.passed import held_by, is_passed
 from vmc.config.terms import read_list, term_of
 from vmc.engine.trained import Trained
-from vmc.evolution.starts import Start
+from vmc.evolution.states.starts import Start
 from vmc.lattices.lattice import sites
 from vmc.observables.spins import nearest_bonds, sublattice_signs
 from vmc.operators.algebra import Operator, total

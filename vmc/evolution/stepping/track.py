@@ -11,26 +11,27 @@ from jaxtyping import PyTree
 
 from vmc.engine.result import finite_or_none
 from vmc.engine.step import State
-from vmc.evolution.models import Ladder
 from vmc.evolution.request import EvolutionRequest
 from vmc.evolution.schedule import Schedule
+from vmc.evolution.states.models import Ladder
 from vmc.evolution.stepping.integrators import Attempt, Step, by_projection, by_tdvp
 from vmc.evolution.stepping.stages import Drawn, Movable
 from vmc.support import activity
 from vmc.support.devices import replicated
 from vmc.support.errors import RunError
 
-# Angles per site over the whole time: of the steps' errors, and of a residual that asks for growth.
-USUAL_TOLERANCE, GROWING_RESIDUAL = 0.01, 0.03
-SHARE_OF_RESIDUAL = 0.3
+# The steps' errors may add up to this angle per site, or to this share of the residual's.
+USUAL_TOLERANCE, SHARE_OF_RESIDUAL = 0.01, 0.3
+# A larger model is tried at this doubt per site, and kept if it leaves this share of the residual.
+GROWING_DOUBT, USEFUL_SHARE = 0.003, 0.8
 # A step shorter than this share of the time may err as much as one of that length.
 SHORT_SHARE = 1e-3
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.85, 0.2, 3.0
 # In units of 1 / the energy scale.
 FIRST_STEP, TINY_STEP, SHORTEST_STEP = 0.05, 1e-3, 1e-10
 MOST_TINY_STEPS = 200
-# Fitted to exact curves by scripts/benchmarks/evolution/calibrate.py.
-LEAST_SHOWN, SLOW_MOTION = 0.15, 0.1
+# Fitted to exact curves by scripts/benchmarks/evolution/trusted_time.py.
+LEAST_SHOWN, SLOW_MOTION = 0.1, 0.1
 
 
 class Stalled(RunError):
@@ -43,6 +44,7 @@ class Course(NamedTuple):
     angle: Fubini and Study's, between the state and the exact one, if every error adds to it.
     doubt: the part of that angle which may show in the observables.
     noise: as in `Attempt`, or None if the model has no velocity yet.
+    refused_at: the residual at which a larger model was last found to be of no use.
     """
 
     dt: float
@@ -52,6 +54,7 @@ class Course(NamedTuple):
     residual: float = 0.0
     noise: float | None = None
     rung: int = 0
+    refused_at: float = 0.0
     draws: int = 0
     tiny_steps: int = 0
 
@@ -170,20 +173,30 @@ class Track:
         return Point(step.drawn.state, attempt.velocity, course)
 
     def _grown(self, point: Point) -> Point:
+        """The point in the next larger model, if the residual asks for one and that lowers it."""
         state, _, course = point
-        is_enough = course.residual * self.schedule.end < GROWING_RESIDUAL * self.size
-        if is_enough or course.rung + 1 == len(self.ladder.rungs):
+        growing = GROWING_DOUBT * self.size
+        is_poor = (
+            course.doubt > growing and LEAST_SHOWN * course.residual * self.schedule.end > growing
+        )
+        if (
+            not is_poor
+            or course.residual < 2 * course.refused_at
+            or course.rung + 1 == len(self.ladder.rungs)
+        ):
             return point
-        activity.doing("enlarging the model")
+        activity.doing("trying a larger model")
         model, fresh = self.model(course.rung + 1), self.ladder.rungs[course.rung + 1].variables
         variables = jax.tree.map(_extended, jax.device_get(state.psi.variables), fresh)
         chains = np.asarray(state.walkers.configs)
         grown = model.stage.first_state(self.request.seed, variables, chains)
-        grown = grown._replace(
-            key=state.key, walkers=grown.walkers._replace(power=state.walkers.power)
-        )
-        course = course._replace(rung=course.rung + 1, residual=0.0, noise=None)
-        return Point(grown, _at_rest(grown, model), course)
+        walkers = grown.walkers._replace(power=state.walkers.power)
+        grown = grown._replace(key=state.key, walkers=walkers)
+        afresh = course._replace(rung=course.rung + 1, residual=0.0, noise=None, refused_at=0.0)
+        larger = self._with_velocity(Point(grown, _at_rest(grown, model), afresh))
+        if (larger.course.noise or 0) > USEFUL_SHARE * (course.noise or 0):
+            return point._replace(course=course._replace(refused_at=course.residual))
+        return larger
 
     def _line(self, step: Step, course: Course, dt: float) -> dict[str, Any]:
         batch, energies = jax.device_get((step.drawn.batch, step.drawn.energies))

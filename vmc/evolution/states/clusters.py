@@ -11,6 +11,8 @@ from vmc.operators.hamiltonian import Hamiltonian
 
 LARGEST_TABLE = 2**18
 PAIR_SHARE = 0.4
+# Small tables move the configurations that the samples have not reached.
+BESIDE_THE_WHOLE = 60
 
 
 def distances(hamiltonian: Hamiltonian) -> np.ndarray:
@@ -86,7 +88,7 @@ class Clusters:
         sizes = range(min(int(np.log(LARGEST_TABLE) / np.log(self._levels)), sites - 1), 2, -1)
         balls = [self._balls(c, size) for size in sizes for c in (self._bonds, self._sites) if c]
         balls.sort(key=lambda each: -np.mean(list(map(len, each))))
-        return [[tuple(range(sites))], *balls]
+        return balls
 
     def _outside(self, clusters: list[Cluster], held: list[Cluster]) -> list[Cluster]:
         """Those that lie within no image of a cluster that is held."""
@@ -99,11 +101,14 @@ class Clusters:
     def ladder(self, budgets: list[int]) -> list[Layout]:
         """Layouts of up to these numbers of parameters. Each holds all of the one before.
 
-        The first has the sites and the nearest bonds, whatever they take.
+        The first has the sites and the nearest bonds, whatever they take. If one table of the
+        whole state fits, it comes at once, beside the smallest layout.
         """
         clusters, layouts, options = self._sites + self._bonds, list[Layout](), self._options()
         spent = self._count(clusters, 2**62)
-        for budget in budgets:
+        everything = [tuple(range(len(self._distances)))]
+        is_whole = self._count(everything, budgets[-1]) <= budgets[-1]
+        for budget in [min(budgets[0], BESIDE_THE_WHOLE)] if is_whole else budgets:
             pairs = self._pairs[: max(int(PAIR_SHARE * budget), len(self._bonds))]
             for option in options:
                 left = budget - spent - len(pairs)
@@ -112,8 +117,7 @@ class Clusters:
                     and (count := self._count(new := self._outside(option, clusters), left)) <= left
                 ):
                     clusters, spent = clusters + new, spent + count
+            clusters = clusters + self._outside(everything, clusters) if is_whole else clusters
             layout = Layout(clusters, pairs, self._images, self._levels)
             layouts += [layout] if layout not in layouts else []
-            if layout.cluster_sizes.max() == len(self._distances):  # A table of the whole state.
-                break
         return layouts

@@ -16,8 +16,8 @@ from ansatz.core.wrappers import Projected, SignRule, unwrap
 from ansatz.networks.correlators.layout import Images, Layout
 from ansatz.networks.correlators.state import Correlator
 from vmc.engine.model_checks import traced_psi
-from vmc.evolution.clusters import Clusters
-from vmc.evolution.starts import EXACTLY_SYMMETRIC, NEARLY_SYMMETRIC, Bound, Start
+from vmc.evolution.states.clusters import Clusters
+from vmc.evolution.states.starts import EXACTLY_SYMMETRIC, NEARLY_SYMMETRIC, Bound, Start
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import Signs
 from vmc.presets.building import Built, build
@@ -61,8 +61,6 @@ def default_ladder(hamiltonian: Hamiltonian, start: Start, budgets: list[int]) -
     asymmetry = start.asymmetry(whole, space)
     group = Group(space.n_sites, list(whole.elements[asymmetry < NEARLY_SYMMETRIC]))
     layouts = Clusters(hamiltonian, Images(group.permutations, group.flips)).ladder(budgets)
-    if layouts[-1].cluster_sizes.max() == space.n_sites:  # It costs less than growing into it.
-        layouts = layouts[-1:]
 
     sector, fixed = Sector.everything(whole), start.fixed_factor(space)
     if can_tabulate(space):

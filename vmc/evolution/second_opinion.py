@@ -1,0 +1,97 @@
+"""Extending the trust where a second model gives the same curve.
+
+A residual need not reach the observables: in a ring of free fermions a large one hardly does. Only
+another model can tell, and it is asked only about the rows in moderate doubt.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from vmc.evolution.driver import Evolving, begin, evolve, with_row
+from vmc.evolution.observing import Observer
+from vmc.evolution.plan import EvolutionPlan, plan_evolution
+from vmc.evolution.request import Measuring
+from vmc.evolution.states.models import BUDGETS
+from vmc.evolution.trust import objection, spin_length
+from vmc.observables.energies import Energy
+from vmc.observables.jackknife import Arrays
+
+CONFIRMABLE_DOUBT = 0.05
+# Over the length 2S of a spin. Noisier rows confirm nothing.
+AGREEMENT, LARGEST_NOISE, STANDARD_ERRORS = 0.004, 0.005, 3
+SMALLER_BY = 3
+
+
+def confirmed(
+    plan: EvolutionPlan, run: Evolving, between_steps: Callable[[], None] = lambda: None
+) -> Evolving:
+    """The run, trusted as far as the two models have agreed from the start."""
+    start, trusted = plan.request.start, sum(bool(row["trusted"]) for row in run.rows)
+    objections = [objection(plan, row, run.rows[0], CONFIRMABLE_DOUBT) for row in run.rows]
+    last = next((k for k, reason in enumerate(objections) if reason), len(run.rows))
+    # From other starts the mean spins may vanish by symmetry, and would agree whatever happens.
+    if not (0 < trusted < last and start and start.is_product) or plan.sources:
+        return run
+    if (second := _second_plan(plan, run, time=float(run.rows[last - 1]["time"]))) is None:
+        return run
+    other = begin(second)
+    observer = Observer(second, other.points[0])
+    other = evolve(
+        second, with_row(second, other, observer), observer, [lambda *_: between_steps()]
+    )
+    agreed = [_agree(plan, *rows) for rows in zip(run.rows, other.rows, strict=False)]
+    if (count := [*agreed, False].index(False)) <= trusted:
+        return run
+    rows = [row | {"trusted": np.array(k < count)} for k, row in enumerate(run.rows)]
+    reason = "a second model gives another curve" if count < last else [*objections, None][last]
+    return dataclasses.replace(run, rows=rows, distrust=reason)
+
+
+def _second_plan(plan: EvolutionPlan, run: Evolving, time: float) -> EvolutionPlan | None:
+    """With the default model, and if that was the first then a much smaller one."""
+    layouts = plan.tracks[0].ladder.layouts
+    own = layouts[run.points[0].course.rung] if layouts else None
+    budget = own.parameter_count // SMALLER_BY if own else BUDGETS["quick"][0]
+    plain = {"time": time, "method": "tdvp", "tolerance": None, "exact": False}
+    request = dataclasses.replace(
+        plan.request,
+        integration=dataclasses.replace(plan.request.integration, **plain),  # type: ignore[arg-type]
+        probes=lambda state: [Energy()],
+        measuring=Measuring(),
+        fidelity_with=None,
+        model={"parameters": max(budget, 1)},
+        params=None,
+        symmetry=None,
+        sampler=None,
+        seed=plan.request.seed + 1,
+    )
+    second = plan_evolution(request)
+    largest = second.tracks[0].ladder.layouts[-1].cluster_sizes.max()
+    return None if own and largest >= own.cluster_sizes.max() else second
+
+
+def _agree(plan: EvolutionPlan, ours: Arrays, theirs: Arrays) -> bool:
+    """In the mean spin along each axis, and along the start's own directions."""
+
+    def both(name: str) -> tuple[np.ndarray, np.ndarray]:
+        return ours[name] - theirs[name], np.hypot(ours[f"{name}_error"], theirs[f"{name}_error"])
+
+    assert plan.request.start
+    directions, length = np.asarray(plan.request.start.source), spin_length(plan.hamiltonian)
+    means = [both(f"m{axis}") for axis in "xyz"]
+    if (directions != directions[0]).any():
+        apart, errors = np.array([both(f"s{axis}") for axis in "xyz"]).transpose(1, 2, 0)
+        # The sites' errors may be correlated, so half of their mean stands for that of the sum.
+        means.append(
+            (
+                (apart * directions).sum(axis=1).mean(),
+                abs(errors * directions).sum(axis=1).mean() / 2,
+            )
+        )
+    return all(
+        abs(apart) <= AGREEMENT * length + STANDARD_ERRORS * error
+        and error <= LARGEST_NOISE * length
+        for apart, error in means
+    )

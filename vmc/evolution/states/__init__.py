@@ -1,0 +1,1 @@
+"""What evolves: the start, and the model that moves away from it."""

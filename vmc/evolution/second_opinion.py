@@ -14,9 +14,11 @@ from vmc.evolution.observing import Observer
 from vmc.evolution.plan import EvolutionPlan, plan_evolution
 from vmc.evolution.request import Measuring
 from vmc.evolution.states.models import BUDGETS
+from vmc.evolution.stepping.stages import samples_for
 from vmc.evolution.trust import objection, spin_length
 from vmc.observables.energies import Energy
 from vmc.observables.jackknife import Arrays
+from vmc.sampling.settings import ExactSum, SampleCounts
 
 CONFIRMABLE_DOUBT = 0.05
 # Over the length 2S of a spin. Noisier rows confirm nothing.
@@ -54,6 +56,7 @@ def _second_plan(plan: EvolutionPlan, run: Evolving, time: float) -> EvolutionPl
     layouts = plan.tracks[0].ladder.layouts
     own = layouts[run.points[0].course.rung] if layouts else None
     budget = own.parameter_count // SMALLER_BY if own else BUDGETS["quick"][0]
+    sampler = plan.request.sampler
     plain = {"time": time, "method": "tdvp", "tolerance": None, "exact": False}
     request = dataclasses.replace(
         plan.request,
@@ -64,7 +67,9 @@ def _second_plan(plan: EvolutionPlan, run: Evolving, time: float) -> EvolutionPl
         model={"parameters": max(budget, 1)},
         params=None,
         symmetry=None,
-        sampler=None,
+        sampler=sampler
+        if isinstance(sampler, ExactSum)
+        else SampleCounts(samples=samples_for(budget)),
         seed=plan.request.seed + 1,
     )
     second = plan_evolution(request)

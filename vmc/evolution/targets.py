@@ -7,6 +7,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from ansatz.core.wrappers import own_rule
 from vmc.engine.trained import Trained
 from vmc.evolution.exact_curve import normalised
 from vmc.evolution.fitting import CHECKING_DRAWS
@@ -17,6 +18,8 @@ from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support.errors import InputError
 from vmc.symmetry.basis import Basis
+
+MOST_PROBED = 2**12
 
 
 def _infidelity(log_ratios: np.ndarray, weights: np.ndarray) -> float:
@@ -40,6 +43,11 @@ class TrainedTarget:
         self.logs = Bound(
             self._trained.stage.model, jax.device_get(self._trained.state.psi.variables)
         ).logs
+
+    @property
+    def angles(self) -> tuple[float, ...] | None:
+        """Of its sign rule."""
+        return own_rule(self._trained.stage.model)
 
     def infidelity(self, state: Bound) -> tuple[float, float]:
         draws = itertools.islice(Draws(self._trained, self._seed), CHECKING_DRAWS)
@@ -79,6 +87,30 @@ class VectorTarget:
             .choice(configs, FIRST_CHAINS, p=chances)
             .astype(space.config_dtype)
         )
+
+    @property
+    def angles(self) -> tuple[float, ...] | None:
+        """The turns about z that best align the spins' parts in the plane, if any are needed.
+
+        They are the phases of the leading eigenvector of ⟨S⁺ᵢ S⁻ⱼ⟩, here with unit matrix elements.
+        """
+        space, held = self.hamiltonian.space, np.flatnonzero(self._amplitudes)
+        held = held[np.argsort(-abs(self._amplitudes[held]))[:MOST_PROBED]]
+        configs, amplitudes = self._basis.configs[held], self._amplitudes[held]
+        # A last, imaginary site lets a single spin turn over.
+        steps = 2 * np.eye(space.n_sites + 1, space.n_sites, dtype=configs.dtype)
+        overlaps = np.zeros((len(steps), len(steps)), complex)
+        for i, j in itertools.permutations(range(len(steps)), 2):
+            moved = configs + steps[i] - steps[j]
+            inside = (abs(moved) <= space.values[:, -1]).all(axis=1)
+            inside[inside] = space.holds(moved[inside])
+            overlaps[i, j] = np.vdot(
+                amplitudes[inside], self._amplitudes[self._basis.index(moved[inside])]
+            )
+        overlaps = np.real_if_close(overlaps + overlaps.conj().T)
+        leading = np.linalg.eigh(overlaps)[1][:, -1]
+        angles = np.angle(leading[:-1] * leading[-1 if space.total_sz is None else 0].conj())
+        return tuple(angles.tolist()) if abs(angles).max() > 1e-9 else None
 
     def logs(self, configs: Any) -> np.ndarray:
         with np.errstate(divide="ignore"):

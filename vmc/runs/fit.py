@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import jax
 from jaxtyping import Array, PyTree
 
+from ansatz.core.wrappers import SignRule, own_rule, unwrap
 from ansatz.derivatives.batched import chunked_apply
 from vmc.evolution.fitting import USUAL_STEPS, fitted, sampled_infidelity
 from vmc.evolution.states.starts import Bound
@@ -17,18 +18,21 @@ from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import Signs
 from vmc.presets.building import build
 from vmc.runs.load import Run, as_trained
-from vmc.sampling.settings import Sampler
+from vmc.sampling.settings import ExactSum, SampleCounts, Sampler
 from vmc.support import activity
 from vmc.support.checks import Count, Index, Positive, validate
 from vmc.support.devices import full_precision
 from vmc.support.formatting import with_error
 from vmc.symmetry.groups import Group, Sector
 
+SAMPLES = 4096
+
 
 @dataclasses.dataclass(frozen=True)
 class Fitted:
     """infidelity: 1 − |⟨φ|ψ⟩|² of the normalised states, from fresh samples or an exact sum.
 
+    model, params: the fitted state; `model` includes any sign rule.
     history: the infidelity before each step.
     """
 
@@ -50,6 +54,7 @@ def fit(
     params: PyTree | None = None,
     hamiltonian: Hamiltonian | None = None,
     sampler: Sampler | None = None,
+    sign_rule: Literal["auto", "none"] = "auto",
     steps: int = USUAL_STEPS,
     tolerance: float = 1e-8,
     chunk_size: int | None = None,
@@ -58,14 +63,18 @@ def fit(
 ) -> Fitted:
     """Minimise the infidelity of a model with a target, by natural gradients.
 
-    model: as in `ground_state`. No sign rule is added, so it needs phases if the target has any.
+    model: as in `ground_state`. It needs phases for any signs that the sign rule leaves.
     target: a result or its folder, what `diagonalize` returns, or a pair (amplitudes, configs).
     hamiltonian: gives the space and the moves of the chains. By default that of the target's run,
         or for a vector the smallest space that holds it.
+    sampler: by default a sum over a small vector's space, and otherwise samples.
+    sign_rule: "auto" multiplies a model with no signs of its own by the target's rule, unless
+        it has `params`.
     steps: at most. It ends sooner below the infidelity `tolerance`, or once it gains no more.
     """
     steps, tolerance = validate("steps", steps, Count), validate("tolerance", tolerance, Positive)
     seed, sampler = validate("seed", seed, Index), validate("sampler", sampler, Sampler | None)
+    sign_rule = validate("sign_rule", sign_rule, Literal["auto", "none"])
     hamiltonian = validate("hamiltonian", hamiltonian, Hamiltonian | None)
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
         goal = (
@@ -76,13 +85,18 @@ def fit(
         spins = goal.hamiltonian
         if isinstance(model, Mapping):
             model = build(spins, Signs(None, positive=False), 1, model).model
+        has_signs = unwrap(model).network.has_own_signs or own_rule(model) is not None
+        if sign_rule == "auto" and not has_signs and params is None and (angles := goal.angles):
+            model = SignRule(model, angles)
+        is_small = isinstance(goal, VectorTarget) and spins.space.dimension <= SAMPLES
+        settings = sampler or (ExactSum() if is_small else SampleCounts(samples=SAMPLES))
         everything = Sector.everything(Group(spins.n_sites, []))
         movable = Movable.of(
             spins,
             model,
             params,
             everything,
-            sampler,
+            settings,
             validate("chunk_size", chunk_size, Count | None),
         )
         first = movable.stage.first_state(seed, params, goal.configs)

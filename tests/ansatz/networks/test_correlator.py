@@ -23,7 +23,7 @@ RING = Images(np.array([*ROTATIONS, *np.fliplr(ROTATIONS)] * 2), np.repeat([Fals
 
 def ring_state(levels):
     model = Correlator(Layout([(0,), (0, 1), (0, 1, 3)], [(0, 1), (0, 2)], RING, levels))
-    configs = basis(SITES, levels)
+    configs = jax.numpy.asarray(basis(SITES, levels))
     return model, randomised(model.init(jax.random.key(0), configs), 0.3), configs
 
 
@@ -44,7 +44,10 @@ def test_it_has_the_symmetries_and_no_others(levels, x64):
         image = model.apply(params, configs[:, order] * (-1 if flip else 1))
         np.testing.assert_allclose(np.exp(image - logs), 1, atol=1e-12)
     whole = Layout([tuple(range(SITES))], [], RING, levels)
-    orbits = {min(tuple(s * c[p]) for p, s in itertools.product(RING[0], (1, -1))) for c in configs}
+    orbits = {
+        min(tuple(s * c[p]) for p, s in itertools.product(RING[0], (1, -1)))
+        for c in np.asarray(configs)
+    }
     assert whole.parameter_count == len(orbits)
 
 

@@ -60,9 +60,9 @@ def test_it_writes_a_row_for_each_time_and_may_be_made_longer(command, tmp_path)
         pytest.param(
             [
                 "evolution.correlation=z",
-                "ansatz.parameters=[8, 40]",
+                "ansatz.parameters=[8, 36]",
                 "hamiltonian.h='1 + t'",
-                "lattice.extent=8",
+                "lattice.extent=10",
                 "evolution.time=1.2",
             ],
             marks=thorough,

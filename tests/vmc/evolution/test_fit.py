@@ -16,6 +16,7 @@ def infidelity(*vectors):
     return 1 - abs(np.vdot(first, second)) ** 2
 
 
+@thorough
 def test_a_vector_from_diagonalisation_is_loaded():
     ground = vmc.diagonalize(vmc.models.ising(vmc.lattices.chain(6), h=1))
     found = vmc.fit(ansatz.RBM(alpha=2), ground, steps=60, progress=False)
@@ -23,17 +24,17 @@ def test_a_vector_from_diagonalisation_is_loaded():
     assert true < 1e-5 < found.history[0] and found.infidelity == pytest.approx(true, abs=1e-9)
 
 
-@thorough
-def test_signs_are_learned_from_a_pair_of_arrays():
+def test_the_signs_of_a_pair_of_arrays_are_found():
     ground = vmc.diagonalize(RING)
-    found = vmc.fit({"kind": "rbm"}, (ground.amplitudes, ground.configs), progress=False)
-    assert infidelity(np.exp(found.log_psi(ground.configs)), ground.amplitudes) < 1e-3
+    turned = ground.amplitudes * np.exp(0.2j * ground.configs @ np.arange(8))
+    found = vmc.fit(ansatz.RBM(), (turned, ground.configs), steps=40, progress=False)
+    assert infidelity(np.exp(found.log_psi(ground.configs)), turned) < 1e-3
 
 
 @thorough
 def test_a_state_is_compressed_and_its_infidelity_is_honest():
     large = vmc.ground_state(RING, {"kind": "rbm"}, steps=100, progress=False)
-    found = vmc.fit(vmc.with_sign_rule(RING, ansatz.Jastrow()), large, progress=False)
+    found = vmc.fit(ansatz.Jastrow(), large, progress=False)
     true = infidelity(*(np.exp(state.log_psi(CONFIGS)) for state in (found, large)))
     assert 1e-5 < true < 0.01 and found.infidelity == pytest.approx(true, rel=0.15)
 

@@ -55,7 +55,7 @@ def conjugated(params, s):
     [
         (holomorphic, {"a": 0j}, "tdvp"),
         (twin, {"re": 0.0, "im": 0.0}, "tdvp"),
-        (twin, {"re": 0.0, "im": 0.0}, "projected"),
+        pytest.param(twin, {"re": 0.0, "im": 0.0}, "projected", marks=thorough),
         slow(conjugated, {"a": 0j}, "tdvp"),
         slow(holomorphic, {"a": 0j}, "projected"),
     ],
@@ -106,7 +106,11 @@ def test_a_model_that_cannot_leave_its_zeros_is_refused():
 
 def test_an_eigenstate_stays_put():
     curve = evolve(
-        vmc.Hamiltonian(sum(map(X, range(6))), RING.lattice), start="+x", time=5, sampler=FEW
+        vmc.Hamiltonian(sum(map(X, range(6))), RING.lattice),
+        start="+x",
+        time=5,
+        sampler=FEW,
+        measure={"samples": 256},
     )
     assert len(curve.history) < 30 and curve.trusted_until == 5
     np.testing.assert_allclose(curve["mx"].value, 0.5, atol=1e-9)
@@ -122,7 +126,7 @@ def test_few_samples_end_in_bounded_steps_at_the_time_asked_with_the_energy_kept
         every=0.3,
         sampler=FEW,
         method=method,
-        measure={"samples": 8192},
+        measure={"samples": 16384},
     )
     assert curve.times[-1] == curve.history[-1]["time"] == 1.55 and len(curve.history) < 120
     assert sum(line["dt"] for line in curve.history) == pytest.approx(1.55, abs=1e-12)
@@ -148,7 +152,7 @@ def test_a_drive_raises_the_energy_and_compiles_once(caplog):
             every=0.25,
             drives=drives,
             sampler=FEW,
-            measure={"samples": 8192},
+            measure={"samples": 16384},
         )
 
     quench(0.5)

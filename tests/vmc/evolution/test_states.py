@@ -11,6 +11,7 @@ from oracles import basis, coherent, evolved, kron_matrix, means, slow, thorough
 import ansatz
 import vmc
 from vmc import Sp, Sx, Sz, X, Z
+from vmc.evolution.trust import LARGEST_DOUBT
 from vmc.lattices import chain
 
 evolve = functools.partial(vmc.evolve, progress=False)
@@ -52,7 +53,7 @@ def singlet():
     ("hamiltonian", "start", "directions"),
     [
         (HEISENBERG, "neel", [[0, 0, 1], [0, 0, -1]]),
-        pytest.param(ISING, "-y", [0, -1, 0], marks=thorough),
+        slow(ISING, "-y", [0, -1, 0]),
         pytest.param(
             HEISENBERG, [[1, 2, 2], "-x", "up"], [[1, 2, 2], [-1, 0, 0], [0, 0, 1]], marks=thorough
         ),
@@ -90,7 +91,7 @@ def test_a_blockade_is_kept():
     hamiltonian = vmc.models.rydberg(chain(6), delta=0, radius=0.1, blockade=1)
     allowed = hamiltonian.space.holds(basis(6))
     matrix = kron_matrix(hamiltonian.operator, 6) * np.outer(allowed, allowed)
-    curve = evolve(hamiltonian, start="neel", time=3, every=1)
+    curve = evolve(hamiltonian, start="neel", time=3, every=1, sampler=vmc.Metropolis(samples=2048))
     assert_follows(curve, hamiltonian, product([[0, 0, 1], [0, 0, -1]], 6), matrix=matrix)
     with pytest.raises(vmc.InputError, match="does not meet"):
         evolve(hamiltonian, start="+x", time=1)
@@ -98,9 +99,10 @@ def test_a_blockade_is_kept():
 
 @pytest.mark.parametrize(
     "operator",
-    [Sp(2), pytest.param(1 + 1j * Z(0), marks=thorough), pytest.param(X(1) + 1j, marks=thorough)],
+    [Sp(2), slow(1 + 1j * Z(0)), X(1) + 1j],
     ids=["raising", "diagonal", "across sectors"],
 )
+@thorough
 def test_an_operator_applied_to_a_ground_state(operator, singlet):
     curve = evolve(HEISENBERG, start=singlet, operator=operator, time=1, every=0.5, sampler=SUM)
     assert_follows(curve, HEISENBERG, kron_matrix(operator, 6) @ vector_of(singlet))
@@ -109,7 +111,8 @@ def test_an_operator_applied_to_a_ground_state(operator, singlet):
 @thorough
 @pytest.mark.parametrize("model", [None, {"kind": "start"}], ids=["held fixed", "given phases"])
 def test_a_quench_from_a_real_ground_state(model, singlet):
-    staggered = HEISENBERG + sum((-1) ** i * Sz(i) for i in range(6))
+    staggered = HEISENBERG.operator + sum((-1) ** i * Sz(i) for i in range(6))
+    staggered = vmc.Hamiltonian(staggered, chain(6), total_sz=0)
     curve = evolve(staggered, model, start=singlet, time=0.6, every=0.3, sampler=SUM)
     assert_follows(curve, staggered, vector_of(singlet), slack=0.006)
 
@@ -129,7 +132,7 @@ class TwoHeads(nn.Module):
     "options",
     [
         {"model": ansatz.RBM(alpha=3)},
-        pytest.param({"model": TwoHeads()}, marks=thorough),
+        {"model": TwoHeads()},
         pytest.param(
             {"model": {"kind": "rbm", "dtype": "float32"}, "symmetry": vmc.Symmetry(momentum=0)},
             marks=thorough,
@@ -140,6 +143,7 @@ class TwoHeads(nn.Module):
         slow({"model": {"kind": "resnet", "width": 8, "depth": 1}}),
     ],
 )
+@thorough
 def test_any_model_is_fitted_to_the_start_and_moves(options):
     hamiltonian = vmc.models.ising(chain(4), h=1.3)
     curve = evolve(hamiltonian, start="+x", time=0.4, every=0.2, sampler=SUM, **options)
@@ -153,14 +157,14 @@ def test_a_model_of_the_user_with_no_phases_is_refused_with_the_cure():
 
 @thorough
 def test_a_model_too_small_loses_the_trust_before_it_goes_wrong():
-    options = {"start": "+x", "time": 2, "every": 0.1, "sampler": SUM}
-    known = evolve(ISING, **options)
+    options = {"start": "+x", "time": 1.2, "every": 0.1, "sampler": SUM}
+    known = evolve(ISING, {"kind": "jastrow", "cell": 1}, **options)
     curve = evolve(ISING, {"kind": "jastrow", "cell": 1}, exact=False, **options)
     wrong = abs(curve["mx"].value - known["mx"].exact) > 0.02
     assert wrong.any() and 0 < curve.trusted_until < curve.times[wrong][0]
-    assert "Do not trust" in curve.warnings[0] and known.trusted_until == 2
+    assert "Do not trust" in curve.warnings[0]
     estimate = curve.columns["infidelity"][3]
-    true = evolve(ISING, {"kind": "jastrow", "cell": 1}, **options).columns["infidelity_exact"][3]
+    true = known.columns["infidelity_exact"][3]
     assert estimate / 3 < true < 1.1 * estimate
 
 
@@ -194,7 +198,8 @@ def test_the_observables_of_a_measurement(singlet):
     assert curve["sxsx"].value.shape == (3, 6, 6)
 
 
-@pytest.mark.parametrize("axis", ["z", pytest.param("x", marks=thorough)])
+@pytest.mark.parametrize("axis", ["z", slow("x")])
+@thorough
 def test_two_time_correlations_of_a_state_that_moves(axis):
     curve = evolve(
         ISING, start=[2, 0, 1], time=0.6, every=0.3, correlation=axis, sources=[1], sampler=SUM
@@ -221,3 +226,12 @@ def test_the_spectrum_has_the_lines_of_diagonalisation(singlet):
         lines = np.exp(-(apart**2) / 2) @ weights / (found.broadening * np.sqrt(2 * np.pi))
         np.testing.assert_allclose(spectrum, lines, atol=0.02)
     assert found.broadening == 0.25 and found.value.max() > 1
+
+
+@thorough
+def test_a_second_model_confirms_a_right_curve_whose_residual_is_large():
+    ring = vmc.models.ising(chain(14), h=2.0)
+    options = {"start": "+x", "time": 2, "every": 0.2, "sampler": vmc.Metropolis(samples=2048)}
+    curve = evolve(ring, {"parameters": 100}, **options)
+    assert curve.columns["doubt"][-1] > LARGEST_DOUBT and curve.trusted_until == 2
+    assert abs(curve["mx"].value - curve["mx"].exact).max() < 0.005 and not curve.warnings

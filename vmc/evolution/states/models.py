@@ -133,7 +133,7 @@ def with_phases(hamiltonian: Hamiltonian, given: Bound) -> Bound:
     if not unwrap(given.model).network.is_built_in:
         cure = "Or leave the model out, for the default."
         raise InputError(NO_PHASES.format(unwrap(given.model).network.name, cure))
-    if has_phases(hamiltonian, *(complex_twin := _made_complex(given))):
+    if has_phases(hamiltonian, *(complex_twin := _made_complex(given, hamiltonian))):
         return complex_twin
     images = Images.identity(hamiltonian.n_sites)
     phases = _flat_correlator(Clusters(hamiltonian, images).ladder(BUDGETS["quick"])[0])
@@ -143,22 +143,32 @@ def with_phases(hamiltonian: Hamiltonian, given: Bound) -> Bound:
     return Bound(Product(given.model, phases.model), (variables, phases.variables))
 
 
-def _made_complex(given: Bound) -> Bound:
+def _made_complex(given: Bound, hamiltonian: Hamiltonian) -> Bound:
+    """And with biases, which a ground state that is even under s → −s does without."""
     model, variables = given
     if isinstance(model, SignRule | Projected):
-        inner = _made_complex(Bound(model.model, variables))
+        inner = _made_complex(Bound(model.model, variables), hamiltonian)
         wrapper = copy.copy(model)
         object.__setattr__(wrapper, "model", inner.model)
         return Bound(wrapper, inner.variables)
     if isinstance(model, Product):
         each = zip(model.factors, variables or [None] * len(model.factors), strict=True)
-        factors, own = zip(*(_made_complex(Bound(*factor)) for factor in each), strict=True)
+        factors, own = zip(
+            *(_made_complex(Bound(*factor), hamiltonian) for factor in each), strict=True
+        )
         return Bound(Product(*factors), variables and own)
     if hasattr(model, "phase") or not hasattr(model, "dtype"):
         return given
     dtype = jnp.promote_types(model.dtype, jnp.complex64)
-    own = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), variables)
-    return Bound(dataclasses.replace(model, dtype=dtype.name), own)
+    biases = {"bias": True} if hasattr(model, "bias") and variables else {}
+    model = dataclasses.replace(model, dtype=dtype.name, **biases)
+    if not variables:
+        return Bound(model, None)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), hamiltonian.space.first_config()[None])
+    params = jax.tree.map(lambda x: np.zeros(x.shape), shapes["params"]) | dict(variables["params"])
+    return Bound(
+        model, {**variables, "params": jax.tree.map(lambda x: np.asarray(x, dtype), params)}
+    )
 
 
 def projected(hamiltonian: Hamiltonian, given: Bound, symmetry: Symmetry | None) -> Ladder:

@@ -19,6 +19,8 @@ from vmc.support.devices import on_mesh
 
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-4, 1e6
 SMALLEST_SHIFT = 1e-12
+# Far from the target, a long step gains most by collapsing onto a few configurations.
+CAUTION = 0.1
 
 
 class Goal(NamedTuple):
@@ -56,7 +58,7 @@ def _gauss_newton(
 ) -> tuple[PyTree, Float[Array, ""]]:
     seen = geometry.seen(psi, samples, goal.estimator)
     change, before = goal.mismatch(seen)
-    shift = jnp.maximum(damping * before, SMALLEST_SHIFT)
+    shift = jnp.maximum(jnp.maximum(damping, CAUTION * before) * before, SMALLEST_SHIFT)
     step = least_squares(geometry.tensor(psi, samples, seen.weights), change, shift, geometry.form)
     return jax.tree.map(jnp.add, psi.params, step.tangent), before
 

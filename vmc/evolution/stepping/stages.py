@@ -59,8 +59,7 @@ class Movable(NamedTuple):
     ) -> "Movable":
         if sampler is None:
             leaves = jax.tree.leaves(traced_psi(hamiltonian, model, params, chunk_size).params)
-            wanted = SAMPLES_PER_PARAMETER * sum(leaf.size for leaf in leaves)
-            wanted = min(max(wanted, FEWEST_SAMPLES), MOST_SAMPLES)
+            wanted = samples_for(sum(leaf.size for leaf in leaves))
             orbits = hamiltonian.space.dimension / len(sector.members)
             is_merged = can_tabulate(hamiltonian.space) and orbits < MERGED_SAMPLES / 2
             sampler = SampleCounts(samples=max(wanted, MERGED_SAMPLES) if is_merged else wanted)
@@ -98,6 +97,10 @@ class Movable(NamedTuple):
             raised = replicated(np.float64(min(RAISING * power, (power + 2) / 2)), plan.mesh)
             state = state._replace(walkers=state.walkers._replace(power=raised))
         return state, batch, energies
+
+
+def samples_for(parameters: int) -> int:
+    return min(max(SAMPLES_PER_PARAMETER * parameters, FEWEST_SAMPLES), MOST_SAMPLES)
 
 
 def effective_samples(weights: np.ndarray) -> float:

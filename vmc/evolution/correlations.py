@@ -112,6 +112,7 @@ class Spectrum(NamedTuple):
     """S(q, ω) and its error, with axes (q, ω). exact: the same transform of the exact curve.
 
     broadening: the standard deviation of the Gaussian into which the window turns a sharp line.
+    line_error: by how much a line may be misplaced, from the residual. It errs high.
     """
 
     wave_vectors: np.ndarray
@@ -120,14 +121,18 @@ class Spectrum(NamedTuple):
     error: np.ndarray
     exact: np.ndarray | None
     broadening: float
+    line_error: float
 
 
 def spectrum(curve: Arrays, wave_vectors: np.ndarray, scale: float) -> Spectrum | None:
-    """S(q, ω) = Re ∫₀ᵀ exp(iωt) C(q, t) w(t) dt / π over the trusted rows, with a Gaussian w."""
-    rows = curve["trusted"].astype(bool)
-    if "correlation_q" not in curve or rows.sum() < 3:
+    """S(q, ω) = Re ∫₀ᵀ exp(iωt) C(q, t) w(t) dt / π, with a Gaussian window w.
+
+    It takes the rows past the trusted time too. A phase that drifts there only moves a line.
+    """
+    times = curve["time"]
+    if "correlation_q" not in curve or len(times) < 3:
         return None
-    times, broadening = curve["time"][rows], WINDOW_WIDTHS / curve["time"][rows][-1]
+    broadening = WINDOW_WIDTHS / times[-1]
     highest = min(FREQUENCY_RANGE * scale + WINDOW_WIDTHS * broadening, np.pi / times[1])
     frequencies = np.linspace(-max(highest / 4, min(4 * broadening, highest)), highest, FREQUENCIES)
     widths = np.diff(np.concatenate([times[:1], (times[1:] + times[:-1]) / 2, times[-1:]]))
@@ -135,10 +140,17 @@ def spectrum(curve: Arrays, wave_vectors: np.ndarray, scale: float) -> Spectrum 
     transform = weights[:, None] * np.exp(1j * np.outer(times, frequencies))
 
     def transformed(name: str) -> np.ndarray:
-        return (curve[name][rows].T @ transform).real
+        return (curve[name].T @ transform).real
 
-    error = np.sqrt(curve["correlation_q_error"][rows].T ** 2 @ abs(transform) ** 2)
+    error = np.sqrt(curve["correlation_q_error"].T ** 2 @ abs(transform) ** 2)
     exact = transformed("correlation_q_exact") if "correlation_q_exact" in curve else None
+    line_error = float(weights @ curve["kick_residual"] / weights[1:].sum())
     return Spectrum(
-        wave_vectors, frequencies, transformed("correlation_q"), error, exact, broadening
+        wave_vectors,
+        frequencies,
+        transformed("correlation_q"),
+        error,
+        exact,
+        broadening,
+        line_error,
     )

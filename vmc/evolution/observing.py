@@ -28,7 +28,15 @@ from vmc.support.errors import InputError
 # A mean over the sites then has an error of at most about 0.001.
 SAMPLED_SPINS, FEWEST_SAMPLES = 2**19, 4096
 SETTLING_SWEEPS = 4
-OWN_COLUMNS = ("time", "trusted", "residual", "infidelity", "doubt", "effective_samples")
+OWN_COLUMNS = (
+    "time",
+    "trusted",
+    "residual",
+    "infidelity",
+    "doubt",
+    "effective_samples",
+    "kick_residual",
+)
 ENDINGS = ("_error", "_exact", "_drift")
 
 

@@ -58,10 +58,10 @@ def plan_evolution(request: EvolutionRequest) -> EvolutionPlan:
         starts.append(dataclasses.replace(start, operator=operator))
 
     with errors_under("ansatz"):
-        found = [_ladder(request, hamiltonian, each) for each in starts]
+        found = [_ladder(request, hamiltonian, x, is_copy=k > 0) for k, x in enumerate(starts)]
     ladders, tables, are_fitted = zip(*found, strict=True)
-    # An angle in a kicked copy moves the correlation by S²/KICK times as much.
-    sizes = [math.sqrt(hamiltonian.n_sites) * x for x in [1] + [4 * KICK] * len(sources)]
+    # A correlation is an overlap, and so feels a copy's errors at first order, over KICK.
+    sizes = [math.sqrt(hamiltonian.n_sites) * x for x in [1] + [KICK] * len(sources)]
     tracks = [Track(request, schedule, *each) for each in zip(ladders, sizes, strict=True)]
     tracks[0].model(0)  # It checks the sampler and the model.
     targets = [
@@ -124,7 +124,7 @@ def _check_fit(start: Start, hamiltonian: Hamiltonian) -> None:
 
 
 def _ladder(
-    request: EvolutionRequest, hamiltonian: Hamiltonian, start: Start | None
+    request: EvolutionRequest, hamiltonian: Hamiltonian, start: Start | None, is_copy: bool
 ) -> tuple[models.Ladder, Table, bool]:
     """The models for a start, their keys, and whether they have to be fitted to it."""
     keys = dict(request.model) if isinstance(request.model, Mapping) else None
@@ -133,7 +133,7 @@ def _ladder(
     if request.params is not None and (request.model is None or kind in (DEFAULT_KIND, OWN_KIND)):
         raise InputError("params are those of a model. Give the model too.")
     if request.model is None or kind == DEFAULT_KIND:
-        return *_default(request, hamiltonian, start, keys), False
+        return *_default(request, hamiltonian, start, keys, is_copy), False
 
     table, given, is_fitted = Table(), Bound(request.model, request.params), start is not None
     if kind == OWN_KIND:
@@ -152,7 +152,11 @@ def _ladder(
 
 
 def _default(
-    request: EvolutionRequest, hamiltonian: Hamiltonian, start: Start | None, keys: Table | None
+    request: EvolutionRequest,
+    hamiltonian: Hamiltonian,
+    start: Start | None,
+    keys: Table | None,
+    is_copy: bool,
 ) -> tuple[models.Ladder, Table]:
     if start is None:
         raise InputError('There is no start. Give one, such as "+x".')
@@ -170,5 +174,6 @@ def _default(
     keys = with_known_keys(keys or {}, ["kind", "parameters"])
     budgets = validate("parameters", keys.get("parameters"), Count | models.Sizes | None)
     budgets = np.unique(budgets or models.BUDGETS[request.effort]).tolist()
-    ladder = models.default_ladder(hamiltonian, start, budgets)
+    # A copy's residual says little of when it should grow, so it starts at the largest size.
+    ladder = models.default_ladder(hamiltonian, start, budgets[-1:] if is_copy else budgets)
     return ladder, {"kind": DEFAULT_KIND, "parameters": budgets}

@@ -131,6 +131,12 @@ def concluded(plan: EvolutionPlan, run: Evolving, resumed_from: list[int]) -> Ev
         warnings.append(
             f"Do not trust the curve from t = {first:g} on: {run.distrust}. {_cure(plan)}"
         )
+    found = None if vectors is None else spectrum(columns, vectors, hamiltonian.energy_scale)
+    if found and found.line_error > found.broadening:
+        warnings.append(
+            f"The lines of the spectrum may be misplaced by up to {found.line_error:.2g}, more "
+            f"than their width of {found.broadening:.2g}. Compare with a larger model."
+        )
     return Evolution(
         trusted_until=float(trusted[-1]) if len(trusted) else None,
         stalled=run.stalled,
@@ -139,7 +145,7 @@ def concluded(plan: EvolutionPlan, run: Evolving, resumed_from: list[int]) -> Ev
         resumed_from=resumed_from,
         warnings=warnings + ([run.stalled] if run.stalled else []),
         columns=columns,
-        spectrum=None if vectors is None else spectrum(columns, vectors, hamiltonian.energy_scale),
+        spectrum=found,
         model=plan.tracks[0].ladder.rungs[point.course.rung].model,
         params=jax.device_get(point.state.psi.variables),
         history=run.history,

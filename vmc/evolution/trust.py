@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from vmc.engine.sampling_warnings import FEWEST_INDEPENDENT_SAMPLES
+from vmc.evolution.correlations import KICK
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.stepping.track import Point, infidelity_of
 from vmc.observables.jackknife import Arrays
@@ -27,6 +28,9 @@ def judged(
         "infidelity": infidelity_of(course.angle),
         "doubt": doubt,
     }
+    if points[1:]:
+        excess = max(x.course.residual for x in points) ** 2 - course.residual**2
+        added["kick_residual"] = np.sqrt(excess) / KICK
     added |= {f"{name}_drift": row[name] - first[name] for name in conserved(plan)}
     row = row | {name: np.array(value) for name, value in added.items()}
     was_trusted = not rows or bool(rows[-1]["trusted"])
@@ -60,7 +64,7 @@ def _reasons(
     largest = TRUSTED_ERROR * spin_length(hamiltonian)
     if not all(np.isfinite(row[name]) for name in ("energy", "mx", "my", "mz")):
         yield "the observables are not finite"
-    if not row["doubt"] <= largest_doubt:
+    if not (row["doubt"] <= largest_doubt or _is_known_to_be_right(plan, row)):
         yield (
             "the model does not fit the start" if row["time"] == 0 else "the residual has added up"
         )
@@ -73,7 +77,19 @@ def _reasons(
         noise = STANDARD_ERRORS * np.hypot(row[f"{name}_error"], first[f"{name}_error"])
         if abs(row[f"{name}_drift"]) > np.maximum(allowed, noise):
             yield f"{name}, which H conserves, has drifted by {row[f'{name}_drift']:.2g}"
-    for name in ("mx", "my", "mz"):
-        apart = abs(row[name] - row.get(f"{name}_exact", row[name]))
-        if apart > np.maximum(largest, STANDARD_ERRORS * row[f"{name}_error"]):
-            yield f"{name} is {apart:.2g} from the exact curve"
+    for name in ("mx", "my", "mz", "correlation"):
+        if f"{name}_exact" in row and not _is_near_exact(row, name, largest):
+            yield f"{name} is {abs(row[name] - row[f'{name}_exact']).max():.2g} from the exact curve"
+
+
+def _is_near_exact(row: Arrays, name: str, largest: float) -> bool:
+    allowed = np.maximum(largest, STANDARD_ERRORS * row[f"{name}_error"])
+    return bool((abs(row[name] - row[f"{name}_exact"]) <= allowed).all())
+
+
+def _is_known_to_be_right(plan: EvolutionPlan, row: Arrays) -> bool:
+    """Whether the exact state is at hand, and the true angle per site leaves no room for doubt."""
+    if "infidelity_exact" not in row:
+        return False
+    angle = np.arcsin(np.sqrt(np.minimum(row["infidelity_exact"], 1)))
+    return bool(angle <= TRUSTED_ERROR * np.sqrt(plan.hamiltonian.n_sites))

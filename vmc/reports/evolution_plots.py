@@ -125,7 +125,8 @@ def spectrum_plots(curve: Arrays) -> Iterator[Plot]:
             cuts.plot(omega, found["exact"][q], "--", c="black", lw=0.7)
     cuts.set(xlabel="ω", ylabel="S(q, ω)")
     cuts.legend(frameon=False, fontsize="small")
-    caption = f"From the trusted rows, so each line is broadened by {found['broadening']:.2g}."
+    width, shift = found["broadening"], found["line_error"]
+    caption = f"Each line is broadened by {width:.2g}, and may be misplaced by up to {shift:.2g}."
     yield Plot("spectrum", caption + (" Dashed: exact." if "exact" in found else ""), figure)
 
 

@@ -4,10 +4,11 @@ The equations of a step are then free of noise, and its error can be told from t
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Complex, Float, Inexact, Int
 
@@ -22,7 +23,7 @@ from vmc.engine.prepared_stage import PreparedStage
 from vmc.operators.protocol import LocalEstimator
 from vmc.optimizers.solver import Form, Tensor
 from vmc.sampling.batches import Batch
-from vmc.support.devices import on_mesh
+from vmc.support.devices import on_mesh, replicated
 from vmc.support.errors import InputError
 from vmc.symmetry.orbits import Orbits
 
@@ -51,9 +52,13 @@ class Seen(NamedTuple):
 
 @pytree
 class Geometry:
-    """All that the integrators take from a stage."""
+    """All that the integrators take from a stage.
+
+    orbit_sizes: the configurations in each orbit, if there are fewer orbits than samples.
+    """
 
     orbits: Orbits | None
+    orbit_sizes: Any
     form: Form = static()
     coordinates: Coordinates = static()
     block_size: int = static()
@@ -62,8 +67,10 @@ class Geometry:
     @classmethod
     def of(cls, stage: PreparedStage) -> "Geometry":
         plan, samples = stage.step_plan, stage.sampling.samples
-        rows = min(samples, len(plan.orbits.configs)) if plan.orbits else samples
-        rows *= plan.coordinates.rows_per_sample
+        sizes = None
+        if plan.orbits and (count := len(plan.orbits.configs)) < samples:
+            sizes = replicated(np.bincount(plan.orbits.numbers)[:count], plan.mesh)
+        rows = (samples if sizes is None else len(sizes)) * plan.coordinates.rows_per_sample
         columns = plan.coordinates.column_count(stage.psi.params)
         if min(rows, columns) > LARGEST_MATRIX:
             raise InputError(
@@ -71,7 +78,7 @@ class Geometry:
                 f"{LARGEST_MATRIX:,} rows. Use a smaller model, or fewer samples."
             )
         form: Form = "parameters" if columns <= rows or featured_factor(stage.psi) else "samples"
-        return cls(plan.orbits, form, plan.coordinates, plan.block_size, plan.mesh)
+        return cls(plan.orbits, sizes, form, plan.coordinates, plan.block_size, plan.mesh)
 
     @property
     def shards(self) -> Shards:
@@ -100,8 +107,15 @@ class Geometry:
 @on_mesh
 def kept_samples(geometry: Geometry, psi: Wavefunction, batch: Batch) -> Samples:
     configs, weights = without_nodes(batch.configs, batch.weights), batch.weights
-    if geometry.orbits:
-        configs, weights, _ = geometry.orbits.merged(configs, weights, weights)
+    if geometry.orbits and geometry.orbit_sizes is not None:
+        sampled, configs = (
+            geometry.orbits.merged(configs, weights, weights)[1],
+            geometry.orbits.configs,
+        )
+        # An orbit that no chain has reached would go astray, and the table knows its weight.
+        known = jax.nn.softmax(2 * geometry.logs(psi, configs).real + jnp.log(geometry.orbit_sizes))
+        weights = jnp.where(sampled > 0, sampled, known)
+        configs, weights = without_nodes(configs, weights), weights / weights.sum()
     factor = featured_factor(psi)
     features = geometry.shards.map(factor.model.source.features, configs) if factor else None
     return Samples(configs, weights, geometry.logs(psi, configs), features)

@@ -26,7 +26,7 @@ from vmc.symmetry.orbits import can_tabulate
 
 SAMPLES_PER_PARAMETER, FEWEST_SAMPLES, MOST_SAMPLES = 12, 2048, 2**16
 # Samples cost little where chains read a table, and those of one orbit are merged.
-MERGED_SAMPLES = 2**15
+MERGED_SAMPLES, MOST_MERGED_ORBITS = 2**13, 2**14
 CHAIN_LENGTH, FEWEST_CHAINS = 4, 256
 # Sweeps by which the chains catch up with a step.
 CATCHING_UP = 2
@@ -61,8 +61,9 @@ class Movable(NamedTuple):
             leaves = jax.tree.leaves(traced_psi(hamiltonian, model, params, chunk_size).params)
             wanted = samples_for(sum(leaf.size for leaf in leaves))
             orbits = hamiltonian.space.dimension / len(sector.members)
-            is_merged = can_tabulate(hamiltonian.space) and orbits < MERGED_SAMPLES / 2
-            sampler = SampleCounts(samples=max(wanted, MERGED_SAMPLES) if is_merged else wanted)
+            if can_tabulate(hamiltonian.space) and orbits < MOST_MERGED_ORBITS:
+                wanted = max(wanted, round(1.5 * orbits), MERGED_SAMPLES)
+            sampler = SampleCounts(samples=wanted)
         settings = Stage(steps=0, sampler=_in_blocks(sampler, model), optimizer=Gradient())
         stage = prepare_stage(hamiltonian, model, params, settings, chunk_size=chunk_size)
         stage = stage.tabulating(sector)

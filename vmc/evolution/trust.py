@@ -79,7 +79,8 @@ def _reasons(
             yield f"{name}, which H conserves, has drifted by {row[f'{name}_drift']:.2g}"
     for name in ("mx", "my", "mz", "correlation"):
         if f"{name}_exact" in row and not _is_near_exact(row, name, largest):
-            yield f"{name} is {abs(row[name] - row[f'{name}_exact']).max():.2g} from the exact curve"
+            apart = abs(row[name] - row[f"{name}_exact"]).max()
+            yield f"{name} is {apart:.2g} from the exact curve"
 
 
 def _is_near_exact(row: Arrays, name: str, largest: float) -> bool:

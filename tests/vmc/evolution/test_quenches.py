@@ -6,6 +6,8 @@ import time
 import numpy as np
 import pytest
 from oracles import ROOT
+from scipy import sparse
+from scipy.special import j0
 
 import vmc
 
@@ -34,10 +36,39 @@ def test_the_10x10_quench():
 
 
 def test_a_neel_ring_of_40_sites_melts_as_free_fermions_do():
-    from scipy.special import j0
-
     hamiltonian = vmc.models.xxz(vmc.lattices.chain(40), delta=0)
     curve = vmc.evolve(hamiltonian, start="neel", time=1.5, every=0.25, effort="quick")
     staggered = curve["sz"].value @ (-1.0) ** np.arange(40) / 40
     apart = abs(staggered - j0(2 * curve.times) / 2)
     assert curve.trusted_until >= 0.75 and apart[curve.columns["trusted"]].max() < 0.02
+
+
+def test_the_spectrum_of_a_16_site_heisenberg_ring():
+    ring = vmc.models.heisenberg(vmc.lattices.chain(16))
+    ground = vmc.ground_state(ring, progress=False)
+    found = vmc.evolve(ring, start=ground, time=10, correlation="z").spectrum
+    check_spectrum(found.wave_vectors, found.frequencies, found.value)
+
+
+def check_spectrum(wave_vectors, frequencies, values):
+    """Against the Lanczos coefficients of Sᶻ(q) on the ground state, from a matrix made here."""
+    codes = np.array([code for code in range(2**16) if code.bit_count() == 8])
+    spins = (codes[:, None] >> np.arange(16) & 1) - 0.5
+    bonds = spins * np.roll(spins, -1, axis=1)
+    rows, sites = np.nonzero(bonds < 0)
+    columns = np.searchsorted(codes, codes[rows] ^ (1 << sites) ^ (1 << (sites + 1) % 16))
+    matrix = sparse.csr_array((np.full(len(rows), 0.5), (rows, columns)))
+    matrix += sparse.diags_array(bonds.sum(axis=1))
+    (lowest,), ground = sparse.linalg.eigsh(matrix, 1, which="SA")
+    for (q,), spectrum in zip(wave_vectors, values, strict=True):
+        if q <= 0:
+            continue
+        wave = spins @ np.exp(1j * q * np.arange(16)) * ground[:, 0] / 4
+        krylov = (wave / np.linalg.norm(wave))[:, None]
+        for _ in range(40):
+            krylov = np.linalg.qr(np.column_stack([krylov, matrix @ krylov[:, -1]]))[0]
+        lines, vectors = np.linalg.eigh(krylov.conj().T @ (matrix @ krylov))
+        strongest, peak = lines[abs(vectors[0]).argmax()] - lowest, frequencies[spectrum.argmax()]
+        ratio = np.trapezoid(spectrum, frequencies) / np.vdot(wave, wave).real
+        print(f"q = {q / np.pi:.3f} π: peak {peak:.3f}, line {strongest:.3f}, sum rule {ratio:.3f}")
+        assert abs(peak - strongest) < 0.1 and abs(ratio - 1) < 0.05

@@ -18,7 +18,8 @@ from vmc.symmetry.orbits import can_tabulate
 
 # Entries of the matrix × its norm × the time: a few seconds' work.
 MOST_WORK = 3e9
-FEWEST_DRIVEN_STEPS = 256
+# With its dozen stages, a step then sees any pulse that the survey of the couplings does.
+FEWEST_DRIVEN_STEPS = 512
 
 
 class ExactRow(NamedTuple):
@@ -49,12 +50,14 @@ class ExactCurve:
         given: Bound = plan.tracks[0].ladder.rungs[0]
         starts = (start.state(self._space, soft=False) if start else given for start in plan.starts)
         self._vectors = np.transpose([normalised(start.logs(self.configs)) for start in starts])
+        self._schedule = schedule
         self._times, self._row = plan.request.integration.times, 0
         self._longest = schedule.end / FEWEST_DRIVEN_STEPS if schedule.drives else math.inf
 
     def at(self, row: int) -> ExactRow:
-        for start, end in itertools.pairwise(self._times[self._row : row + 1]):
-            self._vectors = self._propagator.evolved(self._vectors, start, end, self._longest)
+        for first, last in itertools.pairwise(self._times[self._row : row + 1]):
+            for start, end in itertools.pairwise([first, *self._schedule.stops(first, last)]):
+                self._vectors = self._propagator.evolved(self._vectors, start, end, self._longest)
         self._row, (amplitudes, *kicked) = (
             row,
             self._vectors.T / np.linalg.norm(self._vectors[:, 0]),

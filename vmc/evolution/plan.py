@@ -97,6 +97,8 @@ def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
 
 def _check_fit(start: Start, hamiltonian: Hamiltonian) -> None:
     source, sites = start.source, hamiltonian.n_sites
+    if start.operator is not None and not any(term.coupling for term in start.operator.terms):
+        raise InputError("The operator is zero, and leaves nothing of the start. Use another.")
     for term in start.operator.terms if start.operator else []:
         if any(site >= sites for _, site in term.factors):
             raise InputError(

@@ -11,7 +11,7 @@ from ansatz.derivatives.batched import chunked_apply
 from vmc.engine.result import finite_or_none
 from vmc.evolution.correlations import Spectrum, spectrum, waves
 from vmc.evolution.driver import Evolving
-from vmc.evolution.plan import DEFAULT_KIND, EvolutionPlan
+from vmc.evolution.plan import EvolutionPlan
 from vmc.observables.estimates import Estimate
 from vmc.observables.jackknife import Arrays
 from vmc.support.checks import pick
@@ -128,9 +128,7 @@ def concluded(plan: EvolutionPlan, run: Evolving, resumed_from: list[int]) -> Ev
     warnings = list(run.notes)
     if run.distrust:
         first = columns["time"][len(trusted)]
-        warnings.append(
-            f"Do not trust the curve from t = {first:g} on: {run.distrust}. {_cure(plan)}"
-        )
+        warnings.append(f"Do not trust the curve from t = {first:g} on: {run.distrust}.")
     found = None if vectors is None else spectrum(columns, vectors, hamiltonian.energy_scale)
     if found and found.line_error > found.broadening:
         warnings.append(
@@ -150,10 +148,3 @@ def concluded(plan: EvolutionPlan, run: Evolving, resumed_from: list[int]) -> Ev
         params=jax.device_get(point.state.psi.variables),
         history=run.history,
     )
-
-
-def _cure(plan: EvolutionPlan) -> str:
-    if plan.model_table.get("kind") != DEFAULT_KIND:
-        return "To reach further, use more samples and a larger model, or the default model."
-    size = 3 * plan.model_table["parameters"][-1]
-    return f"To reach further, use a larger model, as with ansatz.parameters = {size}."

@@ -4,18 +4,19 @@ import dataclasses
 import functools
 import math
 import numbers
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from vmc.operators.algebra import Operator, total
+from vmc.operators.algebra import Operator, collected, total
 from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.matrix_elements import rows_by_move, tabulated_rows
 from vmc.operators.spin_estimator import SpinEstimator
-from vmc.support.errors import InputError
+from vmc.support.errors import InputError, SectorWarning
 
 # The couplings are looked at this often before the run. A shorter pulse could be missed.
 SURVEYED_TIMES = 4097
@@ -32,7 +33,15 @@ class Drive(NamedTuple):
     knots: Sequence[float] = ()
 
     def at(self, time: float) -> float:
-        value = self.coupling(float(time))
+        try:
+            value = self.coupling(float(time))
+        except InputError:
+            raise
+        except Exception as error:  # The user's function may raise anything.
+            raise InputError(
+                f"{self.name} failed at t = {time:g} with {error!r}. Make it a function of the "
+                "time alone, with a value at every time."
+            ) from error
         value = value.item() if getattr(value, "shape", None) == () else value
         if not (isinstance(value, numbers.Real) and math.isfinite(value)):
             raise InputError(
@@ -40,6 +49,15 @@ class Drive(NamedTuple):
                 "time. A complex coupling is two real ones, each with a Hermitian operator."
             )
         return float(value)
+
+    def survey(self, end: float) -> np.ndarray:
+        return np.array(list(map(self.at, np.linspace(0, end, SURVEYED_TIMES))))
+
+
+def with_operator(hamiltonian: Hamiltonian, operator: Operator) -> Hamiltonian:
+    """With no word on the sector of the ground state, which an evolution does not look for."""
+    with warnings.catch_warnings(action="ignore", category=SectorWarning):
+        return hamiltonian.replaced(operator=operator)
 
 
 class Schedule:
@@ -52,7 +70,7 @@ class Schedule:
     def __init__(self, fixed: Hamiltonian, drives: Sequence[Drive], end: float) -> None:
         self.fixed, self.drives, self.end = fixed, list(drives), end
         self._times = np.linspace(0, end, SURVEYED_TIMES)
-        self.survey = np.array([list(map(drive.at, self._times)) for drive in drives])
+        self.survey = np.array([drive.survey(end) for drive in drives])
         self.hamiltonian = fixed
         if drives:
             # Irrational factors keep the terms of one drive from cancelling those of another.
@@ -63,7 +81,7 @@ class Schedule:
 
     def _with_couplings(self, couplings: Any) -> Hamiltonian:
         driven = (c * drive.operator for c, drive in zip(couplings, self.drives, strict=True))
-        return self.fixed.replaced(operator=total([self.fixed.operator, *driven]))
+        return with_operator(self.fixed, collected(total([self.fixed.operator, *driven])))
 
     def in_sector(self, total_sz: float | None) -> "Schedule":
         fixed = self.fixed.replaced(total_sz="any" if total_sz is None else total_sz)
@@ -117,10 +135,10 @@ class Schedule:
         constants = [part.coefficients.get((), 0j).real for part in self._expansions]
         return float(self.couplings(time) @ constants)
 
-    def next_knot(self, time: float) -> float:
-        """The first kink after this time."""
-        later = (knot for drive in self.drives for knot in drive.knots)
-        return min((knot for knot in later if knot > time + 1e-12 * self.end), default=math.inf)
+    def stops(self, start: float, end: float) -> list[float]:
+        """The kinks between two times, but for any within rounding of either, and then `end`."""
+        knots, margin = {knot for drive in self.drives for knot in drive.knots}, 1e-12 * self.end
+        return [*sorted(knot for knot in knots if start + margin < knot < end - margin), end]
 
     def is_smooth(self, time: float, dt: float) -> bool:
         """Whether a step sees all that the couplings do within it, as far as the survey shows."""

@@ -15,7 +15,7 @@ from vmc.evolution.plan import EvolutionPlan, plan_evolution
 from vmc.evolution.request import Measuring
 from vmc.evolution.states.models import BUDGETS
 from vmc.evolution.stepping.stages import samples_for
-from vmc.evolution.trust import objection, spin_length
+from vmc.evolution.trust import for_accuracy, objection, spin_length
 from vmc.observables.energies import Energy
 from vmc.observables.jackknife import Arrays
 from vmc.sampling.settings import ExactSum, SampleCounts
@@ -47,7 +47,11 @@ def confirmed(
     if (count := [*agreed, False].index(False)) <= trusted:
         return run
     rows = [row | {"trusted": np.array(k < count)} for k, row in enumerate(run.rows)]
-    reason = "a second model gives another curve" if count < last else [*objections, None][last]
+    reason = (
+        f"a second model gives another curve. {for_accuracy(plan)}"
+        if count < last
+        else [*objections, None][last]
+    )
     return dataclasses.replace(run, rows=rows, distrust=reason)
 
 

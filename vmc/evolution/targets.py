@@ -60,11 +60,12 @@ class TrainedTarget:
 class VectorTarget:
     """The target of amplitudes at listed configurations, which is zero at all others."""
 
-    def __init__(self, target: tuple, hamiltonian: Hamiltonian | None) -> None:
+    def __init__(self, target: tuple | list, hamiltonian: Hamiltonian | None) -> None:
         amplitudes, configs = (
             map(np.asarray, target[-2:]) if len(target) in (2, 3) else [np.zeros(0)] * 2
         )
         is_shaped = configs.ndim == 2 and amplitudes.shape == configs.shape[:1]
+        is_shaped = is_shaped and amplitudes.dtype.kind in "iufc" and configs.dtype.kind in "iuf"
         if not (is_shaped and np.isfinite(amplitudes).all() and amplitudes.any()):
             raise InputError(
                 f"The target has amplitudes of shape {amplitudes.shape} and configs of shape "
@@ -79,6 +80,8 @@ class VectorTarget:
         except ValueError as error:
             raise InputError(str(error)) from None
         self._basis = Basis(space)
+        if len(np.unique(self._basis.index(configs))) < len(configs):
+            raise InputError("A configuration occurs twice in the target. List each one once.")
         self._amplitudes = np.zeros(len(self._basis), complex)
         self._amplitudes[self._basis.index(configs)] = amplitudes / np.linalg.norm(amplitudes)
         chances = abs(amplitudes) ** 2 / np.linalg.norm(amplitudes) ** 2

@@ -8,7 +8,7 @@ import numpy as np
 from vmc.engine.sampling_warnings import FEWEST_INDEPENDENT_SAMPLES
 from vmc.evolution.correlations import KICK
 from vmc.evolution.plan import EvolutionPlan
-from vmc.evolution.stepping.track import Point, infidelity_of
+from vmc.evolution.stepping.track import USUAL_TOLERANCE, Point, infidelity_of
 from vmc.observables.jackknife import Arrays
 from vmc.operators.hamiltonian import Hamiltonian
 
@@ -53,7 +53,7 @@ def spin_length(hamiltonian: Hamiltonian) -> float:
 
 
 def objection(plan: EvolutionPlan, row: Arrays, first: Arrays, largest_doubt: float) -> str | None:
-    """Why a row cannot be trusted, if there is a reason."""
+    """Why a row cannot be trusted and what would help, if there is a reason."""
     return next(_reasons(plan, row, first, largest_doubt), None)
 
 
@@ -63,24 +63,25 @@ def _reasons(
     hamiltonian = plan.hamiltonian
     largest = TRUSTED_ERROR * spin_length(hamiltonian)
     if not all(np.isfinite(row[name]) for name in ("energy", "mx", "my", "mz")):
-        yield "the observables are not finite"
+        yield "the observables are not finite. Use another model"
     if not (row["doubt"] <= largest_doubt or _is_known_to_be_right(plan, row)):
-        yield (
-            "the model does not fit the start" if row["time"] == 0 else "the residual has added up"
-        )
+        if row["time"] == 0:
+            yield "the model does not fit the start. Use another, or the default model"
+        yield f"the residual and the steps' errors have added up. {for_accuracy(plan)}"
     if row.get("effective_samples", np.inf) < FEWEST_INDEPENDENT_SAMPLES:
-        yield "too few of the samples carry the weight"
+        yield "too few of the samples carry the weight. Raise the samples of [evolution.measure]"
     for name in conserved(plan):
         # A term of the norm 1 can move by 2, and shares its norm among its sites.
         scale = hamiltonian.energy_scale * hamiltonian.n_sites
         allowed = TRUSTED_ERROR * scale / 2 if name == "energy" else largest / 2
         noise = STANDARD_ERRORS * np.hypot(row[f"{name}_error"], first[f"{name}_error"])
         if abs(row[f"{name}_drift"]) > np.maximum(allowed, noise):
-            yield f"{name}, which H conserves, has drifted by {row[f'{name}_drift']:.2g}"
+            drift, cure = row[f"{name}_drift"], "Raise sampler.samples or sampler.sweep_size"
+            yield f"{name}, which H conserves, has drifted by {drift:.2g}. {cure}"
     for name in ("mx", "my", "mz", "correlation"):
         if f"{name}_exact" in row and not _is_near_exact(row, name, largest):
             apart = abs(row[name] - row[f"{name}_exact"]).max()
-            yield f"{name} is {apart:.2g} from the exact curve"
+            yield f"{name} is {apart:.2g} from the exact curve. {for_accuracy(plan)}"
 
 
 def _is_near_exact(row: Arrays, name: str, largest: float) -> bool:
@@ -94,3 +95,14 @@ def _is_known_to_be_right(plan: EvolutionPlan, row: Arrays) -> bool:
         return False
     angle = np.arcsin(np.sqrt(np.minimum(row["infidelity_exact"], 1)))
     return bool(angle <= TRUSTED_ERROR * np.sqrt(plan.hamiltonian.n_sites))
+
+
+def for_accuracy(plan: EvolutionPlan) -> str:
+    """What would make the evolution more accurate."""
+    if (plan.request.integration.tolerance or 0) > USUAL_TOLERANCE:
+        return "Lower the tolerance"
+    if not plan.tracks[0].ladder.layouts:
+        return "Use more samples and a larger model, or the default model"
+    size = 3 * plan.model_table["parameters"][-1]
+    more = " and more samples" if plan.request.sampler else ""
+    return f"Use a larger model{more}, as with ansatz.parameters = {size}"

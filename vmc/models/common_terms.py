@@ -3,7 +3,7 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from vmc.lattices.lattice import Lattice
 from vmc.models.named import named_model
 from vmc.models.terms import term
-from vmc.operators.algebra import Operator, total
+from vmc.operators.algebra import Operator, collected, total
 from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.traced import TracedSum
@@ -102,13 +102,17 @@ def _linear_in_tracers(model: Callable[..., Hamiltonian], keys: Table) -> Traced
 
 
 def linear_parts(
-    at: Callable[[np.ndarray], Hamiltonian], count: int
+    at: Callable[[np.ndarray], Hamiltonian], count: int, probes: Iterable[np.ndarray] = ()
 ) -> tuple[Hamiltonian, list[Operator] | None]:
-    """H where all of its `count` couplings are 1, and each ∂H/∂cₖ if H is linear in them."""
-    base, steps = at(np.ones(count)), np.sqrt(2 + np.arange(count))
-    slopes = [at(1 + unit).operator - base.operator for unit in np.eye(count)]
-    line = total(
-        [base.operator, *(step * slope for step, slope in zip(steps, slopes, strict=True))]
-    )
-    is_curved = Expansion(at(1 + steps).operator - line, base.space.site_levels).coefficients
-    return base, None if is_curved else slopes
+    """H where all of its `count` couplings are 1, and each ∂H/∂cₖ if H is linear in them.
+
+    probes: further couplings at which that has to hold.
+    """
+    base = at(np.ones(count))
+    slopes = [collected(at(1 + unit).operator - base.operator) for unit in np.eye(count)]
+    for values in [1 + np.sqrt(2 + np.arange(count)), *probes]:
+        parts = ((value - 1) * slope for value, slope in zip(values, slopes, strict=True))
+        apart = at(values).operator - total([base.operator, *parts])
+        if Expansion(apart, base.space.site_levels).coefficients:
+            return base, None
+    return base, slopes

@@ -200,3 +200,12 @@ def total(operators: Iterable[Operator]) -> Operator:
         terms += operator.terms
         check_term_count(len(terms))
     return Operator(terms)
+
+
+def collected(operator: Operator) -> Operator:
+    """With equal products added up, and those that cancel left out."""
+    alike: dict[tuple, list[complex]] = {}
+    for coupling, factors in operator.terms:
+        alike.setdefault(factors, []).append(coupling)
+    sums = ((sum(each), sum(map(abs, each)), factors) for factors, each in alike.items())
+    return Operator(Term(c, factors) for c, size, factors in sums if abs(c) > 1e-13 * size)

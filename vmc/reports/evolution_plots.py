@@ -118,12 +118,12 @@ def spectrum_plots(curve: Arrays) -> Iterator[Plot]:
     # Symmetry makes many of them alike, so each cut has a length of its own.
     distinct = np.unique(np.linalg.norm(vectors, axis=1).round(6), return_index=True)[1]
     for q in distinct[::-1][:: -(-len(distinct) // MOST_CUTS)]:
-        label = "q = (" + ", ".join(f"{x / np.pi + 0:.2g}" for x in vectors[q]) + ") π"
+        label = "q/π = " + ", ".join(f"{x / np.pi + 0:.3g}" for x in vectors[q])
         cuts.plot(omega, value[q], lw=1, label=label)
         cuts.fill_between(omega, *(value[q] + s * found["error"][q] for s in (-1, 1)), alpha=0.3)
         if "exact" in found:
             cuts.plot(omega, found["exact"][q], "--", c="black", lw=0.7)
-    cuts.set(xlabel="ω", ylabel="S(q, ω)")
+    cuts.set(xlabel="ω", title="S(q, ω) at some q")
     cuts.legend(frameon=False, fontsize="small")
     width, shift = found["broadening"], found["line_error"]
     caption = f"Each line is broadened by {width:.2g}, and may be misplaced by up to {shift:.2g}."

@@ -34,7 +34,6 @@ from vmc.support.tables import Table, overridden, section, with_known_keys
 
 # What may change for the rest of an evolution that has not finished.
 STEPPING_KEYS = ("tolerance", "method", "cutoff")
-PROBED_TIMES = 16
 
 
 def evolve_in_folder(
@@ -163,7 +162,8 @@ def _reopened(
         for row, time in zip(run.rows, times, strict=False)
         if np.isclose(row["time"], time, 1e-9, 0)
     ]
-    return plan, filled, info, dataclasses.replace(run, rows=rows)
+    distrust = None if rows[-1]["trusted"] else run.distrust
+    return plan, filled, info, dataclasses.replace(run, rows=rows, distrust=distrust)
 
 
 def fingerprint(plan: EvolutionPlan) -> str:
@@ -180,6 +180,6 @@ def _inputs(plan: EvolutionPlan, end: float) -> Table:
     )
     for leaf in jax.tree.leaves(jax.device_get([given, plan.request.params])):
         digest.update(np.asarray(leaf).tobytes())
-    for time in np.linspace(0, end, PROBED_TIMES):
-        digest.update(" ".join(f"{c:.9g}" for c in plan.schedule.couplings(time)).encode())
+    for drive in plan.schedule.drives:
+        digest.update(" ".join(f"{value:.9g}" for value in drive.survey(end)).encode())
     return {"end": end, "digest": digest.hexdigest()}

@@ -39,7 +39,7 @@ def evolve(
     measure: Mapping[str, Any] | None = None,
     correlation: Axis | None = None,
     sources: Sequence[int] | None = None,
-    method: Literal["tdvp", "projected"] = "tdvp",
+    method: Literal["tdvp", "projected"] | None = None,
     tolerance: float | None = None,
     cutoff: float | None = None,
     exact: bool = True,

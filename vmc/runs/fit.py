@@ -79,12 +79,12 @@ def fit(
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
         goal = (
             VectorTarget(target, hamiltonian)
-            if isinstance(target, tuple)
+            if isinstance(target, tuple | list)
             else TrainedTarget(as_trained(target), hamiltonian, seed)
         )
         spins = goal.hamiltonian
-        if isinstance(model, Mapping):
-            model = build(spins, Signs(None, positive=False), 1, model).model
+        if model is None or isinstance(model, Mapping):
+            model = build(spins, Signs(None, positive=False), 1, model or {}).model
         has_signs = unwrap(model).network.has_own_signs or own_rule(model) is not None
         if sign_rule == "auto" and not has_signs and params is None and (angles := goal.angles):
             model = SignRule(model, angles)

@@ -27,7 +27,8 @@ from vmc.runs.evolution_folder import first_row, planned
 from vmc.support.compile_cache import keep_compiled_programs
 from vmc.support.devices import full_precision
 
-GOOD_ERROR = 0.005
+# A row's own noise reaches half of this on a dozen sites.
+GOOD_ERROR = 0.01
 Config = dict[str, Any]
 
 

@@ -120,6 +120,15 @@ def test_a_stalled_evolution_keeps_its_curve_and_goes_on_with_another_tolerance(
         (["hamiltonian.h='1 / t'"], "is inf at t = 0"),
         (["hamiltonian.h='2 * s'"], "formula in the time t alone"),
         (["hamiltonian={model='long_range_ising', h=1, alpha='1 + t'}"], "not linear in alpha"),
+        (
+            [
+                "hamiltonian.g='-t'",
+                "hamiltonian.terms=[{operators='X', sites='all', coupling='abs(g)'}]",
+            ],
+            "not linear in g",
+        ),
+        (["hamiltonian.h='math:log'"], "h failed at t = 0"),
+        (["evolution.operator='0'"], "operator is zero"),
         (["evolution.correlation=z", "evolution.sources=[9]"], "sites 0 to 5"),
         (["evolution.measure.operators={time='Z(0)'}"], "is taken"),
         (["evolution.measure.region=[7]"], "outside the lattice"),
@@ -157,7 +166,12 @@ def test_it_starts_from_a_folder_and_reports_a_spectrum(command, tmp_path):
 @thorough
 def test_a_call_from_python_resumes_and_notices_another_drive(tmp_path):
     def evolve(strength, time):
-        drives = [(lambda t: strength * t, vmc.X(0) + 0.5j * vmc.Sp(1) - 0.5j * vmc.Sm(1))]
+        drives = [
+            (
+                lambda t: t + strength * (0.41 < t < 0.415),
+                vmc.X(0) + 0.5j * vmc.Sp(1) - 0.5j * vmc.Sm(1),
+            )
+        ]
         options = {"start": "+x", "every": 0.25, "sampler": vmc.ExactSum(), "out": tmp_path}
         return vmc.evolve(vmc.Z(0) @ vmc.Z(1), time=time, drives=drives, **options)
 
@@ -189,3 +203,10 @@ def test_three_devices_give_the_curve_of_one(model, command, tmp_path):
     )
     assert ended(process) == (0, "") and result_in(tmp_path / "three")["devices"] == 3
     np.testing.assert_allclose(*(column(tmp_path / x, "mx") for x in ("one", "three")), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_driven_hamiltonian_is_shown_with_its_own_terms(command):
+    keys = "hamiltonian={model='heisenberg', field=[0, 0, '0.5 * t']}", "evolution.start=neel"
+    shown = command("check", QUENCH, *(f"--set={key}" for key in keys)).stdout
+    assert "terms: 24" in shown and "6 × Sx Sx, with couplings 1\n" in shown

@@ -47,6 +47,7 @@ def test_a_state_is_compressed_and_its_infidelity_is_honest():
         ((np.ones(16), basis(4)), {"hamiltonian": RING}, "expected"),
         ((np.ones(16), (basis(4) + 1) // 2), {}, "0/1 bits"),
         (np.ones(70), {}, "is not a run"),
+        ((np.ones(4), CONFIGS[[0, 1, 2, 0]]), {}, "occurs twice"),
         ("nowhere", {}, "is not a run"),
     ],
 )

@@ -179,12 +179,13 @@ def test_a_drive_raises_the_energy_and_compiles_once(caplog):
     [
         lambda t: np.exp(-(((t - 6.1) / 0.02) ** 2)) / (0.02 * np.sqrt(np.pi)),
         lambda t: 10.0 * (6.03 < t < 6.13),
-        ([0, 6, 6.01, 6.02, 10], [0, 0, 100, 0, 0]),
+        ([0, 6, 6.00001, 6.00002, np.nextafter(10, 0), 11], [0, 0, 1e5, 0, 0, 0]),
     ],
     ids=["gaussian", "square", "table"],
 )
 def test_a_short_pulse_in_a_long_calm_is_not_stepped_over(pulse):
     calm = vmc.Hamiltonian(0 * Z(0))
-    options = {"params": {"a": 0j}, "time": 10, "every": 10, "sampler": SUM}
+    options = {"params": {"a": 0j}, "time": 10, "every": 10, "sampler": SUM, "exact": True}
     curve = evolve(calm, holomorphic, drives=[(pulse, vmc.Sz(0))], **options)
     assert curve["my"].value[-1] == pytest.approx(np.sin(1) / 2, abs=0.005)
+    assert curve["my"].exact[-1] == pytest.approx(np.sin(1) / 2, abs=1e-4)

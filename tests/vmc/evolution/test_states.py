@@ -10,6 +10,7 @@ from oracles import basis, coherent, evolved, kron_matrix, means, slow, thorough
 
 import ansatz
 import vmc
+from samplers.support.hardware import H100, shaped_for
 from vmc import Sp, Sx, Sz, X, Z
 from vmc.evolution.trust import LARGEST_DOUBT
 from vmc.lattices import chain
@@ -232,6 +233,17 @@ def test_the_spectrum_has_the_lines_of_diagonalisation(singlet):
 def test_a_second_model_confirms_a_right_curve_whose_residual_is_large():
     ring = vmc.models.ising(chain(14), h=2.0)
     options = {"start": "+x", "time": 2, "every": 0.2, "sampler": vmc.Metropolis(samples=2048)}
-    curve = evolve(ring, {"parameters": 100}, **options)
+    curve = evolve(ring, {"parameters": 100}, exact=False, **options)
     assert curve.columns["doubt"][-1] > LARGEST_DOUBT and curve.trusted_until == 2
-    assert abs(curve["mx"].value - curve["mx"].exact).max() < 0.005 and not curve.warnings
+    k = np.pi * np.arange(1, 14, 2)[:, None] / 14
+    energies = np.sqrt(5 - 4 * np.cos(k))  # Of the free fermions.
+    known = 0.5 - ((np.sin(k) / energies * np.sin(2 * energies * curve.times)) ** 2).mean(axis=0)
+    assert abs(curve["mx"].value - known).max() < 0.005 and not curve.warnings
+
+
+@thorough
+def test_the_programs_for_a_gpu_give_the_curve_too(monkeypatch):
+    monkeypatch.setattr("vmc.symmetry.orbits.pays", lambda *arguments: False)
+    with shaped_for(H100):
+        curve = evolve(ISING, start="+y", time=0.3, every=0.3, sampler=vmc.Metropolis(samples=2048))
+    assert_follows(curve, ISING, product([0, 1, 0], 6))

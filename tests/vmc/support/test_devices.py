@@ -222,3 +222,15 @@ sys.exit(10 + jax.device_count("cpu"))
     config, program = ROOT / "scripts/configs/j1j2_6x6.toml", [sys.executable, "-c", script]
     status, errors = ended(started(config, *keys, program=program, **chosen))
     assert status == 10 + (3 if is_shared else 1), errors
+
+
+@thorough
+def test_two_processes_share_an_evolution(tmp_path):
+    config = tmp_path / "c.toml"
+    evolution = "[evolution]\nstart = 'neel'\ntime = 0.4\nevery = 0.2\nmeasure = {samples = 512}\n"
+    config.write_text(RING + "[sampler]\nsamples = 256\n" + evolution)
+    processes = pair("evolve", config, "--out", tmp_path / "shared")
+    assert [ended(process) for process in processes] == [(0, "")] * 2
+    assert cli("evolve", config, "--out", tmp_path / "alone").exit_code == 0
+    shared, alone = (result_in(tmp_path / name) for name in ("shared", "alone"))
+    assert shared["devices"] == 2 and shared["final"] == pytest.approx(alone["final"], abs=1e-6)

@@ -13,9 +13,9 @@ from vmc.config.file import set_key
 from vmc.config.hamiltonian import Setup, build_hamiltonian
 from vmc.config.passed import held_by, is_passed
 from vmc.config.user_models import import_named
-from vmc.evolution.schedule import Drive, Schedule
+from vmc.evolution.schedule import Drive, Schedule, with_operator
 from vmc.models.common_terms import linear_parts
-from vmc.operators.algebra import total
+from vmc.operators.algebra import Operator, collected, total
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support import formulas
 from vmc.support.checks import Real, checked
@@ -50,20 +50,22 @@ def read_schedule(config: Table, modules: Path, end: float) -> Driven:
 
     setup = built(np.ones(len(driven)))
     fixed: Any = setup.hamiltonian
-    tables, drives = copy.deepcopy(setup.filled), []
+    tables, drives = copy.deepcopy(setup.filled), list[Drive]()
     with errors_under("hamiltonian"):
         if driven:
-            _, slopes = linear_parts(lambda values: built(values).hamiltonian, len(driven))  # type: ignore[arg-type, return-value]
+            drives = [_drive(key, value, modules, end) for key, value in driven.items()]
+            survey = np.array([drive.survey(end) for drive in drives])
+            extremes = survey.T[np.unique([0, *survey.argmin(axis=1), *survey.argmax(axis=1)])]
+            _, slopes = linear_parts(lambda x: built(x).hamiltonian, len(driven), extremes)  # type: ignore[arg-type, return-value]
             if slopes is None:
                 raise InputError(
                     f"H is not linear in {' and '.join(driven)}, so that cannot depend on time. "
                     "Write it as terms, each with its own coupling as a factor."
                 )
-            for (key, value), slope in zip(driven.items(), slopes, strict=True):
-                coupling, knots = _coupling(key, value, modules, end)
-                drives.append(Drive(key, coupling, slope, knots))
+            drives = [x._replace(operator=slope) for x, slope in zip(drives, slopes, strict=True)]
+            for key, value in driven.items():
                 set_key(tables["hamiltonian"], key, value)
-            fixed = fixed.replaced(operator=fixed.operator - total(slopes))
+            fixed = with_operator(fixed, collected(fixed.operator - total(slopes)))
         if spelling_in(table, "total_sz") not in table:  # The start sets it.
             tables["hamiltonian"].pop("total_sz", None)
         schedule = Schedule(fixed, drives, end)
@@ -81,6 +83,12 @@ def _driven_keys(table: Table) -> Iterator[tuple[str, Any]]:
             if isinstance(value, list):
                 entries = {f"{key}.{number}": entry for number, entry in enumerate(value, 1)}
             yield from ((name, x) for name, x in entries.items() if isinstance(x, str | dict))
+
+
+def _drive(key: str, value: Any, modules: Path, end: float) -> Drive:
+    """With no operator yet."""
+    coupling, knots = _coupling(key, value, modules, end)
+    return Drive(key, coupling, Operator(), knots)
 
 
 def _coupling(key: str, value: Any, modules: Path, end: float) -> tuple[Callable, list[float]]:

@@ -12,10 +12,12 @@ from vmc.config.from_python import Writer, plain, term_tables
 from vmc.config.passed import Passed, mapped, passed_in
 from vmc.config.stages import settings_table
 from vmc.engine.result import Result
+from vmc.exact.diagonalization import ExactState
 from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.storage.folder import RunFolder
 from vmc.support.checks import validate
+from vmc.support.errors import InputError
 from vmc.support.tables import Table, without_none
 
 Drives = Annotated[
@@ -83,6 +85,11 @@ def _operator(operator: Any) -> Any:
 
 
 def _run(name: str, run: Any) -> Any:
+    if isinstance(run, ExactState) or (hasattr(run, "params") and not isinstance(run, Result)):
+        raise InputError(
+            f"{name} cannot be a {type(run).__name__}. To begin at a state, pass its model and its "
+            "params, and no start. vmc.fit gives those for a vector."
+        )
     if isinstance(run, Result):
         folder = run._trained.folder if run._trained else None
         return str(folder) if folder and not _has_passed_objects(folder) else Passed(name, run)

@@ -89,10 +89,10 @@ class Track:
         """The point after one step, which does not pass `until`, and a line for the log."""
         point = self._with_velocity(self._grown(point))
         step, course = self._step(point), point.course
-        goal, wish = min(until, self.schedule.next_knot(course.time)), course.dt
+        goal, wish = self.schedule.stops(course.time, until)[0], course.dt
         is_tdvp = self.request.integration.method == "tdvp"
         while True:
-            dt = (goal - course.time) / math.ceil((goal - course.time) / wish - 1e-9)
+            dt = (goal - course.time) / max(math.ceil((goal - course.time) / wish - 1e-9), 1)
             if not self.schedule.is_smooth(course.time, dt):
                 wish = dt / 2
                 continue

@@ -11,7 +11,18 @@ import sys
 import jax
 import numpy as np
 import pytest
-from commands import SMALL, cli, ended, log_in, planned, result_in, started, steps_logged, wait_for
+from commands import (
+    RING,
+    SMALL,
+    cli,
+    ended,
+    log_in,
+    planned,
+    result_in,
+    started,
+    steps_logged,
+    wait_for,
+)
 from oracles import ROOT, basis, sector_matrix, slow, thorough, to_reals
 
 import vmc

@@ -27,6 +27,8 @@ from vmc.support.errors import InputError
 
 # A mean over the sites then has an error of at most about 0.001.
 SAMPLED_SPINS, FEWEST_SAMPLES = 2**19, 4096
+# The first row of a correlation sets the whole weight of its spectrum at each wave vector.
+SUM_RULE_FACTOR = 32
 SETTLING_SWEEPS = 4
 OWN_COLUMNS = (
     "time",
@@ -127,7 +129,9 @@ class Observer:
             probes = [*probes, Fidelity(theirs, space, other.spin_hamiltonian.space, other.name)]
             size = size or (None if theirs.is_sum else theirs.size)
         measuring = request.measuring
-        samples = measuring.samples or max(SAMPLED_SPINS // space.n_sites, FEWEST_SAMPLES)
+        samples = max(SAMPLED_SPINS // space.n_sites, FEWEST_SAMPLES)
+        samples *= SUM_RULE_FACTOR if self._plan.sources and not row else 1
+        samples = measuring.samples or samples
         counts = (samples / size, max(measuring.max_samples, samples) // size) if size else (1, 1)
         found, _, short = sampled(draws, probes, measuring.precision, *counts)
         self.notes += [

@@ -27,6 +27,8 @@ from vmc.support.errors import InputError
 
 # A mean over the sites then has an error of at most about 0.001.
 SAMPLED_SPINS, FEWEST_SAMPLES = 2**19, 4096
+# They cost little where the chains read a table.
+TABULATED_SAMPLES = 2**17
 # The first row of a correlation sets the whole weight of its spectrum at each wave vector.
 SUM_RULE_FACTOR = 32
 SETTLING_SWEEPS = 4
@@ -50,6 +52,7 @@ class _Draws:
         key = jax.random.fold_in(jax.random.fold_in(state.key, Stream.OBSERVING), row)
         self._state = model.retuned(state._replace(key=replicated(key, self._plan.mesh)), 0)[0]
         self.psi, self.is_sum = _readable(model, state), self._plan.batches.is_exact
+        self.is_tabulated = self._plan.orbits is not None
         self._count, self._scale, self.weights = 0, math.nan, list[np.ndarray]()
 
     def __iter__(self) -> Iterator[Draw]:
@@ -131,7 +134,7 @@ class Observer:
         measuring = request.measuring
         samples = max(SAMPLED_SPINS // space.n_sites, FEWEST_SAMPLES)
         samples *= SUM_RULE_FACTOR if self._plan.sources and not row else 1
-        samples = measuring.samples or samples
+        samples = measuring.samples or max(samples, TABULATED_SAMPLES if draws.is_tabulated else 0)
         counts = (samples / size, max(measuring.max_samples, samples) // size) if size else (1, 1)
         found, _, short = sampled(draws, probes, measuring.precision, *counts)
         self.notes += [

@@ -23,6 +23,8 @@ def judged(
     """The row with its columns on trust, and the reason if it is the first not to be trusted."""
     course, first = points[0].course, rows[0] if rows else row
     doubt = max(x.course.doubt / track.size for x, track in zip(points, plan.tracks, strict=True))
+    samples = float(row.get("effective_samples", np.inf))
+    doubt += course.leap(2 * row["sz"], samples, plan.hamiltonian.space)
     added: dict[str, Any] = {
         "residual": course.residual,
         "infidelity": infidelity_of(course.angle),

@@ -247,3 +247,20 @@ def test_the_programs_for_a_gpu_give_the_curve_too(monkeypatch):
     with shaped_for(H100):
         curve = evolve(ISING, start="+y", time=0.3, every=0.3, sampler=vmc.Metropolis(samples=2048))
     assert_follows(curve, ISING, product([0, 1, 0], 6))
+
+
+@thorough
+def test_chains_that_leap_to_a_false_peak_end_the_trust(monkeypatch):
+    def peaked(params, s):
+        """Right near all spins up, where it is sampled. Far off, it grows by itself."""
+        return (
+            -3 * (s < 0).sum(axis=1) + (s < 0).all(axis=1) * 1e3 * params.imag**2 + params * s[:, 0]
+        )
+
+    monkeypatch.setattr("vmc.symmetry.orbits.pays", lambda *arguments: False)
+    sampler = vmc.Metropolis(samples=2048, power=2.0)
+    hamiltonian = vmc.Hamiltonian(Z(0) @ Z(1), 8)
+    options = {"time": 1, "every": 0.1, "sampler": sampler, "exact": False}
+    curve = evolve(hamiltonian, peaked, params=np.array(0j), measure={"samples": 2048}, **options)
+    has_leapt = curve["mz"].value < 0
+    assert has_leapt[-1] and 0 < curve.trusted_until < curve.times[has_leapt][0]

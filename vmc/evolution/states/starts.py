@@ -27,7 +27,7 @@ from vmc.operators.expansion import Expansion
 from vmc.operators.matrix_elements import tabulate
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
-from vmc.symmetry.groups import Group
+from vmc.symmetry.groups import Group, as_element
 from vmc.symmetry.orbits import Orbits, can_tabulate
 
 SOFT = 1e-4
@@ -35,6 +35,7 @@ MOST_TABULATED = 2**18
 PROBED_SAMPLES, FIRST_CHAINS = 64, 512
 # A trained state counts as symmetric if its image differs by less than this, squared, per site.
 NEARLY_SYMMETRIC, EXACTLY_SYMMETRIC = 1e-3, 1e-9
+NEARLY_REVERSIBLE = 0.5
 
 
 class Bound(NamedTuple):
@@ -148,6 +149,13 @@ class Start:
                 f"{space}. Use another operator or another start."
             )
         return rng.choice(rows, FIRST_CHAINS, p=weights / weights.sum())
+
+    def is_reversible(self, space: SpinSpace) -> bool:
+        """Whether s and −s are equally likely, before any operator."""
+        if not isinstance(self.source, Trained):
+            return not self.source[:, 2].any()
+        reversal = Group(space.n_sites, [as_element(np.arange(space.n_sites), flip=True)])
+        return bool(_sampled_asymmetry(self.source, reversal)[1] < NEARLY_REVERSIBLE)
 
     def asymmetry(self, group: Group, space: SpinSpace) -> np.ndarray:
         """For each element, ‖Uψ − ψ‖² per site at the best phase, or infinity if that is large."""

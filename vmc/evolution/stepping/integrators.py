@@ -29,6 +29,7 @@ class Attempt(NamedTuple):
     noise: the same as the next fit should expect it.
     error: of the integration.
     strain: above 1 if the step is too long for its samples.
+    profile: the mean configuration at the end, as the step's own samples have it.
     """
 
     params: PyTree
@@ -37,6 +38,7 @@ class Attempt(NamedTuple):
     noise: float
     error: float
     strain: float
+    profile: np.ndarray
 
 
 class Step(NamedTuple):
@@ -65,12 +67,14 @@ def by_tdvp(step: Step, dt: float) -> Attempt:
     params, velocity, stages = tdvp_step(
         step.model.geometry, step.drawn.state.psi, step.drawn.samples, estimators, *numbers
     )
-    fitted, held_out, error, change = jax.device_get(stages)
+    fitted, held_out, error, change, profiles = jax.device_get(stages)
     unseen = max(held_out[0] ** 2 - fitted[0] ** 2, 0)
     residual = math.sqrt(unseen + WEIGHTS @ fitted**2)
     # A fit flatters the residual by the factor by which its noise then raises it.
     expected = math.sqrt(fitted[-1] * math.sqrt(unseen + fitted[-1] ** 2))
-    return Attempt(params, velocity, residual, expected, error[-1], change.max() / LARGEST_CHANGE)
+    return Attempt(
+        params, velocity, residual, expected, error[-1], change.max() / LARGEST_CHANGE, profiles[-1]
+    )
 
 
 def by_projection(step: Step, dt: float) -> Attempt:
@@ -100,8 +104,9 @@ def by_projection(step: Step, dt: float) -> Attempt:
     residual = math.sqrt(missed) / dt
     velocity = jax.tree.map(lambda new, x: (new - x) / dt, psi.params, old.params)
     strain = abs(after.weights - before.weights).sum() / LARGEST_CHANGE
+    profile = np.asarray(after.weights) @ np.asarray(samples.configs)
     error = dt**2 / 12 * GAUSSIAN_FACTOR * _third_moment(before, after, float(goal.energy), dt)
-    return Attempt(psi.params, velocity, residual, residual, error, float(strain))
+    return Attempt(psi.params, velocity, residual, residual, error, float(strain), profile)
 
 
 def _converged(step: Step, psi: Wavefunction, goal: Goal) -> Wavefunction:

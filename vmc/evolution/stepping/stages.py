@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from samplers.mcmc.metropolis import Chains
 from vmc.engine.model_checks import traced_psi
 from vmc.engine.prepared_stage import PreparedStage, prepare_stage
 from vmc.engine.stages import Stage
@@ -71,6 +72,19 @@ class Movable(NamedTuple):
 
     def with_estimator(self, estimator: LocalEstimator) -> "Movable":
         return self._replace(stage=self.stage.with_step(estimator=estimator))
+
+    def without_reversal(self) -> "Movable":
+        """With chains that never jump from s to −s.
+
+        Far from a state's own samples a model is unchecked, and may hold a peak that is not real.
+        """
+
+        def local(node: Any) -> Any:
+            return dataclasses.replace(node, invert=False) if isinstance(node, Chains) else node
+
+        batches = self.stage.step_plan.batches
+        batches = jax.tree.map(local, batches, is_leaf=lambda node: isinstance(node, Chains))
+        return self._replace(stage=self.stage.with_step(batches=batches))
 
     def settled(self, state: State) -> State:
         """With its chains in equilibrium, at a power of |ψ| that suits the state."""

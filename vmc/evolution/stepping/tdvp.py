@@ -41,12 +41,14 @@ class Stages(NamedTuple):
     held_out: the same for the velocity that was given, which has not seen these samples.
     error: of the difference between the two rules, per unit of time.
     change: the relative change of the weights since the samples were drawn.
+    profile: the mean configuration.
     """
 
     residual: Array
     held_out: Array
     error: Array
     change: Array
+    profile: Array
 
 
 def mixed(weights: Any, velocities: PyTree) -> PyTree:
@@ -99,6 +101,7 @@ def tdvp_step(
         three = velocity, earlier, mixed(ERROR_WEIGHTS, with_own)
         own, held_out, error = jax.vmap(tensor.push)(jax.tree.map(lambda *x: jnp.stack(x), *three))
         lengths = (norm(each, weights) for each in (own - motion, held_out - motion, error))
-        return velocity, Stages(*lengths, abs(weights - samples.weights).sum())  # type: ignore[call-arg]
+        change, profile = abs(weights - samples.weights).sum(), weights @ samples.configs
+        return velocity, Stages(*lengths, change, profile)  # type: ignore[call-arg]
 
     return runge_kutta(slope, psi.params, dt)

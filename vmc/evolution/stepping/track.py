@@ -15,7 +15,8 @@ from vmc.evolution.request import EvolutionRequest
 from vmc.evolution.schedule import Schedule
 from vmc.evolution.states.models import Ladder
 from vmc.evolution.stepping.integrators import Attempt, Step, by_projection, by_tdvp
-from vmc.evolution.stepping.stages import Drawn, Movable
+from vmc.evolution.stepping.stages import Drawn, Movable, effective_samples
+from vmc.spaces.spins import SpinSpace
 from vmc.support import activity
 from vmc.support.devices import replicated
 from vmc.support.errors import RunError
@@ -30,6 +31,8 @@ SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.85, 0.2, 3.0
 # In units of 1 / the energy scale.
 FIRST_STEP, TINY_STEP, SHORTEST_STEP = 0.05, 1e-3, 1e-10
 MOST_TINY_STEPS = 200
+# With room for the correlation along a chain.
+LEAP_ERRORS = 6
 # Fitted to exact curves by scripts/benchmarks/evolution/trusted_time.py.
 LEAST_SHOWN, SLOW_MOTION = 0.1, 0.1
 
@@ -44,6 +47,7 @@ class Course(NamedTuple):
     angle: Fubini and Study's, between the state and the exact one, if every error adds to it.
     doubt: the part of that angle which may show in the observables.
     noise: as in `Attempt`, or None if the model has no velocity yet.
+    profile: as in `Attempt`, and then the effective samples behind it.
     refused_at: the residual at which a larger model was last found to be of no use.
     """
 
@@ -57,6 +61,18 @@ class Course(NamedTuple):
     refused_at: float = 0.0
     draws: int = 0
     tiny_steps: int = 0
+    profile: tuple[list[float], float] | None = None
+
+    def leap(self, profile: np.ndarray, samples: float, space: SpinSpace) -> float:
+        """By how much, per site and beyond noise, fresh samples are not where the step has led.
+
+        Their chains have then fallen onto a false peak of the model, which no residual shows.
+        """
+        if self.profile is None:
+            return 0.0
+        apart = (profile - self.profile[0]) / space.values[:, -1]
+        noise = LEAP_ERRORS * math.sqrt(1 / samples + 1 / self.profile[1])
+        return max(math.sqrt((apart**2).mean()) - noise, 0) / 2
 
 
 class Point(NamedTuple):
@@ -78,7 +94,9 @@ class Track:
     def model(self, rung: int) -> Movable:
         (model, variables), sector = self.ladder.rungs[rung], self.ladder.sector
         sampler, chunk_size = self.request.sampler, self.request.chunk_size
-        return Movable.of(self.schedule.hamiltonian, model, variables, sector, sampler, chunk_size)
+        model = Movable.of(self.schedule.hamiltonian, model, variables, sector, sampler, chunk_size)
+        start, space = self.request.start, self.schedule.hamiltonian.space
+        return model if not start or start.is_reversible(space) else model.without_reversal()
 
     def point(self, state: State, angle: float) -> Point:
         """At time zero."""
@@ -104,11 +122,17 @@ class Track:
                 break
             wish = dt * factor
 
+        weights, configs = jax.device_get((step.drawn.batch.weights, step.drawn.batch.configs))
+        samples, space = float(effective_samples(weights)), self.schedule.hamiltonian.space
+        leap = course.leap(weights @ configs, samples, space)
+        plan = step.model.stage.step_plan
+        is_covered = plan.batches.is_exact or step.model.geometry.orbit_sizes is not None
         course = course._replace(
             time=goal if dt > (goal - course.time) * (1 - 1e-9) else course.time + dt,
             dt=max(dt * factor, wish if factor >= 1 else 0),
             angle=course.angle + dt * math.hypot(attempt.residual, attempt.error),
-            doubt=course.doubt + dt * self._doubt(step, attempt),
+            doubt=course.doubt + dt * self._doubt(step, attempt) + self.size * leap,
+            profile=None if is_covered else (attempt.profile.tolist(), samples),
             residual=attempt.residual,
             noise=attempt.noise,
             draws=course.draws + 2,

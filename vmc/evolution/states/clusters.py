@@ -10,7 +10,7 @@ from ansatz.networks.correlators.layout import Cluster, Images, Layout
 from vmc.operators.hamiltonian import Hamiltonian
 
 LARGEST_TABLE = 2**18
-PAIR_SHARE = 0.4
+PAIR_SHARE, MIDDLING_SIZES = 0.4, (4, 6)
 # Small tables move the configurations that the samples have not reached.
 BESIDE_THE_WHOLE = 60
 
@@ -98,13 +98,20 @@ class Clusters:
         images = (self._images.permutations[:, cluster] for cluster in clusters)
         return [c for c, x in zip(clusters, images, strict=True) if not members[:, x].all(-1).any()]
 
-    def ladder(self, budgets: list[int]) -> list[Layout]:
+    def ladder(self, budgets: list[int], is_sharp: bool = False) -> list[Layout]:
         """Layouts of up to these numbers of parameters. Each holds all of the one before.
 
         The first has the sites and the nearest bonds, whatever they take. If one table of the
         whole state fits, it comes at once, beside the smallest layout.
+        is_sharp: whether most configurations start far out of the samples' sight. Middling balls
+            then carry what is learned of small domains over to large ones.
         """
         clusters, layouts, options = self._sites + self._bonds, list[Layout](), self._options()
+        if is_sharp:
+            middling = (self._balls(self._bonds or self._sites, size) for size in MIDDLING_SIZES)
+            for balls in middling:
+                if self._count(new := self._outside(balls, clusters), budgets[0]) <= budgets[0] / 4:
+                    clusters = clusters + new
         spent = self._count(clusters, 2**62)
         everything = [tuple(range(len(self._distances)))]
         is_whole = self._count(everything, budgets[-1]) <= budgets[-1]

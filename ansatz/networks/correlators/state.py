@@ -96,7 +96,7 @@ def _spins(configs: Array, levels: int, dtype: Any) -> Array:
 def _entries(layout: Layout, configs: Array) -> Int[Array, "batch clusters"]:
     """By a product in float32, which is exact for any table that fits in memory."""
     levels = level_index(configs, layout.levels).astype(jnp.float32)
-    return layout.offsets + dot(levels, jnp.asarray(layout.places, jnp.float32)).astype(jnp.int32)
+    return dot(levels, jnp.asarray(layout.places, jnp.float32)).astype(jnp.int32) + layout.offsets
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -61,7 +61,9 @@ def default_ladder(hamiltonian: Hamiltonian, start: Start, budgets: list[int]) -
     asymmetry = start.asymmetry(whole, space)
     group = Group(space.n_sites, list(whole.elements[asymmetry < NEARLY_SYMMETRIC]))
     is_sharp = start.is_product and start.own_sz(space) is not None
-    layouts = Clusters(hamiltonian, Images(group.permutations, group.flips)).ladder(budgets, is_sharp)
+    layouts = Clusters(hamiltonian, Images(group.permutations, group.flips)).ladder(
+        budgets, is_sharp
+    )
 
     sector, fixed = Sector.everything(whole), start.fixed_factor(space)
     if can_tabulate(space):

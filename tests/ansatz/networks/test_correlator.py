@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from oracles import basis, randomised
+from oracles import basis, randomised, thorough
 
 import ansatz
 from ansatz.core.updates import FullEvaluation, local_updates
@@ -36,7 +36,7 @@ def test_it_is_the_product_of_its_tables_and_its_pairs(x64):
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("levels", [2, 3])
+@pytest.mark.parametrize("levels", [2, pytest.param(3, marks=thorough)])
 def test_it_has_the_symmetries_and_no_others(levels, x64):
     model, params, configs = ring_state(levels)
     logs = model.apply(params, configs)
@@ -51,7 +51,7 @@ def test_it_has_the_symmetries_and_no_others(levels, x64):
     assert whole.parameter_count == len(orbits)
 
 
-@pytest.mark.parametrize("levels", [2, 3])
+@pytest.mark.parametrize("levels", [2, pytest.param(3, marks=thorough)])
 def test_fast_updates_give_the_plain_ratios(levels, x64):
     model, params, configs = ring_state(levels)
     psi = bind(model, params, configs, None)
@@ -75,6 +75,7 @@ def test_fast_updates_give_the_plain_ratios(levels, x64):
     )
 
 
+@thorough
 def test_its_features_give_the_geometric_tensor_of_its_derivatives(x64):
     model, params, configs = ring_state(3)
     weights = np.random.default_rng(0).dirichlet(np.ones(len(configs)))

@@ -10,6 +10,7 @@ from flax import serialization
 from oracles import ROOT
 
 from vmc.config.file import read_config
+from vmc.runs import evolution_folder
 from vmc.support.devices import full_precision
 from vmc.sweeps.plan import read_sweep
 from vmc.training.plan_warnings import plan_warnings
@@ -184,6 +185,12 @@ def test_importing_changes_no_global_setting():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("scripts/configs/*.toml")), ids=lambda p: p.stem)
 def test_shipped_configs_build(path):
     config = read_config(path)
+    if evolution := config.pop("evolution", None):
+        # A start that is a folder needs a run first, which the rest of the config describes.
+        evolving = config | {"evolution": evolution | {"start": "+x"}}
+        with full_precision():
+            filled = evolution_folder.planned(evolving, path.parent)[1]
+            assert evolution_folder.planned(filled, path.parent)[1] == filled
     if "sweep" in config:
         config = (sweep := read_sweep(config)).config(sweep.corner(0))
     with full_precision():

@@ -93,6 +93,7 @@ def test_signals_save_and_the_resumed_curve_is_the_same_to_the_last_bit(
     ) == 1 + bool(keys)
 
 
+@thorough
 def test_a_stalled_evolution_keeps_its_curve_and_goes_on_with_another_tolerance(command, tmp_path):
     run = command("evolve", QUENCH, "--out", "a", "--set", "evolution.tolerance=1e-30")
     assert run.exit_code == 1 and "tolerance cannot be met" in run.stderr

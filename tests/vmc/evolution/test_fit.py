@@ -24,6 +24,7 @@ def test_a_vector_from_diagonalisation_is_loaded():
     assert true < 1e-5 < found.history[0] and found.infidelity == pytest.approx(true, abs=1e-9)
 
 
+@thorough
 def test_the_signs_of_a_pair_of_arrays_are_found():
     ground = vmc.diagonalize(RING)
     turned = ground.amplitudes * np.exp(0.2j * ground.configs @ np.arange(8))

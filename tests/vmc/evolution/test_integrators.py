@@ -83,11 +83,12 @@ def amplitudes(params, s):
     [
         {"start": "+z"},
         {"model": amplitudes, "params": np.array([0j, 1])},
-        pytest.param({"start": "+z", "model": {"kind": "rbm"}}, marks=thorough),
-        pytest.param({"start": "+z", "method": "projected"}, marks=thorough),
+        {"start": "+z", "model": {"kind": "rbm"}},
+        {"start": "+z", "method": "projected"},
     ],
     ids=["default", "exactly zero", "rbm", "projected"],
 )
+@thorough
 def test_a_spin_that_starts_up_moves_and_passes_through_down(state):
     curve = evolve(X(0), time=2, every=0.25, sampler=FEW, measure={"samples": 4096}, **state)
     value, error, _ = curve["mz"]
@@ -96,6 +97,7 @@ def test_a_spin_that_starts_up_moves_and_passes_through_down(state):
     )
 
 
+@thorough
 def test_a_model_that_cannot_leave_its_zeros_is_refused():
     def only_up(params, s):
         return jnp.where(s[:, 0] > 0, params, -jnp.inf)
@@ -104,6 +106,7 @@ def test_a_model_that_cannot_leave_its_zeros_is_refused():
         evolve(X(0), only_up, params=np.array(1j), time=1, sampler=FEW)
 
 
+@thorough
 def test_an_eigenstate_stays_put():
     curve = evolve(
         vmc.Hamiltonian(sum(map(X, range(6))), RING.lattice),
@@ -117,7 +120,8 @@ def test_an_eigenstate_stays_put():
     assert abs(curve.columns["residual"]).max() < 1e-9
 
 
-@pytest.mark.parametrize("method", ["tdvp", pytest.param("projected", marks=thorough)])
+@pytest.mark.parametrize("method", ["tdvp", "projected"])
+@thorough
 def test_few_samples_end_in_bounded_steps_at_the_time_asked_with_the_energy_kept(method):
     curve = evolve(
         RING,
@@ -136,12 +140,14 @@ def test_few_samples_end_in_bounded_steps_at_the_time_asked_with_the_energy_kept
     assert error.max() < 0.06 and (abs(value + 6) < 4 * error + 0.01).all()
 
 
+@thorough
 def test_an_impossible_tolerance_ends_with_a_message_and_the_curve_so_far():
     with pytest.warns(RuntimeWarning, match="tolerance cannot be met.*raise the tolerance"):
         curve = evolve(RING, start="+x", time=1, sampler=FEW, tolerance=1e-30)
     assert curve.stalled and curve.times.tolist() == [0] and len(curve.history) <= 200
 
 
+@thorough
 def test_a_drive_raises_the_energy_and_compiles_once(caplog):
     def quench(strength):
         drives = [(lambda t: strength * np.sin(3 * t), sum(map(X, range(6))))]
@@ -183,6 +189,7 @@ def test_a_drive_raises_the_energy_and_compiles_once(caplog):
     ],
     ids=["gaussian", "square", "table"],
 )
+@thorough
 def test_a_short_pulse_in_a_long_calm_is_not_stepped_over(pulse):
     calm = vmc.Hamiltonian(0 * Z(0))
     options = {"params": {"a": 0j}, "time": 10, "every": 10, "sampler": SUM, "exact": True}

@@ -55,15 +55,12 @@ def singlet():
     [
         (HEISENBERG, "neel", [[0, 0, 1], [0, 0, -1]]),
         slow(ISING, "-y", [0, -1, 0]),
-        pytest.param(
-            HEISENBERG, [[1, 2, 2], "-x", "up"], [[1, 2, 2], [-1, 0, 0], [0, 0, 1]], marks=thorough
-        ),
-        pytest.param(
-            vmc.models.xxz(chain(4), delta=3, spin=1), [1, 0, 1], [1, 0, 1], marks=thorough
-        ),
+        (HEISENBERG, [[1, 2, 2], "-x", "up"], [[1, 2, 2], [-1, 0, 0], [0, 0, 1]]),
+        (vmc.models.xxz(chain(4), delta=3, spin=1), [1, 0, 1], [1, 0, 1]),
         slow(vmc.models.heisenberg(chain(6), dm=[0, 0.5, 1]), "neel_x", [[1, 0, 0], [-1, 0, 0]]),
     ],
 )
+@thorough
 def test_product_states(hamiltonian, start, directions):
     curve = evolve(
         hamiltonian, start=start, time=1, every=0.5, sampler=vmc.Metropolis(samples=2048)

@@ -1,12 +1,8 @@
 from . import lattices as lattices
 from . import models as models
-from .engine.own_loop import energy as energy
-from .engine.own_loop import local_energies as local_energies
-from .engine.own_loop import sample as sample
-from .engine.own_loop import with_sign_rule as with_sign_rule
 from .engine.result import Result as Result
 from .engine.stages import Stage as Stage
-from .exact.diagonalization import diagonalize as diagonalize
+from .exact.lowest_sector import diagonalize as diagonalize
 from .models.disorder import disordered as disordered
 from .models.netket import from_netket as from_netket
 from .models.terms import term as term
@@ -38,6 +34,10 @@ from .runs.evolve import evolve as evolve
 from .runs.fit import fit as fit
 from .runs.ground_state import ground_state as ground_state
 from .runs.load import load as load
+from .runs.own_loop import energy as energy
+from .runs.own_loop import local_energies as local_energies
+from .runs.own_loop import sample as sample
+from .runs.own_loop import with_sign_rule as with_sign_rule
 from .sampling.settings import Direct as Direct
 from .sampling.settings import ExactSum as ExactSum
 from .sampling.settings import Metropolis as Metropolis

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.request import build_excited, build_symmetry
-from vmc.exact.diagonalization import check_size, exact_energy, levels
-from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
+from vmc.exact.diagonalization import exact_energy, levels
+from vmc.exact.lowest_sector import SectorSearch
+from vmc.operators.hamiltonian import ONE_SECTOR, Hamiltonian, with_open_sector
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.runs.load import as_trained
-from vmc.strategy.sz_sectors import survey_sectors
+from vmc.strategy.number_sectors import needs_all_sectors, next_level_survey
 from vmc.support import activity
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
@@ -29,18 +30,21 @@ def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> 
     if count > 1 and excited:
         raise InputError("--levels lists the lowest levels of all. Leave [excited] out.")
     with full_precision():
-        if spins := with_sz_sectors(hamiltonian):
-            hamiltonian, energy, doubts = _among_sz_sectors(spins, symmetry, excited)
-            warnings += doubts
-        else:
+        given, energy = hamiltonian, None
+        if conserving := with_open_sector(hamiltonian):
+            hamiltonian, energy = _in_lowest_sector(conserving, symmetry, excited)
+        if energy is None:
             energy = _energy(hamiltonian, symmetry, excited)
-        spectrum = {"levels": _lowest_levels(hamiltonian, symmetry, count)} if count > 1 else {}
+        # With "any" or a total of electrons, the levels are those of all sectors together.
+        listed = given if conserving and conserving.left_open not in ONE_SECTOR else hamiltonian
+        spectrum = {"levels": _lowest_levels(listed, symmetry, count)} if count > 1 else {}
 
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     space = hamiltonian.space
     if as_json:
-        print(json.dumps({"energy": energy, "n_sites": hamiltonian.n_sites} | spectrum))
+        sector = hamiltonian.sector_keys if isinstance(hamiltonian, Hamiltonian) else {}
+        print(json.dumps({"energy": energy, "n_sites": hamiltonian.n_sites} | sector | spectrum))
         return
     print(f"{space}: {count_text(space.dimension)} states")
     if symmetry.asked:
@@ -64,33 +68,33 @@ def _lowest_levels(hamiltonian: AnyHamiltonian, symmetry: Symmetry, count: int) 
     return sorted(level.energy for level in itertools.islice(levels(hamiltonian, symmetry), count))
 
 
-def _among_sz_sectors(
+def _in_lowest_sector(
     hamiltonian: Hamiltonian, symmetry: Symmetry, excited: Excited | None
-) -> tuple[Hamiltonian, float, list[str]]:
-    """H in the sector that a run would take, the energy there, and any warning of another."""
-    asked = hamiltonian.requested_sz
-    if asked == "lowest":
-        check_size(hamiltonian.in_sector(hamiltonian.smallest_sz))
-        named = Symmetry() if excited else symmetry
-        survey = survey_sectors(hamiltonian, asked, None, None, symmetry=named)
-        hamiltonian = hamiltonian.in_sector(survey.lowest)
-    energy, space = _energy(hamiltonian, symmetry, excited), hamiltonian.space
-    if asked is None or (asked == "lowest" and excited):
-        survey = survey_sectors(
-            hamiltonian, asked or "default", space.total_sz, None, energy, symmetry, bool(excited)
-        )
-        return hamiltonian, energy, list(survey.warnings(space))
-    return hamiltonian, energy, []
+) -> tuple[Hamiltonian, float | None]:
+    """H in the sector that a run would take, and the energy there if the search has found it."""
+    lower = _lower_states(hamiltonian, excited) if excited else None
+    if needs_all_sectors(hamiltonian, symmetry, lower):
+        return hamiltonian, None
+    if lower:
+        survey = next_level_survey(hamiltonian, symmetry, lower, can_diagonalise=lambda _: True)
+    else:
+        survey = SectorSearch(hamiltonian, symmetry).exact_survey()
+    level = survey.level(survey.lowest)
+    return hamiltonian.in_sector(survey.lowest), level.energy if level else None
+
+
+def _lower_states(hamiltonian: AnyHamiltonian, excited: Excited) -> LowerStates:
+    if not isinstance(hamiltonian, Hamiltonian):
+        raise InputError("Excited states are not for real coordinates. Leave [excited] out.")
+    lower = LowerStates(excited, hamiltonian, seed=0, open_run=as_trained)
+    lower.check()
+    return lower
 
 
 def _energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry, excited: Excited | None) -> float:
     activity.doing(f"diagonalising among {count_text(hamiltonian.space.dimension)} states")
     if excited is None:
         return exact_energy(hamiltonian, symmetry)
-    if not isinstance(hamiltonian, Hamiltonian):
-        raise InputError("Excited states are not for real coordinates. Leave [excited] out.")
-    lower = LowerStates(excited, hamiltonian, seed=0, open_run=as_trained)
-    lower.check()
-    if (level := lower.exact_state(symmetry)) is None:
+    if (level := _lower_states(hamiltonian, excited).exact_state(symmetry)) is None:
         raise InputError("The runs in excited.above fill the whole sector. Name fewer.")
     return level.energy

@@ -11,6 +11,7 @@ from vmc import lattices, models
 from vmc.config.file import RUN_TABLES
 from vmc.config.terms import constraint_of, parameter_names, read_list, term_of
 from vmc.config.user_models import import_named
+from vmc.exact.sector_survey import SECTOR_KEYS
 from vmc.lattices.lattice import sites
 from vmc.models.common_terms import spin_model
 from vmc.models.disorder import disordered
@@ -103,6 +104,9 @@ def _hamiltonian(
     build = MODELS[model]
     if model == "custom" and any(key.casefold() in PARTICLE_KEYS for key in table):
         build = _custom_particles
+    # A model with no such key flips spins, but with the user's terms H may yet conserve Sᶻ.
+    names_sector = inspect.signature(build).parameters.keys() & SECTOR_KEYS
+    late_sz = None if names_sector else take(table, "total_sz")
     parameters, named = _own_parameters(table, build, parameter_names(lists["terms"]))
     others = ["model", "disorder", *lists, *parameters]
     arguments = arguments_for(build, table, skip=["lattice"], others=others)
@@ -111,7 +115,7 @@ def _hamiltonian(
     hamiltonian = build(lattice, **arguments)
     filled = {"model": model, **arguments, **parameters}
     if not isinstance(hamiltonian, Hamiltonian):
-        if disorder is not None or any(lists.values()):
+        if disorder is not None or late_sz is not None or any(lists.values()):
             raise InputError(f"model = {model!r} has no spins for terms to act on. Remove them.")
         return hamiltonian, filled
 
@@ -125,7 +129,9 @@ def _hamiltonian(
         with section({"disorder": disorder}, "disorder") as keys:
             listed["disorder"] = arguments_for(disordered, keys, skip=["hamiltonian"])
             hamiltonian = disordered(hamiltonian, **listed["disorder"])
-    if "spin" in arguments:  # Every model that takes a spin takes a total_sz.
+    if late_sz is not None:
+        hamiltonian = hamiltonian.replaced(total_sz=late_sz)
+    if "spin" in arguments or late_sz is not None:  # A model that takes a spin takes a total_sz.
         total_sz: Any = hamiltonian.space.total_sz
         if total_sz is None:
             total_sz = hamiltonian.requested_sz if hamiltonian.has_sz_sectors else "any"

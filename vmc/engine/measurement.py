@@ -12,16 +12,17 @@ from scipy.special import softmax
 
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.sampling_warnings import (
-    LARGEST_DRIFT,
-    LARGEST_R_HAT,
+    CURES,
+    Flaw,
     frozen_chain_warnings,
     roughness_warnings,
-    series_warnings,
+    series_flaws,
 )
 from vmc.engine.step import State, Stream, draw_batch, tuned
 from vmc.operators.laplacian import LaplacianEstimator
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.sampling.batches import Batch
+from vmc.sampling.settings import MAX_FINAL_SAMPLES
 from vmc.spaces.continuum import Continuum
 from vmc.spaces.protocol import Space
 from vmc.support import activity
@@ -31,6 +32,10 @@ EXACT_SPREAD = 1e-7
 # An eighth of the samples is kept for the verdict, within these bounds.
 FEWEST_KEPT, MOST_KEPT = 2**11, 2**14
 LEAST_KINETIC_SHARE = 1e-3
+# A flawed measurement gets this many times its samples. Chains that still disagree are stuck.
+LENGTHENING = 4
+# One with too few independent samples goes on up to this many, which take minutes.
+MOST_TO_BE_ENOUGH = 2**20
 
 
 class Measurement(NamedTuple):
@@ -76,43 +81,74 @@ class _Series(NamedTuple):
     roughness: np.ndarray | None
     acceptance: np.ndarray
     kept: list[Batch]
-    chain_ends: np.ndarray
+    chain_ends: np.ndarray = np.zeros((0, 0))
 
 
-def _sampled(stage: PreparedStage, state: State, between_batches: Callable[[], None]) -> _Series:
-    sampling, plan = stage.sampling, stage.step_plan
-    state, count = tuned(plan, state), sampling.final_batches
-    total = count * sampling.samples
-    kept_every = max(total // MOST_KEPT, min(total // FEWEST_KEPT, 8), 1)
-    energies, weights, kinetic, roughness, log_totals, kept = [], [], [], [], [], []
-    acceptance = np.zeros(1)
-    for index in range(count):
-        between_batches()
-        activity.doing(
-            f"measuring the energy, at {index * sampling.samples:,} of {total:,} samples"
+class _Drawing:
+    """The batches of a measurement, to which more can be added."""
+
+    def __init__(
+        self, stage: PreparedStage, state: State, between_batches: Callable[[], None]
+    ) -> None:
+        self._stage, self._between_batches = stage, between_batches
+        self._state, self._drawn = tuned(stage.step_plan, state), 0
+        self._batches: list[_Series] = []
+        self._log_totals: list[float] = []
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def discard(self) -> None:
+        """Count all batches so far as thermalisation."""
+        self._batches, self._log_totals = [], []
+
+    def series(self, count: int) -> _Series:
+        """Of this many batches, with those drawn before."""
+        samples = self._stage.sampling.samples
+        total = count * samples
+        kept_every = max(total // MOST_KEPT, min(total // FEWEST_KEPT, 8), 1)
+        for index in range(len(self), count):
+            self._between_batches()
+            activity.doing(f"measuring the energy, at {index * samples:,} of {total:,} samples")
+            self._draw(keeps=(count - 1 - index) % kept_every == 0)
+
+        def joined(name: str) -> Any:
+            parts = [getattr(batch, name) for batch in self._batches]
+            return None if parts[0] is None else np.concatenate(parts, axis=1)
+
+        last = self._batches[-1]
+        batch_shares = np.repeat(softmax(self._log_totals), last.weights.shape[1])
+        return _Series(
+            energies=joined("energies"),
+            weights=joined("weights") * batch_shares,
+            kinetic=joined("kinetic"),
+            roughness=joined("roughness"),
+            acceptance=sum((batch.acceptance / count for batch in self._batches), np.zeros(1)),
+            kept=[each for batch in self._batches for each in batch.kept],
+            chain_ends=np.asarray(self._state.walkers.configs)[:: self._stage.sampling.replicas],
         )
-        discard = sampling.thermalization if index == 0 else 0
-        batch, local_energies, state = draw_batch(plan, state, Stream.MEASURING, index, discard)
-        energies.append(_by_chain(local_energies, batch))
-        weights.append(_by_chain(batch.weights, batch))
+
+    def _draw(self, keeps: bool) -> None:
+        plan, discard = self._stage.step_plan, self._stage.sampling.thermalization
+        batch, energies, self._state = draw_batch(
+            plan, self._state, Stream.MEASURING, self._drawn, 0 if self._drawn else discard
+        )
+        kinetic = roughness = None
         if isinstance(plan.estimator, LaplacianEstimator):
-            local_kinetic, checks = plan.estimator.kinetic_and_roughness(state.psi, batch.configs)
-            kinetic.append(_by_chain(local_kinetic, batch))
-            roughness.append(_by_chain(checks, batch))
-        log_totals.append(float(batch.log_total))
-        acceptance = acceptance + np.asarray(batch.acceptance, float) / count
-        if (count - 1 - index) % kept_every == 0:
-            kept.append(jax.device_get(batch))
-    batch_shares = np.repeat(softmax(log_totals), weights[0].shape[1])
-    return _Series(
-        energies=np.concatenate(energies, axis=1),
-        weights=np.concatenate(weights, axis=1) * batch_shares,
-        kinetic=np.concatenate(kinetic, axis=1) if kinetic else None,
-        roughness=np.concatenate(roughness, axis=1) if roughness else None,
-        acceptance=acceptance,
-        kept=kept,
-        chain_ends=np.asarray(state.walkers.configs)[:: sampling.replicas],
-    )
+            checks = plan.estimator.kinetic_and_roughness(self._state.psi, batch.configs)
+            kinetic, roughness = (_by_chain(each, batch) for each in checks)
+        self._drawn += 1
+        self._log_totals.append(float(batch.log_total))
+        self._batches.append(
+            _Series(
+                energies=_by_chain(energies, batch),
+                weights=_by_chain(batch.weights, batch),
+                kinetic=kinetic,
+                roughness=roughness,
+                acceptance=np.asarray(batch.acceptance, float),
+                kept=[jax.device_get(batch)] if keeps else [],
+            )
+        )
 
 
 def _by_chain(values: Array, batch: Batch) -> np.ndarray:
@@ -122,9 +158,31 @@ def _by_chain(values: Array, batch: Batch) -> np.ndarray:
 def measure_energy(
     stage: PreparedStage, state: State, between_batches: Callable[[], None] = lambda: None
 ) -> Measurement:
-    """The energy from fresh samples, with the parameters frozen."""
+    """The energy from fresh samples, with the parameters frozen.
+
+    It takes more samples than were asked for if those cannot support an error bar.
+    """
+    drawing, sampling = _Drawing(stage, state, between_batches), stage.sampling
+    count = sampling.final_batches
+    while True:
+        measurement, flaws = _measured(stage, state, drawing.series(count))
+        most = LENGTHENING * sampling.final_batches
+        if Flaw.FEW_SAMPLES in flaws:
+            most = max(most, MOST_TO_BE_ENOUGH // sampling.samples)
+        most = min(most, MAX_FINAL_SAMPLES // sampling.samples)
+        if not flaws or count >= most:
+            return measurement
+        # Any other samples stay. To drop those with a large value would bias the mean.
+        if Flaw.DRIFT in flaws:
+            drawing.discard()
+        count = min(LENGTHENING * count, most)
+
+
+def _measured(
+    stage: PreparedStage, state: State, series: _Series
+) -> tuple[Measurement, list[Flaw]]:
+    """With the flaws of the series that more samples may cure."""
     hamiltonian, batches = stage.hamiltonian, stage.step_plan.batches
-    series = _sampled(stage, state, between_batches)
     whole = series.kept[-1]._replace(weights=jnp.asarray(series.weights.ravel()))
 
     def statistics_of(values: np.ndarray) -> Any:
@@ -139,12 +197,12 @@ def measure_energy(
     else:
         size = scale = float((series.weights * series.kinetic).sum())
 
-    error, warnings, is_doubtful = statistics.error, list[str](), False
+    error, lasting, flaws = statistics.error, list[str](), dict[Flaw, str]()
     if not batches.is_exact and hamiltonian.space.dimension > 1:
         # Rounding in the network does not average away as sampling noise does.
         rounding = float(np.finfo(state.psi.network_dtype(state.walkers.configs)).eps) * size
         error = float(np.hypot(statistics.error, rounding))
-        warnings, is_doubtful = _doubts(hamiltonian.space, series, statistics, rounding)
+        lasting, flaws = _doubts(hamiltonian.space, series, statistics, rounding)
 
     kept_shares = softmax([batch.log_total for batch in series.kept])[:, None]
     configs = np.concatenate([batch.configs for batch in series.kept])
@@ -155,7 +213,7 @@ def measure_energy(
         kinetic = abs(statistics.mean - potential)
         scale = float(np.clip(kinetic, LEAST_KINETIC_SHARE * scale, scale))
     correlations = [] if batches.is_exact else _autocorrelation(series.weights * deviations.real)
-    return Measurement(
+    measurement = Measurement(
         energy=statistics.mean + hamiltonian.constant,
         error=error,
         variance=statistics.variance,
@@ -165,31 +223,29 @@ def measure_energy(
         autocorrelation_time=statistics.autocorrelation_time,
         autocorrelation=correlations,
         acceptance=float(series.acceptance.mean()),
-        warnings=warnings,
-        is_doubtful=is_doubtful,
+        warnings=lasting + [f"{text} {CURES[flaw]}" for flaw, text in flaws.items()],
+        is_doubtful=bool(lasting or flaws.keys() & {Flaw.UNMIXED, Flaw.DRIFT}),
         configs=configs,
         weights=weights,
     )
+    return measurement, [] if lasting else list(flaws)
 
 
 def _doubts(
     space: Space, series: _Series, statistics: Any, rounding: float
-) -> tuple[list[str], bool]:
-    """The warnings, and whether any of them means that the samples may have missed something."""
+) -> tuple[list[str], dict[Flaw, str]]:
+    """The warnings that no length of measurement cures, and the flaws of the series."""
     warnings = frozen_chain_warnings(series.acceptance, series.chain_ends)
     if isinstance(space, Continuum) and series.roughness is not None:
         period = space.period or np.inf
         warnings += roughness_warnings(
             series.roughness, np.ptp(series.chain_ends, 0).max() / period
         )
-    is_doubtful = bool(warnings)
     # A determinant's jitter is of about this size.
     is_exact = statistics.variance**0.5 <= EXACT_SPREAD * abs(statistics.mean)
     if is_exact or statistics.error <= rounding + resolution(statistics.mean):
-        return warnings, is_doubtful  # The series holds nothing but rounding.
-    warnings += series_warnings(statistics, series.energies.real, series.weights)
-    is_unmixed = statistics.r_hat > LARGEST_R_HAT or abs(statistics.drift) > LARGEST_DRIFT
-    return warnings, is_doubtful or is_unmixed
+        return warnings, {}  # The series holds nothing but rounding.
+    return warnings, series_flaws(statistics, series.energies.real, series.weights)
 
 
 def resolution(energy: float) -> float:

@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array, PyTree
 
 from ansatz.derivatives.batched import chunked_apply
+from vmc.exact.sector_survey import SECTOR_KEYS, sector_text
 from vmc.support.formatting import verdict_text, with_error
 from vmc.support.notebook import table_and_curve
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -27,11 +28,12 @@ class Result:
     v_score: N·Var(H) / (E − E∞)², with E∞ = Tr H / dim, as in VarBench. The trace is over all
         sectors of Sᶻ, and keeps to any constraints and fixed numbers of particles.
     exact_energy: from a closed form, or where diagonalisation takes only seconds. It is the lowest
-        in the run's Sᶻ sector with the quantum numbers that you named.
+        in the run's sector with the quantum numbers that you named.
     r_hat: split R̂ of the final measurement. It is near 1 if all chains agree.
     autocorrelation_time: of the local energy, in sweeps. It is 1 for independent samples.
     acceptance: the share of the proposals that were accepted.
-    n_sites, total_sz, steps, devices: of the run.
+    n_sites, steps, devices: of the run.
+    total_sz, particles, electrons: the sector that the run is in, as under [hamiltonian].
     symmetry: the sector that the state is projected on, as the keys of a config.
     resumed_from: the steps at which the run was resumed.
     warnings: sentences to read before you quote the energy.
@@ -59,7 +61,9 @@ class Result:
     autocorrelation_time: float | None
     acceptance: float | None
     n_sites: int
-    total_sz: float | None
+    total_sz: float | None = None
+    particles: int | None = None
+    electrons: int | list[int] | None = None
     symmetry: dict[str, Any]
     steps: int
     devices: int
@@ -120,8 +124,10 @@ class Result:
             figures.append(("gap", with_error(self.gap, self.gap_error or 0)))
         if self.stopped_early:
             figures.append(("training stopped early,", f"at step {self.steps}"))
-        if self.symmetry:
-            figures.append(("sector", str(Symmetry(**self.symmetry))))
+        numbers = {key: getattr(self, key) for key in SECTOR_KEYS}
+        sector = [sector_text(key, value) for key, value in numbers.items() if value is not None]
+        if sector := sector + [str(Symmetry(**self.symmetry))] * bool(self.symmetry):
+            figures.append(("sector", ", ".join(sector)))
         return figures
 
     def lines(self, note: str | None = None) -> list[str]:

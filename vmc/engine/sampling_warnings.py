@@ -1,5 +1,7 @@
 """The signs that samples have missed part of a state, or give too small an error bar."""
 
+import enum
+
 import jax
 import numpy as np
 
@@ -17,6 +19,26 @@ COLLAPSE_WARNING = (
     "nothing about the others. Unless the ground state is classical, train again with a smaller "
     "learning rate or more samples."
 )
+
+
+class Flaw(enum.Enum):
+    """What can be wrong with a series of local values."""
+
+    UNMIXED = enum.auto()
+    DRIFT = enum.auto()
+    FEW_SAMPLES = enum.auto()
+    HEAVY_TAIL = enum.auto()
+
+
+# For a flaw that has outlasted a longer measurement.
+SLOW_CHAINS = "More samples did not help, so set sampler.replicas, or raise sampler.sweep_size."
+CURES = {
+    Flaw.UNMIXED: f"{SLOW_CHAINS} If a few chains sit on a spurious peak, train again, for fewer "
+    "steps or with another seed.",
+    Flaw.DRIFT: SLOW_CHAINS,
+    Flaw.FEW_SAMPLES: SLOW_CHAINS,
+    Flaw.HEAVY_TAIL: "More samples did not help, so train for longer.",
+}
 
 
 def frozen_chain_warnings(acceptance: np.ndarray, walkers: np.ndarray) -> list[str]:
@@ -47,44 +69,35 @@ def roughness_warnings(checks: np.ndarray, periods_spanned: float) -> list[str]:
     ]
 
 
-def series_warnings(
-    statistics: Statistics, series: np.ndarray, weights: np.ndarray, cure: str | None = None
-) -> list[str]:
-    """Warnings from a series of local values. `cure` replaces those that name config keys."""
-    found: list[tuple[str, str]] = []
+def series_flaws(
+    statistics: Statistics, series: np.ndarray, weights: np.ndarray
+) -> dict[Flaw, str]:
+    """Those of a series of local values, each with a sentence that describes it."""
+    found = {}
     if statistics.r_hat > LARGEST_R_HAT:
-        found.append(
-            (
-                f"R-hat is {statistics.r_hat:.2f}: the chains disagree, or are short beside their "
-                "autocorrelation time.",
-                "Raise sampler.sweep_size or sampler.final_samples. If that does not help, a few "
-                "chains sit on a spurious peak: train again, for fewer steps or with another seed.",
-            )
+        found[Flaw.UNMIXED] = (
+            f"R-hat is {statistics.r_hat:.2f}: the chains disagree, or are short beside their "
+            "autocorrelation time."
         )
     if abs(statistics.drift) > LARGEST_DRIFT:
-        found.append(
-            (
-                f"The samples drifted by {abs(statistics.drift):.1f} standard errors during the "
-                "measurement, so the chains were not in equilibrium.",
-                "Raise sampler.thermalization.",
-            )
+        found[Flaw.DRIFT] = (
+            f"The samples drifted by {abs(statistics.drift):.1f} standard errors during the "
+            "measurement, so the chains were not in equilibrium."
         )
     independent = 1 / (weights**2).sum() / np.maximum(statistics.autocorrelation_time, 1)
     if not independent >= FEWEST_INDEPENDENT_SAMPLES:
-        found.append(
-            (
-                f"The measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent "
-                "samples, too few for a reliable error bar.",
-                "Raise sampler.final_samples.",
-            )
+        found[Flaw.FEW_SAMPLES] = (
+            f"The measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent samples, "
+            "too few for a reliable error bar."
         )
     squares = (weights * (series - statistics.mean)) ** 2
     if squares.max() > LARGEST_SINGLE_SHARE * squares.sum():
-        found.append(
-            (
-                "One sample carries most of the variance: the local values have heavy tails, and "
-                "the error bar is itself uncertain.",
-                "Raise sampler.final_samples, or train for longer.",
-            )
+        found[Flaw.HEAVY_TAIL] = (
+            "One sample carries most of the variance: the local values have heavy tails, and the "
+            "error bar is itself uncertain."
         )
-    return [f"{cause} {cure or own}" for cause, own in found]
+    return found
+
+
+def series_warnings(statistics, series, weights, cure):  # TEMPORARY
+    return [f"{text} {cure}" for text in series_flaws(statistics, series, weights).values()]

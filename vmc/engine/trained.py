@@ -102,14 +102,20 @@ def check_same_sites(first: Trained, second: Trained) -> None:
         )
 
 
+def _without_numbers(space: Any) -> Any:
+    """The space of these particles in any numbers, or None for spins."""
+    is_of_particles = isinstance(space, ParticleSpace)
+    return dataclasses.replace(space, total_sz=None, numbers=()) if is_of_particles else None
+
+
 def check_same_hamiltonian(hamiltonian: Hamiltonian, other: Trained) -> None:
     theirs = other.spin_hamiltonian
     if not same_sites(hamiltonian, theirs):
         difference = "is on a different lattice"
-    elif isinstance(hamiltonian.space, ParticleSpace) and hamiltonian.space != theirs.space:
+    elif _without_numbers(hamiltonian.space) != _without_numbers(theirs.space):
         difference = "has other particles"
-    elif hamiltonian.space.total_sz not in (None, theirs.space.total_sz):
-        difference = "is in a different Sz sector"
+    elif len(theirs.space.charges) < len(hamiltonian.space.charges) and not hamiltonian.left_open:
+        difference = "spans several sectors"
     elif hamiltonian.constraint_set.forms != theirs.constraint_set.forms:
         difference = "has different constraints"
     else:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.matrix_elements import rows_by_move, tabulated_rows
 from vmc.operators.spin_estimator import SpinEstimator
-from vmc.support.errors import InputError, SectorWarning
+from vmc.support.errors import InputError
 
 # The couplings are looked at this often before the run. A shorter pulse could be missed.
 SURVEYED_TIMES = 4097
@@ -55,9 +54,7 @@ class Drive(NamedTuple):
 
 
 def with_operator(hamiltonian: Hamiltonian, operator: Operator) -> Hamiltonian:
-    """With no word on the sector of the ground state, which an evolution does not look for."""
-    with warnings.catch_warnings(action="ignore", category=SectorWarning):
-        return hamiltonian.replaced(operator=operator)
+    return hamiltonian.replaced(operator=operator)
 
 
 class Schedule:

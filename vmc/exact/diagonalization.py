@@ -1,4 +1,4 @@
-"""Exact diagonalisation in the Hamiltonian's Sᶻ sector, or in a symmetry sector of it."""
+"""Exact diagonalisation in the Hamiltonian's space, or in a symmetry sector of it."""
 
 import os
 from collections.abc import Iterator
@@ -11,9 +11,8 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from samplers.mcmc.moves import CONFIG_DTYPE
 from vmc.exact.grid import energy_on_grid
-from vmc.operators.algebra import Operator
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import validate
 from vmc.support.errors import InputError
@@ -25,6 +24,8 @@ MAX_STATES = 2**24
 MAX_ENTRIES = 10**9
 QUICK_ENTRIES = 5 * 10**7
 LARGEST_DENSE = 256
+# Of the largest weight in an eigenvector. Anything smaller is the solver's error.
+ROUNDING = 1e-16
 ENTRIES_PER_BLOCK = 2**19
 BLOCKS_PER_BAND = 16
 
@@ -35,6 +36,13 @@ class ExactState(NamedTuple):
     energy: float
     amplitudes: np.ndarray
     configs: np.ndarray
+
+    @property
+    def total_sz(self) -> float | None:
+        """Of a state of spins, if it has one."""
+        weights = abs(self.amplitudes) ** 2
+        totals = np.unique(self.configs[weights > ROUNDING * weights.max()].sum(axis=1))
+        return float(totals[0] / 2) if len(totals) == 1 else None
 
 
 def matrix_entries(hamiltonian: Hamiltonian) -> int:
@@ -55,48 +63,41 @@ def check_size(hamiltonian: Hamiltonian) -> None:
         )
 
 
-def diagonalize(
-    hamiltonian: AnyHamiltonian | Operator, symmetry: Symmetry | None = None
-) -> ExactState:
-    """The exact ground state, with its `energy`, its `amplitudes` and the matching `configs`.
-
-    symmetry: asks for the lowest state with these quantum numbers.
-    """
+def lowest_level(hamiltonian: AnyHamiltonian, symmetry: Symmetry | None = None) -> ExactState:
     return next(levels(hamiltonian, symmetry))
 
 
-def levels(
-    hamiltonian: AnyHamiltonian | Operator, symmetry: Symmetry | None
-) -> Iterator[ExactState]:
+def levels(hamiltonian: AnyHamiltonian, symmetry: Symmetry | None) -> Iterator[ExactState]:
     """Orthonormal eigenstates, from the lowest up."""
-    bound = as_hamiltonian(hamiltonian)
-    if not isinstance(bound, Hamiltonian):
+    if not isinstance(hamiltonian, Hamiltonian):
         raise InputError(
-            f"A Hamiltonian of {bound.space} has no matrix of spins to diagonalise. Use a "
+            f"A Hamiltonian of {hamiltonian.space} has no matrix of spins to diagonalise. Use a "
             "variational run."
         )
-    check_size(bound)
-    space = bound.space
+    check_size(hamiltonian)
+    space = hamiltonian.space
     named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
-    sector, basis = Symmetries(bound, [named]).sector(named), Basis(space)
+    sector, basis = Symmetries(hamiltonian, [named]).sector(named), Basis(space)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         if not sector.generators:
-            bands = sparse_bands(bound, basis, np.arange(len(basis)), pool)
+            bands = sparse_bands(hamiltonian, basis, np.arange(len(basis)), pool)
             states: Any = sparse.eye_array(len(basis))
         else:
             # Hψ lies in the sector too, so one row for each orbit says all about it.
             firsts, states = basis.orbits(sector)
-            rows = sparse.vstack(sparse_bands(bound, basis, firsts, pool), format="csr") @ states
+            rows = (
+                sparse.vstack(sparse_bands(hamiltonian, basis, firsts, pool), format="csr") @ states
+            )
             bands = [sparse.diags_array(1 / states[firsts].diagonal()) @ rows]
         for energy, vector in _eigenpairs(bands, pool):
-            yield ExactState(energy + bound.constant, states @ vector, basis.configs)
+            yield ExactState(energy + hamiltonian.constant, states @ vector, basis.configs)
 
 
 def exact_energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry) -> float:
     """By a closed form, or by diagonalisation."""
     known = None if symmetry.asked else known_energy(hamiltonian)
     if known is None:
-        return diagonalize(hamiltonian, symmetry).energy
+        return lowest_level(hamiltonian, symmetry).energy
     return known
 
 

@@ -5,6 +5,7 @@ with axes (left, level, right). Where Sᶻ is fixed, each state of a bond has a 
 entries that conserve it are used.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ from scipy.linalg import eigh
 
 from ansatz.networks.matrix_product import UNUSED, MatrixProduct
 from vmc.exact.operator_chain import operator_chain
-from vmc.exact.product_states import best_product_state
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support import activity
 from vmc.support.errors import InputError
@@ -23,7 +23,6 @@ from vmc.support.errors import InputError
 FIRST_BOND = 16
 # At each bond size, sweeps end once one gains this little of the energy.
 SETTLED, MOST_SWEEPS, MOST_LAST_SWEEPS = 2e-6, 8, 3
-CLEARLY_LOWER = 10 * SETTLED
 KRYLOV_SIZE = 5
 # Weights below this are rounding, once the tensors are stored in single precision.
 LEAST_WEIGHT = 1e-15
@@ -142,8 +141,10 @@ class _Sandwich:
         return closed.reshape(len(left) * levels, -1)
 
 
-def _lowered(apply: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> tuple[float, Any]:
-    """The lowest energy and state within a few Krylov vectors."""
+def _lowered(
+    apply: Callable[[np.ndarray], np.ndarray], start: np.ndarray, time: float
+) -> tuple[float, Any]:
+    """The lowest energy within a few Krylov vectors, and exp(−time · H) · start, up to a factor."""
     basis, images = [start / np.linalg.norm(start)], list[np.ndarray]()
     while True:
         images.append(apply(basis[-1]))
@@ -153,7 +154,10 @@ def _lowered(apply: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> tu
             rest = rest - (vectors.conj() @ rest) @ vectors
         if len(basis) == KRYLOV_SIZE or np.linalg.norm(rest) <= 1e-9 * np.linalg.norm(images[-1]):
             energies, states = eigh(vectors.conj() @ np.array(images).T)
-            return float(energies[0]), states[:, 0] @ vectors
+            if time == math.inf:
+                return float(energies[0]), states[:, 0] @ vectors
+            weights = np.exp(-time * (energies - energies[0])) * states[0].conj()
+            return float(energies[0]), states @ weights @ vectors
         basis.append(rest / np.linalg.norm(rest))
 
 
@@ -163,10 +167,11 @@ class _Sweeper:
     def __init__(self, state: Train, sandwiches: list[_Sandwich], penalty: float) -> None:
         self.state, self._sandwiches, self._penalty = state, sandwiches, penalty
 
-    def one_pass(self, bond: int, optimises: bool = True) -> float:
+    def one_pass(self, bond: int, time: float = math.inf) -> float:
+        """time: the imaginary time for which each pair evolves. By default it is minimised."""
         state, energy = self.state, np.nan
         for k in range(len(state.tensors) - 1):
-            energy, pair = self._best_pair(k) if optimises else (energy, state.pair(k))
+            energy, pair = self._best_pair(k, time) if time else (energy, state.pair(k))
             state.split(k, pair, bond)
             for sandwich in self._sandwiches:
                 sandwich.extend(state, k)
@@ -175,7 +180,12 @@ class _Sweeper:
             sandwich.turn()
         return energy
 
-    def _best_pair(self, k: int) -> tuple[float, np.ndarray]:
+    def there_and_back(self, bond: int, time: float = math.inf) -> float:
+        """A sweep to the right and one to the left, and the energy after them."""
+        self.one_pass(bond, time)
+        return self.one_pass(bond, time)
+
+    def _best_pair(self, k: int, time: float) -> tuple[float, np.ndarray]:
         (energy, *overlaps), pair = self._sandwiches, self.state.pair(k)
         allowed = np.equal.outer(*self.state.pair_charges(k))
         lower = [each.applied(k, each.ket.pair(k))[allowed] for each in overlaps if each.ket]
@@ -189,8 +199,16 @@ class _Sweeper:
             pushed = sum(state * np.vdot(state, entries) for state in lower)
             return energy.applied(k, whole(entries))[allowed] + self._penalty * pushed
 
-        lowest, entries = _lowered(apply, pair[allowed])
+        lowest, entries = _lowered(apply, pair[allowed], time)
         return lowest, whole(entries)
+
+
+def overlap(first: Train, second: Train) -> float:
+    """|⟨φ|ψ⟩|² of two normalised states."""
+    block = np.ones((1, 1))
+    for bra, ket in zip(first.tensors, second.tensors, strict=True):
+        block = np.tensordot(bra.conj(), np.tensordot(block, ket, 1), ((0, 1), (0, 1)))
+    return float(abs(block.item()) ** 2)
 
 
 def _normalised(state: Train) -> Train:
@@ -206,10 +224,13 @@ def swept(
     start: Train,
     lower: Sequence[Train] = (),
     penalty: float = 0.0,
+    cooling: Sequence[float] = (),
 ) -> tuple[Train, list[float]]:
     """The state after sweeps at bonds that double up to the model's, and the energy at each bond.
 
     It minimises E + penalty · Σ |⟨φ|ψ⟩|² over the `lower` states φ, which have the same order.
+
+    cooling: the imaginary time of each of some gentler sweeps that come first.
     """
     if hamiltonian.space.is_constrained:
         raise InputError(
@@ -222,54 +243,15 @@ def swept(
     bonds = [model.bond]
     while bonds[0] > 1.5 * max(map(len, sweeper.state.charges)):
         bonds.insert(0, bonds[0] // 2)
-    for _ in range(2):
-        sweeper.one_pass(model.bond, optimises=False)
+    for time in (0.0, *cooling):
+        sweeper.there_and_back(model.bond, time)
 
     energies = [np.inf]
     for bond in bonds:
         activity.doing(f"sweeping with DMRG at a bond of {bond}")
         energies.append(energies[-1])
         for _ in range(MOST_LAST_SWEEPS if bond > 2 * FIRST_BOND else MOST_SWEEPS):
-            before, (_, energies[-1]) = energies[-1], (sweeper.one_pass(bond) for _ in range(2))
+            before, energies[-1] = energies[-1], sweeper.there_and_back(bond)
             if before - energies[-1] <= SETTLED * hamiltonian.scale_of(energies[-1]):
                 break
     return sweeper.state, [energy + hamiltonian.constant for energy in energies[1:]]
-
-
-def first_state(
-    hamiltonian: Hamiltonian,
-    model: MatrixProduct,
-    seed: int,
-    lower: Sequence[Train] = (),
-    penalty: float = 0.0,
-) -> Train:
-    """The lower of two starts after sweeps at a small bond: a random one, and a product state.
-
-    Sweeps cannot move the domain walls that a random start leaves in a stiff crystal.
-    """
-    small = model.clone(bond=min(model.bond, FIRST_BOND))
-    config = hamiltonian.space.first_config()[None]
-    start = Train.of(small, small.init(jax.random.key(seed), config))
-    state, (*_, energy) = swept(hamiltonian, small, start, lower, penalty)
-    if product := _product_start(hamiltonian, model, start):
-        rival, (*_, rival_energy) = swept(hamiltonian, small, product, lower, penalty)
-        scale = hamiltonian.scale_of(energy - hamiltonian.constant)
-        if energy - rival_energy > CLEARLY_LOWER * scale:
-            return rival
-    return state
-
-
-def _product_start(hamiltonian: Hamiltonian, model: MatrixProduct, like: Train) -> Train | None:
-    """The best product state, or at fixed Sᶻ its likeliest configuration, if that has this Sᶻ."""
-    amplitudes = best_product_state(hamiltonian).amplitudes[list(model.order) or slice(None)]
-    levels = abs(amplitudes).argmax(axis=1)
-    amplitudes = amplitudes / amplitudes[np.arange(len(levels)), levels, None]
-    if model.total_sz is not None:
-        amplitudes = np.eye(like.quanta.shape[1])[levels]
-    if not np.iscomplexobj(like.tensors[0]):
-        amplitudes = amplitudes.real
-    charges = np.cumsum([0, *like.quanta[np.arange(len(levels)), levels]])[:, None]
-    if charges[-1] != like.charges[-1]:
-        return None
-    tensors = amplitudes.astype(like.tensors[0].dtype)[:, None, :, None]
-    return Train(list(tensors), list(charges), like.quanta)

@@ -79,6 +79,7 @@ def is_narrow(hamiltonian: AnyHamiltonian) -> bool:
     return not hamiltonian.space.is_constrained and _fits(hamiltonian, narrowest_line(hamiltonian))
 
 
+@functools.lru_cache(maxsize=1)
 def operator_chain(hamiltonian: Hamiltonian, order: tuple[int, ...]) -> list[np.ndarray]:
     """H − E∞ as a product of arrays with axes (left, right, row level, column level).
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import math
-import warnings
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -26,12 +26,16 @@ from vmc.operators.traced import TracedSum
 from vmc.spaces.restricted import RestrictedSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.support.checks import Count, Real, Spin, checked
-from vmc.support.errors import InputError, SectorWarning
+from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
 SiteSpins = Spin | Annotated[list[Spin], Field(min_length=1), "a list of them, such as [0.5, 1]"]
 Constraints = Annotated[list[Constraint], "a list of vmc.Constraint"]
 TotalSz = Real | Literal["any", "lowest"] | None
+# What names a sector: a total Sᶻ, a number of particles, or the numbers with spin up and down.
+Charge = float | tuple[int, int]
+# What `left_open` is if the space is to be the lowest sector alone, whatever the model.
+ONE_SECTOR = ("default", "lowest")
 
 
 class Hamiltonian:
@@ -43,8 +47,8 @@ class Hamiltonian:
     lattice: a lattice or a number of sites. By default it reaches to the highest site that is
         named.
     spin: that of all sites. A list repeats over the sites, so [0.5, 1] makes a ferrimagnetic chain.
-    total_sz: the sector. "lowest" has the run find that of the ground state, and "any" allows all.
-        By default it is the smallest that is not negative, if H moves spins and conserves Sᶻ.
+    total_sz: the sector, if H conserves Sᶻ. By default, or with "lowest", it is that of the lowest
+        state. "any" lets a model of your own span all sectors.
     constraints, moves: as in `constrained`.
     """
 
@@ -53,6 +57,8 @@ class Hamiltonian:
     fingerprint = ""
     # The tables [lattice] and [hamiltonian] that build it, if it has a name or a config.
     recipe: Table | None = None
+    # The key under [hamiltonian] that names its sector.
+    sector_key = "total_sz"
 
     @checked
     def __init__(
@@ -88,15 +94,8 @@ class Hamiltonian:
         self.elements = tabulate(self.expansion, self.space, conserves_sz=not offender)
         self.conserves_sz = not offender
         if total_sz is None and self.has_sz_sectors:
-            self.space = dataclasses.replace(self.space, total_sz=self.smallest_sz)
-            if not self.is_even:
-                warnings.warn(
-                    f"total_sz was not given, so it is {self.space.total_sz:g}. This Hamiltonian "
-                    "is not symmetric under reversing all spins, so its ground state may lie in "
-                    'another sector. Set total_sz to a number, or to "lowest".',
-                    SectorWarning,
-                    stacklevel=3,
-                )
+            # It stands in for the lowest sector, which is looked for once a state is wanted.
+            self.space = dataclasses.replace(self.space, total_sz=next(self.sectors(), None))
         self.space.first_config()  # Constraints that contradict each other fail here.
 
     def _hermitian_expansion(self) -> Expansion:
@@ -197,15 +196,44 @@ class Hamiltonian:
     def smallest_sz(self) -> float:
         return self.space.highest_sz % 1
 
-    def in_sector(self, total_sz: float) -> "Hamiltonian":
-        """The same operator at this total Sᶻ, which it must conserve."""
+    @property
+    def left_open(self) -> str | None:
+        """What the user gave for a number that H conserves, if that names no one sector."""
+        if not self.has_sz_sectors or not isinstance(self.requested_sz, str | None):
+            return None
+        return self.requested_sz or "default"
+
+    @property
+    def sector(self) -> Charge | None:
+        """That of its space, or None if no number is fixed."""
+        return self.space.total_sz
+
+    def sectors(self) -> Iterator[Any]:
+        """Those that hold a state, the least polarised first, and up before down."""
+        every = np.arange(-self.space.highest_sz, self.space.highest_sz + 0.5).tolist()
+        for total_sz in sorted(every, key=lambda total_sz: (abs(total_sz), -total_sz)):
+            space = dataclasses.replace(self.space, total_sz=total_sz)
+            if not space.is_constrained or space.dimension:
+                yield total_sz
+
+    def in_sector(self, sector: Any) -> "Hamiltonian":
+        """The same operator in one of its `sectors`."""
         narrowed = copy.copy(self)
-        narrowed.space = dataclasses.replace(self.space, total_sz=total_sz)
-        narrowed.requested_sz = total_sz
-        if self.recipe:
-            keys = self.recipe["hamiltonian"] | {"total_sz": total_sz}
-            narrowed.recipe = self.recipe | {"hamiltonian": keys} if "spin" in keys else None
+        narrowed.space = dataclasses.replace(self.space, total_sz=sector)
+        narrowed.requested_sz = sector
+        narrowed.recipe = self._recipe_with(sector)
         return narrowed
+
+    def _recipe_with(self, sector: Any) -> Table | None:
+        if not self.recipe:
+            return None
+        return self.recipe | {"hamiltonian": self.recipe["hamiltonian"] | {self.sector_key: sector}}
+
+    @property
+    def sector_keys(self) -> Table:
+        """Its sector, as the key of a config. It is empty if no number is fixed."""
+        sector = self.sector
+        return {} if sector is None else {self.sector_key: np.array(sector).tolist()}
 
     @functools.cached_property
     def is_even(self) -> bool:
@@ -239,7 +267,7 @@ class Hamiltonian:
         return tabulate(self.expansion, self.space, self.conserves_sz, traceless=True)
 
     @functools.cached_property
-    def _norms(self) -> dict[Product, float]:
+    def term_norms(self) -> dict[Product, float]:
         """The norm of each term."""
         norms = abs(self.expansion.basis.matrices).max(axis=(1, 2)).tolist()
         return {
@@ -251,7 +279,7 @@ class Hamiltonian:
     def energy_scale(self) -> float:
         """The largest summed norm of the terms on one site: about the cost of disturbing it."""
         per_site = np.zeros(self.space.n_sites)
-        for product, norm in self._norms.items():
+        for product, norm in self.term_norms.items():
             for site, _ in product:
                 per_site[site] += norm
         return float(per_site.max()) or 1.0
@@ -262,7 +290,7 @@ class Hamiltonian:
         shifts = self.expansion.basis.shifts.tolist()
         return sum(
             norm
-            for product, norm in self._norms.items()
+            for product, norm in self.term_norms.items()
             if any(shifts[index] for _, index in product)
         )
 
@@ -300,11 +328,9 @@ class Hamiltonian:
         """Any function of spins will do."""
 
 
-def with_sz_sectors(hamiltonian: AnyHamiltonian) -> Hamiltonian | None:
-    """The same Hamiltonian if it is of spins and has sectors of total Sᶻ, and otherwise None."""
-    if isinstance(hamiltonian, Hamiltonian) and hamiltonian.has_sz_sectors:
-        return hamiltonian
-    return None
+def with_open_sector(hamiltonian: AnyHamiltonian) -> Hamiltonian | None:
+    """The same Hamiltonian if it conserves a number that is left open, and otherwise None."""
+    return hamiltonian if isinstance(hamiltonian, Hamiltonian) and hamiltonian.left_open else None
 
 
 def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:

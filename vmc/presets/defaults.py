@@ -14,6 +14,8 @@ from vmc.symmetry.orbits import can_tabulate
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
 MOST_STEPS, FEWEST_STEPS = 1000, 300
+# A polarised or an empty state leaves nothing to learn. These only fill the log.
+STEPS_FOR_ONE_STATE = 10
 # Images × sites, past which a default run does not project.
 MOST_IMAGE_SITES = 12_000
 # The hidden units that a projected step should evaluate for its Jacobian, and all steps together.
@@ -48,6 +50,8 @@ def _units(hamiltonian: AnyHamiltonian, images: int) -> int:
 
 
 def steps(hamiltonian: AnyHamiltonian, images: int) -> int:
+    if hamiltonian.space.dimension == 1:
+        return STEPS_FOR_ONE_STATE
     if images == 1:
         return MOST_STEPS
     affordable = round(UNITS_PER_RUN // _units(hamiltonian, images), -2)

@@ -19,6 +19,7 @@ from vmc.operators.hamiltonian import as_hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
 from vmc.presets.ladders import Effort
+from vmc.presets.widening import suited_to
 from vmc.runs.in_folder import run_in_folder
 from vmc.runs.load import as_trained, read_run
 from vmc.runs.watching import train_watched
@@ -68,7 +69,8 @@ def ground_state(
 
     model: the wavefunction: a Linen or NNX module, or a function (params, configs) -> log ψ. A dict
         gives the keys of a built-in one, as in {"kind": "resnet"}. By default it is chosen from the
-        Hamiltonian.
+        Hamiltonian. A built-in one gains the phases that a complex H needs, and if it comes with
+        `params`, any biases.
     effort: "quick", "normal" or "high". It trades time for accuracy where there are no stages.
     lanczos: whether to end with a Lanczos step. By default only high effort does.
     params: where to start, as `model.init` returns them. A plain function needs them. With no
@@ -98,15 +100,19 @@ def ground_state(
     """
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
         callbacks = validate("callbacks", callbacks, Callbacks)
+        hamiltonian = as_hamiltonian(hamiltonian)
+        stages = validate("stages", stages, Stages)
+        if all(stage.model is None for stage in stages):  # A larger model needs it as it is.
+            model, params = suited_to(hamiltonian, model, params)
         request = RunRequest(
-            hamiltonian=as_hamiltonian(hamiltonian),
+            hamiltonian=hamiltonian,
             model=model,
             effort=validate("effort", effort, Effort),
             lanczos=validate("lanczos", lanczos, bool | None),
             params=params,
             sign_rule=validate("sign_rule", sign_rule, SignRuleChoice),
             settings=Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),
-            stages=validate("stages", stages, Stages),
+            stages=stages,
             steps=validate("steps", steps, Index | None),
             seed=validate("seed", seed, Index),
             chunk_size=validate("chunk_size", chunk_size, Count | None),

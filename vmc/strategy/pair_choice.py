@@ -52,4 +52,4 @@ def with_best_pair_state(plan: RunPlan) -> RunPlan:
             table, reason = pfaffian, f"{reason}, which magnetic order lowers by {gain:.1%}"
     reasons = (*plan.reasons, reason) if plan.reasons else ()
     request = dataclasses.replace(asked, model=table, reasons=reasons)
-    return dataclasses.replace(plan_run(request), sz_survey=plan.sz_survey)
+    return plan_run(request)

@@ -13,11 +13,12 @@ from ansatz.core.wrappers import unwrap
 from ansatz.networks.growth import grown
 from ansatz.networks.matrix_product import MatrixProduct
 from vmc.engine.trained import Trained
-from vmc.exact.dmrg import Train, first_state, swept
+from vmc.exact.dmrg import Train, overlap, swept
+from vmc.exact.dmrg_starts import LEAST_OVERLAP, Start, best_start, ground_start
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.presets.fermions.choice import first_orbitals
-from vmc.strategy.pair_starts import best_start
+from vmc.strategy import pair_starts
 from vmc.support import activity
 from vmc.support.errors import InputError
 from vmc.training.plan import RunPlan
@@ -32,7 +33,7 @@ def with_start(plan: RunPlan) -> RunPlan:
     network = unwrap(plan.stages[0].sectors.network).network
     first = network.networks[0]
     if plan.params is None and plan.model_table.get("start") == "search":
-        first, variables = best_start(hamiltonian, plan.model_table, seed)
+        first, variables = pair_starts.best_start(hamiltonian, plan.model_table, seed)
     elif plan.params is None and plan.model_table.get("start") == "mean_field":
         return dataclasses.replace(plan, params=_from_mean_field(plan, network))
     elif plan.params is None and plan.starts_from_dmrg:
@@ -76,26 +77,37 @@ def with_larger_bond_swept(plan: RunPlan, run: RunState) -> RunState:
     if not (plan.starts_from_dmrg and is_larger) or run.state.psi.projection:
         return run
     start = Train.of(model.source, jax.device_get(run.state.psi.variables))
-    variables, chains = _swept(plan, model.source, start), run.state.walkers.configs
-    state = run.stage.first_state(plan.request.seed, variables, chains)
+    variables = _swept(plan, model.source, start, may_restart=False)
+    state = run.stage.first_state(plan.request.seed, variables, run.state.walkers.configs)
     return run._replace(state=state, anchors=(state, state))
 
 
-def _swept(plan: RunPlan, model: MatrixProduct, start: Train | None = None) -> PyTree:
+def _swept(
+    plan: RunPlan, model: MatrixProduct, given: Train | None = None, may_restart: bool = True
+) -> PyTree:
+    """may_restart: whether a `given` state must hold its own against a fresh start."""
     if plan.sign_rule:
         raise InputError(
             'DMRG finds the signs itself. Leave sign_rule out, or set start = "random".'
         )
-    lower, penalty = [], 0.0
+    hamiltonian, lower, penalty = cast(Hamiltonian, plan.hamiltonian), list[Train](), 0.0
     if plan.lower:
-        lower, penalty = (
-            [_as_train(state, model) for state in plan.lower.states],
-            plan.lower.penalty,
-        )
-    hamiltonian = cast(Hamiltonian, plan.hamiltonian)
-    start = start or first_state(hamiltonian, model, plan.request.seed, lower, penalty)
-    state, _ = swept(hamiltonian, model, start, lower, penalty)
+        lower = [_as_train(state, model) for state in plan.lower.rivals]
+        penalty = plan.lower.penalty
+    ends = [swept(hamiltonian, model, given, lower, penalty)] if given else []
+    if may_restart:
+        seed = plan.request.seed
+        fresh = best_start(hamiltonian, model, seed, lower, penalty) if lower else fresh_start(plan)
+        if not ends or overlap(ends[0][0], fresh.state) < LEAST_OVERLAP:
+            ends.append(swept(hamiltonian, model, fresh.state, lower, penalty))
+    state, _ = min(ends, key=lambda end: end[1][-1])
     return state.as_variables(model)
+
+
+def fresh_start(plan: RunPlan) -> Start:
+    """The lowest of DMRG's own starts, for a ground state."""
+    first = unwrap(plan.stages[0].sectors.network).network.networks[0].source
+    return ground_start(cast(Hamiltonian, plan.hamiltonian), first, plan.request.seed)
 
 
 def _as_train(lower: Trained, model: MatrixProduct) -> Train:

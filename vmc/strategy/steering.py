@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 
 from vmc.engine.result import Result
 from vmc.engine.sampling_warnings import COLLAPSE_WARNING
+from vmc.strategy.number_sectors import in_lowest_sector
 from vmc.strategy.pair_choice import with_best_pair_state
 from vmc.strategy.starts import with_larger_bond_swept, with_start
 from vmc.strategy.symmetry_sectors import enter_best_sector
-from vmc.strategy.sz_sectors import with_sz_survey
 from vmc.strategy.verdict import judge
 from vmc.training.diagnostics import diagnose
 from vmc.training.loop import Listener, train_stage
@@ -26,11 +26,11 @@ from vmc.training.state import RunState, check_growth
 
 
 def choose_plan(request: RunRequest) -> RunPlan:
-    """The plan to train. Choosing its Sᶻ sector and its pair state may take trials."""
-    plan = plan_run(request)
+    """The plan to train. Choosing its sector and its pair state may take trials."""
+    plan = plan_run(in_lowest_sector(request))
     if request.stages and request.starts_afresh:
         check_growth(plan)
-    return with_best_pair_state(with_sz_survey(plan))
+    return with_best_pair_state(plan)
 
 
 def begin(plan: RunPlan) -> RunState:

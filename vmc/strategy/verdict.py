@@ -13,11 +13,12 @@ from vmc.exact.operator_chain import is_narrow
 from vmc.exact.product_states import best_product_state
 from vmc.exact.wells import gain_from_other_wells, has_several_wells
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
+from vmc.operators.hamiltonian import Hamiltonian, with_open_sector
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian, of_fermions
 from vmc.operators.particles.mean_field import fermi_gap, lowest_orbitals
 from vmc.presets.ladders import EFFORTS, has_ladder
 from vmc.strategy.residual import estimated_excess
+from vmc.strategy.starts import fresh_start
 from vmc.support import activity
 from vmc.training.plan import RunPlan
 from vmc.training.plan_warnings import unsearched_symmetries
@@ -46,7 +47,7 @@ class Judgement(NamedTuple):
 def judge(plan: RunPlan, run: RunState, measurement: Measurement, exact: float | None) -> Judgement:
     """The verdict on a measured energy, with a warning that names the cure unless it is the best.
 
-    exact: the energy of the level that was asked for, within the run's own Sᶻ sector.
+    exact: the energy of the level that was asked for, within the run's own sector.
     """
     activity.doing("judging the result")
     found = {"error_bar": np.nan_to_num(measurement.error), **_other_sz(plan, measurement)}
@@ -82,6 +83,10 @@ def _without_exact_energy(
         found["sampling"] = _doubt(measurement)
     if unsearched_symmetries(plan):
         found["level_order"] = _doubt(measurement)
+    if plan.starts_from_dmrg and plan.seeks_ground_state:
+        start = fresh_start(plan)
+        doubt = 0 if start.is_confirmed else _doubt(measurement)
+        found["other_start"] = max(measurement.energy - start.energy, doubt)
     if _may_be_another_level(plan, run, measurement):
         found["learned_signs"] = LEVEL_SPACING * measurement.scale / plan.hamiltonian.n_sites
     return found
@@ -96,7 +101,7 @@ def _may_be_another_level(plan: RunPlan, run: RunState, measurement: Measurement
     is_sector_settled = run.sector.labels and not run.notes
     if plan.is_positive or is_sector_settled or not plan.seeks_ground_state:
         return False
-    if plan.starts_from_dmrg and is_narrow(plan.hamiltonian):  # It searches every sector at once.
+    if plan.starts_from_dmrg and is_narrow(plan.hamiltonian):  # Its starts have been compared.
         return False
     configs, weights = measurement.few_samples()
     phases = np.asarray(log_amplitudes(jax.device_get(run.state.psi), configs)).imag
@@ -143,13 +148,13 @@ def _lower_states(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
 
 
 def _other_sz(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
-    """How far another Sᶻ sector lies lower, or may, unless the user has chosen the sector."""
-    survey, hamiltonian = plan.sz_survey, with_sz_sectors(plan.hamiltonian)
-    if not (survey and hamiltonian):
+    """How far another sector lies lower, or may, unless the user has chosen the sector."""
+    survey, hamiltonian = plan.sz_survey, plan.hamiltonian
+    if not (survey and isinstance(hamiltonian, Hamiltonian)):
         return {}
-    own, energy = hamiltonian.space.total_sz, measurement.energy
+    own, energy = hamiltonian.sector, measurement.energy
     if survey.is_unmeasured(own):
-        if not plan.seeks_ground_state:
+        if not plan.seeks_ground_state or hamiltonian.space.is_fermionic:
             return {"other_sz": _doubt(measurement)}
         above_product = energy - best_product_state(hamiltonian).energy
         return {"other_sz": max(above_product, _doubt(measurement))}
@@ -163,15 +168,18 @@ def _cure(
     plan: RunPlan, run: RunState, measurement: Measurement, causes: set[str], size: float
 ) -> str:
     hamiltonian, survey = plan.hamiltonian, plan.sz_survey
-    choose_sz = 'Set total_sz = "lowest"'
-    if not plan.request.takes_total_sz:
-        choose_sz += ', with every term under model = "custom"'
-    if "other_sz" in causes and survey and survey.is_excited:
-        return "The next level lies in another Sz sector, or may, as the other warnings say."
-    if "other_sz" in causes and survey and not survey.narrowed:
-        return f"Another Sz sector lies lower, or may. {choose_sz}."
-    if "other_sz" in causes:
-        return "Another Sz sector may lie lower. Set total_sz to each in turn, and compare."
+    spanning = with_open_sector(hamiltonian)
+    one_sector = f"Give {spanning.sector_key} a number." if spanning else ""
+    if spanning and spanning.sector_key == "total_sz":
+        one_sector = 'Set total_sz = "lowest".'
+    if "other_sz" in causes and survey:
+        cure = one_sector or "The other warnings say which."
+        return f"Another sector of {survey.key} lies lower, or may. {cure}"
+    if "other_start" in causes:
+        return (
+            "DMRG ends in different states from different starts, so a lower one may exist. Try "
+            "other seeds, each in a new folder, and compare."
+        )
     if "other_well" in causes:
         return (
             "The state misses a well of the potential that the ground state occupies. Set "
@@ -191,9 +199,8 @@ def _cure(
         higher = EFFORTS[EFFORTS.index(effort) + 1]
         return f'Set effort = "{higher}". In the same folder, that goes on from this state.'
     is_falling = _fall(run) > TELLING_SHARE * size or run.steps_done < FEWEST_STEPS
-    spans_sectors = with_sz_sectors(hamiltonian) and "total_sz" not in hamiltonian.space.charges
-    if spans_sectors and not (plan.lower or is_falling):
-        return f"Training across Sz sectors sticks between them. {choose_sz}."
+    if spanning and not (plan.lower or is_falling):
+        return f"Training across sectors sticks between them. {one_sector}"
     optimizer = run.stage.optimizer
     stable = STABLE_RATE / hamiltonian.energy_scale
     if optimizer.optax == "sgd" and (optimizer.learning_rate or 0) > 2 * stable:

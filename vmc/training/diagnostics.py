@@ -11,6 +11,7 @@ from vmc.engine.result import Result, finite_or_none
 from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import known_energy
 from vmc.exact.grid import AGREEMENT
+from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian, v_score
 from vmc.support.errors import RunError
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -75,7 +76,7 @@ def diagnose(
         autocorrelation=measurement.autocorrelation,
         acceptance=finite_or_none(measurement.acceptance),
         n_sites=hamiltonian.n_sites,
-        total_sz=hamiltonian.space.charges.get("total_sz"),
+        **(hamiltonian.sector_keys if isinstance(hamiltonian, Hamiltonian) else {}),
         symmetry=Symmetry.of(run.sector).asked,
         steps=run.steps_done,
         stopped_early=run.steps_done < plan.total_steps,

@@ -1,5 +1,6 @@
 """Excited states: the lowest state that is orthogonal to those of earlier runs."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -78,6 +79,18 @@ class LowerStates:
     def states(self) -> list[Trained]:
         return list(map(self._open_run, self._runs))
 
+    @property
+    def rivals(self) -> list[Trained]:
+        """Those that the state can overlap. One in another sector is orthogonal to it anyway."""
+        own = self._hamiltonian.sector
+        return [x for x in self.states if own is None or x.spin_hamiltonian.sector == own]
+
+    def within(self, hamiltonian: Hamiltonian) -> "LowerStates":
+        """The same states, for a level in this sector of H."""
+        narrowed = copy.copy(self)
+        narrowed._hamiltonian, narrowed.states = hamiltonian, self.states
+        return narrowed
+
     def check(self) -> None:
         with errors_under("excited"):
             for state in self.states:
@@ -85,7 +98,7 @@ class LowerStates:
 
     @functools.cached_property
     def penalties(self) -> tuple[Penalty, ...]:
-        return tuple(self._penalty(state, role) for role, state in enumerate(self.states, 2))
+        return tuple(self._penalty(state, role) for role, state in enumerate(self.rivals, 2))
 
     def _penalty(self, state: Trained, role: int) -> Penalty:
         source = Draws(state, self._seed, role)
@@ -101,7 +114,10 @@ class LowerStates:
 
     def _basis(self, configs: np.ndarray) -> np.ndarray:
         """Orthonormal columns that span the lower states."""
-        return np.linalg.qr(np.transpose([state.amplitudes(configs) for state in self.states]))[0]
+        columns = np.reshape(
+            [state.amplitudes(configs) for state in self.rivals], (-1, len(configs))
+        )
+        return np.linalg.qr(columns.T)[0]
 
     def exact_state(self, symmetry: Symmetry) -> ExactState | None:
         """The first level that the lower states do not fill, and the part of it that they leave."""
@@ -131,6 +147,9 @@ class LowerStates:
         """How a trained state stands to the lower ones."""
         warnings, overlaps = [note for state in self.states for note in state.notes], []
         for state in self.states:
+            if not any(state is rival for rival in self.rivals):
+                overlaps.append(0.0)
+                continue
             found = observe(trained, [Energy()], fidelity_with=state, seed=self._seed)
             overlaps.append(found["fidelity"].value)
             if overlaps[-1] > LARGEST_OVERLAP:

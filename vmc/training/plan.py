@@ -14,7 +14,8 @@ from vmc.engine.objective import Objective
 from vmc.engine.penalty import Penalised
 from vmc.engine.prepared_stage import PreparedStage, prepare_stage
 from vmc.engine.stages import Stage, symmetry_of
-from vmc.exact.diagonalization import ExactState, diagonalize, is_quick
+from vmc.exact.diagonalization import ExactState, is_quick, lowest_level
+from vmc.exact.sector_survey import SectorSurvey
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.presets.ladders import starts_exact
@@ -25,7 +26,6 @@ from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import LowerStates
 from vmc.training.request import RunRequest
 from vmc.training.sectors import Sectors
-from vmc.training.sz_survey import SzSurvey
 
 
 class PlannedStage(NamedTuple):
@@ -46,7 +46,7 @@ class PlannedStage(NamedTuple):
 class RunPlan:
     """All that is settled before the first step. `plan_run` makes it.
 
-    hamiltonian: the request's, in the Sᶻ sector that the run is in.
+    hamiltonian: the request's, in the sector that the run is in.
     params: where to start, or None for fresh ones. A checkpoint's are those of its own stage.
     sign_rule: the angle of each site, or None.
     has_hidden_rule: whether "auto" found the rule in the model's values, and so added none.
@@ -66,7 +66,7 @@ class RunPlan:
     lower: LowerStates | None
     notes: tuple[str, ...]
     reasons: tuple[str, ...] = ()
-    sz_survey: SzSurvey | None = None
+    sz_survey: SectorSurvey | None = None
     # Diagonalisations by their quantum numbers, so that none is made twice.
     _exact_states: dict[str, ExactState | None] = dataclasses.field(default_factory=dict)
 
@@ -150,7 +150,7 @@ class RunPlan:
         named = self.symmetry(index).named
         if str(named) not in self._exact_states and is_quick(self.hamiltonian):
             activity.doing("diagonalising")
-            lowest = functools.partial(diagonalize, self.hamiltonian)
+            lowest = functools.partial(lowest_level, self.hamiltonian)
             find = self.lower.exact_state if self.lower else lowest
             self._exact_states[str(named)] = find(named)
         return self._exact_states.get(str(named))

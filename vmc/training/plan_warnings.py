@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ansatz.core.wrappers import unwrap
 from ansatz.derivatives.coordinates import Coordinates
 from vmc.exact.diagonalization import is_quick
 from vmc.operators.hamiltonian import Hamiltonian
@@ -16,17 +17,18 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
     if not isinstance(hamiltonian, Hamiltonian):  # The rest is about sectors and signs of spins.
         return
     if plan.sz_survey:
-        yield from plan.sz_survey.warnings(hamiltonian.space)
+        yield from plan.sz_survey.warnings(hamiltonian.sector)
     if keys := unsearched_symmetries(plan):
         yield (
             f"The sectors of {' and '.join(keys)} were not searched one by one, so a lower "
             'level may have been passed over. Set them to "auto" under [symmetry], which gives '
             "each sector a short trial, or name the one you mean."
         )
-    if plan.model_table.get("bias") is False and not hamiltonian.is_even:
+    networks = unwrap(plan.stages[-1].sectors.network).network.networks
+    if not (hamiltonian.is_even or any(getattr(x.source, "bias", True) for x in networks)):
         yield (
-            "The model has no biases, so it cannot tell up from down, and this Hamiltonian "
-            "can. The energy may stay well above the ground state's. Set ansatz.bias = true."
+            "With bias = false the model cannot tell up from down, and this Hamiltonian can. The "
+            "energy may stay well above the ground state's. Leave bias out."
         )
     if plan.is_positive:
         return
@@ -36,7 +38,7 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
         hamiltonian.is_complex or not has_own_signs
     ):
         yield (
-            "The model is real, so its amplitudes have only the signs of the sign rule, and "
+            "The model that you gave is real, so it has only the signs of the sign rule, and "
             "those do not fit every term of this Hamiltonian. The energy may stay well above "
             "the ground state's. Use complex parameters, or another sign rule."
         )

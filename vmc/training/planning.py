@@ -9,7 +9,7 @@ from vmc.engine.own_signs import is_better_without
 from vmc.engine.prepared_stage import prepare_stage
 from vmc.engine.stages import Stage, scaled_to, symmetry_of
 from vmc.exact.diagonalization import is_quick
-from vmc.operators.hamiltonian import Hamiltonian, with_sz_sectors
+from vmc.operators.hamiltonian import Hamiltonian, with_open_sector
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import Signs, choose_signs, holds_rule
 from vmc.optimizers.settings import as_settings, for_excited_state, near_classical_state
@@ -82,6 +82,7 @@ def plan_run(asked: RunRequest) -> RunPlan:
         lower=lower,
         notes=request.notes,
         reasons=request.reasons,
+        sz_survey=asked.survey,
     )
 
 
@@ -96,9 +97,9 @@ def _holds_its_signs(request: RunRequest, hamiltonian: AnyHamiltonian) -> bool:
 
 def _in_some_sector(hamiltonian: AnyHamiltonian) -> AnyHamiltonian:
     """For total_sz = "lowest", any sector serves to check the input until one has been chosen."""
-    spins = with_sz_sectors(hamiltonian)
-    if spins and spins.requested_sz == "lowest":
-        return spins.in_sector(spins.smallest_sz)
+    spins = with_open_sector(hamiltonian)
+    if spins and spins.left_open == "lowest":
+        return spins.in_sector(next(spins.sectors()))
     return hamiltonian
 
 

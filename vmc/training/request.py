@@ -10,6 +10,7 @@ from ansatz.core.wavefunction import Wavefunction
 from vmc.engine.objective import LowestEnergy, Objective
 from vmc.engine.stages import Stage
 from vmc.engine.trained import Trained, trained_state
+from vmc.exact.sector_survey import SectorSurvey
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
 from vmc.presets.ladders import Effort
@@ -38,7 +39,7 @@ class RunRequest:
     steps: the total, over which the stages are stretched.
     extra_steps: beyond those, at the last stage's final rate.
     open_run: gives the state of each entry of `excited.above`.
-    takes_total_sz: False for a config whose Hamiltonian has no such key to store a sector in.
+    survey: the search that has put the Hamiltonian in its sector, if the user left that open.
     notes: warnings that arose while the request was read.
     reasons: why the model is what it is, if the user has left it open.
     """
@@ -61,6 +62,7 @@ class RunRequest:
     open_run: Callable[[Any], Trained] = trained_state
     early_stopping: EarlyStopping | None = None
     takes_total_sz: bool = True
+    survey: SectorSurvey | None = None
     notes: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()
 

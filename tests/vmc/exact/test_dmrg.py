@@ -7,9 +7,10 @@ import pytest
 from oracles import kron_matrix, sector_matrix, thorough
 
 from ansatz import MatrixProduct
-from vmc import Hamiltonian, Sx, Sy, Symmetry, Sz, lattices
+from vmc import Hamiltonian, Sx, Sy, Symmetry, Sz, lattices, term
 from vmc.exact.diagonalization import exact_energy
-from vmc.exact.dmrg import first_state, swept
+from vmc.exact.dmrg import swept
+from vmc.exact.dmrg_starts import best_start
 from vmc.exact.operator_chain import is_narrow, narrowest_line, operator_chain
 from vmc.models import heisenberg, ising, j1j2, rydberg
 
@@ -44,7 +45,7 @@ def test_dmrg_finds_the_two_lowest_levels_of_a_sector(name):
     matrix, configs = sector_matrix(hamiltonian)
     levels, lower = np.linalg.eigvalsh(matrix), []
     for seed, level in enumerate(levels[:2]):
-        start = first_state(hamiltonian, model, seed, lower, 9)
+        start = best_start(hamiltonian, model, seed, lower, 9).state
         state, energies = swept(hamiltonian, model, start, lower, 9)
         psi = np.exp(np.asarray(model.apply(state.as_variables(model), configs)))
         assert energies[-1] == pytest.approx(level, abs=1e-5)
@@ -61,8 +62,37 @@ def test_dmrg_leaves_no_domain_walls_in_a_stiff_crystal():
     hamiltonian = Hamiltonian(sum(drive) + sum(repulsion), line)
     model, exact = MatrixProduct(16, dtype="float64"), exact_energy(hamiltonian, Symmetry())
     for seed in range(2):
-        _, energies = swept(hamiltonian, model, first_state(hamiltonian, model, seed))
+        _, energies = swept(hamiltonian, model, best_start(hamiltonian, model, seed).state)
         assert energies[-1] == pytest.approx(exact, rel=1e-6)
+
+
+def frustrated_ladder(rungs, rung_coupling, is_ring=False):
+    """Each rung is a singlet, or a triplet that acts as a spin 1, and H conserves which."""
+    ladder = lattices.square([rungs, 2], [is_ring, False])
+    return j1j2(ladder, J2=1) + term(ladder, "S.S", rung_coupling - 1, shell=1, direction=[0, 1])
+
+
+@pytest.mark.parametrize(
+    ("rungs", "coupling", "is_ring", "seed"),
+    [
+        (8, 1.25, False, 0),
+        pytest.param(12, 1.28, False, 0, marks=thorough),
+        pytest.param(10, 1.4, False, 1, marks=thorough),
+        # At the first bond, its singlets lie lower than its triplets.
+        pytest.param(12, 1.39, True, 0, marks=thorough),
+    ],
+)
+def test_dmrg_finds_the_spin_of_each_rung_in_a_frustrated_ladder(rungs, coupling, is_ring, seed):
+    hamiltonian = frustrated_ladder(rungs, coupling, is_ring)
+    spin_1 = heisenberg(lattices.chain(rungs, is_ring), spin=1, total_sz=0)
+    triplets = exact_energy(spin_1, Symmetry()) + rungs * coupling / 4
+    model = MatrixProduct(48, narrowest_line(hamiltonian).order, "float64", total_sz=0)
+    start = best_start(hamiltonian, model, seed)
+    _, energies = swept(hamiltonian, model, start.state)
+    assert start.is_confirmed
+    assert energies[-1] == pytest.approx(
+        min(triplets, -0.75 * rungs * coupling), rel=3e-3 if is_ring else 1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,5 +114,5 @@ def test_weak_diagonal_tails_leave_a_chain_narrow_and_are_still_in_its_energy():
     assert is_narrow(hamiltonian) and narrowest_line(hamiltonian).tail_width
     assert not is_narrow(rydberg(lattices.chain(30, False), delta=3, radius=12))
     model, exact = MatrixProduct(16, dtype="float64"), exact_energy(hamiltonian, Symmetry())
-    _, energies = swept(hamiltonian, model, first_state(hamiltonian, model, 0))
+    _, energies = swept(hamiltonian, model, best_start(hamiltonian, model, 0).state)
     assert energies[-1] == pytest.approx(exact, rel=1e-6)

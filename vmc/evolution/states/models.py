@@ -1,21 +1,17 @@
 """The model that moves: the default's ladder of sizes, or a given one with phases."""
 
-import copy
-import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 from pydantic import Field
 
 from ansatz.core.product import Modulated, Product
-from ansatz.core.wrappers import Projected, SignRule, unwrap
+from ansatz.core.wrappers import unwrap
 from ansatz.networks.correlators.layout import Images, Layout
 from ansatz.networks.correlators.state import Correlator
-from ansatz.networks.determinants.states import Determinant
 from vmc.engine.model_checks import traced_psi
 from vmc.evolution.states.clusters import Clusters
 from vmc.evolution.states.starts import EXACTLY_SYMMETRIC, NEARLY_SYMMETRIC, Bound, Start
@@ -23,6 +19,7 @@ from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import Signs
 from vmc.presets.building import Built, build
 from vmc.presets.ladders import Effort
+from vmc.presets.widening import widened
 from vmc.support.checks import Count
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Group, Sector
@@ -144,7 +141,9 @@ def with_phases(hamiltonian: Hamiltonian, given: Bound) -> Bound:
     if not unwrap(given.model).network.is_built_in:
         cure = "Or leave the model out, for the default."
         raise InputError(NO_PHASES.format(unwrap(given.model).network.name, cure))
-    if has_phases(hamiltonian, *(complex_twin := _made_complex(given, hamiltonian))):
+    # A ground state that is even under s → −s has done without biases.
+    complex_twin = Bound(*widened(hamiltonian, *given, phases=True, biases=bool(given.variables)))
+    if has_phases(hamiltonian, *complex_twin):
         return complex_twin
     images = Images.identity(hamiltonian.space.n_sites)
     phases = _flat_correlator(Clusters(hamiltonian, images).ladder(BUDGETS["quick"])[0])
@@ -152,38 +151,6 @@ def with_phases(hamiltonian: Hamiltonian, given: Bound) -> Bound:
     if variables is None:
         variables = given.model.init(jax.random.key(0), hamiltonian.space.first_config()[None])
     return Bound(Product(given.model, phases.model), (variables, phases.variables))
-
-
-def _made_complex(given: Bound, hamiltonian: Hamiltonian) -> Bound:
-    """And with biases, which a ground state that is even under s → −s does without."""
-    model, variables = given
-    if isinstance(model, SignRule | Projected):
-        inner = _made_complex(Bound(model.model, variables), hamiltonian)
-        wrapper = copy.copy(model)
-        object.__setattr__(wrapper, "model", inner.model)
-        return Bound(wrapper, inner.variables)
-    if isinstance(model, Product):
-        each = zip(model.factors, variables or [None] * len(model.factors), strict=True)
-        factors, own = zip(
-            *(_made_complex(Bound(*factor), hamiltonian) for factor in each), strict=True
-        )
-        return Bound(Product(*factors), variables and own)
-    if hasattr(model, "phase") or not hasattr(model, "dtype"):
-        return given
-    dtype = jnp.promote_types(model.dtype, jnp.complex64)
-    biases = {"bias": True} if hasattr(model, "bias") and variables else {}
-    model = dataclasses.replace(model, dtype=dtype.name, **biases)
-    if not variables:
-        return Bound(model, None)
-    if isinstance(model, Determinant):  # Its network stays real, and gains imaginary outputs.
-        config = hamiltonian.space.first_config()[None]
-        fresh = model.init(jax.random.key(0), config)
-        return Bound(model, model.grown_from(given.model, variables, fresh, config.shape[1]))
-    shapes = jax.eval_shape(model.init, jax.random.key(0), hamiltonian.space.first_config()[None])
-    params = jax.tree.map(lambda x: np.zeros(x.shape), shapes["params"]) | dict(variables["params"])
-    return Bound(
-        model, {**variables, "params": jax.tree.map(lambda x: np.asarray(x, dtype), params)}
-    )
 
 
 def projected(hamiltonian: Hamiltonian, given: Bound, symmetry: Symmetry | None) -> Ladder:

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -17,7 +19,7 @@ from vmc.lattices.lattice import Lattice
 from vmc.operators.algebra import Operator, Term, gain_of
 from vmc.operators.constraints import ConstraintSet
 from vmc.operators.expansion import Expansion
-from vmc.operators.hamiltonian import Hamiltonian, site_count
+from vmc.operators.hamiltonian import Charge, Hamiltonian, site_count
 from vmc.operators.matrix_elements import tabulate
 from vmc.operators.move_choice import next_odd
 from vmc.operators.particles.hop_choice import hops_for
@@ -41,9 +43,9 @@ class ParticleHamiltonian(Hamiltonian):
 
     H stands for PHP, with P the projector on that space. `hamiltonian + operator` adds terms.
 
-    electrons: fermions with spin. Give the numbers [up, down], their total if H turns spins over,
-        or "any".
-    particles: the number of spinless fermions or of bosons, or "any".
+    electrons: fermions with spin. Give the numbers [up, down], their total, or "any". A number that
+        is left open and that H conserves is that of the lowest state.
+    particles: the number of spinless fermions or of bosons, or likewise "any".
     max_occupation: the most bosons on a site, up to 20. Giving it makes the particles bosons.
     double_occupancy: whether two electrons may share a site.
     """
@@ -71,6 +73,7 @@ class ParticleHamiltonian(Hamiltonian):
                 "double_occupancy": None if double_occupancy else False,
             }
         )
+        self.sector_key = "particles" if electrons is None else "electrons"
         self.space = _space(site_count([operator], lattice), **self.space_keys)
         self.constraint_set = ConstraintSet([], self.space)
         self._expand()
@@ -85,7 +88,7 @@ class ParticleHamiltonian(Hamiltonian):
         self.elements = tabulate(self.expansion, self.space, self.conserves_sz)
 
     def _leaves_the_space(self, term: Term) -> InputError:
-        key = "electrons" if "electrons" in self.space_keys else "particles"
+        key = self.sector_key
         if self.conserves_sz:
             change, free = "turns a spin over", str(sum(self.space.numbers))
         else:
@@ -146,6 +149,44 @@ class ParticleHamiltonian(Hamiltonian):
     @property
     def has_sz_sectors(self) -> bool:
         return False
+
+    @functools.cached_property
+    def conserved_numbers(self) -> int:
+        """0, 1 if H keeps the number of particles, or 2 if it keeps that of each spin."""
+        if not self.conserves_sz or self.space.modes_per_site == 1:
+            return int(self.conserves_sz)
+        spins_up = np.resize([1, 0], self.space.n_sites)
+        return 1 if self.expansion.breaks_conservation_of("Sz", spins_up) else 2
+
+    @property
+    def left_open(self) -> str | None:
+        fixed = len(self.space.numbers)
+        is_open = fixed < self.space.modes_per_site and fixed < self.conserved_numbers
+        return str(self.space_keys[self.sector_key]) if is_open else None
+
+    @property
+    def sector(self) -> Charge | None:
+        numbers = self.space.numbers
+        return (numbers[0], numbers[1]) if len(numbers) == 2 else next(iter(numbers), None)
+
+    def sectors(self) -> Iterator[Any]:
+        """Those within its space: the least polarised first, and then the fewest particles."""
+        space, sites = self.space, self.n_sites
+        most = int(space.site_states.sum(axis=1).max()) * sites
+        totals = [sum(space.numbers)] if space.numbers else range(most + 1)
+        if self.conserved_numbers < 2:
+            yield from totals
+            return
+        excesses = sorted(range(-sites, sites + 1), key=lambda excess: (abs(excess), -excess))
+        for excess, total in itertools.product(excesses, totals):
+            up, is_odd = divmod(total + excess, 2)
+            if not is_odd and 0 <= up <= sites and 0 <= total - up <= sites:
+                yield up, total - up
+
+    def in_sector(self, sector: Any) -> "ParticleHamiltonian":
+        narrowed = self.replaced(**{self.sector_key: sector})
+        narrowed.recipe = self._recipe_with(np.array(sector).tolist())
+        return narrowed
 
     @functools.cached_property
     def gauge(self) -> np.ndarray | None:

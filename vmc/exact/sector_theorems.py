@@ -1,16 +1,62 @@
-"""Theorems that say which total Sᶻ a ground state has."""
+"""Theorems that say which total Sᶻ, or which numbers of particles, a lowest state can have."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from vmc.models.spins import exchange
+from vmc.operators.algebra import Operator, Sp, total
 from vmc.operators.expansion import Expansion
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.hamiltonian import Charge, Hamiltonian
+from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.operators.particles.mean_field import levels_and_orbitals
 
 # Couplings this close count as equal.
 SLACK = 1 + 1e-12
+# Energies this close count as equal, in units of the energy scale.
+DEGENERATE = 1e-8
+
+
+def sectors_left(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> list[Charge]:
+    """The sectors that no theorem rules out, in the order of `hamiltonian.sectors`.
+
+    They hold a ground state, or else a state of every level. Of two that reversing the spins
+    turns into each other, only the first is kept.
+    """
+    if isinstance(hamiltonian, ParticleHamiltonian):
+        return _numbers_left(hamiltonian, of_ground_state)
+    if (proven := proven_sector(hamiltonian, of_ground_state)) is not None:
+        return [proven]
+    return [each for each in hamiltonian.sectors() if each >= 0 or not hamiltonian.is_even]
+
+
+def _numbers_left(hamiltonian: ParticleHamiltonian, of_ground_state: bool) -> list[Charge]:
+    sectors: list[Any] = list(hamiltonian.sectors())
+    if hamiltonian.conserved_numbers == 2:
+        swap = np.arange(hamiltonian.space.n_sites) ^ 1
+        if _keeps_total_spin(hamiltonian):
+            sectors = [(up, down) for up, down in sectors if up - down in (0, 1)]
+        elif not hamiltonian.expansion.changed_by(swap, flip=False):
+            sectors = [(up, down) for up, down in sectors if up >= down]
+    if not (of_ground_state and hamiltonian.in_sector(sectors[0]).is_free):
+        return sectors
+    # Free fermions fill the lowest levels of each spin.
+    numbers = np.reshape(sectors, (len(sectors), -1)).T
+    blocks = levels_and_orbitals(hamiltonian.mean_field.free_levels(), len(numbers))
+    filled = (np.cumsum([0, *levels])[n] for (levels, _), n in zip(blocks, numbers, strict=True))
+    energies = np.sum(list(filled), axis=0)
+    return [sectors[np.argmax(energies <= energies.min() + DEGENERATE * hamiltonian.energy_scale)]]
+
+
+def _keeps_total_spin(hamiltonian: ParticleHamiltonian) -> bool:
+    """Whether H of electrons commutes with Σ S⁺, and so with every rotation of the spins."""
+    commutators = []
+    for each in hamiltonian.operator.terms:
+        term, raising = Operator([each]), total(map(Sp, {site for _, site in each.factors}))
+        commutators.append(term @ raising - raising @ term)
+    return not Expansion(total(commutators), hamiltonian.space).coefficients
 
 
 def proven_sector(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> float | None:

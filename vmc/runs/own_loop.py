@@ -5,6 +5,7 @@ They work under `jit`, and so follow the caller's x64 setting instead of changin
 
 import functools
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -18,15 +19,19 @@ from ansatz.derivatives.batched import flatten_batch, normalised_weights, pull_b
 from ansatz.geometry.tensor import without_nodes
 from ansatz.numerics.sharding import ONE_DEVICE
 from vmc.engine.surrogate import energy_losses
+from vmc.exact.sector_survey import SectorSurvey
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.operators.hamiltonian import ONE_SECTOR, Hamiltonian, as_hamiltonian, with_open_sector
 from vmc.operators.protocol import AnyHamiltonian, LocalEstimator, local_estimator
 from vmc.operators.signs import SignRuleChoice, choose_signs, holds_rule
 from vmc.operators.traced import TracedSum
 from vmc.sampling.batches import BatchSampler, Walkers
 from vmc.sampling.settings import Direct, Metropolis, SampleCounts
+from vmc.strategy.number_sectors import lowest_sector
 from vmc.support.checks import validate
+from vmc.support.devices import full_precision
 from vmc.support.errors import ModelWarning
+from vmc.symmetry.quantum_numbers import Symmetry
 
 TELLING_SAMPLES = 16
 
@@ -54,12 +59,14 @@ def sample(
 ) -> Real[Array, "chains length sites"]:
     """Samples of |ψ|², of shape (chains, length, sites).
 
+    With no `total_sz` they lie in the lowest sector, which the first call looks for.
+
     previous: what the last call gave, whose chains then go on. Without it, new chains are started
         and thermalised.
     sampler: sets the samples, chains and moves. By default there are 512 chains of one sample.
     chunk_size: the most configurations that the model sees at once.
     """
-    hamiltonian = as_hamiltonian(hamiltonian)
+    hamiltonian = _in_lowest_sector(as_hamiltonian(hamiltonian))
     sampler = validate("sampler", sampler, Metropolis | Direct | None)
     sampling = (sampler or SampleCounts()).resolve(hamiltonian, model)
     start_key, key = jax.random.split(key)
@@ -77,6 +84,23 @@ def sample(
     psi, start = _bound(hamiltonian, model, params, start, chunk_size)
     configs = _draw(sampling.batches.unweighted(), key, psi, start, discard)
     return configs.reshape(sampling.walkers, -1, hamiltonian.space.n_sites)
+
+
+def _in_lowest_sector(hamiltonian: AnyHamiltonian) -> AnyHamiltonian:
+    spins = with_open_sector(hamiltonian)
+    if not (spins and spins.left_open in ONE_SECTOR):
+        return hamiltonian
+
+    def search() -> SectorSurvey:
+        with full_precision():
+            return lowest_sector(spins, Symmetry())
+
+    # Another thread is outside any `jit` that the caller is tracing.
+    with ThreadPoolExecutor(1) as pool:
+        survey = pool.submit(search).result()
+    for warning in survey.warnings(survey.lowest):
+        warnings.warn(warning, ModelWarning, stacklevel=3)
+    return spins.in_sector(survey.lowest)
 
 
 @jax.jit
@@ -158,9 +182,9 @@ def _acting_on(
 ) -> AnyHamiltonian:
     """A bare operator on the space of `within`, or else on all configurations of these sites."""
     if not isinstance(operator, Operator):
-        return as_hamiltonian(operator)
+        return _in_sector_of(rows, model, as_hamiltonian(operator))
     if within := validate("within", within, Hamiltonian | None):
-        return within.restricting(operator)
+        return _in_sector_of(rows, model, within).restricting(operator)
     spin = getattr(unwrap(model).network.networks[0].source, "spin", 0.5)
     bound = Hamiltonian(operator, rows.shape[-1], np.array(spin).tolist(), "any")
     is_known = not isinstance(rows, jax.core.Tracer) and len(rows) >= TELLING_SAMPLES
@@ -172,6 +196,19 @@ def _acting_on(
             stacklevel=3,
         )
     return bound
+
+
+def _in_sector_of(rows: Array, model: Any, hamiltonian: Any) -> Any:
+    """If total_sz was left out, H in the sector of the configurations, or else of the model."""
+    spins = with_open_sector(hamiltonian)
+    if not (spins and spins.left_open in ONE_SECTOR):
+        return hamiltonian
+    if isinstance(rows, jax.core.Tracer):
+        total_sz = getattr(unwrap(model).network.networks[0].source, "total_sz", None)
+    else:
+        totals = np.unique(np.asarray(rows).sum(axis=-1) / 2)
+        total_sz = totals.item() if len(totals) == 1 and totals.item() in spins.sectors() else None
+    return spins if total_sz in (None, spins.sector) else spins.in_sector(total_sz)
 
 
 def _bound(

@@ -1,0 +1,164 @@
+"""The search for the sector that holds the lowest state, of a number that H conserves."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmc.exact.diagonalization import ExactState, check_size, exact_energy, lowest_level
+from vmc.exact.sector_survey import Level, Method, SectorSurvey, sector_text
+from vmc.exact.sector_theorems import DEGENERATE, sectors_left
+from vmc.operators.algebra import Operator
+from vmc.operators.hamiltonian import (
+    ONE_SECTOR,
+    Charge,
+    Hamiltonian,
+    as_hamiltonian,
+    with_open_sector,
+)
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.support import activity
+from vmc.support.checks import validate
+from vmc.support.errors import InputError
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+
+# Pairs of particles or of magnons can make every other sector a local minimum.
+REACH = 2
+
+
+class Estimate(NamedTuple):
+    """Of the energy of a level."""
+
+    energy: float
+    uncertainty: float = 0.0
+
+
+class SectorSearch:
+    """The levels that have been looked at so far.
+
+    symmetry: the quantum numbers that the level must have.
+    is_excited: whether it is to lie above other states.
+    """
+
+    def __init__(
+        self, hamiltonian: Hamiltonian, symmetry: Symmetry, is_excited: bool = False
+    ) -> None:
+        self.hamiltonian, self.symmetry, self._is_excited = hamiltonian, symmetry, is_excited
+        self.sectors = sectors_left(hamiltonian, not (symmetry.asked or is_excited))
+        if symmetry.spin_inversion != "none" and hamiltonian.sector_key == "total_sz":
+            self.sectors = [hamiltonian.smallest_sz]  # No other has that quantum number.
+        self._points = np.reshape(self.sectors, (len(self.sectors), -1))
+        self._levels: dict[Charge, Level] = {}
+        self._refusals: list[InputError] = []
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a theorem has left only one sector."""
+        return len(self.sectors) == 1
+
+    @property
+    def largest(self) -> Hamiltonian:
+        """H in about the largest sector, which is the one in the middle."""
+        middle = self._points.mean(axis=0)
+        if self.hamiltonian.sector_key == "total_sz":
+            middle = np.zeros(1)
+        elif self._points.shape[1] == 2:
+            middle[:] = middle.mean()
+        return self.hamiltonian.in_sector(self.nearest(middle))
+
+    def nearest(self, numbers: Any) -> Charge:
+        return self.sectors[np.linalg.norm(self._points - numbers, axis=1).argmin()]
+
+    def exactly(self, hamiltonian: Hamiltonian) -> Estimate:
+        return Estimate(exact_energy(hamiltonian, self.symmetry))
+
+    def look_at(
+        self, sectors: Iterable[Charge], estimate: Callable[[Hamiltonian], Estimate]
+    ) -> None:
+        for sector in sectors:
+            if sector not in self._levels:
+                name = sector_text(self.hamiltonian.sector_key, sector)
+                activity.doing(f"looking for the lowest state with {name}")
+                narrowed = self.hamiltonian.in_sector(sector)
+                found = estimate(narrowed) if self._has_symmetry(narrowed) else Estimate(math.inf)
+                self._levels[sector] = Level(sector, *found)
+
+    def _has_symmetry(self, hamiltonian: Hamiltonian) -> bool:
+        """Whether a sector has any state with the quantum numbers."""
+        try:
+            Symmetries(hamiltonian, [self.symmetry]).sector(self.symmetry)
+        except InputError as refusal:
+            self._refusals.append(refusal)
+            return False
+        return True
+
+    def descend(self, estimate: Callable[[Hamiltonian], Estimate]) -> None:
+        """Walk downhill in strides that double, until no sector nearby is lower."""
+        before = None
+        while (here := self._lowest_found().sector) != before:
+            stride = np.subtract(here, here if before is None else before)
+            while stride.any():
+                self.look_at([ahead := self.nearest(here + stride)], estimate)
+                if ahead == here or self._lowest_found().sector != ahead:
+                    break
+                here, stride = ahead, 2 * stride
+            is_near = abs(self._points - here).sum(axis=1) <= REACH
+            self.look_at([self.sectors[k] for k in np.flatnonzero(is_near)], estimate)
+            before = here
+
+    def _lowest_found(self) -> Level:
+        """Of equally low levels, that of the first sector."""
+        levels = [self._levels[sector] for sector in self.sectors if sector in self._levels]
+        floor = min(level.energy for level in levels) + DEGENERATE * self.hamiltonian.energy_scale
+        if floor == math.inf and self._refusals:
+            raise self._refusals[0]
+        return next(level for level in levels if level.energy <= floor)
+
+    def _likeliest(self) -> Charge:
+        """If H is even under s → −s, a polarised state has to be lower beyond any doubt."""
+        lowest, first = self._lowest_found(), self._levels.get(self.sectors[0])
+        if first and self.hamiltonian.is_even:
+            doubt = max(first.uncertainty, lowest.uncertainty)
+            return first.sector if first.energy - lowest.energy < doubt else lowest.sector
+        return lowest.sector
+
+    def survey(self, method: Method) -> SectorSurvey:
+        """What has been found. With nothing looked at, the first sector stands."""
+        lowest = self._likeliest() if self._levels else self.sectors[0]
+        return SectorSurvey(
+            key=self.hamiltonian.sector_key,
+            asked=self.hamiltonian.left_open or "default",
+            method=method,
+            lowest=lowest,
+            levels=tuple(sorted(x for x in self._levels.values() if x.energy < math.inf)),
+            narrowed=lowest != self.hamiltonian.sector,
+            is_excited=self._is_excited,
+        )
+
+    def exact_survey(
+        self, estimate: Callable[[Hamiltonian], Estimate] | None = None
+    ) -> SectorSurvey:
+        """By a theorem, or else by diagonalising every sector."""
+        if self.is_settled:
+            return self.survey("a theorem")
+        check_size(self.largest)
+        self.look_at(self.sectors, estimate or self.exactly)
+        return self.survey("diagonalisation")
+
+
+def diagonalize(
+    hamiltonian: AnyHamiltonian | Operator, symmetry: Symmetry | None = None
+) -> ExactState:
+    """The exact ground state, with its `energy`, its `amplitudes` and the matching `configs`.
+
+    With no `total_sz` it is that of the lowest sector, which its own `total_sz` names.
+
+    symmetry: asks for the lowest state with these quantum numbers.
+    """
+    hamiltonian = as_hamiltonian(hamiltonian)
+    spins = with_open_sector(hamiltonian)
+    if spins and spins.left_open in ONE_SECTOR:
+        named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
+        hamiltonian = spins.in_sector(SectorSearch(spins, named).exact_survey().lowest)
+    return lowest_level(hamiltonian, symmetry)

@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +17,7 @@ from vmc.observables.built_operators import lattice_of, squared_order
 from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.support.checks import Real, pick, validate
-from vmc.support.errors import InputError, ModelWarning
+from vmc.support.errors import InputError
 from vmc.support.tables import Table, errors_under
 
 Operators = Annotated[
@@ -58,10 +57,11 @@ def _numbers(hamiltonian: Hamiltonian) -> Table:
 def mean_term(hamiltonian: Hamiltonian, table: Table) -> Operator:
     """A term over the number of its places. Its formula may name the Hamiltonian's keys."""
     lattice = lattice_of(hamiltonian, "A term")
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):
-        operator, filled = term_of(lattice, table, _numbers(hamiltonian))
-        rows = places(lattice, **{key: filled[key] for key in filled.keys() & PLACE_KEYS}).sites
-    return operator / max(len(rows), 1)
+    if lattice.double_bonds is None:  # H did not need it, and a mean weighs all joinings alike.
+        lattice = lattice.counting("nearest")
+    operator, filled = term_of(lattice, table, _numbers(hamiltonian))
+    rows = places(lattice, **{key: filled[key] for key in filled.keys() & PLACE_KEYS}).sites
+    return operator / len(rows)
 
 
 def slope(hamiltonian: Hamiltonian, key: str) -> tuple[str, Operator]:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -73,10 +74,29 @@ class Crystal:
         first = self.cell_index(self.cells + shift) * len(self.basis)
         return (first[:, None] + np.arange(len(self.basis))).ravel()
 
+    @property
+    def wraps(self) -> np.ndarray:
+        """The Cartesian period of each periodic axis."""
+        return (self.periods @ self.vectors)[self.periodic]
+
     @functools.cached_property
     def steps(self) -> np.ndarray:
         """The shifts by at most one cell along each axis."""
         return np.array(list(itertools.product((-1, 0, 1), repeat=len(self.periods))))
+
+
+def smallest_repeat(crystal: Crystal, keeps: Callable[[np.ndarray], bool]) -> np.ndarray | None:
+    """The edges of the cell of those translations that `keeps` accepts, or None if it takes none.
+
+    They form a group, so a sum of accepted ones is not asked about.
+    """
+    kept, to_edges = list[np.ndarray](), np.linalg.inv(crystal.periods)
+    for shift in np.unique(crystal.cells * crystal.periodic, axis=0):
+        multiples = shift @ to_edges
+        if abs(multiples - multiples.round()).max() > 1e-9 and keeps(crystal.translation(shift)):
+            kept.append(shift)
+            to_edges = np.linalg.inv(spanned_by(crystal, np.array(kept)))
+    return spanned_by(crystal, np.array(kept)) if kept else None
 
 
 def spanned_by(crystal: Crystal, shifts: np.ndarray) -> np.ndarray:

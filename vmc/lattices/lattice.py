@@ -2,8 +2,8 @@
 
 import copy
 import functools
+import itertools
 import math
-import warnings
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, ParamSpec
 
@@ -12,13 +12,16 @@ from pydantic import Field
 from scipy.sparse import coo_array, csgraph
 
 from vmc.lattices.crystal import DISTANCE_TOLERANCE, Crystal, cell_count
-from vmc.lattices.periodic_images import Pairs, nearest_images
+from vmc.lattices.joinings import Images
+from vmc.lattices.periodic_images import Pairs, nearest_images, shortest_period
 from vmc.support import formulas
 from vmc.support.checks import Count, Index, Real, Whole, checked, validate
-from vmc.support.errors import InputError, ModelWarning
+from vmc.support.errors import InputError
 from vmc.support.tables import Table, given_keys
 
 MAX_SITES = 4096
+# Round a periodic axis the shells have no end. So many exist even on the smallest cluster.
+LEAST_WRAPPED_SHELLS = 64
 
 P = ParamSpec("P")
 
@@ -36,8 +39,24 @@ Edges = Annotated[
 Angle = Real | Annotated[str, 'a formula, such as "pi"']
 Twist = Angle | Annotated[list[Angle], 'one for each axis, such as ["pi", 0]']
 Removed = Annotated[list[Index], "a list of sites, such as [0, 5]"]
+DoubleBonds = bool | Literal["nearest"] | None
 
 _TRIANGULAR = np.array([[1.0, 0.0], [0.5, math.sqrt(3) / 2]])
+
+
+class JoinedTwice(InputError):
+    """Places that depend on `double_bonds`, which was not given."""
+
+    def __init__(self, where: str, row: np.ndarray) -> None:
+        sites = row.tolist()
+        cause = f"the sites {sites} are joined more than once"
+        if twice := [site for site in sites if sites.count(site) > 1]:
+            cause = f"site {twice[0]} is joined to its own periodic image"
+        super().__init__(
+            f"{where}, {cause}, as across a short periodic axis. Programs differ on that. Give "
+            "the lattice double_bonds = true to count every joining, as on an endless lattice, or "
+            "double_bonds = false to count each pair or loop of distinct sites once."
+        )
 
 
 class Lattice:
@@ -48,7 +67,7 @@ class Lattice:
     """
 
     def __init__(
-        self, n_sites: int, pairs: Pairs, crystal: Crystal | None, double_bonds: bool | None
+        self, n_sites: int, pairs: Pairs, crystal: Crystal | None, double_bonds: DoubleBonds
     ) -> None:
         self.n_sites = n_sites
         self.crystal, self.recipe = crystal, Table()
@@ -56,6 +75,8 @@ class Lattice:
         self._pairs = pairs
         self.double_bonds = double_bonds
         self.twist: np.ndarray | None = None
+        self.own_phases: bool | None = None
+        self._images = Images(crystal, np.arange(n_sites)) if crystal else None
         lengths = np.unique(pairs.distances)
         distinct = np.diff(lengths, prepend=-np.inf) > DISTANCE_TOLERANCE * lengths
         self.shell_distances: np.ndarray = lengths[distinct]
@@ -68,11 +89,14 @@ class Lattice:
         return self._pairs.sites, self._pairs.distances
 
     @checked
-    def twisted(self, twist: Twist) -> "Lattice":
+    def twisted(self, twist: Twist, own_phases: bool | None = None) -> "Lattice":
         """The same lattice with twisted boundaries, for fermions or bosons.
 
         twist: the angle θ in ψ(r + L) = exp(iθ) ψ(r), in radians, for all axes or for each. "pi"
             makes a boundary antiperiodic.
+        own_phases: whether your couplings on listed sites hold the twist's phases already. True
+            takes them as written, and does not check that H has the twist. False gives them the
+            phases. If it is left out, a term that could mean either is refused.
         """
         if self.crystal is None:
             raise InputError("twist needs a whole lattice of unit cells. Give the terms phases.")
@@ -88,13 +112,28 @@ class Lattice:
             )
         twisted = copy.copy(self)
         twisted.twist = angles if angles.any() else None
-        twisted.recipe = self.recipe | {"twist": twist}
+        twisted.own_phases = own_phases
+        recipe = self.recipe | {"twist": twist, "own_phases": own_phases}
+        twisted.recipe = {key: value for key, value in recipe.items() if value is not None}
         return twisted
 
     def twist_across(self, vectors: Any) -> np.ndarray:
         """The part of the twist that falls on each Cartesian vector."""
         assert self.crystal and self.twist is not None
         return vectors @ np.linalg.pinv(self.crystal.periods @ self.crystal.vectors) @ self.twist
+
+    def twisted_laps(self, first: np.ndarray, second: np.ndarray, steps: Any) -> np.ndarray:
+        """How often `steps` from sites to images of others cross each axis that has a phase."""
+        assert self.crystal
+        crystal = self.crystal
+        wraps = crystal.positions[first] + steps - crystal.positions[second]
+        return (wraps @ np.linalg.pinv(crystal.periods @ crystal.vectors)).round() * self.has_phase
+
+    @property
+    def has_phase(self) -> np.ndarray:
+        """Whether the twist of each axis is other than a whole turn."""
+        assert self.twist is not None
+        return abs(np.exp(1j * self.twist) - 1) > 1e-12
 
     def boundary_phases(self, first: np.ndarray, second: np.ndarray, steps: Any) -> np.ndarray:
         """exp(i·twist) for each lap, where `steps` lead from sites to images of others."""
@@ -121,42 +160,83 @@ class Lattice:
         pairs = Pairs(number[ends[both]], distances[both], repeats[both])
         part = Lattice(len(kept), pairs, None, self.double_bonds)
         part.positions = None if self.positions is None else self.positions[kept]
+        if self._images:
+            numbers = self._images.numbers
+            part._images = self._images._replace(numbers=np.where(numbers < 0, -1, number[numbers]))
         earlier = self.recipe.get("without", [])
         first_numbers = np.setdiff1d(np.arange(self.n_sites + len(earlier)), earlier)
         part.recipe = self.recipe | {"without": sorted({*earlier, *first_numbers[sites].tolist()})}
         return part
 
+    def counting(self, double_bonds: DoubleBonds) -> "Lattice":
+        """The same lattice with another `double_bonds`."""
+        changed = copy.copy(self)
+        changed.double_bonds = double_bonds
+        return changed
+
+    @property
+    def minimum_image(self) -> "Lattice":
+        """The same sites with bonds to nearest images alone, for measuring and drawing."""
+        return self.counting("nearest" if self.double_bonds else False)
+
     @checked
     def bonds(self, shell: Count = 1) -> np.ndarray:
         """Rows (i, j) of the pairs at the `shell`-th smallest distance.
 
-        Each bond points along +x, or failing that +y or +z, across the boundary too.
+        Each bond points along +x, or failing that +y or +z, across the boundary too. With
+        `double_bonds`, each joining has a row, and that to a site's own image is (i, i).
         """
-        if shell > len(self.shell_distances):
-            raise InputError(
-                f"shell = {shell} does not exist: this lattice has {len(self.shell_distances)} "
-                "distinct distances between its sites. Use a larger lattice or a nearer shell."
-            )
-        distance = self.shell_distances[shell - 1]
+        distance = self.bond_length(shell)
         chosen = abs(self._pairs.distances - distance) <= DISTANCE_TOLERANCE * distance
         sites = self._pairs.sites[chosen]
         forward, backward = self._pairs.repeats[chosen].T
-        extra = sites.repeat(forward, axis=0), sites[:, ::-1].repeat(backward, axis=0)
-        counts_twice = self.counts_repeats(f"In shell {shell}", sites[forward + backward > 0])
-        return np.concatenate([sites, *extra]) if counts_twice else sites
+        extra = [sites.repeat(forward, axis=0), sites[:, ::-1].repeat(backward, axis=0)]
+        if images := self._farther_images(shell):
+            extra.append(images.farther_bonds(distance))
+        repeated = np.concatenate(extra)
+        counts_twice = self.counts_repeats(f"In shell {shell}", repeated)
+        return np.concatenate([sites, repeated]) if counts_twice else sites
+
+    def bond_length(self, shell: int) -> float:
+        """That of a shell. With `double_bonds`, the distances to all images make shells."""
+        images, count = self._farther_images(shell), len(self.shell_distances)
+        most = max(count, LEAST_WRAPPED_SHELLS) if images and self.double_bonds else count
+        if shell > most:
+            cure = (
+                ", or give it double_bonds = true"
+                if images and shell <= LEAST_WRAPPED_SHELLS
+                else ""
+            )
+            raise InputError(
+                f"shell = {shell} does not exist: this lattice has {most} distinct distances "
+                f"between its sites. Use a nearer shell or a larger lattice{cure}."
+            )
+        if not images:
+            return float(self.shell_distances[shell - 1])
+        for number, length in enumerate(itertools.islice(images.distances(), shell)):
+            # A distance that no nearest image has shifts the numbers of all later shells.
+            if self.double_bonds is None and not self._is_length_of(number, length):
+                raise JoinedTwice(f"Up to shell {shell}", images.farther_bonds(length)[0])
+        return length
+
+    def _is_length_of(self, index: int, length: float) -> bool:
+        return abs(self.shell_distances[index] - length) <= DISTANCE_TOLERANCE * length
+
+    def _farther_images(self, shell: int) -> Images | None:
+        """The periodic images, if this shell may reach more than the nearest ones."""
+        images, lengths = self._images, self.shell_distances
+        if not (images and images.crystal.periodic.any()) or self.double_bonds in (
+            False,
+            "nearest",
+        ):
+            return None
+        half = shortest_period(images.crystal.wraps) / 2
+        return None if shell <= len(lengths) and lengths[shell - 1] < half else images
 
     def counts_repeats(self, where: str, repeated: np.ndarray) -> bool:
-        """Whether these rows of sites count again. It warns if the user has not chosen."""
+        """Whether these rows of sites count too. They are refused if the user has not chosen."""
         if self.double_bonds is None and len(repeated):
-            rows, one = ("pairs", "bond") if repeated.shape[1] == 2 else ("loops", "place")
-            warnings.warn(
-                f"{where}, {len(repeated)} {rows} of sites, such as {repeated[0].tolist()}, are "
-                f"joined more than once, as across a short periodic axis. Each {rows[:-1]} counts "
-                f"as one {one}. Set double_bonds = true to count every joining, or false to "
-                "confirm.",
-                ModelWarning,
-                stacklevel=4,
-            )
+            raise JoinedTwice(where, repeated[0])
         return bool(self.double_bonds)
 
 
@@ -207,7 +287,7 @@ def unit_cell(
     extent: Extent,
     basis: Vectors | None = None,
     periodic: Periodic = True,
-    double_bonds: bool | None = None,
+    double_bonds: DoubleBonds = None,
 ) -> Lattice:
     """Any cell, repeated.
 
@@ -218,8 +298,10 @@ def unit_cell(
         5], [-5, 5]] does for 50 cells.
     basis: the Cartesian positions of the sites in the cell.
     periodic: whether the lattice wraps round, for all axes or for each.
-    double_bonds: whether a bond counts twice where a short periodic axis joins its sites twice. If
-        it is left out, the bond counts once and the run warns.
+    double_bonds: what counts where a short periodic axis joins two sites twice, or a site to its
+        own image. True counts every joining, as on an endless lattice. False counts each pair of
+        distinct sites once, at its shortest distance, and "nearest" counts each joining of that
+        length. If it is left out, a term that depends on it is refused.
     """
     width = len(vectors[0])
     basis = basis or [[0.0] * width]
@@ -247,26 +329,26 @@ def unit_cell(
 
 
 @_named
-def chain(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
+def chain(extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None) -> Lattice:
     """A line of sites with unit spacing; a ring if periodic."""
     return unit_cell([[1.0]], extent, None, periodic, double_bonds)
 
 
 @_named
-def square(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
+def square(extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None) -> Lattice:
     """The square lattice, with a₁ = (1, 0) and a₂ = (0, 1)."""
     return unit_cell(np.eye(2).tolist(), extent, None, periodic, double_bonds)
 
 
 @_named
-def cubic(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
+def cubic(extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None) -> Lattice:
     """The simple cubic lattice with unit spacing."""
     return unit_cell(np.eye(3).tolist(), extent, None, periodic, double_bonds)
 
 
 @_named
 def triangular(
-    extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
+    extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None
 ) -> Lattice:
     """The triangular lattice, with a₁ = (1, 0) and a₂ = (½, √3/2)."""
     return unit_cell(_TRIANGULAR.tolist(), extent, None, periodic, double_bonds)
@@ -274,7 +356,7 @@ def triangular(
 
 @_named
 def honeycomb(
-    extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
+    extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None
 ) -> Lattice:
     """Triangular cells with sites at 0 and (a₁ + a₂)/3."""
     basis = np.array([[0, 0], [1 / 3, 1 / 3]]) @ _TRIANGULAR
@@ -282,7 +364,7 @@ def honeycomb(
 
 
 @_named
-def kagome(extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None) -> Lattice:
+def kagome(extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None) -> Lattice:
     """Triangular cells with sites at 0, a₁/2 and a₂/2."""
     basis = np.array([[0, 0], [0.5, 0], [0, 0.5]]) @ _TRIANGULAR
     return unit_cell(_TRIANGULAR.tolist(), extent, basis.tolist(), periodic, double_bonds)
@@ -290,7 +372,7 @@ def kagome(extent: Extent, periodic: Periodic = True, double_bonds: bool | None 
 
 @_named
 def shuriken(
-    extent: Extent, periodic: Periodic = True, double_bonds: bool | None = None
+    extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None
 ) -> Lattice:
     """The square-kagome lattice. A cell of side 1 + √3 holds a unit square and two tips."""
     side = 1 + math.sqrt(3)
@@ -303,7 +385,7 @@ def shuriken(
 def pyrochlore(
     extent: Extent,
     periodic: Periodic = True,
-    double_bonds: bool | None = None,
+    double_bonds: DoubleBonds = None,
     cell: Literal["primitive", "cubic"] = "primitive",
 ) -> Lattice:
     """Cells of a₁ = (0, 1, 1)√2, a₂ = (1, 0, 1)√2, a₃ = (1, 1, 0)√2, with sites at 0 and each aᵢ/2.
@@ -319,7 +401,7 @@ def pyrochlore(
 
 @_named
 def edge_list(
-    edges: Edges, n_sites: Count | None = None, double_bonds: bool | None = None
+    edges: Edges, n_sites: Count | None = None, double_bonds: DoubleBonds = None
 ) -> Lattice:
     """Any graph. Distance counts the edges of the shortest path.
 

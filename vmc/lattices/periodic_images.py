@@ -1,6 +1,8 @@
 """Minimum-image distances on a torus of any shape."""
 
+import functools
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +34,11 @@ def nearest_images(crystal: Crystal) -> Pairs:
     kinds = ((cell_codes[j] - cell_codes[i]) * len(basis) + members[i]) * len(basis) + members[j]
     _, example, kind = np.unique(kinds, return_index=True, return_inverse=True)
     direct = positions[j[example]] - positions[i[example]]
-    periods = (crystal.periods @ crystal.vectors)[crystal.periodic]
-    distances, forward, backward = _closest(direct, periods)
+    distances = shortest_lengths(direct, crystal.wraps)
+    forward, backward = np.zeros((2, len(direct)), np.int8)
+    for image, is_shortest in shortest_images(direct, crystal.wraps):
+        forward += is_shortest & points_forward(image)
+        backward += is_shortest & ~points_forward(image)
 
     # A pair joined both ways keeps the direction that does not cross the boundary.
     turned = (forward == 0) | ((backward > 0) & ~points_forward(direct))
@@ -63,21 +68,48 @@ def shortest_jumps(crystal: Crystal, first: np.ndarray, second: np.ndarray) -> J
     return Jumps(jumps[nearest], laps[nearest[1]], vectors[nearest])
 
 
-def _closest(direct: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The length of the shortest image of each vector, and how many such point each way."""
+def _images(direct: np.ndarray, periods: np.ndarray) -> Iterator[np.ndarray]:
+    """The images of each vector, among which are all of its shortest."""
     periods = _reduced(periods)
     centred = direct - np.round(direct @ np.linalg.pinv(periods)) @ periods
-    shifts = [np.array(n) @ periods for n in itertools.product(range(-2, 3), repeat=len(periods))]
-    distances = np.full(len(direct), np.inf)
-    for shift in shifts:
-        distances = np.minimum(distances, np.linalg.norm(centred + shift, axis=1))
-    forward, backward = np.zeros((2, len(direct)), np.int8)
-    for shift in shifts:
-        image = centred + shift
-        shortest = np.linalg.norm(image, axis=1) <= distances * (1 + DISTANCE_TOLERANCE)
-        forward += shortest & points_forward(image)
-        backward += shortest & ~points_forward(image)
-    return distances, forward, backward
+    for laps in itertools.product(range(-2, 3), repeat=len(periods)):
+        yield centred + np.array(laps) @ periods
+
+
+def shortest_lengths(direct: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    """The length of the shortest image of each vector."""
+    lengths = (np.linalg.norm(image, axis=1) for image in _images(direct, periods))
+    return functools.reduce(np.minimum, lengths)
+
+
+def shortest_images(
+    direct: np.ndarray, periods: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """In turn an image of each vector, and whether it is a shortest. Several may be."""
+    longest = shortest_lengths(direct, periods) * (1 + DISTANCE_TOLERANCE) + 1e-12
+    for image in _images(direct, periods):
+        yield image, np.linalg.norm(image, axis=1) <= longest
+
+
+def nearest_steps(
+    crystal: Crystal, first: np.ndarray, second: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From each site to a nearest image of another, and the axes round which there is a tie."""
+    direct = crystal.positions[second] - crystal.positions[first]
+    to_laps = np.linalg.pinv(crystal.periods @ crystal.vectors)
+    steps = np.full(direct.shape, np.nan)
+    is_tied = np.zeros((len(direct), len(crystal.periods)), bool)
+    for image, is_shortest in shortest_images(direct, crystal.wraps):
+        is_first = is_shortest & np.isnan(steps[:, 0])
+        steps[is_first] = image[is_first]
+        is_tied[is_shortest] |= abs((image - steps)[is_shortest] @ to_laps) > 0.5
+    return steps, is_tied
+
+
+def shortest_period(periods: np.ndarray) -> float:
+    """The distance from a site to its nearest own image."""
+    lengths = np.linalg.norm([*_images(np.zeros((1, periods.shape[1])), periods)], axis=-1)
+    return float(lengths[lengths > 0].min(initial=np.inf))
 
 
 def _reduced(periods: np.ndarray) -> np.ndarray:

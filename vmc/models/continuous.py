@@ -24,7 +24,8 @@ AtLeastOne = Annotated[
 
 
 def _bonds(lattice: Lattice) -> np.ndarray:
-    return lattice.bonds().astype(np.int32) if lattice.n_sites > 1 else np.zeros((0, 2), np.int32)
+    is_alone = lattice.n_sites == 1 and lattice.double_bonds is not True
+    return np.zeros((0, 2), np.int32) if is_alone else lattice.bonds().astype(np.int32)
 
 
 def _oscillator_potential(bonds: Array, omega: float, k: float, g: float, x: Array) -> Array:
@@ -41,7 +42,9 @@ def oscillators(
         raise InputError("omega = 0 with g = 0 confines nothing. Make one of them positive.")
     bonds = _bonds(lattice)
     stiffness = omega**2 * np.eye(lattice.n_sites)
-    for i, j in bonds:
+    for i, j in bonds[
+        bonds[:, 0] != bonds[:, 1]
+    ]:  # A spring to a site's own image never stretches.
         stiffness[[i, j, i, j], [i, j, j, i]] += [k, k, -k, -k]
     scale = math.sqrt(2 * stiffness.diagonal().max() - omega**2 + (6 * g) ** (2 / 3))
     potential = Partial(_oscillator_potential, bonds, omega, k, g)

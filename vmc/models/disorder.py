@@ -1,6 +1,5 @@
 """One realisation of disorder in any Hamiltonian on a lattice."""
 
-import warnings
 from typing import Annotated, Literal
 
 import numpy as np
@@ -12,7 +11,7 @@ from vmc.operators.algebra import Operator, Term, total
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.support.checks import NUMBER, Decay, Index, Real, checked
-from vmc.support.errors import InputError, ModelWarning
+from vmc.support.errors import InputError
 
 Width = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMBER, "a finite number of at least 0"]
 Distribution = Literal["uniform", "normal", "binary"]
@@ -70,11 +69,10 @@ def disordered(
         parts.append(placed(pattern_of("n", 1), sites[:, None], energies))
     if not (vacancies := round(dilution * len(sites))):
         if dilution:
-            warning = (
-                f"dilution = {dilution:g} rounds to none of the {len(sites)} sites. Use a larger "
-                "one, or more sites."
+            raise InputError(
+                f"dilution = {dilution:g} rounds to none of the {len(sites)} sites. Use at least "
+                f"{1 / len(sites):.3g} or more sites to remove one, or 0 to keep all."
             )
-            warnings.warn(warning, ModelWarning, stacklevel=2)
         return hamiltonian.replaced(operator=total(parts))
     kept = np.sort(
         np.random.default_rng([seed, VACANCIES, len(sites)]).permutation(sites)[vacancies:]

@@ -1,5 +1,6 @@
 """A term of a Hamiltonian or an observable: some operators, where they sit, and their coupling."""
 
+import contextlib
 import functools
 import itertools
 import operator as arithmetic
@@ -12,9 +13,10 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from vmc.lattices.crystal import DISTANCE_TOLERANCE
-from vmc.lattices.lattice import Lattice
-from vmc.lattices.periodic_images import shortest_jumps
-from vmc.lattices.places import Places, bonds_by_kind, copies, crystal_of, loops
+from vmc.lattices.joinings import Places, copies
+from vmc.lattices.lattice import JoinedTwice, Lattice
+from vmc.lattices.places import bonds_by_kind, crystal_of, loops
+from vmc.models.boundaries import check_crossings, on_own_images, twist_phases, with_steps
 from vmc.operators.algebra import (
     ADJOINTS,
     Operator,
@@ -23,7 +25,6 @@ from vmc.operators.algebra import (
     Y,
     Z,
     check_term_count,
-    gain_of,
     total,
 )
 from vmc.support import formulas
@@ -170,19 +171,41 @@ def places(
             "'plaquettes'), shell (1 for every nearest bond, or those of a kind or direction), or "
             "displacement."
         )
-    if displacement is not None:
-        found, sublattice = _displaced(lattice, displacement, sublattice), None
-    elif shell:
-        found = _bonds(lattice, shell, kind, direction)
-    else:
-        found = _listed(lattice, sites)
-    if sublattice is not None:
-        found = _on_sublattices(lattice, found, sublattice)
-    if within:
-        found = found.where(_distances(lattice, found) <= within * (1 + DISTANCE_TOLERANCE))
-    if not len(found.sites) and sites != "pairs":
-        raise InputError("No place on this lattice fits the term. See its bonds with vmc check.")
-    return found
+
+    def on(lattice: Lattice) -> Places:
+        if displacement is not None:
+            found = _displaced(lattice, displacement, sublattice)
+        else:
+            found = _bonds(lattice, shell, kind, direction) if shell else _listed(lattice, sites)
+            found = found if sublattice is None else _on_sublattices(lattice, found, sublattice)
+        if not len(found.sites):
+            raise InputError(
+                "No place on this lattice fits the term. See its bonds with vmc check."
+            )
+        return _within(lattice, found, within) if within else found
+
+    try:
+        return on(lattice)
+    except JoinedTwice:
+        # The term may keep none of the places that are in doubt.
+        with contextlib.suppress(InputError):
+            once, every = on(lattice.counting(False)), on(lattice.counting(True))
+            if np.array_equal(once.sites, every.sites) and np.allclose(
+                _distances(lattice, once), _distances(lattice, every)
+            ):
+                return once
+        raise
+
+
+def _within(lattice: Lattice, found: Places, radius: float) -> Places:
+    distances = _distances(lattice, found)
+    is_near = distances <= radius * (1 + DISTANCE_TOLERANCE)
+    if not is_near.any():
+        raise InputError(
+            f"within = {radius:g} keeps no place, as the nearest pair is {distances.min():.6g} "
+            "apart. Raise within, or remove the term."
+        )
+    return found.where(is_near)
 
 
 def _listed(lattice: Lattice, sites: Any) -> Places:
@@ -208,7 +231,11 @@ def _listed(lattice: Lattice, sites: Any) -> Places:
 
 def _bonds(lattice: Lattice, shell: int, kind: Any, direction: Any) -> Places:
     if kind is None and direction is None and lattice.twist is None:
-        return Places(lattice.bonds(shell))
+        rows = lattice.bonds(shell)
+        if lattice.double_bonds is not True:
+            return Places(rows)
+        # Only a step's length matters here, and it need not be that to the nearest image.
+        return Places(rows, np.full((len(rows), 1), lattice.bond_length(shell)))
     sites, kinds, vectors = bonds_by_kind(lattice, shell)
     found = Places(sites, vectors[kinds])
     if kind is not None:
@@ -272,12 +299,21 @@ def _displaced(lattice: Lattice, displacement: Any, sublattice: Any) -> Places:
     cells, found = [[0] * axes, *steps], []
     for chosen in range(len(crystal.basis)) if sublattice is None else [sublattice]:
         members = _members(lattice, chosen, len(cells))
-        found.append(copies(crystal, [(*c, m) for c, m in zip(cells, members, strict=True)]))
+        nodes = [(*cell, member) for cell, member in zip(cells, members, strict=True)]
+        if len(set(nodes)) < len(nodes):
+            raise InputError(
+                f"displacement = {displacement} leads from a site to itself. Join factors on one "
+                "site with *, or name the sites of the cell, as in sublattice = [0, 1]."
+            )
+        found.append(copies(crystal, nodes))
     places = Places(*map(np.concatenate, zip(*found, strict=True)))
-    if (np.diff(np.sort(places.sites), axis=1) == 0).any():
+    if places.is_folded.any():
+        if lattice.double_bonds is True:
+            return places
         raise InputError(
-            f"displacement = {displacement} leads from a site to itself. Use a larger lattice, or "
-            "name the sites of the cell, as in sublattice = [0, 1]."
+            f"displacement = {displacement} leads from a site to itself, round a periodic axis. "
+            "Give the lattice double_bonds = true to make that a term on the site, or use a larger "
+            "lattice."
         )
     if places.sites.shape[1] != 2:
         return places
@@ -348,6 +384,7 @@ def term(
     if couplings is not None and not isinstance(where.get("sites"), list):
         found = found.where(np.lexsort(found.sites.T[::-1]))
     pattern = pattern_of(operators, found.sites.shape[1])
+    check_term_count(len(found.sites) * len(pattern.terms))
     if isinstance(coupling, str):
         values = formula_on(lattice, found, coupling, parameters or {})
     else:
@@ -359,30 +396,36 @@ def term(
                 "places. Give one for each, in the order of their first sites, then their second."
             )
         values = values * np.array([_number(each) for each in couplings])
-    if lattice.twist is None or isinstance(where.get("sites"), list):
-        operator = placed(pattern, found.sites, values)
+    is_listed = isinstance(where.get("sites"), list)
+    if is_listed or not found.is_folded.any():
+        parts = [(pattern, np.arange(len(found.sites)))]
     else:
+        parts = on_own_images(pattern, found, operators)
+    values = np.broadcast_to(values, len(found.sites))
+    if lattice.twist is None or (is_listed and lattice.own_phases):
+        operator = total(placed(own, found.sites[rows], values[rows]) for own, rows in parts)
+    else:
+        if found.steps is None:
+            found = with_steps(lattice, found, pattern, values if is_listed else None)
+        elif lattice.double_bonds in (False, "nearest") and not lattice.own_phases:
+            check_crossings(lattice, pattern, found, _with_every_joining(lattice, where) or found)
         operator = total(
-            placed(Operator([each]), found.sites, values * _twist_of(lattice, found, each))
-            for each in pattern.terms
+            placed(
+                Operator([each]),
+                found.sites[rows],
+                (values * twist_phases(lattice, found, each))[rows],
+            )
+            for own, rows in parts
+            for each in own.terms
         )
     return operator + operator.dagger() if add_conjugate else operator
 
 
-def _twist_of(lattice: Lattice, found: Places, pattern: Term) -> np.ndarray:
-    """The phase at each place, from the particles that a product carries across the boundary."""
-    first, phases = found.sites[:, 0], np.ones(len(found.sites))
-    for symbol, k in pattern.factors:
-        if k and (gain := gain_of(symbol)):
-            steps = found.steps
-            if k > 1:
-                steps = None if found.further_steps is None else found.further_steps[:, k - 2]
-            if steps is None:
-                steps = shortest_jumps(
-                    crystal_of(lattice, "twist"), first, found.sites[:, k]
-                ).vectors
-            phases = phases * lattice.boundary_phases(first, found.sites[:, k], steps) ** -gain
-    return phases
+def _with_every_joining(lattice: Lattice, where: Mapping[str, Any]) -> Places | None:
+    """The places under double_bonds = true, where the shells can differ and so may have none."""
+    with contextlib.suppress(InputError):
+        return places(lattice.counting(True), **where)
+    return None
 
 
 def _number(number: Any) -> complex:

@@ -211,7 +211,10 @@ def n(site: int, spin: str | None = None) -> Operator:
 
 
 def c(site: int, spin: str | None = None) -> Operator:
-    """Removes a fermion. For electrons, `cdag(i) @ c(j)` with no spins is summed over both."""
+    """Removes a fermion. For electrons, `cdag(i) @ c(j)` with no spins is summed over both.
+
+    So is each hop of a product, such as `cdag(i) @ c(j) @ cdag(k) @ c(l)`.
+    """
     return _with_spin("c", site, spin)
 
 

@@ -114,8 +114,11 @@ def on_modes(term: Term, space: SpinSpace | None) -> list[Term]:
             "observable can have. Give each c or cdag a partner."
         )
     width, known = space.modes_per_site, space.operators
-    if width == 2 and sorted(s for s in symbols if s in ("c", "cdag")) == ["c", "cdag"]:
-        each = (_with_spin(term, spin) for spin in ("up", "down"))
+    bare = [k for k, symbol in enumerate(symbols) if symbol in ("c", "cdag")]
+    hops = [bare[k : k + 2] for k in range(0, len(bare), 2)]
+    if width == 2 and hops and all({symbols[k] for k in hop} == {"c", "cdag"} for hop in hops):
+        check_term_count(2 ** len(hops))
+        each = (_with_spin(term, hops[0], spin) for spin in ("up", "down"))
         return [part for with_spin in each for part in on_modes(with_spin, space)]
     if space.is_fermionic and {"b", "bdag"} & {*symbols}:
         raise InputError(
@@ -126,7 +129,11 @@ def on_modes(term: Term, space: SpinSpace | None) -> list[Term]:
         raise InputError(
             f"The term {term} has {strays[0]}, which does not act on {space}. Use "
             f"{', '.join(known)}"
-            + (", or one cdag and one c for both spins." if width > 1 else ".")
+            + (
+                ", or cdag and c in turn, where each such hop is summed over both spins."
+                if width > 1
+                else "."
+            )
         )
     parts = [Term(term.coupling, ())]
     for symbol, site in term.factors:
@@ -139,8 +146,8 @@ def on_modes(term: Term, space: SpinSpace | None) -> list[Term]:
     return parts
 
 
-def _with_spin(term: Term, spin: str) -> Term:
-    factors = ((f"{s}_{spin}" if s in ("c", "cdag") else s, site) for s, site in term.factors)
+def _with_spin(term: Term, chosen: list[int], spin: str) -> Term:
+    factors = ((f"{s}_{spin}" if k in chosen else s, i) for k, (s, i) in enumerate(term.factors))
     return term._replace(factors=tuple(factors))
 
 
@@ -188,9 +195,13 @@ class Expansion:
         """A term whose adjoint is missing, if there is one."""
         return self._changed_by(np.transpose, complex.conjugate)
 
-    def changed_by(self, permutation: np.ndarray, flip: bool) -> Term | None:
-        """A term without its image when site i goes to `permutation[i]`, and s to −s if `flip`."""
-        return self._changed_by(np.flip if flip else np.asarray, complex, permutation.tolist())
+    def changed_by(self, permutation: np.ndarray, flip: bool, phase: complex = 1) -> Term | None:
+        """A term without its image when site i goes to `permutation[i]`, and s to −s if `flip`.
+
+        phase: what each term is multiplied by on the way.
+        """
+        on_matrix = np.flip if flip else np.asarray
+        return self._changed_by(on_matrix, lambda number: phase * number, permutation.tolist())
 
     def breaks_conservation_of(self, symbol: str, among: np.ndarray | None = None) -> Term | None:
         """A term that takes part in a nonzero commutator with a total spin, such as Σ Sz.

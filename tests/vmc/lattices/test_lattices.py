@@ -46,14 +46,16 @@ def test_minimum_images_of_skewed_cells_match_brute_force(seed):
     np.testing.assert_allclose(distances, np.linalg.norm(direct[:, None] + shifts, axis=-1).min(1))
 
 
-def test_an_axis_of_length_one_makes_no_self_bond():
-    assert sorted(lattices.square([1, 4]).bonds().tolist()) == [[0, 1], [1, 2], [2, 3], [3, 0]]
+def test_an_axis_of_length_one_joins_each_site_to_its_own_image():
+    ring = [[0, 1], [1, 2], [2, 3], [3, 0]]
+    assert sorted(lattices.square([1, 4], double_bonds=False).bonds().tolist()) == ring
+    every = lattices.square([1, 4], double_bonds=True).bonds().tolist()
+    assert sorted(every) == sorted(ring + [[site, site] for site in range(4)])
 
 
-def test_an_axis_of_length_two_warns_and_can_count_twice():
+def test_an_axis_of_length_two_counts_once_or_twice():
     zz = embed("Z", 0, 2) @ embed("Z", 1, 2)
-    with pytest.warns(vmc.ModelWarning, match="double_bonds"):
-        single = vmc.models.ising(lattices.chain(2), h=0)
+    single = vmc.models.ising(lattices.chain(2, double_bonds=False), h=0)
     double = vmc.models.ising(lattices.chain(2, double_bonds=True), h=0)
     np.testing.assert_allclose(kron_matrix(single.operator, 2), -zz)
     np.testing.assert_allclose(kron_matrix(double.operator, 2), -2 * zz)

@@ -285,8 +285,9 @@ def test_couplings_go_round_a_ring_in_order():
     ],
 )
 def test_every_kind_of_place_follows_double_bonds(make, where, once):
-    with pytest.warns(vmc.ModelWarning, match="double_bonds"):
-        assert len(places(make(), **where).sites) == once
+    with pytest.raises(InputError, match=r"double_bonds = true.*double_bonds = false"):
+        places(make(), **where)
+    assert len(places(make(double_bonds=False), **where).sites) == once
     assert len(places(make(double_bonds=True), **where).sites) == 2 * once
 
 

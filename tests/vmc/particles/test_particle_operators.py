@@ -13,7 +13,10 @@ from fock import fock_matrix
 from oracles import thorough
 from scipy.stats import chi2
 
+import ansatz
 import vmc
+from ansatz.core.updates import amplitude_ratios
+from ansatz.core.wavefunction import bind
 from samplers.mcmc.targets import Density
 from vmc import ParticleHamiltonian, b, bdag, c, cdag, n
 from vmc.config.hamiltonian import build_hamiltonian
@@ -21,6 +24,7 @@ from vmc.exact.diagonalization import levels
 from vmc.lattices import chain, square
 from vmc.operators.algebra import on_site
 from vmc.symmetry.basis import Basis
+from vmc.symmetry.projecting import Projector
 from vmc.symmetry.quantum_numbers import Symmetries
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -133,6 +137,71 @@ def test_a_translation_commutes_with_h_and_its_fourth_power_is_one(name, twist):
     assert np.allclose(sorted(found), np.linalg.eigvalsh(matrix))
 
 
+def paired(lattice, name):
+    """Hops, an interaction and pairing, with no fixed number."""
+    hop, pair, keys = {
+        "spinless": ("cdag c", "c c", {"particles": "any"}),
+        "electrons": ("cdag c", "c_up c_down - c_down c_up", {"electrons": "any"}),
+        "bosons": ("bdag b", "b b", {"particles": "any", "max_occupation": 2}),
+    }[name]
+    operator = vmc.term(lattice, hop, -1, shell=1) + vmc.term(lattice, pair, (0.7, 0.2), shell=1)
+    operator += operator.dagger() + vmc.term(lattice, "n n", 0.6, shell=1)
+    return ParticleHamiltonian(operator, lattice, **keys)
+
+
+@pytest.mark.parametrize(("name", "sites"), [("spinless", 6), ("electrons", 3), ("bosons", 4)])
+def test_pairing_keeps_the_antiperiodic_translation(name, sites):
+    hamiltonian = paired(chain(sites).twisted("pi"), name)
+    matrix, _ = fock_matrix(hamiltonian.operator, hamiltonian.space)
+    group = Symmetries(hamiltonian, [vmc.Symmetry(momentum="auto")]).group
+    shift = symmetry_matrix(group, 1, hamiltonian.space)
+    np.testing.assert_allclose(shift @ matrix, matrix @ shift, atol=1e-12)
+    sectors = (vmc.Symmetry(momentum=k) for k in range(sites))
+    found = [x.energy for sector in sectors for x in levels(hamiltonian, sector)]
+    np.testing.assert_allclose(sorted(found), np.linalg.eigvalsh(matrix), atol=1e-10)
+    with pytest.raises(vmc.InputError, match="breaks the translations"):
+        vmc.diagonalize(paired(chain(sites).twisted(0.9), name), vmc.Symmetry(momentum=0))
+
+
+@thorough
+@pytest.mark.parametrize(("name", "sites"), [("spinless", 6), ("bosons", 4)])
+def test_a_state_projected_with_pairing_has_its_momentum_and_its_ratios(name, sites):
+    hamiltonian, asked = paired(chain(sites).twisted("pi"), name), vmc.Symmetry(momentum=1)
+    space, symmetries = hamiltonian.space, Symmetries(hamiltonian, [asked])
+    network = ansatz.RBM(spin=space.spin, dtype="complex128")
+    model = Projector(symmetries.group, space, None).project(network, symmetries.sector(asked))
+    matrix, configs = fock_matrix(hamiltonian.operator, space)
+    rng, fresh = np.random.default_rng(0), network.init(jax.random.key(0), configs[:1])
+    params = jax.tree.map(lambda x: x + 0.1 * rng.normal(size=x.shape), fresh)
+    psi = bind(model, params, configs, None)
+    amplitudes, shift = (
+        np.exp(psi.log_network(configs)),
+        symmetry_matrix(symmetries.group, 1, space),
+    )
+    np.testing.assert_allclose(
+        shift @ amplitudes, np.exp(-2j * np.pi / sites) * amplitudes, atol=1e-9
+    )
+    kept, moves = abs(amplitudes) > 1e-6, hamiltonian.elements.moves
+    diagonal, elements = hamiltonian.elements(configs[kept])
+    ratios = amplitude_ratios(psi, jax.numpy.asarray(configs[kept]), moves, elements.T != 0)
+    local = diagonal + (elements.T * ratios).sum(axis=1)
+    np.testing.assert_allclose(local * amplitudes[kept], (matrix @ amplitudes)[kept], atol=1e-5)
+
+
+def test_a_momentum_with_pairing_is_that_of_the_quasiparticles():
+    """Each has a wave number (2n + 1)π/6. An odd number of them has one π/6 left out."""
+    ring, waves = chain(6).twisted("pi"), 2 * np.arange(6) + 1
+    half = vmc.term(ring, "cdag c", (-1, 0.1), shell=1) + vmc.term(ring, "c c", 0.7, shell=1)
+    hamiltonian = ParticleHamiltonian(half + half.dagger(), ring, particles="any")
+    cosines, sines = np.cos(np.pi * waves / 6), np.sin(np.pi * waves / 6)
+    energies = np.hypot(2 * cosines, 1.4 * sines) - 0.2 * sines
+    filled = np.array(list(itertools.product((0, 1), repeat=6)))
+    for momentum in range(6):
+        expected = ((filled - 0.5) @ energies)[filled @ waves // 2 % 6 == momentum]
+        found = [x.energy for x in levels(hamiltonian, vmc.Symmetry(momentum=momentum))]
+        np.testing.assert_allclose(found, sorted(expected), atol=1e-10)
+
+
 def test_the_momentum_of_free_fermions_is_the_sum_of_theirs():
     hamiltonian = vmc.models.t_v(chain(7).twisted(0.5), V=0, particles=3)
     for total in range(7):
@@ -207,7 +276,7 @@ HOP = cdag(0) @ c(1) + cdag(1) @ c(0)
         (vmc.Sx(0), {"electrons": [1, 1]}, "turns a spin over.*electrons = 2"),
         (cdag(0) @ c(1), {"particles": 2}, "not Hermitian"),
         (cdag(0) @ c(1) + c(0) @ cdag(1), {"particles": 2}, "not Hermitian"),
-        (HOP @ HOP, {"electrons": [1, 1]}, "one cdag and one c for both spins"),
+        (c(0) @ c(1), {"electrons": "any"}, "cdag and c in turn"),
         (HOP, {"particles": 2, "max_occupation": 2}, "does not act on 2 bosons"),
         (vmc.Z(0), {"electrons": [1, 1]}, "does not act on"),
         (n(4), {"electrons": [1, 1]}, "the sites are 0 to 3"),
@@ -230,7 +299,7 @@ def test_spins_refuse_particles_and_twists():
 
 
 @pytest.mark.parametrize("twist", ["pi", 0.9])
-def test_a_hop_that_misses_the_twist_warns_whatever_else_h_holds(twist):
+def test_a_hop_that_misses_the_twist_is_refused_whatever_else_h_holds(twist):
     ring = chain(6).twisted(twist)
     free = vmc.models.t_v(ring, V=0, particles=3).operator
 
@@ -239,7 +308,7 @@ def test_a_hop_that_misses_the_twist_warns_whatever_else_h_holds(twist):
         return hops + hops.dagger()
 
     for operator in (by_hand(1), by_hand(1) + 0.1 * vmc.n(0), free + by_hand(2)):
-        with pytest.warns(vmc.ModelWarning, match="H does not"):
+        with pytest.raises(vmc.InputError, match="H does not"):
             ParticleHamiltonian(operator, ring, particles=3)
     with warnings.catch_warnings(action="error"):
         ParticleHamiltonian(free + 0.1 * vmc.n(0), ring, particles=3)

@@ -5,8 +5,8 @@ import numpy as np
 from ansatz.networks.determinants.backflow import Stencil
 from ansatz.networks.sharing import site_orbits
 from vmc.lattices.crystal import DISTANCE_TOLERANCE
+from vmc.lattices.joinings import joinings_at
 from vmc.lattices.lattice import Lattice
-from vmc.lattices.places import joinings_at
 from vmc.operators.move_choice import connected_bonds
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.presets import cells

@@ -14,7 +14,7 @@ from vmc.presets import cells
 from vmc.presets.fermions import mean_fields
 from vmc.presets.fermions.costs import determinant_cost
 from vmc.presets.fermions.mean_fields import HartreeFock, hartree_fock
-from vmc.presets.fermions.networks import antiperiodic_axes
+from vmc.presets.fermions.networks import antiperiodic_axes, check_size
 from vmc.support.tables import Table
 
 # In bandwidths: the gap of an insulator, the field of a magnet, and the gaps of first pairs.
@@ -28,6 +28,7 @@ QUICK_SAMPLE, SLOWDOWN, HIGH_EFFORT_FACTOR = 1300, 2, 3
 
 def family_for(hamiltonian: ParticleHamiltonian) -> tuple[Table, str]:
     """The keys of the default model, and the reason for them."""
+    check_size(hamiltonian)
     numbers = hamiltonian.space.numbers
     if hamiltonian.is_free:
         return {"kind": "slater"}, "the fermions are free, so one Slater determinant is exact"
@@ -129,6 +130,7 @@ def _is_commensurate(hamiltonian: ParticleHamiltonian) -> bool:
 
 def default_cell(hamiltonian: ParticleHamiltonian, kind: str, mixes_spins: bool) -> Any:
     """The whole cluster if it is small, free or has an open shell. Otherwise that of its order."""
+    check_size(hamiltonian)
     crystal = hamiltonian.crystal
     if crystal is None:
         return None

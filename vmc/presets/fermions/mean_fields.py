@@ -7,12 +7,10 @@ from jaxtyping import Float
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from ansatz.networks.sharing import sharing
 from vmc.lattices.periodic_images import shortest_jumps
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.operators.particles.mean_field import Matrix, fermi_gap, levels_and_orbitals
-from vmc.presets import cells
-from vmc.presets.fermions.networks import antiperiodic_axes
+from vmc.presets.fermions.bloch import Bloch, Blocks
 
 # In units of the free bandwidth. Cooling lets one order grow at a time, and so leaves no domains.
 HOTTEST, COLDEST, SEED = 0.05, 0.002, 1e-3
@@ -43,28 +41,16 @@ def _chemical_potential(levels: np.ndarray, number: int, temperature: float) -> 
     return low if number == 0 else high if number == len(levels) else brentq(excess, low, high)
 
 
-def _thermal_density(one_body: Matrix, numbers: tuple[int, ...], temperature: float) -> Matrix:
-    density: Any = 0
-    for (levels, orbitals), number in zip(
-        levels_and_orbitals(one_body, len(numbers)), numbers, strict=True
-    ):
-        filling = expit((_chemical_potential(levels, number, temperature) - levels) / temperature)
-        density += (orbitals * filling) @ orbitals.conj().T
+def _thermal_density(one_body: Blocks, numbers: tuple[int, ...], temperature: float) -> Blocks:
+    """With one chemical potential for each number that is fixed."""
+    density = np.zeros_like(one_body)
+    for spin, number in enumerate(numbers):
+        own = np.s_[:, spin :: len(numbers), spin :: len(numbers)]
+        levels, orbitals = np.linalg.eigh(one_body[own])
+        potential = _chemical_potential(np.sort(levels, axis=None), number, temperature)
+        filling = expit((potential - levels) / temperature)
+        density[own] = (orbitals * filling[:, None]) @ orbitals.conj().swapaxes(1, 2)
     return density
-
-
-def _repeating(hamiltonian: ParticleHamiltonian, cell: Any) -> Any:
-    """The function that averages a matrix over the translations by whole cells."""
-    shifts = cells.translations(hamiltonian.crystal, cell)
-    if len(shifts) < 2:
-        return lambda matrix: matrix
-    antiperiodic = antiperiodic_axes(hamiltonian)
-    signs = np.ones_like(shifts)
-    if np.any(antiperiodic):
-        signs = cells.boundary_signs(hamiltonian.crystal, cell, antiperiodic)
-    table = tuple(map(tuple, shifts.tolist())), tuple(map(tuple, signs.tolist()))
-    shared = sharing(*table, shifts.shape[1])
-    return lambda matrix: shared.fitted(matrix)[shared.numbers] * shared.signs
 
 
 def hartree_fock(
@@ -77,18 +63,20 @@ def hartree_fock(
         bandwidth(hamiltonian),
     )
     numbers = (sum(numbers),) if mixes_spins else numbers
-    rng, averaged, one_body = (
-        np.random.default_rng(0),
-        _repeating(hamiltonian, cell),
-        mean_field.free_levels(),
-    )
+    rng, bloch = np.random.default_rng(0), Bloch(hamiltonian, cell)
+    one_body = mean_field.free_levels()
     sites = np.arange(len(one_body)) // hamiltonian.space.modes_per_site
-    is_kicked = may_order * (sites[:, None] == sites if len(numbers) == 1 else np.eye(len(sites)))
-    density = _thermal_density(one_body, numbers, HOTTEST * width)
+    is_kicked = sites[:, None] == sites if len(numbers) == 1 else np.eye(len(sites), dtype=bool)
+    rows, columns = np.nonzero(is_kicked & may_order)
+    blocks = _thermal_density(bloch.blocks(one_body), numbers, HOTTEST * width)
     for temperature in width * np.geomspace(HOTTEST, COLDEST, ITERATIONS):
-        kick = SEED * temperature * is_kicked * rng.normal(size=one_body.shape)
-        one_body = averaged(mean_field.one_body(density, STRENGTH) + kick + kick.T)
-        density = density + MIXING * (_thermal_density(one_body, numbers, temperature) - density)
+        one_body = mean_field.one_body(bloch.matrix(blocks), STRENGTH)
+        kicks = SEED * temperature * rng.normal(size=one_body.shape)[rows, columns]
+        one_body[rows, columns] += kicks
+        one_body[columns, rows] += kicks
+        thermal = _thermal_density(bloch.blocks(one_body), numbers, temperature)
+        blocks = blocks + MIXING * (thermal - blocks)
+    density, one_body = bloch.matrix(blocks), bloch.matrix(bloch.blocks(one_body))
     return HartreeFock(one_body, mean_field.energy(density, STRENGTH), fermi_gap(one_body, numbers))
 
 

@@ -1,16 +1,18 @@
 """The built-in states of fermions by name. A function's keywords are its keys under [ansatz]."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from pydantic import Field
 
 from ansatz.networks.determinants.jastrow import TERMS, OccupationJastrow
 from ansatz.networks.determinants.states import Determinant
+from ansatz.networks.encoding import Table
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian, of_fermions
 from vmc.operators.signs import Signs
 from vmc.presets import cells
 from vmc.presets.cells import Cell
+from vmc.presets.fermions.rows import Rows
 from vmc.presets.fermions.stencils import stencil_for
 from vmc.support.checks import NUMBER, Count, DType, checked, pick
 from vmc.support.errors import InputError
@@ -21,12 +23,16 @@ Terms = Annotated[list[str], Field(min_length=1), f"a list of any of {', '.join(
 MOST_SITES, USUAL_REACH = 1024, 2
 
 
-def _table(array: np.ndarray) -> Any:
-    return tuple(map(tuple, array.tolist()))
+def check_size(hamiltonian: ParticleHamiltonian) -> None:
+    if hamiltonian.n_sites > MOST_SITES:
+        raise InputError(
+            f"{hamiltonian.n_sites:,} sites are past the limit of {MOST_SITES:,} for a "
+            "determinant. Use a smaller lattice."
+        )
 
 
 def _site_translations(hamiltonian: ParticleHamiltonian, cell: Any) -> Any:
-    return _table(cells.translations(hamiltonian.site_crystal, cell))
+    return Rows(cells.translations(hamiltonian.site_crystal, cell))
 
 
 def antiperiodic_axes(hamiltonian: ParticleHamiltonian) -> np.ndarray | None:
@@ -47,8 +53,7 @@ def _determinant(
         )
     if reach != USUAL_REACH and not hidden:
         raise InputError("reach is that of the backflow, and there is none. Set backflow = 32.")
-    if hamiltonian.n_sites > MOST_SITES:
-        raise InputError(f"A determinant takes at most {MOST_SITES:,} sites. Use fewer.")
+    check_size(hamiltonian)
     if len(_site_translations(hamiltonian, cell)) == 1:  # The cell is the whole cluster.
         cell = None
     if cell is not None and antiperiodic is None:
@@ -64,7 +69,7 @@ def _determinant(
         hamiltonian.n_sites,
         space.modes_per_site,
         translations=_site_translations(hamiltonian, cell),
-        boundary_signs=_table(signs),
+        boundary_signs=cast(Table, Rows(signs)),
         dtype=dtype or ("complex64" if needs_phases else "float32"),
         hidden=hidden,
         stencil=stencil_for(hamiltonian, reach) if hidden else None,

@@ -2,24 +2,23 @@
 
 import itertools
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vmc.config.file import is_evolution
-from vmc.lattices.lattice import Lattice
+from vmc.evolution.schedule import Schedule, with_operator
+from vmc.lattices.lattice import JoinedTwice, Lattice
 from vmc.lattices.places import bonds_by_kind
-from vmc.operators.algebra import Term
+from vmc.operators.algebra import Operator, Term, collected, total
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.runs.evolution_folder import planned
 from vmc.runs.load import read_run
 from vmc.runs.outline import evolution_outline, expected_bytes, introduction
 from vmc.support.devices import full_precision
-from vmc.support.errors import ModelWarning
 from vmc.support.extras import need_extra
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import kept_symmetries
@@ -28,29 +27,40 @@ from vmc.training.planning import plan_run
 MOST_SHELLS, MOST_KINDS = 2, 12
 
 
+class _Checked(NamedTuple):
+    """hamiltonian: of an evolution, it holds the terms of all times. steps: the plan's lines."""
+
+    hamiltonian: Any
+    steps: list[str]
+    notes: tuple[str, ...]
+    schedule: Schedule | None = None
+
+
 def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: bool) -> None:
     if drawing:
         need_extra("matplotlib", "report", "A drawing")
     with full_precision():
-        hamiltonian, steps, notes = (_evolution if is_evolution(config) else _training)(
-            config, modules
-        )
+        read = _evolution if is_evolution(config) else _training
+        hamiltonian, steps, notes, schedule = read(config, modules)
+        shown = _at_the_start(schedule) if schedule else hamiltonian
         lattice = getattr(hamiltonian, "lattice", None)
         lines = list(_bonds(lattice)) if lattice else []
         if isinstance(hamiltonian, Hamiltonian):
-            lines += [*_terms(hamiltonian, lists_all), *_symmetries(hamiltonian)]
+            lines.append(f"terms{' at t = 0' if schedule else ''}: {len(shown.operator.terms):,}")
+            lines += _terms(shown.operator, lists_all)
+            lines += _drives(schedule, lists_all) if schedule else []
+            lines += [*_constraints(hamiltonian), *_symmetries(hamiltonian)]
     print(*lines, *steps, sep="\n")
     for note in notes:
         print(f"warning: {note}", file=sys.stderr)
     if drawing:
         from vmc.reports.lattice_plot import draw_lattice
 
-        draw_lattice(hamiltonian, drawing)
+        draw_lattice(shown, drawing)
         print(f"saved in {drawing}")
 
 
-def _training(config: Table, modules: Path) -> tuple[Any, list[str], tuple[str, ...]]:
-    """The Hamiltonian, the lines of the plan, and the warnings."""
+def _training(config: Table, modules: Path) -> _Checked:
     plan = plan_run(read_run(config, modules).request)
     lines = list(introduction(plan, plan.stages[0].prepared, stage_index=0, steps_done=0))
     lines.append(f"memory: about {expected_bytes(plan) / 1e9:.1f} GB")
@@ -59,38 +69,52 @@ def _training(config: Table, modules: Path) -> tuple[Any, list[str], tuple[str, 
         or plan.model_table.get("start") == "search"
     ):
         lines.append("the run's own trials may still change the sector or the kind of pair state")
-    return plan.hamiltonian, lines, plan.notes
+    return _Checked(plan.hamiltonian, lines, plan.notes)
 
 
-def _evolution(config: Table, modules: Path) -> tuple[Any, list[str], tuple[str, ...]]:
+def _evolution(config: Table, modules: Path) -> _Checked:
     plan, _ = planned(config, modules)
-    lines = evolution_outline(plan)
-    if plan.schedule.drives:
-        lines.append("the terms that depend on time are shown at about their largest size")
-    return plan.hamiltonian, lines, plan.request.notes
+    schedule = plan.schedule if plan.schedule.drives else None
+    return _Checked(plan.hamiltonian, evolution_outline(plan), plan.request.notes, schedule)
 
 
-def _bonds(lattice: Lattice) -> Iterator[str]:
-    yield f"lattice: {lattice.recipe['kind']}, {lattice.n_sites} sites"
-    for shell, distance in enumerate(lattice.shell_distances[:MOST_SHELLS], 1):
-        with warnings.catch_warnings(action="ignore", category=ModelWarning):
-            yield f"  shell {shell}: {len(lattice.bonds(shell))} bonds of length {distance:.4g}"
-            bonds = bonds_by_kind(lattice, shell) if lattice.crystal else None
+def _at_the_start(schedule: Schedule) -> Hamiltonian:
+    parts = zip(schedule.couplings(0), schedule.operators, strict=True)
+    return with_operator(schedule.fixed, collected(total(c * part for c, part in parts)))
+
+
+def _drives(schedule: Schedule, lists_all: bool) -> Iterator[str]:
+    for drive in schedule.drives:
+        ends = " and ".join(f"{drive.at(time):g} at t = {time:g}" for time in (0, schedule.end))
+        yield f"{drive.name} is {ends}. It multiplies:"
+        yield from _terms(drive.operator, lists_all)
+
+
+def _bonds(whole: Lattice) -> Iterator[str]:
+    yield f"lattice: {whole.recipe['kind']}, {whole.n_sites} sites"
+    for shell in range(1, min(len(whole.shell_distances), MOST_SHELLS) + 1):
+        try:
+            lattice, rows, doubt = whole, whole.bonds(shell), ""
+        except JoinedTwice:
+            lattice, doubt = whole.minimum_image, ", or others with double_bonds = true"
+            rows = lattice.bonds(shell)
+        length = lattice.bond_length(shell)
+        yield f"  shell {shell}: {len(rows)} bonds of length {length:.4g}{doubt}"
+        bonds = bonds_by_kind(lattice, shell) if lattice.crystal else None
         for kind in np.unique(bonds.kinds)[:MOST_KINDS] if bonds else []:
             assert bonds
             rows, vector = bonds.sites[bonds.kinds == kind], bonds.vectors[kind].round(3) + 0
             yield f"    kind {kind + 1}: {len(rows)} along {vector.tolist()}, as {rows[0].tolist()}"
 
 
-def _terms(hamiltonian: Hamiltonian, lists_all: bool) -> Iterator[str]:
+def _terms(operator: Operator, lists_all: bool) -> Iterator[str]:
     alike: dict[str, list[Term]] = defaultdict(list)
-    for term in hamiltonian.operator.terms:
+    for term in operator.terms:
         by_site = itertools.groupby(term.factors, key=lambda factor: factor[1])
         name = " ".join("*".join(symbol for symbol, _ in own) for _, own in by_site)
         alike[name or "a constant"].append(term)
-    yield f"terms: {len(hamiltonian.operator.terms):,}"
     if lists_all:
-        yield from (f"  {term}" for term in hamiltonian.operator.terms)
+        yield from (f"  {term}" for term in operator.terms)
     for symbols, terms in list(alike.items())[: 0 if lists_all else MOST_KINDS]:
         couplings = sorted({term.coupling for term in terms}, key=lambda c: (c.real, c.imag))
         shown = couplings if len(couplings) <= 4 else [couplings[0], couplings[-1]]
@@ -99,6 +123,9 @@ def _terms(hamiltonian: Hamiltonian, lists_all: bool) -> Iterator[str]:
         yield f"  {len(terms):,} × {symbols}, with couplings {values}"
     if len(alike) > MOST_KINDS and not lists_all:
         yield f"  and {len(alike) - MOST_KINDS} more kinds, which --all lists"
+
+
+def _constraints(hamiltonian: Hamiltonian) -> Iterator[str]:
     if hamiltonian.constraints:
         count = sum(len(each.operators) for each in hamiltonian.constraints)
         yield f"constraints: {count:,}, such as {hamiltonian.constraints[0]}"

@@ -32,16 +32,25 @@ class ParticleImages(NamedTuple):
 
     gauge: for twisted boundaries, the φ of each mode for which ψ / exp(i φ·n) is periodic.
     example: a configuration, if all have the same number of particles.
+    modulus: if H changes that number, by multiples of this, those multiples take no common turn.
+    most: the most particles in a mode.
     """
 
     are_fermions: bool
     gauge: tuple[float, ...] | None
     example: tuple[int, ...] | None
+    modulus: int = 0
+    most: int = 1
 
     def turns(self, permutation: Any) -> Any:
         """The angle that a particle in each mode of the image adds."""
         gauge = permutation.__array_namespace__().asarray(self.gauge)
         return gauge[permutation] - gauge
+
+    def common_turn(self, permutation: Any, entry_sums: Any) -> Any:
+        """The part of the angle that H's pairs must not get, from the sum of a configuration."""
+        numbers = (entry_sums + self.most * len(permutation)) // 2
+        return self.turns(permutation)[0] * (numbers - numbers % self.modulus)
 
     def angle(self, permutation: Any, images: Any) -> Any:
         """For the images s[g] under one permutation, with axes (batch, mode)."""
@@ -52,6 +61,8 @@ class ParticleImages(NamedTuple):
             is_reordered = xp.triu(permutation[:, None] > permutation).astype(np.float32)
             swaps = ((occupied @ is_reordered) % 2 * occupied).sum(axis=-1)
             angle = np.pi * (swaps % 2).astype(float)
+        if self.modulus:
+            angle = angle - self.common_turn(permutation, images.sum(axis=-1))
         return angle if self.gauge is None else angle + images @ self.turns(permutation) / 2
 
     def keeps_real(self, permutations: np.ndarray, coefficients: np.ndarray) -> bool:

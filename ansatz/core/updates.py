@@ -177,6 +177,11 @@ def _change_of_factor(
         change = moved.changes(image)
         turns = particles.turns(sites)[change.sites] * (change.new - change.old) / 2
         factors *= jnp.exp(1j * turns.sum(axis=-1))
+        if particles.modulus:
+            before = image.sum(axis=-1, keepdims=True)
+            after = before + (change.new - change.old).sum(axis=-1)
+            turn = particles.common_turn(sites, after) - particles.common_turn(sites, before)
+            factors *= jnp.exp(-1j * turn)
     return factors
 
 
@@ -227,7 +232,7 @@ def has_fast_updates(psi: Wavefunction) -> bool:
 
 def is_summed_by_image(psi: Wavefunction) -> bool:
     """Whether it is projected, and has fast updates only for one image at a time."""
-    is_unserved = psi.projection is not None and not psi.model.capability("projected_updates")
+    is_unserved = psi.projection is not None and updates_name(psi) == "local_updates"
     return is_unserved and has_fast_updates(psi.without_projection())
 
 
@@ -240,7 +245,9 @@ def has_own_updates(psi: Wavefunction) -> bool:
 
 def updates_name(psi: Wavefunction) -> str:
     """The method through which its model would offer fast updates."""
-    is_served = psi.projection and psi.model.capability("projected_updates")
+    # A model's own sum over images lacks the signs and phases that particles give each.
+    is_plain = psi.projection and not psi.projection.particles
+    is_served = is_plain and psi.model.capability("projected_updates")
     return "projected_updates" if is_served else "local_updates"
 
 

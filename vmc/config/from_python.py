@@ -83,6 +83,8 @@ class Writer:
         lattice = {"kind": "sites", "n_sites": hamiltonian.n_sites}
         lattice = hamiltonian.lattice.recipe if hamiltonian.lattice else lattice
         if isinstance(hamiltonian, Hamiltonian):
+            if "twist" in lattice:  # The couplings that are spelled out hold its phases.
+                lattice = lattice | {"own_phases": True}
             return {"lattice": lattice, "hamiltonian": _spelled_out(hamiltonian)}
         potential = hamiltonian.given_potential
         keys = {

@@ -17,7 +17,7 @@ from vmc.models.disorder import disordered
 from vmc.models.named import named_model
 from vmc.operators.algebra import Operator, total
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.hamiltonian import Hamiltonian, SiteSpins, TotalSz
+from vmc.operators.hamiltonian import Hamiltonian, SiteSpins, TotalSz, as_hamiltonian
 from vmc.operators.particles.hamiltonian import (
     Electrons,
     Occupation,
@@ -27,7 +27,7 @@ from vmc.operators.particles.hamiltonian import (
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import Real, pick, validate
 from vmc.support.errors import InputError, ModelWarning
-from vmc.support.tables import Table, arguments_for, section, take, with_known_keys
+from vmc.support.tables import Table, arguments_for, section, take, with_known_keys, without_none
 
 
 @spin_model
@@ -71,14 +71,19 @@ def build_hamiltonian(config: Table, folder: Path = Path()) -> Setup:
         with section(config, "lattice") as table:
             kind = _required_name(table, "kind", LATTICES)
             removed, twist = take(table, "without"), take(table, "twist")
-            arguments = arguments_for(LATTICES[kind], table, others=["kind", "without", "twist"])
+            own_phases, others = take(table, "own_phases"), ["kind", "without", "twist"]
+            arguments = arguments_for(LATTICES[kind], table, others=[*others, "own_phases"])
             lattice = LATTICES[kind](**arguments)
             if twist is not None:
-                lattice, arguments = lattice.twisted(twist), arguments | {"twist": twist}
+                lattice = lattice.twisted(twist, own_phases)
+                arguments |= without_none({"twist": twist, "own_phases": own_phases})
+            elif own_phases is not None:
+                raise InputError("own_phases is about a twist, and there is none. Remove it.")
             if removed is not None:
                 lattice, arguments = lattice.without(removed), arguments | {"without": removed}
         with section(config, "hamiltonian") as table:
             hamiltonian, filled = _hamiltonian(lattice, table, folder)
+            as_hamiltonian(hamiltonian)
     notes = dict.fromkeys(str(w.message) for w in caught if w.category is ModelWarning)
     tables = {"lattice": {"kind": kind, **arguments}, "hamiltonian": filled}
     hamiltonian.recipe = tables

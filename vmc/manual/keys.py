@@ -113,6 +113,7 @@ def _lattice() -> Section:
     by_hand = [
         Key("without", Removed, None, "removes these sites, and numbers the others anew."),
         Key("twist", Twist, None, Docstring.of(Lattice.twisted).about("twist")),
+        Key("own_phases", bool, None, Docstring.of(Lattice.twisted).about("own_phases")),
     ]
     meaning = "The sites, and the distances between them. This table is required."
     return Section("lattice", meaning, by_hand, _choices(LATTICES.values(), lattices.unit_cell))

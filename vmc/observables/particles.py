@@ -1,7 +1,6 @@
 """Densities of particles, their correlations, the one-body density matrix, and pairs."""
 
 import itertools
-import warnings
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from vmc.observables.operator_table import OperatorTable
 from vmc.observables.spins import nearest_bonds, sublattice_signs
 from vmc.operators.algebra import ANNIHILATORS, Operator, c, on_site
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
-from vmc.support.errors import InputError, ModelWarning
+from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
 MOST_MATRIX_SITES = 256
@@ -161,8 +160,7 @@ class Pairs:
         bonds, sites = nearest_bonds(lattice), range(hamiltonian.n_sites)
         phases, steps = np.ones(len(bonds)), None
         if lattice and lattice.crystal and len(bonds):
-            with warnings.catch_warnings(action="ignore", category=ModelWarning):
-                _, kinds, vectors = bonds_by_kind(lattice, 1)
+            _, kinds, vectors = bonds_by_kind(lattice.minimum_image, 1)
             steps = vectors[kinds]
             phases = lattice.boundary_phases(bonds[:, 0], bonds[:, 1], steps)
 

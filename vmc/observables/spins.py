@@ -1,7 +1,6 @@
 """Magnetisations, correlations and the user's own operators."""
 
 import itertools
-import warnings
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from vmc.operators.algebra import Operator, Sx, Sy, Sz
 from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.spaces.spins import SpinSpace
-from vmc.support.errors import InputError, ModelWarning
+from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
 MOST_CORRELATED_SITES = 512
@@ -23,9 +22,8 @@ SPINS = {"x": Sx, "y": Sy, "z": Sz}
 
 
 def nearest_bonds(lattice: Lattice | None) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):
-        has_bonds = lattice is not None and len(lattice.shell_distances)
-        return lattice.bonds() if lattice and has_bonds else np.zeros((0, 2), int)
+    has_bonds = lattice is not None and len(lattice.shell_distances)
+    return lattice.minimum_image.bonds() if lattice and has_bonds else np.zeros((0, 2), int)
 
 
 def sublattice_signs(n_sites: int, bonds: np.ndarray) -> np.ndarray | None:

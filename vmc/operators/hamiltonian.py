@@ -13,7 +13,7 @@ from pydantic import Field
 
 from ansatz.core.particle_signs import ParticleImages
 from ansatz.core.wavefunction import Wavefunction
-from vmc.lattices.crystal import Crystal, spanned_by
+from vmc.lattices.crystal import Crystal, smallest_repeat
 from vmc.lattices.lattice import Lattice, check_site_count
 from vmc.operators.algebra import Operator
 from vmc.operators.constraints import Constraint, ConstraintSet, as_conditions
@@ -76,6 +76,8 @@ class Hamiltonian:
             n_sites, spin, None if isinstance(total_sz, str) else total_sz, self.constraints
         )
         self.constraint_set = ConstraintSet(self.constraints, self.space)
+        if moves and not any(rows_by_move(Expansion(moves, self.space.site_levels))):
+            raise InputError("What moves lists changes no spin. Use X, Sp or Sm, or remove it.")
         if self.lattice and self.lattice.twist is not None:
             raise InputError("twist is for fermions and bosons, and these are spins. Remove it.")
         self.expansion = self._hermitian_expansion()
@@ -167,9 +169,7 @@ class Hamiltonian:
         """The edges of the smallest cell over which it repeats, or None without translations."""
         if not (crystal := self.crystal):
             return None
-        shifts = np.unique(crystal.cells * crystal.periodic, axis=0)
-        kept = [s for s in shifts if not self.changed_by(crystal.translation(s), False)]
-        return spanned_by(crystal, np.array(kept)) if len(kept) > 1 else None
+        return smallest_repeat(crystal, lambda moved: not self.changed_by(moved, False))
 
     def __sub__(self, other: Any) -> "Hamiltonian":
         return self + -other
@@ -296,6 +296,9 @@ class Hamiltonian:
         chains = choose_chains(self.space, self.elements, moves, sweep_size, own, is_even)
         return MarkovChain(chains, sweep_size)
 
+    def check_whole(self) -> None:
+        """Refuse what a further term could have mended, now that none will come."""
+
     def check_wavefunction(self, psi: Wavefunction, config: Array, is_drawn: bool) -> None:
         """Any function of spins will do."""
 
@@ -317,6 +320,8 @@ def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:
             f"hamiltonian is a {type(hamiltonian).__name__}, not a Hamiltonian or an operator. "
             "Build one with vmc.models or from vmc.X, vmc.Z and the like."
         )
+    if isinstance(hamiltonian, Hamiltonian):
+        hamiltonian.check_whole()
     return hamiltonian
 
 

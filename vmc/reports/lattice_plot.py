@@ -1,6 +1,5 @@
 """A drawing of a lattice, with its bonds by kind and by their terms."""
 
-import warnings
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from vmc.lattices.lattice import Lattice
 from vmc.lattices.places import bonds_by_kind
 from vmc.operators.algebra import Term
 from vmc.reports.plots import STYLE
-from vmc.support.errors import InputError, ModelWarning
+from vmc.support.errors import InputError
 
 FORMATS = (".png", ".pdf", ".svg")
 MOST_COLOURS, MOST_NUMBERED, LONGEST_LABEL = 10, 150, 60
@@ -28,8 +27,7 @@ def draw_lattice(hamiltonian: Any, path: Path) -> None:
         raise InputError(
             f"--draw {path} needs a lattice, and a name that ends in {' or '.join(FORMATS)}."
         )
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):
-        panels = {"nearest bonds, by kind": _by_kind(lattice)}
+    panels = {"nearest bonds, by kind": _by_kind(lattice.minimum_image)}
     if hasattr(hamiltonian, "operator"):
         panels["pairs of sites, by their terms"] = _by_terms(hamiltonian.operator.terms)
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]

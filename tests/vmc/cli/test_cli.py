@@ -117,9 +117,9 @@ def test_a_lower_polarised_state_is_told_unless_the_sector_was_chosen(command):
     assert command("exact", ferromagnet + "total_sz = 0").stderr == ""
 
 
-def test_a_doubled_pair_is_told_on_stderr(command):
+def test_a_doubled_pair_is_refused(command):
     run = command("exact", RING, "--json", "--set", "lattice.extent=[2]")
-    assert "double_bonds" in run.stderr and json.loads(run.stdout)["energy"] == pytest.approx(-0.75)
+    assert run.exit_code == 2 and "double_bonds" in run.stderr
 
 
 @pytest.mark.parametrize(

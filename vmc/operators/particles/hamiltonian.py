@@ -14,15 +14,14 @@ from ansatz.core.particle_signs import ParticleImages
 from samplers.mcmc.metropolis import Chains
 from vmc.lattices.crystal import Crystal
 from vmc.lattices.lattice import Lattice
-from vmc.operators.algebra import Operator, Term, gain_of
+from vmc.operators.algebra import Operator, Term
 from vmc.operators.constraints import ConstraintSet
-from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Hamiltonian, site_count
 from vmc.operators.matrix_elements import tabulate
 from vmc.operators.move_choice import next_odd
 from vmc.operators.particles.hop_choice import hops_for
 from vmc.operators.particles.mean_field import MeanField, lowest_orbitals
-from vmc.operators.particles.twists import term_without_twist
+from vmc.operators.particles.twists import Untwisted, check_phases, check_twist_is_felt
 from vmc.operators.protocol import MarkovChain, MoveChoice
 from vmc.spaces.particles import FermionSpace, ParticleSpace, bosons, fermions
 from vmc.support.checks import NUMBER, Count, Index, checked
@@ -77,7 +76,7 @@ class ParticleHamiltonian(Hamiltonian):
         for weights in self.space.charge_weights:
             if term := self.expansion.breaks_conservation_of("Sz", weights):
                 raise self._leaves_the_space(term)
-        self._warn_of_unused_twist()
+        check_phases(operator, self.lattice)
 
     def _expand(self) -> None:
         self.expansion = self._hermitian_expansion()
@@ -95,15 +94,8 @@ class ParticleHamiltonian(Hamiltonian):
             f"term, or set {key} = {free}."
         )
 
-    def _warn_of_unused_twist(self) -> None:
-        if self.lattice and (term := term_without_twist(self.operator, self.lattice)):
-            warnings.warn(
-                f"The lattice has a twist, and H does not: {term} crosses the boundary with no "
-                "phase. Only terms that are placed by shell or displacement get one, so write the "
-                "hopping with vmc.term.",
-                ModelWarning,
-                stacklevel=4,
-            )
+    def check_whole(self) -> None:
+        check_twist_is_felt(self.operator, self.lattice)
 
     def __repr__(self) -> str:
         return f"ParticleHamiltonian({self.operator!r}; {self.space})"
@@ -148,38 +140,30 @@ class ParticleHamiltonian(Hamiltonian):
         return False
 
     @functools.cached_property
-    def gauge(self) -> np.ndarray | None:
-        """On a twisted lattice, the angle of each site that spreads the twist over all bonds."""
+    def _untwisted(self) -> Untwisted | None:
         if not self.lattice or self.lattice.twist is None:
             return None
-        return self.lattice.twist_across(self.lattice.positions)
+        return Untwisted(self.operator, self.space, self.lattice)
 
     @functools.cached_property
     def particle_images(self) -> ParticleImages | None:
-        space, gauge = self.space, self.gauge
-        if gauge is None and not space.is_fermionic:
+        space, untwisted = self.space, self._untwisted
+        if untwisted is None and not space.is_fermionic:
             return None
         return ParticleImages(
             space.is_fermionic,
-            None if gauge is None else tuple(gauge.repeat(space.modes_per_site).tolist()),
+            tuple(untwisted.gauge.tolist()) if untwisted else None,
             tuple(space.first_config().tolist()) if space.numbers else None,
+            untwisted.modulus if untwisted else 0,
+            space.levels - 1,
         )
-
-    @functools.cached_property
-    def untwisted_expansion(self) -> Expansion:
-        """Of H in the gauge where every bond has its share of the twist, and no boundary shows."""
-        if (gauge := self.gauge) is None:
-            return self.expansion
-        terms = []
-        for coupling, factors in self.operator.terms:
-            angle = sum(gain_of(symbol) * gauge[site] for symbol, site in factors)
-            terms.append(Term(complex(coupling * np.exp(-1j * angle)), factors))
-        return Expansion(Operator(terms), self.space)
 
     def changed_by(self, permutation: np.ndarray, flip: bool) -> str | None:
         if flip:
             return "the number of particles"
-        term = self.untwisted_expansion.changed_by(permutation, False)
+        if self._untwisted:
+            return self._untwisted.changed_by(permutation)
+        term = self.expansion.changed_by(permutation, False)
         return f"the term {term}" if term else None
 
     @functools.cached_property

@@ -31,27 +31,30 @@ class MeanField:
         self._constant = sum(coupling.real for coupling, _ in by_length[0])
         self._two, self._four = (_as_arrays(by_length[length], length) for length in (2, 4))
 
-    def _contractions(self, density: Matrix) -> np.ndarray:
-        """⟨a b⟩ for any two operators."""
-        zeros = np.zeros_like(density)
-        return np.block([[zeros, density.T], [np.eye(len(density)) - density, zeros]])
+    def _contractions(self, density: Matrix, pairs: np.ndarray) -> np.ndarray:
+        """⟨a b⟩ for each pair of operators."""
+        (a_removes, b_removes), (i, j) = np.divmod(pairs, len(density))
+        values = np.where(a_removes, (i == j) - density[i, j], density[j, i])
+        return values * (a_removes != b_removes)
 
     def one_body(self, density: Matrix, strength: float = 1.0) -> Matrix:
         """The h of Σ h[i, j] c†ᵢ cⱼ, with this share of the interaction."""
-        size, contractions = len(density), self._contractions(density)
-        quadratic = np.zeros((2 * size, 2 * size), complex)
-        np.add.at(quadratic, tuple(self._two[1]), self._two[0])
-        couplings, operators = self._four
+        parts, (couplings, operators) = [self._two], self._four
         for sign, left, others in CONTRACTIONS:
-            values = sign * strength * couplings * contractions[tuple(operators[others])]
-            np.add.at(quadratic, tuple(operators[left]), values)
-        return np.real_if_close(quadratic[:size, size:] - quadratic[size:, :size].T)
+            values = sign * strength * couplings * self._contractions(density, operators[others])
+            parts.append((values, operators[left]))
+        values, pairs = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        (a_removes, b_removes), modes = np.divmod(pairs, len(density))
+        values = np.real_if_close(values * (b_removes - a_removes))
+        matrix = np.zeros(density.shape, values.dtype)
+        np.add.at(matrix, tuple(np.where(a_removes, modes[::-1], modes)), values)
+        return np.real_if_close(matrix)
 
     def energy(self, density: Matrix, strength: float = 1.0) -> float:
-        contractions, (couplings, operators) = self._contractions(density), self._four
-        energy = self._constant + self._two[0] @ contractions[tuple(self._two[1])]
+        couplings, operators = self._four
+        energy = self._constant + self._two[0] @ self._contractions(density, self._two[1])
         for sign, left, others in PAIRINGS:
-            first, second = (contractions[tuple(operators[pair])] for pair in (left, others))
+            first, second = (self._contractions(density, operators[x]) for x in (left, others))
             energy += sign * strength * couplings @ (first * second)
         return float(energy.real)
 

@@ -53,10 +53,6 @@ class Drive(NamedTuple):
         return np.array(list(map(self.at, np.linspace(0, end, SURVEYED_TIMES))))
 
 
-def with_operator(hamiltonian: Hamiltonian, operator: Operator) -> Hamiltonian:
-    return hamiltonian.replaced(operator=operator)
-
-
 class Schedule:
     """H(t) up to the time `end`. Its tables keep their shapes, so one program serves all times.
 
@@ -78,7 +74,7 @@ class Schedule:
 
     def _with_couplings(self, couplings: Any) -> Hamiltonian:
         driven = (c * drive.operator for c, drive in zip(couplings, self.drives, strict=True))
-        return with_operator(self.fixed, collected(total([self.fixed.operator, *driven])))
+        return self.fixed.replaced(operator=collected(total([self.fixed.operator, *driven])))
 
     def in_sector(self, total_sz: float | None) -> "Schedule":
         fixed = self.fixed.replaced(total_sz="any" if total_sz is None else total_sz)

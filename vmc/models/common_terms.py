@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
@@ -17,7 +16,7 @@ from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.traced import TracedSum
 from vmc.support.checks import Real, checked
-from vmc.support.errors import InputError, SectorWarning
+from vmc.support.errors import InputError
 from vmc.support.tables import Table, without_none
 
 Vector = Real | Annotated[tuple[Real, Real, Real], "its x, y and z, such as [0, 0, 1]"]
@@ -65,10 +64,9 @@ def spin_model(build: Callable[..., Hamiltonian]) -> Callable[..., Hamiltonian]:
     @functools.wraps(build)
     def with_common_terms(lattice: Lattice, **keys: Any) -> Hamiltonian:
         given = without_none({each.name: keys.pop(each.name, None) for each in common})
+        hamiltonian = build(lattice, **keys)
         if not given:
-            return build(lattice, **keys)
-        with warnings.catch_warnings(action="ignore", category=SectorWarning):
-            hamiltonian = build(lattice, **keys)
+            return hamiltonian
         if given.get("ring_exchange") and hamiltonian.space.spin != 0.5:
             raise InputError("ring_exchange is for spins ½. Remove it, or write it as terms.")
         return hamiltonian + common_terms(lattice, **given)
@@ -97,10 +95,8 @@ def _linear_in_tracers(model: Callable[..., Any], keys: Table) -> TracedSum:
 
     def at(values: np.ndarray) -> Hamiltonian:
         numbers = dict(zip(traced, values.tolist(), strict=True))
-        with warnings.catch_warnings(action="ignore", category=SectorWarning):
-            return model(
-                **jax.tree.unflatten(tree, [numbers.get(*each) for each in enumerate(leaves)])
-            )
+        filled = [numbers.get(*each) for each in enumerate(leaves)]
+        return model(**jax.tree.unflatten(tree, filled))
 
     base, slopes = linear_parts(at, len(traced))
     if slopes is None:

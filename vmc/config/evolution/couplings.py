@@ -13,7 +13,7 @@ from vmc.config.file import set_key
 from vmc.config.hamiltonian import PARTICLE_KEYS, Setup, build_hamiltonian
 from vmc.config.passed import held_by, is_passed
 from vmc.config.user_models import import_named
-from vmc.evolution.schedule import Drive, Schedule, with_operator
+from vmc.evolution.schedule import Drive, Schedule
 from vmc.models.common_terms import linear_parts
 from vmc.operators.algebra import Operator, collected, total
 from vmc.operators.hamiltonian import Hamiltonian
@@ -67,7 +67,7 @@ def read_schedule(config: Table, modules: Path, end: float) -> Driven:
             drives = [x._replace(operator=slope) for x, slope in zip(drives, slopes, strict=True)]
             for key, value in driven.items():
                 set_key(tables["hamiltonian"], key, value)
-            fixed = with_operator(fixed, collected(fixed.operator - total(slopes)))
+            fixed = fixed.replaced(operator=collected(fixed.operator - total(slopes)))
         if spelling_in(table, "total_sz") not in table:  # The start sets it.
             tables["hamiltonian"].pop("total_sz", None)
         schedule = Schedule(fixed, drives, end)

@@ -18,6 +18,7 @@ from vmc.operators.hamiltonian import Hamiltonian
 from vmc.runs.evolution_folder import planned
 from vmc.runs.load import read_run
 from vmc.runs.outline import evolution_outline, expected_bytes, introduction
+from vmc.strategy.number_sectors import in_lowest_sector
 from vmc.support.devices import full_precision
 from vmc.support.extras import need_extra
 from vmc.support.tables import Table
@@ -61,13 +62,11 @@ def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: b
 
 
 def _training(config: Table, modules: Path) -> _Checked:
-    plan = plan_run(read_run(config, modules).request)
+    plan = plan_run(in_lowest_sector(read_run(config, modules).request, may_try=False))
     lines = list(introduction(plan, plan.stages[0].prepared, stage_index=0, steps_done=0))
     lines.append(f"memory: about {expected_bytes(plan) / 1e9:.1f} GB")
-    if (
-        getattr(plan.hamiltonian, "requested_sz", None) == "lowest"
-        or plan.model_table.get("start") == "search"
-    ):
+    is_sector_open = plan.sz_survey and plan.sz_survey.method == "nothing"
+    if is_sector_open or plan.model_table.get("start") == "search":
         lines.append("the run's own trials may still change the sector or the kind of pair state")
     return _Checked(plan.hamiltonian, lines, plan.notes)
 

@@ -16,7 +16,7 @@ from vmc.engine.prepared_stage import PreparedStage, prepare_stage
 from vmc.engine.stages import Stage, symmetry_of
 from vmc.exact.diagonalization import ExactState, is_quick, lowest_level
 from vmc.exact.sector_survey import SectorSurvey
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.hamiltonian import Charge, Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.presets.ladders import starts_exact
 from vmc.support import activity
@@ -69,6 +69,11 @@ class RunPlan:
     sz_survey: SectorSurvey | None = None
     # Diagonalisations by their quantum numbers, so that none is made twice.
     _exact_states: dict[str, ExactState | None] = dataclasses.field(default_factory=dict)
+
+    @property
+    def sector(self) -> Charge | None:
+        """The total Sᶻ or the numbers of particles that are fixed."""
+        return self.hamiltonian.sector if isinstance(self.hamiltonian, Hamiltonian) else None
 
     @property
     def total_steps(self) -> int:

@@ -25,7 +25,10 @@ def record(config):
     if "sweep" in tables:
         assert cli("sweep", config, "--out", out).exit_code == 0
         return {}
-    if config.stem == "unfinished":
+    if "evolution" in tables:
+        assert cli("evolve", config, "--out", out).exit_code == 0
+        return {}
+    if config.stem.startswith("unfinished"):
         try:
             run_in_folder(tables, Path(), out, lambda: steps_logged(out) >= 25, 0)
         except Stopped:
@@ -48,7 +51,7 @@ def write(name, entries):
 
 if __name__ == "__main__":
     root = Path(vmc.__file__).parents[1]
-    shown = [root / "README.md", *root.glob("docs/**/*.md"), *root.glob("scripts/*.py")]
+    shown = [root / "README.md", *root.glob("docs/**/*.md"), *root.glob("scripts/**/*.py")]
     write("names.json", public_surface.names("\n".join(path.read_text() for path in shown)))
     write("flags.json", public_surface.flags())
     write("config_keys.json", public_surface.config_keys())

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Inexact
 
 from ansatz.numerics.hyperbolic import Parts, parts, sigmoids, unit
+from ansatz.numerics.kernels.call_frame import can_call_kernels
 from ansatz.numerics.products import dot
 from samplers.mcmc.metropolis import Draws, Sweep
 from samplers.mcmc.moves import Moves
 from samplers.mcmc.targets import choose
-from samplers.support.hardware import hardware
 
 # A smaller machine's step takes less time than the kernels take to load.
 FEWEST_WEIGHTS = 4096
@@ -29,7 +29,7 @@ LARGEST_WEIGHT = 10.0
 
 
 def has_kernels(weights: Array, levels: int) -> bool:
-    return hardware().has_kernels and levels == 2 and weights.size >= FEWEST_WEIGHTS
+    return levels == 2 and weights.size >= FEWEST_WEIGHTS and can_call_kernels()
 
 
 def serves(moves: Moves) -> bool:

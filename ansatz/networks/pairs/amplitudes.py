@@ -14,7 +14,7 @@ from jaxtyping import Array, Complex, Inexact, Int
 
 from ansatz.networks.pairs import tables
 from ansatz.networks.pairs.tables import Operation, Table
-from samplers.support.hardware import hardware
+from ansatz.numerics.kernels.call_frame import can_call_kernels
 
 Pairs = Inexact[Array, "terms orbitals orbitals"]
 Logs = Complex[Array, "batch terms"]
@@ -24,7 +24,7 @@ JITTER = 0.1
 
 
 def has_kernels(dtype: Any) -> bool:
-    return hardware().has_kernels and jnp.finfo(dtype).bits == 64
+    return jnp.finfo(dtype).bits == 64 and can_call_kernels()
 
 
 def jittered(pairs: Pairs, is_skew: bool) -> Pairs:

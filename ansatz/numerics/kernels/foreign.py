@@ -1,51 +1,51 @@
 """Calls from a compiled JAX program to a CPU kernel that Numba has compiled.
 
-XLA hands a kernel a call frame, laid out as in its header `xla/ffi/api/c_api.h`. The offsets here
-count that header's 64-bit words.
+XLA hands a kernel a call frame, whose layout is in `call_frame.py`.
 """
 
-import contextlib
 import ctypes
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-import filelock
 import jax
 import llvmlite.binding
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.ccallback import CFunc
 from numba.extending import get_cython_function_address, intrinsic
 
+from ansatz.numerics.kernels.cache import KernelCache
+from ansatz.numerics.kernels.call_frame import (
+    DATA,
+    DIMENSIONS,
+    EXTENSION,
+    METADATA,
+    OLDEST_VERSION,
+    OPERAND_COUNT,
+    OPERANDS,
+    RESULTS,
+    TRAITS,
+    VERSION,
+)
 from samplers.support.hardware import hardware
 
 # Infinities and NaN keep their meaning, so that a kernel hands them on to be reported.
-_OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "arcp"},
-}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
 _OPTIONS |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # Python never calls them.
 outer_kernel = numba.njit(**_OPTIONS)
 # It makes no arrays. Counting the references to each row would cost more than the arithmetic.
 kernel = numba.njit(**_OPTIONS, _nrt=False)
 # It is written out where it is called, as passing its many arrays would cost more than its work.
 inlined = numba.njit(**_OPTIONS, _nrt=False, forceinline=True)
-_entry_point = numba.cfunc(types.intp(types.intp), cache=True, error_model="numpy")
 
-_EXTENSION, _OPERAND_COUNT, _OPERANDS, _RESULTS = 1, 7, 9, 14
-_METADATA, _VERSION, _TRAITS = 3, 3, 4
-_DATA, _DIMENSIONS = 3, 5
-_OLDEST_VERSION = (0, 1)
 # OpenBLAS starts threads of its own above this many real multiplications, or an eighth if complex.
 _LARGEST_PRODUCT = 2**18
 # Multiplications that are worth the start of a thread.
 _WORK_PER_THREAD = 2 * 10**6
-_LOCK_SECONDS = 60
 
 # The addresses of the workers. Compiled code holds none, so that it can be kept on disk.
 _FAMILIES = ("pairs", "cholesky", "machines", "determinants")
@@ -109,33 +109,33 @@ def _word(address: int, index: int) -> int:
 @outer_kernel
 def _answers_query(frame: int) -> bool:
     """Whether XLA only asks which version of its interface the kernel speaks. If so, tell it."""
-    extension = _word(frame, _EXTENSION)
+    extension = _word(frame, EXTENSION)
     if not extension:
         return False
-    metadata = numba.carray(_pointer(_word(extension, _METADATA)), (_TRAITS + 1, 2), np.int32)
-    metadata[_VERSION, 0], metadata[_VERSION, 1] = _OLDEST_VERSION
-    metadata[_TRAITS, 0] = 0
+    metadata = numba.carray(_pointer(_word(extension, METADATA)), (TRAITS + 1, 2), np.int32)
+    metadata[VERSION, 0], metadata[VERSION, 1] = OLDEST_VERSION
+    metadata[TRAITS, 0] = 0
     return True
 
 
 @outer_kernel
 def _buffer(frame: int, number: int) -> int:
-    operands = _word(frame, _OPERAND_COUNT)
+    operands = _word(frame, OPERAND_COUNT)
     if number < operands:
-        return _word(_word(frame, _OPERANDS), number)
-    return _word(_word(frame, _RESULTS), number - operands)
+        return _word(_word(frame, OPERANDS), number)
+    return _word(_word(frame, RESULTS), number - operands)
 
 
 @outer_kernel
 def data(frame: int, number: int) -> Any:
     """A pointer to one of a call's arrays. The results are numbered on from the operands."""
-    return _pointer(_word(_buffer(frame, number + 1), _DATA))
+    return _pointer(_word(_buffer(frame, number + 1), DATA))
 
 
 @outer_kernel
 def length(frame: int, number: int, axis: int) -> int:
     """The length of an axis of one of a call's arrays."""
-    return _word(_word(_buffer(frame, number + 1), _DIMENSIONS), axis)
+    return _word(_word(_buffer(frame, number + 1), DIMENSIONS), axis)
 
 
 @outer_kernel
@@ -185,21 +185,21 @@ def _handle(frame: int) -> int:
     return 0
 
 
-@functools.cache
-def _registered() -> Any:
-    compiled = _entry_point(_handle)
-    jax.ffi.register_ffi_target("psigrad", jax.ffi.pycapsule(compiled.ctypes), platform="cpu")
+def _entry_point(name: str, function: Callable[[int], int]) -> Any:
+    """A C function that holds all the kernels it calls, so that only it is kept on disk."""
+    # Numba tells namesakes apart by a count, which two processes may each have reached.
+    function.__qualname__ = name
+    compiled = CFunc(function, ([types.intp], types.intp), {}, {"error_model": "numpy"})
+    compiled._cache = KernelCache(name)
+    compiled.compile()
     return compiled
 
 
-@contextlib.contextmanager
-def _alone_at_the_cache() -> Iterator[None]:
-    """Numba can mix up the files of two kernels that two processes save at the same instant."""
-    path = Path(_word.stats.cache_path, "kernels.lock")
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError):  # There are no locks, or the wait is too long.
-            held.enter_context(filelock.FileLock(path, _LOCK_SECONDS, fallback_to_soft=False))
-        yield
+@functools.cache
+def _registered() -> Any:
+    compiled = _entry_point("handle", _handle)
+    jax.ffi.register_ffi_target("psigrad", jax.ffi.pycapsule(compiled.ctypes), platform="cpu")
+    return compiled
 
 
 class Worker:
@@ -210,8 +210,7 @@ class Worker:
 
     def __init__(self, family: str, dtype: np.dtype, function: Callable[[int], int]) -> None:
         self._slot = _FAMILIES.index(family) * len(_DTYPES) + _DTYPES.index(dtype.name)
-        with _alone_at_the_cache():
-            self._compiled = _entry_point(function), _registered()
+        self._compiled = _entry_point(f"{family}_{dtype.name}", function), _registered()
         _WORKERS[self._slot] = self._compiled[0].address
 
     def __call__(

@@ -2,19 +2,18 @@
 
 import contextlib
 import functools
-import importlib
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
-import threadpoolctl
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from ansatz.numerics.sharding import SAMPLES
 from samplers.support.limits import core_count
+from vmc.support.blas import one_blas_thread
 
 CPU_OPTIONS = {
     # XLA's YNN kernels are the faster at matrix products. Its fused ones allocate at every call,
@@ -31,22 +30,15 @@ def full_precision() -> Iterator[None]:
     """Make float64 available, and keep float32 products from being rounded to TF32.
 
     A global mesh, which importing NetKet sets, is put aside, since a run has its own.
-    BLAS gets one thread. Its own spin while they wait, and their number changes the rounding.
+    BLAS gets one thread.
     """
     with (
         jax.enable_x64(True),
         jax.default_matmul_precision("highest"),
         jax.set_mesh(None),
-        _blas_libraries().limit(limits=1),
+        one_blas_thread(),
     ):
         yield
-
-
-@functools.cache
-def _blas_libraries() -> threadpoolctl.ThreadpoolController:
-    """NumPy's and SciPy's. JAX calls the second."""
-    importlib.import_module("scipy.linalg")
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def sample_mesh() -> Mesh:

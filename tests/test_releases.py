@@ -22,7 +22,18 @@ from vmc.optimizers import settings as optimizers
 from vmc.presets import defaults
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/releases/*/runs.json"))
-QUICK_TO_TRAIN = ("rbm", "own_model", "unfinished")
+FIRST, SECOND = (ROOT / "tests/releases" / name for name in ("842655e", "062e8ad"))
+# The runs that the quick tests take, and those that the thorough ones do. None stands for all the
+# others, which are otherwise slow.
+TO_OPEN = {
+    FIRST: (None, ("circle_flow", "coupling_flow", "ring_flow")),
+    SECOND: (("own_factor", "own_potential", "ring_in_a_field"), None),
+}
+TO_TRAIN = {
+    FIRST: (("rbm", "own_model", "unfinished"), None),
+    SECOND: ((), ("own_factor", "unfinished_in_a_field")),
+}
+TO_MEASURE = {FIRST: ((), ()), SECOND: ((), ("matrix_product", "own_model"))}
 
 
 def pinned(release, name):
@@ -43,6 +54,8 @@ def project(release, tmp_path, monkeypatch):
     shutil.copytree(release, tmp_path / "project")
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.delitem(sys.modules, "own_code", raising=False)  # Each release has its own.
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setattr(optimizers, "SHIFT", 0.5)
     monkeypatch.setattr(optimizers.SR, "_relative_rate", lambda *_: 0.123)
     monkeypatch.setattr(defaults, "symmetry", lambda *_: vmc.Symmetry(spin_inversion="auto"))
@@ -71,15 +84,22 @@ def test_every_flag_and_config_key_is_still_taken(release, kind):
         assert set(then) <= set(today[place]), place
 
 
-def cases(quick):
-    return [
-        pytest.param(*run, id=f"{run[0].name}-{run[1]}", marks=[] if quick(run[1]) else thorough)
-        for run in RUNS
-    ]
+def cases(chosen):
+    def marks(release, name):
+        quick, further = chosen[release]
+        if name in (further or ()):
+            return thorough
+        if quick is None or name in quick:
+            return []
+        return thorough if further is None else pytest.mark.slow
+
+    return [pytest.param(*run, id=f"{run[0].name}-{run[1]}", marks=marks(*run[:2])) for run in RUNS]
 
 
-@pytest.mark.parametrize(("release", "name", "recorded"), cases(lambda name: "flow" not in name))
-def test_a_stored_run_holds_the_same_state_and_prints_the_same_result(project, name, recorded):
+@pytest.mark.parametrize(("release", "name", "recorded"), cases(TO_OPEN))
+def test_a_stored_run_holds_the_same_state_and_prints_the_same_result(
+    release, project, name, recorded
+):
     before = contents(project / "runs")
     with warnings.catch_warnings(action="ignore", category=vmc.ModelWarning):
         model, params = vmc.load(f"runs/{name}")
@@ -89,12 +109,14 @@ def test_a_stored_run_holds_the_same_state_and_prints_the_same_result(project, n
     np.testing.assert_allclose(np.exp(log_psi - real - 1j * imaginary), 1, atol=3e-4)  # float32
     if recorded["printed"]:
         assert cli("run", f"{name}.toml", "--out", f"runs/{name}").stdout == recorded["printed"]
-        assert vmc.Result(**result_in(project / "runs" / name)).verdict is None
+        assert (vmc.Result(**result_in(project / "runs" / name)).verdict is None) == (
+            release == FIRST
+        )
     after = contents(project / "runs")
     assert {path: after[path] for path in before} == before
 
 
-@pytest.mark.parametrize(("release", "name", "recorded"), cases(QUICK_TO_TRAIN.__contains__))
+@pytest.mark.parametrize(("release", "name", "recorded"), cases(TO_TRAIN))
 def test_a_stored_run_trains_on_from_its_first_config(project, name, recorded):
     out = project / "runs" / name
     log, more = log_in(out), ["--set", "optimizer.steps=70"] if recorded["printed"] else []
@@ -110,17 +132,48 @@ def test_a_stored_run_trains_on_from_its_first_config(project, name, recorded):
     assert result["resumed_from"] == [len(log)] and result["verdict"]
 
 
+@pytest.mark.parametrize(("release", "name", "recorded"), cases(TO_MEASURE))
+def test_a_stored_run_is_measured_at_the_energy_that_it_had(project, name, recorded):
+    out = project / "runs" / name
+    run = cli("measure", out, "--only", "none", "--samples", 2048)
+    assert run.exit_code == 0, run.stderr
+    found = json.loads((out / "observables.json").read_text())["observables"]["energy"]
+    then = result_in(out) if recorded["printed"] else log_in(out)[-1]
+    noise = np.hypot(found["error"], then["error"]) + 1e-4 * abs(then["energy"])
+    # An unfinished run has taken a step since its last row.
+    assert abs(found["value"] - then["energy"]) < 5 * noise + (0 if recorded["printed"] else 0.05)
+    if recorded["printed"] and then["exact_energy"] is not None and found["exact"] is not None:
+        assert found["exact"] == pytest.approx(then["exact_energy"])  # It is the same H.
+
+
 @thorough
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("release", [SECOND], ids=lambda path: path.name)
+def test_a_stored_evolution_keeps_its_curve_and_goes_on(project):
+    out = project / "runs/quench"
+    then = pd.read_csv(out / "evolution.csv")
+    assert cli("status", out).exit_code == 0
+    run = cli("evolve", "quench.toml", "--out", out, "--set", "evolution.time=0.3")
+    assert run.exit_code == 0, run.stderr
+    curve = pd.read_csv(out / "evolution.csv")
+    pd.testing.assert_frame_equal(curve[then.columns][:3], then)
+    assert curve["time"].tolist() == pytest.approx([0, 0.1, 0.2, 0.3])
+    assert curve["mx"][3] == pytest.approx(curve["mx_exact"][3], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "release",
+    [pytest.param(FIRST, marks=thorough), pytest.param(SECOND, marks=pytest.mark.slow)],
+    ids=lambda path: path.name,
+)
 @pytest.mark.parametrize("name", ["sweep", "search"])
-def test_a_stored_sweep_lists_the_same_results_and_trains_on(project, name):
+def test_a_stored_sweep_lists_the_same_results_and_trains_on(release, project, name):
     def table():
         return pd.read_csv(project / "runs" / name / "results.csv")
 
     then = table()
     assert cli("status", f"runs/{name}").exit_code == 0
     pd.testing.assert_frame_equal(table()[then.columns], then)
-    assert table()["verdict"].isna().all()
+    assert table()["verdict"].isna().all() == (release == FIRST)
     run = cli("sweep", f"{name}.toml", "--out", f"runs/{name}", "--set", "optimizer.steps=25")
     assert run.exit_code == 0, run.stdout
     assert table()["steps"].tolist() == [25, 25] and table()["verdict"].notna().all()

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from vmc.support.activity import breaking_silence
+from vmc.support.blas import ONE_ACCELERATE_THREAD
 from vmc.support.errors import InputError, RunError, Stopped
 from vmc.support.extras import need_extra
 from vmc.support.signals import GRACE, catching_signals, default_signals
@@ -61,6 +63,7 @@ def _command(doing: str, stream: Any = "stdout") -> Iterator[None]:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Importing and tracing make millions of objects that stay, and each collection walks them.
     gc.set_threshold(COLLECT_AFTER_OBJECTS)
+    os.environ.update(ONE_ACCELERATE_THREAD)
     try:
         # Ctrl-C would otherwise wait for compiled code to return.
         with default_signals(), breaking_silence(doing, stream):
@@ -85,6 +88,13 @@ def _one_run(
             warning = f"warning: [{name}] is left out here. Use vmc {COMMANDS[name]} to run it."
             print(warning, file=sys.stderr)
     return tables
+
+
+def _at_most_one(flag: str, paths: list[Path] | None) -> Path | None:
+    """For an option that looks as if it could be repeated. Else all but the last would be lost."""
+    if len(set(paths or [])) > 1:
+        raise InputError(f"{flag} takes one path, and got several. Repeat the command for each.")
+    return paths[0] if paths else None
 
 
 @contextlib.contextmanager
@@ -202,8 +212,11 @@ def sweep(
     # Its workers are the first to stop.
     with _command("checking the sweep"), catching_signals(GRACE + 5) as stop:
         from vmc.config.file import read_config
+        from vmc.config.trust import is_in_output
         from vmc.sweeps.driver import run_sweep
 
+        if is_in_output(Path.cwd()):  # A new Python would look there for the standard library.
+            os.environ["PYTHONSAFEPATH"] = "1"
         run_sweep(read_config(config, overrides or []), config.parent, out, wait, stop)
 
 
@@ -220,7 +233,7 @@ def status(folder: Folder) -> None:
 def measure(
     folder: Folder,
     only: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="GROUPS",
             help="Groups of observables, as in magnetization,correlations; or none.",
@@ -247,10 +260,14 @@ def measure(
         typer.Option(metavar="KEY", help="Measure the slope of the energy in this key."),
     ] = None,
     region: Annotated[
-        str | None, typer.Option(metavar="SITES", help="Sites for the Rényi entropy: 0-3,8.")
+        list[str] | None,
+        typer.Option(
+            metavar="SITES",
+            help="Sites for the Rényi entropy: 0-3,8. Repeats add to the one region.",
+        ),
     ] = None,
     fidelity_with: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Measure the fidelity with this run.")
+        list[Path] | None, typer.Option(metavar="DIR", help="Measure the fidelity with this run.")
     ] = None,
     lanczos: Annotated[bool, typer.Option("--lanczos", help="Take one Lanczos step.")] = False,
     samples: Annotated[int, typer.Option(metavar="N", help="The fewest samples to take.")] = 16_384,
@@ -275,7 +292,8 @@ def measure(
         named = {"operator": operator, "term": term, "order": order, "function": function}
         options = parsed_options(only, named, region, precision or [])
         options["derivatives"] = derivative or []
-        options |= {"fidelity_with": fidelity_with, "lanczos": lanczos, "exact": exact}
+        options["fidelity_with"] = _at_most_one("--fidelity-with", fidelity_with)
+        options |= {"lanczos": lanczos, "exact": exact}
         measure_folder(folder, samples=samples, max_samples=max_samples, seed=seed, **options)
 
 
@@ -295,8 +313,9 @@ def extrapolate(
 def finite_size(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep over sizes.")],
     of: Annotated[
-        str, typer.Option(metavar="NAME", help="energy, gap, or a number that was measured.")
-    ] = "energy",
+        list[str] | None,
+        typer.Option(metavar="NAME", help="energy (the default), gap, or a measured number."),
+    ] = None,
     power: Annotated[
         list[float] | None, typer.Option(metavar="P", help="Fit a term 1/L^P; repeat for more.")
     ] = None,
@@ -305,12 +324,14 @@ def finite_size(
     with _command("reading the runs"):
         from vmc.sweeps.finite_size import finite_size as fitted
 
-        print(*(fits := fitted(folder, of, power or None)), sep="\n")
+        each = [fitted(folder, name, power or None) for name in dict.fromkeys(of or ["energy"])]
+        print(*(fit for fits in each for fit in fits), sep="\n")
         for module in ("matplotlib", "jinja2"):
             need_extra(module, "report", "The figure")
         from vmc.reports.page import write_size_plot
 
-        print(f"saved in {write_size_plot(folder, fits)}")
+        for fits in each:
+            print(f"saved in {write_size_plot(folder, fits)}")
 
 
 @app.command()
@@ -318,7 +339,8 @@ def check(
     config: ConfigPath,
     overrides: Overrides = None,
     draw: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the lattice, as PNG, PDF or SVG.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Draw the lattice, as PNG, PDF or SVG."),
     ] = None,
     lists_all: Annotated[bool, typer.Option("--all", help="List every term.")] = False,
 ) -> None:
@@ -335,7 +357,7 @@ def check(
             count = plan.search.trials if plan.search else len(points)
             print(f"a sweep of {count:,} runs, of which this is {points[0]}")
             tables = plan.config(points[0])
-        print_check(tables, config.parent, draw, lists_all)
+        print_check(tables, config.parent, _at_most_one("--draw", draw), lists_all)
 
 
 @app.command()
@@ -363,6 +385,20 @@ def exact(
         from vmc.cli.exact import print_exact
 
         print_exact(_one_run(config, overrides), config.parent, as_json, levels)
+
+
+@app.command()
+def trust(
+    name: Annotated[str, typer.Argument(metavar="MODULE:NAME", help="As the run names it.")],
+    modules: Annotated[
+        Path | None, typer.Option("--in", metavar="DIR", help="The folder that holds the module.")
+    ] = None,
+) -> None:
+    """Let runs that are opened from this folder, or from one inside it, use someone's code."""
+    with _command("looking for the module"):
+        from vmc.config.trust import trust as allowed
+
+        print(f"runs that are opened from here may use {name}, of {allowed(name, modules)}")
 
 
 @app.command()

@@ -19,18 +19,24 @@ from vmc.sweeps.results import SweepResults
 
 
 def parsed_options(
-    only: str | None, named: dict[str, list[str] | None], region: str | None, precisions: list[str]
+    only: list[str] | None,
+    named: dict[str, list[str] | None],
+    region: list[str] | None,
+    precisions: list[str],
 ) -> Table:
     """named: the texts of each option that takes NAME=TEXT, by its name."""
     options: Table = {
         f"{name}s": by_name(f"--{name}", texts or []) for name, texts in named.items()
     }
-    if only is not None:
-        options["groups"] = [] if only.strip().casefold() == "none" else only.split(",")
-    if region is not None:
-        options["region"] = _sites(region)
+    if only:
+        groups = [group for text in only for group in text.split(",")]
+        options["groups"] = [group for group in groups if group.strip().casefold() != "none"]
+    if region:
+        options["region"] = [site for text in region for site in _sites(text)]
     if precisions:
         goals = {name.strip(): goal for name, _, goal in (p.rpartition("=") for p in precisions)}
+        if len(goals) < len(precisions):
+            raise InputError("--precision gives the same observables two errors. Keep one.")
         if "" in goals and len(goals) > 1:
             raise InputError("--precision takes one number for all, or names. Give each a name.")
         options["precision"] = goals[""] if goals.keys() == {""} else goals

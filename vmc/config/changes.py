@@ -5,10 +5,23 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from vmc.config.file import EVOLUTION
+from vmc.support.checks import pick
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, flattened
 
 MOST_SHOWN = 12
+# As in `presets`, which a sweep's own process cannot import, since that would import JAX.
+EFFORTS = ("quick", "normal", "high")
+
+
+def effort_asked(folder: Path, stored: Table, config: Table) -> str:
+    """The effort that a config asks of a stored run. None asks for at least the normal one."""
+    done = stored.get("effort", "normal")
+    if (given := flattened(config).get("effort")) is None:
+        return max(done, "normal", key=EFFORTS.index)
+    if EFFORTS.index(wanted := pick("effort =", given, EFFORTS)) < EFFORTS.index(done):
+        refuse_changes(folder, {"effort": done}, {"effort": wanted}, [], "Choose another folder.")
+    return wanted
 
 
 def refuse_changes(folder: Path, old: Table, new: Table, free: Iterable[str], cure: str) -> None:

@@ -1,10 +1,13 @@
 """Reading a TOML config, with `--set` overrides."""
 
+import contextlib
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from vmc.storage.folder import CONFIG, SWEEP_CONFIG, RunFolder, is_output
+from vmc.storage.stored_names import as_stored
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, spelling_in
 
@@ -40,9 +43,19 @@ def read_config(path: Path, overrides: Sequence[str] = ()) -> Table:
             f"{path} is not valid TOML: {error}. Put text in straight quotes, write true and false "
             "in lower case and decimals as 0.5, and save the file as UTF-8."
         ) from None
+    if path.name in (CONFIG, SWEEP_CONFIG) and is_output(path.parent):
+        config = _as_folders_copy(config, path.parent)
     for override in overrides:
         _apply_override(config, override)
     return config
+
+
+def _as_folders_copy(config: Table, folder: Path) -> Table:
+    """The code that it names was named by whoever made the folder."""
+    modules = ""
+    with contextlib.suppress(InputError):
+        modules = RunFolder(folder).info()["modules"]
+    return as_stored(config, folder, modules)
 
 
 def _apply_override(config: Table, override: str) -> None:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ansatz
-from vmc.config.passed import Passed, mapped
+from vmc.config.passed import Passed
 from vmc.config.stages import TABLES, settings_table
 from vmc.engine.result import Result
 from vmc.engine.stages import Stage
@@ -23,8 +23,9 @@ from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.operators.protocol import AnyHamiltonian
+from vmc.presets.building import kind_of
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, without_none
+from vmc.support.tables import Table, mapped, without_none
 from vmc.training.request import RunRequest
 
 PROBING_STEPS = 3
@@ -44,7 +45,7 @@ class Writer:
         )
         config |= self.hamiltonian_tables(request.hamiltonian)
         keys = {} if request.model is None else self.model_table(request.model)
-        keys |= without_none(
+        of_any_model = without_none(
             {
                 "sign_rule": None if request.sign_rule == "auto" else request.sign_rule,
                 "chunk_size": request.chunk_size,
@@ -52,8 +53,10 @@ class Writer:
                 "params": None if request.params is None else Passed("params", request.params),
             }
         )
-        if keys or request.model is not None:
-            config["ansatz"] = keys
+        if request.model is not None and not keys and of_any_model and start_from is None:
+            keys = {"kind": kind_of(request.hamiltonian, {})}  # Or the model would be left open.
+        if of_any_model or request.model is not None:
+            config["ansatz"] = keys | of_any_model
         if request.stages:
             config["stages"] = [self._stage(stage, request.settings) for stage in request.stages]
         else:

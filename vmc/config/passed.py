@@ -1,9 +1,10 @@
 """Objects that no config can hold, and that a Python caller therefore passes in each time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from vmc.support.errors import InputError
+from vmc.support.tables import mapped
 
 PREFIX = "python:"
 
@@ -35,15 +36,6 @@ def held_by(name: str) -> Any:
             "vmc.load also take the run's model, params and potential."
         )
     return name.held
-
-
-def mapped(config: Any, change: Callable[[Any], Any]) -> Any:
-    """A config with each of its values changed."""
-    if isinstance(config, dict):
-        return {key: mapped(value, change) for key, value in config.items()}
-    if isinstance(config, list):
-        return [mapped(value, change) for value in config]
-    return change(config)
 
 
 def passed_in(config: Any) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from vmc.support.tables import (
     optional_settings,
     overridden,
     section,
+    spelling_in,
     take,
     with_known_keys,
     without_none,
@@ -35,6 +36,20 @@ from vmc.training.request import RunRequest
 
 FolderName = Annotated[str, "the path of a run's folder"]
 FolderNames = Annotated[list[str], "a list of the paths of runs' folders"]
+
+FOR_ANY_MODEL = ("chunk_size", "sign_rule", "start_from")
+
+
+def leaves_model_open(config: Table) -> bool:
+    """Whether [ansatz] is missing, or has only keys for any model. An empty one is an RBM."""
+    table = config.get(spelling_in(config, "ansatz"))
+    if not (table and isinstance(table, dict)):
+        return table is None
+    return all(key.casefold() in FOR_ANY_MODEL or _are_params(key, x) for key, x in table.items())
+
+
+def _are_params(key: str, value: Any) -> bool:
+    return key.casefold() == "params" and is_passed(value)
 
 
 def build_symmetry(config: Table) -> Symmetry:
@@ -123,7 +138,7 @@ def read_request(
         params = held_by(name) if (name := take(table, "params")) and is_passed(name) else None
         if params is None and name is not None:
             table["params"] = name  # It is an argument of the user's class.
-        is_left_open = not table
+        is_left_open = leaves_model_open(config)
         if start_from and not checkpoint:
             keys, checkpoint, doubts = earlier_state(Path(start_from), setup.hamiltonian, config)
             table, notes = overridden(keys, table), notes + doubts
@@ -132,8 +147,7 @@ def read_request(
         sign_rule = take(table, "sign_rule", "auto")
         sign_rule = validate("sign_rule", "120" if sign_rule == 120 else sign_rule, SignRuleChoice)
         model, own_model, factors = read_ansatz(table, modules, seed)
-    is_chosen = start_from or params is not None or "ansatz" not in config
-    if is_left_open and not checkpoint and is_chosen:
+    if is_left_open and not checkpoint:
         model = None
     steps, extra_steps = _steps(config)
     stages = read_stages(

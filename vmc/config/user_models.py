@@ -7,22 +7,53 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vmc.config import trust
 from vmc.config.passed import held_by, is_passed
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.presets.building import SHARED_KEYS, Built, with_factors
+from vmc.storage.stored_names import StoredName
 from vmc.support.checks import pick
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, arguments_for, spelling_in, take
 
 
 def import_named(key: str, name: str, folder: Path) -> Any:
-    """The class or function that `name` gives as `module:name`."""
+    """The class or function that `name` gives as `module:name`. folder: of the user's config."""
     if is_passed(name):
         return held_by(name)
+    if not isinstance(name, StoredName):
+        return _imported(key, name, str(folder.resolve()))
+    if not trust.CODE_NAME.fullmatch(name):
+        raise trust.refusal(key, name)
+    if (remembered := trust.remembered_folder(name)) is not None:
+        return _imported(key, name, remembered)
+    beside = "" if trust.is_in_output(folder) else str(folder.resolve())
+    if trust.is_in_own_config(name, folder):
+        return _imported(key, name, beside)
+    # The user has not named it, so it may only be a network, and one that they have already.
     module_name, _, member = name.partition(":")
-    sys.path[:0] = [
-        path for path in (str(folder.resolve()), str(Path.cwd())) if path not in sys.path
-    ]
+    found = getattr(sys.modules.get(module_name), "__dict__", {}).get(member)
+    if module_name not in sys.modules and trust.is_own_class(name, folder):
+        found = _imported(key, name, beside)
+    if not _is_network(found):
+        raise trust.refusal(key, name)
+    return found
+
+
+def _is_network(member: Any) -> bool:
+    from flax import linen, nnx  # Slow to import.
+
+    return inspect.isclass(member) and issubclass(member, linen.Module | nnx.Module)
+
+
+def _imported(key: str, name: str, folder: str) -> Any:
+    """From this folder, the working directory or Python's path, before any run's folder."""
+    module_name, _, member = name.partition(":")
+    path = trust.search_path([Path(folder)] if folder else [])
+    if folder and not trust.source_of(name, path) and trust.source_of(name, [folder]):
+        path.append(folder)  # It is a run's, and the user has named it.
+    hidden = [entry for entry in sys.path if entry not in path]
+    sys.path[:] = path
     try:
         module = importlib.import_module(module_name)
     except Exception as error:  # The user's module may raise anything.
@@ -30,6 +61,8 @@ def import_named(key: str, name: str, folder: Path) -> Any:
             f"{key} = {name!r}: importing {module_name} failed with {error!r}. The module is "
             "looked for beside the config, in the working directory and on PYTHONPATH."
         ) from error
+    finally:
+        sys.path += hidden
     known = [known for known, value in vars(module).items() if callable(value) and known[0] != "_"]
     return getattr(module, pick(f"{key} = {name!r}: the name", member, known))
 

@@ -6,12 +6,10 @@ from Pauli matrices to this package's units.
 
 import csv
 from importlib import resources
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from vmc.config.passed import is_passed
 from vmc.storage.folder import RunFolder
 from vmc.support.tables import Table
 
@@ -25,19 +23,19 @@ class Reference(NamedTuple):
 
 def reference(folder: RunFolder) -> Reference | None:
     config, result = folder.config(), folder.result()
-    exact = result["exact_energy"] if result else _exact_energy(config, folder)
+    exact = result["exact_energy"] if result else _exact_energy(config)
     return published(config) if exact is None else Reference(exact, "exact")
 
 
-def _exact_energy(config: Table, folder: RunFolder) -> float | None:
+def _exact_energy(config: Table) -> float | None:
     """Of a run that has not yet worked it out."""
     from vmc.config.hamiltonian import build_hamiltonian
     from vmc.config.request import build_symmetry
     from vmc.exact.diagonalization import exact_energy, is_quick, known_energy
 
-    if is_passed(config["hamiltonian"]["model"]):
+    if ":" in config["hamiltonian"]["model"]:  # The potential is code, and a report runs none.
         return None
-    hamiltonian = build_hamiltonian(config, Path(folder.info()["modules"])).hamiltonian
+    hamiltonian = build_hamiltonian(config).hamiltonian
     if "excited" in config or not is_quick(hamiltonian):
         return known_energy(hamiltonian)
     return exact_energy(hamiltonian, build_symmetry(config).named)

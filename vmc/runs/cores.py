@@ -8,6 +8,7 @@ import jax
 
 from samplers.support.limits import core_count
 from vmc.config.hamiltonian import build_hamiltonian
+from vmc.config.request import leaves_model_open
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.presets.families import family_for
 from vmc.presets.networks import PAIR_KINDS
@@ -27,7 +28,7 @@ def share_among_cores(config: Table, modules: Path) -> None:
     has_chosen |= "device_count" in os.environ.get("XLA_FLAGS", "")
     if has_chosen or keys.get("effort") != "high":
         return
-    if not any(key.startswith("ansatz.") for key in keys):
+    if leaves_model_open(config) and not keys.keys() & {"ansatz.start_from", "ansatz.sign_rule"}:
         hamiltonian = build_hamiltonian(config, modules).hamiltonian
         if isinstance(hamiltonian, Hamiltonian):
             keys["ansatz.kind"] = family_for(hamiltonian).table.get("kind", "")

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from vmc.config.changes import refuse_changes
 from vmc.config.evolution.request import read_evolution
 from vmc.config.file import EVOLUTION, RUN_TABLES
+from vmc.config.trust import remember_names
 from vmc.engine.trained import Trained
 from vmc.evolution.driver import Evolving, begin, with_row
 from vmc.evolution.observing import Observer
@@ -19,13 +21,15 @@ from vmc.evolution.plan import EvolutionPlan, plan_evolution
 from vmc.evolution.result import Evolution, concluded
 from vmc.evolution.second_opinion import confirmed
 from vmc.evolution.stepping.track import FIRST_STEP
+from vmc.runs.fingerprints import OwnCode
 from vmc.runs.in_folder import check_same_request, newest_checkpoint
 from vmc.runs.keeper import Keeper
-from vmc.runs.load import as_trained, own_code_warnings, versions
+from vmc.runs.load import as_trained
 from vmc.runs.watching import evolve_watched
 from vmc.storage.curve import write_curve
 from vmc.storage.folder import RESULT, RunFolder, write_json
 from vmc.storage.saved_evolution import as_checkpoint, resume
+from vmc.storage.stored_names import as_stored
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
 from vmc.support.locks import locked
@@ -53,6 +57,7 @@ def evolve_in_folder(
             by_leader(lambda: held.enter_context(locked(out)))
 
         check_same_request(config, out)
+        remember_names(config, modules)
         if by_leader(lambda: folder.holds_run):
             lock()
             plan, filled, info, run = _reopened(folder, config, modules)
@@ -71,7 +76,7 @@ def evolve_in_folder(
             # Bad input must leave no folder behind, so the first row comes before the lock.
             plan, filled = planned(config, modules)
             run, observer = first_row(plan)
-            info = {"versions": versions(), "fingerprint": fingerprint(plan), "resumed_from": []}
+            info = OwnCode.of(plan).stored() | {"resumed_from": []}
             info |= {"modules": str(modules.resolve()), "inputs": _inputs(plan, plan.schedule.end)}
             lock()
             by_leader(lambda: folder.create(filled, info))
@@ -92,7 +97,7 @@ def evolve_in_folder(
 
 def planned(config: Table, modules: Path) -> tuple[EvolutionPlan, Table]:
     """A config's plan, and the config filled in. Call it inside `full_precision`."""
-    configured = read_evolution(config, modules, as_trained)
+    configured = read_evolution(config, modules, functools.partial(as_trained, modules=modules))
     plan = plan_evolution(configured.request)
     return plan, configured.filled(plan)
 
@@ -126,8 +131,7 @@ def _reopened(
             f"--out {folder.path} holds a ground-state run. Nothing was changed. Choose another "
             f'folder, and to start from this one set start = "{folder.path}".'
         )
-    if modules.resolve() == folder.path.resolve():
-        modules = Path(info["modules"])  # The config is the folder's own copy.
+    stored = as_stored(stored, folder.path, info["modules"])  # Other processes get plain text.
     config = with_known_keys(config, [*RUN_TABLES, EVOLUTION])
     defaults = {EVOLUTION: ("every", "method", "cutoff", "exact"), "ansatz": ("parameters",)}
     for name, keys in defaults.items():
@@ -147,7 +151,7 @@ def _reopened(
             f"The start of {folder.path}, or a coupling in time, is not what it was when that "
             "began. Nothing was changed. Restore it, or choose another folder."
         )
-    notes = own_code_warnings(fingerprint(plan), info, folder.path)
+    notes = OwnCode.of(plan).warnings(info, folder.path)
     checkpoint, damage = newest_checkpoint(folder)
     run = resume(plan, checkpoint) if checkpoint else first_row(plan)[0]
     run = dataclasses.replace(run, notes=list(dict.fromkeys([*run.notes, *notes, *damage])))
@@ -164,12 +168,6 @@ def _reopened(
     ]
     distrust = None if rows[-1]["trusted"] else run.distrust
     return plan, filled, info, dataclasses.replace(run, rows=rows, distrust=distrust)
-
-
-def fingerprint(plan: EvolutionPlan) -> str:
-    """Of a model of the user's."""
-    track = plan.tracks[0]
-    return "" if track.ladder.layouts else track.model(0).stage.psi.model.fingerprint
 
 
 def _inputs(plan: EvolutionPlan, end: float) -> Table:

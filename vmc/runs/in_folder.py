@@ -12,15 +12,18 @@ import jax
 import tomli_w
 
 from vmc.config.passed import is_passed, passed_in, with_passed
+from vmc.config.trust import remember_names
 from vmc.driving.blocks import LogRow
 from vmc.engine.result import Result
+from vmc.runs.fingerprints import OwnCode
 from vmc.runs.keeper import Keeper
-from vmc.runs.load import own_code_warnings, read_run, versions
+from vmc.runs.load import read_run
 from vmc.runs.rerun import config_digest, steps_asked, with_effort_asked
 from vmc.runs.watching import train_watched
 from vmc.storage.checkpoint import Checkpoint, encode, newest_sound
 from vmc.storage.folder import RESULT, RunFolder, stored_survey, write_json
 from vmc.storage.saved_state import as_checkpoint, resume
+from vmc.storage.stored_names import as_stored
 from vmc.strategy.steering import begin, choose_plan, conclude
 from vmc.strategy.sz_sectors import with_default_sector_checked
 from vmc.support.devices import full_precision
@@ -68,6 +71,7 @@ def run_in_folder(
             by_leader(lambda: held.enter_context(locked(out)))
 
         check_same_request(config, out)
+        remember_names(config, modules)
         if by_leader(lambda: folder.holds_run):
             lock()
             opened = _reopened(folder, config, modules)
@@ -123,9 +127,7 @@ def check_same_request(config: Table, out: Path) -> None:
 def _new(config: Table, modules: Path) -> _Opened:
     configured = read_run(config, modules)
     plan = choose_plan(configured.request)
-    info = {
-        "versions": versions(),
-        "fingerprint": plan.fingerprint,
+    info = OwnCode.of(plan).stored() | {
         "resumed_from": [],
         "modules": str(modules.resolve()) if plan.fingerprint else "",
         "config_digest": config_digest(config),
@@ -139,9 +141,7 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
         lambda: (folder.config(), folder.info(), folder.sound_result())
     )
     checkpoint, damage = newest_checkpoint(folder)
-    if info["modules"] and modules.resolve() == folder.path.resolve():
-        modules = Path(info["modules"])  # The config is the folder's own copy.
-
+    stored = as_stored(stored, folder.path, info["modules"])  # Other processes get plain text.
     stored = with_passed(stored, passed_in(config))
     steps = steps_asked(folder, stored, info, config, modules, has_checkpoint=bool(checkpoint))
     before = copy.deepcopy(stored)
@@ -163,7 +163,7 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
 
     plan = plan_run(read_run(stored, modules, checkpoint).request)
     notes = list(info.get("notes", plan.notes))
-    for warning in [*damage, *own_code_warnings(plan.fingerprint, info, folder.path)]:
+    for warning in [*damage, *OwnCode.of(plan).warnings(info, folder.path)]:
         if warning not in notes:
             notes.append(warning)
         if is_leader():

@@ -1,7 +1,7 @@
 """Opening a run from its folder alone."""
 
 import dataclasses
-import importlib.metadata
+import functools
 import os
 import warnings
 from pathlib import Path
@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
-from vmc.config.passed import Passed, passed_in, with_passed
+from vmc.config.passed import PREFIX, Passed, passed_in, with_passed
 from vmc.config.request import ConfiguredRun, read_request
 from vmc.engine.result import Result
 from vmc.engine.trained import Trained, trained_state
+from vmc.runs.fingerprints import OwnCode
 from vmc.storage.checkpoint import Checkpoint, latest, lost_end_warning
-from vmc.storage.folder import INFO, RunFolder, stored_survey
+from vmc.storage.folder import RunFolder, stored_survey
 from vmc.storage.saved_state import resume, stored_stage
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, ModelWarning
@@ -33,23 +34,19 @@ class Loaded(NamedTuple):
     params: PyTree
 
 
-def versions() -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in ("psigrad", "jax", "flax", "optax")}
-
-
 def load(
     folder: str | os.PathLike[str], model: Any = None, params: Any = None, potential: Any = None
 ) -> Loaded:
     """A run's model, with its sign rule and projection, and its newest parameters.
 
-    `model.apply(params, configs)` is log ψ. If the run's config names your own module, that is
-    imported.
+    `model.apply(params, configs)` is log ψ. Code that the run names is imported only if it is your
+    own. For any other, an error gives the `vmc trust` command that allows it.
 
     model, params, potential: what the run was given in Python, if it cannot be imported. Only a
         plain function needs `params`. Stages with models of their own need a list of all models.
     """
     with full_precision():
-        plan, checkpoint = _reopen(Path(folder), named(model, params, potential))
+        plan, checkpoint = _reopen(Path(folder), named(model, params, potential), Path())
         for note in plan.notes:
             warnings.warn(note, ModelWarning, stacklevel=2)
         stage, _ = stored_stage(plan, checkpoint)
@@ -67,20 +64,23 @@ def named(model: Any, params: Any, potential: Any) -> Table:
 
 def read_run(config: Table, modules: Path, checkpoint: Checkpoint | None = None) -> ConfiguredRun:
     """A config's request, able to open the runs that it names. Call it inside `full_precision`."""
-    return read_request(config, modules, as_trained, checkpoint)
+    return read_request(config, modules, functools.partial(as_trained, modules=modules), checkpoint)
 
 
-def as_trained(run: Run, passed: Table | None = None) -> Trained:
-    """The state of a result, or of a run's folder. Call it inside `full_precision`."""
+def as_trained(run: Run, passed: Table | None = None, modules: Path = Path()) -> Trained:
+    """The state of a result, or of a run's folder. Call it inside `full_precision`.
+
+    modules: the folder of the user's own config, if they gave one.
+    """
     if isinstance(run, Trained):
         return run
     if isinstance(run, str | os.PathLike):
-        return _trained_in(Path(run), passed or {})
+        return _trained_in(Path(run), passed or {}, modules)
     return trained_state(run)
 
 
-def _trained_in(path: Path, passed: Table) -> Trained:
-    plan, checkpoint = _reopen(path, passed)
+def _trained_in(path: Path, passed: Table, modules: Path) -> Trained:
+    plan, checkpoint = _reopen(path, passed, modules)
     if lost := lost_end_warning(RunFolder(path), checkpoint):
         raise InputError(lost)
     run, summary = resume(plan, checkpoint, to_train=False), RunFolder(path).result()
@@ -101,7 +101,7 @@ def _trained_in(path: Path, passed: Table) -> Trained:
     )
 
 
-def _reopen(path: Path, passed: Table) -> tuple[RunPlan, Checkpoint]:
+def _reopen(path: Path, passed: Table, modules: Path) -> tuple[RunPlan, Checkpoint]:
     """A run's plan and newest checkpoint. The plan's notes say if that is not the run's end."""
     folder = RunFolder(path).required()
     config, info, (checkpoint, notes) = folder.config(), folder.info(), latest(folder)
@@ -109,24 +109,10 @@ def _reopen(path: Path, passed: Table) -> tuple[RunPlan, Checkpoint]:
     idle = Passed("optimizer", optax.identity())
     optimizers = {name: idle for name in passed_in(config) if name.startswith(idle)}
     config = with_passed(config, optimizers | passed)
-    plan = plan_run(read_run(config, Path(info["modules"] or path), checkpoint).request)
-    notes += own_code_warnings(plan.fingerprint, info, path)
+    if (potential := passed.get(PREFIX + "potential")) and ":" in config["hamiltonian"]["model"]:
+        config["hamiltonian"]["model"] = potential
+    plan = plan_run(read_run(config, modules, checkpoint).request)
+    notes += OwnCode.of(plan).warnings(info, path)
     if folder.sound_result() is None:
         notes.append(f"{path} is not finished: this is its state at step {checkpoint.step}.")
     return dataclasses.replace(plan, notes=tuple(notes), sz_survey=stored_survey(info)), checkpoint
-
-
-def own_code_warnings(fingerprint: str, info: Table, path: Path) -> list[str]:
-    """Refuse an edited model or potential. Other libraries trace the same code differently."""
-    if fingerprint == info["fingerprint"] or not info["fingerprint"]:
-        return []
-    if info["versions"] != versions():
-        return [
-            f"{path} was started with other versions of the libraries, so there is no telling "
-            "whether your own model or potential has been edited since. Make sure that it has not."
-        ]
-    raise InputError(
-        f"Your own model or potential computes something else than when {path} was started. "
-        f"Restore it, or start another run. If the edit changes no value, set the fingerprint "
-        f'in {INFO} to "".'
-    )

@@ -7,10 +7,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from vmc.config.changes import refuse_changes
+from vmc.config.changes import effort_asked, refuse_changes
 from vmc.config.file import RUN_TABLES, set_key
 from vmc.config.stages import TABLES, read_stage
-from vmc.presets.ladders import EFFORTS, Effort
+from vmc.presets.ladders import Effort
 from vmc.presets.networks import Bond
 from vmc.runs.load import read_run
 from vmc.storage.checkpoint import newest_sound
@@ -71,12 +71,9 @@ def with_effort_asked(folder: RunFolder, stored: Table, config: Table, modules: 
     config, done = with_known_keys(config, RUN_TABLES), stored.get("effort", "normal")
     if (lanczos := validate("lanczos", config.get("lanczos"), bool | None)) is not None:
         stored = stored | {"lanczos": lanczos}
-    wanted = validate("effort", config.get("effort", done), Effort)
+    wanted = validate("effort", effort_asked(folder.path, stored, config), Effort)
     if wanted == done:
         return stored
-    if EFFORTS.index(wanted) < EFFORTS.index(done):
-        cure = "Choose another folder."
-        refuse_changes(folder.path, {"effort": done}, {"effort": wanted}, [], cure)
     configured = read_run(stored, modules, newest_sound(folder)[0])
     # The tables of a config with stages, such as the stored one, speak only of those stages.
     own = {} if "stages" in config else config

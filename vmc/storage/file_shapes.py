@@ -44,6 +44,7 @@ class Info(Versioned):
 
     versions: dict[str, str]
     fingerprint: str
+    constants: list[FiniteFloat] | None = None  # Without them, the fingerprint holds their bits.
     resumed_from: list[int]
     modules: str
     config: str

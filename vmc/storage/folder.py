@@ -25,6 +25,7 @@ from vmc.storage.file_shapes import (
     Versioned,
     reading,
 )
+from vmc.storage.stored_names import as_stored
 from vmc.support.errors import DamagedFile, InputError, RunError
 from vmc.support.locks import check_still_held
 from vmc.support.tables import Table
@@ -33,6 +34,7 @@ from vmc.training.sz_survey import SzSurvey
 FORMAT_VERSION = 1
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
 INFO, OBSERVABLES = "run.json", "observables.json"
+SWEEP_CONFIG, POINTS = "sweep.toml", "points.toml"
 CHECKPOINTS_KEPT = 2
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 RESTORE = "Restore it from a copy, or move the run's folder away and run again."
@@ -73,9 +75,9 @@ class RunFolder:
     def any_config(self) -> Table:
         """From run.json. config.toml is a copy, which may have been edited."""
         with reading(self.path / INFO, RESTORE):
-            config = tomllib.loads(self.info()["config"])
+            config = tomllib.loads((info := self.info())["config"])
             (EvolutionConfig if self.holds_evolution else FilledConfig).model_validate(config)
-        return config
+        return as_stored(config, self.path, info["modules"])
 
     def info(self) -> Table:
         return read_json(self.path / INFO, Info, RESTORE)
@@ -159,6 +161,16 @@ class RunFolder:
         kept = [other for other in self.checkpoints() if other <= path][:CHECKPOINTS_KEPT]
         for stale in {*self.checkpoints(), *path.parent.glob("*.partial")} - {*kept}:
             stale.unlink()
+
+
+def is_output(folder: Path) -> bool:
+    """Whether a run or a sweep has written this folder. A user's own project is none."""
+
+    def has(name: str) -> bool:
+        return os.path.exists(folder / name)
+
+    is_run = has(INFO) and (has(CHECKPOINTS) or has(CONFIG))
+    return is_run or (has(POINTS) and has(SWEEP_CONFIG))
 
 
 def stored_survey(info: Table) -> SzSurvey | None:

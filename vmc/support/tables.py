@@ -112,6 +112,15 @@ def flattened(table: Table, prefix: str = "") -> Table:
     return flat
 
 
+def mapped(config: Any, change: Callable[[Any], Any]) -> Any:
+    """A config with each of its values changed."""
+    if isinstance(config, dict):
+        return {key: mapped(value, change) for key, value in config.items()}
+    if isinstance(config, list):
+        return [mapped(value, change) for value in config]
+    return change(config)
+
+
 def without_none(table: Table) -> Table:
     """The keys that have a value. TOML cannot hold the others."""
     return {key: value for key, value in table.items() if value is not None}

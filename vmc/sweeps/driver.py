@@ -8,8 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from vmc.config.changes import refuse_changes
+from vmc.config.changes import effort_asked, refuse_changes
 from vmc.config.file import is_evolution
+from vmc.config.trust import remember_names
 from vmc.storage.folder import CHECKPOINTS, INFO, RunFolder
 from vmc.support import activity
 from vmc.support.errors import DamagedFile, InputError, RunError, Stopped
@@ -19,7 +20,7 @@ from vmc.support.locks import locked
 from vmc.support.signals import StopRequest
 from vmc.support.tables import Table, flattened
 from vmc.sweeps.finalists import finalists, fresh_score
-from vmc.sweeps.local import SPAWN, Local
+from vmc.sweeps.local import SPAWN, Local, bequeathing
 from vmc.sweeps.plan import FUNCTION, Search, Sweep, read_sweep
 from vmc.sweeps.records import CONFIG, FAILURE, PRUNED, RESULTS, RUNS, SweepFolder, standing
 from vmc.sweeps.results import SweepResults
@@ -46,6 +47,7 @@ def run_sweep(
         raise InputError("This is a sweep of a Python function. Repeat its call of vmc.sweep.")
     sweep, folder = read_sweep(config), SweepFolder(out.resolve())
     _check_tools(sweep, folder, wait)
+    remember_names({} if function else config, modules)
     runs = _Runs(config, sweep, folder, modules.resolve(), _points(sweep, folder), function)
     to_come = max(sweep.search.trials - len(runs.points), 0) if sweep.search else 0
     to_do = len(runs.missing()) + to_come
@@ -88,9 +90,12 @@ class _Runs:
             return reached is None or reached != keys.get("evolution.time")
         steps = keys.get("optimizer.steps")
         try:
-            stored = run.config()["optimizer"]["steps"]
+            filled, info = run.config(), run.info()
         except DamagedFile:  # It has not begun, or its worker will say what is wrong.
             return not (run.path / PRUNED).exists()
+        stored = filled["optimizer"]["steps"]
+        steps = None if steps == info.get("steps_before_more_effort") else steps
+        is_raised = effort_asked(run.path, filled, config) != filled.get("effort", "normal")
         if isinstance(steps, int) and 0 <= steps < stored:
             raise InputError(
                 f"optimizer.steps = {steps} is below the {stored} of {run.path}. Nothing was "
@@ -98,7 +103,7 @@ class _Runs:
             )
         if (result := run.sound_result()) is None:
             return not (run.path / PRUNED).exists()
-        return steps not in (None, stored) or run.has_lost_its_end(result)
+        return is_raised or steps not in (None, stored) or run.has_lost_its_end(result)
 
     def surveyed(self, stop: StopRequest) -> Machine:
         """In a process of its own, since one that has seen the GPUs holds on to them."""
@@ -109,9 +114,9 @@ class _Runs:
         begun = next((path for path in sound if RunFolder(path).holds_run), None)
         if self.function:  # Only its own call can tell whether it is sound.
             configs, begun = [], None
-        arguments = configs, self.modules, begun, bool(self.sweep.slurm)
-        with ProcessPoolExecutor(1, SPAWN) as pool:
-            outcome = pool.submit(survey, *arguments)
+        environment = {"JAX_PLATFORMS": "cpu"} if self.sweep.slurm else {}
+        with ProcessPoolExecutor(1, SPAWN) as pool, bequeathing(environment):
+            outcome = pool.submit(survey, configs, self.modules, begun)
         if stop.number:
             raise Stopped("No run had been started. Run the same command to go on.")
         if self.function and isinstance(outcome.exception(), BrokenProcessPool):
@@ -155,7 +160,7 @@ def _check_tools(sweep: Sweep, folder: SweepFolder, wait: bool) -> None:
 
 
 def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
-    """Once a run has begun, only [sweep] and the steps may change."""
+    """Once a run has begun, only [sweep], the effort and the length may change."""
     if not folder.holds_sweep:
         taken = [name for name in (CONFIG, RESULTS, INFO) if (folder.path / name).exists()]
         if taken:
@@ -171,7 +176,8 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
         raise InputError(
             f"--out {folder.path} holds other runs than this sweep's. Choose another folder."
         )
-    free = ["optimizer.steps", "evolution.time"]
+    free = ["evolution.time"] if is_evolution(sweep.base) else ["effort"]
+    free.append("optimizer.steps")
     refuse_changes(folder.path, old.base, sweep.base, free, "Choose another folder.")
     if not sweep.search:
         return sweep.grid()

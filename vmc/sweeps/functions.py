@@ -11,11 +11,10 @@ import cloudpickle
 import numpy as np
 import tomli_w
 
-from vmc.config.passed import mapped
 from vmc.support.checks import validate
 from vmc.support.errors import InputError
 from vmc.support.signals import GRACE, stopping_like_python
-from vmc.support.tables import Table, without_none
+from vmc.support.tables import Table, mapped, without_none
 from vmc.sweeps.driver import run_sweep
 from vmc.sweeps.plan import FUNCTION, OPTIONS, read_sweep
 from vmc.sweeps.records import COLUMNS

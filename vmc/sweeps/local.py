@@ -5,9 +5,11 @@ import contextlib
 import dataclasses
 import multiprocessing
 import os
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from vmc.support.blas import ONE_ACCELERATE_THREAD
 from vmc.support.errors import Stopped
 from vmc.support.signals import StopRequest, catching_signals
 from vmc.sweeps.records import mark_failed
@@ -90,13 +92,34 @@ class Local:
         return {"CUDA_VISIBLE_DEVICES": self._gpus[card], share: str(self._card_share / sharing)}
 
     def _started(self, slot: int) -> _Worker:
-        environment = self.environment(slot)
         cores = self._cores[slot % len(self._cores) :: self.slots]
         ours, theirs = SPAWN.Pipe()
-        process = SPAWN.Process(target=_serve, args=(theirs, environment, cores))
-        process.start()
+        process = SPAWN.Process(target=_serve, args=(theirs,))
+        with bequeathing(self.environment(slot), cores):
+            process.start()
         theirs.close()
         return _Worker(process, ours, [])
+
+
+@contextlib.contextmanager
+def bequeathing(environment: dict[str, str], cores: list[int] | None = None) -> Iterator[None]:
+    """A process that starts meanwhile is born with these variables and cores.
+
+    It could not set them itself: it first imports the user's script, which may start JAX.
+    """
+    environment = ONE_ACCELERATE_THREAD | environment
+    before, own_cores = {name: os.environ.get(name) for name in environment}, _affinity()
+    try:
+        os.environ.update(environment)
+        if cores and own_cores:
+            os.sched_setaffinity(0, cores)
+        yield
+    finally:
+        if cores and own_cores:
+            os.sched_setaffinity(0, own_cores)
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
 
 
 def _affinity() -> set[int]:
@@ -109,11 +132,8 @@ def _send(worker: _Worker) -> None:
             worker.line.send(worker.task[0])
 
 
-def _serve(line: Connection, environment: dict[str, str], cores: list[int]) -> None:
+def _serve(line: Connection) -> None:
     """During a run the line has something to read only if the sweep has closed it, or died."""
-    os.environ.update(environment)
-    if _affinity():
-        os.sched_setaffinity(0, cores)
     with catching_signals() as stop, contextlib.suppress(EOFError, OSError, Stopped):
         while True:
             carry_out(line.recv(), lambda: bool(stop.number) or line.poll())

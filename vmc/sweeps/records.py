@@ -12,18 +12,21 @@ from vmc.config.file import read_config
 from vmc.storage.file_shapes import Points, Returned, Versioned, reading
 from vmc.storage.folder import (
     FORMAT_VERSION,
+    POINTS,
+    SWEEP_CONFIG,
     RunFolder,
     check_format,
     read_json,
     write_atomically,
     write_csv,
 )
+from vmc.storage.stored_names import as_stored
 from vmc.support.errors import DamagedFile, InputError
 from vmc.support.locks import is_locked
 from vmc.support.tables import Table, flattened
 from vmc.sweeps.plan import BACK, Sweep, read_sweep
 
-CONFIG, POINTS, RESULTS, RUNS = "sweep.toml", "points.toml", "results.csv", "runs"
+CONFIG, RESULTS, RUNS = SWEEP_CONFIG, "results.csv", "runs"
 FAILURE, PRUNED, REMEASURED = "failure.txt", "pruned", "remeasured.json"
 FIGURES = ["energy", "error", "variance", "v_score", "exact_energy", "n_sites"]
 VERDICT = ["verdict", "excess"]
@@ -145,7 +148,7 @@ class SweepFolder:
             not sweep.search and tomli_w.dumps(points) != tomli_w.dumps(expected)
         ):
             raise DamagedFile(f"{path} does not list the runs of {self.path / CONFIG}. {cure}")
-        return points
+        return as_stored(points, self.path)
 
     def begun_trials(self, sweep: Sweep) -> dict[str, Table]:
         """The points of a search, as far as its runs' own configs hold them."""

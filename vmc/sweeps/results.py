@@ -62,8 +62,10 @@ class SweepResults:
                 config = run.config()
                 config["hamiltonian"].pop("total_sz", None)
                 problem = [config.get(name) for name in ("lattice", "hamiltonian", "excited")]
-                is_own = ":" in config["hamiltonian"]["model"] and run.info()["fingerprint"]
-                groups[json.dumps([problem, is_own], sort_keys=True)].append(row)
+                if ":" in config["hamiltonian"]["model"]:  # Its name does not say what it computes.
+                    constants = [round(x, 5) for x in run.info().get("constants") or []]
+                    problem += [run.info()["fingerprint"], constants]
+                groups[json.dumps(problem, sort_keys=True)].append(row)
         return list(groups.values())
 
     def _lowest(self, rows: list[Table]) -> Table:

@@ -89,7 +89,7 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     keep_to_allowed_cores()
     try:
         if remeasure:
-            return _measure_afresh(path)
+            return _measure_afresh(path, modules)
         if is_evolution(config) and not call:
             return _evolve(config, modules, path, should_stop)
         start = _start_from(RunFolder(path), neighbours)
@@ -175,7 +175,7 @@ def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name or "value", finite_or_none(number) if isinstance(number, float) else number
 
 
-def _measure_afresh(path: Path) -> None:
+def _measure_afresh(path: Path, modules: Path) -> None:
     """Measure a finalist on random numbers that neither chose it nor are another trial's."""
     import jax
 
@@ -185,7 +185,7 @@ def _measure_afresh(path: Path) -> None:
     from vmc.support.devices import full_precision, replicated
 
     with full_precision():
-        trained = as_trained(path)
+        trained = as_trained(path, modules=modules)
         stage, sampling = trained.stage, trained.stage.sampling
         longer = sampling._replace(final_batches=LONGER * sampling.final_batches)
         key = jax.random.fold_in(trained.state.key, zlib.crc32(path.name.encode()))
@@ -204,7 +204,7 @@ def _start_from(folder: RunFolder, neighbours: list[Path]) -> str | None:
     return next((str(path) for path in neighbours if standing(path).state == "finished"), None)
 
 
-def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool) -> Machine:
+def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
     """Refuse the sweep if none of these configs is valid, and see what this machine has.
 
     begun: one of its runs, to see that the user's own code has not been edited since.
@@ -214,19 +214,18 @@ def survey(configs: list[Table], modules: Path, begun: Path | None, on_cpu: bool
     from samplers.support.hardware import card_share
     from samplers.support.limits import core_count, host_memory
     from vmc.runs.evolution_folder import planned
-    from vmc.runs.load import own_code_warnings, read_run
+    from vmc.runs.fingerprints import OwnCode
+    from vmc.runs.load import read_run
     from vmc.support.devices import full_precision
     from vmc.training.planning import plan_run
 
-    if on_cpu:
-        jax.config.update("jax_platforms", "cpu")
     # An evolution looks for that itself, when it is resumed.
     is_training = begun and not RunFolder(begun).holds_evolution
     if begun and is_training and (info := RunFolder(begun).info())["fingerprint"]:
         config = RunFolder(begun).config()
         config["ansatz"].pop("start_from", None)
         with full_precision():
-            own_code_warnings(plan_run(read_run(config, modules).request).fingerprint, info, begun)
+            OwnCode.of(plan_run(read_run(config, modules).request)).warnings(info, begun)
     errors = []
     for config in configs:
         try:

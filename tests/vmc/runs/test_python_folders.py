@@ -12,13 +12,14 @@ import optax
 import pytest
 import tomli_w
 from commands import cli, ended, outcome, result_in, started, steps_logged, wait_for
-from oracles import sector_matrix, thorough
+from oracles import sector_matrix, slow, thorough
 
 import ansatz
 import vmc
 from vmc import Constraint, InputError, Sz, X, Y, Z, lattices, models, n
 from vmc.config.from_python import Writer
 from vmc.config.hamiltonian import build_hamiltonian
+from vmc.training.planning import plan_run
 from vmc.training.request import RunRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore::vmc.ModelWarning")
@@ -67,6 +68,67 @@ def test_a_folder_changes_no_result_and_opens_from_the_command_line(tmp_path):
         vmc.ground_state(hamiltonian, ansatz.RBM(alpha=3), out=out, **QUICK)
     warm = vmc.ground_state(hamiltonian, model, start_from=saved, **QUICK)
     assert warm.history[0]["energy"] < plain.history[0]["energy"] - 0.1
+
+
+FRUSTRATED = models.j1j2(lattices.square([6, 4]), J2=0.5)
+CHAIN, HUBBARD = models.heisenberg(lattices.chain(24)), models.hubbard(RING, U=4, electrons=[2, 2])
+FEW = vmc.Metropolis(samples=64)
+
+
+class Planned(Exception):
+    """Ends a call once it has made its request."""
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "arguments"),
+    [
+        (FRUSTRATED, {"chunk_size": 64}),
+        slow(CHAIN, {"chunk_size": 64}),
+        slow(HUBBARD, {"chunk_size": 64}),
+        slow(HUBBARD, {"sign_rule": "none"}),
+        slow(HUBBARD, {"model": {}, "chunk_size": 64}),
+        slow(HUBBARD, {"stages": [vmc.Stage(steps=3)]}),
+        slow(HUBBARD, {"sampler": vmc.ExactSum()}),
+        slow(FRUSTRATED, {"model": {}, "chunk_size": 64}),
+        *(
+            slow(hamiltonian, arguments)
+            for hamiltonian in (FRUSTRATED, CHAIN)
+            for arguments in [
+                {"model": {}},
+                {"model": {"alpha": 1}, "sign_rule": "none"},
+                {"sign_rule": "marshall"},
+                {"sign_rule": np.pi * (np.arange(24) % 2)},
+                {"effort": "quick", "lanczos": True, "seed": 3, "steps": 7},
+                {"sampler": FEW},
+                {"sampler": vmc.Metropolis(), "optimizer": vmc.SPRING()},
+                {"optimizer": vmc.SR(learning_rate=0.01), "effort": "high"},
+                {"optimizer": optax.adam(0.01)},
+                {"symmetry": vmc.Symmetry()},
+                {"symmetry": vmc.Symmetry(spin_inversion=1)},
+                {"stages": [vmc.Stage(steps=3), vmc.Stage(steps=4, sampler=FEW)], "steps": 14},
+                {"stages": [vmc.Stage(steps=3)], "symmetry": vmc.Symmetry(spin_inversion=1)},
+                {"early_stopping": vmc.EarlyStopping(v_score=0.01)},
+            ]
+        ),
+    ],
+)
+def test_out_changes_no_plan(hamiltonian, arguments, tmp_path, monkeypatch):
+    def described(request):
+        plan = plan_run(request)
+        stages = [
+            (x.model_table, vars(x.settings) | {"model": None}, x.prepared.psi.model_rows)
+            for x in plan.stages
+        ]
+        rest = plan.sign_rule, plan.ends_with_lanczos, request.seed, request.early_stopping
+        raise Planned(*stages, plan.reasons, *rest)
+
+    plans = []
+    for module, out in [("ground_state", None), ("in_folder", tmp_path / "run")]:
+        monkeypatch.setattr(f"vmc.runs.{module}.choose_plan", described)
+        with pytest.raises(Planned) as planned:
+            vmc.ground_state(hamiltonian, out=out, progress=False, **arguments)
+        plans.append(planned.value.args)
+    assert plans[0] == plans[1]
 
 
 def notebook_module():

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from vmc.config.from_python import Writer, plain, term_tables
-from vmc.config.passed import Passed, mapped, passed_in
+from vmc.config.passed import Passed, passed_in
 from vmc.config.stages import settings_table
 from vmc.engine.result import Result
 from vmc.exact.diagonalization import ExactState
@@ -18,7 +18,7 @@ from vmc.operators.hamiltonian import Hamiltonian
 from vmc.storage.folder import RunFolder
 from vmc.support.checks import validate
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, without_none
+from vmc.support.tables import Table, mapped, without_none
 
 Drives = Annotated[
     list[tuple[Any, Operator | Hamiltonian]],

@@ -83,7 +83,7 @@ def test_exact_takes_the_sector_of_the_last_stage(command):
 
 
 def test_a_terminal_gets_a_live_bar(command, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     output = command("run", RING, "--out", "a", *SHORT).stdout
     assert "━" in output and "acceptance" in output and "\x1b[" in output

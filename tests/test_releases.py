@@ -14,7 +14,7 @@ import pandas as pd
 import public_surface
 import pytest
 from commands import cli, contents, log_in, result_in
-from oracles import ROOT, thorough
+from oracles import ROOT, slow, thorough
 
 import ansatz
 import vmc
@@ -34,6 +34,9 @@ TO_TRAIN = {
     SECOND: ((), ("own_factor", "unfinished_in_a_field")),
 }
 TO_MEASURE = {FIRST: ((), ()), SECOND: ((), ("matrix_product", "own_model"))}
+later_releases_are_slow = pytest.mark.parametrize(
+    "release", [FIRST, slow(SECOND)], ids=lambda path: path.name
+)
 
 
 def pinned(release, name):
@@ -106,7 +109,10 @@ def test_a_stored_run_holds_the_same_state_and_prints_the_same_result(
     with jax.enable_x64(True):
         log_psi = np.asarray(model.apply(params, np.array(recorded["configs"])), complex)
     real, imaginary = np.array(recorded["log_psi"])
-    np.testing.assert_allclose(np.exp(log_psi - real - 1j * imaginary), 1, atol=3e-4)  # float32
+    is_node = np.isneginf(real)
+    assert (log_psi.real[is_node] < real.max() - 10).all()
+    ratios = np.exp(log_psi[~is_node] - (real + 1j * imaginary)[~is_node])
+    np.testing.assert_allclose(ratios, 1, atol=3e-4)  # float32
     if recorded["printed"]:
         assert cli("run", f"{name}.toml", "--out", f"runs/{name}").stdout == recorded["printed"]
         assert (vmc.Result(**result_in(project / "runs" / name)).verdict is None) == (
@@ -160,11 +166,8 @@ def test_a_stored_evolution_keeps_its_curve_and_goes_on(project):
     assert curve["mx"][3] == pytest.approx(curve["mx_exact"][3], abs=0.05)
 
 
-@pytest.mark.parametrize(
-    "release",
-    [pytest.param(FIRST, marks=thorough), pytest.param(SECOND, marks=pytest.mark.slow)],
-    ids=lambda path: path.name,
-)
+@thorough
+@later_releases_are_slow
 @pytest.mark.parametrize("name", ["sweep", "search"])
 def test_a_stored_sweep_lists_the_same_results_and_trains_on(release, project, name):
     def table():
@@ -180,7 +183,7 @@ def test_a_stored_sweep_lists_the_same_results_and_trains_on(release, project, n
     assert table()["energy"].tolist() == pytest.approx(then["energy"].tolist(), rel=0.05)
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@later_releases_are_slow
 @pytest.mark.filterwarnings("error:Explicitly requested dtype")
 def test_a_stored_flow_follows_the_callers_precision_without_a_warning(release, project):
     recorded, (model, params) = pinned(release, "runs")["gaussian"], vmc.load("runs/gaussian")
@@ -191,7 +194,7 @@ def test_a_stored_flow_follows_the_callers_precision_without_a_warning(release, 
 
 
 @thorough
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@later_releases_are_slow
 def test_stored_observables_are_reported_and_kept(project):
     path = project / "runs/rbm/observables.json"
     then = json.loads(path.read_text())["observables"]

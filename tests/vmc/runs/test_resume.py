@@ -266,7 +266,8 @@ def test_your_own_model_is_found_again_and_refused_once_edited(command, tmp_path
     (tmp_path / "resumed_net.py").write_text(OWN)
     config = STEPS + "[ansatz]\nkind = 'resumed_net:Net'"
     assert command("run", config, "--out", "a", "--set", "optimizer.steps=0").exit_code == 0
-    monkeypatch.chdir(ROOT)
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
     sys.path.remove(str(tmp_path))
     del sys.modules["resumed_net"]
     assert "Dense_0" in vmc.load(tmp_path / "a").params["params"]

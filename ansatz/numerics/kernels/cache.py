@@ -31,7 +31,8 @@ def _digest(*parts: object) -> bytes:
 
 def _source_digest() -> bytes:
     """Of the whole package, since a kernel holds the constants that it reads from any file."""
-    files = [hashlib.sha256(file.read_bytes()).digest() for file in sorted(PACKAGE.rglob("*.py"))]
+    paths = sorted(filter(Path.is_file, PACKAGE.rglob("*.py")))  # An editor leaves dead links.
+    files = [hashlib.sha256(path.read_bytes()).digest() for path in paths]
     settings = [os.environ.get(name) for name in COMPILER_SETTINGS]
     return _digest(files, settings, numba.__version__, llvmlite.__version__, np.__version__)
 

@@ -94,7 +94,8 @@ def test_the_limits_of_an_energy_and_a_gap_are_found(tmp_path):
     assert gap.limit == pytest.approx(0.3) and gap.error < 1e-3 and not gap.warnings
     (misfit,) = vmc.finite_size(tmp_path, "gap", powers=[2])
     assert misfit.warnings and misfit.error > 0.01
-    assert "gap: 0.300" in cli("finite-size", tmp_path, "--of", "gap").stdout
+    assert "gap: 0.300" in cli("finite-size", tmp_path, "--of", "gap", "--of", "energy").stdout
+    assert len(list(tmp_path.glob("figures/finite_size_*.png"))) == 2
     assert (tmp_path / "figures/finite_size_gap.png").stat().st_size > 5000
     with pytest.raises(InputError, match="needs 4 sizes"):
         vmc.finite_size(tmp_path, powers=[3, 4])

@@ -32,6 +32,7 @@ def private_cache(tmp_path_factory):
     """The commands that tests start share their compiled programs, and leave the user's alone."""
     jax.config.update("jax_enable_compilation_cache", False)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture

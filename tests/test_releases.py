@@ -4,6 +4,7 @@ Each folder of tests/releases was written by that release, through tests/release
 """
 
 import json
+import re
 import shutil
 import sys
 import warnings
@@ -114,7 +115,12 @@ def test_a_stored_run_holds_the_same_state_and_prints_the_same_result(
     ratios = np.exp(log_psi[~is_node] - (real + 1j * imaginary)[~is_node])
     np.testing.assert_allclose(ratios, 1, atol=3e-4)  # float32
     if recorded["printed"]:
-        assert cli("run", f"{name}.toml", "--out", f"runs/{name}").stdout == recorded["printed"]
+        printed = cli("run", f"{name}.toml", "--out", f"runs/{name}").stdout
+        # Today the line of the sector names the total Sᶻ too.
+        printed = re.sub(
+            r"(?m)^sector +total_sz = [-.\d]+\n|total_sz = [-.\d]+, (?=[a-z_]+ = )", "", printed
+        )
+        assert printed == recorded["printed"]
         assert (vmc.Result(**result_in(project / "runs" / name)).verdict is None) == (
             release == FIRST
         )

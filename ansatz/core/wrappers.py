@@ -88,12 +88,27 @@ class Projected(_Wrapper):
         return f"Projected({self.model!r}, {len(self.permutations)} images)"
 
 
-class InSector(Model):
-    """A model that is zero wherever the total Sᶻ is not `total_sz`."""
+@dataclasses.dataclass(frozen=True)
+class FixedSums:
+    """A sector, such as of total Sᶻ: Σᵢ wᵢ sᵢ has its given total for each row w of `weights`."""
 
-    def __init__(self, model: Any, total_sz: float) -> None:
+    weights: tuple[tuple[int, ...], ...]
+    totals: tuple[int, ...]
+
+    def hold(self, configs: Array) -> Array:
+        """Whether each configuration lies in the sector."""
+        inside = jnp.ones(configs.shape[:-1], bool)
+        for weights, total in zip(self.weights, self.totals, strict=True):
+            inside &= (configs * jnp.array(weights, jnp.int32)).sum(axis=-1) == total
+        return inside
+
+
+class InSector(Model):
+    """A model that is zero outside a sector."""
+
+    def __init__(self, model: Any, sector: FixedSums) -> None:
         super().__init__(model)
-        self.total_sz, self._identity = total_sz, (self._identity, total_sz)
+        self.sector, self._identity = sector, (self._identity, sector)
         self._network = unwrap(model).network
         self.holds_variables = self._network.holds_variables
 
@@ -101,7 +116,7 @@ class InSector(Model):
         return self._network.init(key, configs)
 
     def apply(self, variables: PyTree, configs: Array) -> Array:
-        inside = jnp.asarray(configs).sum(axis=-1) == round(2 * self.total_sz)
+        inside = self.sector.hold(jnp.asarray(configs))
         return jnp.where(inside, log_psi_of(self.source, variables, configs), -jnp.inf)
 
     def trainable(self, variables: PyTree) -> PyTree:

@@ -65,7 +65,7 @@ def _training(config: Table, modules: Path) -> _Checked:
     plan = plan_run(in_lowest_sector(read_run(config, modules).request, may_try=False))
     lines = list(introduction(plan, plan.stages[0].prepared, stage_index=0, steps_done=0))
     lines.append(f"memory: about {expected_bytes(plan) / 1e9:.1f} GB")
-    is_sector_open = plan.sz_survey and plan.sz_survey.method == "nothing"
+    is_sector_open = plan.survey and plan.survey.method == "nothing"
     if is_sector_open or plan.model_table.get("start") == "search":
         lines.append("the run's own trials may still change the sector or the kind of pair state")
     return _Checked(plan.hamiltonian, lines, plan.notes)

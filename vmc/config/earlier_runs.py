@@ -8,8 +8,10 @@ from vmc.operators.protocol import AnyHamiltonian
 from vmc.presets.networks import SIGNED_KINDS
 from vmc.storage.checkpoint import Checkpoint, latest
 from vmc.storage.folder import RunFolder
+from vmc.strategy.number_sectors import lowest_sector
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, overridden
+from vmc.symmetry.quantum_numbers import Symmetry
 
 
 class EarlierState(NamedTuple):
@@ -20,7 +22,10 @@ class EarlierState(NamedTuple):
     warnings: list[str]
 
 
-def earlier_state(path: Path, hamiltonian: AnyHamiltonian, config: Table) -> EarlierState:
+def earlier_state(
+    path: Path, hamiltonian: AnyHamiltonian, config: Table, named: Symmetry
+) -> EarlierState:
+    """named: the quantum numbers that the new run asks for."""
     try:
         checkpoint, damage = latest(RunFolder(path))
         earlier = RunFolder(path).required().config()
@@ -29,23 +34,26 @@ def earlier_state(path: Path, hamiltonian: AnyHamiltonian, config: Table) -> Ear
     keys = earlier["ansatz"]
     for stage in earlier.get("stages", [])[: checkpoint.stage + 1]:
         keys = overridden(keys, stage.get("ansatz", {}))
-    if keys["kind"] in SIGNED_KINDS and (misfit := _misfit(earlier, hamiltonian, config)):
+    if keys["kind"] in SIGNED_KINDS and (misfit := _misfit(earlier, hamiltonian, config, named)):
         warning = f"The run starts afresh, as the state of {path} {misfit}."
         return EarlierState({}, None, [warning])
     return EarlierState(_inherited(keys, hamiltonian, config), checkpoint.as_start(), damage)
 
 
-def _misfit(earlier: Table, hamiltonian: AnyHamiltonian, config: Table) -> str | None:
+def _misfit(
+    earlier: Table, hamiltonian: AnyHamiltonian, config: Table, named: Symmetry
+) -> str | None:
     """Why a state with signs of its own is no start for this run, if it is none."""
-    own = getattr(hamiltonian, "space_keys", {})
-    if changed := [
-        k for k in ("electrons", "particles") if earlier["hamiltonian"].get(k) != own.get(k)
-    ]:
-        return f"is bound to its own number of {changed[0]}"
-    total_sz = hamiltonian.space.charges.get("total_sz", "any")
-    if earlier["hamiltonian"].get("total_sz", "any") != total_sz:
-        return "is bound to its own total_sz"
-    return "would have to be turned into another level" if "excited" in config else None
+    if "excited" in config:
+        return "would have to be turned into another level"
+    if not isinstance(hamiltonian, Hamiltonian):
+        return None
+    if hamiltonian.left_open:
+        hamiltonian = hamiltonian.in_sector(lowest_sector(hamiltonian, named).lowest)
+    key = hamiltonian.sector_key
+    if earlier["hamiltonian"].get(key, "any") != hamiltonian.sector_keys.get(key, "any"):
+        return f"is bound to its own {key if key == 'total_sz' else f'number of {key}'}"
+    return None
 
 
 def _inherited(ansatz: Table, hamiltonian: AnyHamiltonian, config: Table) -> Table:

@@ -69,26 +69,32 @@ def build_hamiltonian(config: Table, folder: Path = Path()) -> Setup:
     config = with_known_keys(config, RUN_TABLES)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ModelWarning)
-        with section(config, "lattice") as table:
-            kind = _required_name(table, "kind", LATTICES)
-            removed, twist = take(table, "without"), take(table, "twist")
-            own_phases, others = take(table, "own_phases"), ["kind", "without", "twist"]
-            arguments = arguments_for(LATTICES[kind], table, others=[*others, "own_phases"])
-            lattice = LATTICES[kind](**arguments)
-            if twist is not None:
-                lattice = lattice.twisted(twist, own_phases)
-                arguments |= without_none({"twist": twist, "own_phases": own_phases})
-            elif own_phases is not None:
-                raise InputError("own_phases is about a twist, and there is none. Remove it.")
-            if removed is not None:
-                lattice, arguments = lattice.without(removed), arguments | {"without": removed}
+        lattice, lattice_keys = build_lattice(config)
         with section(config, "hamiltonian") as table:
             hamiltonian, filled = _hamiltonian(lattice, table, folder)
             as_hamiltonian(hamiltonian)
     notes = dict.fromkeys(str(w.message) for w in caught if w.category is ModelWarning)
-    tables = {"lattice": {"kind": kind, **arguments}, "hamiltonian": filled}
+    tables = {"lattice": lattice_keys, "hamiltonian": filled}
     hamiltonian.recipe = tables
     return Setup(hamiltonian, tuple(notes), tables)
+
+
+def build_lattice(config: Table) -> tuple[lattices.Lattice, Table]:
+    """With its table in full."""
+    with section(config, "lattice") as table:
+        kind = _required_name(table, "kind", LATTICES)
+        removed, twist = take(table, "without"), take(table, "twist")
+        own_phases, others = take(table, "own_phases"), ["kind", "without", "twist"]
+        arguments = arguments_for(LATTICES[kind], table, others=[*others, "own_phases"])
+        lattice = LATTICES[kind](**arguments)
+        if twist is not None:
+            lattice = lattice.twisted(twist, own_phases)
+            arguments |= without_none({"twist": twist, "own_phases": own_phases})
+        elif own_phases is not None:
+            raise InputError("own_phases is about a twist, and there is none. Remove it.")
+        if removed is not None:
+            lattice, arguments = lattice.without(removed), arguments | {"without": removed}
+    return lattice, {"kind": kind, **arguments}
 
 
 def _required_name(table: Table, key: str, known: Table, default: str | None = None) -> str:

@@ -96,8 +96,8 @@ class ConfiguredRun:
     def filled(self, plan: RunPlan) -> Table:
         """The config with every default spelled out, as a plan of its request has them."""
         request, tables = self.request, dict(self.tables)
-        if plan.sz_survey and plan.sz_survey.narrowed:
-            tables["hamiltonian"] = tables["hamiltonian"] | plan.hamiltonian.space.charges
+        if plan.survey and plan.sector is not None:
+            tables["hamiltonian"] = tables["hamiltonian"] | plan.sector_keys
         tables["ansatz"] = self.own_model | plan.model_table
         sign_rule = "none" if plan.has_hidden_rule else request.sign_rule
         tables["ansatz"] |= {"sign_rule": sign_rule, "chunk_size": plan.chunk_size}
@@ -140,7 +140,10 @@ def read_request(
             table["params"] = name  # It is an argument of the user's class.
         is_left_open = leaves_model_open(config)
         if start_from and not checkpoint:
-            keys, checkpoint, doubts = earlier_state(Path(start_from), setup.hamiltonian, config)
+            named = build_symmetry(config).named
+            keys, checkpoint, doubts = earlier_state(
+                Path(start_from), setup.hamiltonian, config, named
+            )
             table, notes = overridden(keys, table), notes + doubts
             config = _with_inherited_symmetry(config) if checkpoint else config
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
@@ -175,7 +178,6 @@ def read_request(
         excited=build_excited(config),
         open_run=open_run,
         early_stopping=optional_settings(config, "early_stopping", EarlyStopping),
-        takes_total_sz="total_sz" in setup.filled["hamiltonian"],
         notes=tuple(notes),
     )
     return ConfiguredRun(

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Inexact, Int
 
 from ansatz.core.wavefunction import Wavefunction
+from ansatz.core.wrappers import FixedSums
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.numerics.sharding import Shards
-from samplers.support.pytree import pytree
+from samplers.support.pytree import pytree, static
 from vmc.engine.objective import Objective
 from vmc.sampling.batches import Batch
 
@@ -19,14 +20,14 @@ class Penalty:
     """The term strength · |φ⟩⟨φ| / ⟨φ|φ⟩, added to H in the gradient alone.
 
     pool: samples of |φ|² with equal weights, drawn once. logs: log φ at each.
-    total_sz: of φ, whose network means nothing outside that sector.
+    sector: of φ, whose network means nothing outside it.
     """
 
     lower: Wavefunction
     pool: Int[Array, "pool sites"]
     logs: Inexact[Array, " pool"]
     strength: float
-    total_sz: float | None
+    sector: FixedSums = static()
 
     def local_values(
         self, key: Array, psi: Wavefunction, batch: Batch, shards: Shards
@@ -41,8 +42,7 @@ class Penalty:
         )
         back = logs(psi, self.pool[chosen]) - self.logs[chosen]
         there = logs(self.lower, batch.configs) - logs(psi, batch.configs)
-        if self.total_sz is not None:
-            there = jnp.where(batch.configs.sum(axis=1) == 2 * self.total_sz, there, -jnp.inf)
+        there = jnp.where(self.sector.hold(batch.configs), there, -jnp.inf)
         shift = back.real.max()
         return self.strength * jnp.exp(there + shift) * jnp.exp(back - shift).mean()
 

@@ -81,7 +81,10 @@ def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
         return schedule
     _check_fit(start, hamiltonian)
     if isinstance(hamiltonian, ParticleHamiltonian):
-        _check_particles(start, hamiltonian)
+        theirs = start.source.spin_hamiltonian if isinstance(start.source, Trained) else None
+        if hamiltonian.left_open and theirs and theirs.sector in hamiltonian.sectors():
+            schedule = schedule.in_space(**theirs.sector_keys)
+        _check_particles(start, schedule.hamiltonian)
         return schedule
     total_sz, asked = start.total_sz(hamiltonian.space), hamiltonian.requested_sz
     if not isinstance(asked, str | None) and total_sz != asked:
@@ -98,7 +101,7 @@ def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
             f'correlation = "{request.integration.correlation}" leaves the sector of total Sz '
             'that the start lies in. Use "z".'
         )
-    return schedule.in_sector(total_sz if is_kept else None)
+    return schedule.in_space(total_sz=total_sz if is_kept and total_sz is not None else "any")
 
 
 def _check_fit(start: Start, hamiltonian: Hamiltonian) -> None:
@@ -131,7 +134,7 @@ def _check_fit(start: Start, hamiltonian: Hamiltonian) -> None:
             )
 
 
-def _check_particles(start: Start, hamiltonian: ParticleHamiltonian) -> None:
+def _check_particles(start: Start, hamiltonian: Hamiltonian) -> None:
     space, source = hamiltonian.space, start.source
     if isinstance(source, Trained) and source.spin_hamiltonian.space != space:
         raise InputError(

@@ -76,8 +76,9 @@ class Schedule:
         driven = (c * drive.operator for c, drive in zip(couplings, self.drives, strict=True))
         return self.fixed.replaced(operator=collected(total([self.fixed.operator, *driven])))
 
-    def in_sector(self, total_sz: float | None) -> "Schedule":
-        fixed = self.fixed.replaced(total_sz="any" if total_sz is None else total_sz)
+    def in_space(self, **keys: Any) -> "Schedule":
+        """keys: the total Sᶻ, or the numbers of particles."""
+        fixed = self.fixed.replaced(**keys)
         fixed.recipe = self.fixed.recipe
         return Schedule(fixed, self.drives, self.end)
 

@@ -57,15 +57,14 @@ class SectorSurvey:
         ]
         return max([0.0, *gains])
 
-    def announcements(self, space):  # TEMPORARY
-        return self.finding(space.total_sz)
-
-    def finding(self, own: Any) -> Iterator[str]:
-        """The line that a run in this sector prints, unless all is as the user would think."""
+    def announcements(self, own: Any) -> Iterator[str]:
+        """What a run in this sector prints before it trains, unless all is as one would think."""
         is_expected = self.method == "a theorem" and not self.narrowed
         if own == self.lowest and self.method != "nothing" and not is_expected:
             level = "next level" if self.is_excited else "lowest state"
             yield f"{sector_text(self.key, own)} holds the {level}, according to {self.method}"
+        if self.levels:
+            yield from (f"warning: {warning}" for warning in self.warnings(own))
 
     def warnings(self, own: Any) -> Iterator[str]:
         """For a state in this sector."""

@@ -197,8 +197,9 @@ def _wavefunctions() -> list[Section]:
         for part, meaning, keys, choices in [
             (
                 "spins and bosons",
-                "The wavefunction. With no such table, the run chooses one. With a table and no "
-                '`kind` it is an RBM. kind = "module:Class" names a class of your own, which gets '
+                "The wavefunction. With no such table, or with only `chunk_size`, `sign_rule` or "
+                "`start_from`, the run chooses one. With any other table and no `kind` it is an "
+                'RBM. kind = "module:Class" names a class of your own, which gets '
                 "the table's other keys. Bosons have no pair states.",
                 shared,
                 of_spins,

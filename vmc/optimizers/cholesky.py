@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Inexact
 
+from ansatz.numerics.kernels.call_frame import can_call_kernels
 from ansatz.numerics.products import dot, row_products
 from ansatz.numerics.sharding import ONE_DEVICE, Shards
 from samplers.support.hardware import hardware
@@ -50,8 +51,8 @@ def cholesky_solve(
 
 
 def _solved(rows: Rows, target: Array, shift: Array, shards: Shards) -> Array:
-    has_kernel = hardware().has_kernels and jnp.finfo(rows.dtype).bits == 64
-    if has_kernel and shards.count == 1 and len(rows) >= FEWEST_TILED_ROWS:
+    suits_kernel = jnp.finfo(rows.dtype).bits == 64 and len(rows) >= FEWEST_TILED_ROWS
+    if suits_kernel and shards.count == 1 and can_call_kernels():
         from ansatz.numerics.kernels.tiled_cholesky import solve  # Numba is slow to import.
 
         return solve(rows[:, 0], target, shift)

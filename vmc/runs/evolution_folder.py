@@ -25,6 +25,7 @@ from vmc.runs.fingerprints import OwnCode
 from vmc.runs.in_folder import check_same_request, newest_checkpoint
 from vmc.runs.keeper import Keeper
 from vmc.runs.load import as_trained
+from vmc.runs.migration import migrated
 from vmc.runs.watching import evolve_watched
 from vmc.storage.curve import write_curve
 from vmc.storage.folder import RESULT, RunFolder, write_json
@@ -132,6 +133,8 @@ def _reopened(
             f'folder, and to start from this one set start = "{folder.path}".'
         )
     stored = as_stored(stored, folder.path, info["modules"])  # Other processes get plain text.
+    stored, notes = migrated(stored, info, folder.path, modules)
+    config = migrated(config, info, folder.path, modules).config
     config = with_known_keys(config, [*RUN_TABLES, EVOLUTION])
     defaults = {EVOLUTION: ("every", "method", "cutoff", "exact"), "ansatz": ("parameters",)}
     for name, keys in defaults.items():
@@ -151,7 +154,7 @@ def _reopened(
             f"The start of {folder.path}, or a coupling in time, is not what it was when that "
             "began. Nothing was changed. Restore it, or choose another folder."
         )
-    notes = OwnCode.of(plan).warnings(info, folder.path)
+    notes += OwnCode.of(plan).warnings(info, folder.path)
     checkpoint, damage = newest_checkpoint(folder)
     run = resume(plan, checkpoint) if checkpoint else first_row(plan)[0]
     run = dataclasses.replace(run, notes=list(dict.fromkeys([*run.notes, *notes, *damage])))

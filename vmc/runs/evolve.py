@@ -22,7 +22,7 @@ from vmc.sampling.settings import Sampler
 from vmc.support import activity
 from vmc.support.checks import validate
 from vmc.support.devices import full_precision
-from vmc.support.errors import InputError, SectorWarning
+from vmc.support.errors import InputError
 from vmc.support.signals import OUTER_STOP, stopping_like_python
 from vmc.symmetry.quantum_numbers import Symmetry
 
@@ -69,8 +69,7 @@ def evolve(
     keys |= {"correlation": correlation, "sources": sources, "exact": exact}
     keys |= {"method": method, "tolerance": tolerance, "cutoff": cutoff}
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
-        with warnings.catch_warnings(action="ignore", category=SectorWarning):
-            spins = as_hamiltonian(hamiltonian)
+        spins = as_hamiltonian(hamiltonian)
         if not isinstance(spins, Hamiltonian):
             raise InputError(f"Only a lattice model can be evolved, and this is {spins.space}.")
         writer, ansatz = Writer(), {"model": model, "params": params, "chunk_size": chunk_size}

@@ -18,6 +18,7 @@ from vmc.engine.result import Result
 from vmc.runs.fingerprints import OwnCode
 from vmc.runs.keeper import Keeper
 from vmc.runs.load import read_run
+from vmc.runs.migration import migrated, missing_survey
 from vmc.runs.rerun import config_digest, steps_asked, with_effort_asked
 from vmc.runs.watching import train_watched
 from vmc.storage.checkpoint import Checkpoint, encode, newest_sound
@@ -25,12 +26,11 @@ from vmc.storage.folder import RESULT, RunFolder, stored_survey, write_json
 from vmc.storage.saved_state import as_checkpoint, resume
 from vmc.storage.stored_names import as_stored
 from vmc.strategy.steering import begin, choose_plan, conclude
-from vmc.strategy.sz_sectors import with_default_sector_checked
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, Stopped
 from vmc.support.locks import locked
 from vmc.support.processes import by_leader, is_leader, largest
-from vmc.support.tables import Table, flattened
+from vmc.support.tables import Table
 from vmc.training.loop import Listener
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
@@ -77,7 +77,7 @@ def run_in_folder(
             opened = _reopened(folder, config, modules)
             if opened.result:
                 return _finished(folder, opened.result, opened.checkpoint, verbose)
-            run = _first_state(opened, verbose)
+            run = _first_state(opened)
             opened.info["resumed_from"].append(run.steps_done)
             by_leader(lambda: folder.save(opened.config, _with_findings(opened)))
             if verbose:
@@ -85,7 +85,7 @@ def run_in_folder(
         else:
             # Bad input must leave no folder behind, so the first state comes before the lock.
             opened = _new(config, modules)
-            run = _first_state(opened, verbose)
+            run = _first_state(opened)
             lock()
             by_leader(lambda: folder.create(opened.config, _with_findings(opened)))
 
@@ -143,6 +143,7 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
     checkpoint, damage = newest_checkpoint(folder)
     stored = as_stored(stored, folder.path, info["modules"])  # Other processes get plain text.
     stored = with_passed(stored, passed_in(config))
+    stored, of_its_age = migrated(stored, info, folder.path, modules)
     steps = steps_asked(folder, stored, info, config, modules, has_checkpoint=bool(checkpoint))
     before = copy.deepcopy(stored)
     if steps > stored["optimizer"]["steps"]:
@@ -163,16 +164,13 @@ def _reopened(folder: RunFolder, config: Table, modules: Path) -> _Opened:
 
     plan = plan_run(read_run(stored, modules, checkpoint).request)
     notes = list(info.get("notes", plan.notes))
-    for warning in [*damage, *OwnCode.of(plan).warnings(info, folder.path)]:
+    for warning in [*damage, *of_its_age, *OwnCode.of(plan).warnings(info, folder.path)]:
         if warning not in notes:
             notes.append(warning)
         if is_leader():
             print(f"warning: {warning}", file=sys.stderr)
-    plan = dataclasses.replace(plan, notes=tuple(notes), sz_survey=stored_survey(info))
-    # The release that began such a run made no survey.
-    lacks_survey = "sz_survey" not in info and "hamiltonian.total_sz" not in flattened(config)
-    if lacks_survey and not result:
-        plan = with_default_sector_checked(plan)
+    survey = stored_survey(info) or (None if result else missing_survey(plan, info, config))
+    plan = dataclasses.replace(plan, notes=tuple(notes), survey=survey)
     if is_passed(stored["ansatz"].get("params")):
         del stored["ansatz"]["params"]
     return _Opened(plan, stored, info, checkpoint, result)
@@ -202,16 +200,12 @@ def _finished(
     return Result(**result)
 
 
-def _first_state(opened: _Opened, verbose: bool) -> RunState:
-    plan = opened.plan
-    if verbose and plan.sz_survey:
-        for line in plan.sz_survey.announcements(plan.hamiltonian.space):  # type: ignore[arg-type]
-            print(line, flush=True)
-    return resume(plan, opened.checkpoint) if opened.checkpoint else begin(plan)
+def _first_state(opened: _Opened) -> RunState:
+    return resume(opened.plan, opened.checkpoint) if opened.checkpoint else begin(opened.plan)
 
 
 def _with_findings(opened: _Opened) -> Table:
     """run.json with what was found before the first step, so that a resume warns of the same."""
-    survey = opened.plan.sz_survey
+    survey = opened.plan.survey
     stored_form = dataclasses.asdict(survey) if survey else None
     return opened.info | {"notes": list(opened.plan.notes), "sz_survey": stored_form}

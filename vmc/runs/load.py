@@ -17,6 +17,7 @@ from vmc.config.request import ConfiguredRun, read_request
 from vmc.engine.result import Result
 from vmc.engine.trained import Trained, trained_state
 from vmc.runs.fingerprints import OwnCode
+from vmc.runs.migration import migrated
 from vmc.storage.checkpoint import Checkpoint, latest, lost_end_warning
 from vmc.storage.folder import RunFolder, stored_survey
 from vmc.storage.saved_state import resume, stored_stage
@@ -111,8 +112,9 @@ def _reopen(path: Path, passed: Table, modules: Path) -> tuple[RunPlan, Checkpoi
     config = with_passed(config, optimizers | passed)
     if (potential := passed.get(PREFIX + "potential")) and ":" in config["hamiltonian"]["model"]:
         config["hamiltonian"]["model"] = potential
+    config, of_its_age = migrated(config, info, path, modules)
     plan = plan_run(read_run(config, modules, checkpoint).request)
-    notes += OwnCode.of(plan).warnings(info, path)
+    notes += of_its_age + OwnCode.of(plan).warnings(info, path)
     if folder.sound_result() is None:
         notes.append(f"{path} is not finished: this is its state at step {checkpoint.step}.")
-    return dataclasses.replace(plan, notes=tuple(notes), sz_survey=stored_survey(info)), checkpoint
+    return dataclasses.replace(plan, notes=tuple(notes), survey=stored_survey(info)), checkpoint

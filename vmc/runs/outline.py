@@ -30,7 +30,7 @@ def introduction(
     parameters = sum(leaf.size for leaf in jax.tree.leaves(stage.psi.params))
     lines = [
         f"{space}: {count_text(space.dimension)} states",
-        *(plan.sz_survey.finding(plan.sector) if plan.sz_survey else []),
+        *(plan.survey.announcements(plan.sector) if plan.survey else []),
         *plan.reasons,
         f"{network.name} with {parameters:,} parameters and {rule}",
     ]

@@ -10,16 +10,19 @@ from typing import Any
 from vmc.config.changes import effort_asked, refuse_changes
 from vmc.config.file import RUN_TABLES, set_key
 from vmc.config.stages import TABLES, read_stage
+from vmc.operators.hamiltonian import with_open_sector
 from vmc.presets.ladders import Effort
 from vmc.presets.networks import Bond
 from vmc.runs.load import read_run
+from vmc.runs.migration import migrated
 from vmc.storage.checkpoint import newest_sound
 from vmc.storage.folder import CONFIG, RunFolder, stored_survey
+from vmc.strategy.number_sectors import in_lowest_sector
 from vmc.support.checks import Index, validate
 from vmc.support.tables import Table, flattened, overridden, section, with_known_keys
 from vmc.training.default_stages import with_more_effort
 from vmc.training.planning import plan_run
-from vmc.training.sz_survey import SzSurvey
+from vmc.training.request import RunRequest
 
 # Their "auto" is stored as what it came to.
 WORKED_OUT = ("optimizer.solver", "sampler.power", "ansatz.start")
@@ -52,10 +55,11 @@ def steps_asked(
     is_shortened = steps is not None and steps < total
     if config_digest(config) == info.get("config_digest") and not is_shortened:
         return total if steps is None else steps
+    config = migrated(config, info, folder.path, modules).config
     if steps is not None and config_digest(config) == config_digest(stored):
         today = config
     else:
-        today = _filled_today(folder, stored, config, modules, stored_survey(info), has_checkpoint)
+        today = _filled_today(folder, stored, config, modules, info, has_checkpoint)
     config, today = (with_known_keys(each, RUN_TABLES) for each in (config, today))
     keys = _keys_that_count(config, stored)
     if steps is None or steps > total:
@@ -88,7 +92,7 @@ def _filled_today(
     stored: Table,
     config: Table,
     modules: Path,
-    survey: SzSurvey | None,
+    info: Table,
     has_checkpoint: bool,
 ) -> Table:
     """The config in the spelling that a run stores."""
@@ -97,12 +101,6 @@ def _filled_today(
         if kind := stored[name].get("kind"):
             with section(config, name) as table:
                 config[name] = overridden({"kind": kind}, table)
-    if (
-        survey
-        and survey.narrowed
-        and str(given.get("hamiltonian.total_sz")).casefold() == survey.asked
-    ):
-        set_key(config, "hamiltonian.total_sz", stored["hamiltonian"]["total_sz"])
     if "optimizer.steps" in given and "optimizer.horizon" not in given:
         first_length = stored["optimizer"].get("horizon", stored["optimizer"]["steps"])
         set_key(config, "optimizer.horizon", first_length)
@@ -111,10 +109,25 @@ def _filled_today(
         # What the run took from a folder that has gone, it now takes from its own.
         set_key(config, "ansatz.start_from", str(folder.path))
     configured = read_run(config, modules)
-    filled = configured.filled(plan_run(configured.request))
+    filled = configured.filled(plan_run(_in_its_sector(configured.request, stored, info)))
     if origin:
         filled["ansatz"]["start_from"] = origin
     return filled
+
+
+def _in_its_sector(request: RunRequest, stored: Table, info: Table) -> RunRequest:
+    """If the stored run left its sector open in the same way, the request takes that run's."""
+    hamiltonian = with_open_sector(request.hamiltonian)
+    if hamiltonian is None:
+        return request
+    own, survey = stored["hamiltonian"].get(hamiltonian.sector_key), stored_survey(info)
+    if own is None or str(own) == hamiltonian.left_open:  # It spans all sectors.
+        return request
+    own = tuple(own) if isinstance(own, list) else own
+    asked = survey.asked if survey else None if "sz_survey" in info else "default"
+    if asked != hamiltonian.left_open or own not in hamiltonian.sectors():
+        return in_lowest_sector(request)
+    return dataclasses.replace(request, hamiltonian=hamiltonian.in_sector(own), survey=survey)
 
 
 def _keys_that_count(config: Table, stored: Table) -> set[str]:

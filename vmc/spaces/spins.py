@@ -12,6 +12,7 @@ from jaxtyping import Array, Int
 from scipy.sparse import coo_array, csgraph
 
 from ansatz.core.model import Model
+from ansatz.core.wrappers import FixedSums
 from ansatz.networks.encoding import Spins, check_configs, level_count, site_values
 from ansatz.networks.flows import Flow
 from samplers.mcmc.moves import CONFIG_DTYPE, Moves
@@ -82,6 +83,13 @@ class SpinSpace:
     def charge_weights(self) -> Int[np.ndarray, "charges sites"]:
         """For each fixed charge, 1 at the sites whose levels add up to it."""
         return np.ones((int(self.total_sz is not None), self.n_sites), int)
+
+    @property
+    def fixed_sums(self) -> FixedSums:
+        """Those charges, as sums over the entries of a configuration."""
+        weights = self.charge_weights
+        totals = weights @ self.first_config()
+        return FixedSums(tuple(map(tuple, weights.tolist())), tuple(totals.tolist()))
 
     def guarded(self, moves: Moves, keeps_sz: bool = True) -> Moves:
         """The same moves, rejected where they would leave the space.

@@ -17,8 +17,8 @@ from pydantic import (
     model_validator,
 )
 
+from vmc.exact.sector_survey import SectorSurvey
 from vmc.support.errors import DamagedFile
-from vmc.training.sz_survey import SzSurvey
 
 Number = FiniteFloat | None
 # A complex array is its real part and then its imaginary one.
@@ -51,7 +51,7 @@ class Info(Versioned):
     config_digest: str = ""
     steps_before_more_effort: int | None = None
     notes: list[str] = []
-    sz_survey: SzSurvey | None = None
+    sz_survey: SectorSurvey | None = None
     inputs: _Inputs | None = None  # An evolution has them, and no other run.
 
 
@@ -119,6 +119,8 @@ class Summary(_Strict):
     acceptance: Number
     n_sites: Annotated[int, Field(ge=1)]
     total_sz: Number
+    particles: int | None = None
+    electrons: int | list[int] | None = None
     symmetry: dict[str, Any]
     steps: int
     devices: int

@@ -14,6 +14,7 @@ import msgpack
 import tomli_w
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from vmc.exact.sector_survey import SectorSurvey
 from vmc.storage.file_shapes import (
     EvolutionConfig,
     EvolutionSummary,
@@ -29,9 +30,8 @@ from vmc.storage.stored_names import as_stored
 from vmc.support.errors import DamagedFile, InputError, RunError
 from vmc.support.locks import check_still_held
 from vmc.support.tables import Table
-from vmc.training.sz_survey import SzSurvey
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
 INFO, OBSERVABLES = "run.json", "observables.json"
 SWEEP_CONFIG, POINTS = "sweep.toml", "points.toml"
@@ -173,8 +173,8 @@ def is_output(folder: Path) -> bool:
     return is_run or (has(POINTS) and has(SWEEP_CONFIG))
 
 
-def stored_survey(info: Table) -> SzSurvey | None:
-    return TypeAdapter(SzSurvey | None).validate_python(info.get("sz_survey"))
+def stored_survey(info: Table) -> SectorSurvey | None:
+    return TypeAdapter(SectorSurvey | None).validate_python(info.get("sz_survey"))
 
 
 def check_format(version: int, folder: Path) -> None:

@@ -149,10 +149,10 @@ def _lower_states(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
 
 def _other_sz(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
     """How far another sector lies lower, or may, unless the user has chosen the sector."""
-    survey, hamiltonian = plan.sz_survey, plan.hamiltonian
+    survey, hamiltonian = plan.survey, plan.hamiltonian
     if not (survey and isinstance(hamiltonian, Hamiltonian)):
         return {}
-    own, energy = hamiltonian.sector, measurement.energy
+    own, energy = plan.sector, measurement.energy
     if survey.is_unmeasured(own):
         if not plan.seeks_ground_state or hamiltonian.space.is_fermionic:
             return {"other_sz": _doubt(measurement)}
@@ -167,7 +167,7 @@ def _other_sz(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
 def _cure(
     plan: RunPlan, run: RunState, measurement: Measurement, causes: set[str], size: float
 ) -> str:
-    hamiltonian, survey = plan.hamiltonian, plan.sz_survey
+    hamiltonian, survey = plan.hamiltonian, plan.survey
     spanning = with_open_sector(hamiltonian)
     one_sector = f"Give {spanning.sector_key} a number." if spanning else ""
     if spanning and spanning.sector_key == "total_sz":

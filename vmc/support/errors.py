@@ -13,10 +13,6 @@ class ModelWarning(UserWarning):
     """The Hamiltonian may not be the one that was meant."""
 
 
-class SectorWarning(ModelWarning):
-    """The default Sᶻ sector may not hold the ground state. The commands look for themselves."""
-
-
 class DamagedFile(InputError):
     """A stored file that is cut short, or holds something else than it should."""
 

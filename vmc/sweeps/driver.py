@@ -12,6 +12,7 @@ from vmc.config.changes import effort_asked, refuse_changes
 from vmc.config.file import is_evolution
 from vmc.config.trust import remember_names
 from vmc.storage.folder import CHECKPOINTS, INFO, RunFolder
+from vmc.storage.format_1 import former_meanings
 from vmc.support import activity
 from vmc.support.errors import DamagedFile, InputError, RunError, Stopped
 from vmc.support.extras import need_extra
@@ -178,6 +179,9 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
         )
     free = ["evolution.time"] if is_evolution(sweep.base) else ["effort"]
     free.append("optimizer.steps")
+    if folder.is_of_format_1:  # It may now spell out what its lattice has always meant.
+        given = flattened(sweep.base)
+        free += [key for key, x in former_meanings(old.base).items() if given.get(key) == x]
     refuse_changes(folder.path, old.base, sweep.base, free, "Choose another folder.")
     if not sweep.search:
         return sweep.grid()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import tomli_w
 
 from vmc.config.file import read_config
+from vmc.exact.sector_survey import SECTOR_KEYS
 from vmc.storage.file_shapes import Points, Returned, Versioned, reading
 from vmc.storage.folder import (
     FORMAT_VERSION,
@@ -78,9 +79,18 @@ def _text_if_any(path: Path) -> str | None:
         return None
 
 
+def sector_columns(result: Table) -> Table:
+    """A result's total Sᶻ or numbers of particles, as single numbers."""
+    found = {key: result[key] for key in SECTOR_KEYS if result.get(key) is not None}
+    if isinstance(electrons := found.get("electrons"), list):
+        found |= {"electrons": sum(electrons), "total_sz": (electrons[0] - electrons[1]) / 2}
+    return found
+
+
 def _further_numbers(path: Path, result: Table) -> Table:
-    """A finished run's gap, the single numbers measured in its last state, and those returned."""
+    """A finished run's gap and sector, the single numbers measured last, and those returned."""
     found = {key: result[key] for key in ("gap", "gap_error") if result.get(key) is not None}
+    found |= sector_columns(result)
     if "final" in result:
         found |= {key: result[key] for key in ("time", "trusted_until")} | result["final"]
     with contextlib.suppress(DamagedFile):  # The report says so, and the run itself is sound.
@@ -121,6 +131,15 @@ class SweepFolder:
         return (self.path / POINTS).is_file() or (
             (self.path / CONFIG).is_file() and (self.path / RUNS).is_dir()
         )
+
+    @property
+    def is_of_format_1(self) -> bool:
+        """Whether any of its runs is."""
+        for path in self.path.glob(f"{RUNS}/*"):
+            with contextlib.suppress(DamagedFile):
+                if RunFolder(path).info()["format"] == 1:
+                    return True
+        return False
 
     def run(self, name: str) -> Path:
         return self.path / RUNS / name

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from vmc.config.file import is_evolution, set_key
+from vmc.exact.sector_survey import SECTOR_KEYS
 from vmc.storage.folder import RunFolder, write_atomically, write_json
 from vmc.support.errors import InputError, RunError, Stopped
 from vmc.support.signals import OUTER_STOP
@@ -23,6 +24,7 @@ from vmc.sweeps.records import (
     RETURNED,
     VERDICT,
     mark_failed,
+    sector_columns,
     standing,
 )
 
@@ -120,6 +122,8 @@ def _evolve(config: Table, modules: Path, path: Path, should_stop: Callable[[], 
 def _make_call(
     call: Call, point: Table, path: Path, start: str | None, should_stop: Callable[[], bool]
 ) -> None:
+    from vmc.engine.result import Result
+
     function = pickle.loads(call.function)
     supplied: Table = {"start_from": start} if call.is_warm else {}
     if call.is_warm or "out" in inspect.signature(function).parameters:
@@ -129,6 +133,8 @@ def _make_call(
     with open(path / OUTPUT, "a", 1, "utf-8") as output, contextlib.redirect_stdout(output):
         returned = function(**point, **supplied)
     columns = dict(_columns("", returned))
+    for key in point.keys() & SECTOR_KEYS if isinstance(returned, Result) else []:
+        columns.pop(key, None)  # The point names it already.
     result = RunFolder(path).sound_result() or {}
     taken = point | {name: result[name] for name in COLUMNS if result.get(name) is not None}
     for name, value in columns.items():
@@ -154,6 +160,7 @@ def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _columns(name, kept | summary["final"])
     elif isinstance(value, Result) and not name:
         yield from ((key, getattr(value, key)) for key in FIGURES + VERDICT)
+        yield from sector_columns(value.summary()).items()
     elif isinstance(value, Result):
         yield from _columns(name, Estimate(value.energy, value.error))
     elif isinstance(value, Mapping):
@@ -216,24 +223,29 @@ def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
     from vmc.runs.evolution_folder import planned
     from vmc.runs.fingerprints import OwnCode
     from vmc.runs.load import read_run
+    from vmc.runs.migration import migrated
+    from vmc.strategy.number_sectors import in_lowest_sector
     from vmc.support.devices import full_precision
     from vmc.training.planning import plan_run
+
+    def as_then(config: Table) -> Table:
+        return migrated(config, RunFolder(begun).info(), begun, modules).config if begun else config
 
     # An evolution looks for that itself, when it is resumed.
     is_training = begun and not RunFolder(begun).holds_evolution
     if begun and is_training and (info := RunFolder(begun).info())["fingerprint"]:
-        config = RunFolder(begun).config()
+        config = as_then(RunFolder(begun).config())
         config["ansatz"].pop("start_from", None)
         with full_precision():
             OwnCode.of(plan_run(read_run(config, modules).request)).warnings(info, begun)
     errors = []
-    for config in configs:
+    for config in map(as_then, configs):
         try:
             with full_precision():
                 if is_evolution(config):
                     planned(config, modules)
                 else:
-                    plan_run(read_run(config, modules).request)
+                    plan_run(in_lowest_sector(read_run(config, modules).request, may_try=False))
             break
         except InputError as error:
             errors.append(error)

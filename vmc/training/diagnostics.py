@@ -11,7 +11,6 @@ from vmc.engine.result import Result, finite_or_none
 from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import known_energy
 from vmc.exact.grid import AGREEMENT
-from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian, v_score
 from vmc.support.errors import RunError
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -76,7 +75,7 @@ def diagnose(
         autocorrelation=measurement.autocorrelation,
         acceptance=finite_or_none(measurement.acceptance),
         n_sites=hamiltonian.n_sites,
-        **(hamiltonian.sector_keys if isinstance(hamiltonian, Hamiltonian) else {}),
+        **plan.sector_keys,
         symmetry=Symmetry.of(run.sector).asked,
         steps=run.steps_done,
         stopped_early=run.steps_done < plan.total_steps,

@@ -82,8 +82,10 @@ class LowerStates:
     @property
     def rivals(self) -> list[Trained]:
         """Those that the state can overlap. One in another sector is orthogonal to it anyway."""
-        own = self._hamiltonian.sector
-        return [x for x in self.states if own is None or x.spin_hamiltonian.sector == own]
+        space = self._hamiltonian.space
+        return [
+            x for x in self.states if space.holds(x.spin_hamiltonian.space.first_config()[None])[0]
+        ]
 
     def within(self, hamiltonian: Hamiltonian) -> "LowerStates":
         """The same states, for a level in this sector of H."""
@@ -109,8 +111,8 @@ class LowerStates:
         chosen = np.searchsorted(ends, (np.arange(POOL) + 0.5) * ends[-1] / POOL)
         pool = np.concatenate([draw.configs for draw in draws])[chosen]
         logs = np.asarray(log_amplitudes(source.psi, pool), complex)
-        total_sz = state.spin_hamiltonian.space.total_sz
-        return Penalty(jax.device_get(source.psi), pool, logs, self.penalty, total_sz)  # type: ignore[arg-type]
+        sector = state.spin_hamiltonian.space.fixed_sums
+        return Penalty(jax.device_get(source.psi), pool, logs, self.penalty, sector)  # type: ignore[arg-type]
 
     def _basis(self, configs: np.ndarray) -> np.ndarray:
         """Orthonormal columns that span the lower states."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 from jaxtyping import PyTree
@@ -66,14 +66,21 @@ class RunPlan:
     lower: LowerStates | None
     notes: tuple[str, ...]
     reasons: tuple[str, ...] = ()
-    sz_survey: SectorSurvey | None = None
+    survey: SectorSurvey | None = None
     # Diagonalisations by their quantum numbers, so that none is made twice.
     _exact_states: dict[str, ExactState | None] = dataclasses.field(default_factory=dict)
 
     @property
     def sector(self) -> Charge | None:
-        """The total Sᶻ or the numbers of particles that are fixed."""
-        return self.hamiltonian.sector if isinstance(self.hamiltonian, Hamiltonian) else None
+        """The total Sᶻ or the numbers of particles that are fixed, unless it spans sectors."""
+        hamiltonian = self.hamiltonian
+        is_in_one = isinstance(hamiltonian, Hamiltonian) and not hamiltonian.left_open
+        return cast(Hamiltonian, hamiltonian).sector if is_in_one else None
+
+    @property
+    def sector_keys(self) -> Table:
+        """The numbers that are fixed, as the keys of a config."""
+        return self.hamiltonian.sector_keys if isinstance(self.hamiltonian, Hamiltonian) else {}
 
     @property
     def total_steps(self) -> int:
@@ -162,7 +169,6 @@ class RunPlan:
 
     def as_given(self, model: Any) -> Any:
         """A trained model as a function on the space that the user's Hamiltonian has."""
-        total_sz = self.hamiltonian.space.charges.get("total_sz")
-        if self.sz_survey and self.sz_survey.narrowed and total_sz is not None:
-            return InSector(model, total_sz)
+        if self.survey and self.survey.narrowed and isinstance(self.hamiltonian, Hamiltonian):
+            return InSector(model, self.hamiltonian.space.fixed_sums)
         return model

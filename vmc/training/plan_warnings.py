@@ -16,8 +16,8 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
     hamiltonian = plan.hamiltonian
     if not isinstance(hamiltonian, Hamiltonian):  # The rest is about sectors and signs of spins.
         return
-    if plan.sz_survey:
-        yield from plan.sz_survey.warnings(hamiltonian.sector)
+    if plan.survey:
+        yield from plan.survey.warnings(plan.sector)
     if keys := unsearched_symmetries(plan):
         yield (
             f"The sectors of {' and '.join(keys)} were not searched one by one, so a lower "

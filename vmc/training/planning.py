@@ -82,7 +82,7 @@ def plan_run(asked: RunRequest) -> RunPlan:
         lower=lower,
         notes=request.notes,
         reasons=request.reasons,
-        sz_survey=asked.survey,
+        survey=asked.survey,
     )
 
 

@@ -61,7 +61,6 @@ class RunRequest:
     excited: Excited | None = None
     open_run: Callable[[Any], Trained] = trained_state
     early_stopping: EarlyStopping | None = None
-    takes_total_sz: bool = True
     survey: SectorSurvey | None = None
     notes: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()

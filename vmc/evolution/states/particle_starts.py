@@ -28,7 +28,7 @@ class ParticleStart(Start):
         return self.is_product and self.hamiltonian.space.is_fermionic
 
     def own_sz(self, space: SpinSpace) -> float | None:
-        return self.hamiltonian.space.total_sz
+        return space.total_sz
 
     def total_sz(self, space: SpinSpace) -> float | None:
         return self.own_sz(space)

@@ -1,0 +1,125 @@
+"""Opening a folder of format 1, whose config may be refused today, or may mean another H.
+
+The run keeps the Hamiltonian that it was trained for. Its files change only if it goes on.
+"""
+
+import contextlib
+import copy
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vmc.config.evolution.couplings import read_schedule
+from vmc.config.file import EVOLUTION, RUN_TABLES, set_key
+from vmc.config.hamiltonian import build_hamiltonian, build_lattice
+from vmc.config.terms import PLACE_KEYS
+from vmc.exact.sector_survey import SectorSurvey
+from vmc.lattices.lattice import Lattice
+from vmc.models.terms import places
+from vmc.operators.hamiltonian import Hamiltonian
+from vmc.storage.format_1 import former_meanings
+from vmc.strategy.number_sectors import lowest_sector
+from vmc.support.errors import InputError
+from vmc.support.tables import Table, flattened, spelling_in, take, with_known_keys
+from vmc.training.plan import RunPlan
+
+
+class Migrated(NamedTuple):
+    config: Table
+    warnings: list[str]
+
+
+def migrated(config: Table, info: Table, path: Path, modules: Path) -> Migrated:
+    """A config for the folder with this run.json, changed as little as keeps the H that it had."""
+    if info["format"] > 1 or ":" in str(flattened(config).get("hamiltonian.model")):
+        return Migrated(config, [])
+    config, keys = with_known_keys(config, [*RUN_TABLES, EVOLUTION]), former_meanings(config)
+    today, former, sound = _meaning(config, modules), None, config
+    with contextlib.suppress(InputError):  # Any fault of the config is reported where it is read.
+        if today is None:
+            sound = _without_idle_entries(config, build_lattice(_with(config, keys))[0], modules)
+        former = _meaning(_with(sound, keys), modules)
+    if former is None or former == today:
+        return Migrated(config, [])
+    for key in list(keys):
+        fewer = {name: value for name, value in keys.items() if name != key}
+        if _meaning(_with(sound, fewer), modules) == former:
+            keys = fewer
+    if today is None:
+        return Migrated(_with(sound, keys), [])
+    warning = (
+        f"{path} keeps the Hamiltonian of the release that began it, which left out bonds across a "
+        "short periodic axis, or the twist on listed sites. Run its config in a new folder to get "
+        "those too."
+    )
+    return Migrated(_with(sound, keys), [warning])
+
+
+def _with(config: Table, keys: Table) -> Table:
+    config = copy.deepcopy(config)
+    for key, value in keys.items():
+        set_key(config, key, value)
+    return config
+
+
+def _meaning(config: Table, modules: Path) -> Any:
+    """Something that is equal for equal Hamiltonians, or None if the config is refused."""
+    try:
+        if EVOLUTION in config:
+            end = flattened(config).get("evolution.time", 1.0)
+            hamiltonian: Any = read_schedule(config, modules, end).schedule.hamiltonian
+        else:
+            hamiltonian = build_hamiltonian(config, modules).hamiltonian
+    except InputError:
+        return None
+    if not isinstance(hamiltonian, Hamiltonian):
+        return [flattened(config).get("lattice.double_bonds") is True]
+    coefficients = hamiltonian.expansion.coefficients.items()
+    terms = {product: (round(x.real, 10), round(x.imag, 10)) for product, x in coefficients}
+    return terms, hamiltonian.constraint_set.forms
+
+
+def _without_idle_entries(config: Table, lattice: Lattice, modules: Path) -> Table:
+    """Format 1 let pass a term on no pair, a dilution of no site, and moves that move nothing."""
+    config = copy.deepcopy(config)
+    table = config.get("hamiltonian", {})
+    for name in ("terms", "constraints", "moves"):
+        for entry in table.get(spelling_in(table, name), []):
+            if _keeps_no_pair(entry, lattice):
+                for key in PLACE_KEYS:
+                    take(entry, key)
+                # It may be the only one to use a parameter.
+                coupling = take(entry, "coupling", 1)
+                entry |= {"sites": [[0, 1]], "coupling": f"0 * ({coupling})"}
+                if name != "terms":
+                    entry.clear()
+        if (key := spelling_in(table, name)) in table:
+            table[key] = list(filter(None, table[key]))
+    if not round(flattened(table).get("disorder.dilution", 1) * lattice.n_sites):
+        set_key(table, "disorder.dilution", 0.0)
+    if _meaning(_with(config, former_meanings(config)), modules) is None:
+        take(table, "moves")
+    return config
+
+
+def _keeps_no_pair(entry: Table, lattice: Lattice) -> bool:
+    where = {key: value for key, value in flattened(entry).items() if key in PLACE_KEYS}
+    try:
+        return where.get("sites") == "pairs" and not len(places(lattice, **where).sites)
+    except InputError:
+        return True
+
+
+def missing_survey(plan: RunPlan, info: Table, config: Table) -> SectorSurvey | None:
+    """For a run whose total_sz was left out, from a release that did not look at other sectors."""
+    hamiltonian = plan.hamiltonian
+    if "sz_survey" in info or "hamiltonian.total_sz" in flattened(config) or plan.lower:
+        return None
+    if not (
+        isinstance(hamiltonian, Hamiltonian)
+        and hamiltonian.has_sz_sectors
+        and plan.sector is not None
+    ):
+        return None
+    survey = lowest_sector(hamiltonian.replaced(total_sz=None), plan.named_symmetry)
+    return dataclasses.replace(survey, narrowed=False)

@@ -1,1 +1,0 @@
-with_default_sector_checked = lambda plan: plan

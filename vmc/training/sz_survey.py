@@ -1,3 +1,0 @@
-from vmc.exact.sector_survey import SectorSurvey
-
-SzSurvey = SectorSurvey

@@ -120,7 +120,7 @@ def test_a_stored_run_holds_the_same_state_and_prints_the_same_result(
         printed = re.sub(
             r"(?m)^sector +total_sz = [-.\d]+\n|total_sz = [-.\d]+, (?=[a-z_]+ = )", "", printed
         )
-        assert printed == recorded["printed"]
+        assert printed == recorded["printed"].replace("the other Sz sectors", "the other sectors")
         assert (vmc.Result(**result_in(project / "runs" / name)).verdict is None) == (
             release == FIRST
         )
@@ -208,3 +208,40 @@ def test_stored_observables_are_reported_and_kept(project):
     assert "renyi2" in (project / "runs/rbm/report.html").read_text()
     assert cli("measure", "runs/rbm", "--only", "none").exit_code == 0
     assert json.loads(path.read_text())["observables"]["ss"] == then["ss"]
+
+
+@thorough
+@pytest.mark.parametrize("release", [SECOND], ids=lambda path: path.name)
+def test_a_stored_run_keeps_its_sector_and_says_that_another_is_lower(project):
+    out = project / "runs/unfinished_in_a_field"
+    assert cli("run", out / "config.toml", "--out", out).exit_code == 0
+    result = result_in(out)
+    assert (result["total_sz"], result["verdict"]) == (0, "unconverged")
+    assert any("total_sz = 1 lies lower" in warning for warning in result["warnings"])
+    lowest = "--set", "hamiltonian.total_sz=lowest"
+    assert "0.0 there, 1.0 here" in cli("run", f"{out.name}.toml", "--out", out, *lowest).stderr
+
+
+@pytest.mark.parametrize("release", [SECOND], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    ("name", "is_another_today"),
+    [
+        ("joined_twice", False),
+        pytest.param("within_no_pair", False, marks=thorough),
+        pytest.param("own_image", True, marks=thorough),
+        pytest.param("twist_on_listed_sites", True, marks=thorough),
+        pytest.param("open_bosons", False, marks=thorough),
+    ],
+)
+def test_a_stored_run_goes_on_with_the_hamiltonian_that_it_had(project, name, is_another_today):
+    out = project / "runs" / name
+    then = result_in(out)
+    run = cli("run", out / "config.toml", "--out", out, "--set", "optimizer.steps=21")
+    assert run.exit_code == 0, run.stderr
+    result = result_in(out)
+    assert result["exact_energy"] == pytest.approx(then["exact_energy"])
+    assert any("keeps the Hamiltonian" in x for x in result["warnings"]) == is_another_today
+    assert (
+        "already holds"
+        in cli("run", f"{name}.toml", "--out", out, "--set", "optimizer.steps=21").stdout
+    )

@@ -1,4 +1,7 @@
-"""A row of the curve: the observables at one time, from fresh samples."""
+"""A row of the curve: the observables at one time, from fresh samples.
+
+They are the state's own, with no mean over symmetries: a start need not have those of H.
+"""
 
 import functools
 import math
@@ -19,7 +22,7 @@ from vmc.evolution.stepping.track import Point
 from vmc.observables.drawing import Draws, tabulated
 from vmc.observables.energies import Energy
 from vmc.observables.jackknife import Arrays, Draw, Probe
-from vmc.observables.measuring import estimated, sampled, sums_of
+from vmc.observables.measuring import draw_counts, estimated, sampled, sums_of
 from vmc.observables.operator_table import OperatorTable
 from vmc.observables.overlaps import Fidelity
 from vmc.observables.particles import Densities
@@ -144,8 +147,8 @@ class Observer:
         samples = max(SAMPLED_SPINS // space.n_sites, FEWEST_SAMPLES)
         samples *= SUM_RULE_FACTOR if self._plan.sources and not row else 1
         samples = measuring.samples or max(samples, TABULATED_SAMPLES if draws.is_tabulated else 0)
-        counts = (samples / size, max(measuring.max_samples, samples) // size) if size else (1, 1)
-        found, _, short = sampled(draws, probes, measuring.precision, *counts)
+        counts = draw_counts(size, samples, measuring.max_samples)
+        found, *_, short = sampled(draws, probes, measuring.precision, *counts)
         self.notes += [
             f"The error of {name} is above the precision asked for. Raise max_samples."
             for name in short

@@ -72,7 +72,7 @@ class Draws:
             self.psi = tabulated(jax.device_get(stage.step_plan.orbits), self.psi)
         self.is_sum, self.size = stage.step_plan.batches.is_exact, stage.sampling.samples
         self._seen: list[tuple[np.ndarray, ...]] = []
-        self._count, self._scale = 0, math.nan
+        self._count, self._scale, self._seed = 0, math.nan, seed
 
     def __iter__(self) -> Iterator[Draw]:
         return self
@@ -87,6 +87,7 @@ class Draws:
         self._count += 1
         weights = batch.weights * math.exp(batch.log_total - self._scale)
         draw = Draw(self.psi, np.asarray(batch.configs), np.asarray(weights), energies, self.is_sum)
+        draw = draw._replace(seed=self._seed, number=self._count)
         if not self.is_sum and len(self._seen) < MOST_CHECKED_DRAWS:
             # From before the blur, whose noise would hide a part of the autocorrelation.
             chains = np.asarray(self._state.walkers.configs)[:: stage.sampling.replicas]

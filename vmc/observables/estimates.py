@@ -9,6 +9,9 @@ import numpy as np
 from vmc.support.formatting import with_error
 from vmc.support.tables import Table
 
+# Every symmetry of H keeps these, so they need no label.
+INVARIANT = ("energy", "variance", "lanczos_energy", "lanczos_variance")
+
 
 class Estimate(NamedTuple):
     """A number or an array, with one standard error of the sampling.
@@ -32,15 +35,21 @@ class Estimate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Observables(Mapping[str, Estimate]):
-    """Estimates by name.
+    """Estimates by name, as means over the symmetries of H where they have any.
 
     about: what labels their entries: `positions`, `bonds`, `wave_vectors`, `region`.
+    own: the same in the trained state itself, which may break those symmetries.
+    averaged: the names of the means. The others are the state's own.
+    symmetry: sentences on what is averaged over, and on what the state breaks.
     """
 
     _estimates: dict[str, Estimate]
     about: Table
     samples: int
     warnings: list[str]
+    own: dict[str, Estimate] = dataclasses.field(default_factory=dict)
+    averaged: frozenset[str] = frozenset()
+    symmetry: list[str] = dataclasses.field(default_factory=list)
 
     def __getitem__(self, name: str) -> Estimate:
         return self._estimates[name]
@@ -53,22 +62,43 @@ class Observables(Mapping[str, Estimate]):
 
     def __repr__(self) -> str:
         width = max(map(len, self))
-        lines = [f"{name:{width}}  {estimate}" for name, estimate in self.items()]
+        lines = [f"{name:{width}}  {x}{self._label(name)}" for name, x in self.items()]
         lines += [f"from {self.samples:,} samples"] if self.samples else []
+        lines += [f"symmetry: {sentence}" for sentence in self.symmetry]
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
+
+    def _label(self, name: str) -> str:
+        if name in INVARIANT or not self.symmetry:
+            return ""
+        if name not in self.averaged:
+            return "  [the state's own]"
+        own, mean = self.own[name], self[name]
+        if np.ndim(own.value):
+            return ""
+        differs = abs(own.value - mean.value) > 3 * np.hypot(own.error, mean.error) + 1e-9
+        return f"  [the state's own: {own._replace(exact=None)}]" if differs else ""
 
 
 def as_json(observables: Observables, step: int, earlier: Table | None) -> Table:
-    """What was measured earlier on the same state stays, unless it was measured again."""
+    """What was measured earlier on the same state stays, unless it was measured again.
+
+    Each entry says for itself whether it is `averaged`. One that does not say is the state's own.
+    """
     if not earlier or earlier["step"] != step:
         earlier = {"observables": {}}
-    shared = {"samples": observables.samples, "warnings": observables.warnings}
-    entries = {
-        name: {key: _plain(part) for key, part in estimate._asdict().items()} | shared
-        for name, estimate in observables.items()
-    }
-    entries = earlier["observables"] | entries
+    entries = dict(earlier["observables"])
+    for name, estimate in observables.items():
+        is_mean = name in observables.averaged
+        entries[name] = _entry(estimate) | {"averaged": is_mean}
+        if is_mean:
+            own = _entry(observables.own[name])
+            entries[name] |= {"own": own, "symmetry": observables.symmetry}
+        entries[name] |= {"samples": observables.samples, "warnings": observables.warnings}
     return earlier | {"step": step, **observables.about, "observables": entries}
+
+
+def _entry(estimate: Estimate) -> Table:
+    return {key: _plain(part) for key, part in estimate._asdict().items()}
 
 
 def _plain(value: Any) -> Any:

@@ -19,6 +19,7 @@ class Draw(NamedTuple):
 
     energies: the local ones, less H's constant.
     is_sum: the weights are |ψ|², over the whole space. At a node, any configuration may stand.
+    seed, number: of the series of draws, and this one's place in it.
     """
 
     psi: Wavefunction
@@ -26,10 +27,22 @@ class Draw(NamedTuple):
     weights: np.ndarray
     energies: np.ndarray
     is_sum: bool
+    seed: int = 0
+    number: int = 0
 
     @property
     def blocks(self) -> int:
         return 1 if self.is_sum else BLOCKS
+
+    def first_of_each_block(self, count: int) -> "Draw":
+        kept = np.arange(len(self.configs)).reshape(self.blocks, -1)[:, :count].ravel()
+        return self._replace(
+            configs=self.configs[kept], weights=self.weights[kept], energies=self.energies[kept]
+        )
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        """Random numbers that are fresh in each draw."""
+        return np.random.default_rng([self.seed, self.number, purpose])
 
     def block_sums(self, values: np.ndarray) -> np.ndarray:
         """Σ weight × value over each block, with the samples along the first axis."""

@@ -1,25 +1,32 @@
 """Many observables from one set of samples."""
 
 import math
-from collections.abc import Iterator
+import time
 
 import numpy as np
 
 from vmc.engine.trained import Trained, check_same_sites
+from vmc.observables.averaging import OWN, Averaged, Averaging
 from vmc.observables.drawing import Draws, DrawSource, exact_draw
+from vmc.observables.energies import Energy
 from vmc.observables.estimates import Estimate, Observables
 from vmc.observables.jackknife import Arrays, Draw, Probe, jackknife
-from vmc.observables.overlaps import Fidelity
+from vmc.observables.overlaps import Fidelity, Renyi
 from vmc.observables.spins import nearest_bonds
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
+from vmc.sampling.settings import MAX_FINAL_SAMPLES
 from vmc.support import activity
 from vmc.support.checks import pick
+from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
 DEFAULT_SAMPLES = 16_384
 MARGIN, LARGEST_GROWTH = 1.15, 8
+# With a larger error, too few swaps carry the entropy for that error to hold.
 LARGEST_RENYI_ERROR = 0.25
+# An error that is not finite after this many samples will hardly become so.
+MOST_FRUITLESS_SAMPLES = 2**20
 # A variance with a larger relative error rests on under a hundred of the samples.
 RARE_SAMPLES = 0.1
 
@@ -31,13 +38,15 @@ def observe(
     fidelity_with: Trained | None = None,
     samples: int = DEFAULT_SAMPLES,
     goals: float | dict[str, float] | None = None,
-    max_samples: int = DEFAULT_SAMPLES,
+    max_samples: int | None = None,
+    averaging: Averaging | None = None,
     exact: bool = False,
     seed: int = 0,
 ) -> Observables:
     """What the probes find in a state. Call it inside `full_precision`.
 
-    goals: errors to reach, for all or by name, with up to `max_samples`.
+    goals: errors to reach, for all or by name, with up to `max_samples` if that is given.
+    averaging: of the group that the probes were made with.
     """
     hamiltonian, notes, others = trained.stage.hamiltonian, list(trained.notes), []
     if other := fidelity_with:
@@ -50,24 +59,48 @@ def observe(
     activity.doing("compiling the measurement")
     draws = Draws(trained, seed)
     noisy = [each for each in (draws, *others) if not each.is_sum]
-    size = noisy[0].size if noisy else max_samples  # Sums over all states need one draw.
-    found, count, short = sampled(draws, probes, goals, samples / size, max_samples // size)
-    known = _exact_values(trained, probes) if exact and isinstance(hamiltonian, Hamiltonian) else {}
+    size = noisy[0].size if noisy else None  # Sums over all states need one draw.
+    counts = draw_counts(size, samples, max_samples)
+    measured = [Averaged(probe, averaging.group) if averaging else probe for probe in probes]
+    found, sums, count, short = sampled(draws, measured, goals, *counts)
+    if "renyi2" in found and not found["renyi2"][1] <= LARGEST_RENYI_ERROR:
+        # It goes on alone, as the others may cost far more.
+        alone: list[Probe] = [Energy(), *(x for x in probes if isinstance(x, Renyi))]
+        again, *_, still = sampled(draws, alone, {"renyi2": LARGEST_RENYI_ERROR}, count, counts[1])
+        found["renyi2"], short = again["renyi2"], list(dict.fromkeys(short + still))
+    known = {}
+    if exact and isinstance(hamiltonian, Hamiltonian):
+        activity.doing("working out the exact values")
+        known = _exact_values(averaging.exact_draw if averaging else exact_draw(trained), measured)
 
-    estimates = {
+    every = {
         name: Estimate(_unboxed(value), _unboxed(error), _unboxed(known.get(name)))
         for name, (value, error) in found.items()
     }
-    for name in estimates.keys() & {"energy", "lanczos_energy"}:
-        estimates[name] = _shifted(estimates[name], hamiltonian.constant)
+    for name in every.keys() & {"energy", "lanczos_energy"}:
+        every[name] = _shifted(every[name], hamiltonian.constant)
+    estimates = {name: x for name, x in every.items() if not name.startswith(OWN)}
+    averaged = frozenset(name for name in estimates if OWN + name in every)
+    own = {name: every.get(OWN + name, x) for name, x in estimates.items()}
+    said = averaging.statements(probes, _means(sums), own) if averaging and averaged else []
     notes += [warning for each in noisy for warning in each.warnings()]
     notes += [
         f"The error of {name} is still above the precision asked for. Raise max_samples."
         for name in short
     ]
     about = _geometry(hamiltonian) | {k: v for probe in probes for k, v in probe.about.items()}
-    taken = count * size if noisy else 0
-    return Observables(estimates, about, taken, [*notes, *_doubts(estimates)])
+    return Observables(estimates, about, count * (size or 0), notes, own, averaged, said)
+
+
+def draw_counts(size: int | None, samples: int, most: int | None) -> tuple[float, int | None]:
+    """The fewest and the most draws of this size. A sum over all states has no size."""
+    if size is None:
+        return 1, 1
+    return samples / size, None if most is None else max(most, samples) // size
+
+
+def _means(sums: Arrays) -> Arrays:
+    return {name: blocks.sum(axis=0)[None] / sums["weight"].sum() for name, blocks in sums.items()}
 
 
 def _shifted(estimate: Estimate, constant: float) -> Estimate:
@@ -109,11 +142,15 @@ def sampled(
     probes: list[Probe],
     goals: float | dict[str, float] | None,
     fewest: float,
-    most: int,
-) -> tuple[dict[str, tuple[np.ndarray, ...]], int, list[str]]:
-    """The estimates, the number of draws behind them, and the names that fall short of `goals`."""
+    most: int | None,
+) -> tuple[dict[str, tuple[np.ndarray, ...]], Arrays, int, list[str]]:
+    """The estimates, their sums, the number of draws, and the names that fall short of `goals`.
+
+    most: draws. With None it goes on until the goals are met, or refuses those out of reach.
+    """
     sums, count, wanted = sums_of(probes, next(draws)), 1, math.ceil(fewest)
-    names = list(estimated(probes, sums))
+    names = [name for name in estimated(probes, sums) if not name.startswith(OWN)]
+    start = time.monotonic()  # After the first draw, which compiles.
     if isinstance(goals, dict):
         goals = {pick("precision: the name", name, names): goal for name, goal in goals.items()}
     else:
@@ -125,33 +162,40 @@ def sampled(
             )
             sums = {name: sums[name] + new for name, new in sums_of(probes, next(draws)).items()}
         found, count = estimated(probes, sums), max(count, wanted)
-        excess = {
-            name: np.nan_to_num(found[name][1].max() / goal, nan=2) for name, goal in goals.items()
-        }
-        short = [name for name, ratio in excess.items() if ratio > 1]
-        if not short or count >= most:
-            return found, count, short
+        errors = {name: found[name][1].max() for name in goals.keys() & found.keys()}
+        excess = {k: errors[k] / goals[k] for k in goals if not errors.get(k, 0) <= goals[k]}
+        if not excess or (most is not None and count >= most):
+            return found, sums, count, list(excess)
+        if most is None:
+            seconds = (time.monotonic() - start) / max(count - 1, 1) / draws.size
+            for name, ratio in excess.items():
+                _check_reach(name, goals[name], ratio, count * draws.size, seconds)
         # Aiming past the goal keeps the loop from ending on an error that is small by luck.
-        wanted = min(
-            math.ceil(count * min(MARGIN * max(excess.values()) ** 2, LARGEST_GROWTH)), most
+        growth = MARGIN * np.nan_to_num([*excess.values()], nan=2, posinf=2).max() ** 2
+        wanted = math.ceil(count * min(growth, LARGEST_GROWTH))
+        wanted = wanted if most is None else min(wanted, most)
+
+
+def _check_reach(name: str, goal: float, excess: float, taken: int, seconds: float) -> None:
+    """excess: the error over its goal. seconds: of one sample."""
+    cure = "Take a smaller region" if name == "renyi2" else "Ask for a larger error"
+    cure += ", or set max_samples to stop early."
+    if not math.isfinite(excess):
+        if taken >= MOST_FRUITLESS_SAMPLES:
+            raise InputError(f"After {taken:,} samples, {name} has no finite error. {cure}")
+    elif (needed := taken * float(excess) * float(excess)) > MAX_FINAL_SAMPLES:
+        raise InputError(
+            f"An error of {goal:g} in {name} is out of reach. It is {excess * goal:.2g} after "
+            f"{taken:,} samples, so it would take about {needed:.1e} of them, and "
+            f"{needed * seconds / 3600:.2g} hours. The limit is {MAX_FINAL_SAMPLES:,}. {cure}"
         )
 
 
-def _exact_values(trained: Trained, probes: list[Probe]) -> Arrays:
-    activity.doing("working out the exact values")
-    if not (draw := exact_draw(trained)):
-        return {}
+def _exact_values(draw: Draw | None, probes: list[Probe]) -> Arrays:
     known = [probe for probe in probes if probe.has_exact]
-    return {name: value for name, (value, _) in estimated(known, sums_of(known, draw)).items()}
+    found = estimated(known, sums_of(known, draw)) if draw else {}
+    return {name: value for name, (value, _) in found.items()}
 
 
 def _unboxed(array: np.ndarray | None) -> object:
     return array.item() if array is not None and not array.ndim else array
-
-
-def _doubts(estimates: dict[str, Estimate]) -> Iterator[str]:
-    if "renyi2" in estimates and not estimates["renyi2"].error < LARGEST_RENYI_ERROR:
-        yield (
-            "Too few swaps carry the Rényi entropy, so neither it nor its error bar can be "
-            "trusted. Take more samples, or a smaller region."
-        )

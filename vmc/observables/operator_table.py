@@ -7,12 +7,14 @@ which it is drawn, which gives 2 Re(⟨s|O|s′⟩ r) / (1 + |r|²) for r = ψ(s
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from ansatz.core.particle_signs import flipping_sign, strings
 from ansatz.core.updates import amplitude_ratios, has_own_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks, sum_chunks
@@ -32,6 +34,17 @@ def bounded(ratios: Array) -> Array:
     """2r / (1 + |r|²), which is 0 where r has overflowed."""
     values = 2 * ratios / (1 + abs(ratios) ** 2)
     return jnp.where(jnp.isinf(abs(ratios)), 0, values)
+
+
+class Image(NamedTuple):
+    """The operators with mode i moved to modes[i], and c†ᵢ times exp(i·angles[i]).
+
+    conjugates: whether their matrix elements are conjugated first.
+    """
+
+    modes: Any
+    angles: Any
+    conjugates: Any
 
 
 @pytree
@@ -81,29 +94,58 @@ class OperatorTable:
         entries = dataclasses.replace(self.elements, moves=self.guarded).entries_per_config
         return max(ENTRIES_PER_CHUNK // entries, 16)
 
-    def block_sums(self, draw: Draw) -> np.ndarray:
-        """Of the local values, with the operators along the last axis."""
-        return draw.spread(
-            np.asarray(_sums(self, draw.psi, draw.configs, draw.weights, draw.blocks))
-        )
+    def block_sums(self, draw: Draw, images: Image | None = None) -> np.ndarray:
+        """Of the local values, with the operators along the last axis.
+
+        images: one for each block, along the first axis.
+        """
+        if images is None:
+            sums = _sums(self, draw.psi, draw.configs, draw.weights, draw.blocks)
+        else:
+            sums = _sums_of_images(self, draw.psi, draw.configs, draw.weights, images)
+        return draw.spread(np.asarray(sums))
 
     def local_values(self, draw: Draw) -> np.ndarray:
         """(Oψ)(s)/ψ(s) itself, with axes (sample, operator)."""
         return np.asarray(_local_values(self, draw.psi, draw.configs))
 
     def row_values(
-        self, psi: Wavefunction, configs: Array, of_ratio: Callable[[Array], Array] = bounded
+        self,
+        psi: Wavefunction,
+        configs: Array,
+        of_ratio: Callable[[Array], Array] = bounded,
+        image: Image | None = None,
     ) -> Array:
-        values = self.elements.diagonal_rows(configs).real
-        if not len(moves := self.elements.moves):
+        seen = configs if image is None else configs[:, image.modes]
+        values = self.elements.diagonal_rows(seen).real
+        if not len(self.elements.moves):
             return values
-        if has_own_updates(psi):  # They have been checked on the Hamiltonian's moves alone.
-            psi = psi.without_fast_paths()
-        ratios = amplitude_ratios(psi, configs, moves, self._possible(moves, configs))
-        terms = self.elements.off_diagonal(configs) * of_ratio(ratios).T[self.row_moves]
+        ratios = self.ratios(psi, configs, self.possible(seen), image)
+        terms = self.elements.off_diagonal(seen) * of_ratio(ratios).T[self.row_moves]
         return jnp.concatenate([values, terms])
 
-    def _possible(self, moves: Moves, configs: Array) -> Array:
+    def ratios(
+        self, psi: Wavefunction, configs: Array, wanted: Array, image: Image | None = None
+    ) -> Array:
+        """ψ(s′)/ψ(s) for each move. With an image, of the state that sees the operators so."""
+        if not len(moves := self.elements.moves):
+            return jnp.zeros(wanted.shape)
+        if has_own_updates(psi):  # They have been checked on the Hamiltonian's moves alone.
+            psi = psi.without_fast_paths()
+        if image is None:
+            return amplitude_ratios(psi, configs, moves, wanted)
+        moved = dataclasses.replace(moves, sites=image.modes[moves.sites])
+        ratios, seen = amplitude_ratios(psi, configs, moved, wanted), configs[:, image.modes]
+        for rows, own in [(seen, moves), (configs, moved)] if self.elements.has_string else []:
+            ratios *= flipping_sign(strings(rows)[:, own.sites], own.sites, own.shifts != 0)
+        change = moves.changes(seen)
+        angles = (image.angles[change.sites] * (change.new - change.old) / 2).sum(axis=-1)
+        ratios = jnp.where(jnp.isinf(ratios), ratios, ratios * jnp.exp(-1j * angles))
+        return jnp.where(image.conjugates, ratios.conj(), ratios)
+
+    def possible(self, configs: Array) -> Array:
+        """Whether each move keeps to the space, with axes (sample, move)."""
+        moves = self.elements.moves
         old = configs[:, moves.sites]
         new = moves.shifted(old, moves.shifts)
         within = (abs(new) < moves.levels).all(axis=-1)
@@ -125,6 +167,21 @@ def _sums(
     block = jnp.arange(len(configs)) // (len(configs) // blocks)
     rows = sum_chunks(of_chunk, (configs, weights, block), table.chunk_size)
     return jax.ops.segment_sum(rows, table.owners, table.count).T
+
+
+@compiled
+def _sums_of_images(
+    table: OperatorTable, psi: Wavefunction, configs: Array, weights: Array, images: Image
+) -> Array:
+    def of_block(block: tuple[Array, Array, Image]) -> Array:
+        def of_chunk(chunk: tuple[Array, ...], counted: Array) -> Array:
+            return table.row_values(psi, chunk[0], image=block[2]).real @ (chunk[1] * counted)
+
+        rows = sum_chunks(of_chunk, block[:2], table.chunk_size)
+        return jax.ops.segment_sum(rows, table.owners, table.count)
+
+    weights = weights.reshape(len(images.modes), -1)
+    return jax.lax.map(of_block, (configs.reshape(*weights.shape, -1), weights, images))
 
 
 @compiled

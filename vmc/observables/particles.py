@@ -4,18 +4,24 @@ import itertools
 import warnings
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from vmc.lattices.places import bonds_by_kind
 from vmc.lattices.zone import wave_vectors, zone_periods
+from vmc.observables.images import Images
 from vmc.observables.jackknife import Arrays, Draw
 from vmc.observables.operator_table import OperatorTable
-from vmc.observables.spins import nearest_bonds, sublattice_signs
-from vmc.operators.algebra import ANNIHILATORS, Operator, c, on_site
+from vmc.observables.spins import at_pairs, at_sites, nearest_bonds, sublattice_signs
+from vmc.operators.algebra import ANNIHILATORS, Operator, c, cdag, on_site, total
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table
+from vmc.symmetry.full_group import FullGroup
+from vmc.symmetry.transformations import Transformation
 
 MOST_MATRIX_SITES = 256
+# 1, σᶻ, σˣ and σʸ, for the spins up and down.
+PAULIS = np.array([[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]]])
 
 
 def _creators(hamiltonian: ParticleHamiltonian) -> dict[str, str]:
@@ -30,8 +36,13 @@ def _fourier(waves: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return ((waves @ matrices) * waves.conj()).sum(axis=-1).real / waves.shape[1]
 
 
-def _real_part(operator: Operator) -> Operator:
-    return (operator + operator.dagger()) / 2
+def _both_parts(operator: Operator) -> list[Operator]:
+    """The Hermitian operators whose means are the real and the imaginary part of its own."""
+    return [(operator + operator.dagger()) / 2, (operator - operator.dagger()) / 2j]
+
+
+def _as_complex(parts: np.ndarray) -> np.ndarray:
+    return parts[:, ::2] + 1j * parts[:, 1::2]
 
 
 class Densities:
@@ -39,7 +50,7 @@ class Densities:
 
     has_exact = True
 
-    def __init__(self, hamiltonian: ParticleHamiltonian) -> None:
+    def __init__(self, hamiltonian: ParticleHamiltonian, group: FullGroup | None = None) -> None:
         self._space, self.about = hamiltonian.space, Table()
         self._signs = sublattice_signs(hamiltonian.n_sites, nearest_bonds(hamiltonian.lattice))
 
@@ -56,13 +67,16 @@ class Densities:
             values["imbalance"] = (means["density"] * self._signs).mean(axis=1)
         return values
 
+    def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
+        return self.values(means | {"density": group.mean(means["density"], at_sites)})
+
 
 class ChargeCorrelations:
     """⟨nᵢnⱼ⟩, and N(q) = Σᵢⱼ exp(iq·(rᵢ − rⱼ)) ⟨δnᵢ δnⱼ⟩ / N, with δn from the mean filling."""
 
     has_exact = True
 
-    def __init__(self, hamiltonian: ParticleHamiltonian) -> None:
+    def __init__(self, hamiltonian: ParticleHamiltonian, group: FullGroup | None = None) -> None:
         self._space, self.about, self._waves = hamiltonian.space, Table(), None
         if hamiltonian.lattice and (crystal := hamiltonian.lattice.crystal):
             vectors = wave_vectors(crystal)
@@ -89,6 +103,10 @@ class ChargeCorrelations:
             values["charge_structure_factor"] = _fourier(self._waves, centred).round(13) + 0.0
         return values
 
+    def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
+        density = group.mean(means["density"], at_sites)
+        return self.values({"density": density, "nn": group.mean(means["nn"], at_pairs)})
+
 
 class OneBody:
     """ρ[i, j] = ⟨c†ᵢcⱼ⟩ of each spin, and n(k) = Σᵢⱼ exp(ik·(rᵢ − rⱼ)) ρ[i, j] / N.
@@ -98,7 +116,7 @@ class OneBody:
 
     has_exact = True
 
-    def __init__(self, hamiltonian: ParticleHamiltonian) -> None:
+    def __init__(self, hamiltonian: ParticleHamiltonian, group: FullGroup | None = None) -> None:
         self._sites, lattice, self.about = hamiltonian.n_sites, hamiltonian.lattice, Table()
         if self._sites > MOST_MATRIX_SITES:
             raise InputError(
@@ -106,12 +124,18 @@ class OneBody:
                 f"{MOST_MATRIX_SITES}. Leave it out, and measure single entries as operators."
             )
         self._pairs, self._creators = np.triu_indices(self._sites), _creators(hamiltonian)
-        operators = []
-        for adds, (i, j) in itertools.product(
-            self._creators.values(), np.transpose(self._pairs).tolist()
-        ):
-            hop = on_site(adds, i) @ on_site(ANNIHILATORS[adds], j)
-            operators += [_real_part(hop), _real_part(-1j * hop)]
+        kinds = [(adds, ANNIHILATORS[adds]) for adds in self._creators.values()]
+        pairs = np.transpose(self._pairs).tolist()
+        hops = [on_site(a, i) @ on_site(b, j) for a, b in kinds for i, j in pairs]
+        if group is not None and not (group.keeps_z or group.is_isotropic):
+            # The group mixes them with the hops that turn a spin over.
+            spins = list(itertools.product(enumerate(("up", "down")), repeat=2))
+            hops += [
+                total(sigma[a, b] * cdag(i, s) @ c(j, t) for (a, s), (b, t) in spins if a != b)
+                for sigma in PAULIS[2:]
+                for i, j in pairs
+            ]
+        operators = [part for hop in hops for part in _both_parts(hop)]
         self._table, self._waves = OperatorTable.of(operators, hamiltonian.space), None
         if lattice and (crystal := lattice.crystal):
             momenta = wave_vectors(crystal)
@@ -127,15 +151,30 @@ class OneBody:
         return {"one_body": self._table.block_sums(draw)}
 
     def values(self, means: Arrays) -> Arrays:
-        parts = means["one_body"].reshape(len(means["one_body"]), len(self._creators), -1, 2) @ [
-            1,
-            1j,
-        ]
-        matrices, (i, j) = (
-            np.empty((*parts.shape[:2], self._sites, self._sites), complex),
-            self._pairs,
-        )
+        return self._of_matrices(self._matrices(means)[:, : len(self._creators)])
+
+    def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
+        matrices = self._matrices(means)
+        if len(self._creators) == 1:
+            return self._of_matrices(group.mean(matrices, self._at_pairs))
+        # From those of each spin to ⟨c†σc⟩ in the order of `PAULIS`, and back.
+        to_paulis = np.array([[1, 1], [1, -1]])
+        matrices[:, :2] = np.einsum("ab,rbij->raij", to_paulis, matrices[:, :2])
+        axes = [2, 0, 1][: matrices.shape[1] - 1]
+        mean = group.mean(matrices, self._at_pairs, lambda turn: block_diag(1, turn[axes][:, axes]))
+        return self._of_matrices(np.einsum("ab,rbij->raij", to_paulis / 2, mean[:, :2]))
+
+    def _at_pairs(self, g: Transformation, matrices: np.ndarray) -> np.ndarray:
+        return at_pairs(g, matrices) * np.exp(1j * np.subtract.outer(g.angles, g.angles))
+
+    def _matrices(self, means: Arrays) -> np.ndarray:
+        (i, j), parts = self._pairs, _as_complex(means["one_body"])
+        parts = parts.reshape(len(parts), -1, len(i))
+        matrices = np.empty((*parts.shape[:2], self._sites, self._sites), complex)
         matrices[..., j, i], matrices[..., i, j] = parts.conj(), parts
+        return matrices
+
+    def _of_matrices(self, matrices: np.ndarray) -> Arrays:
         values = {f"one_body{end}": matrices[:, k] for k, end in enumerate(self._creators)}
         if self._waves is not None:
             each = _fourier(self._waves, matrices)
@@ -147,15 +186,18 @@ class OneBody:
 
 
 class Pairs:
-    """Re ⟨Δ†Δ₀⟩ between the pair at each place and that at the first.
+    """⟨Δ†Δ₀⟩ between the pair at each place and that at the first.
 
     Δ is c↓c↑ or b² on a site. On a bond it is the singlet (cⱼ↓cᵢ↑ − cⱼ↑cᵢ↓)/√2, or else cⱼcᵢ. The
     d wave on a site sums the singlets of its bonds, each times cos(2 × its angle)/2.
+
+    Where a bond leaves by a boundary with the twist θ, cⱼ is that at rⱼ + L, which is exp(iθ) cⱼ.
+    The values are complex, unless the group conjugates them and so leaves the real parts.
     """
 
     has_exact = True
 
-    def __init__(self, hamiltonian: ParticleHamiltonian) -> None:
+    def __init__(self, hamiltonian: ParticleHamiltonian, group: FullGroup | None = None) -> None:
         self.about, lattice, space = Table(), hamiltonian.lattice, hamiltonian.space
         removes = [ANNIHILATORS[adds] for adds in _creators(hamiltonian).values()]
         bonds, sites = nearest_bonds(lattice), range(hamiltonian.n_sites)
@@ -182,14 +224,21 @@ class Pairs:
                 waves[i] += shape * phase * pair(i, j)
                 waves[j] += shape / phase * pair(i, j)
             places["pair_d_wave"] = waves
-        self._tables = {
-            name: OperatorTable.of([_real_part(x.dagger() @ each[0]) for x in each], space)
-            for name, each in places.items()
-            if each
-        }
+        self._is_real = group is not None and group.has_conjugation and np.isrealobj(phases)
+        self._counts = {name: len(each) for name, each in places.items() if each}
+        products = [x.dagger() @ each[0] for each in places.values() for x in each]
+        parts = [part for x in products for part in _both_parts(x)[: 2 - self._is_real]]
+        self._images = Images(parts, space, group) if parts else None
 
     def sums(self, draw: Draw) -> Arrays:
-        return {name: table.block_sums(draw) for name, table in self._tables.items()}
+        return {"pair products": self._images.block_sums(draw)} if self._images else {}
 
     def values(self, means: Arrays) -> Arrays:
-        return {name: means[name] for name in self._tables}
+        return self._by_name(means["pair products"][:, 0]) if self._images else {}
+
+    def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
+        return self._by_name(means["pair products"][:, 1]) if self._images else {}
+
+    def _by_name(self, parts: np.ndarray) -> Arrays:
+        values, ends = parts if self._is_real else _as_complex(parts), [*self._counts.values()]
+        return dict(zip(self._counts, np.split(values, np.cumsum(ends)[:-1], axis=1), strict=True))

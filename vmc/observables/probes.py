@@ -25,14 +25,15 @@ from vmc.spaces.particles import ParticleSpace
 from vmc.support import activity
 from vmc.support.checks import Whole, pick, validate
 from vmc.support.errors import InputError
+from vmc.symmetry.full_group import FullGroup
 
-GROUPS: dict[str, Callable[[Hamiltonian], Probe]] = {
+GROUPS: dict[str, Callable[[Hamiltonian, FullGroup | None], Probe]] = {
     "magnetization": Magnetization,
     "correlations": Correlations,
     "dimers": Dimers,
     "chirality": Chirality,
 }
-PARTICLE_GROUPS: dict[str, Callable[[Any], Probe]] = {
+PARTICLE_GROUPS: dict[str, Callable[[Any, FullGroup | None], Probe]] = {
     "densities": Densities,
     "charge_correlations": ChargeCorrelations,
     "one_body": OneBody,
@@ -60,17 +61,19 @@ def probes_for(
     region: Sequence[int] | None,
     lanczos: bool,
     seed: int,
+    group: FullGroup | None = None,
 ) -> list[Probe]:
     """The energy's probe, and then those that the arguments of `vmc.measure` ask for.
 
     own: the user's operators and functions, by name.
+    group: what they are to be averaged over, if anything.
     """
     activity.doing("tabulating the observables")
     energy, space = Energy(), trained.stage.hamiltonian.space
     has_groups = isinstance(trained.stage.hamiltonian, Hamiltonian) or groups
     probes: list[Probe] = [
         energy,
-        *(_groups(trained.spin_hamiltonian, groups) if has_groups else []),
+        *(_groups(trained.spin_hamiltonian, groups, group) if has_groups else []),
     ]
     has_chirality = any(isinstance(probe, Chirality) for probe in probes)
     for name, each in own.items():
@@ -80,9 +83,9 @@ def probes_for(
         if is_taken or (isinstance(space, ParticleSpace) and PARTICLE_NAMES.fullmatch(name)):
             raise InputError(f"The name {name} is taken. Give yours another.")
         if isinstance(each, Operator):
-            probes.append(OwnOperator(name, each, trained.spin_hamiltonian.space))
+            probes.append(OwnOperator(name, each, trained.spin_hamiltonian.space, group))
         else:
-            probes.append(OwnFunction(name, each, space))
+            probes.append(OwnFunction(name, each, space, group))
     if region is not None:
         probes.append(Renyi(validate("region", region, Region), trained.spin_hamiltonian.space))
     if validate("lanczos", lanczos, bool):
@@ -95,7 +98,9 @@ def probes_for(
     return probes
 
 
-def _groups(hamiltonian: Hamiltonian, names: Sequence[str] | None) -> list[Probe]:
+def _groups(
+    hamiltonian: Hamiltonian, names: Sequence[str] | None, group: FullGroup | None
+) -> list[Probe]:
     space, known, usual = hamiltonian.space, GROUPS, ["magnetization"]
     if hamiltonian.n_sites <= MOST_CORRELATED_SITES:
         usual += ["correlations", "dimers"][: 1 + bool(len(nearest_bonds(hamiltonian.lattice)))]
@@ -109,4 +114,4 @@ def _groups(hamiltonian: Hamiltonian, names: Sequence[str] | None) -> list[Probe
         usual = [name for name in usual if name in known]
     names = validate("groups", usual if names is None else names, Groups)
     chosen = [pick("The group", name, known) for name in names]
-    return [known[name](hamiltonian) for name in dict.fromkeys(chosen)]
+    return [known[name](hamiltonian, group) for name in dict.fromkeys(chosen)]

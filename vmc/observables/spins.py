@@ -1,6 +1,9 @@
-"""Magnetisations, correlations and the user's own operators."""
+"""Magnetisations, correlations and the user's own operators.
 
-import itertools
+A probe that is made with a group also gathers what its `mean_values` need.
+"""
+
+import contextlib
 import warnings
 
 import numpy as np
@@ -9,14 +12,18 @@ from vmc.lattices.lattice import Lattice
 from vmc.lattices.places import triples
 from vmc.lattices.zone import wave_vectors, zone_periods
 from vmc.models.terms import pattern_of, placed
+from vmc.observables.images import Images
 from vmc.observables.jackknife import Arrays, Draw
+from vmc.observables.moments import MOST_MODES, TurnedMoments
 from vmc.observables.operator_table import OperatorTable
 from vmc.operators.algebra import Operator, Sx, Sy, Sz
-from vmc.operators.expansion import Expansion
+from vmc.operators.expansion import Expansion, sorting_sign
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table
+from vmc.symmetry.full_group import FullGroup
+from vmc.symmetry.transformations import Transformation
 
 MOST_CORRELATED_SITES = 512
 SPINS = {"x": Sx, "y": Sy, "z": Sz}
@@ -43,36 +50,70 @@ def spins_along_z(space: SpinSpace, configs: np.ndarray) -> np.ndarray:
     return configs / 2
 
 
+def at_sites(g: Transformation, values: np.ndarray) -> np.ndarray:
+    return values[..., g.sites]
+
+
+def at_pairs(g: Transformation, values: np.ndarray) -> np.ndarray:
+    flat = values.reshape(*values.shape[:-2], -1)
+    return flat.take(g.sites[:, None] * len(g.sites) + g.sites, axis=-1)
+
+
 class Magnetization:
     """⟨Sᵢ⟩, and of m = Σ εᵢ Sᶻᵢ / N the moments and Binder's 1 − ⟨m⁴⟩ / 3⟨m²⟩²."""
 
     has_exact = True
 
-    def __init__(self, hamiltonian: Hamiltonian) -> None:
+    def __init__(self, hamiltonian: Hamiltonian, group: FullGroup | None = None) -> None:
         n, self._space, self.about = hamiltonian.n_sites, hamiltonian.space, Table()
         operators = [spin(site) for spin in SPINS.values() for site in range(n)]
         self._table = OperatorTable.of(operators, hamiltonian.space)
         self._patterns = {"": np.ones(n)}
         if (signs := sublattice_signs(n, nearest_bonds(hamiltonian.lattice))) is not None:
             self._patterns["staggered_"] = signs
+        self._turned = None
+        if group is not None and not group.keeps_z and self._space.n_sites <= MOST_MODES:
+            self._turned = TurnedMoments(self._space, [*self._patterns.values()], group)
 
     def sums(self, draw: Draw) -> Arrays:
         sums = {"spins": self._table.block_sums(draw)}
         for prefix, signs in self._patterns.items():
             m = spins_along_z(self._space, draw.configs) @ signs / len(signs)
             sums[prefix + "moments"] = draw.block_sums(abs(m)[:, None] ** np.array([1, 2, 4]))
-        return sums
+        return sums | ({"turned moments": self._turned.sums(draw)} if self._turned else {})
 
     def values(self, means: Arrays) -> Arrays:
-        values: Arrays = {}
-        for axis, sites in zip(SPINS, np.split(means["spins"], 3, axis=1), strict=True):
-            values |= {f"s{axis}": sites, f"m{axis}": sites.mean(axis=1).round(14) + 0.0}
+        values = self._of_spins(means["spins"].reshape(len(means["spins"]), 3, -1))
         for prefix in self._patterns:
             first, second, fourth = means[prefix + "moments"].T
-            values |= {prefix + "mz_abs": first, prefix + "mz2": second}
-            if second.any():
-                values[prefix + "binder"] = 1 - fourth / (3 * second**2)
+            values |= {prefix + "mz_abs": first} | self._of_moments(prefix, second, fourth)
         return values
+
+    def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
+        spins = means["spins"].reshape(len(means["spins"]), 3, -1)
+        values, n = self._of_spins(group.mean(spins, at_sites, np.asarray)), group.n_sites
+        if self._turned:
+            of_sums = self._turned.values(means["turned moments"])
+            moments = [(second / n**2, fourth / n**4) for second, fourth in of_sums]
+        elif group.keeps_z:
+            moments = [means[prefix + "moments"].T[1:] for prefix in self._patterns]
+        else:
+            return values
+        for prefix, (second, fourth) in zip(self._patterns, moments, strict=True):
+            values |= self._of_moments(prefix, second, fourth)
+        if group.is_singlet:  # It would be 0/0.
+            values.pop("binder", None)
+        return values
+
+    def _of_spins(self, spins: np.ndarray) -> Arrays:
+        values: Arrays = {}
+        for axis, sites in zip(SPINS, spins.swapaxes(0, 1), strict=True):
+            values |= {f"s{axis}": sites, f"m{axis}": sites.mean(axis=1).round(14) + 0.0}
+        return values
+
+    def _of_moments(self, prefix: str, second: np.ndarray, fourth: np.ndarray) -> Arrays:
+        binder = {prefix + "binder": 1 - fourth / (3 * second**2)} if second.any() else {}
+        return {prefix + "mz2": second} | binder
 
 
 class Correlations:
@@ -80,7 +121,7 @@ class Correlations:
 
     has_exact = True
 
-    def __init__(self, hamiltonian: Hamiltonian) -> None:
+    def __init__(self, hamiltonian: Hamiltonian, group: FullGroup | None = None) -> None:
         space, lattice, sites = hamiltonian.space, hamiltonian.lattice, hamiltonian.n_sites
         if sites > MOST_CORRELATED_SITES:
             raise InputError(
@@ -93,6 +134,13 @@ class Correlations:
         self._space, self._axes = space, "x" if {"total_sz", "up"} & {*space.charges} else "xy"
         pairs = np.transpose(self._pairs).tolist()
         operators = [SPINS[a](i) @ SPINS[a](j) for a in self._axes for i, j in pairs]
+        # Rotations about a tilted axis mix them with the correlations between two axes.
+        self._components = [(0, 0), (1, 1), (2, 2)]
+        if group is not None and group.is_tilted:
+            self._components += [(0, 1), (0, 2), (1, 2)]
+        spins = [*SPINS.values()]
+        for first, second in ((spins[a], spins[b]) for a, b in self._components[3:]):
+            operators += [(first(i) @ second(j) + second(i) @ first(j)) / 2 for i, j in pairs]
         self._table, self._waves = OperatorTable.of(operators, space), None
         if lattice and lattice.crystal:
             vectors = wave_vectors(lattice.crystal)
@@ -107,11 +155,27 @@ class Correlations:
         return {"transverse": self._table.block_sums(draw), "szsz": longitudinal}
 
     def values(self, means: Arrays) -> Arrays:
-        values, (i, j) = {"szsz": means["szsz"]}, self._pairs
-        parts = np.split(means["transverse"], len(self._axes), axis=1)
-        for name, pairs in zip(("sxsx", "sysy"), itertools.cycle(parts)):
-            values[name] = np.empty_like(means["szsz"])
-            values[name][:, i, j] = values[name][:, j, i] = pairs
+        return self._of_matrices(self._matrices(means))
+
+    def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
+        return self._of_matrices(group.mean(self._matrices(means), at_pairs, self._mixing))
+
+    def _matrices(self, means: Arrays) -> np.ndarray:
+        """With axes (replica, component, site, site)."""
+        replicas, (i, j), own = len(means["szsz"]), self._pairs, len(self._axes)
+        measured = means["transverse"].reshape(replicas, -1, len(i))
+        matrices = np.empty((replicas, len(self._components), self._n, self._n))
+        for component, part in [(0, 0), (1, own - 1), *enumerate(range(own, measured.shape[1]), 3)]:
+            matrices[:, component, i, j] = matrices[:, component, j, i] = measured[:, part]
+        matrices[:, 2] = means["szsz"]
+        return matrices
+
+    def _mixing(self, turn: np.ndarray) -> np.ndarray:
+        a, b = np.transpose(self._components)
+        return turn[a][:, a] * turn[b][:, b] + (a != b) * turn[a][:, b] * turn[b][:, a]
+
+    def _of_matrices(self, matrices: np.ndarray) -> Arrays:
+        values = {"szsz": matrices[:, 2], "sxsx": matrices[:, 0], "sysy": matrices[:, 1]}
         values["ss"] = values["sxsx"] + values["sysy"] + values["szsz"]
         values["total_spin_squared"] = values["ss"].sum(axis=(1, 2))
         if (waves := self._waves) is not None:
@@ -129,41 +193,68 @@ class _LocalOrder:
 
     has_exact = True
 
-    def __init__(self, space: SpinSpace, operators: str, rows: np.ndarray, *names: str) -> None:
+    def __init__(
+        self,
+        space: SpinSpace,
+        group: FullGroup | None,
+        operators: str,
+        rows: np.ndarray,
+        *names: str,
+    ) -> None:
         pattern, self._names, self.about = pattern_of(operators, rows.shape[1]), names, Table()
         each = [placed(pattern, row[None], 1) for row in rows]
         products = [(each[0] @ other + other @ each[0]) / 2 for other in each]
-        self._tables = [OperatorTable.of(own, space) for own in (each, products)]
+        self._rows, self._images = rows, Images(each + products, space, group)
+        self._places = {frozenset(row): place for place, row in enumerate(rows.tolist())}
 
     def sums(self, draw: Draw) -> Arrays:
-        return {
-            n: table.block_sums(draw) for n, table in zip(self._names, self._tables, strict=True)
-        }
+        parts = np.split(self._images.block_sums(draw), 2, axis=-1)
+        return dict(zip(self._names, parts, strict=True))
 
     def values(self, means: Arrays) -> Arrays:
-        (single, pair), first = self._names, means[self._names[0]][:, :1]
-        return {single: means[single], pair: means[pair] - first * means[single]}
+        return self._connected(*(means[name][:, 0] for name in self._names))
+
+    def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
+        # With ⟨B⟩ from the same images as ⟨B₀B⟩, most of their scatter cancels.
+        values = self._connected(*(means[name][:, 1] for name in self._names))
+        with contextlib.suppress(KeyError):  # The image of a place may be none of them.
+            values[self._names[0]] = group.mean(means[self._names[0]][:, 0], self._at_places)
+        return values
+
+    def _connected(self, single: np.ndarray, pair: np.ndarray) -> Arrays:
+        return dict(zip(self._names, (single, pair - single[:, :1] * single), strict=True))
+
+    def _at_places(self, g: Transformation, values: np.ndarray) -> np.ndarray:
+        """A product of three spins changes sign with their order, and under time reversal."""
+        images = g.sites[self._rows].tolist()
+        places = [self._places[frozenset(row)] for row in images]
+        if self._rows.shape[1] == 2:
+            return values[:, places]
+        rows = zip(images, self._rows[places].tolist(), strict=True)
+        signs = np.array([sorting_sign(image) * sorting_sign(row) for image, row in rows])
+        return values[:, places] * signs * (-1 if g.conjugates else 1)
 
 
 class Dimers(_LocalOrder):
     """B = Sᵢ·Sⱼ on each nearest bond."""
 
-    def __init__(self, hamiltonian: Hamiltonian) -> None:
+    def __init__(self, hamiltonian: Hamiltonian, group: FullGroup | None = None) -> None:
         if not len(bonds := nearest_bonds(hamiltonian.lattice)):
             raise InputError(
                 "Dimers need bonds. Give the Hamiltonian a lattice, or leave them out."
             )
-        super().__init__(hamiltonian.space, "S.S", bonds, "bond_ss", "dimer")
+        super().__init__(hamiltonian.space, group, "S.S", bonds, "bond_ss", "dimer")
 
 
 class Chirality(_LocalOrder):
     """B = Sᵢ·(Sⱼ × Sₖ) on each triangle; with none, on corners of plaquettes or along a chain."""
 
-    def __init__(self, hamiltonian: Hamiltonian) -> None:
+    def __init__(self, hamiltonian: Hamiltonian, group: FullGroup | None = None) -> None:
         if not (hamiltonian.lattice and hamiltonian.crystal):
             raise InputError("The chirality needs a lattice of unit cells. Measure it as a term.")
         rows = triples(hamiltonian.lattice)
-        super().__init__(hamiltonian.space, "chirality", rows, "chirality", "chirality_correlation")
+        names = "chirality", "chirality_correlation"
+        super().__init__(hamiltonian.space, group, "chirality", rows, *names)
         self.about["triangles"] = rows.tolist()
 
 
@@ -172,7 +263,9 @@ class OwnOperator:
 
     has_exact = True
 
-    def __init__(self, name: str, operator: Operator, space: SpinSpace) -> None:
+    def __init__(
+        self, name: str, operator: Operator, space: SpinSpace, group: FullGroup | None = None
+    ) -> None:
         sites = space.n_sites // space.modes_per_site
         for term in operator.terms:
             if any(site >= sites for _, site in term.factors):
@@ -183,11 +276,22 @@ class OwnOperator:
         parts, self._name, self.about = [operator], name, Table()
         if Expansion(operator, space).not_hermitian():
             parts = [(operator + operator.dagger()) / 2, (operator - operator.dagger()) / 2j]
+        self._count = len(parts)
+        if group is not None:
+            means = [mean for mean in map(group.mean_operator, parts) if mean is not None]
+            parts += means if len(means) == len(parts) else []
         self._table = OperatorTable.of(parts, space)
 
     def sums(self, draw: Draw) -> Arrays:
         return {f"own {self._name}": self._table.block_sums(draw)}
 
     def values(self, means: Arrays) -> Arrays:
-        real, *imaginary = means[f"own {self._name}"].T
+        return self._joined(means[f"own {self._name}"][:, : self._count])
+
+    def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
+        parts = means[f"own {self._name}"][:, self._count :]
+        return self._joined(parts) if parts.size else {}
+
+    def _joined(self, parts: np.ndarray) -> Arrays:
+        real, *imaginary = parts.T
         return {self._name: real + 1j * imaginary[0] if imaginary else real}

@@ -50,13 +50,24 @@ def particle_plots(measured: Table) -> Iterator[Plot]:
                 over_zone(own, vectors, periods, numbers(found[name]["value"]), label)
                 own.set(xlabel=f"{letter}x / π", ylabel=f"{letter}y / π")
         yield Plot("charge_and_momenta", "At the wave vectors that fit the cluster.", figure)
-    if names := [name for name in PAIRS if name in found and np.ndim(found[name]["value"]) == 1]:
+    sizes = {name: _pair_sizes(found[name]) for name in PAIRS if name in found}
+    if names := [name for name, entry in sizes.items() if np.ndim(entry["value"]) == 1]:
         figure, axes = panels(len(names))
         for name, own in zip(names, axes, strict=True):
-            values = numbers(found[name]["value"])
+            values = numbers(sizes[name]["value"])
+            label = PAIRS[name] + ("" if sizes[name] is found[name] else ", modulus")
             if is_chain:
-                along_line(own, np.arange(len(values)), found[name])
-                own.set(xlabel="bond" if name == "pair_bond" else "site", ylabel=PAIRS[name])
+                along_line(own, np.arange(len(values)), sizes[name])
+                own.set(xlabel="bond" if name == "pair_bond" else "site", ylabel=label)
             else:
-                (on_bonds if name == "pair_bond" else on_sites)(own, measured, values, PAIRS[name])
+                (on_bonds if name == "pair_bond" else on_sites)(own, measured, values, label)
         yield Plot("pairs", "Pair correlations with site 0 or bond 0.", figure)
+
+
+def _pair_sizes(entry: Table) -> Table:
+    """With the moduli of complex values, which are stored as two rows."""
+    if np.ndim(entry["value"]) != 2:
+        return entry
+    return entry | {
+        key: entry[key] and np.hypot(*numbers(entry[key])).tolist() for key in ("value", "exact")
+    }

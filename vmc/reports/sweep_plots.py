@@ -9,7 +9,7 @@ import numpy as np
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
 from vmc.support.tables import Table
 from vmc.sweeps.finite_size import SizeFit
-from vmc.sweeps.records import estimates_in
+from vmc.sweeps.records import OWN_COLUMN, estimates_in
 
 MOST_LABELS = 8
 LONGEST_LABEL = 40
@@ -57,6 +57,7 @@ def sweep_plots(points: list[Table], found: list[Table], is_search: bool) -> Ite
         return distinct > 1 and key.casefold() != "seed", all(map(_is_number, values)), distinct
 
     names = list(dict.fromkeys(name for own in found for name in own))
+    names = [name for name in names if not all(_repeats_a_mean(name, own) for own in found)]
     for number, key in enumerate(keys if is_search else [max(keys, key=rank)], 1):
         others = [] if is_search else [other for other in keys if other != key]
         first = names[:2] if "V-score" in names else []
@@ -71,6 +72,14 @@ def sweep_plots(points: list[Table], found: list[Table], is_search: bool) -> Ite
             stem = "energy" if group == first else group[0]
             caption = f"{' and '.join(group)} against {key}"
             yield Plot(stem + (f"_{number}" if is_search else ""), caption, figure)
+
+
+def _repeats_a_mean(name: str, found: Table) -> bool:
+    """Whether it is the state's own value, and says nothing beside the mean over symmetries."""
+    if not name.endswith(OWN_COLUMN):
+        return False
+    own, mean = found.get(name), found.get(name.removesuffix(OWN_COLUMN))
+    return not own or (mean and abs(own[0] - mean[0]) <= 3 * np.hypot(own[1], mean[1]) + 1e-9)
 
 
 def _curves(

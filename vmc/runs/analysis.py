@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 from vmc.config.derived_operators import own_observables
+from vmc.observables.averaging import Averaging
 from vmc.observables.estimates import Observables
 from vmc.observables.extrapolation import Extrapolation, fit_line
 from vmc.observables.measuring import DEFAULT_SAMPLES, observe
 from vmc.observables.probes import probes_for
 from vmc.operators.algebra import Operator
+from vmc.operators.hamiltonian import Hamiltonian
 from vmc.runs.load import Run, as_trained, named
 from vmc.sampling.settings import MAX_FINAL_SAMPLES
 from vmc.support.checks import Count, Index, Positive, validate
@@ -31,7 +33,7 @@ def measure(
     lanczos: bool = False,
     samples: int = DEFAULT_SAMPLES,
     precision: float | Mapping[str, float] | None = None,
-    max_samples: int = 2**22,
+    max_samples: int | None = None,
     exact: bool = True,
     seed: int = 0,
     terms: Mapping[str, Table] | None = None,
@@ -47,6 +49,10 @@ def measure(
     It returns a mapping from names to triples (value, error, exact). Its `about` holds the wave
     vectors, bonds and positions that label the arrays.
 
+    The values are means over the symmetries of H that keep the quantum numbers you named. Its
+    `averaged` lists them, its `own` has the trained state's own values under the same names, and
+    its `symmetry` says what is averaged over and what the state breaks.
+
     run: a result, or a run's folder.
     groups: the built-in observables. Spins have "magnetization", "correlations", "dimers" and
         "chirality". Particles have "densities", "charge_correlations", "one_body" and "pairs", and
@@ -56,8 +62,9 @@ def measure(
     fidelity_with: another run on the same lattice, for the fidelity |⟨φ|ψ⟩|² with it.
     lanczos: whether to add the energy after one Lanczos step.
     samples: the fewest to take.
-    precision: sample on until the errors are this small. Give one number, or some by name.
-    max_samples: where that gives up, with a warning.
+    precision: sample on until the errors are this small. Give one number, or some by name. What
+        would take over 2²⁷ samples is refused.
+    max_samples: stop short of the precision after this many, with a warning.
     exact: whether to add the exact values, where diagonalisation takes only seconds.
     terms: by name, the keys of a term. Its mean over its places is measured.
     orders: by name, an operator O and a Cartesian wave vector q, for ⟨m†m⟩ with m = Σ exp(iq·rᵢ) Oᵢ
@@ -67,24 +74,27 @@ def measure(
     model, params, potential: as in `load`.
     """
     samples = validate("samples", samples, Count)
-    max_samples = max(validate("max_samples", max_samples, Count), samples)
-    if max_samples > MAX_FINAL_SAMPLES:
-        raise InputError(
-            f"{max_samples:,} samples are past the limit. Use at most {MAX_FINAL_SAMPLES:,}."
-        )
+    max_samples = validate("max_samples", max_samples, Count | None)
+    if (most := max(samples, max_samples or 0)) > MAX_FINAL_SAMPLES:
+        raise InputError(f"{most:,} samples are past the limit. Use at most {MAX_FINAL_SAMPLES:,}.")
     goals = validate("precision", precision, Positive | Precisions | None)
     seed = validate("seed", seed, Index)
     with full_precision():
         trained = as_trained(run, named(model, params, potential))
         asked = operators or {}, terms or {}, orders or {}, derivatives, functions or {}
         own = own_observables(trained, *asked)
+        is_on_sites = isinstance(trained.stage.hamiltonian, Hamiltonian)
+        has_means = is_on_sites and (groups is None or groups or own)
+        averaging = Averaging(trained, seed) if has_means else None
+        group = averaging.group if averaging else None
         return observe(
             trained,
-            probes_for(trained, groups, own, region, lanczos, seed),
+            probes_for(trained, groups, own, region, lanczos, seed, group),
             fidelity_with=None if fidelity_with is None else as_trained(fidelity_with),
             samples=samples,
             goals=goals,
             max_samples=max_samples,
+            averaging=averaging,
             exact=validate("exact", exact, bool),
             seed=seed,
         )

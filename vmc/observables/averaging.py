@@ -5,6 +5,7 @@ over the group is the same in every state of a level that the symmetries alone m
 """
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import Protocol, runtime_checkable
 
@@ -23,8 +24,7 @@ from vmc.symmetry.named_sector import fixed_sz, has_whole_spin
 # Before the name of the state's own value, where the name alone has the mean.
 OWN = "own:"
 # Their entries are of order one. The others either follow from them or are the user's.
-LOCAL = ("sx", "sy", "sz", "density", "sxsx", "sysy", "szsz", "nn", "bond_ss", "chirality")
-LOCAL += ("one_body", "one_body_up", "one_body_down")
+LOCAL = re.compile(r"s[xyz]|sxsx|sysy|szsz|bond_ss|chirality|density|nn|one_body(_up|_down)?")
 # Every trained state is a little off. Among 10⁴ entries, one is by 6 errors in 10³ measurements.
 SMALLEST_BREAKING, ERRORS_OF_BREAKING = 0.01, 6
 # Over the mean of S². It is 0 in a multiplet, and from 1 to √2 where a singlet has ordered.
@@ -153,7 +153,7 @@ def _changed(
     for probe in probes:
         with np.errstate(all="ignore"):
             found = probe.mean_values(means, part) if isinstance(probe, HasMeans) else {}
-        for name in (name for name in LOCAL if name in found and name in own):
+        for name in filter(LOCAL.fullmatch, found):
             change = abs(found[name][0] - own[name].value)
             floor = np.maximum(SMALLEST_BREAKING, ERRORS_OF_BREAKING * own[name].error)
             if (change > floor).any():

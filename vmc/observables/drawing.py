@@ -44,9 +44,12 @@ class DrawSource(Protocol):
 
 
 class Draws:
-    """An endless iterator over draws of a trained state, from chains of its own."""
+    """An endless iterator over draws of a trained state, from chains of its own.
 
-    def __init__(self, trained: Trained, seed: int, role: int = 0) -> None:
+    joined: the samples to put in one draw, if the chains give fewer at a time.
+    """
+
+    def __init__(self, trained: Trained, seed: int, role: int = 0, joined: int = 0) -> None:
         old, before = trained.stage, trained.state
         sampler = old.sampling.settings.independent(_chain_count(old.sampling.samples))
         variables = jax.device_get(before.psi.variables)
@@ -70,7 +73,9 @@ class Draws:
         self.psi = jax.device_get(state.psi)
         if stage.step_plan.orbits:
             self.psi = tabulated(jax.device_get(stage.step_plan.orbits), self.psi)
-        self.is_sum, self.size = stage.step_plan.batches.is_exact, stage.sampling.samples
+        self.is_sum = stage.step_plan.batches.is_exact
+        self._batches = 1 if self.is_sum else max(joined // stage.sampling.samples, 1)
+        self.size = self._batches * stage.sampling.samples
         self._seen: list[tuple[np.ndarray, ...]] = []
         self._count, self._scale, self._seed = 0, math.nan, seed
 
@@ -78,6 +83,17 @@ class Draws:
         return self
 
     def __next__(self) -> Draw:
+        number, batches = (
+            self._count // self._batches,
+            [self._batch() for _ in range(self._batches)],
+        )
+        configs, weights, energies = (
+            np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
+            for parts in zip(*batches, strict=True)
+        )
+        return Draw(self.psi, configs, weights, energies, self.is_sum, self._seed, number)
+
+    def _batch(self) -> tuple[np.ndarray, ...]:
         stage, discard = self._stage, 0 if self._count else self._stage.sampling.thermalization
         batch, energies, self._state = draw_batch(
             stage.step_plan, self._state, Stream.OBSERVING, self._count, discard
@@ -85,15 +101,13 @@ class Draws:
         batch, energies = jax.device_get((batch, energies))
         self._scale = self._scale if self._count else float(batch.log_total)
         self._count += 1
-        weights = batch.weights * math.exp(batch.log_total - self._scale)
-        draw = Draw(self.psi, np.asarray(batch.configs), np.asarray(weights), energies, self.is_sum)
-        draw = draw._replace(seed=self._seed, number=self._count)
+        weights = np.asarray(batch.weights * math.exp(batch.log_total - self._scale))
         if not self.is_sum and len(self._seen) < MOST_CHECKED_DRAWS:
             # From before the blur, whose noise would hide a part of the autocorrelation.
             chains = np.asarray(self._state.walkers.configs)[:: stage.sampling.replicas]
             order = chains.mean(axis=1) ** 2
-            self._seen.append((energies.real, order, draw.weights, np.asarray(batch.acceptance)))
-        return draw
+            self._seen.append((energies.real, order, weights, np.asarray(batch.acceptance)))
+        return np.asarray(batch.configs), weights, energies
 
     def warnings(self) -> list[str]:
         """From the series of the energy and of the squared magnetisation, which is often slower."""

@@ -19,7 +19,9 @@ from vmc.spaces.spins import SpinSpace
 from vmc.symmetry.full_group import FullGroup
 from vmc.symmetry.transformations import Transformation
 
-COMPARED_CONFIGS = 1024
+COMPARED_CONFIGS = 256
+# Amplitudes this close are equal: of samples, far within their noise, and of a sum.
+SAME = (1e-4, 1e-7)
 
 
 class Images:
@@ -30,10 +32,14 @@ class Images:
     ) -> None:
         self._table, self._space = OperatorTable.of(operators, space), space
         self._group = group or FullGroup(space.n_sites // space.modes_per_site, of_spins=False)
+        self._moving: FullGroup | None = None
 
     def block_sums(self, draw: Draw) -> np.ndarray:
         """With axes (block, the operators themselves or their mean image, operator)."""
-        group = self._what_moves(draw) if draw.is_sum else self._group
+        if draw.is_sum:
+            group = self._what_moves(draw)
+        else:  # Only the trained state is sampled.
+            group = self._moving = self._moving or self._what_moves(draw)
         own = self._block_sums(draw, [0] * draw.blocks, group)  # One program serves both.
         if draw.is_sum or len(group) == 1:
             others = (self._block_sums(draw, [k], group) for k in range(1, len(group)))
@@ -53,7 +59,7 @@ class Images:
         return Image(modes.reshape(angles.shape), angles, conjugates)
 
     def _what_moves(self, draw: Draw) -> FullGroup:
-        """Without the layers that keep the state, as all of them do if it is not degenerate."""
+        """Without the layers that keep the state, as all do if it is exact and not degenerate."""
         rng, chances = np.random.default_rng(0), draw.weights / draw.weights.sum()
         configs = draw.configs[rng.choice(len(chances), COMPARED_CONFIGS, p=chances)]
         logs = np.asarray(log_amplitudes(draw.psi, configs), complex)
@@ -66,7 +72,9 @@ class Images:
             found = found.conj() if conjugates else found
             with np.errstate(all="ignore"):
                 ratios = np.exp(np.asarray(log_amplitudes(draw.psi, images), complex) - found)
-                return bool((abs(ratios / ratios[0] - 1) < 1e-7).all())
+                return bool(
+                    (abs(ratios - np.exp(1j * np.angle(ratios[0]))) < SAME[draw.is_sum]).all()
+                )
 
         layers = self._group.layers
         moves = [not all(map(keeps, elements[1:])) for _, elements in layers]

@@ -34,8 +34,8 @@ class Draw(NamedTuple):
     def blocks(self) -> int:
         return 1 if self.is_sum else BLOCKS
 
-    def first_of_each_block(self, count: int) -> "Draw":
-        kept = np.arange(len(self.configs)).reshape(self.blocks, -1)[:, :count].ravel()
+    def thinned(self, stride: int) -> "Draw":
+        kept = np.arange(len(self.configs)).reshape(self.blocks, -1)[:, ::stride].ravel()
         return self._replace(
             configs=self.configs[kept], weights=self.weights[kept], energies=self.energies[kept]
         )

@@ -22,6 +22,8 @@ from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
 DEFAULT_SAMPLES = 16_384
+# Each block's image of an operator sets up the model anew, which costs as much as 25 samples.
+JOINED_SAMPLES, FEWEST_DRAWS = 2048, 8
 MARGIN, LARGEST_GROWTH = 1.15, 8
 # With a larger error, too few swaps carry the entropy for that error to hold.
 LARGEST_RENYI_ERROR = 0.25
@@ -49,15 +51,16 @@ def observe(
     averaging: of the group that the probes were made with.
     """
     hamiltonian, notes, others = trained.stage.hamiltonian, list(trained.notes), []
+    joined = min(samples // FEWEST_DRAWS, JOINED_SAMPLES) if averaging else 0
     if other := fidelity_with:
         check_same_sites(trained, other)
-        others.append(Draws(other, seed, role=1))
+        others.append(Draws(other, seed, role=1, joined=joined))
         spaces = trained.spin_hamiltonian.space, other.spin_hamiltonian.space
         probes = [*probes, Fidelity(others[0], *spaces, other.name)]
         notes += other.notes
 
     activity.doing("compiling the measurement")
-    draws = Draws(trained, seed)
+    draws = Draws(trained, seed, joined=joined)
     noisy = [each for each in (draws, *others) if not each.is_sum]
     size = noisy[0].size if noisy else None  # Sums over all states need one draw.
     counts = draw_counts(size, samples, max_samples)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vmc.observables.jackknife import BLOCKS, Draw
+from vmc.observables.jackknife import Draw
 from vmc.observables.operator_table import OperatorTable
 from vmc.observables.squares import overlap_sums
 from vmc.operators.algebra import Operator, Term
@@ -15,7 +15,7 @@ from vmc.symmetry.full_group import Z_AXIS, FullGroup
 # The square of a magnetisation then has nearly as many terms as an operator may.
 MOST_MODES = 512
 # With more moves, only some samples are used. M·M scatters far less than its z part does.
-MOVES_FOR_ALL_SAMPLES, FEWEST_PER_BLOCK = 1024, 2
+MOVES_PER_SAMPLE, MOST_THINNING = 1536, 8
 SYMBOLS = ("Sx", "Sy", "Sz")
 
 Words = Sequence[tuple[float, str, str]]
@@ -74,9 +74,9 @@ class TurnedMoments:
 
     def sums(self, draw: Draw) -> np.ndarray:
         if not draw.is_sum:
-            per_block = len(draw.configs) // BLOCKS
-            affordable = per_block * MOVES_FOR_ALL_SAMPLES // max(len(self._table.guarded), 1)
-            draw = draw.first_of_each_block(max(affordable, FEWEST_PER_BLOCK))
+            draw = draw.thinned(
+                min(1 + len(self._table.guarded) // MOVES_PER_SAMPLE, MOST_THINNING)
+            )
         return overlap_sums(self._table, self._space, draw)
 
     def values(self, overlaps: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

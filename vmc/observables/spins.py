@@ -96,7 +96,7 @@ class Magnetization:
             of_sums = self._turned.values(means["turned moments"])
             moments = [(second / n**2, fourth / n**4) for second, fourth in of_sums]
         elif group.keeps_z:
-            moments = [means[prefix + "moments"].T[1:] for prefix in self._patterns]
+            moments = [tuple(means[prefix + "moments"].T[1:]) for prefix in self._patterns]
         else:
             return values
         for prefix, (second, fourth) in zip(self._patterns, moments, strict=True):

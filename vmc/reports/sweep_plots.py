@@ -79,7 +79,9 @@ def _repeats_a_mean(name: str, found: Table) -> bool:
     if not name.endswith(OWN_COLUMN):
         return False
     own, mean = found.get(name), found.get(name.removesuffix(OWN_COLUMN))
-    return not own or (mean and abs(own[0] - mean[0]) <= 3 * np.hypot(own[1], mean[1]) + 1e-9)
+    if not (own and mean):
+        return not own
+    return abs(own[0] - mean[0]) <= 3 * np.hypot(own[1], mean[1]) + 1e-9
 
 
 def _curves(

@@ -85,7 +85,7 @@ class FullGroup:
         """
         found = axis[None]
         rotations = rotations_about(self.axes, degree=4)[0]
-        for turns in [*([g.spin for g in each] for _, each in self.layers), rotations]:
+        for turns in [*(np.array([g.spin for g in x]) for _, x in self.layers), rotations]:
             found = np.concatenate([found @ turn for turn in turns])
             squares = (found[:, :, None] * found[:, None]).reshape(-1, 9).round(9) + 0
             found = found[np.unique(squares, axis=0, return_index=True)[1]]
@@ -99,7 +99,7 @@ class FullGroup:
     @property
     def is_tilted(self) -> bool:
         """Whether its one axis is none of x, y and z."""
-        return len(self.axes) == 1 and np.count_nonzero(self.axes) > 1
+        return len(self.axes) == 1 and bool(np.count_nonzero(self.axes) > 1)
 
     def mean(
         self,

@@ -66,7 +66,7 @@ class Invariance:
     @functools.cached_property
     def _strengths(self) -> np.ndarray:
         """Σ |coefficient|² of the products on each pair of sites, which no turn or phase alters."""
-        rows, columns = [], []
+        rows, columns = list[int](), list[int]()
         for row, product in enumerate(self._coefficients):
             sites = {mode // self._space.modes_per_site for mode, _ in product}
             rows += [row] * len(sites)

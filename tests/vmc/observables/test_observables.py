@@ -1,5 +1,6 @@
 """Every observable against dense linear algebra on the same amplitudes."""
 
+import dataclasses
 import functools
 import json
 
@@ -14,6 +15,7 @@ import vmc
 from vmc import Sm, Sp, Sx, Sy, Symmetry, Sz, lattices
 from vmc.lattices.zone import wave_vectors
 from vmc.models import heisenberg, ising, j1j2
+from vmc.observables import measuring
 from vmc.observables.probes import BUILT_IN_NAMES
 from vmc.symmetry import orbits
 
@@ -102,7 +104,10 @@ def with_lanczos_and_fidelity(name, about):
 def everything(name, exact_sum=False, **options):
     first, second = (state(name, exact_sum, seed) for seed in (0, 1))
     asked = {"operators": OWN, "region": REGION, "fidelity_with": second, "lanczos": True}
-    return vmc.measure(first, **asked, **options)
+    found = vmc.measure(first, **asked, **options)
+    # The state's own values, without a Binder ratio that only the mean has.
+    own = {key: x for key, x in found.own.items() if not np.isnan(x.value).all()}
+    return dataclasses.replace(found, _estimates=own)
 
 
 @thorough
@@ -172,6 +177,22 @@ def test_sampling_goes_on_to_a_precision_or_says_that_it_could_not():
     assert 0.002 < found["staggered_binder"].error <= 0.004 and found.samples > 512
     short = vmc.measure(state("both"), precision={"energy": 1e-9}, max_samples=2048, **options)
     assert short.samples == 2048 and "error of energy is still" in short.warnings[-1]
+    with pytest.raises(vmc.InputError, match=r"energy is out of reach.* hours"):
+        vmc.measure(state("both"), precision={"energy": 1e-9}, **options)
+
+
+@thorough
+def test_the_renyi_entropy_is_sampled_until_its_error_holds(monkeypatch):
+    monkeypatch.setattr(measuring, "LARGEST_RENYI_ERROR", 0.02)
+    options = {"region": REGION, "samples": 512, "exact": False}
+    short = vmc.measure(state("both"), [], max_samples=512, **options)
+    assert "error of renyi2 is still" in short.warnings[-1]
+    found = vmc.measure(state("both"), [], **options)
+    value, error, _ = found["renyi2"]
+    about = {"wave_vectors": [[0]], "bonds": [(0, 1)]}
+    assert error <= 0.02
+    assert not found.warnings
+    assert abs(value - dense(RING, vector(RING, state("both")), about)["renyi2"]) < 4 * error
 
 
 @pytest.mark.parametrize(("sweep_size", "warns"), [(1, True), slow(17, False)])

@@ -69,7 +69,7 @@ def test_each_is_the_mean_of_its_operator(x64):
     }
     assert len(chiralities) == 4
     for name, value in expected.items():
-        np.testing.assert_allclose(found[name].value, value, atol=1e-7, err_msg=name)
+        np.testing.assert_allclose(found.own[name].value, value, atol=1e-7, err_msg=name)
 
 
 @thorough

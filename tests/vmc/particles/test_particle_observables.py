@@ -90,7 +90,7 @@ def test_the_correlations_of_a_random_state_of_electrons():
     }
     for name, pairs in (places | {"d_wave": d_waves}).items():
         assert np.allclose(
-            found[f"pair_{name}"], [state.mean(x.dagger() @ pairs[0]).real for x in pairs]
+            found[f"pair_{name}"], [state.mean(x.dagger() @ pairs[0]) for x in pairs]
         )
 
 
@@ -99,7 +99,7 @@ def test_the_observables_of_bosons():
     hamiltonian = vmc.models.bose_hubbard(chain(4), U=2, particles=5, max_occupation=3)
     state = Dense(hamiltonian, PARTICLE_GROUPS, is_random=True)
     assert np.allclose(state.found["one_body"][2], [state.mean(bdag(2) @ b(j)) for j in range(4)])
-    pairs = [state.mean(bdag(j) @ bdag(j) @ b(0) @ b(0)).real for j in range(4)]
+    pairs = [state.mean(bdag(j) @ bdag(j) @ b(0) @ b(0)) for j in range(4)]
     assert np.allclose(state.found["pair_on_site"], pairs)
     assert state.found["imbalance"] == pytest.approx(state.mean(n(0) - n(1) + n(2) - n(3)).real / 4)
 

@@ -137,7 +137,8 @@ class FullGroup:
         if self.is_isotropic and degree > MOST_ROTATED_FACTORS:
             return None
         try:
-            mean = turned(Operator(terms), *rotations_about(self.axes, degree), self.of_spins)
+            mean = collected(self.element(0).of(Operator(terms), self.of_spins))
+            mean = turned(mean, *rotations_about(self.axes, degree), self.of_spins)
             for _, elements in self.layers:
                 images = (g.of(mean, self.of_spins) for g in elements)
                 mean = functools.reduce(lambda a, b: collected(total([a, b])), images)

@@ -37,6 +37,7 @@ class GroupSearch:
         on_site = [identity, *self._symmetries(identity.sites, self._turns[1:])]
         layers = list(_on_site_layers(on_site))
         if self._crystal:
+            self._turns = _one_of_each_coset(self._turns, [g.spin for g in on_site])
             layers += self._lattice_layers(self._crystal)
         layers = [layer for layer in layers if len(layer.elements) > 1]
         step = invariance.number_step
@@ -92,6 +93,15 @@ def _on_site_layers(elements: list[Transformation]) -> Iterator[Layer]:
     # One that keeps Sᶻ tells its breaking apart from that of spin inversion.
     conjugating = sorted((g for g in elements if g.conjugates), key=lambda g: -np.trace(g.spin))
     yield Layer("time reversal", elements[:1] + conjugating[:1])
+
+
+def _one_of_each_coset(turns: list[np.ndarray], subgroup: list[np.ndarray]) -> list[np.ndarray]:
+    """Turns that differ by a symmetry keep H beside the same permutations."""
+    kept: list[np.ndarray] = []
+    for turn in turns:
+        if not any(np.allclose(turn, each @ other) for each in subgroup for other in kept):
+            kept.append(turn)
+    return kept
 
 
 def _prime_factors(powers: list[Transformation]) -> Iterator[list[Transformation]]:

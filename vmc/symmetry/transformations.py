@@ -10,7 +10,15 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.transform import Rotation
 
-from vmc.operators.algebra import ANNIHILATORS, Operator, Term, check_term_count, collected, gain_of
+from vmc.operators.algebra import (
+    ADJOINTS,
+    ANNIHILATORS,
+    Operator,
+    Term,
+    check_term_count,
+    collected,
+    gain_of,
+)
 
 Turns = Float[np.ndarray, "turns 3 3"]
 Word = tuple[str, ...]
@@ -58,16 +66,19 @@ class Transformation(NamedTuple):
     def of(self, operator: Operator, of_spins: bool) -> Operator:
         """of_spins: whether the sites hold spins, so that n is Sᶻ + S."""
         sites, angles, conjugates = self.sites.tolist(), self.angles.tolist(), self.conjugates
+        gain_by = {symbol: gain_of(symbol) for symbol in ADJOINTS}
         terms = []
         for coupling, factors in operator.terms:
             coupling = coupling.conjugate() if conjugates else coupling
-            gains = [(gain, site) for symbol, site in factors if (gain := gain_of(symbol))]
+            gains = [(gain, site) for symbol, site in factors if (gain := gain_by[symbol])]
             moved = [(symbol, sites[site]) for symbol, site in factors]
             if gains:
                 coupling *= np.exp(1j * sum(gain * angles[site] for gain, site in gains))
             else:  # They commute between sites, and in one order equal terms can be collected.
                 moved.sort(key=lambda factor: factor[1])
             terms.append(Term(complex(coupling), tuple(moved)))
+        if np.array_equal(self.spin, np.eye(3)):
+            return Operator(terms)
         return turned(Operator(terms), self.spin[None], np.ones(1), of_spins)
 
 

@@ -60,6 +60,8 @@ def _maps(curve: Arrays) -> Iterator[Plot]:
     """Each list of numbers against the time, unless its entries are equal within their errors."""
     lists = {name: (curve[name], curve[f"{name}_error"]) for name in _measured(curve, 2)}
     lists.pop("correlation_q", None)
+    for name in [name for name in lists if np.iscomplexobj(curve[name])]:
+        lists[f"|{name}|"] = abs(curve[name]), lists.pop(name)[1]
     if "correlation" in curve:
         lists["|correlation|"] = abs(curve["correlation"][:, 0]), curve["correlation_error"][:, 0]
     for name, (values, errors) in lists.items():
@@ -69,7 +71,9 @@ def _maps(curve: Arrays) -> Iterator[Plot]:
                 curve["time"], np.arange(values.shape[1]), values.T, rasterized=True
             )
             figure.colorbar(image, label=name)
-            axes.set(xlabel="time", ylabel=AXES.get(name, "site" if "|" in name else "entry"))
+            axes.set(
+                xlabel="time", ylabel=AXES.get(name, "site" if name == "|correlation|" else "entry")
+            )
             if not curve["trusted"].all():
                 axes.axvline(trusted_time(curve) or 0, c="C3", ls="--")
             yield Plot(name.strip("|"), f"{name}; any red line is the trusted time", figure)

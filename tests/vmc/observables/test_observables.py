@@ -274,3 +274,17 @@ def test_the_command_adds_to_what_it_measured_before(command, tmp_path):
 def test_bad_options_are_refused(options, words):
     run = cli("measure", ROOT / "tests/stored_runs/format_1", *options)
     assert run.exit_code == 2 and words in run.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["nodes", "both", "spin 1, any Sz"])
+def test_means_from_chains_match_those_from_sums(name):
+    """Those of the sums are held to dense algebra in test_means_over_symmetries.py."""
+    found, summed = (
+        vmc.measure(state(name, exact_sum), ["magnetization", "dimers"], exact=False)
+        for exact_sum in (False, True)
+    )
+    want = {key: estimate.value for key, estimate in summed.items()}
+    worst = {key: abs(z).max(initial=0) for key, z in scores(found, want).items()}
+    assert max(worst.values()) < 4.5, worst
+    assert found["staggered_binder"].error < 0.03

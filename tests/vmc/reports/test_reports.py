@@ -12,6 +12,8 @@ from vmc import lattices
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.lattices.zone import wave_vectors, zone_periods
 from vmc.observables.spins import nearest_bonds
+from vmc.reports.evolution_plots import curve_plots
+from vmc.reports.particle_plots import particle_plots
 from vmc.reports.references import published
 from vmc.reports.run_plots import measured_plots
 from vmc.reports.sweep_plots import sweep_plots
@@ -47,7 +49,7 @@ def copied_run(path):
 
 def test_a_run_gets_one_page_that_stands_alone_and_escapes_text(tmp_path):
     page = Page(copied_run(tmp_path / "a"))
-    assert "script" not in page.tags and page.text.count(HOSTILE) == 2
+    assert "script" not in page.tags and page.text.count(HOSTILE) == 3
     assert all(
         text in page.text for text in ("-2.45 (relative", "0.250 ± 0.010", "J2 = 0.3", "jax 0.")
     )
@@ -105,6 +107,16 @@ def test_correlations_are_drawn_on_the_lattice_and_over_the_zone(lattice):
     )
     assert on_sites.figure.axes[0].collections[1].get_array().tolist() == list(range(1, n))
     assert over_zone.figure.axes[0].images[0].get_array().max() == arrays["structure_factor"].max()
+
+
+def test_complex_pair_correlations_are_drawn_by_their_moduli():
+    entry = {"value": [[3, 0], [4, -1]], "error": [0.1, 0.1], "exact": None}
+    (plot,) = particle_plots({"observables": {"pair_on_site": entry}})
+    assert plot.figure.axes[0].lines[0].get_ydata().tolist() == [5, 1]
+    curve = {"time": np.arange(2), "trusted": np.ones(2, bool), "pair_bond_error": np.zeros((2, 2))}
+    curve |= {"energy": np.ones(2), "energy_error": np.ones(2)}
+    *_, plot = curve_plots(curve | {"pair_bond": np.array([[3 + 4j, 1j], [0, 2]])})
+    assert plot.figure.axes[0].collections[0].get_array().tolist() == [[5, 0], [1, 2]]
 
 
 @pytest.mark.parametrize(

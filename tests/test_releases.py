@@ -23,6 +23,8 @@ from vmc.presets import defaults
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/releases/*/runs.json"))
 QUICK_TO_TRAIN = ("rbm", "own_model", "unfinished")
+# Since the release, on purpose. The changelog has each.
+CHANGED_DEFAULTS = {("vmc.measure", "max_samples"): "None"}
 
 
 def pinned(release, name):
@@ -59,6 +61,7 @@ def test_every_name_takes_the_arguments_that_it_took(release):
         assert [entry[:2] for entry in new[: len(by_position)]] == by_position, name
         defaults_today = {argument: default for argument, _, default in new}
         for argument, _, default in old:
+            default = CHANGED_DEFAULTS.get((name, argument), default)
             assert defaults_today.pop(argument) == default or default is None, (name, argument)
         assert None not in defaults_today.values(), f"{name} has a new argument with no default"
 

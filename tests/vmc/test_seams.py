@@ -316,7 +316,7 @@ def test_observables_do_not_rest_on_moves_that_were_never_checked():
     configs = np.array(list(itertools.product([-1, 1], repeat=SITES)))
     flipped = configs * np.where(np.arange(SITES) < 2, -1, 1)
     psi, partner = (np.exp(result.log_psi(each)) for each in (configs, flipped))
-    assert found["xx"].value == pytest.approx(psi @ partner / (psi @ psi), rel=1e-9)
+    assert found.own["xx"].value == pytest.approx(psi @ partner / (psi @ psi), rel=1e-9)
 
 
 class OwnRBM(ansatz.RBM):

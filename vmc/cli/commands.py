@@ -259,8 +259,8 @@ def measure(
         typer.Option(metavar="[NAME=]ERROR", help="Sample until the errors are this small."),
     ] = None,
     max_samples: Annotated[
-        int, typer.Option(metavar="N", help="Where --precision gives up.")
-    ] = 4_194_304,
+        int | None, typer.Option(metavar="N", help="Stop short of --precision after this many.")
+    ] = None,
     exact: Annotated[bool, typer.Option(help="Add the exact values of a small system.")] = True,
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of the samples.")] = 0,
 ) -> None:

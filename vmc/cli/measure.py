@@ -49,7 +49,7 @@ def measure_folder(path: Path, **options: Any) -> None:
     """Of a sweep, each run that can be measured is, before any that cannot is an error."""
     if not (runs := runs_in(path)):
         raise InputError(f"No run of the sweep {path} has finished. See vmc status.")
-    failures = []
+    failures, said = [], set[str]()
     for run in runs:
         try:
             earlier = RunFolder(run).observables()
@@ -65,7 +65,16 @@ def measure_folder(path: Path, **options: Any) -> None:
             print(f"what was measured at step {earlier['step']} is kept in {kept}")
         content = as_json(observables, step, earlier)
         write_atomically(run / OBSERVABLES, (json.dumps(content, allow_nan=False) + "\n").encode())
-        shown = [observables] if run == path else [f"warning: {w}" for w in observables.warnings]
+        shown = (
+            [str(observables)] if run == path else [f"warning: {w}" for w in observables.warnings]
+        )
+        if run != path:  # Each is said once in a sweep.
+            shown += [f"symmetry: {x}" for x in observables.symmetry if x not in said]
+            said.update(observables.symmetry)
+        if older := [k for k, entry in content["observables"].items() if "averaged" not in entry]:
+            shown.append(
+                f"kept as the state's own, with no mean over symmetries: {', '.join(older)}"
+            )
         print(*shown, f"saved in {run / OBSERVABLES}", sep="\n", flush=True)
         activity.spoke()
     if (sweep := SweepFolder(path)).holds_sweep:

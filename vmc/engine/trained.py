@@ -17,6 +17,7 @@ from vmc.operators.hamiltonian import Hamiltonian
 from vmc.spaces.particles import BosonSpace, ParticleSpace
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
+from vmc.symmetry.named_sector import NamedSector
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Trained:
 
     result: None while the run is unfinished. notes: reasons to doubt that this is its end.
     is_excited: whether it was trained to stay above other states.
+    named: the quantum numbers that the user asked for.
     """
 
     stage: PreparedStage
@@ -35,6 +37,7 @@ class Trained:
     notes: tuple[str, ...] = ()
     is_excited: bool = False
     folder: Path | None = None
+    named: NamedSector = dataclasses.field(default_factory=NamedSector)
 
     @property
     def spin_hamiltonian(self) -> Hamiltonian:

@@ -81,17 +81,18 @@ class Measuring(Settings):
 
     samples: the fewest for each row. By default 2¹⁹ / sites, and at least 4,096. A small lattice
         takes 131,072 or more, and the first row of a correlation 32 times the usual.
-    precision: sample on until the errors are this small. Give one number, or some by name.
-    max_samples: where that gives up, with a warning.
+    precision: sample on until the errors are this small. Give one number, or some by name. What
+        would take over 2²⁷ samples is refused.
+    max_samples: stop short of the precision after this many, with a warning.
     """
 
     samples: Count | None = None
     precision: Positive | Precisions | None = None
-    max_samples: Count = 2**22
+    max_samples: Count | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if max(self.samples or 0, self.max_samples) > MAX_FINAL_SAMPLES:
+        if max(self.samples or 0, self.max_samples or 0) > MAX_FINAL_SAMPLES:
             raise InputError(f"The samples are past the limit. Use at most {MAX_FINAL_SAMPLES:,}.")
 
 

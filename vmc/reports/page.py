@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 import matplotlib
@@ -20,6 +20,7 @@ from vmc.reports.evolution_plots import (
     trusted_time,
 )
 from vmc.reports.heading import heading
+from vmc.reports.observable_table import observable_rows, symmetry_sentences
 from vmc.reports.particle_plots import particle_plots
 from vmc.reports.plots import STYLE, Plot
 from vmc.reports.references import Reference, reference
@@ -48,7 +49,8 @@ AVERAGED = (
 )
 TRUST = (
     "Error bars are one standard error of the sampling. They leave out the error of the evolution, "
-    "and where that may be too large the plots are shaded."
+    "and where that may be too large the plots are shaded. The values are the state's own, "
+    "with no mean over symmetries."
 )
 COMPARED = "Each curve is dotted past its trusted time. The table holds the last row of each."
 MOST_ROWS = 50
@@ -99,7 +101,8 @@ def _of_run(folder: RunFolder) -> Table:
         text += "".join(
             f" {key}: {measured[key]}." for key in ("region", "fidelity_with") if key in measured
         )
-        sections.append(Section("Observables", text, _observable_rows(entries), images))
+        text = " ".join([text, *symmetry_sentences(entries)])
+        sections.append(Section("Observables", text, observable_rows(entries), images))
     else:
         sections.append(Section("Observables", NOT_MEASURED, [], []))
     return {
@@ -185,22 +188,6 @@ def _result_rows(result: Table, known: Reference | None) -> list[list[str]]:
     return rows + [[names[key], f"{result[key]:.3g}"] for key in names if result[key] is not None]
 
 
-def _observable_rows(entries: Table) -> list[list[str]]:
-    def number(value: Any) -> str:
-        if isinstance(value, list):
-            return f"{complex(*value):.6g}"
-        return "" if value is None else f"{round(value, 12) + 0.0:.8g}"
-
-    rows = [["Observable", "Value", "Exact", "Samples"]]
-    for name, entry in entries.items():
-        value, error = entry["value"], entry["error"]
-        if isinstance(error, float):
-            is_real = isinstance(value, float)
-            text = with_error(value, error) if is_real else f"{number(value)} ± {error:.2g}"
-            rows.append([name, text, number(entry["exact"]), f"{entry['samples']:,}"])
-    return rows
-
-
 def _of_sweep(sweep: records.SweepFolder) -> Table:
     results = SweepResults.of(sweep)
     rows, averages = results.rows, results.averages
@@ -225,6 +212,8 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
     )
     text = f"{CAVEAT} {SHARED_SEED}" + ("" if all(measured.values()) else f" {NOT_MEASURED}")
     text = COMPARED if curves else AVERAGED if averages else text
+    said = (x for own in measured.values() if own for x in symmetry_sentences(own["observables"]))
+    text = " ".join([text, *dict.fromkeys(said)])
     begun = next((folder for folder in folders if folder.holds_run), None)
     model = heading(begun.any_config(), results.keys) if begun else "A sweep"
     return {

@@ -22,6 +22,7 @@ from vmc.storage.saved_state import resume, stored_stage
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table, without_none
+from vmc.training.named_sector import named_sector
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 
@@ -98,6 +99,7 @@ def _trained_in(path: Path, passed: Table) -> Trained:
         notes=plan.notes,
         is_excited=plan.lower is not None,
         folder=path,
+        named=named_sector(plan),
     )
 
 

@@ -155,10 +155,16 @@ class LoggedStep(_Strict):
     acceptance: Number
 
 
-class _Entry(_Strict):
+class _Estimate(_Strict):
     value: Numbers
     error: Numbers
     exact: Numbers
+
+
+class _Entry(_Estimate):
+    averaged: bool = False
+    own: _Estimate | None = None
+    symmetry: list[str] = []
     samples: int
     warnings: list[str]
 

@@ -27,6 +27,8 @@ CONFIG, POINTS, RESULTS, RUNS = "sweep.toml", "points.toml", "results.csv", "run
 FAILURE, PRUNED, REMEASURED = "failure.txt", "pruned", "remeasured.json"
 FIGURES = ["energy", "error", "variance", "v_score", "exact_energy", "n_sites"]
 VERDICT = ["verdict", "excess"]
+# After the name of a mean over symmetries, for the state's own value.
+OWN_COLUMN = "_own"
 COLUMNS = [*FIGURES, *VERDICT, "steps", "status", "note", "folder", "way", "other_energy"]
 # What a Python function returned. Until it has, the file is empty.
 RETURNED = "returned.json"
@@ -86,6 +88,9 @@ def _further_numbers(path: Path, result: Table) -> Table:
             for name, entry in measured["observables"].items():
                 if name not in COLUMNS and not isinstance(entry["value"], list):
                     found |= {name: entry["value"], f"{name}_error": entry["error"]}
+                    if own := entry.get("own"):
+                        column = name + OWN_COLUMN
+                        found |= {column: own["value"], f"{column}_error": own["error"]}
     if (path / RETURNED).exists():
         found |= read_json(path / RETURNED, Returned, "Delete it, and run the sweep again.")
     return found
@@ -172,6 +177,7 @@ class SweepFolder:
             for name, row in rows.items()
             if not name.endswith(BACK)
         ]
+        kept = _with_own_values_apart(kept)
         blank = {key: None for row in kept for key in row}
         return [blank | row for row in kept]
 
@@ -186,6 +192,20 @@ class SweepFolder:
     def write_table(self, rows: list[Table], name: str = RESULTS) -> None:
         columns = list(dict.fromkeys(key for row in rows for key in row))
         write_csv(self.path / name, [columns, *([row.get(key) for key in columns] for row in rows)])
+
+
+def _with_own_values_apart(rows: list[Table]) -> list[Table]:
+    """A column that holds means over symmetries gives up the values that are a state's own."""
+    means = {
+        key.removesuffix(OWN_COLUMN) for row in rows for key in row if key.endswith(OWN_COLUMN)
+    }
+
+    def column(key: str, row: Table) -> str:
+        name = key.removesuffix("_error")
+        is_own = name in means and name + OWN_COLUMN not in row
+        return name + OWN_COLUMN + key[len(name) :] if is_own else key
+
+    return [{column(key, row): value for key, value in row.items()} for row in rows]
 
 
 def _lower_way(there: Table, back: Table) -> Table:

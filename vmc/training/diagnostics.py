@@ -16,6 +16,7 @@ from vmc.support.errors import RunError
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import Findings
 from vmc.training.lanczos_step import LanczosStep, lanczos_step
+from vmc.training.named_sector import named_sector
 from vmc.training.plan import RunPlan
 from vmc.training.plan_warnings import plan_warnings
 from vmc.training.state import RunState
@@ -48,7 +49,9 @@ def diagnose(
     level = plan.exact_state(run.stage_index)
     known = known_energy(hamiltonian) if plan.seeks_ground_state else None
     exact_energy = level.energy if level else known
-    trained = Trained(stage, state, run.sector, is_excited=plan.lower is not None)
+    trained = Trained(
+        stage, state, run.sector, is_excited=plan.lower is not None, named=named_sector(plan)
+    )
     excited = plan.lower.findings(trained, measurement) if plan.lower else Findings([], [])
     lanczos, lanczos_warnings = LanczosStep(), list[str]()
     if plan.ends_with_lanczos:

@@ -207,7 +207,7 @@ def test_a_run_and_its_observables_keep_to_the_space(name):
     psi = np.exp(np.asarray(result.log_psi(configs), complex))
     inside = sector_matrix(hamiltonian.restricting(operator))[0]
     expected = (np.vdot(psi, inside @ psi) / np.vdot(psi, psi)).real
-    value, error, _ = vmc.measure(result, operators={"own": operator})["own"]
+    value, error, _ = vmc.measure(result, operators={"own": operator}).own["own"]
     assert abs(value - expected) < 4 * error + 1e-6 and error < 0.01
 
 

@@ -38,6 +38,8 @@ TO_MEASURE = {FIRST: ((), ()), SECOND: ((), ("matrix_product", "own_model"))}
 later_releases_are_slow = pytest.mark.parametrize(
     "release", [FIRST, slow(SECOND)], ids=lambda path: path.name
 )
+# Since the release, on purpose. The changelog has each.
+CHANGED_DEFAULTS = {("vmc.measure", "max_samples"): "None"}
 
 
 def pinned(release, name):
@@ -76,6 +78,7 @@ def test_every_name_takes_the_arguments_that_it_took(release):
         assert [entry[:2] for entry in new[: len(by_position)]] == by_position, name
         defaults_today = {argument: default for argument, _, default in new}
         for argument, _, default in old:
+            default = CHANGED_DEFAULTS.get((name, argument), default)
             assert defaults_today.pop(argument) == default or default is None, (name, argument)
         assert None not in defaults_today.values(), f"{name} has a new argument with no default"
 

@@ -113,7 +113,7 @@ def messages_in(tree):
             yield node.args[0]
         elif isinstance(node, ast.Assign | ast.AugAssign):
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-            if re.search(r"(\b|_)(warnings?|notes?|doubt)$", ast.unparse(target), re.I):
+            if re.search(r"(\b|_)(warnings?|notes?|doubt)$|^flaws\[", ast.unparse(target), re.I):
                 yield node.value
         elif isinstance(node, ast.FunctionDef) and re.search(r"warnings?$|_doubts$", node.name):
             yield from (

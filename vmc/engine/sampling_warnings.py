@@ -73,31 +73,27 @@ def series_flaws(
     statistics: Statistics, series: np.ndarray, weights: np.ndarray
 ) -> dict[Flaw, str]:
     """Those of a series of local values, each with a sentence that describes it."""
-    found = {}
+    flaws = {}
     if statistics.r_hat > LARGEST_R_HAT:
-        found[Flaw.UNMIXED] = (
+        flaws[Flaw.UNMIXED] = (
             f"R-hat is {statistics.r_hat:.2f}: the chains disagree, or are short beside their "
             "autocorrelation time."
         )
     if abs(statistics.drift) > LARGEST_DRIFT:
-        found[Flaw.DRIFT] = (
+        flaws[Flaw.DRIFT] = (
             f"The samples drifted by {abs(statistics.drift):.1f} standard errors during the "
             "measurement, so the chains were not in equilibrium."
         )
     independent = 1 / (weights**2).sum() / np.maximum(statistics.autocorrelation_time, 1)
     if not independent >= FEWEST_INDEPENDENT_SAMPLES:
-        found[Flaw.FEW_SAMPLES] = (
+        flaws[Flaw.FEW_SAMPLES] = (
             f"The measurement holds fewer than {FEWEST_INDEPENDENT_SAMPLES} independent samples, "
             "too few for a reliable error bar."
         )
     squares = (weights * (series - statistics.mean)) ** 2
     if squares.max() > LARGEST_SINGLE_SHARE * squares.sum():
-        found[Flaw.HEAVY_TAIL] = (
+        flaws[Flaw.HEAVY_TAIL] = (
             "One sample carries most of the variance: the local values have heavy tails, and the "
             "error bar is itself uncertain."
         )
-    return found
-
-
-def series_warnings(statistics, series, weights, cure):  # TEMPORARY
-    return [f"{text} {cure}" for text in series_flaws(statistics, series, weights).values()]
+    return flaws

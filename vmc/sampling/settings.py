@@ -87,7 +87,7 @@ class Metropolis(Settings):
         configurations more often. "auto" lowers it as far as the weights allow.
     thermalization: the sweeps that are discarded before training, and again before measuring.
     final_samples: the samples behind the reported energy. By default 256 × `samples`, or 48 × for a
-        projected state.
+        projected state. More are drawn if these cannot support an error bar.
     """
 
     samples: Count = 512

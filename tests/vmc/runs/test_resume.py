@@ -157,7 +157,7 @@ def test_any_flipped_bit_is_noticed():
 def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     shutil.copytree(STORED, tmp_path / "a")
     path = max((tmp_path / "a/checkpoints").iterdir())
-    content = serialization.msgpack_restore(path.read_bytes()) | {"format": 2}
+    content = serialization.msgpack_restore(path.read_bytes()) | {"format": 3}
     path.write_bytes(serialization.msgpack_serialize(content))
     with pytest.raises(vmc.InputError, match="Upgrade"):
         vmc.load(tmp_path / "a")

@@ -140,7 +140,8 @@ def read_request(
             table["params"] = name  # It is an argument of the user's class.
         is_left_open = leaves_model_open(config)
         if start_from and not checkpoint:
-            named = build_symmetry(config).named
+            is_run = RunFolder(Path(start_from)).holds_run  # The next call says so if it is none.
+            named = build_symmetry(config).named if is_run else Symmetry()
             keys, checkpoint, doubts = earlier_state(
                 Path(start_from), setup.hamiltonian, config, named
             )

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from vmc.models.spins import exchange
-from vmc.operators.algebra import Operator, Sp, total
 from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Charge, Hamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.operators.particles.mean_field import levels_and_orbitals
+from vmc.symmetry.invariance import Invariance
 
 # Couplings this close count as equal.
 SLACK = 1 + 1e-12
@@ -36,7 +36,7 @@ def _numbers_left(hamiltonian: ParticleHamiltonian, of_ground_state: bool) -> li
     sectors: list[Any] = list(hamiltonian.sectors())
     if hamiltonian.conserved_numbers == 2:
         swap = np.arange(hamiltonian.space.n_sites) ^ 1
-        if _keeps_total_spin(hamiltonian):
+        if len(Invariance(hamiltonian).axes()) == 3:
             sectors = [(up, down) for up, down in sectors if up - down in (0, 1)]
         elif not hamiltonian.expansion.changed_by(swap, flip=False):
             sectors = [(up, down) for up, down in sectors if up >= down]
@@ -48,15 +48,6 @@ def _numbers_left(hamiltonian: ParticleHamiltonian, of_ground_state: bool) -> li
     filled = (np.cumsum([0, *levels])[n] for (levels, _), n in zip(blocks, numbers, strict=True))
     energies = np.sum(list(filled), axis=0)
     return [sectors[np.argmax(energies <= energies.min() + DEGENERATE * hamiltonian.energy_scale)]]
-
-
-def _keeps_total_spin(hamiltonian: ParticleHamiltonian) -> bool:
-    """Whether H of electrons commutes with Σ S⁺, and so with every rotation of the spins."""
-    commutators = []
-    for each in hamiltonian.operator.terms:
-        term, raising = Operator([each]), total(map(Sp, {site for _, site in each.factors}))
-        commutators.append(term @ raising - raising @ term)
-    return not Expansion(total(commutators), hamiltonian.space).coefficients
 
 
 def proven_sector(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> float | None:

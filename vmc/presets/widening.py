@@ -45,14 +45,22 @@ def widened(
         object.__setattr__(wrapper, "model", inner)
         return wrapper, variables
     if isinstance(model, Product):
-        each = zip(model.factors, variables or [None] * len(model.factors), strict=True)
+        each = zip(
+            model.factors,
+            [None] * len(model.factors) if variables is None else variables,
+            strict=True,
+        )
         factors, own = zip(*(widened(hamiltonian, *x, phases, biases) for x in each), strict=True)
         is_same = all(new is old for new, old in zip(factors, model.factors, strict=True))
-        return (model, variables) if is_same else (Product(*factors), variables and own)
-    if not (changes := _changes(model, phases, biases, is_trained=bool(variables))):
+        return (
+            (model, variables)
+            if is_same
+            else (Product(*factors), None if variables is None else own)
+        )
+    if not (changes := _changes(model, phases, biases, is_trained=variables is not None)):
         return model, variables
     wider = dataclasses.replace(model, **changes)
-    if not variables:
+    if variables is None:
         return wider, None
     key, config = jax.random.key(0), hamiltonian.space.first_config()[None]
     if isinstance(wider, Determinant):  # Its network stays real, and gains imaginary outputs.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vmc.exact.sector_survey import SECTOR_KEYS
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
 from vmc.support.tables import Table
 from vmc.sweeps.finite_size import SizeFit
@@ -58,6 +59,10 @@ def sweep_plots(points: list[Table], found: list[Table], is_search: bool) -> Ite
 
     names = list(dict.fromkeys(name for own in found for name in own))
     names = [name for name in names if not all(_repeats_a_mean(name, own) for own in found)]
+    # A sector is worth a plot only if it changes.
+    names = [
+        x for x in names if x not in SECTOR_KEYS or len({own[x] for own in found if x in own}) > 1
+    ]
     for number, key in enumerate(keys if is_search else [max(keys, key=rank)], 1):
         others = [] if is_search else [other for other in keys if other != key]
         first = names[:2] if "V-score" in names else []

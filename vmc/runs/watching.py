@@ -104,4 +104,5 @@ class _Narrator:
             self._display.show(rows[-1])
         else:
             self._display.restart_clock()
-            print(f"warning: {run.rollbacks[-1].warning}", file=sys.stderr, flush=True)
+            _, text, is_restart = run.rollbacks[-1]
+            print(text if is_restart else f"warning: {text}", file=sys.stderr, flush=True)

@@ -41,10 +41,11 @@ class SectorKeeping:
     def __init__(self, hamiltonian: Hamiltonian, named: NamedSector) -> None:
         self._space, self._has_flip = hamiltonian.space, named.symmetry.spin_inversion != "none"
         self.sz = fixed_sz(self._space) if named.has_sz or self._has_flip else None
-        self._gauge = getattr(hamiltonian, "gauge", None)
         spatial = dataclasses.replace(named.symmetry, spin_inversion="none")
         sector = Symmetries(hamiltonian, [spatial]).sector(spatial)
         width = self._space.modes_per_site
+        images = hamiltonian.particle_images
+        self._gauge = np.array(images.gauge)[::width] if images and images.gauge else None
         on_sites = sector.group.permutations[:, ::width].astype(int) // width
         self._characters = {on_sites[k].tobytes(): sector.characters[k] for k in sector.members}
         self._generators = [on_sites[k] for k, _ in sector.generators]

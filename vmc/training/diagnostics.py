@@ -62,7 +62,7 @@ def diagnose(
         *run.notes,
         *_training_warnings(run.history),
         *measurement.warnings,
-        *(rollback.warning for rollback in run.rollbacks),
+        *(rollback.warning for rollback in run.rollbacks if not rollback.is_restart),
         *excited.warnings,
         *_energy_warnings(plan, measurement, exact_energy),
         *lanczos_warnings,

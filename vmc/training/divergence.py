@@ -17,8 +17,11 @@ COLLAPSE_STEPS, COLLAPSE_FACTOR, LEAST_LIVELY_ACCEPTANCE = 5, 50, 0.1
 
 
 class Rollback(NamedTuple):
+    """is_restart: whether it went back to the start, which leaves nothing to warn of."""
+
     stage: int
     warning: str
+    is_restart: bool = False
 
 
 def symptom(rows: list[LogRow], hamiltonian: AnyHamiltonian, may_rise: bool = False) -> str | None:

@@ -1,4 +1,4 @@
-"""The loop that trains one stage, and rolls it back if it diverges."""
+"""The loop that trains one stage, and rolls it back if it diverges or is trapped."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,6 +8,7 @@ from vmc.support.errors import RunError
 from vmc.training.divergence import MOST_ROLLBACKS, STEP_FACTOR, WINDOW, Rollback, symptom
 from vmc.training.plan import RunPlan
 from vmc.training.state import RunState
+from vmc.training.traps import is_trapped, restarted
 
 # It gets the run after each block, with that block's rows of the log, or with none if the run has
 # rolled back. It may return True to end the training.
@@ -42,7 +43,7 @@ def train_stage(
         run.history.extend(rows)
         run = run._replace(state=state)
         if run.steps_done == end_of_window:
-            run = _reviewed(run)
+            run = restarted(plan, run) if is_trapped(plan, run) else _reviewed(run)
 
         answers = [listener(run, run.history[done:]) for listener in listeners]
         if any(answers):

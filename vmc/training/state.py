@@ -58,8 +58,12 @@ class RunState(NamedTuple):
 
     @property
     def retries(self) -> int:
-        """The number of rollbacks in this stage."""
-        return sum(rollback.stage == self.stage_index for rollback in self.rollbacks)
+        """The number of rollbacks in this stage, for divergence."""
+        return sum(x.stage == self.stage_index and not x.is_restart for x in self.rollbacks)
+
+    @property
+    def restarts(self) -> int:
+        return sum(rollback.is_restart for rollback in self.rollbacks)
 
     def with_rollbacks(self, rollbacks: tuple[Rollback, ...]) -> "RunState":
         """The same, with these rollbacks behind it and the shorter steps that they call for."""

@@ -108,13 +108,13 @@ def test_a_terminal_gets_a_live_bar(command, monkeypatch):
 )
 def test_other_spellings_give_the_same_energy(command, config):
     output = json.loads(command("exact", config, "--json").stdout)
-    assert output == {"energy": pytest.approx(-2), "n_sites": 4}
+    assert output == {"energy": pytest.approx(-2), "n_sites": 4, "total_sz": 0}
 
 
-def test_a_lower_polarised_state_is_told_unless_the_sector_was_chosen(command):
+def test_a_lower_polarised_state_is_taken_unless_the_sector_was_chosen(command):
     ferromagnet = RING.replace("heisenberg", "xxz") + "delta = -3\n"
-    assert "polarised state lies lower, at -3" in command("exact", ferromagnet).stderr
-    assert command("exact", ferromagnet + "total_sz = 0").stderr == ""
+    assert "total Sz = 2: 1 states\nenergy    -3\n" in command("exact", ferromagnet).stdout
+    assert "total Sz = 0" in command("exact", ferromagnet + "total_sz = 0").stdout
 
 
 def test_a_doubled_pair_is_refused(command):

@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+import tomli_w
+from commands import outcome, result_in, steps_logged
 from oracles import kron_matrix, thorough
+from random_models import random_model
 
 import ansatz
 import vmc
 from vmc.lattices import chain
 from vmc.models import ising
+from vmc.runs.in_folder import run_in_folder
+from vmc.support.errors import Stopped
 
 RING = ising(chain(6), h=1)
 
@@ -40,3 +45,24 @@ def test_a_trained_model_gains_the_biases_that_a_field_calls_for():
     result = vmc.ground_state(tilted, even.model, params=even.params, **options)
     assert result.energy == pytest.approx(ground_energy(tilted), rel=1e-3)
     assert result.warnings == []
+
+
+@thorough
+def test_a_state_that_has_lost_configurations_starts_again_and_resumes_alike(command, tmp_path):
+    """Its first start drives the amplitudes that have the wrong sign to zero, and ends 3% high."""
+    config, energy = random_model(45)
+    assert "starts again" in command("run", tomli_w.dumps(config), "--out", "whole").stderr
+    result = result_in(tmp_path / "whole")
+    assert result["energy"] == pytest.approx(energy, rel=1e-3)
+    assert (result["steps"], result["warnings"]) == (1000, [])
+
+    out, longest = tmp_path / "broken", [0]
+
+    def has_restarted():
+        longest.append(max(longest[-1], steps_logged(out)))
+        return steps_logged(out) < longest[-1]
+
+    with pytest.raises(Stopped):
+        run_in_folder(config, tmp_path, out, has_restarted)
+    command("run", tomli_w.dumps(config), "--out", out)
+    assert outcome(out) == outcome(tmp_path / "whole")

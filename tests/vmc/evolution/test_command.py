@@ -210,4 +210,5 @@ def test_three_devices_give_the_curve_of_one(model, command, tmp_path):
 def test_a_driven_hamiltonian_is_shown_with_its_own_terms(command):
     keys = "hamiltonian={model='heisenberg', field=[0, 0, '0.5 * t']}", "evolution.start=neel"
     shown = command("check", QUENCH, *(f"--set={key}" for key in keys)).stdout
-    assert "terms: 24" in shown and "6 × Sx Sx, with couplings 1\n" in shown
+    assert "terms at t = 0: 18\n  6 × Sx Sx, with couplings 1\n" in shown
+    assert "field.3 is 0 at t = 0 and 0.3 at t = 0.6. It multiplies:\n  6 × Sz" in shown

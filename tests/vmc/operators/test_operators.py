@@ -109,8 +109,7 @@ def test_the_default_sector_follows_from_conservation():
     hopping = X(0) @ X(1) + Y(0) @ Y(1)
     assert Hamiltonian(hopping, 3).space.total_sz == 0.5
     assert (Hamiltonian(hopping, 3) + X(2)).space.total_sz is None
-    with pytest.warns(vmc.ModelWarning, match="may lie in another sector"):
-        Hamiltonian(hopping + Z(0) + Z(1))
+    assert vmc.diagonalize(hopping + 2 * Z(0) + 2 * Z(1)).total_sz == -1
 
 
 @pytest.mark.parametrize(

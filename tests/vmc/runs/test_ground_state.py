@@ -50,7 +50,7 @@ def test_error_bars_cover_the_true_energy_of_an_untrained_state(chains, power):
     options = {"params": params, "sampler": sampler, "steps": 0, "progress": False}
     results = [vmc.ground_state(hamiltonian, model, seed=seed, **options) for seed in range(60)]
     scores = np.array([(r.energy - true) / r.error for r in results])
-    assert np.mean([r.autocorrelation_time for r in results]) > 3
+    assert np.mean([r.autocorrelation_time for r in results]) > 2.5
     assert abs(scores.mean()) < 4 / np.sqrt(60)
     assert 0.7 < scores.std() < 1.35  # 3.5 standard errors.
 

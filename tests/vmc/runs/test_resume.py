@@ -298,7 +298,7 @@ def test_loading_says_what_is_amiss(tmp_path):
     stopped_at(STEPS, tmp_path / "a", 1)
     with pytest.warns(vmc.ModelWarning, match="not finished"):
         vmc.load(tmp_path / "a")
-    assert json.loads((tmp_path / "a/run.json").read_text())["format"] == 1
+    assert json.loads((tmp_path / "a/run.json").read_text())["format"] == 2
 
 
 @pytest.mark.parametrize(
@@ -346,7 +346,8 @@ def test_keys_that_are_left_out_keep_their_values_unless_they_state_the_problem(
     ring = SMALL.split("[sampler]")[0]
     with full_precision():
         stored = planned(tomllib.loads(ring + first), tmp_path)[1]
-        arguments = RunFolder(tmp_path), stored, {}, tomllib.loads(ring + then), tmp_path, False
+        info = {"format": 2}
+        arguments = RunFolder(tmp_path), stored, info, tomllib.loads(ring + then), tmp_path, False
         if words is None:
             assert steps_asked(*arguments) == 0
         else:

@@ -13,7 +13,8 @@ import ansatz
 import vmc
 from vmc import Constraint, InputError, Sz, X, Z, lattices, models, n
 from vmc.config.hamiltonian import build_hamiltonian
-from vmc.exact.dmrg import first_state, swept
+from vmc.exact.dmrg import swept
+from vmc.exact.dmrg_starts import best_start
 from vmc.operators.signs import Signs
 from vmc.presets.networks import mps
 from vmc.symmetry.quantum_numbers import Symmetries
@@ -187,7 +188,7 @@ def test_dmrg_solves_mixed_spins_and_draws_their_values(name, x64):
     hamiltonian = example(name)
     matrix, configs = sector_matrix(hamiltonian)
     model = mps(hamiltonian, Signs(None, False), bond=16, dtype="float64")
-    state, _ = swept(hamiltonian, model, first_state(hamiltonian, model, 0))
+    state, _ = swept(hamiltonian, model, best_start(hamiltonian, model, 0).state)
     variables = state.as_variables(model)
     psi = np.exp(np.asarray(model.apply(variables, configs)))
     assert np.vdot(psi, matrix @ psi).real == pytest.approx(np.linalg.eigvalsh(matrix)[0])

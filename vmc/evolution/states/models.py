@@ -142,7 +142,9 @@ def with_phases(hamiltonian: Hamiltonian, given: Bound) -> Bound:
         cure = "Or leave the model out, for the default."
         raise InputError(NO_PHASES.format(unwrap(given.model).network.name, cure))
     # A ground state that is even under s → −s has done without biases.
-    complex_twin = Bound(*widened(hamiltonian, *given, phases=True, biases=bool(given.variables)))
+    complex_twin = Bound(
+        *widened(hamiltonian, *given, phases=True, biases=given.variables is not None)
+    )
     if has_phases(hamiltonian, *complex_twin):
         return complex_twin
     images = Images.identity(hamiltonian.space.n_sites)

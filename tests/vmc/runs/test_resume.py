@@ -30,7 +30,8 @@ from commands import (
     wait_for,
 )
 from flax import serialization
-from oracles import ROOT, rayleigh, sector_matrix, slow, thorough
+from oracles import ROOT, basis, rayleigh, sector_matrix, slow, thorough
+from random_models import annihilators
 
 import vmc
 from vmc.lattices import chain
@@ -290,6 +291,20 @@ def test_a_stored_run_opens_and_goes_on(tmp_path):
     assert cli("run", STORED / "config.toml", *more).exit_code == 0
     assert log_in(tmp_path / "a")[:40] == log_in(STORED)
     assert result_in(tmp_path / "a")["energy"] == pytest.approx(true, abs=0.01)
+
+
+@thorough
+def test_a_stored_run_of_format_2_opens_in_its_sector(x64):
+    """Four bosons on a ring of four, each of whose sites is its own neighbour too."""
+    folder = STORED.with_name("format_2")
+    model, params = vmc.load(folder)
+    b = annihilators(4, 3, are_fermions=False)
+    n = [each.T @ each for each in b]
+    hops = sum(b[i].T @ b[i - 1] for i in range(4))
+    matrix = (sum(2 * (x @ x - x) - x for x in n) - hops - hops.T).toarray()
+    true, stored = rayleigh(matrix, model.apply(params, basis(4, 3))), result_in(folder)
+    assert stored["particles"] == 4
+    assert abs(true - stored["energy"]) < 4 * stored["error"] < 0.1
 
 
 def test_loading_says_what_is_amiss(tmp_path):

@@ -62,12 +62,14 @@ def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: b
 
 
 def _training(config: Table, modules: Path) -> _Checked:
-    plan = plan_run(in_lowest_sector(read_run(config, modules).request, may_try=False))
+    plan = plan_run(
+        in_lowest_sector(read_run(config, modules, may_try=False).request, may_try=False)
+    )
     lines = list(introduction(plan, plan.stages[0].prepared, stage_index=0, steps_done=0))
     lines.append(f"memory: about {expected_bytes(plan) / 1e9:.1f} GB")
     is_sector_open = plan.survey and plan.survey.method == "nothing"
     if is_sector_open or plan.model_table.get("start") == "search":
-        lines.append("the run's own trials may still change the sector or the kind of pair state")
+        lines.append("the run's own trials may still change the sector, and the model")
     return _Checked(plan.hamiltonian, lines, plan.notes)
 
 

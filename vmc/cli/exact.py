@@ -1,15 +1,14 @@
 """`vmc exact`: the energy of the level that a run of the same config aims at."""
 
-import itertools
 import json
 import sys
 from pathlib import Path
 
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.request import build_excited, build_symmetry
-from vmc.exact.diagonalization import exact_energy, levels
-from vmc.exact.lowest_sector import SectorSearch
-from vmc.operators.hamiltonian import ONE_SECTOR, Hamiltonian, with_open_sector
+from vmc.exact.diagonalization import exact_energy
+from vmc.exact.lowest_sector import SectorSearch, lowest_energies
+from vmc.operators.hamiltonian import Hamiltonian, with_open_sector
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.runs.load import as_trained
 from vmc.strategy.number_sectors import needs_all_sectors, next_level_survey
@@ -20,8 +19,6 @@ from vmc.support.formatting import count_text
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import Excited, LowerStates
-
-MOST_STORED_AMPLITUDES = 2**28
 
 
 def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> None:
@@ -35,9 +32,7 @@ def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> 
             hamiltonian, energy = _in_lowest_sector(conserving, symmetry, excited)
         if energy is None:
             energy = _energy(hamiltonian, symmetry, excited)
-        # With "any" or a total of electrons, the levels are those of all sectors together.
-        listed = given if conserving and conserving.left_open not in ONE_SECTOR else hamiltonian
-        spectrum = {"levels": _lowest_levels(listed, symmetry, count)} if count > 1 else {}
+        spectrum = {"levels": lowest_energies(given, symmetry, count)} if count > 1 else {}
 
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
@@ -54,18 +49,6 @@ def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> 
     print(f"energy    {energy:.12g}\nper site  {energy / hamiltonian.n_sites:.12g}")
     for number, level in enumerate(spectrum.get("levels", [])):
         print(f"level {number:<3} {level:<18.12g} gap {round(level - energy, 10) + 0:.10g}")
-
-
-def _lowest_levels(hamiltonian: AnyHamiltonian, symmetry: Symmetry, count: int) -> list[float]:
-    """With each as often as it is degenerate."""
-    if count * hamiltonian.space.dimension > MOST_STORED_AMPLITUDES and isinstance(
-        hamiltonian, Hamiltonian
-    ):
-        raise InputError(
-            f"{count} levels are past the limit of {MOST_STORED_AMPLITUDES:,} for levels × states. "
-            "Ask for fewer."
-        )
-    return sorted(level.energy for level in itertools.islice(levels(hamiltonian, symmetry), count))
 
 
 def _in_lowest_sector(

@@ -1,17 +1,19 @@
 """What a run takes from the one that `start_from` names."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from vmc.exact.sector_survey import SectorSurvey
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.presets.networks import SIGNED_KINDS
 from vmc.storage.checkpoint import Checkpoint, latest
 from vmc.storage.folder import RunFolder
-from vmc.strategy.number_sectors import lowest_sector
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, overridden
-from vmc.symmetry.quantum_numbers import Symmetry
+
+Search = Callable[[Hamiltonian], SectorSurvey]
 
 
 class EarlierState(NamedTuple):
@@ -23,9 +25,9 @@ class EarlierState(NamedTuple):
 
 
 def earlier_state(
-    path: Path, hamiltonian: AnyHamiltonian, config: Table, named: Symmetry
+    path: Path, hamiltonian: AnyHamiltonian, config: Table, search: Search
 ) -> EarlierState:
-    """named: the quantum numbers that the new run asks for."""
+    """search: finds the sector of the new run, if that is left open."""
     try:
         checkpoint, damage = latest(RunFolder(path))
         earlier = RunFolder(path).required().config()
@@ -34,14 +36,14 @@ def earlier_state(
     keys = earlier["ansatz"]
     for stage in earlier.get("stages", [])[: checkpoint.stage + 1]:
         keys = overridden(keys, stage.get("ansatz", {}))
-    if keys["kind"] in SIGNED_KINDS and (misfit := _misfit(earlier, hamiltonian, config, named)):
+    if keys["kind"] in SIGNED_KINDS and (misfit := _misfit(earlier, hamiltonian, config, search)):
         warning = f"The run starts afresh, as the state of {path} {misfit}."
         return EarlierState({}, None, [warning])
     return EarlierState(_inherited(keys, hamiltonian, config), checkpoint.as_start(), damage)
 
 
 def _misfit(
-    earlier: Table, hamiltonian: AnyHamiltonian, config: Table, named: Symmetry
+    earlier: Table, hamiltonian: AnyHamiltonian, config: Table, search: Search
 ) -> str | None:
     """Why a state with signs of its own is no start for this run, if it is none."""
     if "excited" in config:
@@ -49,7 +51,7 @@ def _misfit(
     if not isinstance(hamiltonian, Hamiltonian):
         return None
     if hamiltonian.left_open:
-        hamiltonian = hamiltonian.in_sector(lowest_sector(hamiltonian, named).lowest)
+        hamiltonian = hamiltonian.in_sector(search(hamiltonian).lowest)
     key = hamiltonian.sector_key
     if earlier["hamiltonian"].get(key, "any") != hamiltonian.sector_keys.get(key, "any"):
         return f"is bound to its own {key if key == 'total_sz' else f'number of {key}'}"

@@ -1,6 +1,7 @@
 """A config builds the same objects as the Python interface; its keys are their arguments."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +18,7 @@ from vmc.operators.signs import SignRuleChoice
 from vmc.presets.ladders import Effort, has_ladder
 from vmc.storage.checkpoint import Checkpoint
 from vmc.storage.folder import RunFolder
+from vmc.strategy.number_sectors import lowest_sector
 from vmc.support.checks import Count, Index, validate
 from vmc.support.tables import (
     Table,
@@ -123,11 +125,13 @@ def read_request(
     modules: Path,
     open_run: Callable[[Any], Trained],
     checkpoint: Checkpoint | None = None,
+    may_try: bool = True,
 ) -> ConfiguredRun:
     """The request that a config makes.
 
     modules: the folder of the user's own code. open_run: opens the folders of `excited.above`.
     checkpoint: the run's own, which takes the place of `start_from`.
+    may_try: whether trials may find the sector, to see if the state of `start_from` lies in it.
     """
     setup = build_hamiltonian(config, modules)
     config = with_known_keys(config, RUN_TABLES)
@@ -142,8 +146,9 @@ def read_request(
         if start_from and not checkpoint:
             is_run = RunFolder(Path(start_from)).holds_run  # The next call says so if it is none.
             named = build_symmetry(config).named if is_run else Symmetry()
+            search = functools.partial(lowest_sector, symmetry=named, may_try=may_try)
             keys, checkpoint, doubts = earlier_state(
-                Path(start_from), setup.hamiltonian, config, named
+                Path(start_from), setup.hamiltonian, config, search
             )
             table, notes = overridden(keys, table), notes + doubts
             config = _with_inherited_symmetry(config) if checkpoint else config

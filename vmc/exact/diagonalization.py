@@ -24,8 +24,6 @@ MAX_STATES = 2**24
 MAX_ENTRIES = 10**9
 QUICK_ENTRIES = 5 * 10**7
 LARGEST_DENSE = 256
-# Of the largest weight in an eigenvector. Anything smaller is the solver's error.
-ROUNDING = 1e-16
 ENTRIES_PER_BLOCK = 2**19
 BLOCKS_PER_BAND = 16
 
@@ -36,13 +34,6 @@ class ExactState(NamedTuple):
     energy: float
     amplitudes: np.ndarray
     configs: np.ndarray
-
-    @property
-    def total_sz(self) -> float | None:
-        """Of a state of spins, if it has one."""
-        weights = abs(self.amplitudes) ** 2
-        totals = np.unique(self.configs[weights > ROUNDING * weights.max()].sum(axis=1))
-        return float(totals[0] / 2) if len(totals) == 1 else None
 
 
 def matrix_entries(hamiltonian: Hamiltonian) -> int:

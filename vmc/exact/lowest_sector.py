@@ -1,12 +1,13 @@
 """The search for the sector that holds the lowest state, of a number that H conserves."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from vmc.exact.diagonalization import ExactState, check_size, exact_energy, lowest_level
+from vmc.exact.diagonalization import ExactState, check_size, exact_energy, levels, lowest_level
 from vmc.exact.sector_survey import Level, Method, SectorSurvey, sector_text
 from vmc.exact.sector_theorems import DEGENERATE, sectors_left
 from vmc.operators.algebra import Operator
@@ -25,6 +26,7 @@ from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
 # Pairs of particles or of magnons can make every other sector a local minimum.
 REACH = 2
+MOST_STORED_AMPLITUDES = 2**28
 
 
 class Estimate(NamedTuple):
@@ -81,10 +83,10 @@ class SectorSearch:
                 name = sector_text(self.hamiltonian.sector_key, sector)
                 activity.doing(f"looking for the lowest state with {name}")
                 narrowed = self.hamiltonian.in_sector(sector)
-                found = estimate(narrowed) if self._has_symmetry(narrowed) else Estimate(math.inf)
+                found = estimate(narrowed) if self.has_symmetry(narrowed) else Estimate(math.inf)
                 self._levels[sector] = Level(sector, *found)
 
-    def _has_symmetry(self, hamiltonian: Hamiltonian) -> bool:
+    def has_symmetry(self, hamiltonian: Hamiltonian) -> bool:
         """Whether a sector has any state with the quantum numbers."""
         try:
             Symmetries(hamiltonian, [self.symmetry]).sector(self.symmetry)
@@ -142,23 +144,72 @@ class SectorSearch:
         """By a theorem, or else by diagonalising every sector."""
         if self.is_settled:
             return self.survey("a theorem")
-        check_size(self.largest)
+        try:
+            check_size(self.largest)
+        except InputError as error:
+            key = self.hamiltonian.sector_key
+            raise InputError(
+                f"To find the lowest sector, all are diagonalised. {error} Or give {key} a number."
+            ) from None
         self.look_at(self.sectors, estimate or self.exactly)
         return self.survey("diagonalisation")
 
 
+class GroundState(ExactState):
+    """An exact state with the numbers that are fixed in it, named as under [hamiltonian]."""
+
+    total_sz: float | None = None
+    particles: int | None = None
+    electrons: int | list[int] | None = None
+
+
 def diagonalize(
     hamiltonian: AnyHamiltonian | Operator, symmetry: Symmetry | None = None
-) -> ExactState:
+) -> GroundState:
     """The exact ground state, with its `energy`, its `amplitudes` and the matching `configs`.
 
-    With no `total_sz` it is that of the lowest sector, which its own `total_sz` names.
+    If a conserved number is left open, it is that of the lowest sector, which its `total_sz`,
+    `particles` or `electrons` names. Only `total_sz = "any"` keeps the configurations of all.
 
     symmetry: asks for the lowest state with these quantum numbers.
     """
     hamiltonian = as_hamiltonian(hamiltonian)
-    spins = with_open_sector(hamiltonian)
-    if spins and spins.left_open in ONE_SECTOR:
-        named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
-        hamiltonian = spins.in_sector(SectorSearch(spins, named).exact_survey().lowest)
-    return lowest_level(hamiltonian, symmetry)
+    named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
+    conserving = with_open_sector(hamiltonian)
+    if conserving and conserving.requested_sz != "any" and not joins_sectors(conserving, named):
+        hamiltonian = conserving.in_sector(SectorSearch(conserving, named).exact_survey().lowest)
+    state = GroundState(*lowest_level(hamiltonian, symmetry))
+    vars(state).update(cast(Hamiltonian, hamiltonian).sector_keys)
+    return state
+
+
+def joins_sectors(hamiltonian: Hamiltonian, symmetry: Symmetry) -> bool:
+    """Whether, with "any", a named spin inversion asks for a state of two opposite sectors."""
+    return hamiltonian.left_open not in ONE_SECTOR and symmetry.spin_inversion != "none"
+
+
+def lowest_energies(hamiltonian: AnyHamiltonian, symmetry: Symmetry, count: int) -> list[float]:
+    """Of all sectors that are left open, with each as often as it is degenerate.
+
+    With full rotation symmetry and no total_sz, one sector holds them all, and each multiplet once.
+    """
+    spaces, found = [hamiltonian], list[float]()
+    if (conserving := with_open_sector(hamiltonian)) and not joins_sectors(conserving, symmetry):
+        search = SectorSearch(conserving, symmetry, is_excited=True)
+        is_enough = search.is_settled and conserving.left_open in ONE_SECTOR
+        check_size(search.largest)
+        narrowed = map(conserving.in_sector, search.sectors if is_enough else conserving.sectors())
+        spaces = [*filter(search.has_symmetry, narrowed)]
+    if count * max(
+        space.space.dimension for space in spaces
+    ) > MOST_STORED_AMPLITUDES and isinstance(hamiltonian, Hamiltonian):
+        raise InputError(
+            f"{count} levels are past the limit of {MOST_STORED_AMPLITUDES:,} for levels × states. "
+            "Ask for fewer."
+        )
+    for space in spaces:
+        for level in itertools.islice(levels(space, symmetry), count):
+            if len(found) == count and level.energy >= found[-1]:
+                break
+            found = sorted([*found, level.energy])[:count]
+    return found

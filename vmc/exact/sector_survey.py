@@ -78,7 +78,7 @@ class SectorSurvey:
             yield (
                 f"{start}, which the run began in. According to {self.method}, "
                 f"{sector_text(self.key, self.lowest)} lies lower{depth}. Run again in a new "
-                "folder, which finds that sector."
+                f"folder, with {self.key} left out."
             )
         elif self.method == "nothing":
             yield (

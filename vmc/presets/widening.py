@@ -38,7 +38,7 @@ def widened(
     """With complex parameters if `phases`, and with biases if `biases`. The new ones are zero."""
     if isinstance(model, InSector):
         inner, variables = widened(hamiltonian, model.source, variables, phases, biases)
-        return (model if inner is model.source else inner), variables
+        return (model if inner is model.source else InSector(inner, model.sector)), variables
     if isinstance(model, SignRule | Projected):
         inner, variables = widened(hamiltonian, model.model, variables, phases, biases)
         wrapper = model if inner is model.model else copy.copy(model)

@@ -64,9 +64,13 @@ def named(model: Any, params: Any, potential: Any) -> Table:
     return {str(name): name for name in names}
 
 
-def read_run(config: Table, modules: Path, checkpoint: Checkpoint | None = None) -> ConfiguredRun:
+def read_run(
+    config: Table, modules: Path, checkpoint: Checkpoint | None = None, may_try: bool = True
+) -> ConfiguredRun:
     """A config's request, able to open the runs that it names. Call it inside `full_precision`."""
-    return read_request(config, modules, functools.partial(as_trained, modules=modules), checkpoint)
+    return read_request(
+        config, modules, functools.partial(as_trained, modules=modules), checkpoint, may_try
+    )
 
 
 def as_trained(run: Run, passed: Table | None = None, modules: Path = Path()) -> Trained:

@@ -221,7 +221,8 @@ class SpinSpace:
         if sector != self.total_sz and (drawing or sector is not None):
             raise InputError(
                 f"The model has total_sz = {sector} and the Hamiltonian has total_sz = "
-                f"{self.total_sz}. Give the model the Hamiltonian's."
+                f"{self.total_sz}. Give the model the Hamiltonian's, or the Hamiltonian the "
+                "model's. With no total_sz, it has that of the lowest state."
             )
 
     def check(self, configs: Array) -> None:

@@ -19,7 +19,7 @@ from vmc.engine.stages import Stage, symmetry_of
 from vmc.exact.diagonalization import is_quick
 from vmc.exact.dmrg import SETTLED, swept
 from vmc.exact.dmrg_starts import best_start
-from vmc.exact.lowest_sector import Estimate, SectorSearch
+from vmc.exact.lowest_sector import Estimate, SectorSearch, joins_sectors
 from vmc.exact.operator_chain import is_narrow
 from vmc.exact.product_states import best_product_state
 from vmc.exact.sector_survey import SectorSurvey
@@ -96,11 +96,9 @@ def needs_all_sectors(
     hamiltonian: Hamiltonian, symmetry: Symmetry, lower: LowerStates | None
 ) -> bool:
     """Whether, with "any", the level that is asked for is to be one of the whole space."""
-    if hamiltonian.left_open in ONE_SECTOR:
-        return False
-    if isinstance(hamiltonian, ParticleHamiltonian) and lower:
+    if lower and isinstance(hamiltonian, ParticleHamiltonian):
         return any(state.spin_hamiltonian.left_open for state in lower.states)
-    return lower is not None or symmetry.spin_inversion != "none"
+    return bool(lower and hamiltonian.left_open == "any") or joins_sectors(hamiltonian, symmetry)
 
 
 def _flips_spins(sampler: Any) -> bool:

@@ -245,7 +245,11 @@ def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
                 if is_evolution(config):
                     planned(config, modules)
                 else:
-                    plan_run(in_lowest_sector(read_run(config, modules).request, may_try=False))
+                    plan_run(
+                        in_lowest_sector(
+                            read_run(config, modules, may_try=False).request, may_try=False
+                        )
+                    )
             break
         except InputError as error:
             errors.append(error)

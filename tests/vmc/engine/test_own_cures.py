@@ -66,3 +66,14 @@ def test_a_state_that_has_lost_configurations_starts_again_and_resumes_alike(com
         run_in_folder(config, tmp_path, out, has_restarted)
     command("run", tomli_w.dumps(config), "--out", out)
     assert outcome(out) == outcome(tmp_path / "whole")
+
+
+@thorough
+def test_a_trained_model_that_gains_phases_still_goes_to_the_lowest_sector():
+    def bosons(lattice):
+        return vmc.models.bose_hubbard(lattice, U=4, max_occupation=2, particles="any")
+
+    options = {"sampler": vmc.ExactSum(), "steps": 1, "progress": False}
+    real, twisted = vmc.ground_state(bosons(chain(4)), **options), bosons(chain(4).twisted(0.5))
+    result = vmc.ground_state(twisted, real.model, params=real.params, **options)
+    assert result.particles == vmc.diagonalize(twisted).particles == 3

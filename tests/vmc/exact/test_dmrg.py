@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from oracles import kron_matrix, sector_matrix, thorough
 
+import vmc
 from ansatz import MatrixProduct
 from vmc import Hamiltonian, Sx, Sy, Symmetry, Sz, lattices, term
 from vmc.exact.diagonalization import exact_energy
@@ -93,6 +94,16 @@ def test_dmrg_finds_the_spin_of_each_rung_in_a_frustrated_ladder(rungs, coupling
     assert energies[-1] == pytest.approx(
         min(triplets, -0.75 * rungs * coupling), rel=3e-3 if is_ring else 1e-5
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rungs", "coupling", "energy"), [(12, 1.28, -11.83401), (30, 1.34, -30.7875)]
+)
+def test_a_default_run_of_a_frustrated_ladder_ends_with_all_rungs_triplets(rungs, coupling, energy):
+    result = vmc.ground_state(frustrated_ladder(rungs, coupling), progress=False)
+    assert result.energy == pytest.approx(energy, rel=1e-4)
+    assert (result.verdict, result.warnings) == ("converged", [])
 
 
 @pytest.mark.parametrize(

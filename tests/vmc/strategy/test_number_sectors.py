@@ -13,6 +13,7 @@ from oracles import basis, kron_matrix, rayleigh, slow, thorough
 import ansatz
 import vmc
 from vmc import Hamiltonian, Sz
+from vmc.exact.diagonalization import lowest_level
 from vmc.exact.lowest_sector import Estimate, SectorSearch
 from vmc.exact.sector_survey import Level, SectorSurvey
 from vmc.exact.sector_theorems import proven_sector, sectors_left
@@ -128,6 +129,23 @@ def test_a_number_pins_the_sector(command):
     assert json.loads(run.stdout)["energy"] == pytest.approx(-4.515446)
 
 
+@pytest.mark.parametrize(
+    "keys", [{"delta": 0.5}, {"delta": 1, "field": 0.8}, {"delta": 1, "field": 3}]
+)
+def test_the_levels_are_those_of_all_sectors(keys, command):
+    config = ring(6, 'model = "xxz"\n' + "\n".join(f"{key} = {x}" for key, x in keys.items()))
+    found = json.loads(command("exact", config, "--json", "--levels", 6).stdout)["levels"]
+    expected = np.linalg.eigvalsh(kron_matrix(xxz(chain(6), **keys).operator, 6))[:6]
+    assert found == pytest.approx(expected)
+
+
+def test_an_exact_state_of_particles_names_its_numbers():
+    exact = vmc.diagonalize(hubbard(chain(4), U=4, electrons=3))
+    assert (exact.electrons, exact.total_sz) == ([2, 1], None)
+    filled = vmc.diagonalize(t_v(chain(7, periodic=False), V=0, particles="any") - 0.1 * vmc.n(0))
+    assert filled.particles == 4
+
+
 def test_python_diagonalises_and_samples_in_the_lowest_sector(x64):
     hamiltonian, model = heisenberg(chain(6), field=1.8), ansatz.Jastrow()
     energies = lowest_by_sector(hamiltonian)
@@ -195,7 +213,7 @@ def test_a_run_in_the_lowest_sector_resumes_to_the_same_end(command, tmp_path):
 def test_electrons_in_a_field_take_their_lowest_numbers(command, tmp_path):
     config = ring(4, 'model = "hubbard"\nU = 4\nelectrons = "any"' + on_all_sites(n=-1, Sz=-1.2))
     whole = hubbard(chain(4), U=4, electrons="any") - sum(vmc.n(i) + 1.2 * Sz(i) for i in range(4))
-    exact = vmc.diagonalize(whole)
+    exact = lowest_level(whole)
     numbers = whole.space.occupations(exact.configs[abs(exact.amplitudes).argmax()]).sum(axis=0)
     command("run", "effort = 'quick'\n" + config, "--out", "a")
     result = result_in(tmp_path / "a")

@@ -21,7 +21,7 @@ from vmc.support import activity
 from vmc.support.errors import InputError
 
 FIRST_BOND = 16
-# At each bond size, sweeps end once one gains this little of the energy.
+# At each bond size, sweeps end once they gain this little of the energy, half of it each way.
 SETTLED, MOST_SWEEPS, MOST_LAST_SWEEPS = 2e-6, 8, 3
 KRYLOV_SIZE = 5
 # Weights below this are rounding, once the tensors are stored in single precision.
@@ -180,11 +180,6 @@ class _Sweeper:
             sandwich.turn()
         return energy
 
-    def there_and_back(self, bond: int, time: float = math.inf) -> float:
-        """A sweep to the right and one to the left, and the energy after them."""
-        self.one_pass(bond, time)
-        return self.one_pass(bond, time)
-
     def _best_pair(self, k: int, time: float) -> tuple[float, np.ndarray]:
         (energy, *overlaps), pair = self._sandwiches, self.state.pair(k)
         allowed = np.equal.outer(*self.state.pair_charges(k))
@@ -241,17 +236,18 @@ def swept(
     sandwiches = [_Sandwich(operators), *(_Sandwich(identities, _normalised(x)) for x in lower)]
     sweeper = _Sweeper(_normalised(start), sandwiches, penalty)
     bonds = [model.bond]
-    while bonds[0] > 1.5 * max(map(len, sweeper.state.charges)):
+    while bonds[0] // 2 > max(FIRST_BOND, *map(len, sweeper.state.charges)):
         bonds.insert(0, bonds[0] // 2)
-    for time in (0.0, *cooling):
-        sweeper.there_and_back(model.bond, time)
+    for time in np.repeat([0.0, *cooling], 2):  # To the right, and back.
+        sweeper.one_pass(model.bond, time)
 
-    energies = [np.inf]
+    energies = []
     for bond in bonds:
         activity.doing(f"sweeping with DMRG at a bond of {bond}")
-        energies.append(energies[-1])
         for _ in range(MOST_LAST_SWEEPS if bond > 2 * FIRST_BOND else MOST_SWEEPS):
-            before, energies[-1] = energies[-1], sweeper.there_and_back(bond)
-            if before - energies[-1] <= SETTLED * hamiltonian.scale_of(energies[-1]):
+            to_the_right = sweeper.one_pass(bond)
+            energy = sweeper.one_pass(bond)
+            if to_the_right - energy <= SETTLED / 2 * hamiltonian.scale_of(energy):
                 break
-    return sweeper.state, [energy + hamiltonian.constant for energy in energies[1:]]
+        energies.append(energy + hamiltonian.constant)
+    return sweeper.state, energies

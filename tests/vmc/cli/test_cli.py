@@ -74,7 +74,9 @@ def test_a_model_that_starts_from_another_gains_the_biases_that_it_needs(command
     assert command("run", field + "start_from = 'a'", "--out", "b", *SHORT, *longer).exit_code == 0
     result = json.loads((tmp_path / "b/result.json").read_text())
     assert result["energy"] == pytest.approx(result["exact_energy"], rel=1e-2)
-    assert "no biases" in command("run", field + "bias = false", "--out", "c", *SHORT).stdout
+    assert (
+        "With bias = false" in command("run", field + "bias = false", "--out", "c", *SHORT).stdout
+    )
 
 
 def test_exact_takes_the_sector_of_the_last_stage(command):

@@ -257,7 +257,8 @@ def test_a_constant_shifts_the_energy_and_a_factor_scales_it_and_nothing_else(fa
 
 
 @thorough
-def test_a_constant_hides_no_warning():
+def test_a_constant_hides_no_warning(monkeypatch):
+    monkeypatch.setattr("vmc.engine.measurement.LENGTHENING", 1)  # More samples would cure it.
     bonds = sum(J * Z(i) @ Z(i + 1) for i, J in enumerate([1] * 4 + [0.1] + [1] * 4))
     weak_link = -bonds - 0.3 * sum(map(X, range(10)))
     options = {"model": {"start": "random"}, "steps": 150, "progress": False}

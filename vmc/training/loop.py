@@ -43,7 +43,7 @@ def train_stage(
         run.history.extend(rows)
         run = run._replace(state=state)
         if run.steps_done == end_of_window:
-            run = restarted(plan, run) if is_trapped(plan, run) else _reviewed(run)
+            run = _reviewed(plan, run)
 
         answers = [listener(run, run.history[done:]) for listener in listeners]
         if any(answers):
@@ -51,12 +51,14 @@ def train_stage(
     return run, False
 
 
-def _reviewed(run: RunState) -> RunState:
+def _reviewed(plan: RunPlan, run: RunState) -> RunState:
     """The run after a window of steps: as it is if that was sound, and otherwise rolled back."""
     rows, (older, newer) = run.stage_history, run.anchors
     may_rise = run.stage.step_plan.objective.may_raise_energy
     found = symptom(rows, run.stage.hamiltonian, may_rise)
     if found is None:
+        if is_trapped(plan, run):
+            return restarted(plan, run)
         is_whole_window = len(rows) % WINDOW == 0
         return run._replace(anchors=(newer, run.state)) if is_whole_window else run
     if run.retries == MOST_ROLLBACKS:

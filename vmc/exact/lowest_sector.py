@@ -200,9 +200,8 @@ def lowest_energies(hamiltonian: AnyHamiltonian, symmetry: Symmetry, count: int)
         check_size(search.largest)
         narrowed = map(conserving.in_sector, search.sectors if is_enough else conserving.sectors())
         spaces = [*filter(search.has_symmetry, narrowed)]
-    if count * max(
-        space.space.dimension for space in spaces
-    ) > MOST_STORED_AMPLITUDES and isinstance(hamiltonian, Hamiltonian):
+    amplitudes = count * max(each.space.dimension for each in spaces)
+    if isinstance(hamiltonian, Hamiltonian) and amplitudes > MOST_STORED_AMPLITUDES:
         raise InputError(
             f"{count} levels are past the limit of {MOST_STORED_AMPLITUDES:,} for levels × states. "
             "Ask for fewer."

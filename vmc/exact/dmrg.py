@@ -236,7 +236,7 @@ def swept(
     sandwiches = [_Sandwich(operators), *(_Sandwich(identities, _normalised(x)) for x in lower)]
     sweeper = _Sweeper(_normalised(start), sandwiches, penalty)
     bonds = [model.bond]
-    while bonds[0] // 2 > max(FIRST_BOND, *map(len, sweeper.state.charges)):
+    while bonds[0] // 2 > max(map(len, sweeper.state.charges)):
         bonds.insert(0, bonds[0] // 2)
     for time in np.repeat([0.0, *cooling], 2):  # To the right, and back.
         sweeper.one_pass(model.bond, time)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from oracles import kron_matrix, sector_matrix, thorough
+from oracles import kron_matrix, sector_matrix, slow, thorough
 
 import vmc
 from ansatz import MatrixProduct
@@ -78,9 +78,9 @@ def frustrated_ladder(rungs, rung_coupling, is_ring=False):
     [
         (8, 1.25, False, 0),
         pytest.param(12, 1.28, False, 0, marks=thorough),
-        pytest.param(10, 1.4, False, 1, marks=thorough),
+        slow(10, 1.4, False, 1),
         # At the first bond, its singlets lie lower than its triplets.
-        pytest.param(12, 1.39, True, 0, marks=thorough),
+        slow(12, 1.39, True, 0),
     ],
 )
 def test_dmrg_finds_the_spin_of_each_rung_in_a_frustrated_ladder(rungs, coupling, is_ring, seed):

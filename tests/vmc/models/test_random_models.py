@@ -8,7 +8,7 @@ from commands import result_in
 from oracles import thorough
 from random_models import random_model
 
-QUICK, THOROUGH, SLOW = range(20), range(20, 80), range(80, 400)
+QUICK, THOROUGH, SLOW = range(20), range(20, 40), range(40, 400)
 
 
 @pytest.mark.parametrize(

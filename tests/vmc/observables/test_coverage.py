@@ -5,7 +5,6 @@ The true values are sums over all configurations, which test_observables.py hold
 
 import numpy as np
 import pytest
-from oracles import slow, thorough
 
 import vmc
 from vmc import Sm, Sp, Sy, Sz, Z
@@ -68,8 +67,8 @@ def test_the_intervals_of_200_repeats_cover_as_they_should(name):
     assert min(worst.values()) >= 0.87  # Over 4 binomial deviations below 95%.
 
 
-@thorough
-@pytest.mark.parametrize(("name", "key"), [slow("ordered", "sysy"), ("converged", "variance")])
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "key"), [("ordered", "sysy"), ("converged", "variance")])
 def test_rare_configurations_are_neither_missed_nor_left_out_of_the_error(name, key):
     result, asked, true = trained_and_true(name, groups=["correlations"])
     scores = [deviations(vmc.measure(result, seed=seed, **asked), true)[key] for seed in range(10)]

@@ -155,7 +155,7 @@ def test_the_default_model_follows_the_mean_field(keys, model):
         pytest.param(
             RING.replace("U = 4", 't = 0.5\nU = "4 * t"') + '[evolution]\nstart = "neel"\ntime = 1',
             "t is the time",
-            marks=thorough,
+            marks=pytest.mark.slow,
         ),
     ],
 )

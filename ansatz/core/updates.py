@@ -16,9 +16,10 @@ from ansatz.core.particle_signs import ParticleImages, flipping_sign, strings
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import with_sign_rule
 from ansatz.numerics.chunking import even_chunks
+from ansatz.numerics.inspection import side_by_side
 from samplers.mcmc.metropolis import Draws
 from samplers.mcmc.moves import Change, Moves, level_index, level_values
-from samplers.mcmc.targets import Evaluation, Proposal, Reevaluating, Target
+from samplers.mcmc.targets import Evaluation, Proposal, Reevaluating, Target, made_for
 from samplers.support.hardware import hardware
 
 # Stands for the log of an amplitude of zero, and can be subtracted from itself.
@@ -54,7 +55,9 @@ class FullEvaluation(Reevaluating):
         """Pack the wanted pairs into chunks, and loop over only as many as they fill."""
         log_psi = self.psi.log_network(configs)
         # A part-filled last chunk is wasted work, so keep chunks small beside the whole.
-        groups = CPU_GROUPS if hardware().is_cpu else GPU_GROUPS
+        groups = CPU_GROUPS
+        if not hardware().is_cpu:  # It waits for each group, so none is less than a whole chunk.
+            groups = min(GPU_GROUPS, even_chunks(max(wanted.size, 1), self.psi.chunk_size)[0])
         per_group, size = even_chunks(max(math.ceil(wanted.size / groups), 1), self.psi.chunk_size)
         capacity = groups * per_group * size
         (pairs,) = jnp.nonzero(wanted.ravel(), size=capacity, fill_value=wanted.size)
@@ -67,7 +70,8 @@ class FullEvaluation(Reevaluating):
             move = column if chosen is None else chosen[row, column]
             moved = moves.change(configs[row], move).apply(configs[row])
             ratio = jnp.exp(self.psi.network(self.psi.params, moved) - log_psi[row])
-            return ratios.at[chunk].set(ratio, mode="drop")
+            # Added to zeros, since a GPU sets complex128 entries one after another.
+            return ratios.at[chunk].add(ratio, mode="drop")
 
         chunks, zeros = (wanted.sum() + size - 1) // size, jnp.zeros(wanted.size, log_psi.dtype)
         ratios = hardware().loop_up_to(chunks, (groups, per_group), evaluate_chunk, zeros)
@@ -80,6 +84,9 @@ class ProductUpdates:
 
     factors: list[Wavefunction]
     parts: list[LocalUpdates]
+
+    def for_moves(self, moves: Moves) -> "ProductUpdates":
+        return dataclasses.replace(self, parts=[made_for(part, moves) for part in self.parts])
 
     def evaluate(self, configs: Array) -> Evaluation:
         return _joined([part.evaluate(configs) for part in self.parts])
@@ -144,19 +151,26 @@ class ImageUpdates(FullEvaluation):
             phase = phase.real if is_real else phase
             return [jnp.nan_to_num(logs.real, neginf=LOWEST_LOG), phase, phase[:, None] * ratios]
 
-        def add(totals: list[Array], image: Any) -> tuple[list[Array], None]:
-            (old_scale, old_sum, old_moved), (scale, value, moved) = totals, term(*image)
-            largest = jnp.maximum(old_scale, scale)
-            old, new = jnp.exp(old_scale - largest), jnp.exp(scale - largest)
-            moved = old[:, None] * old_moved + new[:, None] * moved
-            return [largest, old * old_sum + new * value, moved], None
+        def add(totals: list[Array], group: Any) -> tuple[list[Array], None]:
+            old_scale, old_sum, old_moved = totals
+            if together == 1:
+                scales, values, moved = (x[None] for x in term(*(x[0] for x in group)))
+            else:
+                scales, values, moved = jax.vmap(term)(*group)
+            largest = jnp.maximum(old_scale, scales.max(axis=0))
+            old, new = jnp.exp(old_scale - largest), jnp.exp(scales - largest)
+            moved = old[:, None] * old_moved + (new[..., None] * moved).sum(axis=0)
+            return [largest, old * old_sum + (new * values).sum(axis=0), moved], None
 
         sources = np.argsort(projection.sites, axis=1).astype(np.int32)
         images = projection.sites, sources, projection.signs, jnp.asarray(projection.coefficients)
         term = jax.jit(term)  # Traced once, for the shapes and for the loop.
-        start = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, *(x[0] for x in images)))
+        first = [x[0] for x in images]
+        together = side_by_side(len(projection), term, *first)
+        start = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, *first))
         start[0] += LOWEST_LOG
-        _, total, moved = jax.lax.scan(add, start, images)[0]
+        groups = [x.reshape(-1, together, *x.shape[1:]) for x in images]
+        _, total, moved = jax.lax.scan(add, start, groups)[0]
         return moved / total[:, None]
 
 
@@ -189,7 +203,7 @@ def _logs_and_ratios(
     psi: Wavefunction, configs: Array, moves: Moves, wanted: Array
 ) -> tuple[Array, Array]:
     """log ψ and `amplitude_ratios`, from one pass where the model finds both together."""
-    updates = local_updates(psi, moves.sites.shape[1])
+    updates = local_updates(psi, moves.sites.shape[1], for_chain=False)
     if isinstance(updates, ProductUpdates):
         logs, ratios = zip(
             *(_logs_and_ratios(f, configs, moves, wanted) for f in psi.factors), strict=True
@@ -203,22 +217,25 @@ def _logs_and_ratios(
     return with_sign_rule(log_psi, psi.angles, configs), found
 
 
-def local_updates(psi: Wavefunction, width: int = 0) -> LocalUpdates:
+def local_updates(psi: Wavefunction, width: int = 0, for_chain: bool = True) -> LocalUpdates:
     """The model's own fast updates if it has them. Either way the sign rule is left out.
 
     width: of the moves that will be made, as some updates serve only up to their `widest_move`.
+    for_chain: whether moves are to be accepted. Ratios alone may reach further, to `widest_ratio`.
     """
     if is_summed_by_image(psi):
         return ImageUpdates(psi)
     if psi.factors and not psi.projection and psi.model.uses_fast_paths:
-        return ProductUpdates(psi.factors, [local_updates(f, width) for f in psi.factors])
+        parts = [local_updates(factor, width, for_chain) for factor in psi.factors]
+        return ProductUpdates(psi.factors, parts)
     fast = psi.model.capability(updates_name(psi))
     if fast is None:
         return FullEvaluation(psi)
     updates = fast(psi.variables, psi.projection) if psi.projection else fast(psi.variables)
     if has_own_updates(psi):
         return OwnUpdates(updates, f"{psi.model.name}.{updates_name(psi)}(...)")
-    if width > getattr(updates, "widest_move", math.inf):
+    widest = getattr(updates, "widest_move", math.inf)
+    if width > (widest if for_chain else getattr(updates, "widest_ratio", widest)):
         return FullEvaluation(psi)
     return updates
 
@@ -259,7 +276,8 @@ def amplitude_ratios(
     chosen: each configuration's own moves, in place of the whole table, which fast updates need.
     """
     if chosen is None:
-        ratios = local_updates(psi, moves.sites.shape[1]).ratios(configs, moves, wanted)
+        updates = local_updates(psi, moves.sites.shape[1], for_chain=False)
+        ratios = updates.ratios(configs, moves, wanted)
     else:
         ratios = FullEvaluation(psi).ratios(configs, moves, wanted, chosen)
     return _with_turns(jnp.where(wanted, ratios, 0), psi.angles, configs, moves, chosen)

@@ -81,7 +81,8 @@ class Jastrow(nn.Module):
         if self.translations:
             return jnp.triu(weights[self._sharing().numbers], 1)
         size = int(np.sqrt(2 * len(weights))) + 1
-        return jnp.zeros((size, size), weights.dtype).at[np.triu_indices(size, 1)].set(weights)
+        # Added, since a GPU sets complex128 entries one after another.
+        return jnp.zeros((size, size), weights.dtype).at[np.triu_indices(size, 1)].add(weights)
 
     @nn.nowrap
     def grown_from(

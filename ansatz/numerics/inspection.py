@@ -34,18 +34,34 @@ def zeros_like(shapes: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
-def intermediate_bytes(fun: Callable[..., PyTree], *args: PyTree) -> int:
-    """The size of every array that `fun` computes: a generous bound on its working memory."""
+def intermediate_bytes(fun: Callable[..., PyTree], *args: PyTree, backward: bool = True) -> int:
+    """The size of every array that `fun` computes: a generous bound on its working memory.
 
-    def of_equation(equation: JaxprEqn) -> int:
+    backward: whether it is differentiated, which keeps what every turn of a scan has computed.
+    """
+
+    def of_equation(equation: JaxprEqn, backward: bool) -> int:
+        name = equation.primitive.name
         arrays: list[Any] = [var.aval for var in equation.outvars]
         inner = [eqn for jaxpr in jaxprs_in_params(equation.params) for eqn in jaxpr.eqns]
-        # A backward pass keeps what every turn of a scan computed.
-        turns = equation.params["length"] if equation.primitive.name == "scan" else 1
+        turns = equation.params["length"] if backward and name == "scan" else 1
         own = sum(x.size * x.dtype.itemsize for x in arrays if hasattr(x, "dtype"))
-        return own + turns * sum(map(of_equation, inner))
+        backward = backward and name != "custom_jvp_call"  # Its own rule takes its place.
+        return own + turns * sum(of_equation(each, backward) for each in inner)
 
-    return sum(map(of_equation, jax.make_jaxpr(fun)(*args).jaxpr.eqns))
+    return sum(of_equation(each, backward) for each in jax.make_jaxpr(fun)(*args).jaxpr.eqns)
+
+
+def side_by_side(count: int, fun: Callable[..., PyTree], *args: PyTree) -> int:
+    """How many of `count` calls like this one to make at once. It divides `count`.
+
+    A CPU takes them in turn. A GPU, which pays for each launch, takes as many as fit.
+    """
+    if hardware().is_cpu:
+        return 1
+    needed = intermediate_bytes(fun, *args, backward=False)
+    most = min(hardware().memory // 8 // max(needed, 1), count)
+    return max((size for size in range(1, most + 1) if count % size == 0), default=1)
 
 
 def tree_bytes(tree: PyTree) -> int:

@@ -52,4 +52,4 @@ def hop_table(rows: list[tuple[tuple[int, int], ...]], levels: int) -> Hops:
     is_listed = np.arange(shifts.shape[1]) < np.array([*map(len, rows)])[:, None]
     highest = np.where(is_listed & (shifts == 0), -top, highest)
     bounds = lowest.astype(np.int8), highest.astype(np.int8)
-    return Hops(moves.sites, moves.shifts, levels, False, False, *bounds)
+    return Hops(moves.sites, moves.shifts, levels, False, False, moves.pairs, *bounds)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Real
 
 from samplers.mcmc.moves import Moves
-from samplers.mcmc.targets import Evaluation, Target, choose
+from samplers.mcmc.targets import Evaluation, Target, choose, made_for
 from samplers.support.hardware import hardware
 from samplers.support.pytree import pytree, static
 
@@ -127,6 +127,7 @@ class Chains(Kernel):
         return self.moves.sites.shape[1]
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
+        target = made_for(target, self.moves)
         shape = self.sweep_size + 1, self.moves.candidates + 1
         bits = jax.vmap(lambda key: _bits(key, shape), out_axes=-1)(keys)
 
@@ -164,7 +165,8 @@ class Chains(Kernel):
 
         def plainly() -> Draws:
             start = walkers, jnp.zeros(len(configs), jnp.float32)
-            (end, made), _ = jax.lax.scan(step, start, noise, unroll=hardware().proposals_per_turn)
+            unroll = hardware().proposals_per_turn(walkers.evaluation.cache)
+            (end, made), _ = jax.lax.scan(step, start, noise, unroll=unroll)
             return Draws(end.configs, end.evaluation.log_density, made / self.sweep_size)
 
         whole_sweep = getattr(target, "whole_sweep", None)

@@ -61,6 +61,8 @@ class Moves:
 
     As a Metropolis proposal the table must hold the reverse of each of its moves. It is `balanced`
     if no move changes how many are allowed.
+
+    pairs: the most pairs of sites (2i, 2i + 1) that a row changes, or 0 if that is not known.
     """
 
     sites: Int[Array, "moves width"]
@@ -68,6 +70,7 @@ class Moves:
     levels: int = static()
     antiparallel: bool = static(default=False)
     balanced: bool = static(default=False)
+    pairs: int = static(default=0)
 
     def __len__(self) -> int:
         return len(self.sites)
@@ -150,4 +153,5 @@ def move_table(rows: list[tuple[tuple[int, int], ...]], levels: int, antiparalle
     width = max(map(len, rows), default=1)
     padded = [row + ((0, 0),) * (width - len(row)) for row in rows]
     table = np.array(padded, np.int32).reshape(len(rows), width, 2)
-    return Moves(table[..., 0], table[..., 1], levels, antiparallel and levels == 2)  # type: ignore[arg-type]
+    pairs = max((len({site // 2 for site, shift in row if shift}) for row in rows), default=0)
+    return Moves(table[..., 0], table[..., 1], levels, antiparallel and levels == 2, pairs=pairs)  # type: ignore[arg-type]

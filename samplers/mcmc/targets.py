@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from samplers.mcmc.moves import Change
+from samplers.mcmc.moves import Change, Moves
 
 
 class Evaluation(NamedTuple):
@@ -42,6 +42,11 @@ class Target(Protocol):
         self, before: Evaluation, proposal: Proposal, accepted: Bool[Array, " chains"]
     ) -> Evaluation:
         """The evaluation after the move where it is `accepted`, and `before` elsewhere."""
+
+
+def made_for(target: Any, moves: Moves) -> Any:
+    """A target may offer `for_moves`, a form of itself that is cheaper and serves only these."""
+    return target.for_moves(moves) if hasattr(target, "for_moves") else target
 
 
 class Reevaluating(abc.ABC):

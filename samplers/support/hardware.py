@@ -22,6 +22,8 @@ CPU_BUDGET = 12 * 10**8
 # Larger chunks gain nothing on a CPU, whose caches they overflow.
 CPU_CACHE_BUDGET = 2**28
 LARGEST_CHUNK = 2**16
+# Four complex numbers in double precision.
+ENTRY_BYTES = 64
 # JAX takes this much of a card, unless one of these variables says otherwise.
 CARD_SHARE = 0.75
 SHARE_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
@@ -48,10 +50,17 @@ class Hardware:
         """Whether the kernels written for a CPU can be called. They take 64-bit numbers."""
         return self.cores > 0 and jax.dtypes.canonicalize_dtype(float) == jnp.float64
 
-    @property
-    def proposals_per_turn(self) -> int:
-        """Within a turn of the loop, a GPU updates the cache as it reads it for the next ratio."""
-        return 1 if self.is_cpu else 6
+    def proposals_per_turn(self, cache: PyTree) -> int:
+        """Within a turn of the loop, a GPU updates the cache as it reads it for the next ratio.
+
+        That pays where each chain caches vectors. With matrices it only lengthens the compiling.
+        """
+        ranks = [leaf.ndim for leaf in jax.tree.leaves(cache)]
+        return 6 if not self.is_cpu and ranks and max(ranks) <= 2 else 1
+
+    def entries_that_fit(self, on_cpu: int) -> int:
+        """How many matrix elements to handle at once, each with its ratio and its products."""
+        return on_cpu if self.is_cpu else self.memory // 8 // ENTRY_BYTES
 
     def rows_that_fit(self, row_bytes: int, cpu_budget: int = CPU_BUDGET) -> int:
         """The largest power of two of rows within an eighth of the memory."""
@@ -81,6 +90,8 @@ class Hardware:
         if self.is_cpu:
             return jax.lax.fori_loop(0, turns, body, carry)
         groups, size = most
+        if groups == 1:
+            return jax.lax.fori_loop(0, size, body, carry)
 
         def of_group(group: Array, carry: PyTree) -> PyTree:
             def run(carry: PyTree) -> PyTree:

@@ -1,27 +1,32 @@
-"""Compile a workload's step for an H100, with no card, and count what it asks of one.
+"""Compile each stage of a config for an H100, with no card, and count what a step asks of one.
 
-It needs JAX's CUDA compiler: pip install ".[h100]". Nothing runs, and nothing is tuned.
+It prints a line of JSON for each stage, and fails if one is past a ceiling. Nothing is trained or
+tuned. It needs JAX's CUDA compiler: pip install ".[h100]".
 """
 
 import argparse
 import functools
 import importlib.resources
 import json
-import math
 import os
 import re
 import sys
-from typing import Any, NamedTuple
+from collections import Counter
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 import workloads
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from stage_calls import Call, stages_of
+from xla_counts import counted, parsed
 
 from samplers.support.hardware import H100, shaped_for
-from vmc.engine.step import training_step
+from vmc.config.file import read_config
 from vmc.support.devices import full_precision
+from vmc.support.errors import InputError
 
 # NVIDIA's figures for the H100 SXM, under the names that XLA gives them.
 DEVICE = {
@@ -49,110 +54,40 @@ DEVICE = {
     "driver_version": '"13.0.0"',
     "runtime_version": '"13.0.0"',
 }
-# The most launches that each workload may make, and for all of them the most waits for the host.
-MOST_LAUNCHES = {"ising_rbm": 700, "j1j2_rbm": 1000, "j1j2_projected": 5000, "j1j2_pairs": 5000}
-MOST_WAITS = 10
-NO_KERNEL = {"bitcast", "constant", "get-tuple-element", "opt-barrier", "parameter", "tuple"}
-SLICING = {"dynamic-slice", "gather", "slice"}
+# A launch takes a few microseconds and a wait some tens, so these cost a step under 0.1 s.
+CEILINGS = {"launches": 10_000, "waits": 10}
+# These change the code inside the kernels, which is not counted, and save most of the compiling.
+QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_gpu_disable_gpuasm_optimizations=true"
 
 
-class Instruction(NamedTuple):
-    """A line of XLA's compiled program. size: of its results, in bytes."""
-
-    size: int
-    operation: str
-    operands: list[str]
-    attributes: str
-
-    def named(self, attribute: str) -> str:
-        found = re.search(rf"{attribute}=(\{{[^}}]*\}}|[^, ]+)", self.attributes)
-        return found[1] if found else ""
-
-
-Program = dict[str, dict[str, Instruction]]
-
-
-def _size(shape: str) -> int:
-    arrays = re.findall(r"(pred|[a-z]+(\d+))\[([\d,]*)\]", shape)
-    return sum(
-        math.prod(map(int, filter(None, lengths.split(",")))) * int(bits or 8) // 8
-        for _, bits, lengths in arrays
-    )
-
-
-def parsed(text: str) -> Program:
-    """The instructions of each computation, by name. The one that is entered is called ENTRY."""
-    program: Program = {}
-    for line in re.sub(r"/\*.*?\*/", "", text).splitlines():
-        if line.endswith("{") and not line.startswith(" "):
-            current = program[line.split()[0]] = {}
-        elif found := re.match(r" +(?:ROOT )?(%\S+) = (.*?) ([a-z-]+)\((.*?)\)(.*)", line):
-            name, shape, operation, operands, attributes = found.groups()
-            names = re.findall(r"%[\w.-]+|^\d+$", operands)
-            current[name] = Instruction(_size(shape), operation, names, attributes)
-    return program
-
-
-def traffic(program: Program, computation: str, kernel: Instruction) -> int:
-    """The bytes that a kernel reads and writes. Of an array that it slices, only the slices."""
-    sizes = [program[computation][name].size for name in kernel.operands]
-    if kernel.operation != "fusion":
-        return kernel.size + sum(sizes)
-    fused, total = program[kernel.named("calls")], kernel.size + sum(sizes)
-    for name, parameter in fused.items():
-        if parameter.operation != "parameter":
-            continue
-        users = [each for each in fused.values() if name in each.operands]
-        if all(user.operation in SLICING for user in users):
-            total -= max(parameter.size - sum(user.size for user in users), 0)
-        elif all(u.operation == "dynamic-update-slice" and u.operands[0] == name for u in users):
-            total -= 2 * parameter.size - fused[users[0].operands[1]].size
-    return total
-
-
-def counted(program: Program) -> dict[str, float]:
-    """Launches, waits for the host, and bytes.
-
-    A branch waits once, and counts as its costliest arm. A loop of unknown length waits at each
-    turn. It counts as one wait and one turn, and is also listed as open.
-    """
-
-    @functools.cache
-    def of_computation(name: str) -> np.ndarray:
-        total = np.zeros(4)
-        for each in program[name].values():
-            if each.operation == "while":
-                turn = of_computation(each.named("body"))
-                turns = re.search(r'known_trip_count":\{"n":"(\d+)"', each.attributes)
-                total += int(turns[1]) * turn if turns else np.add(turn, [1, 1, 0, 1])
-            elif each.operation == "conditional":
-                arms = re.findall(r"%[\w.-]+", each.attributes.split("metadata")[0])
-                total += np.max(list(map(of_computation, arms)), axis=0) + np.array([0, 1, 0, 0])
-            elif each.operation == "call":
-                total += of_computation(each.named("to_apply"))
-            elif each.operation not in NO_KERNEL:
-                total += [1, 0, traffic(program, name, each), 0]
-        return total
-
-    launches, waits, moved, open_loops = of_computation("ENTRY")
-    counts = {"launches": int(launches), "waits": int(waits), "open_loops": int(open_loops)}
-    return counts | {"gb": round(moved / 1e9, 1)}
-
-
-def compiled_step(config: dict[str, Any]) -> Any:
-    """A config's training step, as XLA compiles it for one H100."""
+@functools.cache
+def _on_card() -> NamedSharding:
     fields = " ".join(f"{name}: {value}" for name, value in DEVICE.items())
     description = f'platform_name: "CUDA" gpu_device_info {{{fields}}}'
     cards = topologies.get_topology_desc(
         platform="cuda", target_config=description, topology="1x1x1"
     ).devices
-    on_card = NamedSharding(Mesh(np.array(cards), ("card",)), PartitionSpec())
-    with full_precision(), shaped_for(H100):
-        arguments = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_card),
-            workloads.step_shapes(config),
-        )
-        return training_step.lower(*arguments).compile()  # type: ignore[attr-defined]
+    return NamedSharding(Mesh(np.array(cards), ("card",)), PartitionSpec())
+
+
+def compiled_for_card(call: Call) -> Any:
+    def on_card(x: Any) -> Any:
+        is_array = hasattr(x, "shape")
+        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=_on_card()) if is_array else x
+
+    return call.function.lower(*jax.tree.map(on_card, call.arguments)).compile()
+
+
+def counts_of(calls: list[Call], dump: Path | None) -> dict[str, float]:
+    """The sums over the programs of one step, and the most memory that any of them holds."""
+    total, held = Counter[str](), 0
+    for number, call in enumerate(calls):
+        program = compiled_for_card(call)
+        if dump:
+            dump.with_name(f"{dump.name}_{number}.txt").write_text(program.as_text())
+        total.update(counted(parsed(program.as_text())))
+        held = max(held, program.memory_analysis().temp_size_in_bytes)
+    return {name: round(x, 1) for name, x in total.items()} | {"held_gb": round(held / 1e9, 1)}
 
 
 def use_cuda_compiler() -> None:
@@ -161,23 +96,40 @@ def use_cuda_compiler() -> None:
         toolkit = next((importlib.resources.files("nvidia.cu13") / "bin").iterdir()).parent.parent  # type: ignore[attr-defined]
     except (ModuleNotFoundError, FileNotFoundError):
         sys.exit("JAX's CUDA compiler is missing. From the project's root: pip install '.[h100]'")
-    os.environ["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={toolkit}"
+    os.environ["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={toolkit} {QUICK_COMPILING}"
     jax.config.update("jax_platforms", "cpu")
+
+
+def print_counts(args: argparse.Namespace) -> list[str]:
+    """Returns the stages that are past a ceiling."""
+    if args.config in workloads.WORKLOADS:
+        config, modules = workloads.workload_config(args.config, "gpu", args.set), workloads.CONFIGS
+    else:
+        config, modules = read_config(Path(args.config), args.set), Path(args.config).parent
+    too_high = []
+    for stage, calls in stages_of(config, modules):
+        if calls and args.only in stage:
+            counts = counts_of(calls, args.dump and args.dump / re.sub(r"\W+", "_", stage))
+            print(json.dumps({"stage": stage} | counts), flush=True)
+            if any(counts[name] >= ceiling for name, ceiling in CEILINGS.items()):
+                too_high.append(stage)
+    return too_high
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=workloads.WORKLOADS)
+    parser.add_argument("config", help=f"a file, or one of {', '.join(workloads.WORKLOADS)}")
     parser.add_argument("--set", action="append", default=[], help="as for vmc run")
-    parser.add_argument("--dump", type=argparse.FileType("w"), help="a file for XLA's program")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the stages with this name")
+    parser.add_argument("--dump", type=Path, help="a folder for XLA's programs")
     args = parser.parse_args()
     use_cuda_compiler()
-    step = compiled_step(workloads.workload_config(args.workload, "gpu", args.set))
     if args.dump:
-        args.dump.write(step.as_text())
-    counts = counted(parsed(step.as_text()))
-    held = round(step.memory_analysis().temp_size_in_bytes / 1e9, 1)
-    print(json.dumps({"workload": args.workload, **counts, "held_gb": held}))
-    has_too_many = counts["launches"] > MOST_LAUNCHES.get(args.workload, math.inf)
-    if not args.set and (has_too_many or counts["waits"] > MOST_WAITS):
-        sys.exit("That is over the ceiling for this workload.")
+        args.dump.mkdir(parents=True, exist_ok=True)
+    try:
+        with full_precision(), shaped_for(H100):
+            too_high = print_counts(args)
+    except InputError as error:
+        sys.exit(str(error))
+    if too_high:
+        sys.exit(f"These are past a ceiling of {CEILINGS}: {'; '.join(too_high)}")

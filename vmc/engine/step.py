@@ -1,5 +1,6 @@
 """One immutable state, and one pure step: sample → local energies → update."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -233,8 +234,8 @@ def _cycle(
     def turn(index: Array, carry: Any) -> Any:
         state, records, _, _ = carry
         seen = _observe(plan, state, _key(state, stream, first + index), discard, stream)
-        adapted = plan.batches.adapt(seen.walkers, seen.batch)
-        state = state._replace(walkers=_where(is_adapting, adapted, seen.walkers))
+        retuned = plan.batches.adapt(seen.walkers, seen.batch)
+        state = state._replace(walkers=_where(is_adapting, retuned, seen.walkers))
         if plan.learns:
             state, record = jax.lax.cond(
                 is_training, lambda: _learn(plan, state, seen), lambda: (state, no_record)
@@ -258,6 +259,17 @@ def training_step(plan: StepPlan, state: State) -> tuple[State, Array]:
     return state, records[0]
 
 
+@functools.partial(on_mesh, static_argnums=4)
+def _sampling_step(
+    plan: StepPlan, state: State, stream: int, index: int, discard: int
+) -> tuple[Batch, Array, State]:
+    """A turn of `cycle` that learns nothing. With `discard` fixed, its loops have known lengths."""
+    state, _, batch, energies = _cycle(
+        dataclasses.replace(plan, learns=False), state, stream, index, 1, discard
+    )
+    return batch, energies, state
+
+
 def advance(plan: StepPlan, state: State, steps: int) -> tuple[State, np.ndarray]:
     """Take up to `MAX_BLOCK` steps with no host round trip; row k holds step k's `Record`."""
     if hardware().is_cpu:
@@ -277,15 +289,24 @@ def draw_batch(
 
     The energies are less H's constant.
     """
+    if not hardware().is_cpu:
+        return _sampling_step(plan, state, stream, index, discard)
     state, _, batch, energies = cycle(plan, state, stream, index, 1, discard)
     return batch, energies, state
+
+
+def adapted(plan: StepPlan, state: State, stream: int, batches: int, discard: int) -> State:
+    """The state after some batches of a stream that tunes the chains."""
+    for index in range(batches):
+        _, _, state = draw_batch(plan, state, stream, index, discard)
+    return state
 
 
 def tuned(plan: StepPlan, state: State) -> State:
     """The state with its power of |ψ| fit for measuring, however few steps have adapted it."""
     if not plan.batches.adapts_power:
         return state
-    return cycle(plan, state, Stream.TUNING, 0, TUNING_BATCHES, 0)[0]
+    return adapted(plan, state, Stream.TUNING, TUNING_BATCHES, 0)
 
 
 @on_mesh

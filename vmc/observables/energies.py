@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks
+from samplers.support.hardware import hardware
 from vmc.observables.jackknife import Arrays, Draw
 from vmc.operators import blur
 from vmc.operators.hamiltonian import Hamiltonian
@@ -14,7 +15,7 @@ from vmc.operators.spin_estimator import SpinEstimator
 from vmc.support.devices import compiled
 from vmc.support.tables import Table
 
-NEIGHBOURS_PER_CHUNK = 2**12
+CPU_NEIGHBOURS = 2**12
 # Below this spread, relative to E − E∞, the local energies are the network's rounding.
 ROUNDING = 1e-6
 # If H has more moves than this, only some samples are picked, and each makes only a few.
@@ -165,7 +166,7 @@ def _krylov(
         return jnp.stack([jnp.ones_like(once), once, twice], axis=1), crowding
 
     moved = configs if is_sum else blur.blurred(table, configs, uniform)
-    local, crowding = map_chunks(of_chunk, moved, max(NEIGHBOURS_PER_CHUNK // max(count, 1), 1))
+    local, crowding = map_chunks(of_chunk, moved, _chunk_size(estimator, count))
     if is_sum:
         return local, jnp.ones_like(crowding)
     return local, estimator.with_crowding(psi, configs)[1] / crowding
@@ -204,7 +205,13 @@ def _drawn_krylov(
         twice = (couplings.diagonal - centre) * once + cut * terms.sum(axis=1) + drawn.mean(axis=1)
         return twice, drawn.var(axis=1, ddof=1) / count
 
-    return map_chunks(of_chunk, (configs, uniform), NEIGHBOURS_PER_CHUNK // uniform.shape[1])
+    return map_chunks(of_chunk, (configs, uniform), _chunk_size(estimator, uniform.shape[1]))
+
+
+def _chunk_size(estimator: SpinEstimator, neighbours: int) -> int:
+    """How many samples to take at once, if each needs the local energies of this many more."""
+    most = CPU_NEIGHBOURS if hardware().is_cpu else estimator.chunk_size
+    return max(most // max(neighbours, 1), 1)
 
 
 def _finite(values: Array) -> Array:

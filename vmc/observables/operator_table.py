@@ -18,7 +18,9 @@ from ansatz.core.particle_signs import flipping_sign, strings
 from ansatz.core.updates import amplitude_ratios, has_own_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks, sum_chunks
+from ansatz.numerics.inspection import side_by_side
 from samplers.mcmc.moves import Moves, move_table
+from samplers.support.hardware import hardware
 from samplers.support.pytree import pytree, static
 from vmc.observables.jackknife import Draw
 from vmc.operators.algebra import Operator
@@ -27,7 +29,7 @@ from vmc.operators.matrix_elements import Coefficients, MatrixElements, rows_by_
 from vmc.spaces.spins import SpinSpace
 from vmc.support.devices import compiled
 
-ENTRIES_PER_CHUNK = 2**22
+CPU_ENTRIES = 2**22
 
 
 def bounded(ratios: Array) -> Array:
@@ -92,7 +94,7 @@ class OperatorTable:
     @property
     def chunk_size(self) -> int:
         entries = dataclasses.replace(self.elements, moves=self.guarded).entries_per_config
-        return max(ENTRIES_PER_CHUNK // entries, 16)
+        return max(hardware().entries_that_fit(CPU_ENTRIES) // entries, 16)
 
     def block_sums(self, draw: Draw, images: Image | None = None) -> np.ndarray:
         """Of the local values, with the operators along the last axis.
@@ -181,7 +183,9 @@ def _sums_of_images(
         return jax.ops.segment_sum(rows, table.owners, table.count)
 
     weights = weights.reshape(len(images.modes), -1)
-    return jax.lax.map(of_block, (configs.reshape(*weights.shape, -1), weights, images))
+    blocks = configs.reshape(*weights.shape, -1), weights, images
+    together = side_by_side(len(weights), of_block, jax.tree.map(lambda x: x[0], blocks))
+    return jax.lax.map(of_block, blocks, batch_size=together if together > 1 else None)
 
 
 @compiled

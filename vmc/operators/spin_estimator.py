@@ -18,7 +18,7 @@ from vmc.operators.matrix_elements import MatrixElements
 from vmc.operators.protocol import LocalEstimator
 
 # Table entries handled at once. The network's own limit is the wavefunction's chunk size.
-CPU_ENTRIES, ENTRY_BYTES = 2**23, 64
+CPU_ENTRIES = 2**23
 
 
 class Couplings(NamedTuple):
@@ -71,7 +71,7 @@ class SpinEstimator(LocalEstimator):
 
     @property
     def chunk_size(self) -> int:
-        entries = CPU_ENTRIES if hardware().is_cpu else hardware().memory // 8 // ENTRY_BYTES
+        entries = hardware().entries_that_fit(CPU_ENTRIES)
         return max(entries // self.elements.entries_per_config, 16)
 
     def couplings(self, psi: Wavefunction, configs: Array, keys: Any = None) -> Couplings:

@@ -57,8 +57,8 @@ FERMION_BUDGETS: dict[Effort, Budget] = {
 }
 # In units of one over the energy scale.
 PARTICLE_RATE, PARTICLE_SHIFTS = 0.25, (0.003, 0.02)
-FREE_STEPS, FREE_SAMPLES = 5, 2**11
-FEWEST_STEPS, FEWEST_SAMPLES, CHAINS = 30, 128, 64
+FREE_STEPS, FREE_SAMPLES, FREE_FINAL_SAMPLES = 5, 64, 2**11
+FEWEST_STEPS, FEWEST_SAMPLES = 30, 128
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
 THERMALIZATION = 10
 FACTOR_ALPHA = 2.0
@@ -109,7 +109,7 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
         return _polish(hamiltonian, table, effort)
     if starts_exact(hamiltonian, table):
         sampler = Metropolis(
-            samples=CHAINS, final_samples=FREE_SAMPLES, thermalization=THERMALIZATION
+            samples=FREE_SAMPLES, final_samples=FREE_FINAL_SAMPLES, thermalization=THERMALIZATION
         )
         return Stage(steps=FREE_STEPS, sampler=sampler, optimizer=SR(), symmetry=Symmetry())
     budget = _budget(hamiltonian, table, effort)
@@ -124,9 +124,7 @@ def rung(hamiltonian: Hamiltonian, table: Table, effort: Effort) -> Stage:
     is_determinant = table["kind"] in DETERMINANT_KINDS
     if table["kind"] in PAIR_KINDS or is_determinant:
         moves = "auto" if is_determinant else pair_moves(hamiltonian)
-        sampler = dataclasses.replace(
-            sampler, chains=CHAINS, moves=moves, thermalization=THERMALIZATION
-        )
+        sampler = dataclasses.replace(sampler, moves=moves, thermalization=THERMALIZATION)
     of_particles = isinstance(hamiltonian, ParticleHamiltonian)
     shift = SHIFT_PER_COPY * costs.copy_count(hamiltonian, table)
     shift = float(np.clip(shift, *(PARTICLE_SHIFTS if of_particles else SHIFTS)))
@@ -179,8 +177,6 @@ def with_given(own: Stage, given: Stage) -> Stage:
     sampler, optimizer = given.sampler, given.optimizer
     if isinstance(sampler, SampleCounts):
         sampler = dataclasses.replace(own.sampler, **without_none(vars(sampler)))  # type: ignore[type-var]
-        if isinstance(sampler, Metropolis) and sampler.samples % CHAINS:
-            sampler = dataclasses.replace(sampler, chains=None)
     elif isinstance(sampler, Metropolis):
         sampler = _filled(sampler, own.sampler, "final_samples", "moves")
     if isinstance(optimizer, SR):

@@ -191,6 +191,7 @@ class RestrictedSpace(SpinSpace):
             moves.levels,
             moves.antiparallel,
             moves.balanced,
+            moves.pairs,
             tuple(guards),
         )
 

@@ -53,7 +53,7 @@ def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
     return jax.jit(lambda tree: tree, out_shardings=everywhere)(tree)
 
 
-def on_mesh(fun: Callable[..., PyTree]) -> Callable[..., PyTree]:
+def on_mesh(fun: Callable[..., PyTree], static_argnums: int | None = None) -> Callable[..., PyTree]:
     """Compile `fun(plan, ...)` for the devices of `plan.mesh`, which all get every argument."""
 
     @functools.wraps(fun)
@@ -64,7 +64,7 @@ def on_mesh(fun: Callable[..., PyTree]) -> Callable[..., PyTree]:
         each = jax.shard_map(fun, mesh=plan.mesh, in_specs=whole, out_specs=whole, check_vma=False)
         return each(plan, *args)
 
-    return compiled(mapped)
+    return compiled(mapped, static_argnums=static_argnums)
 
 
 def keep_to_allowed_cores() -> None:

@@ -71,7 +71,28 @@ class Backflow(NamedTuple):
         theta = contract("bckx,kxh->bckh", seen, self.embedding.reshape(kinds, -1, hidden))
         theta += self.biases.reshape(-1, kinds, hidden)
         parts = contract("bckh,koph->bckop", theta + jnp.sqrt(1 + theta**2), self.readout)
-        outputs = (
-            parts[..., 0] if parts.shape[-1] == 1 else jax.lax.complex(parts[..., 0], parts[..., 1])
-        )
+        outputs = _joined(parts)
         return outputs[..., 0].sum(axis=(1, 2)), outputs[..., 1:].reshape(batch, -1, width)
+
+    def at_sites(
+        self, stencil: Stencil, config: Array, sites: Int[Array, " some"]
+    ) -> tuple[Inexact[Array, " some"], Inexact[Array, "some spins width"]]:
+        """The outputs of a few sites, in one configuration."""
+        kinds, width, options, _ = self.embedding.shape
+        states = jnp.pad(site_states(config, options // 2), (0, 1), constant_values=options)
+        embedding = jnp.pad(self.embedding, ((0, 0), (0, 0), (0, 1), (0, 0)))  # For no site.
+        seen, kind = states[jnp.array(stencil.neighbours, jnp.int32)[sites]], sites % kinds
+        theta = self.biases[sites] + embedding[kind[:, None], jnp.arange(width), seen].sum(axis=1)
+        hidden = theta + jnp.sqrt(1 + theta**2)
+        outputs = _joined((self.readout[kind] * hidden[:, None, None]).sum(axis=-1))
+        return outputs[:, 0], outputs[:, 1:].reshape(len(sites), -1, width)
+
+
+def _joined(parts: Array) -> Array:
+    """From a last axis with the real part, and any imaginary one."""
+    return parts[..., 0] if parts.shape[-1] == 1 else jax.lax.complex(parts[..., 0], parts[..., 1])
+
+
+def row_weights(changes: Array, links: Array) -> Array:
+    """With no changes, the row of a mode is its own."""
+    return (np.eye(1, links.shape[-1], dtype=links.dtype) + changes.astype(links.dtype)) * links

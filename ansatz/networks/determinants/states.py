@@ -1,6 +1,5 @@
 """A determinant of orbitals or of pairs, with neural backflow if it is asked for."""
 
-import functools
 import math
 from typing import Any
 
@@ -12,7 +11,7 @@ from jaxtyping import Array, Inexact, Int, PyTree
 from scipy.linalg import solve_triangular
 
 from ansatz.networks.determinants import amplitudes
-from ansatz.networks.determinants.backflow import Backflow, Stencil
+from ansatz.networks.determinants.backflow import Backflow, Stencil, row_weights
 from ansatz.networks.determinants.updates import BackflowUpdates, DeterminantUpdates
 from ansatz.networks.encoding import Table, check_configs
 from ansatz.networks.pairs.amplitudes import JITTER
@@ -178,8 +177,7 @@ class Determinant(nn.Module):
         logs, changes = 0, jnp.zeros((len(configs), *links.shape), orbitals.dtype)
         if backflow:
             logs, changes = backflow(stencil, configs)  # type: ignore[assignment]
-        own = np.eye(1, stencil.width, dtype=orbitals.dtype)
-        weights = (own + changes.astype(orbitals.dtype)) * links.astype(orbitals.dtype)
+        weights = row_weights(changes, jnp.asarray(links.astype(orbitals.dtype)))
         arrays = jnp.asarray(holes), jnp.asarray(sources)
         return logs + amplitudes.log_amplitudes(orbitals, *arrays, weights, configs)
 
@@ -192,9 +190,7 @@ class Determinant(nn.Module):
     def local_updates(self, variables: PyTree) -> DeterminantUpdates | BackflowUpdates:
         orbitals, backflow = self.orbitals_of(variables), self._backflow(variables["params"])
         shared = orbitals, self._holes(), self._stencil(), backflow
-        if backflow is None:
-            return DeterminantUpdates(*shared)
-        return BackflowUpdates(*shared, functools.partial(self._log_psi, orbitals, backflow))
+        return DeterminantUpdates(*shared) if backflow is None else BackflowUpdates(*shared)
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Inexact, Int
 
 from ansatz.core.particle_signs import flipping_sign, strings
-from ansatz.numerics.products import contract, dot
+from ansatz.numerics.products import dot
 
 # Of the modes that a move changes.
 WIDEST_MOVE = 4
@@ -39,7 +39,7 @@ def _picked(config: Array, holes: Array, count: int) -> tuple[Array, Array]:
     return modes, jnp.where(is_picked.sum() == count, 0, -jnp.inf) + 1j * jnp.pi * (swaps % 2)
 
 
-def _log_determinant(matrix: Array) -> Array:
+def log_determinant(matrix: Array) -> Array:
     sign, log_modulus = jnp.linalg.slogdet(matrix)
     return log_modulus + 1j * jnp.angle(sign)
 
@@ -49,19 +49,25 @@ def log_amplitude(
 ) -> Array:
     """log ψ, where the row of a mode is Σₖ weights[mode, k] · Φ[sources[mode, k]]."""
     modes, log_sign = _picked(config, holes, orbitals.shape[1])
-    return log_sign + _log_determinant(
-        contract("rk,rkc->rc", weights[modes], orbitals[sources[modes]])
-    )
+    return log_sign + log_determinant(mixed_rows(orbitals, sources[modes], weights[modes]))
 
 
-def solved(orbitals: Array, holes: Array, config: Array) -> tuple[Array, Table]:
-    """log ψ with no backflow, and the table."""
+def mixed_rows(matrix: Array, sources: Array, weights: Array) -> Array:
+    """Σₖ weights[r, k] · matrix[sources[r, k]]. As a plain sum, it joins the gather's kernel."""
+    return (weights[..., None] * matrix[sources]).sum(axis=-2)
+
+
+def solved(
+    orbitals: Array, holes: Array, sources: Array, weights: Array, config: Array
+) -> tuple[Array, Table]:
+    """log ψ, and the table."""
     modes, log_sign = _picked(config, holes, orbitals.shape[1])
     columns = (
         jnp.full(len(config), -1, jnp.int32).at[modes].set(jnp.arange(len(modes), dtype=jnp.int32))
     )
-    entries = dot(orbitals, jnp.linalg.inv(orbitals[modes]))
-    return log_sign + _log_determinant(orbitals[modes]), Table(entries, columns)
+    matrix = mixed_rows(orbitals, sources[modes], weights[modes])
+    entries = dot(orbitals, jnp.linalg.inv(matrix))
+    return log_sign + log_determinant(matrix), Table(entries, columns)
 
 
 class Exchange(NamedTuple):
@@ -93,16 +99,45 @@ class Exchange(NamedTuple):
         modes = jnp.stack([self.lost, self.gained], axis=1).ravel()
         return flipping_sign(strings(config)[modes], modes, jnp.repeat(self.is_made, 2))
 
-    def applied(self, table: Table) -> Table:
-        entries, columns = table
-        (a, b), (c, d) = self.block(table)
+    def columns_after(self, columns: Array) -> Array:
         own, modes = columns[self.lost], jnp.arange(len(columns))
-        rows = entries[self.gained] - (jnp.arange(entries.shape[1]) == own[:, None])
-        rows = jnp.where(self.is_made[:, None], rows, 0) / (a * d - b * c)
-        for k, row in enumerate([d * rows[0] - b * rows[1], a * rows[1] - c * rows[0]]):
-            entries = entries - table.entries[:, own[k], None] * row
+        for k in range(2):
             after = jnp.where(
                 modes == self.gained[k], own[k], jnp.where(modes == self.lost[k], -1, columns)
             )
             columns = jnp.where(self.is_made[k], after, columns)
-        return Table(entries, columns)
+        return columns
+
+    def applied(self, table: Table) -> Table:
+        entries, columns = table
+        (a, b), (c, d) = self.block(table)
+        own = columns[self.lost]
+        rows = entries[self.gained] - (jnp.arange(entries.shape[1]) == own[:, None])
+        rows = jnp.where(self.is_made[:, None], rows, 0) / (a * d - b * c)
+        for k, row in enumerate([d * rows[0] - b * rows[1], a * rows[1] - c * rows[0]]):
+            entries = entries - table.entries[:, own[k], None] * row
+        return Table(entries, self.columns_after(columns))
+
+
+class NewRows(NamedTuple):
+    """Rows that take the place of some of A's, each a weighted sum of rows of Φ.
+
+    With R their product with A⁻¹, and M the part of R in their own columns, det A is multiplied
+    by det M. The table T becomes T − T[:, columns] M⁻¹ (R − 1). A column of −1 pads the list.
+    """
+
+    sources: Int[Array, "rows width"]
+    weights: Inexact[Array, "rows width"]
+    columns: Int[Array, " rows"]
+
+    def block(self, entries: Array) -> Array:
+        is_used = self.columns >= 0
+        read = entries[self.sources[..., None], self.columns]
+        block = (self.weights[..., None] * read).sum(axis=1)
+        return jnp.where(is_used[:, None] & is_used, block, jnp.eye(len(block), dtype=block.dtype))
+
+    def applied(self, entries: Array) -> Array:
+        own = jnp.arange(entries.shape[1]) == self.columns[:, None]
+        rows = mixed_rows(entries, self.sources, self.weights) - own
+        rows = jnp.where(self.columns[:, None] >= 0, rows, 0)
+        return entries - dot(entries[:, self.columns], jnp.linalg.solve(self.block(entries), rows))

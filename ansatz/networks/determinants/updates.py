@@ -1,134 +1,49 @@
-"""Fast updates of a determinant: a ratio is a small minor, and an accepted move costs O(N²)."""
+"""Fast updates of a determinant: a ratio is a small minor, and an accepted move costs O(N²).
+
+These are in plain JAX, with loops of known length. A CPU's kernels take their place where they can.
+"""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Inexact, Int
 
-from ansatz.networks.determinants import amplitudes, tables
-from ansatz.networks.determinants.backflow import Backflow, Stencil
-from ansatz.networks.determinants.tables import Exchange, Operation
-from ansatz.networks.pairs.amplitudes import has_kernels
+from ansatz.networks.determinants import tables
+from ansatz.networks.determinants.backflow import row_weights
+from ansatz.networks.determinants.by_kernel import ByKernel
+from ansatz.networks.determinants.tables import Exchange, NewRows, Table
 from ansatz.numerics.chunking import map_chunks
-from samplers.mcmc.hops import Hops
-from samplers.mcmc.metropolis import Draws, Sweep
 from samplers.mcmc.moves import Change, Moves
-from samplers.mcmc.targets import Evaluation, Proposal, Reevaluating
-from samplers.support.hardware import hardware
-
-# Of the hidden units that a kernel takes at once.
-LANES = 16
+from samplers.mcmc.targets import Evaluation, Proposal, choose
+from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _ByKernel:
-    """Whole sweeps and ratios on a CPU, for a determinant with or without backflow."""
-
-    orbitals: amplitudes.Orbitals
-    holes: np.ndarray
-    stencil: Stencil
-    backflow: Backflow | None
-
-    carries = "site_couplings"
-    swept_moves = Hops
-
-    @property
-    def has_kernels(self) -> bool:
-        return has_kernels(self.orbitals.dtype)
-
-    @property
-    def whole_sweep(self) -> Callable[..., Draws] | None:
-        return self._swept if self.has_kernels else None
-
-    def _called(
-        self, operation: Operation, configs: Array, own: Any, results: Any, in_place: Any = ()
-    ) -> Any:
-        dtype, stencil = self.orbitals.dtype, self.stencil
-        sources, links = stencil.sources_and_links(self.holes)
-        network: Any = [np.zeros((1, 1), np.float32)] * 3
-        parts = 1
-        if self.backflow:
-            biases, embedding, readout = self.backflow
-            embedding = jnp.pad(embedding, ((0, 0), (0, 0), (0, 1), (0, 0)))  # For no site.
-            network, parts = list(map(_in_lanes, (biases, embedding, readout))), readout.shape[2]
-        operands = (
-            *(configs.astype(jnp.int32), self.orbitals, self.holes, sources, links.astype(dtype)),
-            np.array(stencil.neighbours, np.int32),
-            np.arange(len(stencil.neighbours), dtype=np.int32) % stencil.kinds,
-            *network,
-            np.array([1, 1j][:parts], dtype),
-            *own,
-        )
-        work = stencil.width * amplitudes.work_of(self.orbitals)
-        return amplitudes.worker(dtype)(operation, operands, results, work, in_place)
-
-    def _swept(self, sweep: Sweep, configs: Array, site_couplings: Array | None = None) -> Draws:
-        """All of a sweep in one kernel. site_couplings: of an `OccupationJastrow`."""
-        moves: Any = sweep.moves
-        needs = jnp.where(moves.lowest == moves.highest, moves.lowest, 0)
-        size = 2 * len(self.holes)
-        own = (
-            jnp.stack([moves.sites, moves.shifts, needs], axis=-1).astype(jnp.int32),
-            jnp.zeros((size, size)) if site_couplings is None else site_couplings.astype(float),
-            sweep.candidates[:, 0].T,
-            jnp.log1p(-sweep.uniform).T.astype(float),
-            jnp.broadcast_to(sweep.beta, len(configs)).astype(float),
-        )
-        results = [
-            jax.ShapeDtypeStruct(configs.shape, jnp.int32),
-            jax.ShapeDtypeStruct((len(configs), 2), jnp.float64),
-        ]
-        after, outcomes = self._called(Operation.SWEEP, configs, own, results, in_place=(0,))
-        acceptance = (outcomes[:, 1] / len(sweep.uniform)).astype(jnp.float32)
-        return Draws(after.astype(configs.dtype), outcomes[:, 0], acceptance)
-
-    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
-        return self.logs_and_ratios(configs, moves, wanted)[1]
-
-    def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
-        """log ψ comes with the table, at no cost."""
-        own = jnp.stack([moves.sites, moves.shifts], axis=-1).astype(jnp.int32), wanted
-        results = [
-            jax.ShapeDtypeStruct((len(configs),), jnp.complex128),
-            jax.ShapeDtypeStruct(wanted.shape, self.orbitals.dtype),
-        ]
-        return self._called(Operation.RATIOS, configs, own, results)
-
-
-def _in_lanes(array: Array) -> Array:
-    widths = [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % LANES)]
-    return jnp.pad(array.astype(jnp.float32), widths)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class BackflowUpdates(_ByKernel, Reevaluating):
-    """The `LocalUpdates` with backflow. Outside of the kernels each determinant is found anew."""
-
-    log_psi: Callable[[Array], Array]
-
-    @property
-    def widest_move(self) -> float:
-        return math.inf if self.has_kernels else 0
-
-    def evaluate(self, configs: Array) -> Evaluation:
-        return Evaluation(2 * self.log_psi(configs).real)
-
-
-class DeterminantUpdates(_ByKernel):
+class DeterminantUpdates(ByKernel):
     """The `LocalUpdates` with no backflow. The cache is the table, built anew at every sweep."""
 
     @property
     def widest_move(self) -> float:
         return math.inf if self.has_kernels else tables.WIDEST_MOVE
 
-    def _solved(self, config: Array) -> tuple[Array, tables.Table]:
-        return tables.solved(self.orbitals, jnp.asarray(self.holes), config)
+    @property
+    def _sources_and_links(self) -> tuple[Array, Array]:
+        sources, links = self.stencil.sources_and_links(self.holes)
+        return jnp.asarray(sources), jnp.asarray(links.astype(self.orbitals.dtype))
+
+    def _solved(self, config: Array) -> tuple[Array, Table]:
+        holes = jnp.asarray(self.holes)
+        return tables.solved(self.orbitals, holes, *self._sources_and_links, config)
+
+    def _ratio(self, config: Array, table: Table, modes: Array, is_flipped: Array) -> Array:
+        exchange = Exchange.of(table, modes, is_flipped)
+        return exchange.minor(table) * exchange.sign(config)
+
+    def _ratio_bytes(self, width: int) -> int:
+        return 256
 
     def evaluate(self, configs: Array) -> Evaluation:
         logs, table = jax.vmap(self._solved)(configs)
@@ -145,18 +60,112 @@ class DeterminantUpdates(_ByKernel):
         log_density = before.log_density + jnp.where(accepted, proposal.log_ratio, 0)
         return Evaluation(log_density, jax.vmap(Exchange.applied)(exchange, before.cache))
 
+    def for_moves(self, moves: Moves) -> Self:
+        return self
+
     def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
         if self.has_kernels:
             return super().logs_and_ratios(configs, moves, wanted)
-
-        def ratio(config: Array, table: tables.Table, modes: Array, shifts: Array) -> Array:
-            exchange = Exchange.of(table, modes, shifts != 0)
-            return exchange.minor(table) * exchange.sign(config)
+        own = self.for_moves(moves)
 
         def of_one(config: Array) -> tuple[Array, Array]:
-            log_psi, table = self._solved(config)
-            each = jax.vmap(functools.partial(ratio, config, table))
-            return log_psi, each(jnp.asarray(moves.sites), jnp.asarray(moves.shifts))
+            log_psi, table = own._solved(config)
+            each = jax.vmap(functools.partial(own._ratio, config, table))
+            return log_psi, each(jnp.asarray(moves.sites), jnp.asarray(moves.shifts) != 0)
 
-        fitting = hardware().rows_that_fit(4 * self.orbitals.nbytes + 256 * len(moves))
-        return map_chunks(jax.vmap(of_one), configs, fitting)
+        row_bytes = 4 * self.orbitals.nbytes + len(moves) * own._ratio_bytes(moves.sites.shape[1])
+        rows = hardware().rows_that_fit(row_bytes, CPU_CACHE_BUDGET)
+        return map_chunks(jax.vmap(of_one), configs, rows)
+
+
+class _Move(NamedTuple):
+    """log_ratio: of ψ, but for the sign of the exchange."""
+
+    exchange: Exchange
+    rows: NewRows
+    log_ratio: Inexact[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BackflowUpdates(DeterminantUpdates):
+    """The `LocalUpdates` with backflow. A move changes only the rows of the sites near it.
+
+    sites_moved: the most sites whose state a move changes, or 0 if each of its modes may have one.
+    """
+
+    sites_moved: int = 0
+
+    @property
+    def _spins(self) -> int:
+        return len(self.holes) // len(self.stencil.neighbours)
+
+    def for_moves(self, moves: Moves) -> Self:
+        return dataclasses.replace(self, sites_moved=moves.pairs if self._spins == 2 else 0)
+
+    def _sizes(self, width: int) -> tuple[int, int]:
+        """The most sites near a move of this width, and the most rows of A that they hold."""
+        sites = min((self.sites_moved or width) * self.stencil.width, len(self.stencil.neighbours))
+        return sites, min(self._spins * sites, self.orbitals.shape[1])
+
+    def _ratio_bytes(self, width: int) -> int:
+        """The minor and its factors, and the hidden units before and after the move."""
+        assert self.backflow
+        (sites, rows), hidden = self._sizes(width), self.backflow.biases.shape[1]
+        return 2 * rows**2 * self.orbitals.itemsize + 16 * sites * hidden
+
+    def _solved(self, config: Array) -> tuple[Array, Table]:
+        assert self.backflow
+        (sources, links), holes = self._sources_and_links, jnp.asarray(self.holes)
+        logs, changes = self.backflow(self.stencil, config[None])
+        weights = row_weights(changes[0], links)
+        log_psi, table = tables.solved(self.orbitals, holes, sources, weights, config)
+        return logs[0] + log_psi, table
+
+    def _move(self, config: Array, table: Table, modes: Array, is_flipped: Array) -> _Move:
+        assert self.backflow
+        (sources, links), spins = self._sources_and_links, self._spins
+        site_count, row_count = self._sizes(len(modes))
+        is_changed = ((jnp.arange(len(config)) == modes[:, None]) & is_flipped[:, None]).any(axis=0)
+        seen = jnp.array(self.stencil.neighbours, jnp.int32)[modes // spins]
+        is_seen = (jnp.arange(len(config) // spins) == seen[..., None]) & is_flipped[:, None, None]
+        near, is_near = _listed(is_seen.any(axis=(0, 1)), site_count)
+
+        old_logs, _ = self.backflow.at_sites(self.stencil, config, near)
+        moved = jnp.where(is_changed, -config, config)
+        logs, changes = self.backflow.at_sites(self.stencil, moved, near)
+
+        exchange = Exchange.of(table, modes, is_flipped)
+        near_modes = (spins * near[:, None] + jnp.arange(spins)).ravel()
+        columns = exchange.columns_after(table.columns)[near_modes]
+        places, is_used = _listed(jnp.repeat(is_near, spins) & (columns >= 0), row_count)
+        own = near_modes[places]
+        weights = row_weights(changes.reshape(len(near_modes), -1)[places], links[own])
+        rows = NewRows(sources[own], weights, jnp.where(is_used, columns[places], -1))
+
+        log_ratio = tables.log_determinant(rows.block(table.entries))
+        log_ratio += jnp.where(is_near, logs - old_logs, 0).sum()
+        return _Move(exchange, rows, jnp.where(exchange.keeps_count, log_ratio, -jnp.inf))
+
+    def _ratio(self, config: Array, table: Table, modes: Array, is_flipped: Array) -> Array:
+        move = self._move(config, table, modes, is_flipped)
+        ratio = jnp.exp(move.log_ratio) * move.exchange.sign(config)
+        return ratio if jnp.iscomplexobj(self.orbitals) else ratio.real
+
+    def ratio(self, before: Evaluation, change: Change, moved: Array) -> Proposal:
+        configs = change._replace(old=change.new, new=change.old).apply(moved)
+        move = jax.vmap(self._move)(configs, before.cache, change.sites, change.old != change.new)
+        return Proposal(2 * move.log_ratio.real, move)
+
+    def commit(self, before: Evaluation, proposal: Proposal, accepted: Array) -> Evaluation:
+        (entries, columns), move = before.cache, proposal.pending
+        table = Table(
+            jax.vmap(NewRows.applied)(move.rows, entries),
+            jax.vmap(Exchange.columns_after)(move.exchange, columns),
+        )
+        return choose(accepted, Evaluation(before.log_density + proposal.log_ratio, table), before)
+
+
+def _listed(is_chosen: Array, count: int) -> tuple[Int[Array, " count"], Bool[Array, " count"]]:
+    """The first `count` places that are chosen, and which of them exist. No scatter finds them."""
+    places = (jnp.cumsum(is_chosen) <= jnp.arange(count)[:, None]).sum(axis=1, dtype=jnp.int32)
+    return jnp.minimum(places, len(is_chosen) - 1), places < len(is_chosen)

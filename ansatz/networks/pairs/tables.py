@@ -14,6 +14,7 @@ Every function here takes one configuration, and every loop has a known length.
 """
 
 import enum
+import functools
 from typing import NamedTuple
 
 import jax
@@ -144,6 +145,62 @@ def ratio(table: Table, config: Array, sites: Int[Array, " 2"]) -> Array:
         return block[0, 0] * block[1, 1] - block[0, 1] * block[1, 0]
     both = block[0, 0] * block[2, 2] - block[0, 2] * block[2, 0] - block[1, 2] * block[0, 3]
     return jnp.where(sites[0] == sites[1], block[0, 0], both)
+
+
+def wide_ratio(table: Table, config: Array, sites: Array, is_flipped: Array) -> Array:
+    """ψ(s′)/ψ(s) for reversing up to four spins, which a Pfaffian or a determinant gives.
+
+    Each pair of rows and columns that the move does not need is that of the unit.
+    """
+    size, is_up = len(table.entries), config[sites] > 0
+
+    def block(dependent: Array, independent: Array, is_used: Array, unit: Array) -> Array:
+        rows, columns = (table.places[x.T.ravel()] for x in (dependent, independent))
+        is_used = jnp.repeat(is_used, 2)
+        return jnp.where(is_used[:, None] & is_used, table.entries[rows[:, None], columns], unit)
+
+    if size > len(config):  # Each variable meets its conjugate, so the block is antisymmetric.
+        i = 2 * sites + ~is_up
+        unit = jnp.kron(jnp.eye(len(sites), dtype=int), jnp.array([[0, 1], [-1, 0]]))
+        return _pfaffian(
+            block(jnp.stack([size + (i ^ 1), i]), jnp.stack([i ^ 1, size + i]), is_flipped, unit)
+        )
+    ranks = jnp.arange(1, len(sites) // 2 + 1)[:, None]
+    kinds = is_flipped & is_up, is_flipped & ~is_up
+    ups, downs = ((sites * (x & (jnp.cumsum(x) == ranks))).sum(axis=1) for x in kinds)
+    variables = (jnp.stack([x, size + x]) for x in (downs, ups))
+    minor = block(*variables, ranks[:, 0] <= kinds[0].sum(), jnp.eye(2 * len(ranks), dtype=int))  # type: ignore[call-arg]
+    # At any other Sᶻ a determinant is zero.
+    return jnp.where(kinds[0].sum() == kinds[1].sum(), _determinant(minor), 0)
+
+
+def _pfaffian(matrix: Array) -> Array:
+    """Of a small matrix, by expansion along its first row."""
+
+    @functools.cache
+    def of(kept: tuple[int, ...]) -> Array | int:
+        rest = kept[1:]
+        terms = [
+            (-1) ** k * matrix[kept[0], other] * of(rest[:k] + rest[k + 1 :])
+            for k, other in enumerate(rest)
+        ]
+        return sum(terms) if terms else 1
+
+    return jnp.asarray(of(tuple(range(len(matrix)))))
+
+
+def _determinant(matrix: Array) -> Array:
+    """Of a small matrix, by expansion along its rows."""
+
+    @functools.cache
+    def of(columns: tuple[int, ...]) -> Array | int:
+        terms = [
+            (-1) ** k * matrix[-len(columns), column] * of(columns[:k] + columns[k + 1 :])
+            for k, column in enumerate(columns)
+        ]
+        return sum(terms) if terms else 1
+
+    return jnp.asarray(of(tuple(range(len(matrix)))))
 
 
 def updated(table: Table, config: Array, sites: Int[Array, " 2"]) -> Table:

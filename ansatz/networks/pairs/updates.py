@@ -1,6 +1,7 @@
 """Fast updates of a pair state: a ratio costs O(1), and an accepted move O(N²)."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -15,7 +16,7 @@ from ansatz.numerics.sums import log_sum_and_shares
 from samplers.mcmc.metropolis import Draws, Sweep
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Proposal, choose
-from samplers.support.hardware import hardware
+from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class PairUpdates:
     padded: Callable[[Array], Array]
     is_skew: bool
 
-    widest_move = 2
+    widest_move, widest_ratio = 2, 4
     carries = "quadratic"
 
     def _summed(self, logs: Array) -> tuple[Array, Inexact[Array, "batch terms"]]:
@@ -107,6 +108,8 @@ class PairUpdates:
 
     def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
         """log ψ comes with the table, at no cost."""
+        if moves.sites.shape[1] > self.widest_move:
+            return self._logs_and_wide_ratios(configs, moves)
         sites = _first_and_last(jnp.asarray(moves.sites), jnp.asarray(moves.shifts) != 0)
 
         def of_chunk(configs: Array) -> tuple[Array, Array]:
@@ -120,6 +123,22 @@ class PairUpdates:
         if amplitudes.has_kernels(self.pairs.dtype):  # They hold one table at a time.
             return of_chunk(configs)
         return map_chunks(of_chunk, configs, hardware().rows_that_fit(4 * self.pairs.nbytes))
+
+    def _logs_and_wide_ratios(self, configs: Array, moves: Moves) -> tuple[Array, Array]:
+        sites, is_flipped = jnp.asarray(moves.sites), jnp.asarray(moves.shifts) != 0
+
+        def of_table(table: tables.Table, config: Array) -> Array:
+            return jax.vmap(functools.partial(tables.wide_ratio, table, config))(sites, is_flipped)
+
+        def of_chunk(configs: Array) -> tuple[Array, Array]:
+            logs, table = amplitudes.solved(self.pairs, self.padded(configs))
+            log_psi, shares = self._summed(logs)
+            ratios = jax.vmap(jax.vmap(of_table, (0, None)))(table, self.padded(configs))
+            return log_psi, (shares[..., None] * ratios).sum(axis=1)
+
+        minors = len(self.pairs) * len(moves) * (2 * self.widest_ratio) ** 2 * self.pairs.itemsize
+        rows = hardware().rows_that_fit(4 * self.pairs.nbytes + minors, CPU_CACHE_BUDGET)
+        return map_chunks(of_chunk, configs, rows)
 
 
 def _first_and_last(values: Array, is_changed: Array) -> Array:

@@ -10,7 +10,7 @@ from oracles import thorough
 
 import ansatz
 from ansatz import PairDeterminant, PairPfaffian
-from ansatz.core.updates import amplitude_ratios, local_updates
+from ansatz.core.updates import FullEvaluation, amplitude_ratios, local_updates
 from ansatz.core.wavefunction import bind
 from ansatz.derivatives.coordinates import Coordinates
 from ansatz.networks.pairs import amplitudes
@@ -131,6 +131,22 @@ def test_amplitudes_ratios_and_derivatives_match_dense_algebra(model, sites, pat
         for step in (1e-6, -1e-6)
     )
     np.testing.assert_allclose(slopes @ direction, (ahead - behind) / 2e-6 / exact[:3], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("model", "sites"), STATES)
+def test_ratios_of_up_to_four_flips_come_from_the_table(model, sites, path):
+    model = path(model)
+    configs, variables = started(model, sites)
+    exact = dense(model, variables, configs)
+    rows = [row for k in range(1, 5) for row in itertools.combinations(range(sites), k)]
+    moves = move_table([tuple((site, 1) for site in row[::-1]) for row in rows], 2, False)
+    moved = np.asarray(moves.changes(configs).apply(configs[:, None]))
+    table = {tuple(config): value for config, value in zip(configs, exact, strict=True)}
+    expected = np.array([[table.get(tuple(row), 0) for row in rows] for rows in moved])
+    psi = bind(model, variables, configs, None)
+    assert not isinstance(local_updates(psi, 4, for_chain=False), FullEvaluation)
+    ratios = jax.jit(amplitude_ratios)(psi, configs, moves, np.ones(expected.shape, bool))
+    np.testing.assert_allclose(ratios, expected / exact[:, None], rtol=1e-5, atol=1e-7)
 
 
 def walked(model, variables, starts, moves, proposals):

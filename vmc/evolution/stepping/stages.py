@@ -12,7 +12,7 @@ from samplers.mcmc.metropolis import Chains
 from vmc.engine.model_checks import traced_psi
 from vmc.engine.prepared_stage import PreparedStage, prepare_stage
 from vmc.engine.stages import Stage
-from vmc.engine.step import State, Stream, cycle, draw_batch
+from vmc.engine.step import State, Stream, adapted, draw_batch
 from vmc.evolution.stepping.samples import Geometry, Samples, kept_samples
 from vmc.observables.jackknife import BLOCKS
 from vmc.operators.hamiltonian import Hamiltonian
@@ -91,7 +91,7 @@ class Movable(NamedTuple):
         plan = self.stage.step_plan
         key = jax.random.fold_in(state.key, Stream.TUNING)
         tuning = self.stage.thermalized(state)._replace(key=replicated(key, plan.mesh))
-        tuning = cycle(plan, tuning, Stream.EVOLVING, 0, TUNING_DRAWS, CATCHING_UP)[0]
+        tuning = adapted(plan, tuning, Stream.EVOLVING, TUNING_DRAWS, CATCHING_UP)
         return state._replace(walkers=tuning.walkers)
 
     def drawn(self, state: State, number: int) -> Drawn:

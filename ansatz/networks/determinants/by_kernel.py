@@ -1,0 +1,101 @@
+"""Whole sweeps and ratios of a determinant, by a CPU's kernels."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ansatz.networks.determinants import amplitudes
+from ansatz.networks.determinants.backflow import Backflow, Stencil
+from ansatz.networks.determinants.tables import Operation
+from ansatz.networks.pairs.amplitudes import has_kernels
+from samplers.mcmc.hops import Hops
+from samplers.mcmc.metropolis import Draws, Sweep
+from samplers.mcmc.moves import Moves
+
+# Of the hidden units that a kernel takes at once.
+LANES = 16
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ByKernel:
+    """What the updates of a determinant share, with backflow or without."""
+
+    orbitals: amplitudes.Orbitals
+    holes: np.ndarray
+    stencil: Stencil
+    backflow: Backflow | None
+
+    carries = "site_couplings"
+    swept_moves = Hops
+
+    @property
+    def has_kernels(self) -> bool:
+        return has_kernels(self.orbitals.dtype)
+
+    @property
+    def whole_sweep(self) -> Callable[..., Draws] | None:
+        return self._swept if self.has_kernels else None
+
+    def _called(
+        self, operation: Operation, configs: Array, own: Any, results: Any, in_place: Any = ()
+    ) -> Any:
+        dtype, stencil = self.orbitals.dtype, self.stencil
+        sources, links = stencil.sources_and_links(self.holes)
+        network: Any = [np.zeros((1, 1), np.float32)] * 3
+        parts = 1
+        if self.backflow:
+            biases, embedding, readout = self.backflow
+            embedding = jnp.pad(embedding, ((0, 0), (0, 0), (0, 1), (0, 0)))  # For no site.
+            network, parts = list(map(_in_lanes, (biases, embedding, readout))), readout.shape[2]
+        operands = (
+            *(configs.astype(jnp.int32), self.orbitals, self.holes, sources, links.astype(dtype)),
+            np.array(stencil.neighbours, np.int32),
+            np.arange(len(stencil.neighbours), dtype=np.int32) % stencil.kinds,
+            *network,
+            np.array([1, 1j][:parts], dtype),
+            *own,
+        )
+        work = stencil.width * amplitudes.work_of(self.orbitals)
+        return amplitudes.worker(dtype)(operation, operands, results, work, in_place)
+
+    def _swept(self, sweep: Sweep, configs: Array, site_couplings: Array | None = None) -> Draws:
+        """All of a sweep in one kernel. site_couplings: of an `OccupationJastrow`."""
+        moves: Any = sweep.moves
+        needs = jnp.where(moves.lowest == moves.highest, moves.lowest, 0)
+        size = 2 * len(self.holes)
+        own = (
+            jnp.stack([moves.sites, moves.shifts, needs], axis=-1).astype(jnp.int32),
+            jnp.zeros((size, size)) if site_couplings is None else site_couplings.astype(float),
+            sweep.candidates[:, 0].T,
+            jnp.log1p(-sweep.uniform).T.astype(float),
+            jnp.broadcast_to(sweep.beta, len(configs)).astype(float),
+        )
+        results = [
+            jax.ShapeDtypeStruct(configs.shape, jnp.int32),
+            jax.ShapeDtypeStruct((len(configs), 2), jnp.float64),
+        ]
+        after, outcomes = self._called(Operation.SWEEP, configs, own, results, in_place=(0,))
+        acceptance = (outcomes[:, 1] / len(sweep.uniform)).astype(jnp.float32)
+        return Draws(after.astype(configs.dtype), outcomes[:, 0], acceptance)
+
+    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
+        return self.logs_and_ratios(configs, moves, wanted)[1]
+
+    def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
+        """log ψ comes with the table, at no cost."""
+        own = jnp.stack([moves.sites, moves.shifts], axis=-1).astype(jnp.int32), wanted
+        results = [
+            jax.ShapeDtypeStruct((len(configs),), jnp.complex128),
+            jax.ShapeDtypeStruct(wanted.shape, self.orbitals.dtype),
+        ]
+        return self._called(Operation.RATIOS, configs, own, results)
+
+
+def _in_lanes(array: Array) -> Array:
+    widths = [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % LANES)]
+    return jnp.pad(array.astype(jnp.float32), widths)

@@ -131,6 +131,10 @@ def test_a_stored_run_holds_the_same_state_and_prints_the_same_result(
     assert {path: after[path] for path in before} == before
 
 
+# The lines that must be written otherwise today, to mean the Hamiltonian that they meant.
+MIGRATED = {"own_image": ["double_bonds"], "within_no_pair": ["terms", '{ operators = "Sz Sz"']}
+
+
 @pytest.mark.parametrize(("release", "name", "recorded"), cases(TO_TRAIN))
 def test_a_stored_run_trains_on_from_its_first_config(project, name, recorded):
     out = project / "runs" / name
@@ -141,7 +145,7 @@ def test_a_stored_run_trains_on_from_its_first_config(project, name, recorded):
     longer, result = log_in(out), result_in(out)
     assert longer[: len(log)] == log and len(longer) == (70 if more else 60)
     changed = set(config.splitlines()) - set((out / "config.toml").read_text().splitlines())
-    assert all(line.startswith("steps = ") for line in changed)
+    assert all(line.lstrip().startswith(("steps = ", *MIGRATED.get(name, ()))) for line in changed)
     noise = np.hypot(np.median([row["error"] for row in log[-5:]]), result["error"])
     assert result["energy"] < np.median([row["energy"] for row in log[-5:]]) + 4 * noise
     assert result["resumed_from"] == [len(log)] and result["verdict"]

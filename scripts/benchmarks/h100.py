@@ -81,10 +81,11 @@ def compiled_for_card(call: Call) -> Any:
 def counts_of(calls: list[Call], dump: Path | None) -> dict[str, float]:
     """The sums over the programs of one step, and the most memory that any of them holds."""
     total, held = Counter[str](), 0
-    for number, call in enumerate(calls):
+    for call in calls:
         program = compiled_for_card(call)
         if dump:
-            dump.with_name(f"{dump.name}_{number}.txt").write_text(program.as_text())
+            name = f"{dump.name}.{call.function.__name__}.txt"
+            dump.with_name(name).write_text(program.as_text())
         total.update(counted(parsed(program.as_text())))
         held = max(held, program.memory_analysis().temp_size_in_bytes)
     return {name: round(x, 1) for name, x in total.items()} | {"held_gb": round(held / 1e9, 1)}

@@ -13,6 +13,8 @@ from samplers.support.hardware import CPU_CACHE_BUDGET, H100, hardware, shaped_f
 
 Shaped = jax.Array | jax.ShapeDtypeStruct
 
+# With no backward pass, about this many arrays of the largest size are held at once.
+LIVE_ARRAYS = 4
 FACTORISATIONS = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
 MOVES_ONLY = {
     *("broadcast_in_dim", "concatenate", "pad", "reshape", "squeeze", "transpose"),
@@ -34,22 +36,26 @@ def zeros_like(shapes: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
-def intermediate_bytes(fun: Callable[..., PyTree], *args: PyTree, backward: bool = True) -> int:
-    """The size of every array that `fun` computes: a generous bound on its working memory.
+def _made_bytes(equation: JaxprEqn) -> int:
+    arrays: list[Any] = [var.aval for var in equation.outvars]
+    return sum(x.size * x.dtype.itemsize for x in arrays if hasattr(x, "dtype"))
 
-    backward: whether it is differentiated, which keeps what every turn of a scan has computed.
-    """
 
-    def of_equation(equation: JaxprEqn, backward: bool) -> int:
+def _within(equation: JaxprEqn) -> list[JaxprEqn]:
+    return [each for jaxpr in jaxprs_in_params(equation.params) for each in jaxpr.eqns]
+
+
+def intermediate_bytes(fun: Callable[..., PyTree], *args: PyTree) -> int:
+    """The size of every array that `fun` computes: a generous bound on its working memory."""
+
+    def of_equation(equation: JaxprEqn, is_kept: bool) -> int:
+        # A backward pass keeps what every turn of a scan computed, unless a rule takes its place.
         name = equation.primitive.name
-        arrays: list[Any] = [var.aval for var in equation.outvars]
-        inner = [eqn for jaxpr in jaxprs_in_params(equation.params) for eqn in jaxpr.eqns]
-        turns = equation.params["length"] if backward and name == "scan" else 1
-        own = sum(x.size * x.dtype.itemsize for x in arrays if hasattr(x, "dtype"))
-        backward = backward and name != "custom_jvp_call"  # Its own rule takes its place.
-        return own + turns * sum(of_equation(each, backward) for each in inner)
+        turns = equation.params["length"] if is_kept and name == "scan" else 1
+        inner = (of_equation(x, is_kept and name != "custom_jvp_call") for x in _within(equation))
+        return _made_bytes(equation) + turns * sum(inner)
 
-    return sum(of_equation(each, backward) for each in jax.make_jaxpr(fun)(*args).jaxpr.eqns)
+    return sum(of_equation(each, True) for each in jax.make_jaxpr(fun)(*args).jaxpr.eqns)
 
 
 def side_by_side(count: int, fun: Callable[..., PyTree], *args: PyTree) -> int:
@@ -59,9 +65,13 @@ def side_by_side(count: int, fun: Callable[..., PyTree], *args: PyTree) -> int:
     """
     if hardware().is_cpu:
         return 1
-    needed = intermediate_bytes(fun, *args, backward=False)
-    most = min(hardware().memory // 8 // max(needed, 1), count)
-    return max((size for size in range(1, most + 1) if count % size == 0), default=1)
+    equations = list(jax.make_jaxpr(fun)(*args).jaxpr.eqns)
+    for equation in equations:  # The list grows to hold all that are nested.
+        equations.extend(_within(equation))
+    if any(equation.primitive.name == "cond" for equation in equations):
+        return 1  # Side by side, every branch would be taken.
+    fitting = hardware().rows_that_fit(LIVE_ARRAYS * max(map(_made_bytes, equations)))
+    return max(size for size in range(1, min(fitting, count) + 1) if count % size == 0)
 
 
 def tree_bytes(tree: PyTree) -> int:

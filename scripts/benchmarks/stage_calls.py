@@ -35,6 +35,7 @@ from vmc.runs.evolution_folder import planned
 from vmc.runs.load import read_run
 from vmc.strategy.number_sectors import in_lowest_sector
 from vmc.support.tables import Table
+from vmc.sweeps.plan import read_sweep
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 
@@ -82,8 +83,10 @@ def calls_of(step: Callable[..., object], *arguments: Any) -> list[Call]:
 
 
 def stages_of(config: Table, modules: Path) -> Stages:
-    """The name of each stage, and the calls of one of its steps. Of a sweep, its common part."""
-    config = {key: value for key, value in config.items() if key != "sweep"}
+    """The name of each stage, and the calls of one of its steps. Of a sweep, its first run."""
+    if "sweep" in config:
+        sweep = read_sweep(config)
+        config = sweep.config((sweep.listed or [{}])[0] | sweep.corner(0))
     if is_evolution(config):
         yield from _of_evolution(config, modules)
         return

@@ -1,7 +1,9 @@
 """Time the step that `vmc run` takes on a workload. The last line printed is JSON."""
 
+import importlib.util
 import json
 import math
+import os
 import subprocess
 import sys
 from typing import Any
@@ -74,13 +76,14 @@ def time_psigrad(workload: str, size: str, steps: int, overrides: list[str]) -> 
 
 
 def fastest_peer(workload: str, size: str, steps: int, tachys: str | None) -> dict[str, Any]:
-    """Each setting runs in a process of its own, and prints its line.
+    """Each setting runs in a process of its own, and prints its line. Empty if none has run.
 
     tachys: the Python of an environment that has it.
     """
-    results, settings = [], PEERS[size].get(workload, [])
+    results, settings = [], PEERS["cpu" if size == "cpu" else "gpu"].get(workload, [])
+    settings = [each for each in settings if importlib.util.find_spec(each.split()[0])]
     if tachys and workload in TACHYS_WORKLOADS:
-        settings = settings + TACHYS[size]
+        settings = settings + TACHYS["cpu" if size == "cpu" else "gpu"]
     for peer, *flags in map(str.split, settings):
         python, arguments = sys.executable, [workload, "--size", size]
         if tachys and peer == "tachys":
@@ -92,8 +95,8 @@ def fastest_peer(workload: str, size: str, steps: int, tachys: str | None) -> di
         except subprocess.SubprocessError:
             print(f"{peer} did not run with {flags}, and is left out.", file=sys.stderr)
     if not results:
-        sys.exit("No peer ran. From the project's root, install them: pip install '.[peers]'")
-    return min(results, key=lambda result: result["step_s"])
+        print("No peer ran. From the project's root: pip install '.[peers]'", file=sys.stderr)
+    return min(results, key=lambda result: result["step_s"], default={})
 
 
 if __name__ == "__main__":
@@ -103,9 +106,11 @@ if __name__ == "__main__":
     either.add_argument("--set", action="append", default=[], help="as for vmc run")
     parser.add_argument("--tachys", metavar="PYTHON", help="with --peers: one that has tachys")
     args = parser.parse_args()
-    peer = fastest_peer(args.workload, args.size, args.steps, args.tachys) if args.peers else None
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peers need a card too.
     result = time_psigrad(args.workload, args.size, args.steps, args.set)
-    if peer:
+    if args.peers:
+        print(json.dumps({"engine": "psigrad"} | result), flush=True)
+    if args.peers and (peer := fastest_peer(args.workload, args.size, args.steps, args.tachys)):
         result |= {"peer": peer["engine"], "peer_step_s": peer["step_s"]}
         result["speedup"] = round(peer["step_s"] / result["step_s"], 1)
     device = jax.devices()[0].device_kind

@@ -26,19 +26,23 @@ from vmc.training.state import RunState
 CONFIGS = Path(__file__).parents[2] / "vmc/examples"
 WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit", "j1j2_pairs", "j1j2_projected", "hubbard_slater")
 GPU_SIZE = ["lattice.extent=[10, 10]", "sampler.samples=4096", "sampler.sweep_size=100"]
+# For rehearsals, whose times mean nothing.
+SMALL_SIZE = ["sampler.samples=64", "sampler.chains=64"]
 LONGEST_SECONDS = 600
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--size", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--size", choices=("cpu", "gpu", "small"), default="cpu")
     parser.add_argument("--steps", type=int, default=7, help="timed steps, after two to warm up")
     return parser
 
 
 def workload_config(workload: str, size: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    if size == "gpu" and workload == "j1j2_projected":
+    if size == "small":
+        overrides = [*SMALL_SIZE, *overrides]
+    elif size == "gpu" and workload == "j1j2_projected":
         overrides = ["sampler.samples=2048", *overrides]
     elif size == "gpu":
         side = ["ansatz.side=10"] if workload == "j1j2_vit" else []

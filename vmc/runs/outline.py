@@ -6,6 +6,7 @@ import jax
 
 from ansatz.core.wrappers import unwrap
 from ansatz.numerics.inspection import tree_bytes
+from samplers.support.hardware import hardware
 from vmc.engine.model_checks import PARAMETER_COPIES
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.evolution.plan import EvolutionPlan
@@ -18,6 +19,8 @@ from vmc.training.plan import PlannedStage, RunPlan
 COMPILING_SECONDS = 10
 # What a second core brings a pair state or a determinant. The other models keep to one.
 TWO_CORES = 1.5
+# With fewer, most of a large card's threads have no chain to work on.
+GPU_SAMPLES = 4096
 BASE_BYTES, BYTES_PER_STAGE, BYTES_PER_FINAL_SAMPLE = 6e8, 2e8, 140
 
 
@@ -50,7 +53,17 @@ def _outline(plan: RunPlan, stage_index: int, steps_done: int) -> list[str]:
     lines += ["  then a Lanczos step"] * plan.ends_with_lanczos
     seconds = sum(_seconds(plan, stage, stage is stages[0], steps_done) for stage in stages)
     time = "" if math.isnan(seconds) else f", about {_minutes(seconds)} more on two fast cores"
-    return [f"the plan{time}:", *lines]
+    return [f"the plan{time}:", *lines, *_how_to_spend_a_gpu(plan)]
+
+
+def _how_to_spend_a_gpu(plan: RunPlan) -> list[str]:
+    """A default plan is the same on any machine, and so it is small for a card."""
+    request, sampling = plan.request, plan.stages[-1].prepared.sampling
+    if hardware().is_cpu or sampling.samples >= GPU_SAMPLES or sampling.batches.is_exact:
+        return []
+    cures = ['effort = "high"'] if request.effort != "high" and not request.stages else []
+    cures.append(f"sampler.samples = {GPU_SAMPLES}")
+    return [f"this plan is sized for a CPU: to make use of the GPU, set {' and '.join(cures)}"]
 
 
 def expected_bytes(plan: RunPlan) -> float:

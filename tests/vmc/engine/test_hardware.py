@@ -16,6 +16,7 @@ from ansatz.networks.machines import by_kernel
 from ansatz.numerics.inspection import flop_count
 from samplers.support.hardware import H100, hardware, shaped_for
 from vmc.config.file import read_config
+from vmc.engine.step import training_step
 from vmc.optimizers import cholesky
 from vmc.support.devices import full_precision
 
@@ -171,13 +172,13 @@ def test_every_form_takes_the_plain_float64_step_on_trained_parameters(name, eve
 def test_a_gpus_step_hardly_waits_for_the_host(workload, waits, monkeypatch):
     """Compiled for this CPU, which finds the same lengths of loops as for a card."""
     monkeypatch.syspath_prepend(ROOT / "scripts/benchmarks")
-    import h100
     import workloads
+    import xla_counts
 
     with full_precision(), shaped_for(H100):
         config = workloads.workload_config(workload, "cpu")
-        program = h100.training_step.lower(*workloads.step_shapes(config)).compile().as_text()
-    counts = h100.counted(h100.parsed(program))
+        program = training_step.lower(*workloads.step_shapes(config)).compile().as_text()
+    counts = xla_counts.counted(xla_counts.parsed(program))
     assert (counts["waits"], counts["open_loops"]) == (waits, 1)
 
 

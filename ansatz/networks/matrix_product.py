@@ -1,6 +1,7 @@
 """The matrix-product state, for chains and ladders of any spin."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -138,7 +139,7 @@ class MatrixProduct(nn.Module):
             return total + jnp.where(levels[:, None] == other_levels, products, 0), None
 
         zeros = jnp.zeros((len(left), len(right)), dtype)
-        return jax.lax.scan(add, zeros, (factors(left), factors(right)))[0]
+        return _along_chain(add, zeros, (factors(left), factors(right)))[0]
 
     @nn.nowrap
     def draw(self, variables: PyTree, key: Array, shape: tuple[int, int]) -> Array:
@@ -157,7 +158,7 @@ class MatrixProduct(nn.Module):
             return _normalised(_chosen(options, level))[0], level
 
         per_site = chain.tensors, chain.later_densities(), jax.random.split(key, sites)
-        levels = jax.lax.scan(choose, chain.ends(count), per_site)[1]
+        levels = _along_chain(choose, chain.ends(count), per_site)[1]
         values = site_values(self.spin, sites)
         # In arithmetic, which a derived log-density can follow back to the levels.
         lowest = (values[:, 0] - 2 * own_levels(self.spin, sites).argmax(axis=1)).astype(np.int32)
@@ -213,7 +214,7 @@ class Chain(Reevaluating):
             after, norms = _normalised(_times(vectors, *site))
             return after, (vectors, norms)
 
-        return jax.lax.scan(step, self.ends(levels.shape[1]), (tensors, levels), reverse=reverse)
+        return _along_chain(step, self.ends(levels.shape[1]), (tensors, levels), reverse=reverse)
 
     def log_psi(self, configs: Array) -> Array:
         last, (_, norms) = self._walk(self.tensors, self._levels(configs))
@@ -237,7 +238,7 @@ class Chain(Reevaluating):
             earlier = contract("sac,cd,sbd->ab", tensor, density, tensor.conj())
             return earlier / abs(earlier).max(), density
 
-        return jax.lax.scan(step, jnp.diag(self.ends(1)[0]), self.tensors, reverse=True)[1]
+        return _along_chain(step, jnp.diag(self.ends(1)[0]), self.tensors, reverse=True)[1]
 
     def evaluate(self, configs: Array) -> Evaluation:
         return Evaluation(2 * self.log_psi(configs).real)
@@ -259,13 +260,13 @@ class Chain(Reevaluating):
                     moved = _times(vectors, self.tensors[k], (levels[k] + shift) % count)
                     return moved / norms[k, :, None]
 
-                def masked_step(k: Array, vectors: Array) -> Array:
-                    return jnp.where((first <= k) & (k <= last), step(k, vectors), vectors)
+                def masked_step(vectors: Array, k: Array) -> tuple[Array, None]:
+                    return jnp.where((first <= k) & (k <= last), step(k, vectors), vectors), None
 
                 if hardware().is_cpu:
                     vectors = jax.lax.fori_loop(first, last + 1, step, before[first])
                 else:  # All moves go along the whole chain together, in a loop of known length.
-                    vectors = jax.lax.fori_loop(0, len(levels), masked_step, before[first])
+                    vectors = _along_chain(masked_step, before[first], jnp.arange(len(levels)))[0]
                 return (vectors * after[last]).sum(axis=-1) * norms[last] / overlaps[last]
 
             return jax.lax.map(of_move, (places, shifts), batch_size=together).T
@@ -275,6 +276,10 @@ class Chain(Reevaluating):
             4 * self.tensors[:, 0, 0].nbytes + 2 * (together or 0) * self.tensors[0, :, 0].nbytes
         )
         return map_chunks(of_chunk, configs, hardware().rows_that_fit(row_bytes, CPU_CACHE_BUDGET))
+
+
+def _along_chain(step: Callable[..., Any], start: Any, sites: Any, reverse: bool = False) -> Any:
+    return jax.lax.scan(step, start, sites, reverse=reverse, unroll=hardware().sites_per_turn)
 
 
 def _chosen(options: Inexact[Array, "batch levels bond"], levels: Array) -> Array:

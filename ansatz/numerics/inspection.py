@@ -13,9 +13,10 @@ from samplers.support.hardware import CPU_CACHE_BUDGET, H100, hardware, shaped_f
 
 Shaped = jax.Array | jax.ShapeDtypeStruct
 
-# With no backward pass, about this many arrays of the largest size are held at once.
-LIVE_ARRAYS = 4
 FACTORISATIONS = {"cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"}
+UNFUSED = {*FACTORISATIONS, "conv_general_dilated", "dot_general", "scan", "sort", "while"}
+# With no backward pass, at most about this many arrays of the largest size are held at once.
+LIVE_ARRAYS = 8
 MOVES_ONLY = {
     *("broadcast_in_dim", "concatenate", "pad", "reshape", "squeeze", "transpose"),
     *("dynamic_slice", "dynamic_update_slice", "gather", "slice", "split"),
@@ -36,9 +37,8 @@ def zeros_like(shapes: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
-def _made_bytes(equation: JaxprEqn) -> int:
-    arrays: list[Any] = [var.aval for var in equation.outvars]
-    return sum(x.size * x.dtype.itemsize for x in arrays if hasattr(x, "dtype"))
+def _bytes_of(var: Any) -> int:
+    return var.aval.size * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
 
 
 def _within(equation: JaxprEqn) -> list[JaxprEqn]:
@@ -53,9 +53,18 @@ def intermediate_bytes(fun: Callable[..., PyTree], *args: PyTree) -> int:
         name = equation.primitive.name
         turns = equation.params["length"] if is_kept and name == "scan" else 1
         inner = (of_equation(x, is_kept and name != "custom_jvp_call") for x in _within(equation))
-        return _made_bytes(equation) + turns * sum(inner)
+        return sum(map(_bytes_of, equation.outvars)) + turns * sum(inner)
 
     return sum(of_equation(each, True) for each in jax.make_jaxpr(fun)(*args).jaxpr.eqns)
+
+
+def _stored_bytes(equation: JaxprEqn) -> int:
+    """Of its largest array that reaches memory. What only feeds a sum stays within a kernel."""
+    name = equation.primitive.name
+    stored: list[Any] = list(equation.outvars) if name.startswith("reduce") else []
+    if name in UNFUSED:
+        stored = [*equation.invars, *equation.outvars]
+    return max((_bytes_of(var) for var in stored), default=0)
 
 
 def side_by_side(count: int, fun: Callable[..., PyTree], *args: PyTree) -> int:
@@ -65,12 +74,15 @@ def side_by_side(count: int, fun: Callable[..., PyTree], *args: PyTree) -> int:
     """
     if hardware().is_cpu:
         return 1
-    equations = list(jax.make_jaxpr(fun)(*args).jaxpr.eqns)
+    program = jax.make_jaxpr(fun)(*args).jaxpr
+    equations = list(program.eqns)
     for equation in equations:  # The list grows to hold all that are nested.
         equations.extend(_within(equation))
-    if any(equation.primitive.name == "cond" for equation in equations):
-        return 1  # Side by side, every branch would be taken.
-    fitting = hardware().rows_that_fit(LIVE_ARRAYS * max(map(_made_bytes, equations)))
+    branches = [each.params for each in equations if each.primitive.name == "cond"]
+    if any(not params.get("branches_platforms") for params in branches):
+        return 1  # Side by side, every branch would be taken. One on the platform is no real one.
+    largest = max(*map(_stored_bytes, equations), *map(_bytes_of, program.outvars))
+    fitting = hardware().rows_that_fit(LIVE_ARRAYS * largest)
     return max(size for size in range(1, min(fitting, count) + 1) if count % size == 0)
 
 

@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from samplers.bijectors.base import Mapped, Marked
+from samplers.support.hardware import hardware
 from samplers.support.pytree import pytree
 
 # Each differentiable Newton step doubles the order of the root's first wrong derivative.
 NEWTON_STEPS = 2
-MAX_ITERATIONS = 200
+USUAL_ITERATIONS, MAX_ITERATIONS = 16, 200
 LEAST_SLOPE = 1e-6
 
 
@@ -39,7 +40,7 @@ def _solve(increasing: Callable[[Array], Mapped], y: Array, reach: Array | float
     like = jax.eval_shape(increasing, y)[0]
     bracket = [stop(jnp.full_like(like, y + side * reach)) for side in (0, -1, 1)]
     start = *bracket, jnp.ones(like.shape, bool), jnp.zeros((), jnp.int32)
-    x = jax.lax.while_loop(unfinished, refine, start)[0]
+    x = hardware().loop_while(unfinished, refine, start, USUAL_ITERATIONS)[0]
     for _ in range(NEWTON_STEPS):
         value, log_slope = increasing(x)
         x = x - ((value - y) - stop(value - y)) * jnp.exp(-log_slope)

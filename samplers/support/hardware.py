@@ -58,6 +58,11 @@ class Hardware:
         ranks = [leaf.ndim for leaf in jax.tree.leaves(cache)]
         return 6 if not self.is_cpu and ranks and max(ranks) <= 2 else 1
 
+    @property
+    def sites_per_turn(self) -> int:
+        """Of a loop along a chain. A GPU spends half of a short turn's launches on the loop itself."""
+        return 1 if self.is_cpu else 8
+
     def entries_that_fit(self, on_cpu: int) -> int:
         """How many matrix elements to handle at once, each with its ratio and its products."""
         return on_cpu if self.is_cpu else self.memory // 8 // ENTRY_BYTES
@@ -100,6 +105,21 @@ class Hardware:
             return jax.lax.cond(group * size < turns, run, lambda carry: carry, carry)
 
         return jax.lax.fori_loop(0, groups, of_group, carry)
+
+    def loop_while(
+        self,
+        goes_on: Callable[[PyTree], Array],
+        body: Callable[[PyTree], PyTree],
+        carry: PyTree,
+        usual: int,
+    ) -> PyTree:
+        """A loop that ends on a condition, after `usual` turns or fewer as a rule.
+
+        A GPU takes those without asking, so they must do no harm. It then waits only once.
+        """
+        if not self.is_cpu:
+            carry = jax.lax.fori_loop(0, usual, lambda _, carry: body(carry), carry)
+        return jax.lax.while_loop(goes_on, body, carry)
 
     def apart(self, tree: PyTree) -> PyTree:
         """On a CPU, keep these arrays from being computed anew by each kernel that reads them.

@@ -123,6 +123,7 @@ def _of_measuring(plan: RunPlan, trained: Trained) -> Stages:
     if not averaging:
         return
     for probe in probes_for(trained, None, {}, None, False, 0, averaging.group):
+        calls_of(probe.sums, joined_draw)  # The first draw may also set the probe up.
         yield f"measure: {type(probe).__name__}", calls_of(probe.sums, joined_draw)
     lanczos = Lanczos(trained.spin_hamiltonian, Energy(), 0)
     yield "Lanczos step", calls_of(lanczos.sums, draw)

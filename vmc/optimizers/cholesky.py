@@ -44,9 +44,7 @@ def cholesky_solve(
 
     unsolved = jnp.full(diagonal.shape, jnp.nan, rows.dtype)
     start = jnp.zeros((), jnp.int32), jnp.asarray(shift, diagonal.dtype), unsolved
-    if not hardware().is_cpu:  # Then it waits for the host only once, to learn that it is done.
-        start = attempt(start)
-    tries, _, solution = jax.lax.while_loop(failed, attempt, start)
+    tries, _, solution = hardware().loop_while(failed, attempt, start, usual=1)
     return solution, tries > 1
 
 

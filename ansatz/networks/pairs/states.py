@@ -207,9 +207,9 @@ class PairState(nn.Module):
 
     @nn.nowrap
     def row_bytes(self, variables: PyTree) -> int:
-        terms = 1 if self.total_spin is None else len(self._rotations(self.total_spin).weights)
-        is_held = self.total_spin is not None or not amplitudes.has_kernels(self._dtype())
-        tables = 8 * terms * tree_bytes(variables["boundary"]) if is_held else 0
+        """A projection on the total spin also holds the slopes in each of its turned matrices."""
+        terms = 0 if self.total_spin is None else len(self._rotations(self.total_spin).weights)
+        tables = 8 * terms * tree_bytes(variables["boundary"])
         return GRADIENT_COPIES * (tree_bytes(variables["params"]) + tables)
 
     @nn.nowrap

@@ -25,7 +25,7 @@ from samplers.support.hardware import hardware
 # Stands for the log of an amplitude of zero, and can be subtracted from itself.
 LOWEST_LOG = -1e30
 # The ratios of a batch are taken in this many groups, of which the empty ones are left out.
-CPU_GROUPS, GPU_GROUPS = 16, 8
+CPU_GROUPS, GPU_GROUPS = 16, 7
 
 
 class LocalUpdates(Target, Protocol):

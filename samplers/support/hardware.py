@@ -60,7 +60,7 @@ class Hardware:
 
     @property
     def sites_per_turn(self) -> int:
-        """Of a loop along a chain. A GPU spends half of a short turn's launches on the loop itself."""
+        """Of a loop along a chain. Half of a short turn's launches go to the loop itself."""
         return 1 if self.is_cpu else 8
 
     def entries_that_fit(self, on_cpu: int) -> int:

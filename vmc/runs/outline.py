@@ -61,6 +61,8 @@ def _how_to_spend_a_gpu(plan: RunPlan) -> list[str]:
     request, sampling = plan.request, plan.stages[-1].prepared.sampling
     if hardware().is_cpu or sampling.samples >= GPU_SAMPLES or sampling.batches.is_exact:
         return []
+    if plan.starts_from_dmrg:
+        return ["DMRG does most of this plan on the CPU, so the GPU gains little at any effort"]
     cures = ['effort = "high"'] if request.effort != "high" and not request.stages else []
     cures.append(f"sampler.samples = {GPU_SAMPLES}")
     return [f"this plan is sized for a CPU: to make use of the GPU, set {' and '.join(cures)}"]

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from ansatz.core.product import Product
 from ansatz.core.wavefunction import Wavefunction, bind
 from ansatz.networks.jastrow import Jastrow
 from ansatz.numerics.sharding import ONE_DEVICE
+from samplers.support.hardware import hardware
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.signs import Signs
 from vmc.operators.spin_estimator import SpinEstimator
@@ -23,6 +25,7 @@ from vmc.presets.majorana_fields import has_bond_dependent_axes, parton_mean_fie
 from vmc.presets.mean_fields import classical_order, flux_patterns, jastrow_shapes
 from vmc.sampling.batches import ChainBatches, Walkers
 from vmc.support import activity
+from vmc.support.devices import compiled
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
@@ -30,6 +33,8 @@ PATTERNS = 6
 # In units of the strongest hopping.
 FIELDS = (0.4, 1.0)
 CHAINS, LENGTH = 8, 8
+# On a GPU, where so few chains cost no more than their launches.
+STARTS_AT_ONCE = 24
 # Of each round: the candidates that are left, and the batches in which each of them settles
 # and is measured.
 Rounds = list[tuple[int | None, int, int]]
@@ -141,23 +146,51 @@ def _lowest(
 
     product = Product(untwisted, Jastrow(bias=False))
 
-    def sampled(start: Start, settling: int, count: int) -> Start:
-        pairs, jastrow = _variables(model, start, seed), start.jastrow
-        walkers, energies = Walkers.at(configs), []
+    def sampled(starts: list[Start], settling: int, count: int) -> list[Start]:
+        """They go in step, so that a GPU can sample them side by side."""
+        pairs = [_variables(model, start, seed) for start in starts]
+        jastrows = [start.jastrow for start in starts]
+        walkers, energies = [Walkers.at(configs)] * len(starts), []
         for index in range(settling + count):
-            variables = pairs, _jastrow_variables(jastrow, hamiltonian.n_sites)
-            psi = bind(product, variables, configs, CHAINS * LENGTH)
-            walkers, found = _sampled(batches, estimator, psi, shapes, walkers, key, index)
-            energies.append(np.mean(found[0]))
+            factors = (_jastrow_variables(each, hamiltonian.n_sites) for each in jastrows)
+            psis = [
+                bind(product, x, configs, CHAINS * LENGTH) for x in zip(pairs, factors, strict=True)
+            ]
+            outcomes = _each_sampled(psis, walkers, batches, estimator, shapes, key, index)
+            walkers, found = map(list, zip(*outcomes, strict=True))
+            energies.append([np.mean(each[0]) for each in found])
             if index:  # The first batch only brings the chains to equilibrium.
-                step = _newton_step(*jax.device_get(found)) / index**0.5
-                jastrow = jastrow + np.tensordot(step, shapes, 1)
-        energy = float(np.nan_to_num(np.mean(energies[settling:]), nan=np.inf))
-        return start._replace(jastrow=jastrow, energy=energy)
+                steps = np.array([_newton_step(*each) for each in found]) / index**0.5
+                jastrows = [
+                    x + np.tensordot(step, shapes, 1)
+                    for x, step in zip(jastrows, steps, strict=True)
+                ]
+        means = np.nan_to_num(np.mean(energies[settling:], axis=0), nan=np.inf).tolist()
+        each = zip(starts, jastrows, means, strict=True)
+        return [start._replace(jastrow=jastrow, energy=energy) for start, jastrow, energy in each]
 
     for kept, *counts in rounds:
-        starts = sorted((sampled(x, *counts) for x in starts[:kept]), key=lambda x: x.energy)
+        starts = sorted(sampled(starts[:kept], *counts), key=lambda start: start.energy)
     return starts[0]
+
+
+def _each_sampled(psis: list[Wavefunction], walkers: list[Walkers], *shared: Any) -> list[Any]:
+    """`_sampled` for each state. A GPU takes full groups, so that one program serves them all."""
+    if hardware().is_cpu:
+        return jax.device_get([_sampled(*own, *shared) for own in zip(psis, walkers, strict=True)])
+    stacked = jax.tree.map(lambda *x: np.stack(x), *zip(psis, walkers, strict=True))
+    outcomes = []
+    for first in range(0, len(psis), STARTS_AT_ONCE):
+        rows = np.arange(first, first + STARTS_AT_ONCE) % len(psis)
+        group = jax.tree.map(operator.itemgetter(rows), stacked)
+        found = jax.device_get(_sampled_side_by_side(group, shared))
+        outcomes += [jax.tree.map(operator.itemgetter(k), found) for k in range(STARTS_AT_ONCE)]
+    return outcomes[: len(psis)]
+
+
+@compiled
+def _sampled_side_by_side(group: tuple[Wavefunction, Walkers], shared: tuple[Any, ...]) -> Any:
+    return jax.vmap(lambda own: _sampled(*own, *shared))(group)
 
 
 def _jastrow_variables(weights: np.ndarray | float, sites: int) -> PyTree:
@@ -181,11 +214,11 @@ def _newton_step(energies: np.ndarray, logs: np.ndarray, stiffness: np.ndarray) 
 
 @jax.jit
 def _sampled(
+    psi: Wavefunction,
+    walkers: Walkers,
     batches: ChainBatches,
     estimator: SpinEstimator,
-    psi: Wavefunction,
     shapes: Array,
-    walkers: Walkers,
     key: Array,
     index: int,
 ) -> tuple[Walkers, tuple[Array, ...]]:

@@ -15,14 +15,16 @@ from ansatz.numerics.sharding import SAMPLES
 from samplers.support.limits import core_count
 from vmc.support.blas import one_blas_thread
 
-CPU_OPTIONS = {
+COMPILER_OPTIONS = {
     # XLA's YNN kernels are the faster at matrix products. Its fused ones allocate at every call,
     # which on JAX 0.12 fragments glibc's heap, and a step that needs 2 GB takes 8 or more.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     # XLA leaves half of an AVX-512 register unused unless told otherwise.
     "xla_cpu_prefer_vector_width": 512,
+    # Triton's products gain little at full precision, are slow to tune, and fail on some shapes.
+    "xla_gpu_enable_triton_gemm": False,
 }
-compiled = functools.partial(jax.jit, compiler_options=CPU_OPTIONS)
+compiled = functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 
 
 @contextlib.contextmanager

@@ -14,9 +14,11 @@ from commands import planned
 from jax.extend.core import jaxprs_in_params
 from oracles import ROOT, slow, thorough
 
-from samplers.support.hardware import H100, shaped_for
+import vmc
+from samplers.support.hardware import H100, hardware, shaped_for
 from vmc.config.file import read_config
 from vmc.runs.outline import introduction
+from vmc.strategy import pair_starts
 from vmc.support.devices import full_precision
 
 BENCHMARKS, EXAMPLES = ROOT / "scripts/benchmarks", ROOT / "vmc/examples"
@@ -159,3 +161,19 @@ def test_every_stage_keeps_to_the_ceilings_on_an_h100(name, tmp_path):
     for stage in stages:
         assert 0 < stage["launches"] < 10_000, stage
         assert stage["waits"] < 10, stage
+
+
+@thorough
+def test_a_gpu_finds_the_start_of_a_pair_state_that_a_cpu_does(monkeypatch):
+    monkeypatch.setattr(pair_starts, "STARTS_AT_ONCE", 4)
+    keys = {"kind": "pairs", "cell": [2, 2], "antiperiodic": [True, False], "dtype": "float32"}
+    starts = []
+    for device in (hardware(), H100):
+        pair_starts._best_fluxes.cache_clear()
+        with full_precision(), shaped_for(device):
+            hamiltonian = vmc.models.j1j2(vmc.lattices.square(4), J2=0.5)
+            starts.append(pair_starts.best_fluxes(hamiltonian, keys, seed=0))
+    np.testing.assert_array_equal(starts[0].hopping, starts[1].hopping)
+    np.testing.assert_allclose(starts[0].jastrow, starts[1].jastrow, atol=1e-4)
+    assert starts[0].energy == pytest.approx(starts[1].energy, abs=1e-4)
+    assert starts[0].energy < -8  # The ground state has −8.458.

@@ -166,7 +166,7 @@ def test_every_form_takes_the_plain_float64_step_on_trained_parameters(name, eve
         pytest.param("j1j2_projected", 1, marks=thorough),
         pytest.param("j1j2_pairs", 1, marks=thorough),
         slow("hubbard_slater", 1),
-        slow("j1j2_vit", 9),
+        slow("j1j2_vit", 8),
     ],
 )
 def test_a_gpus_step_hardly_waits_for_the_host(workload, waits, monkeypatch):

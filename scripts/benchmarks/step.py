@@ -82,6 +82,8 @@ def fastest_peer(workload: str, size: str, steps: int, tachys: str | None) -> di
     """
     results, settings = [], PEERS["cpu" if size == "cpu" else "gpu"].get(workload, [])
     settings = [each for each in settings if importlib.util.find_spec(each.split()[0])]
+    if size == "small":  # NetKet refuses a chunk that is larger than the batch.
+        settings = [each.replace("--chunk-bwd 512", "--chunk-bwd 32") for each in settings]
     if tachys and workload in TACHYS_WORKLOADS:
         settings = settings + TACHYS["cpu" if size == "cpu" else "gpu"]
     for peer, *flags in map(str.split, settings):

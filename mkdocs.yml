@@ -43,6 +43,7 @@ nav:
       - guide/python.md
       - guide/sweeps.md
       - guide/clusters.md
+      - guide/gpu.md
   - Tools:
       - tools/gradients.md
       - tools/fast_updates.md

@@ -7,11 +7,16 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
+from pathlib import Path
 
 from typer.testing import CliRunner
 
 from vmc.cli.commands import app
+from vmc.config.writing import plan_config
 from vmc.runs.load import read_run
+from vmc.runs.runner import Watching
+from vmc.runs.training_folder import train_in_folder
 from vmc.training.planning import plan_run
 
 RING = '[lattice]\nkind = "chain"\nextent = [4]\n[hamiltonian]\nmodel = "heisenberg"\n'
@@ -70,9 +75,14 @@ def outcome(folder):
 
 def planned(config, modules):
     """A config's plan before any survey of its Sz sectors, and the config filled in."""
-    configured = read_run(config, modules)
-    plan = plan_run(configured.request)
-    return plan, configured.filled(plan)
+    plan = plan_run(read_run(config, modules))
+    return plan, plan_config(plan.request)
+
+
+def run_stopping(config, out, should_stop, modules=Path(), **watching):
+    """A config's text, run in a folder until `should_stop` says so."""
+    watching = Watching(should_stop=should_stop, **watching)
+    return train_in_folder(tomllib.loads(config), modules, out, watching)
 
 
 def slurm(*command):

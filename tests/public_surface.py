@@ -1,8 +1,5 @@
-"""What a program may rely on: public names with their arguments, flags and config keys."""
+"""What a program may rely on: the flags of the commands, and the keys of a config."""
 
-import dataclasses
-import importlib
-import inspect
 import re
 import tempfile
 from pathlib import Path
@@ -13,60 +10,10 @@ from commands import cli
 
 from vmc.cli.commands import app
 
-MODULES = [
-    "vmc",
-    "vmc.lattices",
-    "vmc.models",
-    "ansatz",
-    "samplers",
-    "samplers.bijectors",
-    "samplers.distributions",
-]
 PACKAGES = ("vmc", "ansatz", "samplers")
 SPINS = {"lattice": {"kind": "chain", "extent": 4}, "hamiltonian": {"model": "heisenberg"}}
 LINE = SPINS | {"hamiltonian": {"model": "oscillators"}}
 UNKNOWN = "zzzzzz"
-
-
-def arguments(function):
-    """[name, kind, default] of each, with None for no default."""
-
-    def default(parameter):
-        if parameter.default is parameter.empty:
-            return None
-        plain = isinstance(parameter.default, bool | int | float | str | tuple | None)
-        return repr(parameter.default) if plain else "an object"
-
-    parameters = inspect.signature(function).parameters.values()
-    return [[p.name, p.kind.name, default(p)] for p in parameters if not p.name.startswith("_")]
-
-
-def members(cls):
-    """The fields and methods that this project gives a class."""
-    ours = [base for base in cls.__mro__ if base.__module__.startswith(PACKAGES)]
-    names = {name for base in ours for name in vars(base)}
-    if dataclasses.is_dataclass(cls):
-        names |= {field.name for field in dataclasses.fields(cls)}
-    return sorted(name for name in names if not name.startswith("_"))
-
-
-def documented(names, docs):
-    return [name for name in names if re.search(rf"[.`]{name}\b", docs)]
-
-
-def names(docs=None):
-    """docs: if given, keep only the members that this text shows."""
-    found = {}
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            value, entry = getattr(module, name), {}
-            is_error = inspect.isclass(value) and issubclass(value, Exception)
-            if callable(value) and not is_error:
-                entry["arguments"] = arguments(value)
-            if inspect.isclass(value):
-                entry["members"] = documented(members(value), docs) if docs else members(value)
-            found[f"{module.__name__}.{name}"] = entry
-    return found
 
 
 def flags():

@@ -1,5 +1,6 @@
 from . import lattices as lattices
 from . import models as models
+from .engine.objective import Objective as Objective
 from .engine.result import Result as Result
 from .engine.stages import Stage as Stage
 from .exact.lowest_sector import diagonalize as diagonalize
@@ -38,6 +39,8 @@ from .runs.own_loop import energy as energy
 from .runs.own_loop import local_energies as local_energies
 from .runs.own_loop import sample as sample
 from .runs.own_loop import with_sign_rule as with_sign_rule
+from .runs.own_training import Training as Training
+from .sampling.own import Sampler as Sampler
 from .sampling.settings import Direct as Direct
 from .sampling.settings import ExactSum as ExactSum
 from .sampling.settings import Metropolis as Metropolis

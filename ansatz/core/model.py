@@ -4,16 +4,16 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from ansatz.core.protocols import CHECKED, Eliminating, Signed, Symmetric
 from ansatz.numerics.pullback import is_inexact
 
-# The methods that any model may offer, with the number of arguments that each takes.
-FAST_PATHS = {"local_updates": 1, "projected_updates": 2, "gram": 4}
+P = TypeVar("P")
 
 
 class Model:
@@ -57,24 +57,22 @@ class Model:
     @property
     def has_own_signs(self) -> bool:
         """Whether it holds the signs of the state, which a sign rule would undo."""
-        tell = self.capability("has_own_signs")
-        return bool(tell and tell())
+        return self.offering(Signed) is not None
 
     @property
     def has_costly_gradients(self) -> bool:
         """Whether a row of its Jacobian takes far longer to work out than to read from memory."""
-        tells = (network.capability("has_costly_gradients") for network in self.networks)
-        return any(tell and tell() for tell in tells)
+        return any(network.offering(Eliminating) for network in self.networks)
 
     def eigenvalue(self, permutation: np.ndarray, flip: bool) -> complex:
-        """ψ(±s[permutation]) / ψ(s), if that is one number at any parameters, and otherwise 0."""
-        tell = self.capability("eigenvalue") or self.capability("is_invariant")
-        return complex(tell(permutation, flip)) if tell else 0
+        """As in `Symmetric`."""
+        symmetric = self.offering(Symmetric)
+        return complex(symmetric.eigenvalue(permutation, flip)) if symmetric else 0
 
     def row_bytes(self, variables: PyTree) -> int:
-        """The memory that a configuration needs beyond what the traced log ψ shows."""
-        tell = self.capability("row_bytes")
-        return tell(variables) if tell else 0
+        """As in `Eliminating`."""
+        eliminating = self.offering(Eliminating)
+        return eliminating.row_bytes(variables) if eliminating else 0
 
     def fingerprinted(self, fingerprint: str) -> "Model":
         """The same model, equal only to those that traced to the same program."""
@@ -100,25 +98,26 @@ class Model:
         model.uses_fast_paths = False
         return model
 
-    def capability(self, name: str) -> Callable[..., Any] | None:
-        """An optional method of the model's, or None.
+    def offering(self, protocol: type[P]) -> P | None:
+        """The model itself, if it implements one of `ansatz.core.protocols`.
 
-        It counts only in the class that defines `__call__`, or in a subclass of that: a subclass
-        with a `__call__` of its own computes another function, and inherits none. The methods that
-        are not `FAST_PATHS` have no exact check, and count only for the built-in classes.
+        A method counts only in the class that defines `__call__`, or in a subclass of that. A
+        subclass with a `__call__` of its own computes another function, and inherits none.
         """
-        owner, caller = self._class_defining(name), self._class_defining("__call__")
+        method = _method_of(protocol)
+        owner, caller = self._class_defining(method.__name__), self._class_defining("__call__")
         if owner is None or caller is None or not issubclass(owner, caller):
             return None
-        method = getattr(self.source, name)
-        if name in FAST_PATHS:
-            return method if self.uses_fast_paths and _takes(method, FAST_PATHS[name]) else None
-        return method if _is_ours(caller) and name in vars(caller) else None
+        if protocol in CHECKED:
+            counts = self.uses_fast_paths and _fits(getattr(self.source, method.__name__), method)
+        else:
+            counts = _is_ours(caller) and method.__name__ in vars(caller)
+        return self.source if counts else None
 
     @property
     def own_fast_paths(self) -> list[str]:
-        """The fast paths that the user has written, which a run has to check."""
-        offered = filter(self.capability, FAST_PATHS)
+        """The methods of the fast paths that the user has written, which a run has to check."""
+        offered = (_method_of(each).__name__ for each in CHECKED if self.offering(each))
         return [name for name in offered if not _is_ours(self._class_defining(name))]
 
     def _class_defining(self, name: str) -> type | None:
@@ -129,12 +128,16 @@ def _is_ours(cls: type | None) -> bool:
     return cls is not None and cls.__module__.startswith("ansatz.")
 
 
-def _takes(method: Any, arguments: int) -> bool:
+def _method_of(protocol: type) -> Callable[..., Any]:
+    return next(method for name, method in vars(protocol).items() if not name.startswith("_"))
+
+
+def _fits(method: Any, wanted: Callable[..., Any]) -> bool:
     """A model may happen to have a field or a method of the same name, for another use."""
     if not inspect.ismethod(method):
         return False
     try:
-        inspect.signature(method).bind(*range(arguments))
+        inspect.signature(method).bind(*range(wanted.__code__.co_argcount - 1))
     except TypeError:
         return False
     return True

@@ -1,7 +1,6 @@
 """A product of wavefunctions."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -77,12 +76,6 @@ class Product(Model):
         if any(part.angles or part.projection for part in self.parts):
             return 0
         return math.prod(network.eigenvalue(permutation, flip) for network in self.networks)
-
-    def capability(self, name: str) -> Callable[..., Any] | None:
-        if name != "check_configs":
-            return None
-        checks = [check for network in self.networks if (check := network.capability(name))]
-        return lambda configs: [check(configs) for check in checks]
 
 
 class Modulated(Product):

@@ -1,10 +1,8 @@
 """Amplitude ratios for local moves: the interface of a fast update, and its generic fallback."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +11,12 @@ from jaxtyping import Array, Bool, Inexact, Int
 
 from ansatz.core.own_updates import OwnUpdates
 from ansatz.core.particle_signs import ParticleImages, flipping_sign, strings
+from ansatz.core.protocols import FastUpdates, ProjectedUpdates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import with_sign_rule
 from ansatz.numerics.chunking import even_chunks
 from ansatz.numerics.inspection import side_by_side
-from samplers.mcmc.metropolis import Draws
+from samplers.mcmc.metropolis import WholeSweep, whole_sweep
 from samplers.mcmc.moves import Change, Moves, level_index, level_values
 from samplers.mcmc.targets import Evaluation, Proposal, Reevaluating, Target, made_for
 from samplers.support.hardware import hardware
@@ -38,6 +37,17 @@ class LocalUpdates(Target, Protocol):
         self, configs: Int[Array, "batch sites"], moves: Moves, wanted: Bool[Array, "batch moves"]
     ) -> Inexact[Array, "batch moves"]:
         """ψ(s′)/ψ(s) where `wanted`, and anything elsewhere. Wanted moves are allowed ones."""
+
+
+@runtime_checkable
+class LowRankUpdates(LocalUpdates, Protocol):
+    """Updates of an inverse matrix, for moves of up to so many sites. Ratios go further."""
+
+    widest_move: float
+    widest_ratio: float
+
+    def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
+        """log ψ and the ratios, from one pass."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -100,19 +110,10 @@ class ProductUpdates:
         each = zip(self.parts, before.cache, proposal.pending, strict=True)
         return _joined([part.commit(own, pending, accepted) for part, own, pending in each])
 
-    @property
-    def whole_sweep(self) -> Callable[..., Draws] | None:
-        """That of the first factor, if the only other one has a form that it `carries`."""
-        name = getattr(self.parts[0], "carries", None)
-        by_itself = getattr(self.parts[0], "whole_sweep", None)
-        if len(self.parts) != 2 or not (name and by_itself):
-            return None
-        form = getattr(self.parts[1], name, None)
-        return None if form is None else functools.partial(by_itself, **{name: form})
-
-    @property
-    def swept_moves(self) -> type[Moves]:
-        return getattr(self.parts[0], "swept_moves", Moves)
+    def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
+        """That of the first factor, if it can carry the only other one along."""
+        is_pair = len(self.parts) == 2 and times is None
+        return whole_sweep(self.parts[0], kind, self.parts[1]) if is_pair else None
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         return math.prod(amplitude_ratios(f, configs, moves, wanted) for f in self.factors)  # type: ignore[return-value]
@@ -209,8 +210,8 @@ def _logs_and_ratios(
             *(_logs_and_ratios(f, configs, moves, wanted) for f in psi.factors), strict=True
         )
         log_psi, found = sum(logs[1:], logs[0]), math.prod(ratios)
-    elif together := getattr(updates, "logs_and_ratios", None):
-        log_psi, found = together(configs, moves, wanted)
+    elif isinstance(updates, LowRankUpdates):
+        log_psi, found = updates.logs_and_ratios(configs, moves, wanted)
     else:
         log_psi, found = psi.log_network(configs), updates.ratios(configs, moves, wanted)
     found = _with_turns(jnp.where(wanted, found, 0), psi.angles, configs, moves)
@@ -228,15 +229,17 @@ def local_updates(psi: Wavefunction, width: int = 0, for_chain: bool = True) -> 
     if psi.factors and not psi.projection and psi.model.uses_fast_paths:
         parts = [local_updates(factor, width, for_chain) for factor in psi.factors]
         return ProductUpdates(psi.factors, parts)
-    fast = psi.model.capability(updates_name(psi))
-    if fast is None:
+    if psi.projection and (projected := _projected_updates(psi)):
+        updates = projected.projected_updates(psi.variables, psi.projection)
+    elif fast := psi.model.offering(FastUpdates):
+        updates = fast.local_updates(psi.variables)
+    else:
         return FullEvaluation(psi)
-    updates = fast(psi.variables, psi.projection) if psi.projection else fast(psi.variables)
     if has_own_updates(psi):
         return OwnUpdates(updates, f"{psi.model.name}.{updates_name(psi)}(...)")
-    widest = getattr(updates, "widest_move", math.inf)
-    if width > (widest if for_chain else getattr(updates, "widest_ratio", widest)):
-        return FullEvaluation(psi)
+    if isinstance(updates, LowRankUpdates):
+        widest = updates.widest_move if for_chain else updates.widest_ratio
+        return updates if width <= widest else FullEvaluation(psi)
     return updates
 
 
@@ -244,12 +247,12 @@ def has_fast_updates(psi: Wavefunction) -> bool:
     """Whether a ratio costs less than a pass through the whole model."""
     if psi.factors:
         return any(map(has_fast_updates, psi.factors))
-    return psi.model.capability(updates_name(psi)) is not None
+    return bool(_projected_updates(psi) or psi.model.offering(FastUpdates))
 
 
 def is_summed_by_image(psi: Wavefunction) -> bool:
     """Whether it is projected, and has fast updates only for one image at a time."""
-    is_unserved = psi.projection is not None and updates_name(psi) == "local_updates"
+    is_unserved = psi.projection is not None and not _projected_updates(psi)
     return is_unserved and has_fast_updates(psi.without_projection())
 
 
@@ -262,10 +265,13 @@ def has_own_updates(psi: Wavefunction) -> bool:
 
 def updates_name(psi: Wavefunction) -> str:
     """The method through which its model would offer fast updates."""
+    return "projected_updates" if _projected_updates(psi) else "local_updates"
+
+
+def _projected_updates(psi: Wavefunction) -> ProjectedUpdates | None:
     # A model's own sum over images lacks the signs and phases that particles give each.
     is_plain = psi.projection and not psi.projection.particles
-    is_served = is_plain and psi.model.capability("projected_updates")
-    return "projected_updates" if is_served else "local_updates"
+    return psi.model.offering(ProjectedUpdates) if is_plain else None
 
 
 def amplitude_ratios(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +12,8 @@ from jaxtyping import Array, Inexact, PyTree
 from ansatz.core.model import Model
 from ansatz.core.product import Product
 from ansatz.core.projection import Projection
-from ansatz.core.wrappers import unwrap
+from ansatz.core.protocols import FastGram, OnSites, Signed
+from ansatz.core.wrappers import unwrap, with_sign_rule
 from ansatz.numerics.chunking import check_chunk_size, depends_on_batch, map_chunks
 from ansatz.numerics.holomorphy import is_holomorphic
 from ansatz.numerics.inspection import Shaped, pick_chunk_size, rows_like
@@ -47,9 +47,14 @@ class Wavefunction:
         """How many configurations to give `network` at once."""
         return max(self.model_rows // len(self.projection or [None]), 1)
 
-    def capability(self, name: str) -> Callable[..., Any] | None:
-        """A fast path of the model's, which a projection does not inherit."""
-        return None if self.projection else self.model.capability(name)
+    @property
+    def fast_gram(self) -> FastGram | None:
+        """The model's, which a projection does not inherit."""
+        return None if self.projection else self.model.offering(FastGram)
+
+    def __call__(self, configs: Array) -> Inexact[Array, " batch"]:
+        """log ψ of any number of configurations, sign rule included."""
+        return with_sign_rule(self.log_network(configs), self.angles, configs)
 
     @property
     def variables(self) -> PyTree:
@@ -117,8 +122,8 @@ class Wavefunction:
             return is_real and self.without_projection().has_real_amplitudes(configs)
         if factors := self.factors:
             return all(f.angles is None and f.has_real_amplitudes(configs) for f in factors)
-        tell = self.model.capability("has_real_amplitudes")
-        return bool(tell and tell())
+        signed = self.model.offering(Signed)
+        return bool(signed and signed.has_real_amplitudes())
 
     def is_holomorphic(self, configs: Shaped) -> bool:
         """In its complex leaves."""
@@ -142,8 +147,9 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
                 f"There are {len(entries)} {name}, expected one for each of the "
                 f"{configs.shape[-1]} sites."
             )
-    if check := model.capability("check_configs"):
-        check(configs)
+    for factor in model.networks:
+        if on_sites := factor.offering(OnSites):
+            on_sites.check_configs(configs)
     if variables is None and model.holds_variables:
         variables = model.init(jax.random.key(0), configs[:1])
     if variables is None:

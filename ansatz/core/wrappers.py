@@ -133,7 +133,7 @@ class InSector(Model):
     def row_bytes(self, variables: PyTree) -> int:
         return self._network.row_bytes(variables)
 
-    def capability(self, name: str) -> None:
+    def offering(self, protocol: type) -> None:
         return None
 
 

@@ -11,7 +11,6 @@ from jax.core import Tracer
 from jaxtyping import Array, PyTree
 
 from ansatz.core.wavefunction import Wavefunction, bind
-from ansatz.core.wrappers import with_sign_rule
 from ansatz.numerics.chunking import check_chunk_size, depends_on_batch, map_chunks, sum_chunks
 from ansatz.numerics.inspection import pick_chunk_size
 from ansatz.numerics.pullback import is_complex, is_inexact, vjp
@@ -62,7 +61,7 @@ def chunked_apply(
 
 @jax.jit
 def log_amplitudes(psi: Wavefunction, configs: Array) -> Array:
-    return with_sign_rule(psi.log_network(configs), psi.angles, configs)
+    return psi(configs)
 
 
 def chunked_vjp(

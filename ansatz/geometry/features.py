@@ -5,6 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, PyTree
 
+from ansatz.core.protocols import Featured
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
 from ansatz.numerics.products import contract, dot, real_dot
@@ -14,7 +15,8 @@ from ansatz.numerics.sharding import Shards
 def featured_factor(psi: Wavefunction) -> Wavefunction | None:
     """The factor that holds all of the parameters, if there is one and it offers `features`."""
     moving = [f for f in psi.factors or [psi] if Coordinates.COMPLEX.column_count(f.params)]
-    is_served = len(moving) == 1 and moving[0].capability("features") and not psi.projection
+    is_served = len(moving) == 1 and moving[0].model.offering(Featured) is not None
+    is_served = is_served and not (psi.projection or moving[0].projection)
     return moving[0] if is_served and psi.model.uses_fast_paths else None
 
 
@@ -54,12 +56,12 @@ class FeatureTensor:
     def dense(self) -> Array:
         return self.shards.total(contract("si,sj->ij", self.rows, self.rows))
 
-    def push(self, tangent: PyTree) -> Array:
+    def jvp(self, tangent: PyTree) -> Array:
         columns = self.ravel(tangent) / self.steps
         columns = jnp.where(self.scales > 0, columns / self.scales, 0)
         return self.shards.joined(real_dot(self.centred, columns), len(self.weights))
 
-    def pull(self, values: Array) -> PyTree:
+    def vjp(self, values: Array) -> PyTree:
         own = self.shards.own_terms(values)
         return self.unravel(self.shards.total(real_dot(self.centred.T, own)))
 

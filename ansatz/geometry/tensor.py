@@ -73,7 +73,7 @@ class GeometricTensor:
     @property
     def is_factored(self) -> bool:
         """Whether `gram` does without the Jacobian, or without that of some dense layers."""
-        return bool(self.psi.capability("gram")) or any(self._gradient.layers)
+        return bool(self.psi.fast_gram) or any(self._gradient.layers)
 
     def holding(self) -> "GeometricTensor":
         """The same tensor. If the Jacobian fits one block, it is formed once for every use."""
@@ -94,7 +94,7 @@ class GeometricTensor:
 
     def __matmul__(self, tangent: PyTree) -> PyTree:
         """S·δ, for δ shaped like the parameters, without forming any matrix."""
-        return self.pull(self.weights * self.push(self._like_params(tangent)))
+        return self.vjp(self.weights * self.jvp(self._like_params(tangent)))
 
     def solve(
         self, vector: PyTree, shift: float | Array, tolerance: float = 1e-4, max_steps: int = 300
@@ -138,12 +138,12 @@ class GeometricTensor:
 
     def _row_products(self, configs: Array, weights: Array) -> Array:
         """O O†, less any constant in the rows, with axes (part, own sample, part, sample)."""
-        factorised, shards = self.psi.capability("gram"), self.shards
+        factorised, shards = self.psi.fast_gram, self.shards
         if factorised and self.scale is None:
             dtype = jnp.finfo(self.psi.network_dtype(configs)).dtype
             dtype = jnp.promote_types(dtype, self.product_dtype)
             own = shards.own(configs)[0]
-            products = factorised(self.psi.variables, own, configs, dtype)
+            products = factorised.gram(self.psi.variables, own, configs, dtype)
             return hardware().apart(products)[None, :, None, :]
         if self.held is not None:
             columns = [shards.by_columns(rows, len(configs)) for rows in self.held]
@@ -152,7 +152,7 @@ class GeometricTensor:
             products = jacobian_products(self._groups, configs, weights, self.block_size, shards)
         return products if self.coordinates is Coordinates.COMPLEX else products.real
 
-    def push(self, tangent: PyTree) -> Array:
+    def jvp(self, tangent: PyTree) -> Array:
         """(O − ⟨O⟩)·δ for each sample."""
         if self.held is not None:
             groups = zip(self.held, self.coordinates.column_groups(tangent), strict=True)
@@ -163,8 +163,8 @@ class GeometricTensor:
         values = self.shards.map(lambda own: push_forward(self.psi, own, tangent), self.configs)
         return centred(values, self.weights)
 
-    def pull(self, values: Array) -> PyTree:
-        """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `push`."""
+    def vjp(self, values: Array) -> PyTree:
+        """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `jvp`."""
         if self.held is not None:
             own = self.shards.own_terms(values)
             rows = self.coordinates.to_rows(own).reshape(-1, len(own)).T.ravel().conj()

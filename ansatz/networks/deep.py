@@ -69,8 +69,8 @@ class _PatchNetwork(nn.Module):
         check_configs(configs, self.spin)
 
     @nn.nowrap
-    def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
-        """Whether patches go to patches whole, and keep their displacements."""
+    def eigenvalue(self, permutation: np.ndarray, flip: bool) -> bool:
+        """It is 1 if patches go to patches whole, and keep their displacements."""
         numbers = {patch: number for number, patch in enumerate(self.patches)}
         moved = [
             numbers.get(tuple(row), -1) for row in permutation[np.array(self.patches)].tolist()
@@ -110,7 +110,7 @@ class ResNet(_PatchNetwork):
             x += convolve(nn.gelu(convolve(self._norm(x), f"inner_{block}")), f"outer_{block}")
         return self._readout(nn.gelu(x)).reshape(configs.shape[:-1])
 
-    is_invariant, check_configs = _PatchNetwork.is_invariant, _PatchNetwork.check_configs
+    eigenvalue, check_configs = _PatchNetwork.eigenvalue, _PatchNetwork.check_configs
 
 
 class Transformer(_PatchNetwork):
@@ -143,4 +143,4 @@ class Transformer(_PatchNetwork):
             x += dense(nn.gelu(self._dense(2 * self.width, self._norm(x))))
         return self._readout(x).reshape(configs.shape[:-1])
 
-    is_invariant, check_configs = _PatchNetwork.is_invariant, _PatchNetwork.check_configs
+    eigenvalue, check_configs = _PatchNetwork.eigenvalue, _PatchNetwork.check_configs

@@ -8,6 +8,7 @@ from jaxtyping import Array, PyTree
 
 from ansatz.core.model import Model
 from ansatz.core.product import Product
+from ansatz.core.protocols import Growing
 from ansatz.derivatives.batched import chunked_apply
 
 # Of a new factor's log ψ over the samples. The energy rises by about its square.
@@ -44,8 +45,8 @@ def _misfit(smaller: Model, larger: Model) -> ValueError:
 
 def _carried(smaller: Model, variables: PyTree, larger: Model, fresh: PyTree, sites: int) -> PyTree:
     carried = variables if smaller == larger else None
-    if carried is None and (grown_from := larger.capability("grown_from")):
-        carried = grown_from(smaller.source, variables, fresh, sites)
+    if carried is None and (growing := larger.offering(Growing)):
+        carried = growing.grown_from(smaller.source, variables, fresh, sites)
     if carried is None:
         raise _misfit(smaller, larger)
     return jax.tree.map(lambda leaf, like: np.asarray(leaf).astype(like.dtype), carried, fresh)

@@ -108,7 +108,7 @@ class Jastrow(nn.Module):
         check_configs(configs, self.spin)
 
     @nn.nowrap
-    def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
+    def eigenvalue(self, permutation: np.ndarray, flip: bool) -> bool:
         even = not self.bias and self.spin == 0.5
         kept = self.translations or (tuple(range(len(permutation))),)
         return (even or not flip) and tuple(permutation.tolist()) in kept

@@ -108,10 +108,6 @@ class MatrixProduct(nn.Module):
             check_site_table("order", (self.order,), len(self.order), configs)
 
     @nn.nowrap
-    def has_own_signs(self) -> bool:
-        return True
-
-    @nn.nowrap
     def has_real_amplitudes(self) -> bool:
         return not jnp.issubdtype(self.dtype, jnp.complexfloating)
 

@@ -103,7 +103,7 @@ class RBM(nn.Module):
         check_configs(configs, self.spin)
 
     @nn.nowrap
-    def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
+    def eigenvalue(self, permutation: np.ndarray, flip: bool) -> bool:
         even = not self.bias and self.spin == 0.5
         return (even or not flip) and bool((np.diff(permutation) == 1).all())
 
@@ -198,7 +198,7 @@ class SymmetricRBM(RBM):
         check_configs(configs, self.spin)
 
     @nn.nowrap
-    def is_invariant(self, permutation: np.ndarray, flip: bool) -> bool:
+    def eigenvalue(self, permutation: np.ndarray, flip: bool) -> bool:
         even = not self.bias and self.spin == 0.5
         return (even or not flip) and tuple(permutation.tolist()) in self.translations
 

@@ -1,7 +1,7 @@
 """Metropolis–Hastings chains, advanced together along a leading chain axis."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -108,10 +108,6 @@ class Chains(Kernel):
 
     A sweep is `sweep_size` proposals from `moves`. With `invert` it opens with a proposal s → −s,
     made half of the time, which carries a chain between the two basins of an ordered state.
-
-    A target may make the same proposals by faster means, with a function `whole_sweep` from a
-    `Sweep` and the configurations to their `Draws`. That serves plain `Moves`, or the class that
-    the target names as its `swept_moves`.
     """
 
     moves: Moves
@@ -169,10 +165,25 @@ class Chains(Kernel):
             (end, made), _ = jax.lax.scan(step, start, noise, unroll=unroll)
             return Draws(end.configs, end.evaluation.log_density, made / self.sweep_size)
 
-        whole_sweep = getattr(target, "whole_sweep", None)
-        if whole_sweep and type(self.moves) is getattr(target, "swept_moves", Moves):
-            return whole_sweep(Sweep(self.moves, *noise, beta, plainly), walkers.configs)
+        if by_itself := whole_sweep(target, type(self.moves)):
+            return by_itself(Sweep(self.moves, *noise, beta, plainly), walkers.configs)
         return plainly()
+
+
+# From a sweep's random numbers and the configurations before it.
+WholeSweep = Callable[[Sweep, Array], Draws]
+
+
+@runtime_checkable
+class Sweeping(Protocol):
+    """A target that can make the same proposals as a chain would, by faster means."""
+
+    def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
+        """That for this class of moves, if it has one. times: a target that multiplies it."""
+
+
+def whole_sweep(target: Any, kind: type[Moves], times: Any = None) -> WholeSweep | None:
+    return target.whole_sweep(kind, times) if isinstance(target, Sweeping) else None
 
 
 def _bits(key: Array, shape: tuple[int, ...]) -> Array:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -44,9 +44,14 @@ class Target(Protocol):
         """The evaluation after the move where it is `accepted`, and `before` elsewhere."""
 
 
+@runtime_checkable
+class Specialising(Protocol):
+    def for_moves(self, moves: Moves) -> Any:
+        """A form of this target that is cheaper, and serves only these moves."""
+
+
 def made_for(target: Any, moves: Moves) -> Any:
-    """A target may offer `for_moves`, a form of itself that is cheaper and serves only these."""
-    return target.for_moves(moves) if hasattr(target, "for_moves") else target
+    return target.for_moves(moves) if isinstance(target, Specialising) else target
 
 
 class Reevaluating(abc.ABC):

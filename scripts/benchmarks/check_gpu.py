@@ -37,7 +37,7 @@ class Check(NamedTuple):
 
 
 def _run(seconds: int, example: str, on_card: str = "", rehearsed: str = "") -> Check:
-    arguments = f"-m vmc run vmc/examples/{example}.toml --out {{scratch}}"
+    arguments = f"-m vmc run vmc/examples/{example}.toml --out {{folder}}"
     return Check(seconds, arguments, on_card, rehearsed)
 
 
@@ -88,6 +88,7 @@ def outcome_of(arguments: list[str], seconds: float, env: dict[str, str]) -> Out
             status = process.poll()
             lines += [f"{time.monotonic() - start:4.0f} s  {x.rstrip()}" for x in reader]
         _end(process)
+        lines += [f"{time.monotonic() - start:4.0f} s  {x.rstrip()}" for x in reader]
     verdict = "out of time" if status is None else "failed" if status else "passed"
     if len(lines) > MOST_LINES:
         lines[MOST_LINES // 3 : -2 * MOST_LINES // 3] = ["…"]
@@ -148,7 +149,11 @@ def run_checks(args: argparse.Namespace, scratch: Path) -> bool:
         if left <= 0 or outcomes["device"].verdict != "passed":
             break
         words = f"{check.arguments} {check.rehearsed if args.rehearse else check.on_card}".split()
-        arguments = [word.format(scratch=scratch / name) for word in words]
+        # A long run is kept, so that the same command goes on with it.
+        folder = (
+            args.out.resolve() if name in LONG_CHECKS and not args.rehearse else scratch
+        ) / name
+        arguments = [word.format(folder=folder) for word in words]
         outcomes[name] = outcome_of(arguments, left if args.only else min(check.seconds, left), env)
         path.write_text(report(heading, outcomes), "utf-8")
         print(f"{name}: {outcomes[name].verdict} after {outcomes[name].seconds:.0f} s", flush=True)
@@ -169,6 +174,10 @@ if __name__ == "__main__":
     preparing.add_argument("--jax", help="its version there; by default the newest that we allow")
     preparing.add_argument("--small", action="store_true", help="it has Numba and Flax already")
     args = parser.parse_args()
+    if args.out.is_file():
+        parser.error(f"--out {args.out} is a file. Name a folder.")
+    if args.minutes < 1:
+        parser.error(f"--minutes {args.minutes:g} leaves no time for a check. Use 1 or more.")
     if args.prepare:
         print(wheels.prepare(ROOT, args.prepare, args.python, args.jax, args.small))
     elif args.wheels and not any(args.wheels.glob("psigrad-*.whl")):

@@ -10,8 +10,8 @@ import workloads
 
 import ansatz
 from vmc.engine.step import advance
-from vmc.strategy.steering import begin
 from vmc.support.devices import full_precision
+from vmc.training.driver import TrainingDriver
 
 SIDE = 6
 
@@ -66,12 +66,12 @@ def large_step(samples: int) -> dict[str, Any]:
     config["ansatz"]["width"], config["sampler"]["samples"] = 160, samples
     with full_precision():
         plan = workloads.planned(config)
-        start = begin(plan)
+        start = TrainingDriver(plan).init()
         seconds = workloads.median_seconds(
             lambda: advance(start.stage.step_plan, start.state, 1), 1, 0
         )
     return {
-        "parameters": plan.parameter_count,
+        "parameters": sum(leaf.size for leaf in jax.tree.leaves(plan.own_psi.params)),
         "solver": getattr(start.stage.optimizer, "solver", None),
         "step_and_compile_s": seconds,
         "peak_gb": workloads.peak_gigabytes(),

@@ -105,15 +105,20 @@ def print_counts(args: argparse.Namespace) -> list[str]:
     """Returns the stages that are past a ceiling."""
     if args.config in workloads.WORKLOADS:
         config, modules = workloads.workload_config(args.config, "gpu", args.set), workloads.CONFIGS
+    elif not args.config.endswith(".toml") and not Path(args.config).exists():
+        raise InputError(f"{args.config} is no file, nor one of {', '.join(workloads.WORKLOADS)}.")
     else:
         config, modules = read_config(Path(args.config), args.set), Path(args.config).parent
-    too_high = []
+    too_high, names = [], []
     for stage, calls in stages_of(config, modules):
-        if calls and args.only in stage:
+        names += [stage] * bool(calls)
+        if calls and args.only.casefold() in stage.casefold():
             counts = counts_of(calls, args.dump and args.dump / re.sub(r"\W+", "_", stage))
             print(json.dumps({"stage": stage} | counts), flush=True)
             if any(counts[name] >= ceiling for name, ceiling in CEILINGS.items()):
                 too_high.append(stage)
+    if not any(args.only.casefold() in name.casefold() for name in names):
+        raise InputError(f"--only {args.only} names no stage. They are: {'; '.join(names)}.")
     return too_high
 
 
@@ -124,6 +129,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", metavar="TEXT", help="the stages with this name")
     parser.add_argument("--dump", type=Path, help="a folder for XLA's programs")
     args = parser.parse_args()
+    if args.dump and args.dump.is_file():
+        parser.error(f"--dump {args.dump} is a file. Name a folder.")
     use_cuda_compiler()
     if args.dump:
         args.dump.mkdir(parents=True, exist_ok=True)

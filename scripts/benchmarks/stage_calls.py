@@ -21,21 +21,21 @@ from jax.core import Tracer
 from vmc.config.file import is_evolution
 from vmc.engine.step import Stream, advance, draw_batch
 from vmc.engine.trained import Trained
-from vmc.evolution.driver import first_state
+from vmc.evolution.state import first_state
 from vmc.evolution.stepping.integrators import Step, by_tdvp
 from vmc.evolution.stepping.projection import FIRST_DAMPING, Goal, closer
+from vmc.families.pairs.family import PairFamily
 from vmc.observables.averaging import Averaging
 from vmc.observables.drawing import Draws
 from vmc.observables.energies import Energy, Lanczos
 from vmc.observables.measuring import JOINED_SAMPLES
 from vmc.observables.probes import probes_for
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.presets.families import with_order
+from vmc.operators.on_lattice import on_lattice
 from vmc.runs.evolution_folder import planned
 from vmc.runs.load import read_run
-from vmc.strategy.number_sectors import in_lowest_sector
 from vmc.support.tables import Table
 from vmc.sweeps.plan import read_sweep
+from vmc.training.number_sectors import in_lowest_sector
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 
@@ -90,13 +90,13 @@ def stages_of(config: Table, modules: Path) -> Stages:
     if is_evolution(config):
         yield from _of_evolution(config, modules)
         return
-    request = in_lowest_sector(read_run(config, modules, may_try=False).request, may_try=False)
+    request = in_lowest_sector(read_run(config, modules, may_try=False), may_try=False)
     plan = plan_run(request)
     yield from _of_run(plan)
     # Trials would choose between a pair state with magnetic order and one without. Both count.
-    keys = {key: x for key, x in plan.model_table.items() if key in ("kind", "cell", "dtype")}
-    is_open = plan.model_table.get("start") == "search" and not request.model
-    if is_open and (pfaffian := with_order(cast(Hamiltonian, plan.hamiltonian), keys)):
+    family = plan.family
+    is_open = isinstance(family, PairFamily) and not request.model
+    if is_open and (pfaffian := cast(PairFamily, family).with_order(plan.hamiltonian)):
         ordered = plan_run(dataclasses.replace(request, model=pfaffian))
         yield from ((f"{name}, if ordered", calls) for name, calls in _of_run(ordered))
 
@@ -116,7 +116,7 @@ def _of_run(plan: RunPlan) -> Stages:
 def _of_measuring(plan: RunPlan, trained: Trained) -> Stages:
     hamiltonian = plan.hamiltonian
     with _noting():
-        averaging = Averaging(trained, 0) if isinstance(hamiltonian, Hamiltonian) else None
+        averaging = Averaging(trained, 0) if on_lattice(hamiltonian) else None
         draws, joined = Draws(trained, 0), Draws(trained, 0, joined=JOINED_SAMPLES)
         draw, joined_draw = next(draws), next(joined)
     yield "measure: sampling", calls_of(next, draws)
@@ -125,8 +125,9 @@ def _of_measuring(plan: RunPlan, trained: Trained) -> Stages:
     for probe in probes_for(trained, None, {}, None, False, 0, averaging.group):
         calls_of(probe.sums, joined_draw)  # The first draw may also set the probe up.
         yield f"measure: {type(probe).__name__}", calls_of(probe.sums, joined_draw)
-    lanczos = Lanczos(trained.spin_hamiltonian, Energy(), 0)
-    yield "Lanczos step", calls_of(lanczos.sums, draw)
+    if plan.ends_with_lanczos or plan.request.own_model is None:
+        lanczos = Lanczos(trained.spin_hamiltonian, Energy(), 0)
+        yield "Lanczos step", calls_of(lanczos.sums, draw)
 
 
 def _of_evolution(config: Table, modules: Path) -> Stages:

@@ -39,7 +39,7 @@ def count_work(start: RunState, configs: jax.Array) -> dict[str, Work]:
     rows, inputs = samples * plan.coordinates.rows_per_sample, tree_bytes((psi.params, configs))
     is_complex = any(map(jnp.iscomplexobj, jax.tree.leaves(psi.params)))
     product, matrix = (4, 16 * rows**2) if is_complex else (1, 8 * rows**2)
-    if psi.capability("gram"):
+    if psi.fast_gram:
         hidden = psi.params["params"]["weights"].shape[1]
         forward = 2.0 * sites * hidden * (1 + is_complex)
         proposal, ratio = RBM_PROPOSAL[is_complex] * hidden, RBM_RATIO[is_complex] * hidden
@@ -77,7 +77,7 @@ def time_stages(start: RunState, steps: int) -> tuple[dict[str, float], jax.Arra
     )
     gram = timed("Gram matrix", GeometricTensor.gram, tensor)
     timed("solve", cholesky_solve, gram, plan.coordinates.to_rows(energies), np.float64(1e-3))
-    timed("update", GeometricTensor.pull, tensor, energies)
+    timed("update", GeometricTensor.vjp, tensor, energies)
     return seconds, batch.configs
 
 

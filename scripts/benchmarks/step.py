@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import workloads
 
-from vmc.driving.blocks import SECONDS_PER_BLOCK
+from vmc.engine.blocks import SECONDS_PER_BLOCK
 from vmc.engine.step import MAX_BLOCK, advance
 from vmc.support.devices import full_precision
 

@@ -12,8 +12,10 @@ import time
 import workloads
 
 from vmc.config.file import read_config
-from vmc.strategy.steering import begin, conclude, train
+from vmc.engine.driver import drive
 from vmc.support.devices import full_precision
+from vmc.training.diagnostics import conclude
+from vmc.training.driver import TrainingDriver
 
 EXACT = -(math.pi**2) / 24 * (128 + 5 / 128)
 LADDER = (20, 25, 32, 40, 50, 64, 80, 100)
@@ -28,8 +30,9 @@ def seconds_to_target(subsampled: bool, seed: int, target: float) -> float:
     for steps in (1, *LADDER):  # The first run only compiles.
         config["optimizer"]["steps"] = steps
         plan = workloads.planned(config)
-        first, start = begin(plan), time.perf_counter()
-        trained = train(plan, first)
+        driver = TrainingDriver(plan)
+        first, start = driver.init(), time.perf_counter()
+        trained = drive(driver, first)
         seconds = time.perf_counter() - start
         if steps in LADDER:
             result = conclude(plan, trained)

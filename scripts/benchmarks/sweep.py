@@ -14,8 +14,9 @@ from unittest import mock
 from workloads import CONFIGS
 
 from vmc.config.file import read_config
-from vmc.runs.in_folder import run_in_folder
-from vmc.runs.keeper import Keeper
+from vmc.runs.checkpoint_writer import CheckpointWriter
+from vmc.runs.runner import Watching
+from vmc.runs.training_folder import train_in_folder
 from vmc.storage.folder import RunFolder
 from vmc.sweeps.plan import read_sweep
 
@@ -56,11 +57,11 @@ def saving(folder: Path, steps: int) -> dict[str, float]:
 
     config = read_config(CONFIGS / "ising.toml", [f"optimizer.steps={steps}"])
     with (
-        mock.patch.object(Keeper, "save", timed(Keeper.save)),
+        mock.patch.object(CheckpointWriter, "save", timed(CheckpointWriter.save)),
         mock.patch.object(RunFolder, "write_log", timed(RunFolder.write_log)),
     ):
         start = time.perf_counter()
-        run_in_folder(config, CONFIGS, folder / "run", lambda: False, verbose=False)
+        train_in_folder(config, CONFIGS, folder / "run", Watching(verbose=False))
         total = time.perf_counter() - start
     return {"run_s": round(total, 1), "saving_percent": round(100 * spent[0] / total, 2)}
 

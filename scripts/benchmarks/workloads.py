@@ -18,7 +18,8 @@ from vmc.config.user_models import import_named
 from vmc.engine.step import State, StepPlan
 from vmc.runs.load import read_run
 from vmc.sampling.batches import Walkers
-from vmc.strategy.steering import begin, choose_plan
+from vmc.training.choosing import choose_plan
+from vmc.training.driver import TrainingDriver
 from vmc.training.plan import RunPlan
 from vmc.training.planning import plan_run
 from vmc.training.state import RunState
@@ -60,17 +61,17 @@ def user_vit(side: int) -> Any:
 
 def planned(config: dict[str, Any]) -> RunPlan:
     """The plan that `vmc run` makes of a config. Call it inside `full_precision`."""
-    return choose_plan(read_run(config, CONFIGS).request)
+    return choose_plan(read_run(config, CONFIGS))
 
 
 def begun(config: dict[str, Any]) -> RunState:
     """A config's run before its first step. Call it inside `full_precision`."""
-    return begin(planned(config))
+    return TrainingDriver(planned(config)).init()
 
 
 def step_shapes(config: dict[str, Any]) -> tuple[StepPlan, State]:
     """The arguments of a config's last stage's step, as shapes, with nothing run or allocated."""
-    stage = plan_run(read_run(config, CONFIGS).request).stages[-1].prepared
+    stage = plan_run(read_run(config, CONFIGS)).stages[-1].prepared
     walkers = jax.eval_shape(
         lambda: Walkers.at(stage.sampling.settings.start(jax.random.key(0), stage.hamiltonian))
     )

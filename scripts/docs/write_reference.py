@@ -34,9 +34,12 @@ METHODS = {
     "PairDeterminant": ["from_mean_field"],
     "PairPfaffian": ["from_mean_field"],
     "Autoregressive": ["draw"],
+    "Training": ["init", "step"],
+    "Sampler": ["init", "step"],
+    "Objective": ["local_values"],
 }
 NOT_PUBLIC = {"ansatz.Projected": ["particles"]}
-NOT_CALLED = ("Result", "Evolution", "Lattice")
+NOT_CALLED = ("Result", "Evolution", "Lattice", "Sampler", "Objective")
 
 
 def _escaped(text: str) -> str:
@@ -187,7 +190,12 @@ def _described(name: str, definition: Any, depth: int) -> Iterator[str]:
     for base in getattr(definition, "__mro__", [])[1:]:
         if base.__module__.startswith(tuple(MODULES)):
             inherited = Docstring.of(base).entries.items()
-            entries |= {names: text for names, text in inherited if names not in entries}
+            arguments = inspect.signature(definition).parameters
+            entries |= {
+                names: text
+                for names, text in inherited
+                if names not in entries and names[0] in arguments
+            }
     if entries:
         yield "\n".join(
             f"- {', '.join(f'`{x}`' for x in names)}: {_escaped(text)}"

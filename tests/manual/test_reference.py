@@ -16,8 +16,8 @@ from commands import cli
 from oracles import ROOT, thorough
 from pages import PAGES, blocks
 
+from vmc.families.catalogue import FAMILIES
 from vmc.manual.keys import sections
-from vmc.presets import networks
 
 SCHEMA = json.loads((ROOT / "docs/reference/config.schema.json").read_text("utf-8"))
 DOCUMENTED = re.findall(r"^\| `(.+?)` \|", PAGES["docs/reference/warnings.md"], re.M)
@@ -40,8 +40,7 @@ def test_every_key_is_explained_unless_a_formula_shows_it():
             if section.path != "hamiltonian.constraints":  # Its places are those of a term.
                 assert {name for name in unexplained if name not in formula} == set(), owner[0]
     kinds = {x.name for each in sections() if each.path == "ansatz" for x in each.choices}
-    built = networks.FOR_SPINS + networks.FOR_FERMIONS + networks.FOR_COORDINATES
-    assert {each.__name__ for each in built} <= kinds
+    assert {each.kind for each in FAMILIES} <= kinds
 
 
 @thorough
@@ -92,6 +91,8 @@ def test_the_schema_passes_every_config_that_is_shown_or_stored():
         "sweep.slurm.gpus = 0.5",
         "sweep.wokers = 2",
         'ansatz = {kind = "rbm", alhpa = 2}',
+        'ansatz = {kind = "rbm", width = 2}',
+        'lattice = {kind = "chain", basis = [[0]]}',
         "stages = [{steps = 1, sampler = {sampels = 3}}]",
     ],
 )

@@ -12,11 +12,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import public_surface
-from commands import cli, steps_logged
+from commands import cli, run_stopping, steps_logged
 
 import vmc
 from vmc.config.hamiltonian import build_hamiltonian
-from vmc.runs.in_folder import run_in_folder
 from vmc.support.errors import Stopped
 
 
@@ -30,7 +29,7 @@ def record(config):
         return {}
     if config.stem.startswith("unfinished"):
         try:
-            run_in_folder(tables, Path(), out, lambda: steps_logged(out) >= 25, 0)
+            run_stopping(config.read_text(), out, lambda: steps_logged(out) >= 25, save_every=0)
         except Stopped:
             printed = None
     else:
@@ -50,9 +49,6 @@ def write(name, entries):
 
 
 if __name__ == "__main__":
-    root = Path(vmc.__file__).parents[1]
-    shown = [root / "README.md", *root.glob("docs/**/*.md"), *root.glob("scripts/**/*.py")]
-    write("names.json", public_surface.names("\n".join(path.read_text() for path in shown)))
     write("flags.json", public_surface.flags())
     write("config_keys.json", public_surface.config_keys())
     write("runs.json", {path.stem: record(path) for path in sorted(Path().glob("*.toml"))})

@@ -13,15 +13,18 @@ from oracles import rayleigh, thorough
 import ansatz
 import vmc
 from ansatz.core.updates import amplitude_ratios
-from ansatz.derivatives.batched import log_amplitudes
 from samplers import Evaluation, Proposal
 from samplers.mcmc.metropolis import Chains, Kernel
 from samplers.mcmc.moves import move_table
 from samplers.support.pytree import pytree
 from vmc.engine.stages import Stage
-from vmc.operators.protocol import LocalEstimator, MarkovChain
-from vmc.strategy.steering import begin, choose_plan, conclude, train
+from vmc.families.own import OwnFamily
+from vmc.operators.protocol import AnyHamiltonian, LocalEstimator, MarkovChain
+from vmc.runs.runner import Watching, run_in_memory
+from vmc.spaces.protocol import Space
 from vmc.support.devices import full_precision
+from vmc.training.choosing import choose_plan
+from vmc.training.driver import TrainingDriver
 from vmc.training.request import RunRequest
 
 SITES = 8
@@ -33,11 +36,10 @@ def is_allowed(configs):
     return ~((configs > 0) & (jnp.roll(configs, 1, axis=-1) > 0)).any(axis=-1)
 
 
-class Blockade:
+class Blockade(Space):
     """A ring of atoms, of which no two neighbours are excited."""
 
     n_sites, config_dtype, dimension = SITES, np.int32, 47  # The eighth Lucas number.
-    charges = {}  # noqa: RUF012 (never changed)
 
     def __str__(self):
         return "a blockaded ring"
@@ -48,12 +50,6 @@ class Blockade:
 
     def random_configs(self, key, count):
         return jnp.full((count, SITES), -1, np.int32)
-
-    def check(self, configs):
-        pass
-
-    def check_model(self, model, drawing=False):
-        pass
 
 
 @pytree
@@ -83,24 +79,17 @@ class BlockadedFlips(Kernel):
         return self.flips.sweep(keys, WithinBlockade(target), configs, beta)
 
 
-class PXP:
+class PXP(AnyHamiltonian):
     """H = −Σ X − Δ Σ n, within the blockade."""
 
     space, n_sites, detuning = Blockade(), SITES, -0.5
-    constant, energy_scale, fingerprint = 0.0, 1.5, ""
-    exact_energy = infinite_temperature_energy = None
-
-    def scale_of(self, energy):
-        return abs(energy)
+    energy_scale = 1.5
 
     def estimator(self, terms=None):
         return FlipEnergy(self.detuning)
 
     def markov_chain(self, moves, sweep_size, step_size):
         return MarkovChain(BlockadedFlips(Chains(FLIPS, SITES + 1)), SITES + 1)
-
-    def check_wavefunction(self, psi, config, is_drawn):
-        pass
 
 
 CONFIGS = Blockade().all_configs()
@@ -162,11 +151,10 @@ class Infidelity:
     """1 − |⟨φ|ψ⟩|², with φ a `PlainMode` of these parameters."""
 
     target: dict
-    may_raise_energy = True
 
-    def local_values(self, key, psi, batch, energies, shards):
+    def local_values(self, key, psi, batch, energies):
         log_target = PlainMode().apply(self.target, batch.configs)
-        ratios = jnp.exp(log_target - log_amplitudes(psi, batch.configs))
+        ratios = jnp.exp(log_target - psi(batch.configs))
         return -ratios * (batch.weights @ ratios) / (batch.weights @ ratios**2)
 
 
@@ -191,15 +179,12 @@ def test_a_new_objective_is_what_training_minimises():
         target = PlainMode(scale=0.2).init(jax.random.key(1), CONFIGS)
         request = RunRequest(
             hamiltonian=PXP(),
-            model=Mode(),
+            model=OwnFamily(source=Mode()),
             objective=Infidelity(target),
             settings=Stage(steps=0, sampler=vmc.ExactSum(), optimizer=vmc.SR(learning_rate=0.3)),
             steps=300,
         )
-        plan = choose_plan(request)
-        start = begin(plan)
-        result = conclude(plan, train(plan, start))
-        assert (start.steps_done, result.steps) == (0, 300)
+        result = run_in_memory(TrainingDriver(choose_plan(request)), Watching(verbose=False))
         log_target = PlainMode().apply(target, CONFIGS)
     psi, phi = np.exp(np.array([result.log_psi(CONFIGS), log_target]))
     assert (psi @ phi) ** 2 / (psi @ psi) / (phi @ phi) > 0.9999

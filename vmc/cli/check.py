@@ -14,16 +14,15 @@ from vmc.evolution.schedule import Schedule
 from vmc.lattices.lattice import JoinedTwice, Lattice
 from vmc.lattices.places import bonds_by_kind
 from vmc.operators.algebra import Operator, Term, collected, total
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.runs.evolution_folder import planned
 from vmc.runs.load import read_run
-from vmc.runs.outline import evolution_outline, expected_bytes, introduction
-from vmc.strategy.number_sectors import in_lowest_sector
 from vmc.support.devices import full_precision
 from vmc.support.extras import need_extra
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import kept_symmetries
-from vmc.training.planning import plan_run
+from vmc.training.choosing import likely_plan
+from vmc.training.outline import expected_bytes, introduction
 
 MOST_SHELLS, MOST_KINDS = 2, 12
 
@@ -44,9 +43,8 @@ def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: b
         read = _evolution if is_evolution(config) else _training
         hamiltonian, steps, notes, schedule = read(config, modules)
         shown = _at_the_start(schedule) if schedule else hamiltonian
-        lattice = getattr(hamiltonian, "lattice", None)
-        lines = list(_bonds(lattice)) if lattice else []
-        if isinstance(hamiltonian, Hamiltonian):
+        lines = list(_bonds(hamiltonian.lattice)) if hamiltonian.lattice else []
+        if on_lattice(hamiltonian):
             lines.append(f"terms{' at t = 0' if schedule else ''}: {len(shown.operator.terms):,}")
             lines += _terms(shown.operator, lists_all)
             lines += _drives(schedule, lists_all) if schedule else []
@@ -62,24 +60,22 @@ def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: b
 
 
 def _training(config: Table, modules: Path) -> _Checked:
-    plan = plan_run(
-        in_lowest_sector(read_run(config, modules, may_try=False).request, may_try=False)
-    )
+    plan = likely_plan(read_run(config, modules, may_try=False))
     lines = list(introduction(plan, plan.stages[0].prepared, stage_index=0, steps_done=0))
     lines.append(f"memory: about {expected_bytes(plan) / 1e9:.1f} GB")
-    is_sector_open = plan.survey and plan.survey.method == "nothing"
-    if is_sector_open or plan.model_table.get("start") == "search":
+    survey = plan.request.survey
+    if (survey and survey.method == "nothing") or plan.family.is_searched:
         lines.append("the run's own trials may still change the sector, and the model")
-    return _Checked(plan.hamiltonian, lines, plan.notes)
+    return _Checked(plan.hamiltonian, lines, plan.request.notes)
 
 
 def _evolution(config: Table, modules: Path) -> _Checked:
     plan, _ = planned(config, modules)
     schedule = plan.schedule if plan.schedule.drives else None
-    return _Checked(plan.hamiltonian, evolution_outline(plan), plan.request.notes, schedule)
+    return _Checked(plan.hamiltonian, plan.outline(), plan.request.notes, schedule)
 
 
-def _at_the_start(schedule: Schedule) -> Hamiltonian:
+def _at_the_start(schedule: Schedule) -> LatticeHamiltonian:
     parts = zip(schedule.couplings(0), schedule.operators, strict=True)
     return schedule.fixed.replaced(operator=collected(total(c * part for c, part in parts)))
 
@@ -126,13 +122,13 @@ def _terms(operator: Operator, lists_all: bool) -> Iterator[str]:
         yield f"  and {len(alike) - MOST_KINDS} more kinds, which --all lists"
 
 
-def _constraints(hamiltonian: Hamiltonian) -> Iterator[str]:
+def _constraints(hamiltonian: LatticeHamiltonian) -> Iterator[str]:
     if hamiltonian.constraints:
         count = sum(len(each.operators) for each in hamiltonian.constraints)
         yield f"constraints: {count:,}, such as {hamiltonian.constraints[0]}"
 
 
-def _symmetries(hamiltonian: Hamiltonian) -> Iterator[str]:
+def _symmetries(hamiltonian: LatticeHamiltonian) -> Iterator[str]:
     found = kept_symmetries(hamiltonian)
     yield "symmetries:" if found else "symmetries: none"
     yield from (f"  {line}" for line in found)

@@ -114,6 +114,15 @@ def _joined(
         yield
 
 
+def _watching(stop: Any, save_every: float | None, events_in: Path | None) -> Any:
+    from vmc.runs.runner import Watching
+
+    events = events_in and events_in / "tensorboard"
+    return Watching(
+        should_stop=lambda: bool(stop.number), save_every=save_every, tensorboard=events
+    )
+
+
 @app.command()
 def init(
     name: Annotated[
@@ -152,19 +161,13 @@ def run(
     with _command("planning the run"), catching_signals() as stop:
         tables = _one_run(config, overrides)
         from vmc.runs.cores import share_among_cores
-        from vmc.runs.in_folder import run_in_folder
+        from vmc.runs.training_folder import train_in_folder
         from vmc.support.processes import is_leader
 
         with _joined(coordinator, processes, process_id):
             share_among_cores(tables, config.parent)
-            result = run_in_folder(
-                tables,
-                config.parent,
-                out,
-                lambda: bool(stop.number),
-                save_every,
-                tensorboard=out / "tensorboard" if tensorboard else None,
-            )
+            watching = _watching(stop, save_every, out if tensorboard else None)
+            result = train_in_folder(tables, config.parent, out, watching)
         if is_leader():
             print("", *result.lines(f"saved in {out}"), sep="\n")
 
@@ -187,14 +190,8 @@ def evolve(
         from vmc.support.processes import is_leader
 
         with _joined(coordinator, processes, process_id):
-            result = evolve_in_folder(
-                tables,
-                config.parent,
-                out,
-                lambda: bool(stop.number),
-                save_every,
-                tensorboard=out / "tensorboard" if tensorboard else None,
-            )
+            watching = _watching(stop, save_every, out if tensorboard else None)
+            result = evolve_in_folder(tables, config.parent, out, watching)
         if is_leader():
             print("", *result.lines(f"saved in {out / 'evolution.csv'}"), sep="\n")
         if result.stalled:

@@ -8,10 +8,9 @@ from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.request import build_excited, build_symmetry
 from vmc.exact.diagonalization import exact_energy
 from vmc.exact.lowest_sector import SectorSearch, lowest_energies
-from vmc.operators.hamiltonian import Hamiltonian, with_open_sector
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice, with_open_sector
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.runs.load import as_trained
-from vmc.strategy.number_sectors import needs_all_sectors, next_level_survey
 from vmc.support import activity
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
@@ -19,6 +18,7 @@ from vmc.support.formatting import count_text
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import Excited, LowerStates
+from vmc.training.number_sectors import needs_all_sectors, next_level_survey
 
 
 def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> None:
@@ -38,7 +38,7 @@ def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> 
         print(f"warning: {warning}", file=sys.stderr)
     space = hamiltonian.space
     if as_json:
-        sector = hamiltonian.sector_keys if isinstance(hamiltonian, Hamiltonian) else {}
+        sector = hamiltonian.sector_keys
         print(json.dumps({"energy": energy, "n_sites": hamiltonian.n_sites} | sector | spectrum))
         return
     print(f"{space}: {count_text(space.dimension)} states")
@@ -52,8 +52,8 @@ def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> 
 
 
 def _in_lowest_sector(
-    hamiltonian: Hamiltonian, symmetry: Symmetry, excited: Excited | None
-) -> tuple[Hamiltonian, float | None]:
+    hamiltonian: LatticeHamiltonian, symmetry: Symmetry, excited: Excited | None
+) -> tuple[LatticeHamiltonian, float | None]:
     """H in the sector that a run would take, and the energy there if the search has found it."""
     lower = _lower_states(hamiltonian, excited) if excited else None
     if needs_all_sectors(hamiltonian, symmetry, lower):
@@ -67,9 +67,9 @@ def _in_lowest_sector(
 
 
 def _lower_states(hamiltonian: AnyHamiltonian, excited: Excited) -> LowerStates:
-    if not isinstance(hamiltonian, Hamiltonian):
+    if not (on_sites := on_lattice(hamiltonian)):
         raise InputError("Excited states are not for real coordinates. Leave [excited] out.")
-    lower = LowerStates(excited, hamiltonian, seed=0, open_run=as_trained)
+    lower = LowerStates(excited, on_sites, seed=0, open_run=as_trained)
     lower.check()
     return lower
 

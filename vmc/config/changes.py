@@ -6,12 +6,11 @@ from pathlib import Path
 
 from vmc.config.file import EVOLUTION
 from vmc.support.checks import pick
+from vmc.support.efforts import EFFORTS
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, flattened
 
 MOST_SHOWN = 12
-# As in `presets`, which a sweep's own process cannot import, since that would import JAX.
-EFFORTS = ("quick", "normal", "high")
 
 
 def effort_asked(folder: Path, stored: Table, config: Table) -> str:

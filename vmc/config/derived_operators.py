@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,16 +12,18 @@ from vmc.config.file import set_key
 from vmc.config.hamiltonian import PARTICLE_KEYS, build_hamiltonian
 from vmc.config.terms import PLACE_KEYS, term_of
 from vmc.engine.trained import Trained
+from vmc.models.common_terms import linear_parts
 from vmc.models.terms import places
 from vmc.observables.built_operators import lattice_of, squared_order
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.operators.traced import TracedSum
 from vmc.support.checks import Real, pick, validate
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, errors_under
 
 Operators = Annotated[
-    dict[str, Operator | Hamiltonian], 'operators by name, such as {"zz": Z(0) @ Z(1)}'
+    dict[str, Operator | LatticeHamiltonian], 'operators by name, such as {"zz": Z(0) @ Z(1)}'
 ]
 Terms = Annotated[
     dict[str, dict[str, Any]], 'terms by name, such as {"bond": {"operators": "S.S", "shell": 1}}'
@@ -35,9 +37,17 @@ Functions = Annotated[dict[str, Callable[[Any], Any]], "functions of one configu
 
 # Relative. A difference is exact for a key that H is linear in, and good to 10⁻⁷ for any other.
 NUDGE = 1e-4
+NO_COUPLINGS = (
+    "spin",
+    "total_sz",
+    "blockade",
+    "disorder.seed",
+    "disorder.dilution",
+    *PARTICLE_KEYS,
+)
 
 
-def _numbers(hamiltonian: Hamiltonian) -> Table:
+def _numbers(hamiltonian: LatticeHamiltonian) -> Table:
     """The keys of [hamiltonian] that are numbers. Entries of a list are numbered from 1."""
 
     def within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -54,7 +64,7 @@ def _numbers(hamiltonian: Hamiltonian) -> Table:
     return {name: value for key in keys for name, value in within(key, table[key])}
 
 
-def mean_term(hamiltonian: Hamiltonian, table: Table) -> Operator:
+def mean_term(hamiltonian: LatticeHamiltonian, table: Table) -> Operator:
     """A term over the number of its places. Its formula may name the Hamiltonian's keys."""
     lattice = lattice_of(hamiltonian, "A term")
     if lattice.double_bonds is None:  # H did not need it, and a mean weighs all joinings alike.
@@ -64,36 +74,49 @@ def mean_term(hamiltonian: Hamiltonian, table: Table) -> Operator:
     return operator / len(rows)
 
 
-def slope(hamiltonian: Hamiltonian, key: str) -> tuple[str, Operator]:
-    """The key as the config spells it, and ∂H/∂key."""
-    not_couplings: tuple[str, ...] = (
-        "spin",
-        "total_sz",
-        "blockade",
-        "disorder.seed",
-        "disorder.dilution",
-    )
-    not_couplings += tuple(PARTICLE_KEYS)
-    couplings = {k: x for k, x in _numbers(hamiltonian).items() if not k.startswith(not_couplings)}
+def _coupling_named(hamiltonian: LatticeHamiltonian, key: str) -> tuple[str, float]:
+    """The key as the config spells it, and its value."""
+    couplings = {k: x for k, x in _numbers(hamiltonian).items() if not k.startswith(NO_COUPLINGS)}
     if not couplings:
         raise InputError(
-            "This Hamiltonian was built from operators, and has no keys. Measure the operator "
-            "that the coupling multiplies."
+            "This Hamiltonian was built from operators, and has no keys. Use the operator that "
+            "the coupling multiplies."
         )
     key = pick("The key", key.removeprefix("hamiltonian."), couplings)
-    step = NUDGE * (abs(couplings[key]) or 1)
+    return key, couplings[key]
 
-    def at(value: float) -> Any:
-        config = copy.deepcopy(hamiltonian.recipe or {})
-        set_key(config, f"hamiltonian.{key}", value)
-        if "total_sz" in config["hamiltonian"]:  # The new term may leave the sector.
-            config["hamiltonian"]["total_sz"] = "any"
-        return build_hamiltonian(config, Path()).hamiltonian
 
-    low, high = couplings[key] - step, couplings[key] + step
-    if key == "disorder.bonds":  # It cannot be negative, and H is linear in it.
-        low = couplings[key]
-    return key, (at(high).operator - at(low).operator) / (high - low)
+def _with_keys(hamiltonian: LatticeHamiltonian, keys: Iterable[tuple[str, float]]) -> Any:
+    config = copy.deepcopy(hamiltonian.recipe or {})
+    for key, value in keys:
+        set_key(config, f"hamiltonian.{key}", float(value))
+    if "total_sz" in config["hamiltonian"]:  # A new term may leave the sector.
+        config["hamiltonian"]["total_sz"] = "any"
+    return build_hamiltonian(config, Path()).hamiltonian
+
+
+def slope(hamiltonian: LatticeHamiltonian, key: str) -> tuple[str, Operator]:
+    """The key as the config spells it, and ∂H/∂key."""
+    key, value = _coupling_named(hamiltonian, key)
+    step = NUDGE * (abs(value) or 1)
+    # The strength of disorder cannot be negative, and H is linear in it.
+    ends = value - step * (key != "disorder.bonds"), value + step
+    low, high = (_with_keys(hamiltonian, [(key, end)]).operator for end in ends)
+    return key, (high - low) / (ends[1] - ends[0])
+
+
+def with_couplings(hamiltonian: LatticeHamiltonian, couplings: Mapping[str, Any]) -> TracedSum:
+    """H with other values for some of its keys, which JAX may be tracing."""
+    keys, own = zip(*(_coupling_named(hamiltonian, key) for key in couplings), strict=True)
+    _, slopes = linear_parts(
+        lambda x: _with_keys(hamiltonian, zip(keys, x, strict=True)), len(keys)
+    )
+    if slopes is None:
+        raise InputError(
+            f"H is not linear in {' and '.join(keys)}. Make a Training for each value."
+        )
+    changes = zip(couplings.values(), own, slopes, strict=True)
+    return TracedSum([(1.0, hamiltonian), *((new - old, part) for new, old, part in changes)])
 
 
 def own_observables(
@@ -110,7 +133,7 @@ def _operators(
     trained: Trained, operators: Any, terms: Any, orders: Any, derivatives: Any
 ) -> Iterator[tuple[str, Operator]]:
     for name, each in validate("operators", operators, Operators).items():
-        yield name, each.operator if isinstance(each, Hamiltonian) else each
+        yield name, each if isinstance(each, Operator) else each.operator
     for name, table in validate("terms", terms, Terms).items():
         with errors_under(name):
             yield name, mean_term(trained.spin_hamiltonian, table)

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from vmc.exact.sector_survey import SectorSurvey
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.families.catalogue import FAMILIES
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.presets.networks import SIGNED_KINDS
 from vmc.storage.checkpoint import Checkpoint, latest
 from vmc.storage.folder import RunFolder
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, overridden
+from vmc.symmetry.sector_survey import SectorSurvey
 
-Search = Callable[[Hamiltonian], SectorSurvey]
+Search = Callable[[LatticeHamiltonian], SectorSurvey]
 
 
 class EarlierState(NamedTuple):
@@ -36,19 +36,20 @@ def earlier_state(
     keys = earlier["ansatz"]
     for stage in earlier.get("stages", [])[: checkpoint.stage + 1]:
         keys = overridden(keys, stage.get("ansatz", {}))
-    if keys["kind"] in SIGNED_KINDS and (misfit := _misfit(earlier, hamiltonian, config, search)):
+    holds_signs = any(each.holds_signs for each in FAMILIES if each.kind == keys["kind"])
+    if holds_signs and (misfit := _misfit(earlier, hamiltonian, config, search)):
         warning = f"The run starts afresh, as the state of {path} {misfit}."
         return EarlierState({}, None, [warning])
     return EarlierState(_inherited(keys, hamiltonian, config), checkpoint.as_start(), damage)
 
 
 def _misfit(
-    earlier: Table, hamiltonian: AnyHamiltonian, config: Table, search: Search
+    earlier: Table, any_hamiltonian: AnyHamiltonian, config: Table, search: Search
 ) -> str | None:
     """Why a state with signs of its own is no start for this run, if it is none."""
     if "excited" in config:
         return "would have to be turned into another level"
-    if not isinstance(hamiltonian, Hamiltonian):
+    if not (hamiltonian := on_lattice(any_hamiltonian)):
         return None
     if hamiltonian.left_open:
         hamiltonian = hamiltonian.in_sector(search(hamiltonian).lowest)
@@ -62,8 +63,8 @@ def _inherited(ansatz: Table, hamiltonian: AnyHamiltonian, config: Table) -> Tab
     """Another run's keys, but for the savings that its own Hamiltonian allowed."""
     dropped = ["start_from", "chunk_size"]
     if ":" not in ansatz["kind"]:  # A built-in network chooses these for the new Hamiltonian.
-        tells_up_from_down = isinstance(hamiltonian, Hamiltonian) and not hamiltonian.is_even
-        if tells_up_from_down or "excited" in config:
+        on_sites = on_lattice(hamiltonian)
+        if (on_sites and not on_sites.is_even) or "excited" in config:
             dropped.append("bias")
         if ansatz.get("dtype") == "float32":
             dropped.append("dtype")

@@ -11,7 +11,6 @@ from vmc import lattices, models
 from vmc.config.file import RUN_TABLES
 from vmc.config.terms import constraint_of, parameter_names, read_list, term_of
 from vmc.config.user_models import import_named
-from vmc.exact.sector_survey import SECTOR_KEYS
 from vmc.lattices.lattice import sites
 from vmc.models.common_terms import spin_model
 from vmc.models.disorder import disordered
@@ -19,6 +18,7 @@ from vmc.models.named import named_model
 from vmc.operators.algebra import Operator, total
 from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.hamiltonian import Hamiltonian, SiteSpins, TotalSz, as_hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.operators.particles.hamiltonian import (
     Electrons,
     Occupation,
@@ -29,12 +29,13 @@ from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import Real, pick, validate
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table, arguments_for, section, take, with_known_keys, without_none
+from vmc.symmetry.sector_survey import SECTOR_KEYS
 
 
 @spin_model
 def _custom(
     lattice: lattices.Lattice, *, spin: SiteSpins = 0.5, total_sz: TotalSz = None
-) -> Hamiltonian:
+) -> LatticeHamiltonian:
     return Hamiltonian(Operator(), lattice, spin, total_sz)
 
 
@@ -46,7 +47,7 @@ def _custom_particles(
     particles: Particles | None = None,
     max_occupation: Occupation | None = None,
     double_occupancy: bool = True,
-) -> Hamiltonian:
+) -> LatticeHamiltonian:
     keys: Table = {"electrons": electrons, "particles": particles, "max_occupation": max_occupation}
     return ParticleHamiltonian(Operator(), lattice, double_occupancy=double_occupancy, **keys)
 
@@ -106,7 +107,7 @@ def _required_name(table: Table, key: str, known: Table, default: str | None = N
 
 def _hamiltonian(
     lattice: lattices.Lattice, table: Table, folder: Path
-) -> tuple[Hamiltonian | ContinuousHamiltonian, Table]:
+) -> tuple[LatticeHamiltonian | ContinuousHamiltonian, Table]:
     if isinstance(named := take(dict(table), "model"), str) and ":" in named:
         return _own_potential(lattice, take(table, "model"), table, folder)
     lists = {name: take(table, name, []) for name in ("terms", "constraints", "moves")}
@@ -125,7 +126,7 @@ def _hamiltonian(
         raise InputError("model = 'custom' has no terms. Add a [[hamiltonian.terms]] table.")
     hamiltonian = build(lattice, **arguments)
     filled = {"model": model, **arguments, **parameters}
-    if not isinstance(hamiltonian, Hamiltonian):
+    if not on_lattice(hamiltonian):
         if disorder is not None or late_sz is not None or any(lists.values()):
             raise InputError(f"model = {model!r} has no spins for terms to act on. Remove them.")
         return hamiltonian, filled
@@ -173,8 +174,8 @@ def _own_parameters(table: Table, model: Any, used: set[str]) -> tuple[Table, se
 
 
 def _with_lists(
-    hamiltonian: Hamiltonian, lattice: lattices.Lattice, lists: Table, parameters: Table
-) -> tuple[Hamiltonian, Table]:
+    hamiltonian: LatticeHamiltonian, lattice: lattices.Lattice, lists: Table, parameters: Table
+) -> tuple[LatticeHamiltonian, Table]:
     """The Hamiltonian with the user's terms, constraints and moves, and their tables in full."""
     if not any(lists.values()):
         return hamiltonian, {}
@@ -185,7 +186,7 @@ def _with_lists(
     constraints, constraint_tables = read_list("constraints", lists["constraints"], read_constraint)
     changed = hamiltonian.replaced(
         operator=total([hamiltonian.operator, *terms]),
-        constraints=hamiltonian.constraints + constraints,
+        constraints=[*hamiltonian.constraints, *constraints],
         moves=total(moves) if moves else None,
     )
     return changed, term_tables | constraint_tables | move_tables
@@ -193,7 +194,7 @@ def _with_lists(
 
 def _own_potential(
     lattice: lattices.Lattice, name: str, table: Table, folder: Path
-) -> tuple[Hamiltonian | ContinuousHamiltonian, Table]:
+) -> tuple[LatticeHamiltonian | ContinuousHamiltonian, Table]:
     """The Hamiltonian of the user's potential, to which the table's other keys are passed."""
     potential, keys = import_named("model", name, folder), ["mass", "period", "energy_scale"]
     own = {key: value for key in keys if (value := take(table, key)) is not None}

@@ -1,6 +1,5 @@
 """A config builds the same objects as the Python interface; its keys are their arguments."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -9,45 +8,38 @@ from typing import Annotated, Any
 from vmc.config.earlier_runs import earlier_state
 from vmc.config.file import RUN_TABLES
 from vmc.config.hamiltonian import build_hamiltonian
-from vmc.config.passed import Passed, held_by, is_passed, passed_in
-from vmc.config.stages import read_stage, read_stages, read_symmetry, stage_tables
-from vmc.config.user_models import read_ansatz, read_stage_model
+from vmc.config.passed import held_by, is_passed
+from vmc.config.stages import read_stage, read_stages, read_symmetry
+from vmc.config.user_models import with_own_models
 from vmc.engine.stages import Stage
 from vmc.engine.trained import Trained
+from vmc.families.catalogue import RUN_KEYS, family_of
 from vmc.operators.signs import SignRuleChoice
-from vmc.presets.ladders import Effort, has_ladder
 from vmc.storage.checkpoint import Checkpoint
 from vmc.storage.folder import RunFolder
-from vmc.strategy.number_sectors import lowest_sector
 from vmc.support.checks import Count, Index, validate
 from vmc.support.tables import (
     Table,
     optional_settings,
     overridden,
     section,
-    spelling_in,
     take,
     with_known_keys,
-    without_none,
 )
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
-from vmc.training.plan import RunPlan
+from vmc.training.number_sectors import lowest_sector
 from vmc.training.request import RunRequest
 
 FolderName = Annotated[str, "the path of a run's folder"]
 FolderNames = Annotated[list[str], "a list of the paths of runs' folders"]
 
-FOR_ANY_MODEL = ("chunk_size", "sign_rule", "start_from")
-
 
 def leaves_model_open(config: Table) -> bool:
-    """Whether [ansatz] is missing, or has only keys for any model. An empty one is an RBM."""
-    table = config.get(spelling_in(config, "ansatz"))
-    if not (table and isinstance(table, dict)):
-        return table is None
-    return all(key.casefold() in FOR_ANY_MODEL or _are_params(key, x) for key, x in table.items())
+    """Whether [ansatz] has no keys but those that the run reads, for any model."""
+    with section({"ansatz": take(dict(config), "ansatz", {})}, "ansatz") as table:
+        return all(key.casefold() in RUN_KEYS or _are_params(key, x) for key, x in table.items())
 
 
 def _are_params(key: str, value: Any) -> bool:
@@ -78,55 +70,13 @@ def build_excited(config: Table) -> Excited | None:
     return excited
 
 
-@dataclasses.dataclass(frozen=True)
-class ConfiguredRun:
-    """A config's request, and the keys of it that no plan holds.
-
-    tables: [lattice] and [hamiltonian] in full. own_model: the keys of a model of the user's.
-    passed: the names of what came from Python.
-    """
-
-    request: RunRequest
-    tables: Table
-    own_model: Table
-    start_from: str | None
-    passed: list[Passed]
-
-    def _name_of(self, held: Any) -> str:
-        return next(name for name in self.passed if name.held is held)
-
-    def filled(self, plan: RunPlan) -> Table:
-        """The config with every default spelled out, as a plan of its request has them."""
-        request, tables = self.request, dict(self.tables)
-        if plan.survey and plan.sector is not None:
-            tables["hamiltonian"] = tables["hamiltonian"] | plan.sector_keys
-        tables["ansatz"] = self.own_model | plan.model_table
-        sign_rule = "none" if plan.has_hidden_rule else request.sign_rule
-        tables["ansatz"] |= {"sign_rule": sign_rule, "chunk_size": plan.chunk_size}
-        if self.start_from:
-            tables["ansatz"]["start_from"] = self.start_from
-        stages = [
-            dataclasses.replace(settings, model=keys if number and settings.model else None)
-            for number, (settings, *_, keys) in enumerate(plan.stages)
-        ]
-        tables |= stage_tables(stages, has_ladder(plan.model_table), self._name_of)
-        if request.extra_steps:
-            tables["optimizer"] |= {"steps": plan.total_steps, "horizon": request.steps}
-        if request.excited and plan.lower:
-            tables["excited"] = {"above": request.excited.above, "penalty": plan.lower.penalty}
-        if request.early_stopping:
-            tables["early_stopping"] = without_none(vars(request.early_stopping))
-        choices = {"seed": request.seed, "effort": request.effort, "lanczos": request.lanczos}
-        return without_none(choices) | tables
-
-
 def read_request(
     config: Table,
     modules: Path,
     open_run: Callable[[Any], Trained],
     checkpoint: Checkpoint | None = None,
     may_try: bool = True,
-) -> ConfiguredRun:
+) -> RunRequest:
     """The request that a config makes.
 
     modules: the folder of the user's own code. open_run: opens the folders of `excited.above`.
@@ -155,27 +105,21 @@ def read_request(
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
         sign_rule = take(table, "sign_rule", "auto")
         sign_rule = validate("sign_rule", "120" if sign_rule == 120 else sign_rule, SignRuleChoice)
-        model, own_model, factors = read_ansatz(table, modules, seed)
-    if is_left_open and not checkpoint:
         model = None
+        if checkpoint or not is_left_open:
+            model = family_of(setup.hamiltonian, with_own_models(table, modules, seed))
     steps, extra_steps = _steps(config)
-    stages = read_stages(
-        config, lambda keys: read_stage_model(setup.hamiltonian, keys, modules, seed)
-    )
-    settings = Stage(steps=0, model=factors)
-    if stages:
-        stages[0], settings = stages[0].over(settings), Stage(steps=0)
-    else:
-        settings = read_stage(config, steps=0).over(settings)
-    request = RunRequest(
+    stages = read_stages(config, lambda keys: with_own_models(keys, modules, seed))
+    return RunRequest(
         hamiltonian=setup.hamiltonian,
         model=model,
-        effort=validate("effort", config.get("effort", "normal"), Effort),
-        lanczos=validate("lanczos", config.get("lanczos"), bool | None),
+        effort=config.get("effort", "normal"),
+        lanczos=config.get("lanczos"),
+        start_from=start_from,
         params=params,
         stored=checkpoint,
         sign_rule=sign_rule,
-        settings=settings,
+        settings=Stage(steps=0) if stages else read_stage(config, steps=0),
         stages=stages,
         steps=steps,
         extra_steps=extra_steps,
@@ -185,9 +129,6 @@ def read_request(
         open_run=open_run,
         early_stopping=optional_settings(config, "early_stopping", EarlyStopping),
         notes=tuple(notes),
-    )
-    return ConfiguredRun(
-        request, setup.filled, own_model, start_from, [*passed_in(config).values()]
     )
 
 

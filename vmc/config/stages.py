@@ -7,7 +7,7 @@ from typing import Any
 from vmc.config.passed import held_by, is_passed
 from vmc.engine.stages import Stage
 from vmc.optimizers.settings import BUILT_OPTIMIZERS, MARCH, OPTAX_NAMES, SPRING, SR, Gradient
-from vmc.sampling.settings import Direct, ExactSum, Metropolis, SampleCounts, Sampler
+from vmc.sampling.settings import Direct, ExactSum, Metropolis, SampleCounts, SamplerSettings
 from vmc.support.checks import pick
 from vmc.support.errors import InputError
 from vmc.support.tables import (
@@ -18,7 +18,6 @@ from vmc.support.tables import (
     section,
     take,
     with_known_keys,
-    without_none,
 )
 from vmc.symmetry.quantum_numbers import Symmetry
 
@@ -66,7 +65,7 @@ def read_stages(config: Table, read_model: Callable[[Table], Any] = dict) -> lis
     return stages
 
 
-def read_sampler(table: Table) -> Sampler | SampleCounts:
+def read_sampler(table: Table) -> SamplerSettings | SampleCounts:
     if {key.casefold() for key in table} <= {"samples", "final_samples"}:
         return SampleCounts(**arguments_for(SampleCounts, table))
     factory = SAMPLERS[pick("kind =", take(table, "kind", "metropolis"), SAMPLERS)]
@@ -81,39 +80,3 @@ def _optimizer(table: Table) -> Gradient:
     if kind in OPTIMIZERS:
         return OPTIMIZERS[kind](**arguments_for(OPTIMIZERS[kind], table, others=others))
     return Gradient(optax=kind, **arguments_for(Gradient, table, ["optax"], others))
-
-
-def stage_tables(stages: list[Stage], lists_one: bool, name_of: Callable[[Any], str]) -> Table:
-    """A config's tables for stages whose defaults are filled in: what all share, then the rest.
-
-    lists_one: write even a single stage under [[stages]]. name_of: as in `settings_table`.
-    """
-    each = [
-        {name: settings_table(getattr(stage, name), name_of) for name in TABLES} for stage in stages
-    ]
-    tables: Table = {
-        name: {k: v for k, v in first.items() if all(own[name].get(k) == v for own in each)}
-        for name, first in each[0].items()
-    }
-    rest = [
-        {name: {k: v for k, v in own[name].items() if k not in tables[name]} for name in TABLES}
-        | {"ansatz": stage.model}
-        for stage, own in zip(stages, each, strict=True)
-    ]
-    tables["optimizer"]["steps"] = sum(stage.steps for stage in stages)
-    if len(stages) > 1 or lists_one:
-        tables["stages"] = [
-            {"steps": stage.steps} | {name: table for name, table in own.items() if table}
-            for stage, own in zip(stages, rest, strict=True)
-        ]
-    return tables
-
-
-def settings_table(settings: Any, name_of: Callable[[Any], str]) -> Table:
-    """The table that would give these settings. name_of: names an Optax optimiser."""
-    table = without_none(vars(settings))
-    if not isinstance(table.get("optax", ""), str):
-        table["optax"] = name_of(table["optax"])
-    kinds = {factory: kind for kind, factory in (SAMPLERS | OPTIMIZERS).items()}
-    kind = table.pop("optax") if type(settings) is Gradient else kinds.get(type(settings))
-    return {"kind": kind} | table if kind else table

@@ -1,20 +1,20 @@
 """Models and potentials that a config names as `module:name`."""
 
+import dataclasses
 import importlib
 import inspect
 import sys
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from vmc.config import trust
 from vmc.config.passed import held_by, is_passed
-from vmc.operators.protocol import AnyHamiltonian
-from vmc.presets.building import SHARED_KEYS, Built, with_factors
+from vmc.families.catalogue import RUN_KEYS
+from vmc.families.own import OwnFamily
 from vmc.storage.stored_names import StoredName
 from vmc.support.checks import pick
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, arguments_for, spelling_in, take
+from vmc.support.tables import Table, arguments_for, take, without_none
 
 
 def import_named(key: str, name: str, folder: Path) -> Any:
@@ -67,49 +67,21 @@ def _imported(key: str, name: str, folder: str) -> Any:
     return getattr(module, pick(f"{key} = {name!r}: the name", member, known))
 
 
-class Ansatz(NamedTuple):
-    """model: the user's own, or the table of a built-in one.
+def with_own_models(table: Table, folder: Path, seed: int) -> Table | OwnFamily:
+    """The keys of [ansatz], with a model in place of each that names a class of the user's."""
+    table, factory = dict(table), _named_class(table, folder)
+    is_made = factory is None or is_passed(take(dict(table), "kind"))
+    own_names = [] if is_made else inspect.signature(_constructor(factory)).parameters
+    factors = None if "factors" in map(str.casefold, own_names) else take(table, "factors")
 
-    own_keys, factors: those of the user's own model, and the factors by which a stage extends it.
-    """
-
-    model: Any
-    own_keys: Table
-    factors: Table | None
-
-
-def read_ansatz(table: Table, folder: Path, seed: int) -> Ansatz:
-    """From the keys of [ansatz], less those that the run has taken."""
-    if (factory := _named_class(table, folder)) is None:
-        return Ansatz(with_own_factors(table, folder, seed), {}, None)
-    is_made = is_passed(take(dict(table), "kind"))
-    own_names = (
-        [] if is_made else map(str.casefold, inspect.signature(_constructor(factory)).parameters)
-    )
-    factors = None if "factors" in own_names else take(table, "factors")
-    extension = with_own_factors({"factors": factors}, folder, seed) if factors else None
-    return Ansatz(*_built(factory, table, SHARED_KEYS, seed), extension)
-
-
-def read_stage_model(hamiltonian: AnyHamiltonian, table: Table, folder: Path, seed: int) -> Any:
-    """From a stage's [ansatz]: the keys that change, or a whole new model of the user's."""
-    model, own_keys, extension = read_ansatz(dict(table), folder, seed)
-    if not own_keys:
-        return model
-    first = Built(model, own_keys)
-    return with_factors(hamiltonian, first, extension["factors"]) if extension else first
-
-
-def with_own_factors(table: Table, folder: Path, seed: int) -> Table:
-    """The table, with a model in place of each factor that names a class of the user's."""
-
-    def built(factor: Any) -> Any:
+    def read(factor: Any) -> Any:
         keys = {"kind": factor} if isinstance(factor, str) else factor
-        factory = _named_class(keys, folder) if isinstance(keys, dict) else None
-        return _built(factory, dict(keys), ["kind"], seed) if factory is not None else factor
+        return with_own_models(keys, folder, seed) if isinstance(keys, dict) else factor
 
-    key = spelling_in(table, "factors")
-    return table | {key: list(map(built, table[key]))} if type(table.get(key)) is list else table
+    factors = list(map(read, factors)) if type(factors) is list else factors
+    if factory is None:
+        return table | without_none({"factors": factors})
+    return dataclasses.replace(_built(factory, table, seed), factors=factors or None)
 
 
 def _named_class(table: Table, folder: Path) -> Any:
@@ -122,17 +94,18 @@ def _constructor(factory: Any) -> Any:
     return factory.__init__ if inspect.isclass(factory) else factory
 
 
-def _built(factory: Any, table: Table, others: Iterable[str], seed: int) -> Built:
+def _built(factory: Any, table: Table, seed: int) -> OwnFamily:
     """Call a class with the table's keys."""
     from flax import nnx  # Slow to import.
 
     if is_passed(kind := take(table, "kind")):
-        return Built(factory, {"kind": kind})
+        return OwnFamily(source=factory, named={"kind": kind})
     constructor = _constructor(factory)
-    arguments = arguments_for(constructor, table, ["self", "parent", "name", "rngs"], others)
+    supplied, others = ["self", "parent", "name", "rngs"], ["kind", "factors", *RUN_KEYS]
+    arguments = arguments_for(constructor, table, supplied, others)
     needs_rngs = "rngs" in inspect.signature(constructor).parameters
     try:
         model = factory(**arguments, **({"rngs": nnx.Rngs(seed)} if needs_rngs else {}))
     except (TypeError, ValueError) as error:
         raise InputError(f"kind = {kind!r} refused the arguments {arguments}: {error}") from error
-    return Built(model, {"kind": kind, **arguments})
+    return OwnFamily(source=model, named={"kind": kind, **arguments})

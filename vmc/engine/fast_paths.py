@@ -69,7 +69,7 @@ def _gaps(
             # A stale cache shows only in the next ratio, so these two cannot be told apart.
             gaps[f"{name}.ratio or commit"] = on_the_way
         gaps[f"{name}.ratios"] = _gap_in_energies(psi, configs, estimator)
-    if "gram" in psi.model.own_fast_paths and psi.capability("gram") and len(configs) > 1:
+    if "gram" in psi.model.own_fast_paths and psi.fast_gram and len(configs) > 1:
         gaps["gram"] = _gap_in_gram_matrix(psi, configs)
     return gaps
 

@@ -19,11 +19,8 @@ from vmc.engine.sampling_warnings import (
     series_flaws,
 )
 from vmc.engine.step import State, Stream, draw_batch, tuned
-from vmc.operators.laplacian import LaplacianEstimator
-from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.sampling.batches import Batch
 from vmc.sampling.settings import MAX_FINAL_SAMPLES
-from vmc.spaces.continuum import Continuum
 from vmc.spaces.protocol import Space
 from vmc.support import activity
 
@@ -31,7 +28,6 @@ LONGEST_LAG = 20
 EXACT_SPREAD = 1e-7
 # An eighth of the samples is kept for the verdict, within these bounds.
 FEWEST_KEPT, MOST_KEPT = 2**11, 2**14
-LEAST_KINETIC_SHARE = 1e-3
 # A flawed measurement gets this many times its samples. Chains that still disagree are stuck.
 LENGTHENING = 4
 # One with too few independent samples goes on up to this many, which take minutes.
@@ -134,8 +130,7 @@ class _Drawing:
             plan, self._state, Stream.MEASURING, self._drawn, 0 if self._drawn else discard
         )
         kinetic = roughness = None
-        if isinstance(plan.estimator, LaplacianEstimator):
-            checks = plan.estimator.kinetic_and_roughness(self._state.psi, batch.configs)
+        if checks := plan.estimator.kinetic_and_roughness(self._state.psi, batch.configs):
             kinetic, roughness = (_by_chain(each, batch) for each in checks)
         self._drawn += 1
         self._log_totals.append(float(batch.log_total))
@@ -192,8 +187,12 @@ def _measured(
     statistics = statistics_of(series.energies)  # Of H less its constant.
     deviations = series.energies - statistics.mean
     squares = (abs(deviations) ** 2).astype(deviations.dtype)
+    kept_shares = softmax([batch.log_total for batch in series.kept])[:, None]
+    configs = np.concatenate([batch.configs for batch in series.kept])
+    weights = (kept_shares * np.array([batch.weights for batch in series.kept])).ravel()
     if series.kinetic is None:
-        size, scale = abs(statistics.mean), hamiltonian.scale_of(statistics.mean)
+        size = abs(statistics.mean)
+        scale = hamiltonian.measured_scale(statistics.mean, configs, weights)
     else:
         size = scale = float((series.weights * series.kinetic).sum())
 
@@ -204,14 +203,6 @@ def _measured(
         error = float(np.hypot(statistics.error, rounding))
         lasting, flaws = _doubts(hamiltonian.space, series, statistics, rounding)
 
-    kept_shares = softmax([batch.log_total for batch in series.kept])[:, None]
-    configs = np.concatenate([batch.configs for batch in series.kept])
-    weights = (kept_shares * np.array([batch.weights for batch in series.kept])).ravel()
-    if isinstance(hamiltonian, ParticleHamiltonian):
-        # In a Mott insulator E∞ lies far above every state that matters.
-        potential = weights @ hamiltonian.traceless_elements.diagonal(configs).real
-        kinetic = abs(statistics.mean - potential)
-        scale = float(np.clip(kinetic, LEAST_KINETIC_SHARE * scale, scale))
     correlations = [] if batches.is_exact else _autocorrelation(series.weights * deviations.real)
     measurement = Measurement(
         energy=statistics.mean + hamiltonian.constant,
@@ -236,7 +227,7 @@ def _doubts(
 ) -> tuple[list[str], dict[Flaw, str]]:
     """The warnings that no length of measurement cures, and the flaws of the series."""
     warnings = frozen_chain_warnings(series.acceptance, series.chain_ends)
-    if isinstance(space, Continuum) and series.roughness is not None:
+    if series.roughness is not None:
         period = space.period or np.inf
         warnings += roughness_warnings(
             series.roughness, np.ptp(series.chain_ends, 0).max() / period

@@ -1,24 +1,22 @@
 """What training minimises."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
+import jax
 from jaxtyping import Array, Inexact
 
 from ansatz.core.wavefunction import Wavefunction
-from ansatz.numerics.sharding import Shards
-from samplers.support.pytree import pytree
+from samplers.support.pytree import pytree, static
 from vmc.sampling.batches import Batch
+from vmc.support.errors import InputError
 
 
 class Objective(Protocol):
     """A loss L, given by local values ℓ(s) for which ∇L = 2 Re ⟨O* (ℓ − ⟨ℓ⟩)⟩ over |ψ|².
 
-    It is a pytree. For L = ⟨A⟩ with a Hermitian A, the local value is (Aψ)(s) / ψ(s).
+    For L = ⟨A⟩ with a Hermitian A, the local value is (Aψ)(s) / ψ(s).
     """
-
-    @property
-    def may_raise_energy(self) -> bool:
-        """If not, an energy that rises means that training has diverged."""
 
     def local_values(
         self,
@@ -26,20 +24,34 @@ class Objective(Protocol):
         psi: Wavefunction,
         batch: Batch,
         energies: Inexact[Array, " samples"],
-        shards: Shards,
     ) -> Inexact[Array, " samples"]:
-        """ℓ at each configuration of the batch, whose local energies are `energies`."""
+        """ℓ at each configuration of the batch, whose local energies are `energies`.
+
+        `psi(configs)` is log ψ. The batch has `configs`, and `weights` that sum to 1.
+        """
 
 
 @pytree
 class LowestEnergy:
     """L = ⟨H⟩."""
 
-    @property
-    def may_raise_energy(self) -> bool:
-        return False
-
-    def local_values(
-        self, key: Array, psi: Wavefunction, batch: Batch, energies: Array, shards: Shards
-    ) -> Array:
+    def local_values(self, key: Array, psi: Wavefunction, batch: Batch, energies: Array) -> Array:
         return energies
+
+
+def as_objective(objective: Any) -> Objective:
+    """One that is no pytree is held fixed in the compiled step, with all that it refers to."""
+    if objective is None:
+        return LowestEnergy()
+    if not callable(getattr(objective, "local_values", None)):
+        raise InputError(
+            f"objective = {objective!r} is not valid. Give it a method "
+            "local_values(key, psi, batch, energies), as vmc.Objective has."
+        )
+    is_pytree = not jax.tree_util.all_leaves([objective])
+    return objective if is_pytree else _Fixed(objective.local_values)
+
+
+@pytree
+class _Fixed:
+    local_values: Callable[..., Array] = static()

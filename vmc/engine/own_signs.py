@@ -11,7 +11,7 @@ from ansatz.core.wavefunction import bind
 from ansatz.core.wrappers import unwrap
 from ansatz.derivatives.batched import log_amplitudes
 from vmc.engine.model_checks import traced_psi
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 
 CHAINS = 128
 MOVES_PER_SITE, FEWEST_MOVES, MOST_MOVES = 4, 64, 400
@@ -19,7 +19,7 @@ MOVES_PER_SITE, FEWEST_MOVES, MOST_MOVES = 4, 64, 400
 
 def is_better_without(
     angles: tuple[float, ...],
-    hamiltonian: Hamiltonian,
+    hamiltonian: LatticeHamiltonian,
     model: Any,
     params: PyTree | None,
     chunk_size: int | None,

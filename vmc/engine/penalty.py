@@ -30,9 +30,10 @@ class Penalty:
     sector: FixedSums = static()
 
     def local_values(
-        self, key: Array, psi: Wavefunction, batch: Batch, shards: Shards
+        self, key: Array, psi: Wavefunction, batch: Batch
     ) -> Inexact[Array, " samples"]:
         """strength · φ(s)/ψ(s) · ⟨ψ/φ⟩, with the mean over a random part of the pool."""
+        shards = Shards(jax.device_count())
 
         def logs(state: Wavefunction, configs: Array) -> Array:
             return shards.map(lambda own: log_amplitudes(state, own), configs).astype(complex)
@@ -54,15 +55,8 @@ class Penalised:
     objective: Objective
     penalties: tuple[Penalty, ...]
 
-    @property
-    def may_raise_energy(self) -> bool:
-        """It does, as the penalties drive out the lower states."""
-        return True
-
-    def local_values(
-        self, key: Array, psi: Wavefunction, batch: Batch, energies: Array, shards: Shards
-    ) -> Array:
-        values = self.objective.local_values(key, psi, batch, energies, shards)
+    def local_values(self, key: Array, psi: Wavefunction, batch: Batch, energies: Array) -> Array:
+        values = self.objective.local_values(key, psi, batch, energies)
         for penalty in self.penalties:
-            values += penalty.local_values(key, psi, batch, shards)
+            values += penalty.local_values(key, psi, batch)
         return values

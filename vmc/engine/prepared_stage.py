@@ -7,10 +7,9 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from ansatz.core.wavefunction import Wavefunction
-from ansatz.core.wrappers import unwrap
 from ansatz.derivatives.coordinates import Coordinates
 from ansatz.geometry.tensor import pick_block_size
 from ansatz.numerics.inspection import rows_like
@@ -19,7 +18,7 @@ from vmc.engine.model_checks import initial_psi, traced_psi
 from vmc.engine.objective import LowestEnergy
 from vmc.engine.stages import Stage
 from vmc.engine.step import State, StepPlan, Stream, draw_batch
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian, local_estimator
 from vmc.optimizers.settings import Gradient, as_settings
 from vmc.optimizers.update import UpdateRule
@@ -50,10 +49,16 @@ class PreparedStage:
     start: int
     end: int
 
+    @property
+    def description(self) -> str:
+        terms = "states summed exactly" if self.sampling.batches.is_exact else "samples per step"
+        devices = f"{self.step_plan.mesh.size} {jax.default_backend()}"
+        return f"{self.sampling.samples:,} {terms}, on {devices}"
+
     def tabulating(self, sector: Sector) -> Self:
         """The same, with a table of amplitudes if that saves work. The model is in `sector`."""
-        hamiltonian, sampling = self.hamiltonian, self.sampling
-        if not isinstance(hamiltonian, Hamiltonian) or sampling.is_drawn:
+        hamiltonian, sampling = on_lattice(self.hamiltonian), self.sampling
+        if not hamiltonian or sampling.is_drawn:
             return self
         # About half of the moves are possible in any one configuration.
         per_sample = sampling.proposals_per_sample + len(hamiltonian.elements.moves) // 2
@@ -79,37 +84,35 @@ class PreparedStage:
         rule = dataclasses.replace(self.step_plan.rule, damping=factor, max_step_norm=longest)
         return self.with_step(rule=rule)
 
-    def first_state(
-        self, seed: int, params: PyTree | None, chains: Any = None, product: Any = None
-    ) -> State:
-        """The state before the stage's first step.
+    def init(self, key: Array, params: PyTree | None, chains: Any = None) -> State:
+        """The state before the stage's first step, as a pure function.
 
         chains: configurations to start from, in place of random ones.
-        product: the log amplitudes of a product state, for fresh parameters to start near.
         """
-        key, walkers_key, params_key = _keys(np.int64(seed))
+        walkers_key, params_key = _keys(key)
         configs = self.sampling.settings.start(walkers_key, self.hamiltonian)
         if chains is not None and self.sampling.chain:
             configs = jnp.asarray(np.resize(chains, configs.shape))
-        if product is not None:
-            network = unwrap(self.model).network
-            fresh = network.init(params_key, configs[:1])
-            params = network.source.near_product_state(fresh, product)
         try:
             psi = initial_psi(self.model, params, params_key, configs, self.psi.model_rows)
         except ValueError as error:
             raise InputError(str(error)) from error
-        self.hamiltonian.check_wavefunction(psi, configs[0], self.sampling.is_drawn)
-        if fault := own_fast_path_fault(psi, configs, self.step_plan, self.sampling):
-            raise InputError(fault)
         rule = self.step_plan.rule
-        state = State(
+        return State(
             psi=psi,
             optimizer=jax.jit(type(rule).init)(rule, psi.params),
             walkers=Walkers.at(configs),
             key=key,
             step=jnp.asarray(np.int32(self.start)),
         )
+
+    def first_state(self, seed: int, params: PyTree | None, chains: Any = None) -> State:
+        """The same on every device, once the model has passed the checks that need its values."""
+        state = self.init(_key_of(np.int64(seed)), params, chains)
+        psi, configs = state.psi, state.walkers.configs
+        self.hamiltonian.check_wavefunction(psi, configs[0], self.sampling.is_drawn)
+        if fault := own_fast_path_fault(psi, configs, self.step_plan, self.sampling):
+            raise InputError(fault)
         return replicated(state, self.step_plan.mesh)
 
     def thermalized(self, state: State) -> State:
@@ -182,13 +185,18 @@ def _with_subsampling_checked(optimizer: Gradient, sampling: Sampling, steps: in
     return dataclasses.replace(optimizer, all_terms_steps=math.ceil(ALL_TERMS_SHARE * steps))
 
 
+_key_of = jax.jit(jax.random.key)
+
+
 @jax.jit
-def _keys(seed: np.int64) -> tuple[jax.Array, ...]:
-    """The keys of the run, its walkers and its parameters, from one compiled program."""
-    key = jax.random.key(seed)
-    return key, *jax.vmap(jax.random.fold_in, (None, 0))(
-        key, np.array([Stream.WALKERS, Stream.PARAMETERS])
-    )
+def _keys(key: Array) -> tuple[Array, ...]:
+    """Those of a run's walkers and its parameters, from one compiled program."""
+    streams = np.array([Stream.WALKERS, Stream.PARAMETERS])
+    return tuple(jax.vmap(jax.random.fold_in, (None, 0))(key, streams))
+
+
+def parameter_key(seed: int) -> Array:
+    return _keys(_key_of(np.int64(seed)))[1]
 
 
 def _check_optax(rule: UpdateRule, psi: Wavefunction, optimizer: Gradient) -> None:

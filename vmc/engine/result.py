@@ -8,10 +8,10 @@ import jax
 from jaxtyping import Array, PyTree
 
 from ansatz.derivatives.batched import chunked_apply
-from vmc.exact.sector_survey import SECTOR_KEYS, sector_text
 from vmc.support.formatting import verdict_text, with_error
 from vmc.support.notebook import table_and_curve
 from vmc.symmetry.quantum_numbers import Symmetry
+from vmc.symmetry.sector_survey import SECTOR_KEYS, sector_text
 
 Verdict = Literal["converged", "approximate", "unconverged"]
 

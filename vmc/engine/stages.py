@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from vmc.optimizers.settings import as_settings
-from vmc.sampling.settings import SampleCounts, Sampler
+from vmc.sampling.own import Sampler
+from vmc.sampling.settings import OwnChains, SampleCounts, SamplerSettings
 from vmc.support.checks import Index, Settings
 from vmc.support.errors import InputError
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -24,12 +25,14 @@ class Stage(Settings):
     """
 
     steps: Index
-    sampler: Sampler | SampleCounts | None = None
+    sampler: SamplerSettings | SampleCounts | OwnChains | None = None
     optimizer: Any = None
     symmetry: Symmetry | None = None
     model: Any = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.sampler, Sampler):
+            object.__setattr__(self, "sampler", OwnChains(self.sampler))
         super().__post_init__()
         if self.optimizer is not None:
             object.__setattr__(self, "optimizer", as_settings(self.optimizer))

@@ -109,19 +109,21 @@ def _key(state: State, stream: int, index: int | Array) -> Array:
 def _energies(
     estimator: LocalEstimator, plan: StepPlan, state: State, configs: Array
 ) -> tuple[Array, Array]:
-    """The local energies, and the crowding that a blur would cause."""
+    """The local energies, and the oversampling that a blur would cause."""
     keys = jax.random.split(_key(state, Stream.TERMS, state.step), len(configs))
-    found = plan.shards.map(lambda own: estimator.with_crowding(state.psi, *own), (configs, keys))
+    found = plan.shards.map(
+        lambda own: estimator.with_oversampling(state.psi, *own), (configs, keys)
+    )
     # The barrier keeps XLA from recomputing the energies inside each of their consumers.
     return jax.lax.optimization_barrier(found)
 
 
 def _reweighted(
-    drawn: Batch, blurred: Array, energies: Array, crowding: Array
+    drawn: Batch, blurred: Array, energies: Array, oversampling: Array
 ) -> tuple[Batch, Array]:
     """The blurred batch. A sample that has landed on a zero of ψ goes back, with no weight."""
-    on_zero = (blurred != drawn.configs).any(axis=1) & ~jnp.isfinite(energies * crowding)
-    weights = jnp.where(on_zero, 0, drawn.weights / crowding)
+    on_zero = (blurred != drawn.configs).any(axis=1) & ~jnp.isfinite(energies * oversampling)
+    weights = jnp.where(on_zero, 0, drawn.weights / oversampling)
     batch = drawn._replace(
         configs=jnp.where(on_zero[:, None], drawn.configs, blurred),
         weights=weights / weights.sum(),
@@ -174,13 +176,13 @@ def _observe(plan: StepPlan, state: State, key: Array, discard: int, stream: int
 
     from_all_terms = functools.partial(_energies, plan.estimator, plan, state, configs)
     if plan.subsampled_estimator is None:
-        energies, crowding = from_all_terms()
+        energies, oversampling = from_all_terms()
     else:
         from_some = functools.partial(_energies, plan.subsampled_estimator, plan, state, configs)
         is_subsampled = (stream == Stream.TRAINING) & (state.step < plan.subsampled_until)
-        energies, crowding = jax.lax.cond(is_subsampled, from_some, from_all_terms)
+        energies, oversampling = jax.lax.cond(is_subsampled, from_some, from_all_terms)
 
-    reweighted = _reweighted(batch, configs, energies, crowding)
+    reweighted = _reweighted(batch, configs, energies, oversampling)
     batch, energies = _where(is_blurred, reweighted, (batch, energies))
     return _Observation(batch, energies, walkers, state.psi)
 
@@ -191,7 +193,7 @@ def _learn(plan: StepPlan, state: State, seen: _Observation) -> tuple[State, Arr
     A step that is not finite is skipped: it moves the chains and nothing else.
     """
     batch, key = seen.batch, _key(state, Stream.OBJECTIVE, state.step)
-    values = plan.objective.local_values(key, seen.psi, batch, seen.energies, plan.shards)
+    values = plan.objective.local_values(key, seen.psi, batch, seen.energies)
     residuals = energy_residuals(values, batch.weights, plan.batches.is_exact, plan.clip_energies)
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
     if plan.orbits:
@@ -219,7 +221,7 @@ def _learn(plan: StepPlan, state: State, seen: _Observation) -> tuple[State, Arr
     )
 
 
-def _cycle(
+def _block_of_steps(
     plan: StepPlan, state: State, stream: int, first: int | Array, count: int, discard: int
 ) -> tuple[State, Array, Batch, Array]:
     """Draw `count` batches of a stream, and learn from each if it is the training stream.
@@ -249,31 +251,34 @@ def _cycle(
     return jax.lax.fori_loop(0, count, turn, (state, records, batch, energies))
 
 
-cycle = on_mesh(_cycle)
+block_of_steps = on_mesh(_block_of_steps)
 
 
-@on_mesh
-def training_step(plan: StepPlan, state: State) -> tuple[State, Array]:
-    """One turn of `cycle`, and its record. With the stream and the counts fixed, it never waits."""
-    state, records, _, _ = _cycle(plan, state, Stream.TRAINING, state.step, 1, 0)
+def take_step(plan: StepPlan, state: State) -> tuple[State, Array]:
+    """One step, and its record. With the stream and the counts fixed, it never waits."""
+    state, records, _, _ = _block_of_steps(plan, state, Stream.TRAINING, state.step, 1, 0)
     return state, records[0]
 
 
-@functools.partial(on_mesh, static_argnums=4)
-def _sampling_step(
+def sampling_step(
     plan: StepPlan, state: State, stream: int, index: int, discard: int
 ) -> tuple[Batch, Array, State]:
-    """A turn of `cycle` that learns nothing. With `discard` fixed, its loops have known lengths."""
-    state, _, batch, energies = _cycle(
+    """A step that learns nothing. With `discard` fixed, its loops have known lengths."""
+    state, _, batch, energies = _block_of_steps(
         dataclasses.replace(plan, learns=False), state, stream, index, 1, discard
     )
     return batch, energies, state
 
 
+training_step, _sampling_step = on_mesh(take_step), on_mesh(sampling_step, static_argnums=4)
+
+
 def advance(plan: StepPlan, state: State, steps: int) -> tuple[State, np.ndarray]:
     """Take up to `MAX_BLOCK` steps with no host round trip; row k holds step k's `Record`."""
     if hardware().is_cpu:
-        state, records, _, _ = cycle(plan, state, Stream.TRAINING, int(state.step), steps, 0)
+        state, records, _, _ = block_of_steps(
+            plan, state, Stream.TRAINING, int(state.step), steps, 0
+        )
         return state, np.asarray(records)[:steps]
     queued = []
     for _ in range(steps):  # The host runs ahead, and the device always has the next step.
@@ -291,7 +296,7 @@ def draw_batch(
     """
     if not hardware().is_cpu:
         return _sampling_step(plan, state, stream, index, discard)
-    state, _, batch, energies = cycle(plan, state, stream, index, 1, discard)
+    state, _, batch, energies = block_of_steps(plan, state, stream, index, 1, discard)
     return batch, energies, state
 
 

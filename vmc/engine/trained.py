@@ -7,14 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ansatz.core.wrappers import unwrap
 from ansatz.derivatives.batched import log_amplitudes
-from ansatz.networks.matrix_product import MatrixProduct
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.result import Result
 from vmc.engine.step import State
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.spaces.particles import BosonSpace, ParticleSpace
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
 from vmc.symmetry.named_sector import NamedSector
@@ -40,20 +37,13 @@ class Trained:
     named: NamedSector = dataclasses.field(default_factory=NamedSector)
 
     @property
-    def spin_hamiltonian(self) -> Hamiltonian:
-        if not isinstance(self.stage.hamiltonian, Hamiltonian):
+    def spin_hamiltonian(self) -> LatticeHamiltonian:
+        if not (hamiltonian := on_lattice(self.stage.hamiltonian)):
             raise InputError(
                 f"{self.name} is a state of {self.stage.hamiltonian.space}, and this needs spins. "
                 "Measure functions of its coordinates instead."
             )
-        return self.stage.hamiltonian
-
-    @property
-    def matrix_product(self) -> MatrixProduct | None:
-        """Its model, if that is a matrix product with nothing around it."""
-        network, *wrappers = unwrap(self.stage.model)
-        is_bare = isinstance(network.source, MatrixProduct) and not any(wrappers)
-        return network.source if is_bare else None
+        return hamiltonian
 
     def amplitudes(self, configs: np.ndarray) -> np.ndarray:
         """ψ at each configuration, scaled so that the largest has modulus 1."""
@@ -77,16 +67,9 @@ def trained_state(result: Any) -> Trained:
     return dataclasses.replace(result._trained, result=result)
 
 
-def same_sites(first: Hamiltonian, second: Hamiltonian) -> bool:
+def same_sites(first: LatticeHamiltonian, second: LatticeHamiltonian) -> bool:
     ours, theirs = (
-        (
-            x.n_sites,
-            x.space.n_sites,
-            x.space.spin,
-            x.space.is_fermionic,
-            isinstance(x.space, BosonSpace),
-        )
-        for x in (first, second)
+        (x.n_sites, x.space.n_sites, x.space.spin, x.space.kind) for x in (first, second)
     )
     if ours != theirs:
         return False
@@ -105,17 +88,14 @@ def check_same_sites(first: Trained, second: Trained) -> None:
         )
 
 
-def _without_numbers(space: Any) -> Any:
-    """The space of these particles in any numbers, or None for spins."""
-    is_of_particles = isinstance(space, ParticleSpace)
-    return dataclasses.replace(space, total_sz=None, numbers=()) if is_of_particles else None
-
-
-def check_same_hamiltonian(hamiltonian: Hamiltonian, other: Trained) -> None:
+def check_same_hamiltonian(hamiltonian: LatticeHamiltonian, other: Trained) -> None:
     theirs = other.spin_hamiltonian
     if not same_sites(hamiltonian, theirs):
         difference = "is on a different lattice"
-    elif _without_numbers(hamiltonian.space) != _without_numbers(theirs.space):
+    elif (
+        theirs.space.has_particles
+        and len({x.space.in_all_sectors() for x in (hamiltonian, theirs)}) > 1
+    ):
         difference = "has other particles"
     elif len(theirs.space.charges) < len(hamiltonian.space.charges) and not hamiltonian.left_open:
         difference = "spans several sectors"

@@ -19,8 +19,7 @@ from vmc.observables.jackknife import Arrays, Draw
 from vmc.observables.operator_table import OperatorTable
 from vmc.observables.spins import SPINS
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
@@ -33,12 +32,12 @@ WINDOW_WIDTHS = 3
 FREQUENCY_RANGE, FREQUENCIES = 4, 401
 
 
-def source_sites(hamiltonian: Hamiltonian, integration: Integration) -> list[int]:
+def source_sites(hamiltonian: LatticeHamiltonian, integration: Integration) -> list[int]:
     """Those asked for, or else the sites of the cell in the middle."""
     sources, crystal, sites = integration.sources, hamiltonian.crystal, hamiltonian.n_sites
     if not integration.correlation:
         return []
-    if isinstance(hamiltonian, ParticleHamiltonian):
+    if hamiltonian.space.has_particles:
         raise InputError("A correlation in time is for spins, and these are particles. Remove it.")
     if sources is None and crystal:
         apart = (crystal.cells - crystal.cells.mean(axis=0)) * ~crystal.periodic
@@ -53,15 +52,15 @@ def source_sites(hamiltonian: Hamiltonian, integration: Integration) -> list[int
     return sources
 
 
-def _strength(hamiltonian: Hamiltonian, site: int) -> float:
+def _strength(hamiltonian: LatticeHamiltonian, site: int) -> float:
     return 2 * KICK / hamiltonian.space.values[site, -1]
 
 
-def kick(hamiltonian: Hamiltonian, axis: Axis, site: int) -> Operator:
+def kick(hamiltonian: LatticeHamiltonian, axis: Axis, site: int) -> Operator:
     return 1 + _strength(hamiltonian, site) * SPINS[axis](site)
 
 
-def waves(hamiltonian: Hamiltonian) -> np.ndarray | None:
+def waves(hamiltonian: LatticeHamiltonian) -> np.ndarray | None:
     return wave_vectors(hamiltonian.crystal) if hamiltonian.crystal else None
 
 
@@ -76,7 +75,7 @@ class TwoTime:
 
     def __init__(
         self,
-        hamiltonian: Hamiltonian,
+        hamiltonian: LatticeHamiltonian,
         table: OperatorTable,
         sources: list[int],
         kicked: list[Wavefunction],

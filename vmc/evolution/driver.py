@@ -1,24 +1,29 @@
-"""From a plan to a curve: begin, and then step and measure in turn."""
+"""From a plan to a curve: the start, and then steps and measurements in turn."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from ansatz.derivatives.batched import log_amplitudes
-from vmc.driving.blocks import LogRow
+from vmc.engine.blocks import LogRow
+from vmc.engine.driver import Driver, Pause, drive
 from vmc.engine.step import State
 from vmc.evolution.fitting import USUAL_STEPS, fitted, sampled_infidelity
 from vmc.evolution.observing import Observer
 from vmc.evolution.plan import EvolutionPlan
+from vmc.evolution.result import Evolution, concluded
+from vmc.evolution.second_opinion import confirmed
+from vmc.evolution.state import Evolving, as_checkpoint, first_state, resume
 from vmc.evolution.stepping.stages import Movable
 from vmc.evolution.stepping.track import Point, Stalled
 from vmc.evolution.trust import judged
-from vmc.observables.jackknife import Arrays
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.storage.checkpoint import Checkpoint
+from vmc.storage.curve import write_curve
+from vmc.storage.folder import RESULT, RunFolder, write_json
 from vmc.support import activity
 from vmc.support.devices import replicated
 from vmc.support.errors import InputError
@@ -28,46 +33,89 @@ START_INFIDELITY = 1e-7
 NUDGE, PROBED_CHAINS = 1e-5, 16
 
 
-@dataclasses.dataclass(frozen=True)
-class Evolving:
-    """All that changes during an evolution, and so what a checkpoint holds.
+class EvolutionDriver(Driver[Evolving]):
+    """Call it inside `full_precision`. It ends at the last row, or when no step can be taken."""
 
-    points: one for each track. rows: of the curve. history: a line for each step.
-    distrust: why the trust has ended, if it has. stalled: why no step can be taken, if so.
-    """
+    name, progress_key = "evolution", "time"
 
-    points: list[Point]
-    rows: list[Arrays]
-    history: list[LogRow]
-    notes: list[str]
-    distrust: str | None = None
-    stalled: str | None = None
+    def __init__(self, plan: EvolutionPlan) -> None:
+        self.plan, self.end, self._times = plan, plan.schedule.end, plan.request.integration.times
 
-    ends_stage = False
+    def init(self) -> Evolving:
+        """With its first row, so that bad observables are refused at once."""
+        points = [_first_point(self.plan, number) for number in range(len(self.plan.tracks))]
+        self._observer = Observer(self.plan, points[0])
+        return self._with_row(Evolving(points, [], [], list(self.plan.request.notes)))
 
-    @property
-    def steps_done(self) -> int:
-        return len(self.history)
+    def step(self, run: Evolving) -> Evolving:
+        """A step of the first state that is short of the next row, or else that row."""
+        time = self._times[len(run.rows)]
+        number = next((k for k, x in enumerate(run.points) if x.course.time < time), None)
+        if number is None:
+            return self._with_row(run)
+        activity.doing(f"stepping from t = {run.points[number].course.time:.4g}")
+        try:
+            point, line = self.plan.tracks[number].stepped(run.points[number], time)
+        except Stalled as reason:
+            return dataclasses.replace(run, stalled=str(reason))
+        line = {"step": run.steps_done + 1, **line} | ({"copy": number} if number else {})
+        points = [point if k == number else old for k, old in enumerate(run.points)]
+        return dataclasses.replace(run, points=points, history=[*run.history, line])
 
+    def _with_row(self, run: Evolving) -> Evolving:
+        activity.doing(f"measuring at t = {run.points[0].course.time:.4g}")
+        measured = self._observer.row(run.points, run.rows)
+        row, reason = judged(self.plan, run.points, measured, run.rows)
+        notes = list(dict.fromkeys(run.notes + self._observer.notes))
+        return dataclasses.replace(
+            run, rows=[*run.rows, row], notes=notes, distrust=run.distrust or reason
+        )
 
-# It is given the new lines of the log, which a new row of the curve has none of.
-Listener = Callable[[Evolving, list[LogRow]], None]
+    def is_finished(self, run: Evolving) -> bool:
+        return bool(run.stalled) or len(run.rows) == len(self._times)
 
+    def reviewed(self, run: Evolving, pause: Pause) -> Evolving:
+        def followed(plan: EvolutionPlan) -> Evolving:
+            second = EvolutionDriver(plan)
+            return drive(second, second.init(), [lambda *_: pause()])
 
-def begin(plan: EvolutionPlan) -> Evolving:
-    points = [_first_point(plan, number) for number in range(len(plan.tracks))]
-    return Evolving(points, [], [], list(plan.request.notes))
+        return confirmed(self.plan, run, followed)
 
+    def result(self, run: Evolving, pause: Pause, resumed_from: list[int]) -> Evolution:
+        return concluded(self.plan, run, resumed_from)
 
-def first_state(plan: EvolutionPlan, number: int, rung: int) -> State:
-    """Of one track, with chains that have not settled."""
-    track, start = plan.tracks[number], plan.starts[number]
-    chains = start.chains(plan.hamiltonian.space) if start else None
-    model, variables = track.model(rung), track.ladder.rungs[rung].variables
-    state = model.stage.first_state(plan.request.seed, variables, chains)
-    return state._replace(
-        key=replicated(jax.random.fold_in(state.key, number), model.geometry.mesh)
-    )
+    def write_result(self, folder: RunFolder, result: Evolution) -> None:
+        """One that has stalled keeps its curve, and has no result.json."""
+        write_curve(folder.path, result.columns, result.spectrum)
+        folder.write_log(result.history, append=False)
+        if not result.stalled:
+            write_json(folder.path / RESULT, result.summary())
+
+    def save(self, folder: RunFolder, run: Evolving) -> None:
+        folder.save_checkpoint(run.steps_done, as_checkpoint(run))
+        so_far = concluded(self.plan, run, [])
+        write_curve(folder.path, so_far.columns, so_far.spectrum)
+
+    def restored(self, checkpoint: Checkpoint) -> Evolving:
+        run = resume(self.plan, checkpoint)
+        self._observer = Observer(self.plan, run.points[0])
+        return run
+
+    def position(self, run: Evolving) -> str:
+        return f"t = {run.points[0].course.time:.6g}"
+
+    def introduction(self, run: Evolving) -> list[str]:
+        return self.plan.outline()
+
+    def news(self, before: Evolving, after: Evolving) -> str | None:
+        old, new = (run.points[0].course.rung for run in (before, after))
+        if new == old:
+            return None
+        count = self.plan.tracks[0].ladder.layouts[new].parameter_count
+        return f"the model has grown to {count:,} parameters"
+
+    def is_shown(self, row: LogRow) -> bool:
+        return "copy" not in row
 
 
 def _first_point(plan: EvolutionPlan, number: int) -> Point:
@@ -95,14 +143,12 @@ def _first_point(plan: EvolutionPlan, number: int) -> Point:
     return track.point(state, math.asin(math.sqrt(min(infidelity, 1))))
 
 
-def _has_zeros(hamiltonian: Hamiltonian, state: State) -> bool:
+def _has_zeros(hamiltonian: LatticeHamiltonian, state: State) -> bool:
     """Whether Hψ has weight where ψ is exactly zero. No sample could see that motion."""
     psi, table = jax.device_get(state.psi), hamiltonian.elements
 
     def around(configs: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        elements = table.off_diagonal(configs).T
-        moved = np.asarray(table.moves.changes(configs).apply(configs[:, None]))
-        moved = np.where((elements != 0)[..., None], moved, configs[:, None])
+        moved, elements = (np.asarray(each)[:, 1:] for each in table.neighbours(configs))
         logs = log_amplitudes(psi, moved.reshape(-1, configs.shape[1]))
         return moved, elements, np.asarray(logs, complex).reshape(elements.shape)
 
@@ -118,7 +164,7 @@ def _has_zeros(hamiltonian: Hamiltonian, state: State) -> bool:
     return bool((abs(terms.sum(axis=1)) > 1e-3 * abs(terms).sum(axis=1)).any())
 
 
-def _nudged(hamiltonian: Hamiltonian, model: Movable, state: State) -> State:
+def _nudged(hamiltonian: LatticeHamiltonian, model: Movable, state: State) -> State:
     rng = np.random.default_rng(0)
 
     def nudged(leaf: np.ndarray) -> np.ndarray:
@@ -132,39 +178,3 @@ def _nudged(hamiltonian: Hamiltonian, model: Movable, state: State) -> State:
             "are, and so it cannot follow. Use a model with no zeros, such as kind = 'rbm'."
         )
     return state
-
-
-def evolve(
-    plan: EvolutionPlan, run: Evolving, observer: Observer, listeners: Sequence[Listener]
-) -> Evolving:
-    """To the last row, or until no step can be taken."""
-
-    def told(run: Evolving, lines: list[LogRow]) -> Evolving:
-        for listener in listeners:
-            listener(run, lines)
-        return run
-
-    for time in plan.request.integration.times[len(run.rows) :]:
-        for number, track in enumerate(plan.tracks):
-            while run.points[number].course.time < time:
-                activity.doing(f"stepping from t = {run.points[number].course.time:.4g}")
-                try:
-                    point, line = track.stepped(run.points[number], time)
-                except Stalled as reason:
-                    return dataclasses.replace(run, stalled=str(reason))
-                line = {"step": run.steps_done + 1, **line} | ({"copy": number} if number else {})
-                points = [point if k == number else old for k, old in enumerate(run.points)]
-                run = told(
-                    dataclasses.replace(run, points=points, history=[*run.history, line]), [line]
-                )
-        run = told(with_row(plan, run, observer), [])
-    return run
-
-
-def with_row(plan: EvolutionPlan, run: Evolving, observer: Observer) -> Evolving:
-    activity.doing(f"measuring at t = {run.points[0].course.time:.4g}")
-    row, reason = judged(plan, run.points, observer.row(run.points, run.rows), run.rows)
-    notes = list(dict.fromkeys(run.notes + observer.notes))
-    return dataclasses.replace(
-        run, rows=[*run.rows, row], notes=notes, distrust=run.distrust or reason
-    )

@@ -71,8 +71,14 @@ class ExactCurve:
         )
 
     def infidelity(self, exact: ExactRow, psi: Wavefunction) -> float:
-        own = normalised(np.asarray(log_amplitudes(psi, self.configs), complex))
-        return float(np.linalg.norm(own - np.vdot(exact.amplitudes, own) * exact.amplitudes) ** 2)
+        logs = np.asarray(log_amplitudes(psi, self.configs), complex)
+        return vector_infidelity(exact.amplitudes, logs)
+
+
+def vector_infidelity(amplitudes: np.ndarray, logs: np.ndarray) -> float:
+    """1 − |⟨φ|ψ⟩|², for a normalised φ and log ψ at the same configurations."""
+    own = normalised(logs)
+    return float(np.linalg.norm(own - np.vdot(amplitudes, own) * amplitudes) ** 2)
 
 
 def normalised(logs: np.ndarray) -> np.ndarray:

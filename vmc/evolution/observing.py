@@ -4,7 +4,6 @@ They are the state's own, with no mean over symmetries: a start need not have th
 """
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,14 +11,14 @@ import jax
 import numpy as np
 
 from ansatz.core.wavefunction import Wavefunction
-from vmc.engine.step import State, Stream, draw_batch
+from vmc.engine.step import State, Stream
 from vmc.engine.trained import Trained, check_same_sites
 from vmc.evolution.correlations import TwoTime
 from vmc.evolution.exact_curve import ExactCurve, has_exact_curve
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.stepping.stages import Movable, effective_samples
 from vmc.evolution.stepping.track import Point
-from vmc.observables.drawing import Draws, tabulated
+from vmc.observables.drawing import BatchSeries, Draws, tabulated
 from vmc.observables.energies import Energy
 from vmc.observables.jackknife import Arrays, Draw, Probe
 from vmc.observables.measuring import draw_counts, estimated, sampled, sums_of
@@ -27,7 +26,6 @@ from vmc.observables.operator_table import OperatorTable
 from vmc.observables.overlaps import Fidelity
 from vmc.observables.particles import Densities
 from vmc.observables.spins import SPINS, Magnetization
-from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.support.devices import replicated
 from vmc.support.errors import InputError
 
@@ -54,27 +52,21 @@ class _Draws:
     """Draws at one time, from the chains of the evolution, which they leave as they were."""
 
     def __init__(self, model: Movable, state: State, row: int) -> None:
-        self._plan, self.size = model.stage.step_plan, model.stage.sampling.samples
+        plan, self.size = model.stage.step_plan, model.stage.sampling.samples
         key = jax.random.fold_in(jax.random.fold_in(state.key, Stream.OBSERVING), row)
-        self._state = model.retuned(state._replace(key=replicated(key, self._plan.mesh)), 0)[0]
-        self.psi, self.is_sum = _readable(model, state), self._plan.batches.is_exact
-        self.is_tabulated = self._plan.orbits is not None
-        self._count, self._scale, self.weights = 0, math.nan, list[np.ndarray]()
+        first = model.retuned(state._replace(key=replicated(key, plan.mesh)), 0)[0]
+        self._series = BatchSeries(plan, first, SETTLING_SWEEPS)
+        self.psi, self.is_sum = _readable(model, state), plan.batches.is_exact
+        self.is_tabulated = plan.orbits is not None
+        self.weights: list[np.ndarray] = []
 
     def __iter__(self) -> Iterator[Draw]:
         return self
 
     def __next__(self) -> Draw:
-        discard = 0 if self._count else SETTLING_SWEEPS
-        batch, energies, self._state = draw_batch(
-            self._plan, self._state, Stream.OBSERVING, self._count, discard
-        )
-        batch, energies = jax.device_get((batch, energies))
-        self._scale = self._scale if self._count else float(batch.log_total)
-        self._count += 1
-        weights = batch.weights * math.exp(batch.log_total - self._scale)
-        self.weights.append(np.asarray(weights))
-        return Draw(self.psi, np.asarray(batch.configs), np.asarray(weights), energies, self.is_sum)
+        batch, energies = self._series.next()
+        self.weights.append(np.asarray(batch.weights))
+        return Draw(self.psi, np.asarray(batch.configs), self.weights[-1], energies, self.is_sum)
 
 
 def _readable(model: Movable, state: State) -> Wavefunction:
@@ -89,11 +81,8 @@ class Observer:
         request, hamiltonian, track = plan.request, plan.hamiltonian, plan.tracks[0]
         state = Trained(track.model(point.course.rung).stage, point.state, track.ladder.sector)
         self._plan, self._probes = plan, request.probes(state)[1:]
-        always: list[Any] = [Magnetization]
-        if isinstance(hamiltonian, ParticleHamiltonian):
-            always = (
-                [Magnetization, Densities] if hamiltonian.space.modes_per_site == 2 else [Densities]
-            )
+        always: list[Any] = [Magnetization] * hamiltonian.space.can_turn_spins
+        always += [Densities] * hamiltonian.space.has_particles
         for kind in always:
             if not any(isinstance(probe, kind) for probe in self._probes):
                 self._probes.insert(0, kind(hamiltonian))

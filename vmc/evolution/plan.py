@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
+from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import unwrap
 from vmc.engine.trained import Trained, same_sites
 from vmc.evolution.correlations import KICK, kick, source_sites
@@ -17,10 +18,10 @@ from vmc.evolution.states.starts import Bound, Start
 from vmc.evolution.stepping.track import Track
 from vmc.operators.algebra import Operator
 from vmc.operators.expansion import Expansion
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.checks import Count, validate
 from vmc.support.errors import InputError
+from vmc.support.formatting import count_text
 from vmc.support.tables import Table, errors_under, take, with_known_keys
 
 DEFAULT_KIND, OWN_KIND = "correlator", "start"
@@ -43,8 +44,31 @@ class EvolutionPlan:
     model_table: Table
 
     @property
-    def hamiltonian(self) -> Hamiltonian:
+    def hamiltonian(self) -> LatticeHamiltonian:
         return self.schedule.hamiltonian
+
+    @property
+    def own_psi(self) -> Wavefunction | None:
+        """The model that moves. The default one has another run's start, which is checked there."""
+        return None if self.tracks[0].ladder.layouts else self.tracks[0].model(0).stage.psi
+
+    def outline(self) -> list[str]:
+        """What is about to evolve, and how."""
+        space, track, integration = self.hamiltonian.space, self.tracks[0], self.request.integration
+        stage, lines = track.model(0).stage, [f"{space}: {count_text(space.dimension)} states"]
+        if sizes := [layout.parameter_count for layout in track.ladder.layouts]:
+            growth = f", and up to {sizes[-1]:,} as the residual grows" if sizes[1:] else ""
+            lines.append(f"the start times a correlator state with {sizes[0]:,} parameters{growth}")
+        else:
+            count = sum(leaf.size for leaf in jax.tree.leaves(stage.psi.params))
+            fitted = ", fitted to the start" if self.targets[0] else ""
+            lines.append(f"{stage.psi.model.name} with {count:,} parameters{fitted}")
+        if self.sources:
+            lines.append(f"and a kicked copy for each of the sites {self.sources}")
+        if drives := [drive.name for drive in self.schedule.drives]:
+            lines.append(f"in time: {', '.join(drives)}")
+        how = f"by {integration.method}, with {stage.description}"
+        return [*lines, f"{len(integration.times):,} rows up to t = {integration.time:g}, {how}"]
 
 
 def plan_evolution(request: EvolutionRequest) -> EvolutionPlan:
@@ -80,14 +104,14 @@ def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
     if start is None:
         return schedule
     _check_fit(start, hamiltonian)
-    if isinstance(hamiltonian, ParticleHamiltonian):
+    if hamiltonian.space.has_particles:
         theirs = start.source.spin_hamiltonian if isinstance(start.source, Trained) else None
         if hamiltonian.left_open and theirs and theirs.sector in hamiltonian.sectors():
             schedule = schedule.in_space(**theirs.sector_keys)
         _check_particles(start, schedule.hamiltonian)
         return schedule
     total_sz, asked = start.total_sz(hamiltonian.space), hamiltonian.requested_sz
-    if not isinstance(asked, str | None) and total_sz != asked:
+    if hamiltonian.names_sz and total_sz != asked:
         has = "no one value of it" if total_sz is None else f"total Sz = {total_sz:g}"
         raise InputError(
             f"The Hamiltonian has total_sz = {asked:g}, and the start has {has}. Leave total_sz "
@@ -104,7 +128,7 @@ def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
     return schedule.in_space(total_sz=total_sz if is_kept and total_sz is not None else "any")
 
 
-def _check_fit(start: Start, hamiltonian: Hamiltonian) -> None:
+def _check_fit(start: Start, hamiltonian: LatticeHamiltonian) -> None:
     source, sites = start.source, hamiltonian.n_sites
     if start.operator is not None and not any(term.coupling for term in start.operator.terms):
         raise InputError("The operator is zero, and leaves nothing of the start. Use another.")
@@ -134,7 +158,7 @@ def _check_fit(start: Start, hamiltonian: Hamiltonian) -> None:
             )
 
 
-def _check_particles(start: Start, hamiltonian: Hamiltonian) -> None:
+def _check_particles(start: Start, hamiltonian: LatticeHamiltonian) -> None:
     space, source = hamiltonian.space, start.source
     if isinstance(source, Trained) and source.spin_hamiltonian.space != space:
         raise InputError(
@@ -151,7 +175,7 @@ def _check_particles(start: Start, hamiltonian: Hamiltonian) -> None:
 
 
 def _ladder(
-    request: EvolutionRequest, hamiltonian: Hamiltonian, start: Start | None, is_copy: bool
+    request: EvolutionRequest, hamiltonian: LatticeHamiltonian, start: Start | None, is_copy: bool
 ) -> tuple[models.Ladder, Table, bool]:
     """The models for a start, their keys, and whether they have to be fitted to it."""
     keys = dict(request.model) if isinstance(request.model, Mapping) else None
@@ -180,7 +204,7 @@ def _ladder(
 
 def _default(
     request: EvolutionRequest,
-    hamiltonian: Hamiltonian,
+    hamiltonian: LatticeHamiltonian,
     start: Start | None,
     keys: Table | None,
     is_copy: bool,

@@ -13,9 +13,9 @@ from vmc.engine.trained import Trained
 from vmc.evolution.schedule import Schedule
 from vmc.evolution.states.starts import Start
 from vmc.observables.jackknife import Probe
-from vmc.presets.ladders import Effort
-from vmc.sampling.settings import MAX_FINAL_SAMPLES, SampleCounts, Sampler
+from vmc.sampling.settings import MAX_FINAL_SAMPLES, SampleCounts, SamplerSettings
 from vmc.support.checks import Count, Fraction, Index, Positive, Settings
+from vmc.support.efforts import Effort
 from vmc.support.errors import InputError
 from vmc.symmetry.quantum_numbers import Symmetry
 
@@ -113,7 +113,7 @@ class EvolutionRequest:
     model: Any = None
     params: PyTree | None = None
     symmetry: Symmetry | None = None
-    sampler: Sampler | SampleCounts | None = None
+    sampler: SamplerSettings | SampleCounts | None = None
     effort: Effort = "normal"
     chunk_size: int | None = None
     seed: int = 0

@@ -10,8 +10,8 @@ from jaxtyping import Array, PyTree
 from ansatz.derivatives.batched import chunked_apply
 from vmc.engine.result import finite_or_none
 from vmc.evolution.correlations import Spectrum, spectrum, waves
-from vmc.evolution.driver import Evolving
 from vmc.evolution.plan import EvolutionPlan
+from vmc.evolution.state import Evolving
 from vmc.observables.estimates import Estimate
 from vmc.observables.jackknife import Arrays
 from vmc.support.checks import pick

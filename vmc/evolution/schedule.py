@@ -1,6 +1,5 @@
 """A Hamiltonian whose couplings depend on time: H(t) = H₀ + Σ cₖ(t) Hₖ."""
 
-import dataclasses
 import functools
 import math
 import numbers
@@ -11,9 +10,8 @@ import jax
 import numpy as np
 
 from vmc.operators.algebra import Operator, collected, total
-from vmc.operators.expansion import Expansion
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.matrix_elements import rows_by_move, tabulated_rows
+from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.operators.parts import LinearParts
 from vmc.operators.spin_estimator import SpinEstimator
 from vmc.support.errors import InputError
 
@@ -60,7 +58,7 @@ class Schedule:
         moves and the symmetries of the whole evolution.
     """
 
-    def __init__(self, fixed: Hamiltonian, drives: Sequence[Drive], end: float) -> None:
+    def __init__(self, fixed: LatticeHamiltonian, drives: Sequence[Drive], end: float) -> None:
         self.fixed, self.drives, self.end = fixed, list(drives), end
         self._times = np.linspace(0, end, SURVEYED_TIMES)
         self.survey = np.array([drive.survey(end) for drive in drives])
@@ -72,7 +70,7 @@ class Schedule:
             self.hamiltonian = self._with_couplings(self._sizes)
             self.hamiltonian.recipe = fixed.recipe
 
-    def _with_couplings(self, couplings: Any) -> Hamiltonian:
+    def _with_couplings(self, couplings: Any) -> LatticeHamiltonian:
         driven = (c * drive.operator for c, drive in zip(couplings, self.drives, strict=True))
         return self.fixed.replaced(operator=collected(total([self.fixed.operator, *driven])))
 
@@ -91,43 +89,18 @@ class Schedule:
         return [self.fixed.operator, *(drive.operator for drive in self.drives)]
 
     @functools.cached_property
-    def _expansions(self) -> list[Expansion]:
-        return [Expansion(each, self.hamiltonian.space) for each in self.operators]
-
-    @functools.cached_property
-    def _parts(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each part's coefficients, in the diagonal and the moving rows of the whole."""
-        whole = self.hamiltonian
-        rows = rows_by_move(whole.expansion)
-        diagonal = {product: 0j for product in rows.pop((), {}) if product}
-
-        def of_part(part: Expansion) -> tuple[np.ndarray, np.ndarray]:
-            own = [
-                {p: part.coefficients.get(p, 0j) for p in row} for row in (diagonal, *rows.values())
-            ]
-            table = tabulated_rows(
-                whole.elements.moves, own[:1], own[1:], part.basis, whole.space.n_sites
-            )
-            return table.diagonal_terms.coefficients, table.move_terms.coefficients
-
-        on_diagonal, on_moves = zip(*map(of_part, self._expansions), strict=True)
-        return np.array(on_diagonal), np.array(on_moves)
+    def _parts(self) -> LinearParts:
+        return LinearParts(self.hamiltonian, self.operators)
 
     def estimator(self, time: float) -> SpinEstimator:
         """Of H(t) less its constant."""
         elements = self.hamiltonian.traceless_elements
         if self.drives:
-            diagonal, moving = (np.tensordot(self.couplings(time), x, 1) for x in self._parts)
-            elements = dataclasses.replace(
-                elements,
-                diagonal_terms=dataclasses.replace(elements.diagonal_terms, coefficients=diagonal),
-                move_terms=dataclasses.replace(elements.move_terms, coefficients=moving),
-            )
+            elements = self._parts.elements(self.couplings(time))
         return SpinEstimator(jax.tree.map(np.copy, elements))
 
     def constant(self, time: float) -> float:
-        constants = [part.coefficients.get((), 0j).real for part in self._expansions]
-        return float(self.couplings(time) @ constants)
+        return float(self.couplings(time) @ self._parts.constants)
 
     def stops(self, start: float, end: float) -> list[float]:
         """The kinks between two times, but for any within rounding of either, and then `end`."""

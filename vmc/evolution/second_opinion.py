@@ -9,12 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vmc.evolution.driver import Evolving, begin, evolve, with_row
-from vmc.evolution.observing import Observer
 from vmc.evolution.plan import EvolutionPlan, plan_evolution
 from vmc.evolution.request import Measuring
+from vmc.evolution.state import Evolving
 from vmc.evolution.states.models import BUDGETS
-from vmc.evolution.states.particle_starts import ParticleStart
 from vmc.evolution.stepping.stages import samples_for
 from vmc.evolution.trust import for_accuracy, objection, spin_length
 from vmc.observables.energies import Energy
@@ -28,24 +26,23 @@ SMALLER_BY = 3
 
 
 def confirmed(
-    plan: EvolutionPlan, run: Evolving, between_steps: Callable[[], None] = lambda: None
+    plan: EvolutionPlan, run: Evolving, followed: Callable[[EvolutionPlan], Evolving]
 ) -> Evolving:
-    """The run, trusted as far as the two models have agreed from the start."""
+    """The run, trusted as far as the two models have agreed from the start.
+
+    followed: gives the end of another plan.
+    """
     start, trusted = plan.request.start, sum(bool(row["trusted"]) for row in run.rows)
     objections = [objection(plan, row, run.rows[0], CONFIRMABLE_DOUBT) for row in run.rows]
     last = next((k for k, reason in enumerate(objections) if reason), len(run.rows))
     # From other starts the mean spins may vanish by symmetry, and would agree whatever happens.
     if not (0 < trusted < last and start and start.is_product) or plan.sources:
         return run
-    if isinstance(start, ParticleStart):  # The agreement has been calibrated on spins alone.
+    if plan.hamiltonian.space.has_particles:  # The agreement has been calibrated on spins alone.
         return run
     if (second := _second_plan(plan, run, time=float(run.rows[last - 1]["time"]))) is None:
         return run
-    other = begin(second)
-    observer = Observer(second, other.points[0])
-    other = evolve(
-        second, with_row(second, other, observer), observer, [lambda *_: between_steps()]
-    )
+    other = followed(second)
     agreed = [_agree(plan, *rows) for rows in zip(run.rows, other.rows, strict=False)]
     if (count := [*agreed, False].index(False)) <= trusted:
         return run

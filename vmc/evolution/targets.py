@@ -9,13 +9,14 @@ import numpy as np
 
 from ansatz.core.wrappers import own_rule
 from vmc.engine.trained import Trained
-from vmc.evolution.exact_curve import normalised
+from vmc.evolution.exact_curve import vector_infidelity
 from vmc.evolution.fitting import CHECKING_DRAWS
 from vmc.evolution.states.starts import FIRST_CHAINS, Bound
 from vmc.exact.diagonalization import MAX_STATES
 from vmc.observables.drawing import Draws
 from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.errors import InputError
 from vmc.symmetry.basis import Basis
 
@@ -31,7 +32,7 @@ def _infidelity(log_ratios: np.ndarray, weights: np.ndarray) -> float:
 class TrainedTarget:
     """The target of a run."""
 
-    def __init__(self, trained: Trained, hamiltonian: Hamiltonian | None, seed: int) -> None:
+    def __init__(self, trained: Trained, hamiltonian: LatticeHamiltonian | None, seed: int) -> None:
         self._trained, self._seed = trained, seed
         self.hamiltonian = hamiltonian or self._trained.spin_hamiltonian
         if self.hamiltonian.space != self._trained.spin_hamiltonian.space:
@@ -60,7 +61,7 @@ class TrainedTarget:
 class VectorTarget:
     """The target of amplitudes at listed configurations, which is zero at all others."""
 
-    def __init__(self, target: tuple | list, hamiltonian: Hamiltonian | None) -> None:
+    def __init__(self, target: tuple | list, hamiltonian: LatticeHamiltonian | None) -> None:
         amplitudes, configs = (
             map(np.asarray, target[-2:]) if len(target) in (2, 3) else [np.zeros(0)] * 2
         )
@@ -122,13 +123,11 @@ class VectorTarget:
             return np.log(self._amplitudes[self._basis.index(np.asarray(configs))])
 
     def infidelity(self, state: Bound) -> tuple[float, float]:
-        own = normalised(state.logs(self._basis.configs.astype(self.configs.dtype)))
-        return float(
-            np.linalg.norm(own - np.vdot(self._amplitudes, own) * self._amplitudes) ** 2
-        ), 0.0
+        logs = state.logs(self._basis.configs.astype(self.configs.dtype))
+        return vector_infidelity(self._amplitudes, logs), 0.0
 
 
-def _smallest_space(configs: np.ndarray) -> Hamiltonian:
+def _smallest_space(configs: np.ndarray) -> LatticeHamiltonian:
     """A Hamiltonian with no terms, on the spins and the sector that the configurations show."""
     totals, spins = np.unique(configs.sum(axis=1)) / 2, abs(configs).max(axis=0) / 2
     total_sz: Any = float(totals[0]) if len(totals) == 1 else "any"

@@ -10,8 +10,7 @@ from vmc.evolution.correlations import KICK
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.stepping.track import USUAL_TOLERANCE, Point, infidelity_of
 from vmc.observables.jackknife import Arrays
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.spaces.particles import ParticleSpace
+from vmc.operators.on_lattice import LatticeHamiltonian
 
 # The error in a mean spin, over its length 2S, that a trusted row does not pass.
 TRUSTED_ERROR = 0.02
@@ -43,9 +42,9 @@ def judged(
     return row | {"trusted": np.array(was_trusted and not reason)}, reason
 
 
-def _mean_configuration(hamiltonian: Hamiltonian, row: Arrays) -> np.ndarray:
+def _mean_configuration(hamiltonian: LatticeHamiltonian, row: Arrays) -> np.ndarray:
     space = hamiltonian.space
-    if not isinstance(space, ParticleSpace):
+    if not space.has_particles:
         return 2 * row["sz"]
     if space.modes_per_site == 1:
         return 2 * row["density"] - (space.levels - 1)
@@ -55,7 +54,7 @@ def _mean_configuration(hamiltonian: Hamiltonian, row: Arrays) -> np.ndarray:
 def _watched(plan: EvolutionPlan, row: Arrays) -> list[str]:
     """The observables that the trust is about."""
     names = ["mx", "my", "mz"]
-    if isinstance(plan.hamiltonian.space, ParticleSpace):
+    if plan.hamiltonian.space.has_particles:
         names = ["density", "double_occupancy", "sz"]
     return [name for name in names if name in row]
 
@@ -63,7 +62,7 @@ def _watched(plan: EvolutionPlan, row: Arrays) -> list[str]:
 def conserved(plan: EvolutionPlan) -> list[str]:
     """The energy if nothing drives it, and each component of the total spin that H keeps."""
     hamiltonian, names = plan.hamiltonian, [] if plan.schedule.drives else ["energy"]
-    if isinstance(hamiltonian.space, ParticleSpace):
+    if hamiltonian.space.has_particles:
         return names
     for axis in "z" if hamiltonian.space.is_constrained else "xyz":
         if not hamiltonian.expansion.breaks_conservation_of(f"S{axis}"):
@@ -71,9 +70,9 @@ def conserved(plan: EvolutionPlan) -> list[str]:
     return names
 
 
-def spin_length(hamiltonian: Hamiltonian) -> float:
+def spin_length(hamiltonian: LatticeHamiltonian) -> float:
     """2S, averaged over the sites. For particles it is one particle."""
-    if isinstance(hamiltonian.space, ParticleSpace):
+    if hamiltonian.space.has_particles:
         return 1.0
     return 2 * hamiltonian.space.highest_sz / hamiltonian.n_sites
 

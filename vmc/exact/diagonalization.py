@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from samplers.mcmc.moves import CONFIG_DTYPE
 from vmc.exact.grid import energy_on_grid
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import validate
 from vmc.support.errors import InputError
@@ -36,14 +36,14 @@ class ExactState(NamedTuple):
     configs: np.ndarray
 
 
-def matrix_entries(hamiltonian: Hamiltonian) -> int:
+def matrix_entries(hamiltonian: LatticeHamiltonian) -> int:
     """States × (moves + sites), which sets the time and the memory of a diagonalisation."""
     return hamiltonian.space.dimension * (
         len(hamiltonian.elements.moves) + hamiltonian.space.n_sites
     )
 
 
-def check_size(hamiltonian: Hamiltonian) -> None:
+def check_size(hamiltonian: LatticeHamiltonian) -> None:
     space = hamiltonian.space
     if space.dimension > MAX_STATES or matrix_entries(hamiltonian) > MAX_ENTRIES:
         raise InputError(
@@ -58,12 +58,12 @@ def lowest_level(hamiltonian: AnyHamiltonian, symmetry: Symmetry | None = None) 
     return next(levels(hamiltonian, symmetry))
 
 
-def levels(hamiltonian: AnyHamiltonian, symmetry: Symmetry | None) -> Iterator[ExactState]:
+def levels(any_hamiltonian: AnyHamiltonian, symmetry: Symmetry | None) -> Iterator[ExactState]:
     """Orthonormal eigenstates, from the lowest up."""
-    if not isinstance(hamiltonian, Hamiltonian):
+    if not (hamiltonian := on_lattice(any_hamiltonian)):
         raise InputError(
-            f"A Hamiltonian of {hamiltonian.space} has no matrix of spins to diagonalise. Use a "
-            "variational run."
+            f"A Hamiltonian of {any_hamiltonian.space} has no matrix of spins to diagonalise. "
+            "Use a variational run."
         )
     check_size(hamiltonian)
     space = hamiltonian.space
@@ -94,18 +94,19 @@ def exact_energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry) -> float:
 
 def known_energy(hamiltonian: AnyHamiltonian) -> float | None:
     """The ground state's from a closed form, or for a few real coordinates from a grid."""
-    if hamiltonian.exact_energy is None and isinstance(hamiltonian, ContinuousHamiltonian):
-        return energy_on_grid(hamiltonian)
+    if hamiltonian.exact_energy is None and hamiltonian.given_potential:
+        return energy_on_grid(cast(ContinuousHamiltonian, hamiltonian))
     return hamiltonian.exact_energy
 
 
 def is_quick(hamiltonian: AnyHamiltonian) -> bool:
     """Whether diagonalisation takes only seconds."""
-    return isinstance(hamiltonian, Hamiltonian) and matrix_entries(hamiltonian) <= QUICK_ENTRIES
+    on_sites = on_lattice(hamiltonian)
+    return on_sites is not None and matrix_entries(on_sites) <= QUICK_ENTRIES
 
 
 def sparse_bands(
-    hamiltonian: Hamiltonian, basis: Basis, chosen: np.ndarray, pool: ThreadPoolExecutor
+    hamiltonian: LatticeHamiltonian, basis: Basis, chosen: np.ndarray, pool: ThreadPoolExecutor
 ) -> list[sparse.csr_array]:
     """The `chosen` rows of H − E∞ in bands, which threads build and multiply independently."""
     elements, moves = hamiltonian.traceless_elements, hamiltonian.elements.moves

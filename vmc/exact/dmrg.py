@@ -16,7 +16,7 @@ from scipy.linalg import eigh
 
 from ansatz.networks.matrix_product import UNUSED, MatrixProduct
 from vmc.exact.operator_chain import operator_chain
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support import activity
 from vmc.support.errors import InputError
 
@@ -28,7 +28,7 @@ KRYLOV_SIZE = 5
 LEAST_WEIGHT = 1e-15
 
 
-class Train(NamedTuple):
+class MatrixProductState(NamedTuple):
     """A matrix-product state with bonds of their own sizes. quanta: by site and level."""
 
     tensors: list[np.ndarray]
@@ -36,7 +36,7 @@ class Train(NamedTuple):
     quanta: np.ndarray
 
     @classmethod
-    def of(cls, model: MatrixProduct, variables: PyTree) -> "Train":
+    def of(cls, model: MatrixProduct, variables: PyTree) -> "MatrixProductState":
         tensors = np.asarray(model.local_updates(variables).tensors)
         tensors = tensors.astype(np.promote_types(tensors.dtype, float))
         charges = np.asarray(variables["bonds"]["charges"])
@@ -58,9 +58,9 @@ class Train(NamedTuple):
             charges[k, : len(own)] = own
         return {"params": {"tensors": tensors}, "bonds": {"charges": charges}}
 
-    def reversed(self) -> "Train":
+    def reversed(self) -> "MatrixProductState":
         tensors = [tensor.transpose(2, 1, 0) for tensor in self.tensors[::-1]]
-        return Train(tensors, [-own for own in self.charges[::-1]], self.quanta[::-1])
+        return MatrixProductState(tensors, [-own for own in self.charges[::-1]], self.quanta[::-1])
 
     def pair(self, k: int) -> np.ndarray:
         """The tensors k and k + 1 as one matrix, from (left, level) to (level, right)."""
@@ -116,14 +116,14 @@ def _extended(block: np.ndarray, operator: np.ndarray, bra: np.ndarray, ket: np.
     return np.tensordot(bra.conj(), _through(block, operator, ket), ((0, 1), (0, 1)))
 
 
-class _Sandwich:
+class _Environment:
     """⟨ψ|O|φ⟩ from the blocks on both sides of a pair, where φ is ψ unless it is given."""
 
-    def __init__(self, operators: list[np.ndarray], ket: Train | None = None) -> None:
+    def __init__(self, operators: list[np.ndarray], ket: MatrixProductState | None = None) -> None:
         self.operators, self.ket = operators, ket
         self.behind, self.ahead = [np.ones((1, 1, 1))], list[np.ndarray]()
 
-    def extend(self, state: Train, k: int) -> None:
+    def extend(self, state: MatrixProductState, k: int) -> None:
         tensors = state.tensors[k], (self.ket or state).tensors[k]
         self.behind.append(_extended(self.behind[-1], self.operators[k], *tensors))
 
@@ -164,8 +164,10 @@ def _lowered(
 class _Sweeper:
     """Each pass goes from the first site to the last, and then turns the chain round."""
 
-    def __init__(self, state: Train, sandwiches: list[_Sandwich], penalty: float) -> None:
-        self.state, self._sandwiches, self._penalty = state, sandwiches, penalty
+    def __init__(
+        self, state: MatrixProductState, environments: list[_Environment], penalty: float
+    ) -> None:
+        self.state, self._environments, self._penalty = state, environments, penalty
 
     def one_pass(self, bond: int, time: float = math.inf) -> float:
         """time: the imaginary time for which each pair evolves. By default it is minimised."""
@@ -173,15 +175,15 @@ class _Sweeper:
         for k in range(len(state.tensors) - 1):
             energy, pair = self._best_pair(k, time) if time else (energy, state.pair(k))
             state.split(k, pair, bond)
-            for sandwich in self._sandwiches:
-                sandwich.extend(state, k)
+            for environment in self._environments:
+                environment.extend(state, k)
         self.state = state.reversed()
-        for sandwich in self._sandwiches:
-            sandwich.turn()
+        for environment in self._environments:
+            environment.turn()
         return energy
 
     def _best_pair(self, k: int, time: float) -> tuple[float, np.ndarray]:
-        (energy, *overlaps), pair = self._sandwiches, self.state.pair(k)
+        (energy, *overlaps), pair = self._environments, self.state.pair(k)
         allowed = np.equal.outer(*self.state.pair_charges(k))
         lower = [each.applied(k, each.ket.pair(k))[allowed] for each in overlaps if each.ket]
 
@@ -198,7 +200,7 @@ class _Sweeper:
         return lowest, whole(entries)
 
 
-def overlap(first: Train, second: Train) -> float:
+def overlap(first: MatrixProductState, second: MatrixProductState) -> float:
     """|⟨φ|ψ⟩|² of two normalised states."""
     block = np.ones((1, 1))
     for bra, ket in zip(first.tensors, second.tensors, strict=True):
@@ -206,7 +208,7 @@ def overlap(first: Train, second: Train) -> float:
     return float(abs(block.item()) ** 2)
 
 
-def _normalised(state: Train) -> Train:
+def _normalised(state: MatrixProductState) -> MatrixProductState:
     state = state._replace(tensors=list(state.tensors), charges=list(state.charges))
     for k in range(len(state.tensors) - 1):
         state.split(k, state.pair(k), len(state.charges[k + 1]))
@@ -214,13 +216,13 @@ def _normalised(state: Train) -> Train:
 
 
 def swept(
-    hamiltonian: Hamiltonian,
+    hamiltonian: LatticeHamiltonian,
     model: MatrixProduct,
-    start: Train,
-    lower: Sequence[Train] = (),
+    start: MatrixProductState,
+    lower: Sequence[MatrixProductState] = (),
     penalty: float = 0.0,
     cooling: Sequence[float] = (),
-) -> tuple[Train, list[float]]:
+) -> tuple[MatrixProductState, list[float]]:
     """The state after sweeps at bonds that double up to the model's, and the energy at each bond.
 
     It minimises E + penalty · Σ |⟨φ|ψ⟩|² over the `lower` states φ, which have the same order.
@@ -233,8 +235,11 @@ def swept(
         )
     operators = operator_chain(hamiltonian, model.order or tuple(range(hamiltonian.n_sites)))
     identities = [np.eye(hamiltonian.space.levels)[None, None]] * len(operators)
-    sandwiches = [_Sandwich(operators), *(_Sandwich(identities, _normalised(x)) for x in lower)]
-    sweeper = _Sweeper(_normalised(start), sandwiches, penalty)
+    environments = [
+        _Environment(operators),
+        *(_Environment(identities, _normalised(x)) for x in lower),
+    ]
+    sweeper = _Sweeper(_normalised(start), environments, penalty)
     bonds = [model.bond]
     while bonds[0] // 2 > max(map(len, sweeper.state.charges)):
         bonds.insert(0, bonds[0] // 2)

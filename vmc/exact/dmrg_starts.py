@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 from ansatz.networks.matrix_product import MatrixProduct
-from vmc.exact.dmrg import FIRST_BOND, Train, overlap, swept
+from vmc.exact.dmrg import FIRST_BOND, MatrixProductState, overlap, swept
 from vmc.exact.product_states import best_product_state
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 
 # Imaginary times of the first sweeps, in units of one over the energy scale. Minimising at once
 # would fix each conserved quantity before its neighbours have had time to correlate.
@@ -36,21 +36,21 @@ class Start(NamedTuple):
     """A state after sweeps. is_confirmed: whether another start ended in the same minimum."""
 
     energy: float
-    state: Train
+    state: MatrixProductState
     is_confirmed: bool = False
 
 
 def best_start(
-    hamiltonian: Hamiltonian,
+    hamiltonian: LatticeHamiltonian,
     model: MatrixProduct,
     seed: int,
-    lower: Sequence[Train] = (),
+    lower: Sequence[MatrixProductState] = (),
     penalty: float = 0.0,
 ) -> Start:
     """The lowest minimum. Random starts go on until two have reached it, or there are too many."""
     small = model.clone(bond=min(model.bond, FIRST_BOND))
 
-    def ended(start: Train, bond: int, cooling: Sequence[float] = ()) -> Start:
+    def ended(start: MatrixProductState, bond: int, cooling: Sequence[float] = ()) -> Start:
         sized = model.clone(bond=bond)
         state, energies = swept(hamiltonian, sized, start, lower, penalty, cooling)
         return Start(energies[-1], state)
@@ -82,7 +82,7 @@ def best_start(
 
 
 @functools.lru_cache(maxsize=1)
-def ground_start(hamiltonian: Hamiltonian, model: MatrixProduct, seed: int) -> Start:
+def ground_start(hamiltonian: LatticeHamiltonian, model: MatrixProduct, seed: int) -> Start:
     """`best_start` with no lower states. It is kept, as the verdict asks for it again."""
     return best_start(hamiltonian, model, seed)
 
@@ -100,18 +100,20 @@ def _minima(ends: list[Start], same: float) -> list[Start]:
     return minima
 
 
-def _cooling(hamiltonian: Hamiltonian) -> list[float]:
+def _cooling(hamiltonian: LatticeHamiltonian) -> list[float]:
     return [time / hamiltonian.energy_scale for time in COOLING]
 
 
-def _random_states(hamiltonian: Hamiltonian, model: MatrixProduct, seed: int) -> Iterator[Train]:
+def _random_states(
+    hamiltonian: LatticeHamiltonian, model: MatrixProduct, seed: int
+) -> Iterator[MatrixProductState]:
     config, key = hamiltonian.space.first_config()[None], jax.random.key(seed)
     while True:
-        yield Train.of(model, model.init(key, config))
+        yield MatrixProductState.of(model, model.init(key, config))
         key = jax.random.fold_in(key, 1)
 
 
-def _neighbouring(hamiltonian: Hamiltonian) -> list[Hamiltonian]:
+def _neighbouring(hamiltonian: LatticeHamiltonian) -> list[LatticeHamiltonian]:
     """H with less contrast between its strong and weak bonds, and with more, if they differ.
 
     Near a transition of first order their ground states lie on either side of it.
@@ -126,7 +128,7 @@ def _neighbouring(hamiltonian: Hamiltonian) -> list[Hamiltonian]:
         return []
     exponents = dict(zip(strengths, ranks / (len(kinds) - 1) - 0.5, strict=True))
 
-    def scaled(contrast: float) -> Hamiltonian:
+    def scaled(contrast: float) -> LatticeHamiltonian:
         terms = []
         for term in hamiltonian.operator.terms:
             exponent = exponents.get(frozenset(site for _, site in term.factors), 0)
@@ -136,7 +138,9 @@ def _neighbouring(hamiltonian: Hamiltonian) -> list[Hamiltonian]:
     return [scaled(1 / CONTRAST), scaled(CONTRAST)]
 
 
-def _product_start(hamiltonian: Hamiltonian, model: MatrixProduct, like: Train) -> Train | None:
+def _product_start(
+    hamiltonian: LatticeHamiltonian, model: MatrixProduct, like: MatrixProductState
+) -> MatrixProductState | None:
     """The best product state, or at fixed Sᶻ its likeliest configuration, if that has this Sᶻ."""
     amplitudes = best_product_state(hamiltonian).amplitudes[list(model.order) or slice(None)]
     levels = abs(amplitudes).argmax(axis=1)
@@ -149,4 +153,4 @@ def _product_start(hamiltonian: Hamiltonian, model: MatrixProduct, like: Train) 
     if charges[-1] != like.charges[-1]:
         return None
     tensors = amplitudes.astype(like.tensors[0].dtype)[:, None, :, None]
-    return Train(list(tensors), list(charges), like.quanta)
+    return MatrixProductState(list(tensors), list(charges), like.quanta)

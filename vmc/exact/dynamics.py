@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 
 from vmc.exact.diagonalization import sparse_bands
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.symmetry.basis import Basis
 
 TOLERANCE = 1e-6
@@ -20,7 +20,7 @@ class Propagator:
 
     def __init__(
         self,
-        hamiltonian: Hamiltonian,
+        hamiltonian: LatticeHamiltonian,
         parts: Sequence[Operator],
         couplings: Callable[[float], np.ndarray],
     ) -> None:

@@ -8,21 +8,16 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from vmc.exact.diagonalization import ExactState, check_size, exact_energy, levels, lowest_level
-from vmc.exact.sector_survey import Level, Method, SectorSurvey, sector_text
 from vmc.exact.sector_theorems import DEGENERATE, sectors_left
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import (
-    ONE_SECTOR,
-    Charge,
-    Hamiltonian,
-    as_hamiltonian,
-    with_open_sector,
-)
-from vmc.operators.protocol import AnyHamiltonian
+from vmc.operators.hamiltonian import as_hamiltonian
+from vmc.operators.on_lattice import ONE_SECTOR, LatticeHamiltonian, with_open_sector
+from vmc.operators.protocol import AnyHamiltonian, Charge
 from vmc.support import activity
 from vmc.support.checks import validate
 from vmc.support.errors import InputError
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+from vmc.symmetry.sector_survey import Level, Method, SectorSurvey, sector_text
 
 # Pairs of particles or of magnons can make every other sector a local minimum.
 REACH = 2
@@ -44,7 +39,7 @@ class SectorSearch:
     """
 
     def __init__(
-        self, hamiltonian: Hamiltonian, symmetry: Symmetry, is_excited: bool = False
+        self, hamiltonian: LatticeHamiltonian, symmetry: Symmetry, is_excited: bool = False
     ) -> None:
         self.hamiltonian, self.symmetry, self._is_excited = hamiltonian, symmetry, is_excited
         self.sectors = sectors_left(hamiltonian, not (symmetry.asked or is_excited))
@@ -60,7 +55,7 @@ class SectorSearch:
         return len(self.sectors) == 1
 
     @property
-    def largest(self) -> Hamiltonian:
+    def largest(self) -> LatticeHamiltonian:
         """H in about the largest sector, which is the one in the middle."""
         middle = self._points.mean(axis=0)
         if self.hamiltonian.sector_key == "total_sz":
@@ -72,11 +67,11 @@ class SectorSearch:
     def nearest(self, numbers: Any) -> Charge:
         return self.sectors[np.linalg.norm(self._points - numbers, axis=1).argmin()]
 
-    def exactly(self, hamiltonian: Hamiltonian) -> Estimate:
+    def exactly(self, hamiltonian: LatticeHamiltonian) -> Estimate:
         return Estimate(exact_energy(hamiltonian, self.symmetry))
 
     def look_at(
-        self, sectors: Iterable[Charge], estimate: Callable[[Hamiltonian], Estimate]
+        self, sectors: Iterable[Charge], estimate: Callable[[LatticeHamiltonian], Estimate]
     ) -> None:
         for sector in sectors:
             if sector not in self._levels:
@@ -86,7 +81,7 @@ class SectorSearch:
                 found = estimate(narrowed) if self.has_symmetry(narrowed) else Estimate(math.inf)
                 self._levels[sector] = Level(sector, *found)
 
-    def has_symmetry(self, hamiltonian: Hamiltonian) -> bool:
+    def has_symmetry(self, hamiltonian: LatticeHamiltonian) -> bool:
         """Whether a sector has any state with the quantum numbers."""
         try:
             Symmetries(hamiltonian, [self.symmetry]).sector(self.symmetry)
@@ -95,7 +90,7 @@ class SectorSearch:
             return False
         return True
 
-    def descend(self, estimate: Callable[[Hamiltonian], Estimate]) -> None:
+    def descend(self, estimate: Callable[[LatticeHamiltonian], Estimate]) -> None:
         """Walk downhill in strides that double, until no sector nearby is lower."""
         before = None
         while (here := self._lowest_found().sector) != before:
@@ -139,7 +134,7 @@ class SectorSearch:
         )
 
     def exact_survey(
-        self, estimate: Callable[[Hamiltonian], Estimate] | None = None
+        self, estimate: Callable[[LatticeHamiltonian], Estimate] | None = None
     ) -> SectorSurvey:
         """By a theorem, or else by diagonalising every sector."""
         if self.is_settled:
@@ -179,11 +174,11 @@ def diagonalize(
     if conserving and conserving.requested_sz != "any" and not joins_sectors(conserving, named):
         hamiltonian = conserving.in_sector(SectorSearch(conserving, named).exact_survey().lowest)
     state = GroundState(*lowest_level(hamiltonian, symmetry))
-    vars(state).update(cast(Hamiltonian, hamiltonian).sector_keys)
+    vars(state).update(cast(LatticeHamiltonian, hamiltonian).sector_keys)
     return state
 
 
-def joins_sectors(hamiltonian: Hamiltonian, symmetry: Symmetry) -> bool:
+def joins_sectors(hamiltonian: LatticeHamiltonian, symmetry: Symmetry) -> bool:
     """Whether, with "any", a named spin inversion asks for a state of two opposite sectors."""
     return hamiltonian.left_open not in ONE_SECTOR and symmetry.spin_inversion != "none"
 
@@ -201,7 +196,7 @@ def lowest_energies(hamiltonian: AnyHamiltonian, symmetry: Symmetry, count: int)
         narrowed = map(conserving.in_sector, search.sectors if is_enough else conserving.sectors())
         spaces = [*filter(search.has_symmetry, narrowed)]
     amplitudes = count * max(each.space.dimension for each in spaces)
-    if isinstance(hamiltonian, Hamiltonian) and amplitudes > MOST_STORED_AMPLITUDES:
+    if MOST_STORED_AMPLITUDES < amplitudes < math.inf:
         raise InputError(
             f"{count} levels are past the limit of {MOST_STORED_AMPLITUDES:,} for levels × states. "
             "Ask for fewer."

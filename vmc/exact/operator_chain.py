@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.protocol import AnyHamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 
 MOST_STATES_AT_A_CUT, MOST_SITES = 81, 1024
 # Of the off-diagonal terms on a site. DMRG keeps every tail, at a cost that grows as N³.
@@ -25,7 +24,7 @@ class Line(NamedTuple):
     tail_width: int
 
 
-def _joined(hamiltonian: Hamiltonian, weakest_diagonal: float) -> np.ndarray:
+def _joined(hamiltonian: LatticeHamiltonian, weakest_diagonal: float) -> np.ndarray:
     shifts, joined = hamiltonian.expansion.basis.shifts, np.eye(hamiltonian.n_sites, dtype=bool)
     for sites in {
         tuple(site for site, _ in product)
@@ -37,7 +36,7 @@ def _joined(hamiltonian: Hamiltonian, weakest_diagonal: float) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=4)
-def narrowest_line(hamiltonian: Hamiltonian) -> Line:
+def narrowest_line(hamiltonian: LatticeHamiltonian) -> Line:
     """Of a few orders, the one whose cuts are narrowest, and then whose terms are shortest."""
     line = _narrowest(hamiltonian, _joined(hamiltonian, 0))
     is_chain = hamiltonian.crystal and len(hamiltonian.crystal.periods) == 1
@@ -48,11 +47,11 @@ def narrowest_line(hamiltonian: Hamiltonian) -> Line:
     return Line(order, width, line.width - width)
 
 
-def _fits(hamiltonian: Hamiltonian, line: Line) -> bool:
+def _fits(hamiltonian: LatticeHamiltonian, line: Line) -> bool:
     return hamiltonian.space.levels**line.width <= MOST_STATES_AT_A_CUT
 
 
-def _narrowest(hamiltonian: Hamiltonian, joined: np.ndarray) -> Line:
+def _narrowest(hamiltonian: LatticeHamiltonian, joined: np.ndarray) -> Line:
     orders = [np.arange(len(joined)), csgraph.reverse_cuthill_mckee(csr_array(joined), True)]
     if crystal := hamiltonian.crystal:
         for along in np.repeat(crystal.cells, len(crystal.basis), axis=0).T:
@@ -72,15 +71,15 @@ def _narrowest(hamiltonian: Hamiltonian, joined: np.ndarray) -> Line:
     return Line(tuple(best.tolist()), int(cost(best)[0]), 0)
 
 
-def is_narrow(hamiltonian: AnyHamiltonian) -> bool:
+def is_narrow(hamiltonian: LatticeHamiltonian) -> bool:
     """Whether it is a chain or a ladder of spins, for which a small bond is enough."""
-    if not isinstance(hamiltonian, Hamiltonian) or hamiltonian.n_sites > MOST_SITES:
+    if hamiltonian.n_sites > MOST_SITES:
         return False
     return not hamiltonian.space.is_constrained and _fits(hamiltonian, narrowest_line(hamiltonian))
 
 
 @functools.lru_cache(maxsize=1)
-def operator_chain(hamiltonian: Hamiltonian, order: tuple[int, ...]) -> list[np.ndarray]:
+def operator_chain(hamiltonian: LatticeHamiltonian, order: tuple[int, ...]) -> list[np.ndarray]:
     """H − E∞ as a product of arrays with axes (left, right, row level, column level).
 
     On each bond, channel 0 stands for no term yet and channel 1 for a finished one. The others are

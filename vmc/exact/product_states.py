@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ansatz.networks.encoding import own_levels
 from vmc.operators.algebra import total
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 
 STARTS = 32
 LONGEST_PERIOD, DILUTE_PERIODS = 4, range(3, 9)
@@ -62,7 +62,7 @@ class _MeanField:
     `means` holds ⟨B⟩ for each site and basis matrix in a row, and each state in a column.
     """
 
-    def __init__(self, hamiltonian: Hamiltonian) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian) -> None:
         terms = {p: c for p, c in hamiltonian.expansion.coefficients.items() if p}
         used = sorted({0} | {index for product in terms for _, index in product})
         column = {index: position for position, index in enumerate(used)}
@@ -120,7 +120,7 @@ class _MeanField:
             means[sites] = self.means(states[sites])
 
 
-def _crystalline_starts(hamiltonian: Hamiltonian, rng: np.random.Generator) -> np.ndarray:
+def _crystalline_starts(hamiltonian: LatticeHamiltonian, rng: np.random.Generator) -> np.ndarray:
     """Random states that repeat every few cells. Annealing would leave defects in a crystal."""
     n, levels = hamiltonian.n_sites, hamiltonian.space.levels
     crystal = hamiltonian.crystal
@@ -136,7 +136,7 @@ def _crystalline_starts(hamiltonian: Hamiltonian, rng: np.random.Generator) -> n
     return states / np.linalg.norm(states, axis=-1, keepdims=True)
 
 
-def _dilute_starts(hamiltonian: Hamiltonian) -> np.ndarray:
+def _dilute_starts(hamiltonian: LatticeHamiltonian) -> np.ndarray:
     """One cell in every few against all others, from the first, as in a Rydberg crystal."""
     n, levels, crystal = hamiltonian.n_sites, hamiltonian.space.levels, hamiltonian.crystal
     cells = np.repeat(crystal.cells, len(crystal.basis), 0) if crystal else np.arange(n)[:, None]
@@ -146,7 +146,7 @@ def _dilute_starts(hamiltonian: Hamiltonian) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=4)
-def best_product_state(hamiltonian: Hamiltonian) -> ProductState:
+def best_product_state(hamiltonian: LatticeHamiltonian) -> ProductState:
     """Over all Sᶻ sectors at once. It is the best that was found, and no proven minimum.
 
     Under constraints it is found with a penalty in their place, so its energy is no bound.
@@ -187,7 +187,7 @@ def best_product_state(hamiltonian: Hamiltonian) -> ProductState:
     )
 
 
-def is_near_classical(hamiltonian: Hamiltonian) -> bool:
+def is_near_classical(hamiltonian: LatticeHamiltonian) -> bool:
     """Whether the ground state is one product state, or that and its inverse, weakly dressed.
 
     Training from a flat state then freezes into defects, and so starts from that one instead.
@@ -201,7 +201,7 @@ def is_near_classical(hamiltonian: Hamiltonian) -> bool:
     return is_unique and fluctuations < WEAK_FLUCTUATIONS * (hamiltonian.constant - best.energy)
 
 
-def starting_amplitudes(hamiltonian: Hamiltonian) -> np.ndarray:
+def starting_amplitudes(hamiltonian: LatticeHamiltonian) -> np.ndarray:
     """log |amplitude| of the best product state, for each site and level.
 
     Training cannot revive an amplitude that starts far too small. The mean field misses what moves

@@ -1,16 +1,17 @@
 """Theorems that say which total Sᶻ, or which numbers of particles, a lowest state can have."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from vmc.models.spins import exchange
 from vmc.operators.expansion import Expansion
-from vmc.operators.hamiltonian import Charge, Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.operators.particles.mean_field import levels_and_orbitals
+from vmc.operators.protocol import Charge
 from vmc.symmetry.invariance import Invariance
 
 # Couplings this close count as equal.
@@ -19,14 +20,14 @@ SLACK = 1 + 1e-12
 DEGENERATE = 1e-8
 
 
-def sectors_left(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> list[Charge]:
+def sectors_left(hamiltonian: LatticeHamiltonian, of_ground_state: bool = True) -> list[Charge]:
     """The sectors that no theorem rules out, in the order of `hamiltonian.sectors`.
 
     They hold a ground state, or else a state of every level. Of two that reversing the spins
     turns into each other, only the first is kept.
     """
-    if isinstance(hamiltonian, ParticleHamiltonian):
-        return _numbers_left(hamiltonian, of_ground_state)
+    if hamiltonian.space.has_particles:
+        return _numbers_left(cast(ParticleHamiltonian, hamiltonian), of_ground_state)
     if (proven := proven_sector(hamiltonian, of_ground_state)) is not None:
         return [proven]
     return [each for each in hamiltonian.sectors() if each >= 0 or not hamiltonian.is_even]
@@ -50,7 +51,7 @@ def _numbers_left(hamiltonian: ParticleHamiltonian, of_ground_state: bool) -> li
     return [sectors[np.argmax(energies <= energies.min() + DEGENERATE * hamiltonian.energy_scale)]]
 
 
-def proven_sector(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> float | None:
+def proven_sector(hamiltonian: LatticeHamiltonian, of_ground_state: bool = True) -> float | None:
     """|Sᶻ| of a ground state, or else of a state in every level, if a theorem gives it.
 
     With full rotation symmetry, every multiplet has a state in the smallest sector.
@@ -78,7 +79,7 @@ def proven_sector(hamiltonian: Hamiltonian, of_ground_state: bool = True) -> flo
     return None
 
 
-def _xxz_bonds(hamiltonian: Hamiltonian) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+def _xxz_bonds(hamiltonian: LatticeHamiltonian) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The pairs and their J and Jᶻ, if H is Σ J (SˣSˣ + SʸSʸ) + Jᶻ SᶻSᶻ and a constant."""
     expansion = hamiltonian.expansion
     given = {product: value for product, value in expansion.coefficients.items() if product}

@@ -7,7 +7,7 @@ or in one of several that the ground state shares. Its variance shows neither.
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from scipy import optimize, special
 
 from ansatz.numerics.tracing import with_private_constants
 from vmc.operators.continuous import ContinuousHamiltonian
+from vmc.operators.protocol import AnyHamiltonian
 
 # The starts lie this far from the origin, in the widths that the energy scale suggests.
 DISTANCES = (0.5, 1, 2, 4, 8, 16)
@@ -124,10 +125,10 @@ def _straddles_a_barrier(hamiltonian: ContinuousHamiltonian, well: Well) -> bool
     return bool((heights[1:].reshape(2, -1).mean(axis=0) < heights[0]).any())
 
 
-def has_several_wells(hamiltonian: ContinuousHamiltonian) -> bool:
+def has_several_wells(hamiltonian: AnyHamiltonian) -> bool:
     """The built-in potentials on the line are convex, so only a user's own is searched."""
     is_own_on_line = bool(hamiltonian.fingerprint) and hamiltonian.space.period is None
-    return is_own_on_line and len(find_wells(hamiltonian)) > 1
+    return is_own_on_line and len(find_wells(cast(ContinuousHamiltonian, hamiltonian))) > 1
 
 
 def _tunnelling(hamiltonian: ContinuousHamiltonian, first: Well, second: Well) -> float:

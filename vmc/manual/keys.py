@@ -13,6 +13,12 @@ from vmc.config.hamiltonian import LATTICES, MODELS, PARTICLE_KEYS
 from vmc.config.stages import OPTIMIZERS, SAMPLERS
 from vmc.config.terms import NOT_KEYS, bounded
 from vmc.evolution.request import Integration, Measuring
+from vmc.families.catalogue import FAMILIES, Factors
+from vmc.families.family import Family
+from vmc.families.fermions.family import SlaterFamily
+from vmc.families.flows import CouplingFlowFamily
+from vmc.families.networks import ResNetFamily
+from vmc.families.rbm import RBMFamily
 from vmc.lattices.lattice import Lattice, Removed, Twist
 from vmc.manual.docstrings import Docstring
 from vmc.models import continuous, particles, spins
@@ -24,13 +30,11 @@ from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.operators.signs import SignRuleChoice
 from vmc.optimizers.settings import SPRING, SR, Gradient
-from vmc.presets import networks
-from vmc.presets.building import Factors
-from vmc.presets.ladders import Effort
 from vmc.runs.analysis import measure
 from vmc.runs.evolve import evolve
 from vmc.runs.ground_state import ground_state
 from vmc.support.checks import Count, Index
+from vmc.support.efforts import Effort
 from vmc.sweeps.plan import Points, Range, Search, Slurm
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.early_stopping import EarlyStopping
@@ -168,6 +172,15 @@ def _terms() -> list[Section]:
     ]
 
 
+def _family(family: type[Family]) -> Choice:
+    """A key that its own docstring leaves out means what it does for a family like it."""
+    describing = RBMFamily, ResNetFamily, SlaterFamily, CouplingFlowFamily
+    alike = [each for each in describing if each.spaces[0] == family.spaces[0]]
+    alike = alike[::-1] if "phase" in inspect.signature(family).parameters else alike
+    keys = _keys_of(family, *family.__bases__, *alike, skip=["factors"])
+    return Choice(family.kind, _summary(family), keys)
+
+
 def _wavefunctions() -> list[Section]:
     factors = (
         "further models that multiply this one, each a name or a table of its keys. Pair states "
@@ -177,13 +190,11 @@ def _wavefunctions() -> list[Section]:
         Key("factors", Factors, None, factors),
         *_like(ground_state, sign_rule=SignRuleChoice, chunk_size=Count, start_from=str),
     ]
-    of_spins = [
-        *_choices([networks.rbm, networks.symmetric_rbm, networks.jastrow], networks.rbm),
-        *_choices([networks.pairs, networks.pfaffian, networks.mps], networks.pairs),
-        *_choices([networks.resnet, networks.transformer], networks.resnet),
-        *_choices([networks.autoregressive], networks.resnet, networks.rbm),
-    ]
-    of_fermions = [each for each in networks.FOR_FERMIONS if each not in networks.FOR_SPINS]
+    families = sorted(FAMILIES, key=lambda family: family.kind)
+    of_spins, of_fermions, of_coordinates = (
+        [_family(each) for each in families if each.spaces[0] == kind]
+        for kind in ("spins", "fermions", "coordinates")
+    )
     moving = [
         Choice(
             "correlator",
@@ -197,8 +208,8 @@ def _wavefunctions() -> list[Section]:
         for part, meaning, keys, choices in [
             (
                 "spins and bosons",
-                "The wavefunction. With no such table, or with only `chunk_size`, `sign_rule` or "
-                "`start_from`, the run chooses one. With any other table and no `kind` it is an "
+                "The wavefunction. With no keys but `chunk_size`, `sign_rule` or `start_from`, "
+                "the run chooses one. With other keys and no `kind` it is an "
                 'RBM. kind = "module:Class" names a class of your own, which gets '
                 "the table's other keys. Bosons have no pair states.",
                 shared,
@@ -208,13 +219,13 @@ def _wavefunctions() -> list[Section]:
                 "fermions",
                 "The RBMs and the deep networks of spins work too, mainly as factors.",
                 [],
-                _choices(of_fermions, of_fermions[0]),
+                of_fermions,
             ),
             (
                 "real coordinates",
                 "A flow is a program that draws x, so it needs no Markov chain.",
                 [],
-                _choices(networks.FOR_COORDINATES, networks.coupling_flow),
+                of_coordinates,
             ),
             ("an evolution", "Any other kind is first fitted to the start.", [], moving),
         ]

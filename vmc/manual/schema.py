@@ -1,82 +1,103 @@
 """The JSON Schema of a config, from which an editor completes keys and marks misspelt ones."""
 
+import functools
 import math
-from collections import defaultdict
-from typing import Any
+import operator
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from vmc.manual.keys import REQUIRED, Key, Section, sections
+from vmc.manual.keys import REQUIRED, Key, sections
 from vmc.support.tables import Table
 
 # For a class or a function of the user's.
-IMPORTED = {"type": "string", "pattern": ":"}
+Imported = Annotated[str, pydantic.Field(pattern=":")]
+# The values of keys that the user names: couplings, and swept keys.
+FURTHER_KEYS: dict[str, Any] = {"hamiltonian": Any, "sweep": list | dict}
+
+
+class _ForToml(GenerateJsonSchema):
+    """TOML has no null, and a key is its own title."""
+
+    def nullable_schema(self, schema: Any) -> Any:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
 
 
 def config_schema() -> Table:
     """Each key is in its usual letter case. The rules between keys are left to `vmc check`."""
-    by_path: dict[str, list[Section]] = defaultdict(list)
+    schema = _table("").model_json_schema(schema_generator=_ForToml)
+    about = {"title": "A config of psigrad", "$schema": _ForToml.schema_dialect}
+    return schema | about | {"description": "Only [lattice] and [hamiltonian] are required."}
+
+
+@functools.cache
+def _table(path: str) -> Any:
+    """A model of its keys. If it has kinds, a union of one model for each, tagged by its name."""
+    parts = [section for section in sections() if section.path == path]
+    listed = [*(key for part in parts for key in part.keys), *_inner_tables(path)]
+    shared = {key.name: key for key in listed}.values()
+    choices = [choice for part in parts for choice in part.choices]
+    if path == "hamiltonian":  # In an evolution, a coupling may be a formula or a table.
+        choices = [x._replace(keys=[k._replace(annotation=Any) for k in x.keys]) for x in choices]
+    first, further = parts[0], FURTHER_KEYS.get(path)
+
+    def of_kind(name: str, tag: Any, meaning: str, further: Any = further) -> Any:
+        own = [key for choice in choices if choice.name == name for key in choice.keys]
+        chooser = {first.chooser: (tag, pydantic.Field(description=meaning))}
+        return _model(f"{path} {name}", meaning, [*shared, *own], further, chooser)
+
+    of_any_kind = [key for choice in choices for key in choice.keys]
+    options = [_model(path, first.meaning, [*shared, *of_any_kind], further, {})]
+    if named := {choice.name: choice.meaning for choice in choices if ":" not in choice.name}:
+        kinds = _either(of_kind(name, Literal[name], meaning) for name, meaning in named.items())
+        options.append(Annotated[kinds, pydantic.Field(discriminator=first.chooser)])
+    if choices and first.is_open:
+        options.append(of_kind("own", Imported, "Code of your own.", Any))
+    if path == "optimizer":  # Its names depend on the version of Optax.
+        options.append(of_kind("adam", str, "An optimiser of Optax's."))
+    return _either(options)
+
+
+def _inner_tables(path: str) -> list[Key]:
+    inner = {}
     for section in sections():
-        by_path[section.path].append(section)
-    by_path.pop("sweep.KEY")  # Its name is the user's.
-    tables = {path: _table(parts) for path, parts in by_path.items()}
-    for path, table in tables.items():
-        parent, _, name = path.rpartition(".")
-        if name:
-            is_list = by_path[path][0].is_list
-            tables[parent]["properties"][name] = (
-                {"type": "array", "items": table} if is_list else table
-            )
-    _close_further(tables)
-    title = {"$schema": GenerateJsonSchema.schema_dialect, "title": "A config of psigrad"}
-    return title | tables[""] | {"description": "Only [lattice] and [hamiltonian] are required."}
+        parent, _, name = section.path.rpartition(".")
+        if parent == path and name not in ("", "KEY"):  # The name of a swept key is the user's.
+            table: Any = _table(section.path)
+            inner[name] = list[table] if section.is_list else table
+    if path == "stages":
+        inner |= {name: _table(name) for name in ("symmetry", "sampler", "optimizer")}
+    return [Key(name, table, None, "") for name, table in inner.items()]
 
 
-def _close_further(tables: dict[str, Table]) -> None:
-    """Mark slips in the tables that take more than their own keys."""
-    ansatz = tables["ansatz"]
-    ansatz["if"] = {"properties": {"kind": IMPORTED}, "required": ["kind"]}
-    ansatz["else"] = {"propertyNames": {"enum": list(ansatz["properties"])}}
-    tables["sweep"]["additionalProperties"] = {"type": ["array", "object"]}  # A swept key.
-    for name in ("symmetry", "sampler", "optimizer"):
-        tables["stages"]["properties"][name]["$ref"] = f"#/properties/{name}"
+def _model(name: str, meaning: str, keys: list[Key], further: Any, tag: Table) -> Any:
+    """further: the type of the keys that are not listed, if it takes any."""
+    fields = {key.name: _field([each for each in keys if each.name == key.name]) for key in keys}
+    if further:
+        fields["__pydantic_extra__"] = dict[str, further]
+    extra: Any = "allow" if further else "forbid"
+    config = pydantic.ConfigDict(extra=extra, arbitrary_types_allowed=True)
+    return pydantic.create_model(
+        name or "config", __doc__=meaning, __config__=config, **tag | fields
+    )
 
 
-def _table(parts: list[Section]) -> Table:
-    first, choices = parts[0], [choice for part in parts for choice in part.choices]
-    alike: dict[str, list[Key]] = defaultdict(list)
-    for keys in [part.keys for part in parts] + [choice.keys for choice in choices]:
-        for key in keys:
-            alike[key.name].append(key)
-    properties = {name: _property(keys) for name, keys in alike.items()}
-    if first.path == "hamiltonian":  # In an evolution, a coupling may be a formula or a table.
-        for each in properties.values():
-            each.pop("anyOf", None)
-    if choices:
-        names = {choice.name: choice.meaning for choice in choices if ":" not in choice.name}
-        options: list[Table] = [{"const": name, "description": x} for name, x in names.items()]
-        if first.path == "optimizer":
-            options.append({"type": "string"})  # Its names depend on the version of Optax.
-        properties[first.chooser] = {"anyOf": [*options, IMPORTED] if first.is_open else options}
-    return {
-        "type": "object",
-        "description": first.meaning,
-        "properties": properties,
-        "additionalProperties": first.is_open,
-    }
+def _field(alike: list[Key]) -> Any:
+    """Of a key that several kinds may share. None is required: a stage or `--set` may give it."""
+    meaning = next((key.meaning for key in alike if key.meaning), "")
+    about: Table = {"description": meaning[:1].upper() + meaning[1:] or None}
+    default, *others = {key.default for key in alike}
+    if others or default in (None, REQUIRED, math.inf):
+        about["default_factory"] = type(None)
+    else:
+        about["default"] = default
+    return _either(key.annotation for key in alike), pydantic.Field(**about)
 
 
-def _property(keys: list[Key]) -> Table:
-    """Of a key that several kinds may share."""
-    config, types = pydantic.ConfigDict(arbitrary_types_allowed=True), list[Any]()
-    for key in keys:
-        own = pydantic.TypeAdapter(key.annotation, config=config).json_schema()
-        types += [x for x in own.get("anyOf", [own]) if x not in (*types, {"type": "null"})]
-    found: Table = {"anyOf": types}
-    if meaning := next((key.meaning for key in keys if key.meaning), None):
-        found["description"] = meaning[0].upper() + meaning[1:]
-    default, *others = {key.default for key in keys}
-    if not others and default not in (None, REQUIRED, math.inf):
-        found["default"] = default
-    return found
+def _either(options: Iterable[Any]) -> Any:
+    return functools.reduce(operator.or_, options)

@@ -13,7 +13,7 @@ from vmc.models.named import T, named_model
 from vmc.models.terms import term
 from vmc.operators.algebra import Operator, collected, total
 from vmc.operators.expansion import Expansion
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.traced import TracedSum
 from vmc.support.checks import Real, checked
 from vmc.support.errors import InputError
@@ -56,13 +56,13 @@ def common_terms(
     return total(parts)
 
 
-def spin_model(build: Callable[..., Hamiltonian]) -> Callable[..., Hamiltonian]:
+def spin_model(build: Callable[..., LatticeHamiltonian]) -> Callable[..., LatticeHamiltonian]:
     """A named model that takes the keys of `common_terms` too, and couplings that JAX traces."""
     own = inspect.signature(build)
     _, *common = inspect.signature(common_terms).parameters.values()
 
     @functools.wraps(build)
-    def with_common_terms(lattice: Lattice, **keys: Any) -> Hamiltonian:
+    def with_common_terms(lattice: Lattice, **keys: Any) -> LatticeHamiltonian:
         given = without_none({each.name: keys.pop(each.name, None) for each in common})
         hamiltonian = build(lattice, **keys)
         if not given:
@@ -93,7 +93,7 @@ def _linear_in_tracers(model: Callable[..., Any], keys: Table) -> TracedSum:
     leaves, tree = jax.tree.flatten(keys)
     traced = [k for k, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)]
 
-    def at(values: np.ndarray) -> Hamiltonian:
+    def at(values: np.ndarray) -> LatticeHamiltonian:
         numbers = dict(zip(traced, values.tolist(), strict=True))
         filled = [numbers.get(*each) for each in enumerate(leaves)]
         return model(**jax.tree.unflatten(tree, filled))
@@ -109,8 +109,8 @@ def _linear_in_tracers(model: Callable[..., Any], keys: Table) -> TracedSum:
 
 
 def linear_parts(
-    at: Callable[[np.ndarray], Hamiltonian], count: int, probes: Iterable[np.ndarray] = ()
-) -> tuple[Hamiltonian, list[Operator] | None]:
+    at: Callable[[np.ndarray], LatticeHamiltonian], count: int, probes: Iterable[np.ndarray] = ()
+) -> tuple[LatticeHamiltonian, list[Operator] | None]:
     """H where all of its `count` couplings are 1, and each ∂H/∂cₖ if H is linear in them.
 
     probes: further couplings at which that has to hold.

@@ -8,8 +8,7 @@ from pydantic import Field
 from vmc.models.common_terms import Vector, components
 from vmc.models.terms import pattern_of, placed
 from vmc.operators.algebra import Operator, Term, total
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.checks import NUMBER, Decay, Index, Real, checked
 from vmc.support.errors import InputError
 
@@ -23,7 +22,7 @@ FIELDS, BONDS, VACANCIES, POTENTIALS = range(4)
 
 @checked
 def disordered(
-    hamiltonian: Hamiltonian,
+    hamiltonian: LatticeHamiltonian,
     *,
     seed: Index = 0,
     field: Vector = 0.0,
@@ -32,7 +31,7 @@ def disordered(
     dilution: Decay = 0.0,
     distribution: Distribution = "uniform",
     potential: Width | None = None,
-) -> Hamiltonian:
+) -> LatticeHamiltonian:
     """The Hamiltonian with random fields, random bonds or vacancies.
 
     seed: picks the realisation, and nothing else. Each size has its own.
@@ -80,7 +79,9 @@ def disordered(
     return _on_sites(hamiltonian, total(parts), kept)
 
 
-def _on_sites(hamiltonian: Hamiltonian, operator: Operator, kept: np.ndarray) -> Hamiltonian:
+def _on_sites(
+    hamiltonian: LatticeHamiltonian, operator: Operator, kept: np.ndarray
+) -> LatticeHamiltonian:
     if len(kept) < 2:
         raise InputError(f"The dilution leaves {len(kept)} of the sites. Use a smaller one.")
     number = {site: new for new, site in enumerate(kept.tolist())}
@@ -95,7 +96,7 @@ def _on_sites(hamiltonian: Hamiltonian, operator: Operator, kept: np.ndarray) ->
     constraints = [left for each in hamiltonian.constraints if (left := each.on(remaining))]
     removed = np.setdiff1d(np.arange(hamiltonian.n_sites), kept).tolist()
     lattice = hamiltonian.lattice.without(removed) if hamiltonian.lattice else len(kept)
-    if isinstance(hamiltonian, ParticleHamiltonian):
+    if hamiltonian.space.has_particles:
         return hamiltonian.replaced(operator=remaining(operator), lattice=lattice)
     return hamiltonian.replaced(
         operator=remaining(operator),

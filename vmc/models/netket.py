@@ -12,6 +12,7 @@ from vmc.models.netket_fermions import fermion_keys, fermion_terms
 from vmc.operators.algebra import Operator, Term, local_matrix, total
 from vmc.operators.expansion import Expansion
 from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.support.errors import InputError
 
@@ -19,7 +20,7 @@ ROUNDING = 1e-13
 MOST_STATES_OF_A_TERM, HIGHEST_SPIN = 1024, 3
 
 
-def from_netket(operator: Any, graph: Any = None) -> Hamiltonian | Operator:
+def from_netket(operator: Any, graph: Any = None) -> LatticeHamiltonian | Operator:
     """The Hamiltonian with the same sites, spins or particles, and spectrum as a NetKet operator.
 
     One that is not Hermitian gives an `Operator`. A qubit's 0 becomes spin up. Fermions get our
@@ -42,7 +43,7 @@ def from_netket(operator: Any, graph: Any = None) -> Hamiltonian | Operator:
     return Hamiltonian(converted, lattice, spins, _total_sz(hilbert))
 
 
-def _of_particles(operator: Any, graph: Any) -> Hamiltonian | Operator:
+def _of_particles(operator: Any, graph: Any) -> LatticeHamiltonian | Operator:
     hilbert = operator.hilbert
     if type(hilbert).__name__ == "Fock":
         sites, number = hilbert.size, hilbert.n_particles

@@ -19,7 +19,6 @@ from vmc.observables.moments import MOST_MODES, total_spin_squared
 from vmc.support import activity
 from vmc.symmetry.full_group import FullGroup
 from vmc.symmetry.group_search import GroupSearch
-from vmc.symmetry.named_sector import fixed_sz, has_whole_spin
 
 # Before the name of the state's own value, where the name alone has the mean.
 OWN = "own:"
@@ -85,10 +84,10 @@ class Averaging:
 
     def _is_singlet(self) -> bool:
         """A multiplet has a sharp S² that is not zero. Order mixes a singlet with many spins."""
-        if fixed_sz(self._space) or not self._spin_squared:
+        if self._space.fixed_sz or not self._spin_squared:
             return False
         mean, spread = self._spin_squared
-        if self.exact_draw or not has_whole_spin(self._space):
+        if self.exact_draw or not self._space.has_whole_spin:
             return mean < (1e-6 if self.exact_draw else DOUBLET / 2)
         # Above the ground state, the lowest of those spins need not be zero.
         is_lowest = not (self._trained.is_excited or self._trained.named.symmetry.asked)
@@ -111,7 +110,7 @@ class Averaging:
         return list(filter(None, said))
 
     def _about_the_level(self) -> Iterator[str]:
-        group, sz, named = self.group, fixed_sz(self._space), self._trained.named
+        group, sz, named = self.group, self._space.fixed_sz, self._trained.named
         if named.symmetry.asked and group.layers:
             yield f"Only what keeps {named.symmetry} is averaged over."
         if group.is_singlet and not self.exact_draw:

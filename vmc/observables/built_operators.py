@@ -9,11 +9,11 @@ from vmc.lattices.lattice import Lattice
 from vmc.models.terms import pattern_of, placed
 from vmc.observables.spins import MOST_CORRELATED_SITES
 from vmc.operators.algebra import Operator, total
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.errors import InputError
 
 
-def lattice_of(hamiltonian: Hamiltonian, purpose: str) -> Lattice:
+def lattice_of(hamiltonian: LatticeHamiltonian, purpose: str) -> Lattice:
     if hamiltonian.lattice is None:
         raise InputError(f"{purpose} needs a lattice, and the Hamiltonian has none. Give it one.")
     return hamiltonian.lattice

@@ -16,12 +16,13 @@ from vmc.engine.measurement import resolution
 from vmc.engine.prepared_stage import prepare_stage
 from vmc.engine.sampling_warnings import frozen_chain_warnings, series_flaws
 from vmc.engine.stages import Stage
-from vmc.engine.step import Stream, draw_batch, tuned
+from vmc.engine.step import State, StepPlan, Stream, draw_batch, tuned
 from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import is_quick, levels
 from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
 from vmc.optimizers.settings import Gradient
+from vmc.sampling.batches import Batch
 from vmc.spaces.spins import SpinSpace
 from vmc.support.devices import compiled, replicated
 from vmc.symmetry.orbits import Orbits, can_tabulate
@@ -41,6 +42,29 @@ class DrawSource(Protocol):
     size: int
 
     def __next__(self) -> Draw: ...
+
+
+class BatchSeries:
+    """Batches at frozen parameters, with weights on the scale of the first.
+
+    settling: the sweeps that are discarded before that.
+    """
+
+    def __init__(self, plan: StepPlan, state: State, settling: int) -> None:
+        self.state, self.count = state, 0
+        self._plan, self._settling, self._scale = plan, settling, math.nan
+
+    def next(self) -> tuple[Batch, np.ndarray]:
+        """A batch on the host, and its local energies."""
+        discard = 0 if self.count else self._settling
+        *found, self.state = draw_batch(
+            self._plan, self.state, Stream.OBSERVING, self.count, discard
+        )
+        batch, energies = jax.device_get(found)
+        self._scale = self._scale if self.count else float(batch.log_total)
+        self.count += 1
+        weights = batch.weights * math.exp(batch.log_total - self._scale)
+        return batch._replace(weights=weights), energies
 
 
 class Draws:
@@ -68,8 +92,9 @@ class Draws:
         state = stage.first_state(seed, variables, before.walkers.configs if enough else None)
         key = jax.random.fold_in(jax.random.fold_in(state.key, Stream.OBSERVING), role)
         walkers = state.walkers._replace(power=before.walkers.power)
-        self._state = replicated(state._replace(key=key, walkers=walkers), stage.step_plan.mesh)
-        self._state = tuned(stage.step_plan, self._state)
+        first = replicated(state._replace(key=key, walkers=walkers), stage.step_plan.mesh)
+        first = tuned(stage.step_plan, first)
+        self._series = BatchSeries(stage.step_plan, first, stage.sampling.thermalization)
         self.psi = jax.device_get(state.psi)
         if stage.step_plan.orbits:
             self.psi = tabulated(jax.device_get(stage.step_plan.orbits), self.psi)
@@ -77,14 +102,14 @@ class Draws:
         self._batches = 1 if self.is_sum else max(joined // stage.sampling.samples, 1)
         self.size = self._batches * stage.sampling.samples
         self._seen: list[tuple[np.ndarray, ...]] = []
-        self._count, self._scale, self._seed = 0, math.nan, seed
+        self._seed = seed
 
     def __iter__(self) -> Iterator[Draw]:
         return self
 
     def __next__(self) -> Draw:
         number, batches = (
-            self._count // self._batches,
+            self._series.count // self._batches,
             [self._batch() for _ in range(self._batches)],
         )
         configs, weights, energies = (
@@ -94,17 +119,13 @@ class Draws:
         return Draw(self.psi, configs, weights, energies, self.is_sum, self._seed, number)
 
     def _batch(self) -> tuple[np.ndarray, ...]:
-        stage, discard = self._stage, 0 if self._count else self._stage.sampling.thermalization
-        batch, energies, self._state = draw_batch(
-            stage.step_plan, self._state, Stream.OBSERVING, self._count, discard
-        )
-        batch, energies = jax.device_get((batch, energies))
-        self._scale = self._scale if self._count else float(batch.log_total)
-        self._count += 1
-        weights = np.asarray(batch.weights * math.exp(batch.log_total - self._scale))
+        batch, energies = self._series.next()
+        weights = np.asarray(batch.weights)
         if not self.is_sum and len(self._seen) < MOST_CHECKED_DRAWS:
             # From before the blur, whose noise would hide a part of the autocorrelation.
-            chains = np.asarray(self._state.walkers.configs)[:: stage.sampling.replicas]
+            chains = np.asarray(self._series.state.walkers.configs)[
+                :: self._stage.sampling.replicas
+            ]
             order = chains.mean(axis=1) ** 2
             self._seen.append((energies.real, order, weights, np.asarray(batch.acceptance)))
         return np.asarray(batch.configs), weights, energies
@@ -114,7 +135,7 @@ class Draws:
         if self.is_sum:
             return []
         energies, order, energy_weights, acceptance = np.array(self._seen, float).transpose(1, 2, 0)
-        configs = np.asarray(self._state.walkers.configs)
+        configs = np.asarray(self._series.state.walkers.configs)
         sweeps = self._stage.sampling.thermalization
         found = frozen_chain_warnings(acceptance.mean(axis=1), configs)
         for series, weights in [(energies, energy_weights), (order, np.ones_like(order))]:

@@ -10,7 +10,7 @@ from ansatz.numerics.chunking import map_chunks
 from samplers.support.hardware import hardware
 from vmc.observables.jackknife import Arrays, Draw
 from vmc.operators import blur
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.spin_estimator import SpinEstimator
 from vmc.support.devices import compiled
 from vmc.support.tables import Table
@@ -55,7 +55,7 @@ class Lanczos:
 
     has_exact = False
 
-    def __init__(self, hamiltonian: Hamiltonian, energy: Energy, seed: int) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian, energy: Energy, seed: int) -> None:
         self._estimator, self._energy = SpinEstimator(hamiltonian.traceless_elements), energy
         self._rng, self.about = np.random.default_rng(seed), Table()
 
@@ -146,30 +146,32 @@ def _krylov(
     count = len(table.moves)
 
     def of_chunk(configs: Array) -> tuple[Array, Array]:
-        couplings = estimator.couplings(psi, configs)
-        once = couplings.energies - centre
-        twice, crowding = (couplings.diagonal - centre) * once, jnp.ones(len(configs))
+        connected = estimator.connected(psi, configs)
+        once = connected.energies - centre
+        twice, oversampling = (connected.diagonal - centre) * once, jnp.ones(len(configs))
         if count:
             starts = jnp.repeat(configs, count, axis=0)
             change = table.moves.change(starts, jnp.tile(jnp.arange(count), len(configs)))
-            energies, crowdings = (
+            energies, oversamplings = (
                 values.reshape(-1, count)
-                for values in estimator.with_crowding(psi, change.apply(starts))
+                for values in estimator.with_oversampling(psi, change.apply(starts))
             )
             # ψ is exactly zero where its symmetry demands it, and there so is Kψ.
-            twice += _finite(couplings.elements * couplings.ratios * (energies - centre)).sum(
+            twice += _finite(connected.elements * connected.ratios * (energies - centre)).sum(
                 axis=1
             )
-            possible = couplings.elements != 0
-            own = blur.crowding(table, possible, couplings.densities)
-            crowding = blur.crowding(table, possible, _finite(couplings.densities * crowdings), own)
-        return jnp.stack([jnp.ones_like(once), once, twice], axis=1), crowding
+            possible = connected.elements != 0
+            own = blur.oversampling(table, possible, connected.densities)
+            oversampling = blur.oversampling(
+                table, possible, _finite(connected.densities * oversamplings), own
+            )
+        return jnp.stack([jnp.ones_like(once), once, twice], axis=1), oversampling
 
     moved = configs if is_sum else blur.blurred(table, configs, uniform)
-    local, crowding = map_chunks(of_chunk, moved, _chunk_size(estimator, count))
+    local, oversampling = map_chunks(of_chunk, moved, _chunk_size(estimator, count))
     if is_sum:
-        return local, jnp.ones_like(crowding)
-    return local, estimator.with_crowding(psi, configs)[1] / crowding
+        return local, jnp.ones_like(oversampling)
+    return local, estimator.with_oversampling(psi, configs)[1] / oversampling
 
 
 @compiled
@@ -190,11 +192,11 @@ def _drawn_krylov(
 
     def of_chunk(chunk: tuple[Array, Array]) -> tuple[Array, Array]:
         configs, uniform = chunk
-        couplings, count = estimator.couplings(psi, configs), uniform.shape[1]
-        once, terms = couplings.energies - centre, couplings.elements * couplings.ratios
+        connected, count = estimator.connected(psi, configs), uniform.shape[1]
+        once, terms = connected.energies - centre, connected.elements * connected.ratios
         cut = _finite(once / jnp.hypot(1, abs(once) / (USUAL_DEVIATION * spread)))
 
-        chances = (couplings.elements != 0) * blur.chances(table)
+        chances = (connected.elements != 0) * blur.chances(table)
         ends = jnp.cumsum(chances, axis=1)
         moves = (ends[:, None] > (uniform * ends[:, -1:])[..., None]).argmax(axis=-1)
         starts = jnp.repeat(configs, count, axis=0)
@@ -202,7 +204,7 @@ def _drawn_krylov(
         scaled = jnp.take_along_axis(terms / chances * ends[:, -1:], moves, axis=1)
         drawn = _finite(scaled * (there.reshape(-1, count) - centre - cut[:, None]))
 
-        twice = (couplings.diagonal - centre) * once + cut * terms.sum(axis=1) + drawn.mean(axis=1)
+        twice = (connected.diagonal - centre) * once + cut * terms.sum(axis=1) + drawn.mean(axis=1)
         return twice, drawn.var(axis=1, ddof=1) / count
 
     return map_chunks(of_chunk, (configs, uniform), _chunk_size(estimator, uniform.shape[1]))

@@ -1,14 +1,14 @@
 """The mean of any function of a configuration, of spins or of real coordinates."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from vmc.observables.jackknife import Arrays, Draw
-from vmc.spaces.particles import ParticleSpace
 from vmc.spaces.protocol import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.symmetry.full_group import FullGroup
@@ -76,11 +76,9 @@ class OwnFunction:
         return draw._replace(configs=images[firsts], weights=weights)
 
     def _image(self, g: Transformation, configs: np.ndarray) -> np.ndarray:
-        flips = g.spin[2, 2] < 0
-        if not isinstance(self._space, ParticleSpace):
-            return configs[:, g.sites] * (-1 if flips else 1)
-        modes = self._space.on_modes(g.sites)
-        return configs[:, modes ^ 1 if flips and self._space.modes_per_site == 2 else modes]
+        space = cast(SpinSpace, self._space)
+        images, (order, negates) = configs[:, space.on_modes(g.sites)], space.spin_reversal
+        return images if g.spin[2, 2] >= 0 else images[:, order] * (-1 if negates else 1)
 
     def values(self, means: Arrays) -> Arrays:
         return {self._name: means[f"own {self._name}"]}

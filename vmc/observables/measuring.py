@@ -13,7 +13,7 @@ from vmc.observables.estimates import Estimate, Observables
 from vmc.observables.jackknife import Arrays, Draw, Probe, jackknife
 from vmc.observables.overlaps import Fidelity, Renyi
 from vmc.observables.spins import nearest_bonds
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.sampling.settings import MAX_FINAL_SAMPLES
 from vmc.support import activity
@@ -72,7 +72,7 @@ def observe(
         again, *_, still = sampled(draws, alone, {"renyi2": LARGEST_RENYI_ERROR}, count, counts[1])
         found["renyi2"], short = again["renyi2"], list(dict.fromkeys(short + still))
     known = {}
-    if exact and isinstance(hamiltonian, Hamiltonian):
+    if exact and on_lattice(hamiltonian):
         activity.doing("working out the exact values")
         known = _exact_values(averaging.exact_draw if averaging else exact_draw(trained), measured)
 
@@ -112,7 +112,7 @@ def _shifted(estimate: Estimate, constant: float) -> Estimate:
 
 
 def _geometry(hamiltonian: AnyHamiltonian) -> Table:
-    lattice = getattr(hamiltonian, "lattice", None)
+    lattice = hamiltonian.lattice
     positions = lattice.positions if lattice else None
     return {
         "positions": None if positions is None else positions.tolist(),

@@ -20,14 +20,13 @@ from vmc.observables.spins import (
     nearest_bonds,
 )
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.spaces.particles import ParticleSpace
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.support import activity
 from vmc.support.checks import Whole, pick, validate
 from vmc.support.errors import InputError
 from vmc.symmetry.full_group import FullGroup
 
-GROUPS: dict[str, Callable[[Hamiltonian, FullGroup | None], Probe]] = {
+GROUPS: dict[str, Callable[[LatticeHamiltonian, FullGroup | None], Probe]] = {
     "magnetization": Magnetization,
     "correlations": Correlations,
     "dimers": Dimers,
@@ -70,7 +69,7 @@ def probes_for(
     """
     activity.doing("tabulating the observables")
     energy, space = Energy(), trained.stage.hamiltonian.space
-    has_groups = isinstance(trained.stage.hamiltonian, Hamiltonian) or groups
+    has_groups = on_lattice(trained.stage.hamiltonian) or groups
     probes: list[Probe] = [
         energy,
         *(_groups(trained.spin_hamiltonian, groups, group) if has_groups else []),
@@ -80,7 +79,7 @@ def probes_for(
         is_taken = BUILT_IN_NAMES.fullmatch(name) or (
             has_chirality and name.startswith("chirality")
         )
-        if is_taken or (isinstance(space, ParticleSpace) and PARTICLE_NAMES.fullmatch(name)):
+        if is_taken or (space.has_particles and PARTICLE_NAMES.fullmatch(name)):
             raise InputError(f"The name {name} is taken. Give yours another.")
         if isinstance(each, Operator):
             probes.append(OwnOperator(name, each, trained.spin_hamiltonian.space, group))
@@ -99,13 +98,13 @@ def probes_for(
 
 
 def _groups(
-    hamiltonian: Hamiltonian, names: Sequence[str] | None, group: FullGroup | None
+    hamiltonian: LatticeHamiltonian, names: Sequence[str] | None, group: FullGroup | None
 ) -> list[Probe]:
     space, known, usual = hamiltonian.space, GROUPS, ["magnetization"]
     if hamiltonian.n_sites <= MOST_CORRELATED_SITES:
         usual += ["correlations", "dimers"][: 1 + bool(len(nearest_bonds(hamiltonian.lattice)))]
-    if isinstance(space, ParticleSpace):
-        known = PARTICLE_GROUPS | (GROUPS if space.modes_per_site == 2 else {})
+    if space.has_particles:
+        known = PARTICLE_GROUPS | (GROUPS if space.can_turn_spins else {})
         usual = ["densities", "magnetization", "pairs"]
         if hamiltonian.n_sites <= MOST_CORRELATED_SITES:
             usual.append("charge_correlations")

@@ -17,7 +17,7 @@ from vmc.observables.moments import MOST_MODES, TurnedMoments
 from vmc.observables.operator_table import OperatorTable
 from vmc.operators.algebra import Operator, Sx, Sy, Sz
 from vmc.operators.expansion import Expansion, sorting_sign
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
@@ -62,7 +62,7 @@ class Magnetization:
 
     has_exact = True
 
-    def __init__(self, hamiltonian: Hamiltonian, group: FullGroup | None = None) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian, group: FullGroup | None = None) -> None:
         n, self._space, self.about = hamiltonian.n_sites, hamiltonian.space, Table()
         operators = [spin(site) for spin in SPINS.values() for site in range(n)]
         self._table = OperatorTable.of(operators, hamiltonian.space)
@@ -119,7 +119,7 @@ class Correlations:
 
     has_exact = True
 
-    def __init__(self, hamiltonian: Hamiltonian, group: FullGroup | None = None) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian, group: FullGroup | None = None) -> None:
         space, lattice, sites = hamiltonian.space, hamiltonian.lattice, hamiltonian.n_sites
         if sites > MOST_CORRELATED_SITES:
             raise InputError(
@@ -236,7 +236,7 @@ class _LocalOrder:
 class Dimers(_LocalOrder):
     """B = Sᵢ·Sⱼ on each nearest bond."""
 
-    def __init__(self, hamiltonian: Hamiltonian, group: FullGroup | None = None) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian, group: FullGroup | None = None) -> None:
         if not len(bonds := nearest_bonds(hamiltonian.lattice)):
             raise InputError(
                 "Dimers need bonds. Give the Hamiltonian a lattice, or leave them out."
@@ -247,7 +247,7 @@ class Dimers(_LocalOrder):
 class Chirality(_LocalOrder):
     """B = Sᵢ·(Sⱼ × Sₖ) on each triangle; with none, on corners of plaquettes or along a chain."""
 
-    def __init__(self, hamiltonian: Hamiltonian, group: FullGroup | None = None) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian, group: FullGroup | None = None) -> None:
         if not (hamiltonian.lattice and hamiltonian.crystal):
             raise InputError("The chirality needs a lattice of unit cells. Measure it as a term.")
         rows = triples(hamiltonian.lattice)

@@ -41,7 +41,7 @@ def blurred(
     return jnp.where(hops[:, None], table.moves.change(configs, moves).apply(configs), configs)
 
 
-def crowding(
+def oversampling(
     table: MatrixElements,
     possible: Bool[Array, "samples moves"],
     densities: Inexact[Array, "samples moves"],

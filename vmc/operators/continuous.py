@@ -14,18 +14,17 @@ from ansatz.numerics.tracing import fingerprint, with_private_constants
 from samplers.mcmc.diffusion import Diffusion
 from vmc.lattices.lattice import Lattice, check_site_count
 from vmc.operators.laplacian import LaplacianEstimator
-from vmc.operators.protocol import MarkovChain, MoveChoice, too_many_terms
+from vmc.operators.protocol import AnyHamiltonian, MarkovChain, MoveChoice, too_many_terms
 from vmc.spaces.continuum import Continuum
 from vmc.support.checks import Count, Positive, checked
 from vmc.support.errors import InputError
-from vmc.support.tables import Table
 
 Potential = Annotated[Callable[[Any], Any], "a function from one configuration to its energy"]
 
 PROPOSALS_PER_SWEEP = 10
 
 
-class ContinuousHamiltonian:
+class ContinuousHamiltonian(AnyHamiltonian):
     """Real coordinates in a potential of your own: H = −Σᵢ ∂ᵢ² / 2m + V(x), with ħ = 1.
 
     potential: V of one configuration, which has the shape (sites,). Write it in `jax.numpy`.
@@ -40,10 +39,8 @@ class ContinuousHamiltonian:
     # and for particles on a ring the power with which ψ vanishes where two meet.
     exact_energy: float | None = None
     contact_exponent: float | None = None
-    recipe: Table | None = None
-    # No constant can be told apart from the rest of a potential.
-    constant = 0.0
-    infinite_temperature_energy = None
+    energy_scale: float = 1.0
+    space: Continuum
 
     @checked
     def __init__(
@@ -54,15 +51,15 @@ class ContinuousHamiltonian:
         period: Positive | None = None,
         energy_scale: Positive = 1.0,
     ) -> None:
-        self.n_sites = lattice.n_sites if isinstance(lattice, Lattice) else lattice
-        check_site_count("The number of coordinates", self.n_sites, self.n_sites)
+        sites = lattice.n_sites if isinstance(lattice, Lattice) else lattice
+        check_site_count("The number of coordinates", sites, sites)
         # A new function each time, or a compiled step would keep the values that an old one read.
         built_in = isinstance(potential, Partial)
         self.potential: Any = potential if built_in else Partial(lambda x: potential(x))
         self.mass, self.energy_scale = mass, energy_scale
         self.given_potential = potential
         self.lattice = lattice if isinstance(lattice, Lattice) else None
-        self.space = Continuum(self.n_sites, period)
+        self.space = Continuum(sites, period)
         expected = f"one real number for a configuration of shape ({self.n_sites},)"
         config = jax.ShapeDtypeStruct((self.n_sites,), jnp.float32)
         try:

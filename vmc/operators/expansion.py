@@ -21,7 +21,6 @@ from vmc.operators.algebra import (
     gain_of,
     local_matrix,
 )
-from vmc.spaces.particles import ParticleSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 
@@ -101,7 +100,7 @@ def sorting_sign(numbers: Sequence[int]) -> int:
 def on_modes(term: Term, space: SpinSpace | None) -> list[Term]:
     """A term as a sum of products on the entries of a configuration, which for spins it is."""
     symbols = [symbol for symbol, _ in term.factors]
-    if not isinstance(space, ParticleSpace):
+    if not (space and space.has_particles):
         if not {*symbols} <= {*SPIN_SYMBOLS}:
             raise InputError(
                 f"The term {term} acts on particles, and the sites hold spins. Give their number: "
@@ -158,8 +157,8 @@ class Expansion:
     """
 
     def __init__(self, operator: Operator, sites: SpinSpace | int | tuple[int, ...]) -> None:
-        self._space = sites if isinstance(sites, SpinSpace) else None
-        self._site_levels = levels = sites.site_levels if isinstance(sites, SpinSpace) else sites
+        self._space = None if isinstance(sites, int | tuple) else sites
+        self._site_levels = levels = sites if isinstance(sites, int | tuple) else sites.site_levels
         self._sizes = tuple(sorted(set(levels))) if isinstance(levels, tuple) else (levels,)
         self.levels, self.basis = max(self._sizes), local_basis(self._sizes)
         if self._space and self._space.is_fermionic:

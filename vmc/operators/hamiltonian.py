@@ -5,40 +5,32 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
-from jaxtyping import Array
 from pydantic import Field
 
-from ansatz.core.particle_signs import ParticleImages
-from ansatz.core.wavefunction import Wavefunction
-from vmc.lattices.crystal import Crystal, smallest_repeat
-from vmc.lattices.lattice import Lattice, check_site_count
+from vmc.lattices.lattice import Lattice
 from vmc.operators.algebra import Operator
 from vmc.operators.constraints import Constraint, ConstraintSet, as_conditions
-from vmc.operators.expansion import Expansion, Product
-from vmc.operators.matrix_elements import MatrixElements, rows_by_move, tabulate
+from vmc.operators.expansion import Expansion
+from vmc.operators.matrix_elements import rows_by_move, tabulate
 from vmc.operators.move_choice import choose_chains, next_odd
-from vmc.operators.protocol import AnyHamiltonian, MarkovChain, MoveChoice, too_many_terms
-from vmc.operators.spin_estimator import SpinEstimator
+from vmc.operators.on_lattice import LatticeHamiltonian, site_count
+from vmc.operators.protocol import AnyHamiltonian, Charge, MarkovChain, MoveChoice
 from vmc.operators.traced import TracedSum
 from vmc.spaces.restricted import RestrictedSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.support.checks import Count, Real, Spin, checked
 from vmc.support.errors import InputError
-from vmc.support.tables import Table
+from vmc.support.tables import Table, without_none
 
 SiteSpins = Spin | Annotated[list[Spin], Field(min_length=1), "a list of them, such as [0.5, 1]"]
 Constraints = Annotated[list[Constraint], "a list of vmc.Constraint"]
 TotalSz = Real | Literal["any", "lowest"] | None
-# What names a sector: a total Sᶻ, a number of particles, or the numbers with spin up and down.
-Charge = float | tuple[int, int]
-# What `left_open` is if the space is to be the lowest sector alone, whatever the model.
-ONE_SECTOR = ("default", "lowest")
 
 
-class Hamiltonian:
+class Hamiltonian(LatticeHamiltonian):
     """An operator of spins, checked and bound to its sites and to a sector of Sᶻ.
 
     An operator that is not Hermitian, or that leaves the sector, is refused. `hamiltonian +
@@ -52,12 +44,6 @@ class Hamiltonian:
     constraints, moves: as in `constrained`.
     """
 
-    # It knows no closed form, and runs no code of the user's.
-    exact_energy = None
-    fingerprint = ""
-    # The tables [lattice] and [hamiltonian] that build it, if it has a name or a config.
-    recipe: Table | None = None
-    # The key under [hamiltonian] that names its sector.
     sector_key = "total_sz"
 
     @checked
@@ -100,36 +86,14 @@ class Hamiltonian:
             self.space = dataclasses.replace(self.space, total_sz=next(self.sectors(), None))
         self.space.first_config()  # Constraints that contradict each other fail here.
 
-    def _hermitian_expansion(self) -> Expansion:
-        expansion = Expansion(self.operator, self.space)
-        if term := expansion.not_hermitian():
-            raise InputError(
-                f"The Hamiltonian is not Hermitian: the term {term} lacks its conjugate. Add the "
-                "conjugate term (term.dagger() in Python, add_conjugate = true in a config)."
-            )
-        return expansion
-
-    def __repr__(self) -> str:
-        return f"Hamiltonian({self.operator!r}; {self.space})"
-
-    def __add__(self, other: Any) -> "Hamiltonian":
-        if isinstance(other, TracedSum):
-            return NotImplemented
-        return self.replaced(operator=self.operator + other)
-
-    __radd__ = __add__
-
     def replaced(self, **changes: Any) -> "Hamiltonian":
-        """A new one, with these arguments changed."""
-        arguments = {
+        arguments: Table = {
             "operator": self.operator,
             "lattice": self.lattice or self.n_sites,
-            "spin": np.array(self.space.spin).tolist(),
-            "total_sz": self.requested_sz,
             "constraints": self.constraints,
             "moves": self.own_moves,
         }
-        return Hamiltonian(**arguments | changes)
+        return Hamiltonian(**arguments | self.space_keys | changes)
 
     def constrained(self, *constraints: Constraint, moves: Operator | None = None) -> "Hamiltonian":
         """PHP, where P keeps the configurations that meet these constraints too.
@@ -140,21 +104,16 @@ class Hamiltonian:
         return self.replaced(constraints=every, moves=moves or self.own_moves)
 
     def restricting(self, operator: Operator) -> "Hamiltonian":
-        """POP for a Hermitian O, with P the projector on this space, which O may leave."""
         restricted = self.replaced(operator=operator, total_sz="any", moves=None)
         restricted.space = space = self.space
         if space.total_sz is not None and not restricted.conserves_sz:
             guarding = RestrictedSpace(
                 **{x.name: getattr(space, x.name) for x in dataclasses.fields(space)}
             )
-            for name in ("elements", "traceless_elements"):
-                elements = getattr(restricted, name)
-                moves = guarding.guarded(elements.moves, keeps_sz=False)
-                setattr(restricted, name, dataclasses.replace(elements, moves=moves))
+            restricted._keep_moves_within(guarding)
         return restricted
 
     def changed_by(self, permutation: np.ndarray, flip: bool) -> str | None:
-        """What breaks the symmetry that sends site i to `permutation[i]`, and s to −s if `flip`."""
         levels = np.array(self.space.site_levels)
         if (levels[permutation] != levels).any():
             return "the pattern of spins"
@@ -163,49 +122,35 @@ class Hamiltonian:
         constraint = self.constraint_set.changed_by(permutation, flip)
         return f"the constraint {constraint}" if constraint else None
 
-    @functools.cached_property
-    def repeat(self) -> np.ndarray | None:
-        """The edges of the smallest cell over which it repeats, or None without translations."""
-        if not (crystal := self.crystal):
-            return None
-        return smallest_repeat(crystal, lambda moved: not self.changed_by(moved, False))
-
-    def __sub__(self, other: Any) -> "Hamiltonian":
-        return self + -other
-
-    @property
-    def n_sites(self) -> int:
-        return self.space.n_sites
-
-    @property
-    def crystal(self) -> Crystal | None:
-        """The cells of its lattice, if that has any."""
-        return self.lattice.crystal if self.lattice else None
-
-    @property
-    def particle_images(self) -> ParticleImages | None:
-        """What a symmetry does beside permuting a configuration, which for spins is nothing."""
-        return None
-
     @property
     def has_sz_sectors(self) -> bool:
         """Whether H moves spins, and never from one total Sᶻ to another."""
         return self.conserves_sz and len(self.elements.moves) > 0
 
     @property
-    def smallest_sz(self) -> float:
-        return self.space.highest_sz % 1
+    def space_keys(self) -> Table:
+        spin = np.array(self.space.spin).tolist()
+        return without_none({"spin": spin, "total_sz": self.requested_sz})
+
+    @property
+    def names_sz(self) -> bool:
+        return not isinstance(self.requested_sz, str | None)
+
+    @property
+    def conserved(self) -> list[str]:
+        if not self.conserves_sz:
+            return []
+        is_axial = self.space.is_constrained or self.expansion.breaks_conservation_of("Sx")
+        return ["total Sz" if is_axial else "all rotations of the spins"]
 
     @property
     def left_open(self) -> str | None:
-        """What the user gave for a number that H conserves, if that names no one sector."""
-        if not self.has_sz_sectors or not isinstance(self.requested_sz, str | None):
+        if not self.has_sz_sectors or self.names_sz:
             return None
-        return self.requested_sz or "default"
+        return str(self.requested_sz or "default")
 
     @property
     def sector(self) -> Charge | None:
-        """That of its space, or None if no number is fixed."""
         return self.space.total_sz
 
     def sectors(self) -> Iterator[Any]:
@@ -217,95 +162,20 @@ class Hamiltonian:
                 yield total_sz
 
     def in_sector(self, sector: Any) -> "Hamiltonian":
-        """The same operator in one of its `sectors`."""
         narrowed = copy.copy(self)
         narrowed.space = dataclasses.replace(self.space, total_sz=sector)
         narrowed.requested_sz = sector
         narrowed.recipe = self._recipe_with(sector)
         return narrowed
 
-    def _recipe_with(self, sector: Any) -> Table | None:
-        if not self.recipe:
-            return None
-        return self.recipe | {"hamiltonian": self.recipe["hamiltonian"] | {self.sector_key: sector}}
-
-    @property
-    def sector_keys(self) -> Table:
-        """Its sector, as the key of a config. It is empty if no number is fixed."""
-        sector = self.sector
-        return {} if sector is None else {self.sector_key: np.array(sector).tolist()}
-
-    @functools.cached_property
-    def is_even(self) -> bool:
-        """Whether H is symmetric under s → −s."""
-        return not self.changed_by(np.arange(self.space.n_sites), flip=True)
-
-    @property
-    def is_complex(self) -> bool:
-        """Whether any matrix element is."""
-        return np.iscomplexobj(self.elements.move_terms.coefficients)
-
-    @property
-    def constant(self) -> float:
-        """Tr H / dim over all configurations."""
-        return self.expansion.coefficients.get((), 0j).real
-
     @functools.cached_property
     def infinite_temperature_energy(self) -> float:
         """The same within any constraints, where past a few thousand states it is an estimate."""
-        if not (isinstance(self.space, RestrictedSpace) and self.space.is_constrained):
+        if not self.space.is_constrained:
             return self.constant
-        examples = dataclasses.replace(self.space, total_sz=None).examples()
+        examples = cast(RestrictedSpace, self.space).in_all_sectors().examples()
         chunks = np.array_split(examples, math.ceil(len(examples) / 64))
         return float(np.concatenate([self.elements.diagonal(x).real for x in chunks]).mean())
-
-    @functools.cached_property
-    def traceless_elements(self) -> MatrixElements:
-        """The elements of H − E∞."""
-        if not self.constant:
-            return self.elements
-        return tabulate(self.expansion, self.space, self.conserves_sz, traceless=True)
-
-    @functools.cached_property
-    def term_norms(self) -> dict[Product, float]:
-        """The norm of each term."""
-        norms = abs(self.expansion.basis.matrices).max(axis=(1, 2)).tolist()
-        return {
-            product: math.prod((norms[index] for _, index in product), start=abs(coefficient))
-            for product, coefficient in self.expansion.coefficients.items()
-        }
-
-    @functools.cached_property
-    def energy_scale(self) -> float:
-        """The largest summed norm of the terms on one site: about the cost of disturbing it."""
-        per_site = np.zeros(self.space.n_sites)
-        for product, norm in self.term_norms.items():
-            for site, _ in product:
-                per_site[site] += norm
-        return float(per_site.max()) or 1.0
-
-    @functools.cached_property
-    def off_diagonal_norm(self) -> float:
-        """The summed norm of the terms that move spins."""
-        shifts = self.expansion.basis.shifts.tolist()
-        return sum(
-            norm
-            for product, norm in self.term_norms.items()
-            if any(shifts[index] for _, index in product)
-        )
-
-    def scale_of(self, energy_less_constant: float) -> float:
-        """The size of an energy E − E∞, which neither a constant nor a huge diagonal term inflates.
-
-        It is the smaller of |E − E∞| and the summed norm of any off-diagonal terms.
-        """
-        sizes = abs(energy_less_constant), self.off_diagonal_norm
-        return min((size for size in sizes if size), default=self.energy_scale)
-
-    def estimator(self, terms: int | None = None) -> SpinEstimator:
-        if terms and terms > len(self.elements.moves):
-            raise too_many_terms(terms, len(self.elements.moves))
-        return SpinEstimator(self.traceless_elements, terms)
 
     def markov_chain(
         self, moves: MoveChoice, sweep_size: int | None, step_size: float | None
@@ -324,17 +194,6 @@ class Hamiltonian:
         chains = choose_chains(self.space, self.elements, moves, sweep_size, own, is_even)
         return MarkovChain(chains, sweep_size)
 
-    def check_whole(self) -> None:
-        """Refuse what a further term could have mended, now that none will come."""
-
-    def check_wavefunction(self, psi: Wavefunction, config: Array, is_drawn: bool) -> None:
-        """Any function of spins will do."""
-
-
-def with_open_sector(hamiltonian: AnyHamiltonian) -> Hamiltonian | None:
-    """The same Hamiltonian if it conserves a number that is left open, and otherwise None."""
-    return hamiltonian if isinstance(hamiltonian, Hamiltonian) and hamiltonian.left_open else None
-
 
 def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:
     if isinstance(hamiltonian, Operator):
@@ -346,8 +205,7 @@ def as_hamiltonian(hamiltonian: Any) -> AnyHamiltonian:
             f"hamiltonian is a {type(hamiltonian).__name__}, not a Hamiltonian or an operator. "
             "Build one with vmc.models or from vmc.X, vmc.Z and the like."
         )
-    if isinstance(hamiltonian, Hamiltonian):
-        hamiltonian.check_whole()
+    hamiltonian.check_whole()
     return hamiltonian
 
 
@@ -364,19 +222,3 @@ def _space(
         return SpinSpace(n_sites, each[0], total_sz)
     free = RestrictedSpace(n_sites, tuple(each) if len(set(each)) > 1 else each[0], total_sz)
     return dataclasses.replace(free, conditions=as_conditions(constraints, free))
-
-
-def site_count(operators: list[Operator], lattice: Lattice | int | None) -> int:
-    highest, term = max(
-        ((site, term) for each in operators for term in each.terms for _, site in term.factors),
-        key=lambda pair: pair[0],
-        default=(0, None),
-    )
-    n_sites = lattice.n_sites if isinstance(lattice, Lattice) else lattice or highest + 1
-    check_site_count("The number of sites", n_sites, n_sites)
-    if highest >= n_sites:
-        raise InputError(
-            f"The term {term} acts on site {highest}, but the sites are 0 to {n_sites - 1}. "
-            "Correct the site, or use a larger lattice."
-        )
-    return n_sites

@@ -6,7 +6,9 @@ from collections import defaultdict
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from ansatz.core.particle_signs import strings
 from samplers.mcmc.moves import Moves, level_index, move_table
@@ -84,6 +86,14 @@ class MatrixElements:
                 1 + (strings(configs).T - 1) * np.reshape(self.has_string, (-1, 1, 1))
             )
         return features.reshape(-1, len(configs))
+
+    def neighbours(self, configs: Any) -> tuple[Array, Array]:
+        """s, each s′ that it joins to s, and ⟨s|H|s′⟩. Where that is zero, s stands for s′."""
+        configs, table = jnp.asarray(configs), jax.tree.map(jnp.asarray, self)
+        diagonal, elements = table(configs)
+        moved = table.moves.changes(configs).apply(configs[:, None])
+        moved = jnp.where((elements.T != 0)[..., None], moved, configs[:, None])
+        return jnp.hstack([configs[:, None], moved]), jnp.vstack([diagonal, elements]).T
 
 
 def rows_by_move(expansion: Expansion) -> dict[Product, Coefficients]:

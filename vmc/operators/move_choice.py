@@ -1,6 +1,7 @@
 """Metropolis moves that fit a Hamiltonian: they reach its whole space and never leave it."""
 
 import itertools
+from typing import cast
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
@@ -50,18 +51,18 @@ def choose_chains(
             f"moves = {choice!r} keeps total Sz fixed, so it cannot explore this Hamiltonian, "
             "whose space holds every Sz. Use moves = 'flip' or 'auto', alone or in a mixture."
         )
-    parts = []
+    parts, constrained = [], cast(RestrictedSpace, space) if space.is_constrained else None
     for kind, share in shares.items():
         size = max(round(sweep_size * share / sum(shares.values())), 1)
         if kind == "flip" and len(shares) > 1:
             size = next_odd(size)
-        if kind == "auto" and isinstance(space, RestrictedSpace) and space.is_constrained:
-            moves = _within_constraints(space, elements, own)
+        if kind == "auto" and constrained:
+            moves = _within_constraints(constrained, elements, own)
         else:
             moves = space.guarded(_moves(space, elements, kind))
         parts.append(Chains(moves, size, kind == "auto" and is_even and not space.total_sz))
-    if isinstance(space, RestrictedSpace) and space.is_constrained:
-        check_reach(space, [part.moves for part in parts])
+    if constrained:
+        check_reach(constrained, [part.moves for part in parts])
     return InTurn(tuple(parts)) if len(parts) > 1 else parts[0]
 
 

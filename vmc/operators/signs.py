@@ -13,7 +13,7 @@ from scipy.sparse import coo_array, csgraph
 
 from ansatz.core.wrappers import own_rule
 from samplers.mcmc.moves import Moves
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import Real
 from vmc.support.errors import InputError
@@ -36,7 +36,7 @@ class Signs(NamedTuple):
 class Probe:
     """The off-diagonal elements at fixed random configurations: axes (move, [site,] probe)."""
 
-    def __init__(self, hamiltonian: Hamiltonian) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian) -> None:
         # Without any constraints, which few random configurations would meet.
         moves, self.n_sites = hamiltonian.elements.moves, hamiltonian.n_sites
         moves = Moves(moves.sites, moves.shifts, moves.levels, moves.antiparallel)
@@ -61,8 +61,8 @@ class Probe:
         return self.strengths > self.strengths.max(initial=0) * (1 - 1e-6)
 
 
-def choose_signs(hamiltonian: AnyHamiltonian, choice: SignRuleChoice) -> Signs:
-    if not isinstance(hamiltonian, Hamiltonian):
+def choose_signs(any_hamiltonian: AnyHamiltonian, choice: SignRuleChoice) -> Signs:
+    if not (hamiltonian := on_lattice(any_hamiltonian)):
         if choice not in ("auto", "none"):
             raise InputError(
                 f"sign_rule = {choice!r} rotates spins, and there are none. Remove it."

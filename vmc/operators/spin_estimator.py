@@ -21,7 +21,7 @@ from vmc.operators.protocol import LocalEstimator
 CPU_ENTRIES = 2**23
 
 
-class Couplings(NamedTuple):
+class ConnectedElements(NamedTuple):
     """⟨s|H|s⟩, and for each move s → s′ the element ⟨s|H|s′⟩ and the ratio ψ(s′)/ψ(s)."""
 
     diagonal: Float[Array, " samples"]
@@ -49,7 +49,7 @@ class SpinEstimator(LocalEstimator):
     terms: int | None = static(default=None)
 
     def __call__(self, psi: Wavefunction, configs: Array, keys: Array | None = None) -> Array:
-        return self.with_crowding(psi, configs, keys)[0]
+        return self.with_oversampling(psi, configs, keys)[0]
 
     def blurred(self, configs: Array, uniform: Array, probability: Array) -> Array:
         def of_chunk(chunk: tuple[Array, Array]) -> Array:
@@ -57,15 +57,17 @@ class SpinEstimator(LocalEstimator):
 
         return map_chunks(of_chunk, (configs, uniform), self.chunk_size)
 
-    def with_crowding(
+    def with_oversampling(
         self, psi: Wavefunction, configs: Array, keys: Array | None = None
     ) -> tuple[Array, Array]:
         def of_chunk(chunk: tuple[Array, Any]) -> tuple[Array, Array]:
-            couplings = self.couplings(psi, *chunk)
+            connected = self.connected(psi, *chunk)
             if self.terms is not None:  # Only training subsamples, and it is not blurred.
-                return couplings.energies, jnp.ones(len(chunk[0]), float)
-            possible = couplings.elements != 0
-            return couplings.energies, blur.crowding(self.elements, possible, couplings.densities)
+                return connected.energies, jnp.ones(len(chunk[0]), float)
+            possible = connected.elements != 0
+            return connected.energies, blur.oversampling(
+                self.elements, possible, connected.densities
+            )
 
         return map_chunks(of_chunk, (configs, keys), self.chunk_size)
 
@@ -74,19 +76,19 @@ class SpinEstimator(LocalEstimator):
         entries = hardware().entries_that_fit(CPU_ENTRIES)
         return max(entries // self.elements.entries_per_config, 16)
 
-    def couplings(self, psi: Wavefunction, configs: Array, keys: Any = None) -> Couplings:
+    def connected(self, psi: Wavefunction, configs: Array, keys: Any = None) -> ConnectedElements:
         """Of one chunk."""
         table = jax.tree.map(jnp.asarray, self.elements)
         diagonal = table.diagonal(configs).real
         if not len(table.moves):
             nothing = jnp.zeros((len(configs), 0), diagonal.dtype)
-            return Couplings(diagonal, nothing, nothing)
+            return ConnectedElements(diagonal, nothing, nothing)
         if self.terms is None:
             elements, chosen = table.off_diagonal(configs).T, None
         else:
             elements, chosen = jax.vmap(functools.partial(self._drawn, table))(configs, keys)
         ratios = amplitude_ratios(psi, configs, table.moves, elements != 0, chosen)
-        return Couplings(diagonal, elements, ratios)
+        return ConnectedElements(diagonal, elements, ratios)
 
     def _drawn(self, table: MatrixElements, config: Array, key: Array) -> tuple[Array, Array]:
         """One configuration's scaled matrix elements, and their moves."""

@@ -11,7 +11,7 @@ import optax as optax_library
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
 from samplers.support.hardware import hardware
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.optimizers.solver import choose_form
 from vmc.optimizers.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
@@ -130,7 +130,7 @@ class SR(Gradient):
     def resolve(
         self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
     ) -> Self:
-        factorised = bool(psi.capability("gram")) and not isinstance(self, MARCH)
+        factorised = bool(psi.fast_gram) and not isinstance(self, MARCH)
         coordinates = Coordinates.of(psi, configs)
         form = choose_form(self.solver, psi, coordinates, configs, factorised, hardware())
         resolved = super().resolve(hamiltonian, psi, configs)
@@ -185,7 +185,7 @@ def for_excited_state(optimizer: Any) -> Gradient:
     return settings
 
 
-def near_classical_state(optimizer: Gradient, hamiltonian: Hamiltonian) -> Gradient:
+def near_classical_state(optimizer: Gradient, hamiltonian: LatticeHamiltonian) -> Gradient:
     """A default rate, raised where huge diagonal terms have made it too slow for the rest of H.
 
     Near a classical state flips are rare and far apart. One costs at most 2ε, so a rate of 0.4/ε

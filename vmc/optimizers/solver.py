@@ -19,7 +19,7 @@ from samplers.support.hardware import Hardware
 from vmc.optimizers.cholesky import cholesky_solve
 from vmc.support.errors import InputError
 
-Form = Literal["parameters", "samples", "cg"]
+SolveSpace = Literal["parameters", "samples", "cg"]
 Tensor = GeometricTensor | FeatureTensor
 
 CG_STEPS = 300
@@ -40,7 +40,7 @@ class Solution(NamedTuple):
 
 
 def least_squares(
-    tensor: Tensor, target: Inexact[Array, " samples"], shift: Array, form: Form
+    tensor: Tensor, target: Inexact[Array, " samples"], shift: Array, form: SolveSpace
 ) -> Solution:
     """The δ that minimises ⟨|(O − ⟨O⟩)·δ − target|²⟩ + shift·|δ|², for any complex target.
 
@@ -48,7 +48,7 @@ def least_squares(
     D, A stands for AD and the result is Dδ.
     """
     if form == "cg":
-        force = tensor.pull(tensor.weights * centred(target, tensor.weights))
+        force = tensor.vjp(tensor.weights * centred(target, tensor.weights))
         tangent, residual = cast(GeometricTensor, tensor).solve(
             force, shift, CG_TOLERANCE, CG_STEPS
         )
@@ -62,7 +62,11 @@ def least_squares(
 
 
 def filtered_least_squares(
-    tensor: Tensor, target: Inexact[Array, " samples"], noise: Array, cutoff: Array, form: Form
+    tensor: Tensor,
+    target: Inexact[Array, " samples"],
+    noise: Array,
+    cutoff: Array,
+    form: SolveSpace,
 ) -> PyTree:
     """The same fit with no shift, in the directions in which the samples determine it.
 
@@ -91,7 +95,7 @@ def _solved_by(
     inverted: Callable[[Array, Array, Shards], tuple[Array, Array]],
     tensor: Tensor,
     target: Array,
-    form: Form,
+    form: SolveSpace,
 ) -> Solution:
     """inverted: from each device's rows of a matrix and of a vector, to the whole solution."""
     target = centred(target, tensor.weights)
@@ -100,26 +104,26 @@ def _solved_by(
         own = coordinates.to_rows(shards.own_terms(roots * target))
         rows, inexact = inverted(cast(GeometricTensor, tensor).gram(), own, shards)
         values = jax.vmap(coordinates.from_rows)(rows.reshape(shards.count, -1))
-        tangent = tensor.pull(roots * values.ravel()[: len(roots)])
+        tangent = tensor.vjp(roots * values.ravel()[: len(roots)])
     else:
-        force = tensor.ravel(tensor.pull(tensor.weights * target))
+        force = tensor.ravel(tensor.vjp(tensor.weights * target))
         columns, inexact = inverted(tensor.dense(), force, ONE_DEVICE)
         tangent = tensor.unravel(columns)
     return Solution(tensor.scaled(tangent), inexact)
 
 
 def choose_form(
-    requested: Form | Literal["auto"],
+    requested: SolveSpace | Literal["auto"],
     psi: Wavefunction,
     coordinates: Coordinates,
     configs: jax.ShapeDtypeStruct,
     factorised: bool,
     device: Hardware,
-) -> Form:
+) -> SolveSpace:
     """The smaller matrix, unless it does not fit or conjugate gradients take fewer operations."""
     samples = configs.shape[0]
     rows, columns = samples * coordinates.rows_per_sample, coordinates.column_count(psi.params)
-    sizes: dict[Form, int] = {"samples": rows, "parameters": columns}
+    sizes: dict[SolveSpace, int] = {"samples": rows, "parameters": columns}
     is_complex = coordinates is Coordinates.COMPLEX
     form = min(sizes, key=sizes.__getitem__) if requested == "auto" else requested
     if form == "cg":

@@ -11,7 +11,7 @@ from jaxtyping import Array, Inexact, PyTree
 
 from ansatz.geometry.tensor import GeometricTensor
 from samplers.support.pytree import pytree, static
-from vmc.optimizers.solver import Form, least_squares
+from vmc.optimizers.solver import SolveSpace, least_squares
 
 ScheduleShape = Literal["cosine", "linear", "constant"]
 
@@ -58,7 +58,7 @@ class NaturalGradient:
     shift: float
     momentum: float | None
     beta: float | None
-    form: Form = static()
+    form: SolveSpace = static()
     product_dtype: str = static()
 
     def init(self, params: PyTree) -> Memory:
@@ -81,7 +81,7 @@ class NaturalGradient:
             tensor = tensor.holding()
         if self.momentum is not None:
             guess = _times(self.momentum, memory.direction)
-            residuals = residuals - dataclasses.replace(tensor, scale=None).push(guess)
+            residuals = residuals - dataclasses.replace(tensor, scale=None).jvp(guess)
         direction, inexact = least_squares(tensor, residuals, jnp.asarray(self.shift), self.form)
         if self.momentum is None:
             return direction, memory, inexact
@@ -140,7 +140,7 @@ class UpdateRule:
         if self.natural:
             direction, memory, inexact = self.natural.direction(state.memory, tensor, residuals)
         else:
-            # Not `tensor.pull`, whose centring would bias the gradient of a minibatch.
+            # Not `tensor.vjp`, whose centring would bias the gradient of a minibatch.
             direction = tensor.pull_uncentred(tensor.weights * residuals)
             memory, inexact = state.memory, jnp.zeros((), bool)
         updates, optax_state = self.transformed(direction, state.optax, params, step)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from vmc.lattices.lattice import Lattice
 from vmc.lattices.places import bonds_by_kind
 from vmc.operators.algebra import Term
+from vmc.operators.on_lattice import on_lattice
 from vmc.reports.plots import STYLE
 from vmc.support.errors import InputError
 
@@ -22,13 +23,13 @@ OBLIQUE = np.array([0.35, 0.22])
 
 
 def draw_lattice(hamiltonian: Any, path: Path) -> None:
-    lattice = getattr(hamiltonian, "lattice", None)
+    lattice = hamiltonian.lattice
     if path.suffix not in FORMATS or lattice is None:
         raise InputError(
             f"--draw {path} needs a lattice, and a name that ends in {' or '.join(FORMATS)}."
         )
     panels = {"nearest bonds, by kind": _by_kind(lattice.minimum_image)}
-    if hasattr(hamiltonian, "operator"):
+    if on_lattice(hamiltonian):
         panels["pairs of sites, by their terms"] = _by_terms(hamiltonian.operator.terms)
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(6 * len(panels), 6), layout="constrained")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from vmc.exact.sector_survey import SECTOR_KEYS
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
 from vmc.support.tables import Table
 from vmc.sweeps.finite_size import SizeFit
 from vmc.sweeps.records import OWN_COLUMN, estimates_in
+from vmc.symmetry.sector_survey import SECTOR_KEYS
 
 MOST_LABELS = 8
 LONGEST_LABEL = 40

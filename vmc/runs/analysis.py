@@ -10,7 +10,7 @@ from vmc.observables.extrapolation import Extrapolation, fit_line
 from vmc.observables.measuring import DEFAULT_SAMPLES, observe
 from vmc.observables.probes import probes_for
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import on_lattice
 from vmc.runs.load import Run, as_trained, named
 from vmc.sampling.settings import MAX_FINAL_SAMPLES
 from vmc.support.checks import Count, Index, Positive, validate
@@ -83,7 +83,7 @@ def measure(
         trained = as_trained(run, named(model, params, potential))
         asked = operators or {}, terms or {}, orders or {}, derivatives, functions or {}
         own = own_observables(trained, *asked)
-        is_on_sites = isinstance(trained.stage.hamiltonian, Hamiltonian)
+        is_on_sites = on_lattice(trained.stage.hamiltonian)
         has_means = is_on_sites and (groups is None or groups or own)
         averaging = Averaging(trained, seed) if has_means else None
         group = averaging.group if averaging else None

@@ -9,9 +9,7 @@ import jax
 from samplers.support.limits import core_count
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.request import leaves_model_open
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.presets.families import family_for
-from vmc.presets.networks import PAIR_KINDS
+from vmc.families.catalogue import FAMILIES, suggestion_for
 from vmc.support.tables import Table, flattened
 
 MOST_DEVICES = 8
@@ -30,8 +28,7 @@ def share_among_cores(config: Table, modules: Path) -> None:
         return
     if leaves_model_open(config) and not keys.keys() & {"ansatz.start_from", "ansatz.sign_rule"}:
         hamiltonian = build_hamiltonian(config, modules).hamiltonian
-        if isinstance(hamiltonian, Hamiltonian):
-            keys["ansatz.kind"] = family_for(hamiltonian).table.get("kind", "")
-    if keys.get("ansatz.kind") in PAIR_KINDS:
+        keys["ansatz.kind"] = suggestion_for(hamiltonian).family.kind
+    if any(each.wants_devices for each in FAMILIES if each.kind == keys.get("ansatz.kind")):
         with contextlib.suppress(RuntimeError):  # JAX is at work already, for a caller in Python.
             jax.config.update("jax_num_cpu_devices", min(core_count(), MOST_DEVICES))

@@ -1,10 +1,8 @@
-"""An evolution that lives in a folder: start it, or do what is missing of it."""
+"""Opening a folder for an evolution: a new plan, or the stored one, perhaps made longer."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -13,87 +11,34 @@ import numpy as np
 from vmc.config.changes import refuse_changes
 from vmc.config.evolution.request import read_evolution
 from vmc.config.file import EVOLUTION, RUN_TABLES
-from vmc.config.trust import remember_names
 from vmc.engine.trained import Trained
-from vmc.evolution.driver import Evolving, begin, with_row
-from vmc.evolution.observing import Observer
+from vmc.evolution.driver import EvolutionDriver
 from vmc.evolution.plan import EvolutionPlan, plan_evolution
 from vmc.evolution.result import Evolution, concluded
-from vmc.evolution.second_opinion import confirmed
 from vmc.evolution.stepping.track import FIRST_STEP
 from vmc.runs.fingerprints import OwnCode
-from vmc.runs.in_folder import check_same_request, newest_checkpoint
-from vmc.runs.keeper import Keeper
 from vmc.runs.load import as_trained
-from vmc.runs.migration import migrated
-from vmc.runs.watching import evolve_watched
-from vmc.storage.curve import write_curve
-from vmc.storage.folder import RESULT, RunFolder, write_json
-from vmc.storage.saved_evolution import as_checkpoint, resume
+from vmc.runs.migration import migrated, own_code_warnings
+from vmc.runs.runner import Opened, Stored, Watching, run_in_folder
+from vmc.storage.folder import RESULT
 from vmc.storage.stored_names import as_stored
-from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
-from vmc.support.locks import locked
-from vmc.support.processes import by_leader, is_leader
+from vmc.support.processes import by_leader
 from vmc.support.tables import Table, overridden, section, with_known_keys
 
 # What may change for the rest of an evolution that has not finished.
 STEPPING_KEYS = ("tolerance", "method", "cutoff")
 
 
-def evolve_in_folder(
-    config: Table,
-    modules: Path,
-    out: Path,
-    should_stop: Callable[[], bool],
-    save_every: float | None = None,
-    verbose: bool = True,
-    tensorboard: Path | None = None,
-) -> Evolution:
-    """One that stalls keeps its curve, and has no result.json."""
-    folder, verbose = RunFolder(out), verbose and is_leader()
-    with full_precision(), contextlib.ExitStack() as held:
+def evolve_in_folder(config: Table, modules: Path, out: Path, watching: Watching) -> Evolution:
+    def open_run(stored: Stored | None) -> Opened:
+        if stored:
+            return _reopened(stored, config, modules)
+        plan, filled = planned(config, modules)
+        info = {"modules": str(modules.resolve()), "inputs": _inputs(plan, plan.schedule.end)}
+        return Opened(EvolutionDriver(plan), filled, OwnCode.of(plan).stored() | info)
 
-        def lock() -> None:
-            by_leader(lambda: held.enter_context(locked(out)))
-
-        check_same_request(config, out)
-        remember_names(config, modules)
-        if by_leader(lambda: folder.holds_run):
-            lock()
-            plan, filled, info, run = _reopened(folder, config, modules)
-            observer = Observer(plan, run.points[0])
-            if len(run.rows) == len(plan.request.integration.times) and by_leader(
-                lambda: (out / RESULT).exists()
-            ):
-                if verbose:
-                    print(f"{out} already holds this evolution, finished.")
-                return _written(folder, concluded(plan, run, info["resumed_from"]))
-            info["resumed_from"].append(run.steps_done)
-            by_leader(lambda: folder.save(filled, info))
-            if verbose:
-                print(f"resuming from t = {run.points[0].course.time:.6g}")
-        else:
-            # Bad input must leave no folder behind, so the first row comes before the lock.
-            plan, filled = planned(config, modules)
-            run, observer = first_row(plan)
-            info = OwnCode.of(plan).stored() | {"resumed_from": []}
-            info |= {"modules": str(modules.resolve()), "inputs": _inputs(plan, plan.schedule.end)}
-            lock()
-            by_leader(lambda: folder.create(filled, info))
-
-        def save(run: Evolving) -> None:
-            folder.save_checkpoint(run.steps_done, as_checkpoint(run))
-            so_far = concluded(plan, run, [])
-            write_curve(out, so_far.columns, so_far.spectrum)
-
-        keeper = Keeper(folder, run, save, should_stop, save_every)
-        keeper.stop_if_asked()
-        events = tensorboard if is_leader() else None
-        run = evolve_watched(plan, run, observer, [keeper.record], verbose, events)
-        keeper.save(run)
-        keeper.save(run := confirmed(plan, run, keeper.stop_if_asked))
-        return _written(folder, concluded(plan, run, info["resumed_from"]))
+    return run_in_folder(out, config, modules, open_run, watching)
 
 
 def planned(config: Table, modules: Path) -> tuple[EvolutionPlan, Table]:
@@ -103,30 +48,10 @@ def planned(config: Table, modules: Path) -> tuple[EvolutionPlan, Table]:
     return plan, configured.filled(plan)
 
 
-def first_row(plan: EvolutionPlan) -> tuple[Evolving, Observer]:
-    run = begin(plan)
-    observer = Observer(plan, run.points[0])
-    return with_row(plan, run, observer), observer
-
-
-def _written(folder: RunFolder, result: Evolution) -> Evolution:
-    def write() -> None:
-        write_curve(folder.path, result.columns, result.spectrum)
-        folder.write_log(result.history, append=False)
-        if not result.stalled:
-            write_json(folder.path / RESULT, result.summary())
-
-    by_leader(write)
-    return result
-
-
-def _reopened(
-    folder: RunFolder, config: Table, modules: Path
-) -> tuple[EvolutionPlan, Table, Table, Evolving]:
+def _reopened(held: Stored, config: Table, modules: Path) -> Opened:
     """A key of [evolution] or [ansatz] that is left out keeps its stored value."""
-    stored, info, is_finished = by_leader(
-        lambda: (folder.any_config(), folder.info(), (folder.path / RESULT).exists())
-    )
+    folder, info, checkpoint, damage = held
+    stored, is_finished = by_leader(lambda: (folder.any_config(), (folder.path / RESULT).exists()))
     if EVOLUTION not in stored:
         raise InputError(
             f"--out {folder.path} holds a ground-state run. Nothing was changed. Choose another "
@@ -154,9 +79,9 @@ def _reopened(
             f"The start of {folder.path}, or a coupling in time, is not what it was when that "
             "began. Nothing was changed. Restore it, or choose another folder."
         )
-    notes += OwnCode.of(plan).warnings(info, folder.path)
-    checkpoint, damage = newest_checkpoint(folder)
-    run = resume(plan, checkpoint) if checkpoint else first_row(plan)[0]
+    notes += own_code_warnings(plan, info, folder.path)
+    driver = EvolutionDriver(plan)
+    run = driver.restored(checkpoint) if checkpoint else driver.init()
     run = dataclasses.replace(run, notes=list(dict.fromkeys([*run.notes, *notes, *damage])))
     if any(old.get(key) != new.get(key) for key in STEPPING_KEYS):
         afresh: Table = {"tiny_steps": 0, "dt": FIRST_STEP / plan.hamiltonian.energy_scale}
@@ -170,7 +95,12 @@ def _reopened(
         if np.isclose(row["time"], time, 1e-9, 0)
     ]
     distrust = None if rows[-1]["trusted"] else run.distrust
-    return plan, filled, info, dataclasses.replace(run, rows=rows, distrust=distrust)
+    run = dataclasses.replace(run, rows=rows, distrust=distrust)
+    if not (is_finished and driver.is_finished(run)):
+        return Opened(driver, filled, state=run)
+    result = concluded(plan, run, info["resumed_from"])
+    by_leader(lambda: driver.write_result(folder, result))  # It mends any damaged file.
+    return Opened(driver, filled, result=result)
 
 
 def _inputs(plan: EvolutionPlan, end: float) -> Table:

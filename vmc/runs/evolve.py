@@ -9,26 +9,26 @@ from typing import Any, Literal
 from jaxtyping import PyTree
 
 from vmc.config.evolution.from_python import evolution_config
-from vmc.config.from_python import Writer
+from vmc.config.writing import Writer
+from vmc.evolution.driver import EvolutionDriver
 from vmc.evolution.request import Axis
-from vmc.evolution.result import Evolution, concluded
-from vmc.evolution.second_opinion import confirmed
+from vmc.evolution.result import Evolution
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
-from vmc.presets.ladders import Effort
-from vmc.runs.evolution_folder import evolve_in_folder, first_row, planned
-from vmc.runs.watching import evolve_watched
-from vmc.sampling.settings import Sampler
+from vmc.operators.hamiltonian import as_hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
+from vmc.runs.evolution_folder import evolve_in_folder, planned
+from vmc.runs.runner import Watching, run_in_memory
+from vmc.sampling.settings import SamplerSettings
 from vmc.support import activity
 from vmc.support.checks import validate
 from vmc.support.devices import full_precision
+from vmc.support.efforts import Effort
 from vmc.support.errors import InputError
-from vmc.support.signals import OUTER_STOP, stopping_like_python
 from vmc.symmetry.quantum_numbers import Symmetry
 
 
 def evolve(
-    hamiltonian: Hamiltonian | Operator,
+    hamiltonian: LatticeHamiltonian | Operator,
     model: Any = None,
     *,
     time: float,
@@ -45,7 +45,7 @@ def evolve(
     exact: bool = True,
     effort: Effort = "normal",
     params: PyTree | None = None,
-    sampler: Sampler | None = None,
+    sampler: SamplerSettings | None = None,
     symmetry: Symmetry | None = None,
     chunk_size: int | None = None,
     seed: int = 0,
@@ -69,26 +69,21 @@ def evolve(
     keys |= {"correlation": correlation, "sources": sources, "exact": exact}
     keys |= {"method": method, "tolerance": tolerance, "cutoff": cutoff}
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
-        spins = as_hamiltonian(hamiltonian)
-        if not isinstance(spins, Hamiltonian):
-            raise InputError(f"Only a lattice model can be evolved, and this is {spins.space}.")
+        given = as_hamiltonian(hamiltonian)
+        if not (spins := on_lattice(given)):
+            raise InputError(f"Only a lattice model can be evolved, and this is {given.space}.")
         writer, ansatz = Writer(), {"model": model, "params": params, "chunk_size": chunk_size}
         settings = {
-            "sampler": validate("sampler", sampler, Sampler | None),
+            "sampler": validate("sampler", sampler, SamplerSettings | None),
             "symmetry": validate("symmetry", symmetry, Symmetry | None),
         }
         config = {"seed": seed, "effort": effort}
         config |= evolution_config(writer, spins, drives, ansatz, settings, keys)
+        watching = Watching(verbose=progress)
         if out is None:
-            plan, _ = planned(config, writer.modules)
-            run = evolve_watched(plan, *first_row(plan), [], progress, None)
-            result = concluded(plan, confirmed(plan, run), [])
+            result = run_in_memory(EvolutionDriver(planned(config, writer.modules)[0]), watching)
         else:
-            with stopping_like_python() as stop:
-                should_stop = OUTER_STOP.get() or (lambda: bool(stop.number))
-                result = evolve_in_folder(
-                    config, writer.modules, Path(out), should_stop, None, progress
-                )
+            result = evolve_in_folder(config, writer.modules, Path(out), watching)
     if result.stalled:
         warnings.warn(result.stalled, RuntimeWarning, stacklevel=2)
     if progress:

@@ -14,11 +14,10 @@ from vmc.evolution.states.starts import Bound
 from vmc.evolution.stepping.stages import Movable
 from vmc.evolution.targets import TrainedTarget, VectorTarget
 from vmc.exact.diagonalization import ExactState
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.signs import Signs
-from vmc.presets.building import build
+from vmc.families.catalogue import built
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.runs.load import Run, as_trained
-from vmc.sampling.settings import ExactSum, SampleCounts, Sampler
+from vmc.sampling.settings import ExactSum, SampleCounts, SamplerSettings
 from vmc.support import activity
 from vmc.support.checks import Count, Index, Positive, validate
 from vmc.support.devices import full_precision
@@ -52,8 +51,8 @@ def fit(
     target: Run | ExactState,
     *,
     params: PyTree | None = None,
-    hamiltonian: Hamiltonian | None = None,
-    sampler: Sampler | None = None,
+    hamiltonian: LatticeHamiltonian | None = None,
+    sampler: SamplerSettings | None = None,
     sign_rule: Literal["auto", "none"] = "auto",
     steps: int = USUAL_STEPS,
     tolerance: float = 1e-8,
@@ -77,9 +76,12 @@ def fit(
         a tenth.
     """
     steps, tolerance = validate("steps", steps, Count), validate("tolerance", tolerance, Positive)
-    seed, sampler = validate("seed", seed, Index), validate("sampler", sampler, Sampler | None)
+    seed, sampler = (
+        validate("seed", seed, Index),
+        validate("sampler", sampler, SamplerSettings | None),
+    )
     sign_rule = validate("sign_rule", sign_rule, Literal["auto", "none"])
-    hamiltonian = validate("hamiltonian", hamiltonian, Hamiltonian | None)
+    hamiltonian = validate("hamiltonian", hamiltonian, LatticeHamiltonian | None)
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
         goal = (
             VectorTarget(target, hamiltonian)
@@ -88,7 +90,7 @@ def fit(
         )
         spins = goal.hamiltonian
         if model is None or isinstance(model, Mapping):
-            model = build(spins, Signs(None, positive=False), 1, model or {}).model
+            model = built(spins, model or {})[0]
         has_signs = unwrap(model).network.has_own_signs or own_rule(model) is not None
         if sign_rule == "auto" and not has_signs and params is None and (angles := goal.angles):
             model = SignRule(model, angles)

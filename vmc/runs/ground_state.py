@@ -9,31 +9,33 @@ from typing import Annotated, Any
 import numpy as np
 from jaxtyping import PyTree
 
-from vmc.config.from_python import Writer
 from vmc.config.passed import passed_in
-from vmc.driving.blocks import LogRow
+from vmc.config.writing import Writer, folder_of
+from vmc.engine.blocks import LogRow
+from vmc.engine.driver import Listener
 from vmc.engine.result import Result
 from vmc.engine.stages import Stage
+from vmc.families.catalogue import asked_family
+from vmc.families.widening import suited_to
 from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import as_hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
-from vmc.presets.ladders import Effort
-from vmc.presets.widening import suited_to
-from vmc.runs.in_folder import run_in_folder
 from vmc.runs.load import as_trained, read_run
-from vmc.runs.watching import train_watched
-from vmc.sampling.settings import Sampler
-from vmc.strategy.steering import begin, choose_plan, conclude
+from vmc.runs.runner import Watching, run_in_memory
+from vmc.runs.training_folder import train_in_folder
+from vmc.sampling.settings import SamplerSettings
 from vmc.support import activity
-from vmc.support.checks import Count, Index, validate
+from vmc.support.checks import validate
 from vmc.support.devices import full_precision
+from vmc.support.efforts import Effort
 from vmc.support.errors import InputError
-from vmc.support.signals import OUTER_STOP, stopping_like_python
+from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
+from vmc.training.choosing import choose_plan
+from vmc.training.driver import TrainingDriver
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
-from vmc.training.loop import Listener
 from vmc.training.request import RunRequest
 from vmc.training.state import RunState
 
@@ -49,7 +51,7 @@ def ground_state(
     effort: Effort = "normal",
     lanczos: bool | None = None,
     params: PyTree | None = None,
-    sampler: Sampler | None = None,
+    sampler: SamplerSettings | None = None,
     optimizer: Any = None,
     symmetry: Symmetry | None = None,
     stages: Sequence[Stage] = (),
@@ -81,9 +83,8 @@ def ground_state(
         optimiser.
     symmetry: the `Symmetry` to project on.
     stages: parts of the run with settings of their own, each a `Stage`.
-    steps: the number of training steps. By default the stages' sum, or else as the model and
-        the effort
-        suggest.
+    steps: the number of training steps. By default the stages' sum, or else as the model and the
+        effort suggest.
     sign_rule: multiplies the model. It is "auto", "none", "marshall", "120" or an angle for each
         site. Say "none" if your model has one built in.
     chunk_size: the most configurations that the model sees at once. By default it is set by the
@@ -100,72 +101,49 @@ def ground_state(
     """
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
         callbacks = validate("callbacks", callbacks, Callbacks)
-        hamiltonian = as_hamiltonian(hamiltonian)
-        stages = validate("stages", stages, Stages)
-        if all(stage.model is None for stage in stages):  # A larger model needs it as it is.
-            model, params = suited_to(hamiltonian, model, params)
-        request = RunRequest(
-            hamiltonian=hamiltonian,
-            model=model,
-            effort=validate("effort", effort, Effort),
-            lanczos=validate("lanczos", lanczos, bool | None),
-            params=params,
-            sign_rule=validate("sign_rule", sign_rule, SignRuleChoice),
-            settings=Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),
-            stages=stages,
-            steps=validate("steps", steps, Index | None),
-            seed=validate("seed", seed, Index),
-            chunk_size=validate("chunk_size", chunk_size, Count | None),
-            excited=validate("excited", excited, Excited | None),
-            open_run=as_trained,
-            early_stopping=validate("early_stopping", early_stopping, EarlyStopping | None),
-        )
+        hamiltonian, stages = as_hamiltonian(hamiltonian), validate("stages", stages, Stages)
         if params is not None and start_from is not None:
             raise InputError("params and start_from both say where to start. Give one.")
-        listener = _calling(callbacks) if callbacks else None
-        events = None if tensorboard is None else Path(tensorboard)
+        if all(stage.model is None for stage in stages):  # A larger model needs it as it is.
+            model, params = suited_to(hamiltonian, model, params)
+        writer, is_written = Writer(), out is not None or start_from is not None
+        if is_written:
+            model = writer.named(model)
+            stages = [dataclasses.replace(x, model=writer.named(x.model)) for x in stages]
+        request = RunRequest(
+            hamiltonian=hamiltonian,
+            model=None if start_from is not None else asked_family(hamiltonian, model),
+            effort=effort,
+            lanczos=lanczos,
+            params=params,
+            start_from=None if start_from is None else folder_of("start_from", start_from),
+            sign_rule=sign_rule,
+            settings=Stage(steps=0, sampler=sampler, optimizer=optimizer, symmetry=symmetry),
+            stages=stages,
+            steps=steps,
+            seed=seed,
+            chunk_size=chunk_size,
+            excited=validate("excited", excited, Excited | None),
+            open_run=as_trained,
+            early_stopping=early_stopping,
+        )
+        config = writer.config(request, model) if is_written else {}
+        listeners = [_calling(callbacks)] if callbacks else []
+        watching = Watching(verbose=progress, tensorboard=tensorboard, listeners=listeners)
+        # The keys of a run to start from are merged with the caller's, as tables.
+        asked = None if start_from is not None else request
         if out is None:
-            result = _in_memory(request, start_from, listener, progress, events)
+            plan = choose_plan(asked or read_run(config, writer.modules))
+            result = run_in_memory(TrainingDriver(plan, stepwise=bool(callbacks)), watching)
         else:
-            result = _saved(request, start_from, listener, progress, events, Path(out))
+            result = train_in_folder(config, writer.modules, Path(out), watching, asked)
+            result = _with_state(result, Path(out), config)
     if progress:
         print(result.lines()[-1])
     return result
 
 
-def _in_memory(
-    request: RunRequest, start_from: Any, listener: Listener | None, verbose: bool, events: Any
-) -> Result:
-    if start_from is not None:
-        writer = Writer()
-        request = read_run(writer.config(request, start_from), writer.modules).request
-    plan, listeners = choose_plan(request), [listener] if listener else []
-    run = train_watched(
-        plan, begin(plan), listeners, verbose=verbose, tensorboard=events, stepwise=bool(listener)
-    )
-    return conclude(plan, run)
-
-
-def _saved(
-    request: RunRequest,
-    start_from: Any,
-    listener: Listener | None,
-    verbose: bool,
-    events: Path | None,
-    out: Path,
-) -> Result:
-    writer = Writer()
-    config = writer.config(request, start_from)
-    with stopping_like_python() as stop:
-        result = run_in_folder(
-            config,
-            writer.modules,
-            out,
-            OUTER_STOP.get() or (lambda: bool(stop.number)),
-            verbose=verbose,
-            tensorboard=events,
-            listener=listener,
-        )
+def _with_state(result: Result, out: Path, config: Table) -> Result:
     if result._trained:
         trained = dataclasses.replace(result._trained, name=str(out), folder=out)
         return dataclasses.replace(result, _trained=trained)
@@ -174,7 +152,7 @@ def _saved(
 
 
 def _calling(callbacks: Sequence[Callback]) -> Listener:
-    def listener(run: RunState, rows: list[LogRow]) -> bool:
+    def listener(before: RunState, run: RunState, rows: list[LogRow]) -> bool:
         model, params = run.stage.model, run.state.psi.variables
         answers = [callback(dict(row), model, params) for row in rows for callback in callbacks]
         # Not any true value: `file.write`, for one, returns a count.

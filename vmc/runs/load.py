@@ -13,20 +13,19 @@ import optax
 from jaxtyping import PyTree
 
 from vmc.config.passed import PREFIX, Passed, passed_in, with_passed
-from vmc.config.request import ConfiguredRun, read_request
+from vmc.config.request import read_request
 from vmc.engine.result import Result
 from vmc.engine.trained import Trained, trained_state
-from vmc.runs.fingerprints import OwnCode
-from vmc.runs.migration import migrated
+from vmc.operators.signs import Signs
+from vmc.runs.migration import is_of_format_1, migrated, own_code_warnings, plan_of_format_1
 from vmc.storage.checkpoint import Checkpoint, latest, lost_end_warning
 from vmc.storage.folder import RunFolder, stored_survey
-from vmc.storage.saved_state import resume, stored_stage
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table, without_none
-from vmc.training.named_sector import named_sector
+from vmc.training.driver import stored_stage, stored_state
 from vmc.training.plan import RunPlan
-from vmc.training.planning import plan_run
+from vmc.training.request import RunRequest
 
 Run: TypeAlias = Result | str | os.PathLike[str] | Trained
 
@@ -49,7 +48,7 @@ def load(
     """
     with full_precision():
         plan, checkpoint = _reopen(Path(folder), named(model, params, potential), Path())
-        for note in plan.notes:
+        for note in plan.request.notes:
             warnings.warn(note, ModelWarning, stacklevel=2)
         stage, _ = stored_stage(plan, checkpoint)
         return Loaded(plan.as_given(stage.model), jax.tree.map(jnp.asarray, plan.params))
@@ -66,11 +65,22 @@ def named(model: Any, params: Any, potential: Any) -> Table:
 
 def read_run(
     config: Table, modules: Path, checkpoint: Checkpoint | None = None, may_try: bool = True
-) -> ConfiguredRun:
+) -> RunRequest:
     """A config's request, able to open the runs that it names. Call it inside `full_precision`."""
     return read_request(
         config, modules, functools.partial(as_trained, modules=modules), checkpoint, may_try
     )
+
+
+def stored_plan(
+    config: Table, info: Table, modules: Path, checkpoint: Checkpoint | None
+) -> RunPlan:
+    """What a folder's config and run.json say, whatever the defaults are by now."""
+    request = read_run(config, modules, checkpoint)
+    if signs := info.get("signs"):
+        angles = tuple(signs["angles"] or ()) or None
+        request = dataclasses.replace(request, signs=Signs(angles, signs["positive"]))
+    return plan_of_format_1(request) if is_of_format_1(info) else RunPlan.as_stored(request)
 
 
 def as_trained(run: Run, passed: Table | None = None, modules: Path = Path()) -> Trained:
@@ -89,7 +99,7 @@ def _trained_in(path: Path, passed: Table, modules: Path) -> Trained:
     plan, checkpoint = _reopen(path, passed, modules)
     if lost := lost_end_warning(RunFolder(path), checkpoint):
         raise InputError(lost)
-    run, summary = resume(plan, checkpoint, to_train=False), RunFolder(path).result()
+    run, summary = stored_state(plan, checkpoint, to_train=False), RunFolder(path).result()
     whole = {
         "model": plan.as_given(run.stage.model),
         "params": run.state.psi.variables,
@@ -101,10 +111,10 @@ def _trained_in(path: Path, passed: Table, modules: Path) -> Trained:
         sector=run.sector,
         result=Result(**summary, **whole) if summary else None,
         name=str(path),
-        notes=plan.notes,
+        notes=plan.request.notes,
         is_excited=plan.lower is not None,
         folder=path,
-        named=named_sector(plan),
+        named=plan.named_sector,
     )
 
 
@@ -119,8 +129,8 @@ def _reopen(path: Path, passed: Table, modules: Path) -> tuple[RunPlan, Checkpoi
     if (potential := passed.get(PREFIX + "potential")) and ":" in config["hamiltonian"]["model"]:
         config["hamiltonian"]["model"] = potential
     config, of_its_age = migrated(config, info, path, modules)
-    plan = plan_run(read_run(config, modules, checkpoint).request)
-    notes += of_its_age + OwnCode.of(plan).warnings(info, path)
+    plan = stored_plan(config, info, modules, checkpoint)
+    notes += of_its_age + own_code_warnings(plan, info, path)
     if folder.sound_result() is None:
         notes.append(f"{path} is not finished: this is its state at step {checkpoint.step}.")
-    return dataclasses.replace(plan, notes=tuple(notes), survey=stored_survey(info)), checkpoint
+    return plan.with_findings(notes=tuple(notes), survey=stored_survey(info)), checkpoint

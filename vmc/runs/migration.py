@@ -9,19 +9,29 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ansatz.numerics.tracing import fingerprint
+from samplers.support.hardware import H100, Hardware, shaped_for
 from vmc.config.evolution.couplings import read_schedule
 from vmc.config.file import EVOLUTION, RUN_TABLES, set_key
 from vmc.config.hamiltonian import build_hamiltonian, build_lattice
 from vmc.config.terms import PLACE_KEYS
-from vmc.exact.sector_survey import SectorSurvey
+from vmc.evolution.plan import EvolutionPlan
 from vmc.lattices.lattice import Lattice
 from vmc.models.terms import places
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import on_lattice
+from vmc.runs.fingerprints import OwnCode, network_log, versions
+from vmc.storage.folder import stored_survey
 from vmc.storage.format_1 import former_meanings
-from vmc.strategy.number_sectors import lowest_sector
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, flattened, spelling_in, take, with_known_keys
+from vmc.symmetry.sector_survey import SectorSurvey
+from vmc.training.number_sectors import lowest_sector
 from vmc.training.plan import RunPlan
+from vmc.training.planning import plan_run
+from vmc.training.request import RunRequest
+
+# A fingerprint is taken of two configurations, so no more threads than that ever showed in one.
+DEVICES = [*(Hardware(is_cpu=True, memory=2**34, cores=cores) for cores in (2, 1, 0)), H100]
 
 
 class Migrated(NamedTuple):
@@ -29,9 +39,18 @@ class Migrated(NamedTuple):
     warnings: list[str]
 
 
+def is_of_format_1(info: Table) -> bool:
+    return info["format"] == 1
+
+
+def plan_of_format_1(request: RunRequest) -> RunPlan:
+    """Its config may lack keys that came later. Their defaults give the model that it had."""
+    return plan_run(request)
+
+
 def migrated(config: Table, info: Table, path: Path, modules: Path) -> Migrated:
     """A config for the folder with this run.json, changed as little as keeps the H that it had."""
-    if info["format"] > 1 or ":" in str(flattened(config).get("hamiltonian.model")):
+    if not is_of_format_1(info) or ":" in str(flattened(config).get("hamiltonian.model")):
         return Migrated(config, [])
     config, keys = with_known_keys(config, [*RUN_TABLES, EVOLUTION]), former_meanings(config)
     today, former, sound = _meaning(config, modules), None, config
@@ -72,7 +91,7 @@ def _meaning(config: Table, modules: Path) -> Any:
             hamiltonian = build_hamiltonian(config, modules).hamiltonian
     except InputError:
         return None
-    if not isinstance(hamiltonian, Hamiltonian):
+    if not on_lattice(hamiltonian):
         return [flattened(config).get("lattice.double_bonds") is True]
     coefficients = hamiltonian.expansion.coefficients.items()
     terms = {product: (round(x.real, 10), round(x.imag, 10)) for product, x in coefficients}
@@ -112,14 +131,38 @@ def _keeps_no_pair(entry: Table, lattice: Lattice) -> bool:
 
 def missing_survey(plan: RunPlan, info: Table, config: Table) -> SectorSurvey | None:
     """For a run whose total_sz was left out, from a release that did not look at other sectors."""
-    hamiltonian = plan.hamiltonian
+    hamiltonian = on_lattice(plan.hamiltonian)
     if "sz_survey" in info or "hamiltonian.total_sz" in flattened(config) or plan.lower:
         return None
-    if not (
-        isinstance(hamiltonian, Hamiltonian)
-        and hamiltonian.has_sz_sectors
-        and plan.sector is not None
-    ):
+    if not (hamiltonian and hamiltonian.has_sz_sectors and plan.sector is not None):
         return None
     survey = lowest_sector(hamiltonian.replaced(total_sz=None), plan.named_symmetry)
     return dataclasses.replace(survey, narrowed=False)
+
+
+def how_sector_was_left(info: Table) -> str | None:
+    """What the user gave for a number that the run has chosen. The first release kept no record."""
+    if survey := stored_survey(info):
+        return survey.asked
+    return None if "sz_survey" in info else "default"
+
+
+def own_code_warnings(plan: RunPlan | EvolutionPlan, info: Table, path: Path) -> list[str]:
+    """Those of any edit to the user's code. Format 1 has a digest of all its bits."""
+    code, is_comparable = OwnCode.of(plan), info["versions"] == versions()
+    if not info["fingerprint"]:
+        return []
+    if info.get("constants") is not None:
+        return [] if code.matches(info) else code.edit_warnings(is_comparable, path)
+    psi, of_potential = code.psi, code.hamiltonian.fingerprint
+    digests = {(psi.model.fingerprint if psi else "") + of_potential}
+    for device in DEVICES:
+        if psi and info["fingerprint"] not in digests:
+            with shaped_for(device):
+                digests.add(fingerprint(network_log, psi, code.rows(psi)) + of_potential)
+    if info["fingerprint"] in digests:
+        return []
+    # Such a digest differs between machines, or between releases.
+    has_built_in_factors = psi is not None and any(x.is_built_in for x in psi.model.networks)
+    is_portable = not (len(digests) > 1 or code.portable().constants or has_built_in_factors)
+    return code.edit_warnings(is_comparable and is_portable, path)

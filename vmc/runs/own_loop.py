@@ -5,7 +5,6 @@ They work under `jit`, and so follow the caller's x64 setting instead of changin
 
 import functools
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -19,19 +18,19 @@ from ansatz.derivatives.batched import flatten_batch, normalised_weights, pull_b
 from ansatz.geometry.tensor import without_nodes
 from ansatz.numerics.sharding import ONE_DEVICE
 from vmc.engine.surrogate import energy_losses
-from vmc.exact.sector_survey import SectorSurvey
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import ONE_SECTOR, Hamiltonian, as_hamiltonian, with_open_sector
+from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
+from vmc.operators.on_lattice import ONE_SECTOR, LatticeHamiltonian, on_lattice, with_open_sector
 from vmc.operators.protocol import AnyHamiltonian, LocalEstimator, local_estimator
 from vmc.operators.signs import SignRuleChoice, choose_signs, holds_rule
 from vmc.operators.traced import TracedSum
 from vmc.sampling.batches import BatchSampler, Walkers
 from vmc.sampling.settings import Direct, Metropolis, SampleCounts
-from vmc.strategy.number_sectors import lowest_sector
 from vmc.support.checks import validate
-from vmc.support.devices import full_precision
+from vmc.support.devices import outside_any_trace
 from vmc.support.errors import ModelWarning
 from vmc.symmetry.quantum_numbers import Symmetry
+from vmc.training.number_sectors import lowest_sector
 
 TELLING_SAMPLES = 16
 
@@ -90,14 +89,7 @@ def _in_lowest_sector(hamiltonian: AnyHamiltonian) -> AnyHamiltonian:
     spins = with_open_sector(hamiltonian)
     if not (spins and spins.left_open in ONE_SECTOR):
         return hamiltonian
-
-    def search() -> SectorSurvey:
-        with full_precision():
-            return lowest_sector(spins, Symmetry())
-
-    # Another thread is outside any `jit` that the caller is tracing.
-    with ThreadPoolExecutor(1) as pool:
-        survey = pool.submit(search).result()
+    survey = outside_any_trace(lowest_sector, spins, Symmetry())
     for warning in survey.warnings(survey.lowest):
         warnings.warn(warning, ModelWarning, stacklevel=3)
     return spins.in_sector(survey.lowest)
@@ -118,7 +110,7 @@ def local_energies(
     configs: Real[Array, "*batch sites"],
     *,
     chunk_size: int | None = None,
-    within: Hamiltonian | None = None,
+    within: LatticeHamiltonian | None = None,
 ) -> Inexact[Array, "*batch"]:
     """E_loc(s) = (Hψ)(s) / ψ(s). The gradient of their mean is not the energy's: use `energy`."""
     rows, batch_shape = flatten_batch(configs)
@@ -137,7 +129,7 @@ def energy(
     weights: Float[Array, "*batch"] | None = None,
     *,
     chunk_size: int | None = None,
-    within: Hamiltonian | None = None,
+    within: LatticeHamiltonian | None = None,
 ) -> Float[Array, ""]:
     """The mean local energy over samples of |ψ|², with the energy's own gradient under `jax.grad`.
 
@@ -150,10 +142,8 @@ def energy(
     The Hamiltonian's couplings may be traced too.
     """
     if isinstance(hamiltonian, TracedSum):
-        parts = [
-            (c, x if isinstance(x, Hamiltonian) else Operator() + x) for c, x in hamiltonian.parts
-        ]
-        within = next((part for _, part in parts if isinstance(part, Hamiltonian)), within)
+        parts = [(c, on_lattice(x) or Operator() + x) for c, x in hamiltonian.parts]
+        within = next((part for _, part in parts if on_lattice(part)), within)
         if any(jnp.iscomplexobj(coupling) for coupling, _ in parts):
             raise ValueError("A traced coupling is complex. Trace its real and imaginary parts.")
         options = {"chunk_size": chunk_size, "within": within}
@@ -178,12 +168,12 @@ def energy(
 
 
 def _acting_on(
-    operator: Any, model: Any, rows: Array, within: Hamiltonian | None
+    operator: Any, model: Any, rows: Array, within: LatticeHamiltonian | None
 ) -> AnyHamiltonian:
     """A bare operator on the space of `within`, or else on all configurations of these sites."""
     if not isinstance(operator, Operator):
         return _in_sector_of(rows, model, as_hamiltonian(operator))
-    if within := validate("within", within, Hamiltonian | None):
+    if within := validate("within", within, LatticeHamiltonian | None):
         return _in_sector_of(rows, model, within).restricting(operator)
     spin = getattr(unwrap(model).network.networks[0].source, "spin", 0.5)
     bound = Hamiltonian(operator, rows.shape[-1], np.array(spin).tolist(), "any")

@@ -10,17 +10,17 @@ from typing import Any
 from vmc.config.changes import effort_asked, refuse_changes
 from vmc.config.file import RUN_TABLES, set_key
 from vmc.config.stages import TABLES, read_stage
-from vmc.operators.hamiltonian import with_open_sector
-from vmc.presets.ladders import Effort
-from vmc.presets.networks import Bond
-from vmc.runs.load import read_run
-from vmc.runs.migration import migrated
-from vmc.storage.checkpoint import newest_sound
+from vmc.config.writing import plan_config
+from vmc.operators.on_lattice import with_open_sector
+from vmc.runs.load import read_run, stored_plan
+from vmc.runs.migration import how_sector_was_left, migrated
+from vmc.runs.runner import Stored
 from vmc.storage.folder import CONFIG, RunFolder, stored_survey
-from vmc.strategy.number_sectors import in_lowest_sector
 from vmc.support.checks import Index, validate
+from vmc.support.efforts import Effort
 from vmc.support.tables import Table, flattened, overridden, section, with_known_keys
-from vmc.training.default_stages import with_more_effort
+from vmc.training.defaults import with_more_effort
+from vmc.training.number_sectors import in_lowest_sector
 from vmc.training.planning import plan_run
 from vmc.training.request import RunRequest
 
@@ -70,21 +70,20 @@ def steps_asked(
     return total if steps is None else steps
 
 
-def with_effort_asked(folder: RunFolder, stored: Table, config: Table, modules: Path) -> Table:
+def with_effort_asked(held: Stored, stored: Table, config: Table, modules: Path) -> Table:
     """A stored config, with further stages if this one asks for more effort."""
     config, done = with_known_keys(config, RUN_TABLES), stored.get("effort", "normal")
     if (lanczos := validate("lanczos", config.get("lanczos"), bool | None)) is not None:
         stored = stored | {"lanczos": lanczos}
-    wanted = validate("effort", effort_asked(folder.path, stored, config), Effort)
+    wanted = validate("effort", effort_asked(held.folder.path, stored, config), Effort)
     if wanted == done:
         return stored
-    configured = read_run(stored, modules, newest_sound(folder)[0])
+    plan = stored_plan(stored, held.info, modules, held.checkpoint)
     # The tables of a config with stages, such as the stored one, speak only of those stages.
     own = {} if "stages" in config else config
-    given, bond = read_stage(own, steps=0), flattened(own).get("ansatz.bond")
-    bond = validate("[ansatz] bond", bond, Bond | None)
-    request = with_more_effort(plan_run(configured.request), wanted, given, bond)
-    return dataclasses.replace(configured, request=request).filled(plan_run(request))
+    asked = flattened(own.get("ansatz", {}))
+    request = with_more_effort(plan, wanted, read_stage(own, steps=0), asked)
+    return plan_config(plan_run(request).request)
 
 
 def _filled_today(
@@ -108,8 +107,7 @@ def _filled_today(
     if has_checkpoint and isinstance(origin, str) and not RunFolder(Path(origin)).holds_run:
         # What the run took from a folder that has gone, it now takes from its own.
         set_key(config, "ansatz.start_from", str(folder.path))
-    configured = read_run(config, modules)
-    filled = configured.filled(plan_run(_in_its_sector(configured.request, stored, info)))
+    filled = plan_config(plan_run(_in_its_sector(read_run(config, modules), stored, info)).request)
     if origin:
         filled["ansatz"]["start_from"] = origin
     return filled
@@ -124,8 +122,7 @@ def _in_its_sector(request: RunRequest, stored: Table, info: Table) -> RunReques
     if own is None or str(own) == hamiltonian.left_open:  # It spans all sectors.
         return request
     own = tuple(own) if isinstance(own, list) else own
-    asked = survey.asked if survey else None if "sz_survey" in info else "default"
-    if asked != hamiltonian.left_open or own not in hamiltonian.sectors():
+    if how_sector_was_left(info) != hamiltonian.left_open or own not in hamiltonian.sectors():
         return in_lowest_sector(request)
     return dataclasses.replace(request, hamiltonian=hamiltonian.in_sector(own), survey=survey)
 

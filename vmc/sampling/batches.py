@@ -16,7 +16,9 @@ from ansatz.numerics.chunking import map_chunks
 from ansatz.numerics.inspection import tree_bytes
 from ansatz.numerics.sharding import Shards
 from ansatz.numerics.sums import log_sum_and_shares
-from samplers.mcmc.metropolis import Draws, Kernel
+from samplers.mcmc.hops import Hops
+from samplers.mcmc.metropolis import Draws, Kernel, whole_sweep
+from samplers.mcmc.moves import Moves
 from samplers.mcmc.statistics import Statistics, chain_statistics, weighted_statistics
 from samplers.support.hardware import CPU_BUDGET, hardware
 from samplers.support.pytree import pytree, static
@@ -143,7 +145,8 @@ class ChainBatches(BatchSampler):
         by_image = self.may_sample_an_image and is_summed_by_image(psi)
         target = local_updates(psi.without_projection() if by_image else psi, chains.widest_move)
         cached = tree_bytes(jax.eval_shape(target.evaluate, starts[0]))
-        budget = CPU_BUDGET if getattr(target, "whole_sweep", None) else CPU_SWEEP_BUDGET
+        has_kernel = whole_sweep(target, Moves) or whole_sweep(target, Hops)
+        budget = CPU_BUDGET if has_kernel else CPU_SWEEP_BUDGET
         # For a lone chain XLA turns the gathers into nested slices, which JAX 0.10 miscompiles.
         together = max(hardware().rows_that_fit(CACHE_COPIES * cached, budget), 2)
         (configs, log_density, acceptance), ends = shards.map(

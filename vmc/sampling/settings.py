@@ -4,14 +4,17 @@ import dataclasses
 import math
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 from pydantic import Field
 
+from ansatz.core.protocols import Drawing
 from ansatz.core.wrappers import unwrap
 from samplers.mcmc.composite import Tempered
 from vmc.operators.protocol import AnyHamiltonian, MarkovChain, MoveChoice
 from vmc.sampling.batches import BatchSampler, ChainBatches, DirectBatches, SummedBatches
+from vmc.sampling.own import OwnBatches
 from vmc.support.checks import NUMBER, Count, Index, Positive, Settings
 from vmc.support.errors import InputError
 from vmc.support.formatting import count_text
@@ -32,7 +35,7 @@ class Sampling(NamedTuple):
     chain: the sweep of each replica, or None if no Markov chain is behind the samples.
     """
 
-    settings: "Sampler"
+    settings: "SamplerSettings | OwnChains"
     batches: BatchSampler
     walkers: int
     samples: int
@@ -44,7 +47,7 @@ class Sampling(NamedTuple):
     @property
     def is_drawn(self) -> bool:
         """Whether the model draws its own samples."""
-        return self.chain is None and not self.batches.is_exact
+        return isinstance(self.settings, Direct)
 
     @property
     def proposals_per_sample(self) -> int:
@@ -213,14 +216,40 @@ class SampleCounts(Settings):
     final_samples: Count | None = None
 
     def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
-        is_direct = draws(model) and not getattr(hamiltonian.space, "is_constrained", False)
+        is_direct = draws(model) and not hamiltonian.space.is_constrained
         return (Direct if is_direct else Metropolis)(**vars(self)).resolve(hamiltonian, model)
 
 
-Sampler = Metropolis | Direct | ExactSum
+@dataclasses.dataclass(frozen=True)
+class OwnChains:
+    """The settings that a `Sampler` of the user's stands for."""
+
+    sampler: Any
+
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
+        shape = jax.eval_shape(self.sampler.init, jax.random.key(0)).shape
+        if shape[1:] != (hamiltonian.space.n_sites,):
+            raise InputError(
+                f"Its init gives the shape {shape}. Return (chains, {hamiltonian.space.n_sites})."
+            )
+        final = _final_samples(shape[0], None, hamiltonian, model) // shape[0]
+        batches, sweeps = OwnBatches(self.sampler.step), Metropolis.thermalization
+        return Sampling(self, batches, shape[0], shape[0], sweeps, final)
+
+    def independent(self, samples: int) -> Metropolis:
+        """Observables are measured on chains of ours."""
+        return Metropolis(samples=samples)
+
+    def start(self, key: Array, hamiltonian: AnyHamiltonian) -> Array:
+        configs = self.sampler.init(key)
+        hamiltonian.space.check(configs)
+        return jnp.asarray(configs, hamiltonian.space.config_dtype)
+
+
+SamplerSettings = Metropolis | Direct | ExactSum
 
 
 def draws(model: Any) -> bool:
     """Whether a model can be sampled directly."""
     network, _, projection = unwrap(model)
-    return projection is None and network.capability("draw") is not None
+    return projection is None and network.offering(Drawing) is not None

@@ -5,27 +5,28 @@ import math
 from typing import Any, ClassVar
 
 import jax
-import numpy as np
 from jaxtyping import Array, Float
 
 from ansatz.core.model import Model
+from ansatz.core.protocols import OnSites
 from ansatz.networks.flows import Flow
+from vmc.spaces.protocol import Space
 from vmc.support.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
-class Continuum:
+class Continuum(Space):
     """A real coordinate on each site: on the line, or on a circle of this `period`."""
 
     n_sites: int
-    period: float | None
+    period: float | None = None
 
     config_dtype: ClassVar[Any] = float
-    dimension: ClassVar[float] = math.inf
+    kind = "coordinates"
 
     @property
-    def charges(self) -> dict[str, float]:
-        return {}
+    def dimension(self) -> float:
+        return math.inf
 
     def __str__(self) -> str:
         domain = "the line" if self.period is None else f"a circle of length {self.period:g}"
@@ -35,12 +36,9 @@ class Continuum:
         width = self.period or 2.0
         return jax.random.uniform(key, (count, self.n_sites), float, -width / 2, width / 2)
 
-    def all_configs(self) -> np.ndarray:
-        raise InputError(f"The configurations of {self} cannot be listed. Sample them instead.")
-
     def check_model(self, model: Model, drawing: bool = False) -> None:
         """Refuse a built-in model of spins, or a flow of another domain."""
-        if model.capability("check_configs"):
+        if any(network.offering(OnSites) for network in model.networks):
             raise InputError(
                 f"{model.name} is a model of spins, and the Hamiltonian has "
                 f"{self}. Use a flow, or a model of your own."
@@ -51,10 +49,4 @@ class Continuum:
                 f"{type(model.source).__name__} has period = {period} and the Hamiltonian has "
                 f"period = {self.period}. Use a flow of the same domain; one of your own declares "
                 "it in a field named period."
-            )
-
-    def check(self, configs: Array) -> None:
-        if configs.shape[-1] != self.n_sites:
-            raise InputError(
-                f"configs has shape {configs.shape}, expected (..., {self.n_sites}) for {self}."
             )

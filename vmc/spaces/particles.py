@@ -10,14 +10,13 @@ import itertools
 import math
 from collections import defaultdict
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ansatz.core.model import Model
 from samplers.mcmc.conditions import Conditions
 from samplers.mcmc.moves import CONFIG_DTYPE, Moves
 from vmc.spaces.restricted import KEPT_ON_RETRY, RestrictedSpace
@@ -60,10 +59,9 @@ class ParticleSpace(SpinSpace):
 
     numbers: tuple[int, ...] = ()
 
-    @property
-    def operators(self) -> dict[str, OnModes]:
-        """Those that act on a site, by name."""
-        raise NotImplementedError
+    has_particles = True
+    # Whether two electrons may share a site.
+    double_occupancy = True
 
     @property
     def site_states(self) -> Int[np.ndarray, "states modes_per_site"]:
@@ -103,9 +101,31 @@ class ParticleSpace(SpinSpace):
             *configs.shape[:-1], self.lattice_sites, self.modes_per_site
         )
 
-    def on_modes(self, permutation: np.ndarray) -> np.ndarray:
-        """A permutation of the sites as one of the modes."""
-        return (self.modes_per_site * permutation[:, None] + range(self.modes_per_site)).ravel()
+    @property
+    def fixed_sz(self) -> float | None:
+        return (self.numbers[0] - self.numbers[1]) / 2 if len(self.numbers) == 2 else None
+
+    @property
+    def has_whole_spin(self) -> bool:
+        return bool(self.numbers) and sum(self.numbers) % 2 == 0
+
+    @property
+    def can_turn_spins(self) -> bool:
+        return self.modes_per_site == 2
+
+    @property
+    def why_no_spin_reversal(self) -> str | None:
+        if not self.can_turn_spins:
+            return "these particles have no spin"
+        changes = f"reversing the spins changes electrons = {list(self.numbers)}"
+        return changes if self.fixed_sz else None
+
+    @property
+    def spin_reversal(self) -> tuple[np.ndarray, bool]:
+        return np.arange(self.n_sites) ^ (self.modes_per_site - 1), False
+
+    def in_all_sectors(self) -> Self:
+        return dataclasses.replace(self, total_sz=None, numbers=())
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (a space is a few numbers)
     def mean_of_product(self, factors: tuple[tuple[float, ...], ...]) -> float:
@@ -132,6 +152,8 @@ class ParticleSpace(SpinSpace):
 
 @dataclasses.dataclass(frozen=True)
 class BosonSpace(ParticleSpace):
+    kind = "bosons"
+
     def __str__(self) -> str:
         return f"{self._amount()} bosons on {self.n_sites} sites, at most {self.levels - 1} on each"
 
@@ -163,14 +185,12 @@ class FermionSpace(ParticleSpace):
     has_spin: bool = False
     double_occupancy: bool = True
 
+    kind, is_fermionic = "fermions", True
+
     def __str__(self) -> str:
         kind = "electrons" if self.has_spin else "spinless fermions"
         alone = "" if self.double_occupancy else ", no two on one"
         return f"{self._amount()} {kind} on {self.lattice_sites} sites{alone}"
-
-    @property
-    def is_fermionic(self) -> bool:
-        return True
 
     @property
     def modes_per_site(self) -> int:
@@ -245,14 +265,6 @@ class FermionSpace(ParticleSpace):
         draws = jax.random.uniform(key, (count, self.lattice_sites, shuffles), jnp.float32)
         first = jnp.asarray(self.first_config()).reshape(1, self.lattice_sites, -1)
         return jnp.take_along_axis(first, jnp.argsort(draws, axis=1), axis=1).reshape(count, -1)
-
-    def check_model(self, model: Model, drawing: bool = False) -> None:
-        super().check_model(model, drawing)
-        if drawing and self.is_constrained:
-            raise InputError(
-                f"{model.name} would draw samples that are none of {self}. Use a sampler of "
-                "kind = 'metropolis'."
-            )
 
 
 def _total_sz(modes: int, most: int, numbers: tuple[int, ...]) -> float | None:

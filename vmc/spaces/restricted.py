@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ansatz.core.model import Model
 from ansatz.networks.encoding import own_levels
 from samplers.mcmc.conditions import Conditions, GuardedMoves
 from samplers.mcmc.moves import CONFIG_DTYPE, Moves, level_index
@@ -194,14 +193,6 @@ class RestrictedSpace(SpinSpace):
             moves.pairs,
             tuple(guards),
         )
-
-    def check_model(self, model: Model, drawing: bool = False) -> None:
-        super().check_model(model, drawing)
-        if drawing and self.is_constrained:
-            raise InputError(
-                f"{model.name} would draw samples that break the constraints. Use a sampler of "
-                "kind = 'metropolis'."
-            )
 
     def check(self, configs: Array) -> None:
         super().check(configs)

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import math
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,12 @@ from jaxtyping import Array, Int
 from scipy.sparse import coo_array, csgraph
 
 from ansatz.core.model import Model
+from ansatz.core.protocols import OnSites
 from ansatz.core.wrappers import FixedSums
 from ansatz.networks.encoding import Spins, check_configs, level_count, site_values
 from ansatz.networks.flows import Flow
 from samplers.mcmc.moves import CONFIG_DTYPE, Moves
+from vmc.spaces.protocol import Space
 from vmc.support.errors import InputError
 
 
@@ -24,7 +27,7 @@ def spin_text(spin: Spins) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class SpinSpace:
+class SpinSpace(Space):
     """A configuration holds 2m on each site. With `total_sz` None, every sector is included."""
 
     n_sites: int
@@ -32,6 +35,9 @@ class SpinSpace:
     total_sz: float | None
 
     config_dtype: ClassVar[Any] = CONFIG_DTYPE
+    kind = "spins"
+    # The fixed numbers of particles, of which spins have none.
+    numbers = cast(tuple[int, ...], ())
 
     def __post_init__(self) -> None:
         if self.total_sz is None:
@@ -67,12 +73,43 @@ class SpinSpace:
         return float(self.values[:, -1].sum() / 2)
 
     @property
-    def is_constrained(self) -> bool:
-        return False
+    def fixed_sz(self) -> float | None:
+        """The total Sᶻ, if all configurations have the same."""
+        return self.total_sz
 
     @property
-    def is_fermionic(self) -> bool:
-        return False
+    def has_whole_spin(self) -> bool:
+        """Whether the total spin is known to be a whole number."""
+        return self.highest_sz.is_integer()
+
+    @property
+    def can_turn_spins(self) -> bool:
+        """Whether a site has a spin, which bosons and spinless fermions have not."""
+        return True
+
+    @property
+    def why_no_spin_reversal(self) -> str | None:
+        """Why reversing all spins leads out of the space, if it does."""
+        if not self.total_sz:
+            return None
+        return f"reversing the spins leaves the sector total_sz = {self.total_sz:g}"
+
+    @property
+    def spin_reversal(self) -> tuple[np.ndarray, bool]:
+        """How that acts on a configuration: a permutation, and whether s goes to −s."""
+        return np.arange(self.n_sites), True
+
+    @property
+    def operators(self) -> Mapping[str, Any]:
+        """Those that act on a site's particles, by name."""
+        return {}
+
+    def on_modes(self, permutation: np.ndarray) -> np.ndarray:
+        """A permutation of the lattice's sites as one of the entries of a configuration."""
+        return (self.modes_per_site * permutation[:, None] + range(self.modes_per_site)).ravel()
+
+    def in_all_sectors(self) -> Self:
+        return dataclasses.replace(self, total_sz=None)
 
     @property
     def modes_per_site(self) -> int:
@@ -195,6 +232,7 @@ class SpinSpace:
 
     def check_model(self, model: Model, drawing: bool = False) -> None:
         """Refuse a built-in model of another spin or sector, or one `drawing` outside this one."""
+        super().check_model(model, drawing)
         for network in model.networks:
             if network is not model:
                 self.check_model(network, drawing)
@@ -205,7 +243,7 @@ class SpinSpace:
                 f"{type(model.source).__name__} is a flow of real coordinates, and the Hamiltonian "
                 f"has {self}. Use a model of spins."
             )
-        if not model.capability("check_configs"):
+        if not model.offering(OnSites):
             return
         if model.source.spin != self.spin:
             raise InputError(
@@ -227,10 +265,7 @@ class SpinSpace:
 
     def check(self, configs: Array) -> None:
         """Refuse configurations of another space, as far as they can be looked at."""
-        if configs.shape[-1] != self.n_sites:
-            raise InputError(
-                f"configs has shape {configs.shape}, expected (..., {self.n_sites}) for {self}."
-            )
+        super().check(configs)
         check_configs(configs, self.spin)
         if self.total_sz is not None and not isinstance(configs, jax.core.Tracer):
             totals = np.asarray(configs).sum(axis=-1) / 2

@@ -1,4 +1,4 @@
 """A run's folder: its files, their shapes, and its checkpoints.
 
-It imports only `strategy` and the rooms below that. `folder` and `file_shapes` need no JAX.
+It imports only `symmetry` and the rooms below that. `folder` and `file_shapes` need no JAX.
 """

@@ -17,8 +17,8 @@ from pydantic import (
     model_validator,
 )
 
-from vmc.exact.sector_survey import SectorSurvey
 from vmc.support.errors import DamagedFile
+from vmc.symmetry.sector_survey import SectorSurvey
 
 Number = FiniteFloat | None
 # A complex array is its real part and then its imaginary one.
@@ -39,6 +39,11 @@ class _Inputs(_Strict):
     digest: str
 
 
+class _Signs(_Strict):
+    angles: list[FiniteFloat] | None
+    positive: bool
+
+
 class Info(Versioned):
     """run.json"""
 
@@ -52,6 +57,7 @@ class Info(Versioned):
     steps_before_more_effort: int | None = None
     notes: list[str] = []
     sz_survey: SectorSurvey | None = None
+    signs: _Signs | None = None
     inputs: _Inputs | None = None  # An evolution has them, and no other run.
 
 

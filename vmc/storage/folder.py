@@ -14,7 +14,6 @@ import msgpack
 import tomli_w
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from vmc.exact.sector_survey import SectorSurvey
 from vmc.storage.file_shapes import (
     EvolutionConfig,
     EvolutionSummary,
@@ -30,6 +29,7 @@ from vmc.storage.stored_names import as_stored
 from vmc.support.errors import DamagedFile, InputError, RunError
 from vmc.support.locks import check_still_held
 from vmc.support.tables import Table
+from vmc.symmetry.sector_survey import SectorSurvey
 
 FORMAT_VERSION = 2
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -15,13 +16,15 @@ from ansatz.numerics.sharding import SAMPLES
 from samplers.support.limits import core_count
 from vmc.support.blas import one_blas_thread
 
+T = TypeVar("T")
+
 COMPILER_OPTIONS = {
     # XLA's YNN kernels are the faster at matrix products. Its fused ones allocate at every call,
     # which on JAX 0.12 fragments glibc's heap, and a step that needs 2 GB takes 8 or more.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     # XLA leaves half of an AVX-512 register unused unless told otherwise.
     "xla_cpu_prefer_vector_width": 512,
-    # Triton's products gain little at full precision, are slow to tune, and fail on some shapes.
+    # Triton's products fail to compile at some of our shapes.
     "xla_gpu_enable_triton_gemm": False,
 }
 compiled = functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
@@ -56,7 +59,12 @@ def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
 
 
 def on_mesh(fun: Callable[..., PyTree], static_argnums: int | None = None) -> Callable[..., PyTree]:
-    """Compile `fun(plan, ...)` for the devices of `plan.mesh`, which all get every argument."""
+    """`sharded`, as a program of its own."""
+    return compiled(sharded(fun), static_argnums=static_argnums)
+
+
+def sharded(fun: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`fun(plan, ...)` on the devices of `plan.mesh`, which all get every argument."""
 
     @functools.wraps(fun)
     def mapped(plan: Any, *args: PyTree) -> PyTree:
@@ -66,7 +74,18 @@ def on_mesh(fun: Callable[..., PyTree], static_argnums: int | None = None) -> Ca
         each = jax.shard_map(fun, mesh=plan.mesh, in_specs=whole, out_specs=whole, check_vma=False)
         return each(plan, *args)
 
-    return compiled(mapped, static_argnums=static_argnums)
+    return mapped
+
+
+def outside_any_trace(function: Callable[..., T], *arguments: Any) -> T:
+    """A call at full precision, in a thread that is outside any `jit` of the caller's."""
+
+    def call() -> T:
+        with full_precision():
+            return function(*arguments)
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(call).result()
 
 
 def keep_to_allowed_cores() -> None:

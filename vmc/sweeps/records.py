@@ -9,7 +9,6 @@ from typing import NamedTuple
 import tomli_w
 
 from vmc.config.file import read_config
-from vmc.exact.sector_survey import SECTOR_KEYS
 from vmc.storage.file_shapes import Points, Returned, Versioned, reading
 from vmc.storage.folder import (
     FORMAT_VERSION,
@@ -26,6 +25,7 @@ from vmc.support.errors import DamagedFile, InputError
 from vmc.support.locks import is_locked
 from vmc.support.tables import Table, flattened
 from vmc.sweeps.plan import BACK, Sweep, read_sweep
+from vmc.symmetry.sector_survey import SECTOR_KEYS
 
 CONFIG, RESULTS, RUNS = SWEEP_CONFIG, "results.csv", "runs"
 FAILURE, PRUNED, REMEASURED = "failure.txt", "pruned", "remeasured.json"

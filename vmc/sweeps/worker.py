@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from vmc.config.file import is_evolution, set_key
-from vmc.exact.sector_survey import SECTOR_KEYS
 from vmc.storage.folder import RunFolder, write_atomically, write_json
 from vmc.support.errors import InputError, RunError, Stopped
 from vmc.support.signals import OUTER_STOP
@@ -27,6 +26,7 @@ from vmc.sweeps.records import (
     sector_columns,
     standing,
 )
+from vmc.symmetry.sector_survey import SECTOR_KEYS
 
 # How many times the samples of its result a finalist gets.
 LONGER = 4
@@ -82,25 +82,31 @@ class Backend(Protocol):
 
 def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     """Any failure is written into the run's folder. A request to stop raises `Stopped`."""
-    from vmc.runs.in_folder import run_in_folder
+    from vmc.runs.evolution_folder import evolve_in_folder
+    from vmc.runs.runner import Watching
+    from vmc.runs.training_folder import train_in_folder
     from vmc.support.compile_cache import keep_compiled_programs
     from vmc.support.devices import keep_to_allowed_cores
 
     path, config, modules, neighbours, remeasure, call = assignment
     keep_compiled_programs()
     keep_to_allowed_cores()
+    watching = Watching(verbose=False, should_stop=should_stop)
     try:
         if remeasure:
             return _measure_afresh(path, modules)
         if is_evolution(config) and not call:
-            return _evolve(config, modules, path, should_stop)
+            if stalled := evolve_in_folder(config, modules, path, watching).stalled:
+                raise RunError(stalled)
+            return None
         start = _start_from(RunFolder(path), neighbours)
         if call:
             return _make_call(call, config, path, start, should_stop)
         if start:
             set_key(config, "ansatz.start_from", start)
         pruned = path / PRUNED
-        run_in_folder(config, modules, path, should_stop, verbose=False, is_pruned=pruned.exists)
+        watching = dataclasses.replace(watching, is_pruned=pruned.exists)
+        train_in_folder(config, modules, path, watching)
         pruned.unlink(missing_ok=True)  # It came too late.
     except Stopped:
         if should_stop():
@@ -110,13 +116,6 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     except Exception as error:  # The user's own model may raise anything.
         traceback.print_exc()
         mark_failed(path, repr(error))
-
-
-def _evolve(config: Table, modules: Path, path: Path, should_stop: Callable[[], bool]) -> None:
-    from vmc.runs.evolution_folder import evolve_in_folder
-
-    if stalled := evolve_in_folder(config, modules, path, should_stop, verbose=False).stalled:
-        raise RunError(stalled)
 
 
 def _make_call(
@@ -221,12 +220,10 @@ def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
     from samplers.support.hardware import card_share
     from samplers.support.limits import core_count, host_memory
     from vmc.runs.evolution_folder import planned
-    from vmc.runs.fingerprints import OwnCode
-    from vmc.runs.load import read_run
-    from vmc.runs.migration import migrated
-    from vmc.strategy.number_sectors import in_lowest_sector
+    from vmc.runs.load import read_run, stored_plan
+    from vmc.runs.migration import migrated, own_code_warnings
     from vmc.support.devices import full_precision
-    from vmc.training.planning import plan_run
+    from vmc.training.choosing import likely_plan
 
     def as_then(config: Table) -> Table:
         return migrated(config, RunFolder(begun).info(), begun, modules).config if begun else config
@@ -237,7 +234,7 @@ def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
         config = as_then(RunFolder(begun).config())
         config["ansatz"].pop("start_from", None)
         with full_precision():
-            OwnCode.of(plan_run(read_run(config, modules).request)).warnings(info, begun)
+            own_code_warnings(stored_plan(config, info, modules, None), info, begun)
     errors = []
     for config in map(as_then, configs):
         try:
@@ -245,11 +242,7 @@ def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
                 if is_evolution(config):
                     planned(config, modules)
                 else:
-                    plan_run(
-                        in_lowest_sector(
-                            read_run(config, modules, may_try=False).request, may_try=False
-                        )
-                    )
+                    likely_plan(read_run(config, modules, may_try=False))
             break
         except InputError as error:
             errors.append(error)

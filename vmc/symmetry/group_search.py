@@ -7,7 +7,7 @@ import numpy as np
 
 from vmc.lattices.crystal import Crystal
 from vmc.lattices.point_group import point_operations
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.symmetry.full_group import FullGroup, Layer
 from vmc.symmetry.invariance import Invariance
 from vmc.symmetry.named_sector import NamedSector, SectorKeeping
@@ -20,7 +20,7 @@ class GroupSearch:
     axes: of the rotations that keep H, whatever was named.
     """
 
-    def __init__(self, hamiltonian: Hamiltonian, named: NamedSector) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian, named: NamedSector) -> None:
         self._n = hamiltonian.n_sites
         self._crystal = hamiltonian.lattice.crystal if hamiltonian.lattice else None
         self._invariance, self.sector = Invariance(hamiltonian), SectorKeeping(hamiltonian, named)

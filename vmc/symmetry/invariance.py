@@ -9,8 +9,7 @@ from scipy.sparse import coo_array
 
 from vmc.operators.algebra import Operator, Sx, Sy, Sz, Term, gain_of
 from vmc.operators.expansion import Expansion, Product, on_modes, sorting_sign
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.spaces.particles import ParticleSpace
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.symmetry.transformations import Transformation
 
 Coefficients = dict[Product, complex]
@@ -24,10 +23,10 @@ TRIED_SITES = 3
 class Invariance:
     """The tests of one Hamiltonian, from the cheapest to the whole."""
 
-    def __init__(self, hamiltonian: Hamiltonian) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian) -> None:
         self._hamiltonian, self._space = hamiltonian, hamiltonian.space
-        self.of_spins = not isinstance(self._space, ParticleSpace)
-        self.has_spin = self.of_spins or self._space.modes_per_site == 2
+        self.of_spins = not self._space.has_particles
+        self.has_spin = self._space.can_turn_spins
         self._coefficients = {k: x for k, x in hamiltonian.expansion.coefficients.items() if k}
         self._largest = max(map(abs, self._coefficients.values()), default=1.0)
         self._terms_on: dict[int, list[Term]] = defaultdict(list)

@@ -4,9 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.spaces.particles import ParticleSpace
-from vmc.spaces.spins import SpinSpace
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 from vmc.symmetry.transformations import Transformation
 
@@ -21,26 +19,12 @@ class NamedSector:
     has_sz: bool = False
 
 
-def fixed_sz(space: SpinSpace) -> float | None:
-    """The total Sᶻ of spins or of electrons, if all configurations have the same."""
-    if not isinstance(space, ParticleSpace):
-        return space.total_sz
-    return (space.numbers[0] - space.numbers[1]) / 2 if len(space.numbers) == 2 else None
-
-
-def has_whole_spin(space: SpinSpace) -> bool:
-    """Whether the total spin is known to be a whole number."""
-    if isinstance(space, ParticleSpace):
-        return bool(space.numbers) and sum(space.numbers) % 2 == 0
-    return space.highest_sz.is_integer()
-
-
 class SectorKeeping:
     """Tells which symmetries of H send the named sector to itself."""
 
-    def __init__(self, hamiltonian: Hamiltonian, named: NamedSector) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian, named: NamedSector) -> None:
         self._space, self._has_flip = hamiltonian.space, named.symmetry.spin_inversion != "none"
-        self.sz = fixed_sz(self._space) if named.has_sz or self._has_flip else None
+        self.sz = self._space.fixed_sz if named.has_sz or self._has_flip else None
         spatial = dataclasses.replace(named.symmetry, spin_inversion="none")
         sector = Symmetries(hamiltonian, [spatial]).sector(spatial)
         width = self._space.modes_per_site
@@ -63,13 +47,13 @@ class SectorKeeping:
         if self.sz is not None:
             return bool(np.isclose(turn[2, 2] if self.sz else abs(turn[2, 2]), 1))
         if self._has_flip:
-            along_x = abs(turn[0, 0]) if has_whole_spin(self._space) else turn[0, 0]
+            along_x = abs(turn[0, 0]) if self._space.has_whole_spin else turn[0, 0]
             return bool(np.isclose(along_x, 1))
         return True
 
     def keeps(self, g: Transformation) -> bool:
         """Whether gψ has the named eigenvalue of each generator h: h g = g h′ for an h′ of ψ."""
-        number = sum(getattr(self._space, "numbers", ()))
+        number = sum(self._space.numbers)
         for sites in self._generators:
             other = np.argsort(g.sites)[sites[g.sites]]
             if (character := self._characters.get(other.tobytes())) is None:

@@ -6,17 +6,15 @@ import itertools
 import json
 from collections.abc import Callable, Iterable
 from fractions import Fraction
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from pydantic import Field
 
 from vmc.lattices.crystal import cell_count, cells_within
 from vmc.lattices.point_group import point_operations
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.spaces.particles import ParticleSpace
 from vmc.support.checks import NUMBER, Settings, Whole, pick
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Group, Sector, as_element
@@ -87,8 +85,9 @@ class Symmetries:
     def __init__(self, hamiltonian: AnyHamiltonian, settings: Iterable[Symmetry]) -> None:
         asked = {key for symmetry in settings for key in symmetry.asked}
         crystal = particles = None
-        if isinstance(hamiltonian, Hamiltonian):
-            crystal, particles = hamiltonian.crystal, hamiltonian.particle_images
+        if on_sites := on_lattice(hamiltonian):
+            crystal, particles = on_sites.crystal, on_sites.particle_images
+            self._flip = as_element(*on_sites.space.spin_reversal)
         elif asked:
             raise InputError(f"{min(asked)} is a symmetry of spins, and there are none. Remove it.")
         self.hamiltonian: Any = hamiltonian
@@ -97,11 +96,8 @@ class Symmetries:
         if crystal and "momentum" in asked:
             self._shifts = [as_element(crystal.translation(edge)) for edge in self._edges]
         if crystal and "point_group" in asked:
-            operations = _point_operations(self.hamiltonian).items()
+            operations = point_operations(cast(Any, hamiltonian.lattice).crystal).items()
             self._operations = {name: self._best_centred(each) for name, each in operations}
-        self._flip = as_element(np.arange(hamiltonian.space.n_sites), flip=True)
-        if isinstance(hamiltonian, ParticleHamiltonian) and hamiltonian.space.modes_per_site == 2:
-            self._flip = as_element(np.arange(hamiltonian.space.n_sites) ^ 1)
         self.point_group = [name for name, op in self._operations.items() if not self._breaker(op)]
         generators = [] if "momentum" not in asked or self._why_no_momentum else self._shifts[:]
         generators += [self._operations[name] for name in self.point_group]
@@ -123,6 +119,7 @@ class Symmetries:
         """A point operation, followed by a shift within H's own cell if only then it keeps H."""
         assert self._crystal
         repeat, periodic = self.hamiltonian.repeat, self._crystal.periodic
+        permutation = self.hamiltonian.space.on_modes(permutation)
         shifts: Any = [] if repeat is None else np.unique(cells_within(repeat) * periodic, axis=0)
         shifted = (self._crystal.translation(shift)[permutation] for shift in shifts)
         options = map(as_element, itertools.chain([permutation], shifted))
@@ -137,14 +134,8 @@ class Symmetries:
 
     @functools.cached_property
     def _why_no_flip(self) -> str | None:
-        space = self.hamiltonian.space
-        if isinstance(space, ParticleSpace):
-            if space.modes_per_site == 1:
-                return "these particles have no spin"
-            if len(set(space.numbers)) > 1:
-                return f"reversing the spins changes electrons = {list(space.numbers)}"
-        elif total_sz := space.total_sz:
-            return f"reversing the spins leaves the sector total_sz = {total_sz:g}"
+        if reason := self.hamiltonian.space.why_no_spin_reversal:
+            return reason
         return (breaker := self._breaker(self._flip)) and f"{breaker} breaks it"
 
     def sector(self, symmetry: Symmetry) -> Sector:
@@ -252,27 +243,10 @@ class Symmetries:
         return checked
 
 
-def _point_operations(hamiltonian: Any) -> dict[str, np.ndarray]:
-    """As permutations of the entries of a configuration."""
-    operations, space = point_operations(hamiltonian.lattice.crystal), hamiltonian.space
-    if isinstance(space, ParticleSpace):
-        return {name: space.on_modes(each) for name, each in operations.items()}
-    return operations
-
-
-def kept_symmetries(hamiltonian: Hamiltonian) -> list[str]:
+def kept_symmetries(hamiltonian: LatticeHamiltonian) -> list[str]:
     """A line for each kind of symmetry that H has."""
-    lines, crystal = [], hamiltonian.crystal
-    if isinstance(hamiltonian, ParticleHamiltonian):
-        lines += ["the number of particles"] if hamiltonian.conserves_sz else []
-        lines += ["total Sz"] if len(hamiltonian.space.numbers) == 2 else []
-    elif hamiltonian.conserves_sz:
-        breaker = hamiltonian.space.is_constrained or hamiltonian.expansion.breaks_conservation_of(
-            "Sx"
-        )
-        lines.append("total Sz" if breaker else "all rotations of the spins")
-    is_even = hamiltonian.is_even
-    if isinstance(hamiltonian, ParticleHamiltonian):
+    lines, crystal, is_even = hamiltonian.conserved, hamiltonian.crystal, hamiltonian.is_even
+    if hamiltonian.space.has_particles:
         is_even = len(Symmetries(hamiltonian, [Symmetry(spin_inversion="auto")]).group) > 1
     if is_even:
         lines.append("spin inversion")

@@ -1,4 +1,4 @@
-"""A run towards a ground or excited state: its plan, its state, its loop and its diagnosis.
+"""A run towards a ground or excited state: its request, its plan, its steps and its verdict.
 
-It imports only `driving` and the rooms below that. It makes no choice by trial.
+It imports only `families`, `observables` and the rooms below those.
 """

@@ -1,13 +1,13 @@
-"""The outcome of training: its final measurement, and every warning."""
+"""The outcome of training: its final measurement, its verdict, and every warning."""
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
-from vmc.driving.blocks import LogRow
+from vmc.engine.blocks import LogRow
 from vmc.engine.fast_paths import own_fast_path_fault
 from vmc.engine.measurement import Measurement, measure_energy, resolution
 from vmc.engine.result import Result, finite_or_none
+from vmc.engine.sampling_warnings import COLLAPSE_WARNING
 from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import known_energy
 from vmc.exact.grid import AGREEMENT
@@ -16,26 +16,19 @@ from vmc.support.errors import RunError
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import Findings
 from vmc.training.lanczos_step import LanczosStep, lanczos_step
-from vmc.training.named_sector import named_sector
 from vmc.training.plan import RunPlan
 from vmc.training.plan_warnings import plan_warnings
 from vmc.training.state import RunState
+from vmc.training.verdict import judge
 
 LARGEST_INEXACT_SHARE = 0.1
 LARGEST_V_SCORE = 0.5
 
 
-class Diagnosis(NamedTuple):
-    """A result that still lacks its verdict, and the measurement behind it."""
-
-    result: Result
-    measurement: Measurement
-
-
-def diagnose(
+def conclude(
     plan: RunPlan, run: RunState, between_batches: Callable[[], None] = lambda: None
-) -> Diagnosis:
-    """Measure the trained state, and gather every reason to doubt the number."""
+) -> Result:
+    """Measure the trained state, judge it, and gather every reason to doubt the number."""
     hamiltonian, stage, state = plan.hamiltonian, run.stage, run.state
     configs = state.walkers.configs
     if fault := own_fast_path_fault(state.psi, configs, stage.step_plan, stage.sampling):
@@ -50,7 +43,7 @@ def diagnose(
     known = known_energy(hamiltonian) if plan.seeks_ground_state else None
     exact_energy = level.energy if level else known
     trained = Trained(
-        stage, state, run.sector, is_excited=plan.lower is not None, named=named_sector(plan)
+        stage, state, run.sector, is_excited=plan.lower is not None, named=plan.named_sector
     )
     excited = plan.lower.findings(trained, measurement) if plan.lower else Findings([], [])
     lanczos, lanczos_warnings = LanczosStep(), list[str]()
@@ -67,7 +60,11 @@ def diagnose(
         *_energy_warnings(plan, measurement, exact_energy),
         *lanczos_warnings,
     ]
-    result = Result(
+    judgement = judge(plan, run, measurement, exact_energy)
+    if exact_energy is not None and judgement.verdict == "converged":
+        # Samples that have collapsed onto the right energy show a classical level.
+        warnings = [warning for warning in warnings if warning != COLLAPSE_WARNING]
+    return Result(
         energy=measurement.energy,
         error=finite_or_none(measurement.error),
         variance=measurement.variance,
@@ -78,13 +75,16 @@ def diagnose(
         autocorrelation=measurement.autocorrelation,
         acceptance=finite_or_none(measurement.acceptance),
         n_sites=hamiltonian.n_sites,
-        **plan.sector_keys,
+        **hamiltonian.sector_keys,
         symmetry=Symmetry.of(run.sector).asked,
         steps=run.steps_done,
         stopped_early=run.steps_done < plan.total_steps,
         devices=stage.step_plan.mesh.size,
         resumed_from=[],
-        warnings=warnings,
+        warnings=warnings + judgement.warnings,
+        verdict=judgement.verdict,
+        excess=judgement.excess,
+        evidence=judgement.evidence,
         excess_scale=measurement.scale,
         gap=excited.gap,
         gap_error=excited.gap_error,
@@ -95,7 +95,6 @@ def diagnose(
         history=run.history,
         _trained=trained,
     )
-    return Diagnosis(result, measurement)
 
 
 def _energy_warnings(

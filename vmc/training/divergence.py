@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmc.driving.blocks import LogRow
+from vmc.engine.blocks import LogRow
 from vmc.operators.protocol import AnyHamiltonian, depth
 
 # The log is judged every so many steps. Not by the clock, so that a resumed run does the same.

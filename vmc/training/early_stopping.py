@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from vmc.driving.blocks import LogRow
+from vmc.engine.blocks import LogRow
 from vmc.operators.protocol import AnyHamiltonian, depth, v_score
 from vmc.support.checks import Count, Positive, Settings
 from vmc.support.errors import InputError

@@ -20,7 +20,7 @@ from vmc.exact.diagonalization import ExactState, levels
 from vmc.observables.drawing import DEGENERATE, Draws
 from vmc.observables.energies import Energy
 from vmc.observables.measuring import observe
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.checks import Positive, Settings
 from vmc.support.tables import errors_under
 from vmc.symmetry.basis import Basis
@@ -67,17 +67,18 @@ class LowerStates:
     def __init__(
         self,
         settings: Excited,
-        hamiltonian: Hamiltonian,
+        hamiltonian: LatticeHamiltonian,
         seed: int,
         open_run: Callable[[Any], Trained],
     ) -> None:
-        self._runs, self._open_run = settings.above, open_run
+        self._open_run = open_run
         self._hamiltonian, self._seed = hamiltonian, seed
         self.penalty = settings.penalty or RELATIVE_PENALTY * hamiltonian.energy_scale
+        self.settings = dataclasses.replace(settings, penalty=self.penalty)
 
     @functools.cached_property
     def states(self) -> list[Trained]:
-        return list(map(self._open_run, self._runs))
+        return list(map(self._open_run, self.settings.above))
 
     @property
     def rivals(self) -> list[Trained]:
@@ -87,7 +88,7 @@ class LowerStates:
             x for x in self.states if space.holds(x.spin_hamiltonian.space.first_config()[None])[0]
         ]
 
-    def within(self, hamiltonian: Hamiltonian) -> "LowerStates":
+    def within(self, hamiltonian: LatticeHamiltonian) -> "LowerStates":
         """The same states, for a level in this sector of H."""
         narrowed = copy.copy(self)
         narrowed._hamiltonian, narrowed.states = hamiltonian, self.states

@@ -1,127 +1,162 @@
-"""The plan of a run: every default worked out, every check passed, and nothing compiled yet."""
+"""The plan of a run: a request with every choice made, and the stages that it builds."""
 
 import dataclasses
 import functools
 from typing import Any, NamedTuple, cast
 
-import jax
 from jaxtyping import PyTree
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import InSector
 from ansatz.numerics.inspection import zeros_like
+from vmc.engine.model_checks import traced_psi
 from vmc.engine.objective import Objective
 from vmc.engine.penalty import Penalised
 from vmc.engine.prepared_stage import PreparedStage, prepare_stage
-from vmc.engine.stages import Stage, symmetry_of
+from vmc.engine.stages import Stage, scaled_to, symmetry_of
 from vmc.exact.diagonalization import ExactState, is_quick, lowest_level
-from vmc.exact.sector_survey import SectorSurvey
-from vmc.operators.hamiltonian import Charge, Hamiltonian
-from vmc.operators.protocol import AnyHamiltonian
-from vmc.presets.ladders import starts_exact
+from vmc.families.catalogue import changed
+from vmc.families.family import Family
+from vmc.operators.on_lattice import on_lattice
+from vmc.operators.protocol import AnyHamiltonian, Charge
+from vmc.optimizers.settings import as_settings, near_classical_state
+from vmc.spaces.spins import SpinSpace
 from vmc.support import activity
-from vmc.support.tables import Table
+from vmc.support.errors import InputError
+from vmc.support.tables import errors_under
 from vmc.symmetry.groups import Sector
+from vmc.symmetry.named_sector import NamedSector
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import LowerStates
 from vmc.training.request import RunRequest
-from vmc.training.sectors import Sectors
+from vmc.training.sectors import Projections, Rule, Sectors
 
 
 class PlannedStage(NamedTuple):
     """A stage's settings with their defaults filled in, and the stage as it was checked.
 
     sector: that of `prepared`, which is the largest that the stage may be projected on.
-    model_table: the keys of a built-in network with their defaults, and empty for the user's own.
     """
 
     settings: Stage
     sector: Sector
     prepared: PreparedStage
     sectors: Sectors
-    model_table: Table
+    family: Family
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunPlan:
-    """All that is settled before the first step. `plan_run` makes it.
+    """All that is settled before the first step. Nothing is compiled yet.
 
-    hamiltonian: the request's, in the sector that the run is in.
+    request: with its defaults filled in, which is what a folder stores.
     params: where to start, or None for fresh ones. A checkpoint's are those of its own stage.
-    sign_rule: the angle of each site, or None.
-    has_hidden_rule: whether "auto" found the rule in the model's values, and so added none.
-    is_positive: whether the state that is sought is a sign rule times a positive function.
-    reasons: why the defaults are what they are, to be printed.
     lower: the states that an excited one must stay above.
-    notes: warnings from before the plan was made.
+    has_own_stages: whether the stages were given, and so do not follow the effort.
     """
 
     request: RunRequest
-    hamiltonian: AnyHamiltonian
     params: PyTree | None
-    sign_rule: tuple[float, ...] | None
-    has_hidden_rule: bool
-    is_positive: bool
+    projections: Projections
     stages: tuple[PlannedStage, ...]
     lower: LowerStates | None
-    notes: tuple[str, ...]
-    reasons: tuple[str, ...] = ()
-    survey: SectorSurvey | None = None
+    has_own_stages: bool
     # Diagonalisations by their quantum numbers, so that none is made twice.
     _exact_states: dict[str, ExactState | None] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def as_stored(cls, request: RunRequest) -> "RunPlan":
+        """What a stored plan says, whatever the defaults are by now."""
+        stages = request.whole_stages
+        if not request.stages:
+            stages = [dataclasses.replace(stages[0], steps=request.steps or 0)]
+        request = dataclasses.replace(request, stages=scaled_to(request.steps, stages), steps=None)
+        projections = Projections.of(request, stages, Rule.of(request))
+        return cls.of(request, projections, lower_states(request), has_own_stages=False)
+
+    @classmethod
+    def of(
+        cls,
+        request: RunRequest,
+        projections: Projections,
+        lower: LowerStates | None,
+        has_own_stages: bool,
+    ) -> "RunPlan":
+        """Build the stages of a request whose model and stages are chosen."""
+        stages, params = _built_stages(request, projections), request.params
+        if request.stored:
+            network = stages[request.stored.stage].sectors.network
+            # A plain function cannot make parameters, and so its first ones give their shapes.
+            like = params if network is stages[0].sectors.network else None
+            params = request.stored.variables_for(
+                traced_psi(request.hamiltonian, network, like, None)
+            )
+        filled = dataclasses.replace(
+            request,
+            settings=Stage(steps=0),
+            stages=[stage.settings for stage in stages],
+            chunk_size=stages[0].prepared.psi.model_rows,
+            excited=lower.settings if lower else None,
+        )
+        return cls(
+            request=filled,
+            params=params,
+            projections=projections,
+            stages=tuple(stages),
+            lower=lower,
+            has_own_stages=has_own_stages,
+        )
+
+    def with_findings(self, **fields: Any) -> "RunPlan":
+        """The same, with other `notes` or another `survey` in its request."""
+        return dataclasses.replace(self, request=dataclasses.replace(self.request, **fields))
+
+    @property
+    def hamiltonian(self) -> AnyHamiltonian:
+        """In the sector that the run is in."""
+        return self.request.hamiltonian
+
+    @property
+    def family(self) -> Family:
+        """That of the model that the run starts with."""
+        return self.stages[0].family
+
+    @property
+    def sign_rule(self) -> tuple[float, ...] | None:
+        """The angle of each site, or None."""
+        rule = self.projections.rule
+        return None if rule.is_left_out else rule.signs.angles
+
+    @property
+    def is_positive(self) -> bool:
+        return self.projections.is_positive
 
     @property
     def sector(self) -> Charge | None:
         """The total Sᶻ or the numbers of particles that are fixed, unless it spans sectors."""
-        hamiltonian = self.hamiltonian
-        is_in_one = isinstance(hamiltonian, Hamiltonian) and not hamiltonian.left_open
-        return cast(Hamiltonian, hamiltonian).sector if is_in_one else None
+        return None if self.hamiltonian.left_open else self.hamiltonian.sector
 
     @property
-    def sector_keys(self) -> Table:
-        """The numbers that are fixed, as the keys of a config."""
-        return self.hamiltonian.sector_keys if isinstance(self.hamiltonian, Hamiltonian) else {}
+    def named_sector(self) -> NamedSector:
+        """A stored config spells out a sector that the run found, but then the run has a survey."""
+        has_sz = self.hamiltonian.names_sz and not self.request.survey
+        return NamedSector(self.named_symmetry, has_sz)
 
     @property
     def total_steps(self) -> int:
         return self.stages[-1].prepared.end
 
     @property
-    def model_table(self) -> Table:
-        """The keys of the network that the run starts with."""
-        return self.stages[0].model_table
-
-    @property
-    def _traced_psi(self) -> Wavefunction:
+    def own_psi(self) -> Wavefunction:
+        """The wavefunction that holds any code of the user's, with shapes for its arrays."""
         return self.stages[-1].prepared.psi
-
-    @property
-    def parameter_count(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self._traced_psi.params))
-
-    @property
-    def chunk_size(self) -> int:
-        return self.stages[0].prepared.psi.model_rows
-
-    @property
-    def fingerprint(self) -> str:
-        """A digest of the user's own model and potential, and empty if both are built in."""
-        return self._traced_psi.model.fingerprint + self.hamiltonian.fingerprint
-
-    @property
-    def starts_from_product(self) -> bool:
-        return self.params is None and self.model_table.get("start") == "product"
-
-    @property
-    def starts_from_dmrg(self) -> bool:
-        return self.model_table.get("start") == "dmrg"
 
     @property
     def ends_with_lanczos(self) -> bool:
         if self.request.lanczos is not None:
             return self.request.lanczos
-        is_possible = isinstance(self.hamiltonian, Hamiltonian) and not self.lower
-        is_exact = self.seeks_ground_state and starts_exact(self.hamiltonian, self.model_table)
+        is_possible = on_lattice(self.hamiltonian) is not None and not self.lower
+        is_exact = self.seeks_ground_state and self.family.starts_exact(self.hamiltonian)
         return is_possible and not is_exact and self.request.effort == "high"
 
     @property
@@ -169,6 +204,58 @@ class RunPlan:
 
     def as_given(self, model: Any) -> Any:
         """A trained model as a function on the space that the user's Hamiltonian has."""
-        if self.survey and self.survey.narrowed and isinstance(self.hamiltonian, Hamiltonian):
-            return InSector(model, self.hamiltonian.space.fixed_sums)
+        if self.request.survey and self.request.survey.narrowed:
+            return InSector(model, cast(SpinSpace, self.hamiltonian.space).fixed_sums)
         return model
+
+
+def lower_states(request: RunRequest) -> LowerStates | None:
+    hamiltonian = on_lattice(request.hamiltonian)
+    if request.lanczos and (request.excited or not hamiltonian):
+        raise InputError(
+            "A Lanczos step is for the lowest state of a lattice model. Leave lanczos out."
+        )
+    if hamiltonian and request.excited:
+        return LowerStates(request.excited, hamiltonian, request.seed, request.open_run)
+    has_v_score = request.hamiltonian.infinite_temperature_energy is not None
+    needs_v_score = request.early_stopping and request.early_stopping.v_score
+    if request.excited or (needs_v_score and not has_v_score):
+        raise InputError(
+            "Excited states and the V-score are not for real coordinates. Leave them out."
+        )
+    return None
+
+
+def _built_stages(request: RunRequest, projections: Projections) -> list[PlannedStage]:
+    """Each is checked in its largest sector, where its sampler and optimiser are filled in."""
+    hamiltonian, family = request.hamiltonian, cast(Family, request.model)
+    planned, start, chunk_size = list[PlannedStage](), 0, request.chunk_size
+    is_near_classical = request.starts_afresh and family.starts_classical
+    for number, stage in enumerate(request.stages, 1):
+        if stage.model is not None or not planned:
+            with errors_under(f"stages.{number}.ansatz" if planned else "ansatz"):
+                family = changed(hamiltonian, family, stage.model) if planned else family
+                sectors = projections.of_model(projections.rule.model_of(family, hamiltonian))
+        sectors.check_reach(symmetry_of(stage))
+        sector = max(sectors.candidates(symmetry_of(stage)), key=lambda each: len(each.members))
+        prepared = prepare_stage(
+            hamiltonian,
+            sectors.model_in(sector),
+            request.params if family is request.model else None,
+            stage,
+            start=start,
+            extra_steps=request.extra_steps if number == len(request.stages) else 0,
+            chunk_size=chunk_size,
+        )
+        if is_near_classical and not as_settings(stage.optimizer).learning_rate:
+            faster = near_classical_state(prepared.optimizer, hamiltonian)  # type: ignore[arg-type]
+            prepared = prepared.with_optimizer(faster, stage.steps)
+        settings = dataclasses.replace(
+            stage,
+            sampler=prepared.sampling.settings,
+            optimizer=prepared.optimizer,
+            model=None if stage.model is None else family,
+        )
+        planned.append(PlannedStage(settings, sector, prepared, sectors, family))
+        start, chunk_size = prepared.end, prepared.psi.model_rows
+    return planned

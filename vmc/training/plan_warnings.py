@@ -1,23 +1,26 @@
 """The reasons to doubt a run that its plan alone shows."""
 
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from ansatz.core.wrappers import unwrap
 from ansatz.derivatives.coordinates import Coordinates
 from vmc.exact.diagonalization import is_quick
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.presets import defaults
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 from vmc.training.plan import RunPlan
 
 
 def plan_warnings(plan: RunPlan) -> Iterator[str]:
-    yield from plan.notes
-    hamiltonian = plan.hamiltonian
-    if not isinstance(hamiltonian, Hamiltonian):  # The rest is about sectors and signs of spins.
+    yield from plan.request.notes
+    if not (
+        hamiltonian := on_lattice(plan.hamiltonian)
+    ):  # The rest is about sectors and signs of spins.
         return
-    if plan.survey:
-        yield from plan.survey.warnings(plan.sector)
+    if survey := plan.request.survey:
+        yield from survey.warnings(plan.sector)
     if keys := unsearched_symmetries(plan):
         yield (
             f"The sectors of {' and '.join(keys)} were not searched one by one, so a lower "
@@ -43,11 +46,7 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
             "the ground state's. Use complex parameters, or another sign rule."
         )
     is_unprojected = plan.symmetry(-1).momentum == "none"
-    if (
-        is_unprojected
-        and not has_own_signs
-        and defaults.fixes_momentum(hamiltonian, last.sectors.network)
-    ):
+    if is_unprojected and not has_own_signs and _fixes_momentum(hamiltonian, last.sectors.network):
         yield (
             "The network is invariant under translations, which limits the state's momentum, "
             "and a frustrated ground state may have another. Set symmetry.momentum to 'auto', "
@@ -57,7 +56,7 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
 
 def unsearched_symmetries(plan: RunPlan) -> list[str]:
     """The symmetries in whose sectors an excited state's level could have been missed."""
-    if not plan.lower or plan.starts_from_dmrg or is_quick(plan.hamiltonian):
+    if not plan.lower or plan.family.solver or is_quick(plan.hamiltonian):
         return []
     symmetry = plan.symmetry(-1)
     left_out = [key for key, value in vars(symmetry).items() if value == "none"]
@@ -67,3 +66,12 @@ def unsearched_symmetries(plan: RunPlan) -> list[str]:
         key: Symmetries(plan.hamiltonian, [Symmetry.open_in([key])]).group for key in left_out
     }
     return [key for key, group in groups.items() if len(group) > 1]
+
+
+def _fixes_momentum(hamiltonian: LatticeHamiltonian, model: Any) -> bool:
+    """Whether a built-in network is invariant under some translation."""
+    network, _, projection = unwrap(model)
+    if projection or not (crystal := hamiltonian.crystal):
+        return False
+    shifts = np.unique(crystal.cells * crystal.periodic, axis=0)
+    return any(network.eigenvalue(crystal.translation(s), False) for s in shifts if s.any())

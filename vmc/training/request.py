@@ -1,7 +1,7 @@
-"""What a user has asked of a run, from Python or in a config."""
+"""The one description of a run."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from jaxtyping import PyTree
@@ -10,12 +10,16 @@ from ansatz.core.wavefunction import Wavefunction
 from vmc.engine.objective import LowestEnergy, Objective
 from vmc.engine.stages import Stage
 from vmc.engine.trained import Trained, trained_state
-from vmc.exact.sector_survey import SectorSurvey
+from vmc.families.family import Family
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.operators.signs import SignRuleChoice
-from vmc.presets.ladders import Effort
+from vmc.operators.signs import SignRuleChoice, Signs
+from vmc.support.checks import Count, Index, validate
+from vmc.support.efforts import Effort
+from vmc.symmetry.sector_survey import SectorSurvey
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
+
+CHECKED_FIELDS = ("effort", "lanczos", "sign_rule", "steps", "seed", "chunk_size", "early_stopping")
 
 
 class StoredVariables(Protocol):
@@ -30,11 +34,12 @@ class StoredVariables(Protocol):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunRequest:
-    """The arguments of a run, as `vmc.ground_state` describes them. None asks for a default.
+    """A run as Python, a config and a folder all describe it. `vmc.ground_state` has the meanings.
 
-    model: one of the user's, the table of a built-in one, or None to choose its family.
-    lanczos: whether to end with a Lanczos step; by default only at high effort.
-    stored: parameters to start from, in place of `params`.
+    None asks for a default. A plan's request has them all filled in, and is what a folder stores.
+
+    stored: parameters to start from, in place of `params`: the run's own, or from `start_from`.
+    signs: what the sign rule came to, in a stored run.
     settings: for the one stage of a run that has no `stages`, and for what those leave out.
     steps: the total, over which the stages are stretched.
     extra_steps: beyond those, at the last stage's final rate.
@@ -45,19 +50,21 @@ class RunRequest:
     """
 
     hamiltonian: AnyHamiltonian
-    model: Any = None
+    model: Family | None = None
     effort: Effort = "normal"
     lanczos: bool | None = None
     params: PyTree | None = None
     stored: StoredVariables | None = None
+    start_from: str | None = None
     sign_rule: SignRuleChoice = "auto"
+    signs: Signs | None = None
     objective: Objective = dataclasses.field(default_factory=LowestEnergy)
     settings: Stage = dataclasses.field(default_factory=lambda: Stage(steps=0))
     stages: Sequence[Stage] = ()
-    steps: int | None = None
+    steps: Index | None = None
     extra_steps: int = 0
-    seed: int = 0
-    chunk_size: int | None = None
+    seed: Index = 0
+    chunk_size: Count | None = None
     excited: Excited | None = None
     open_run: Callable[[Any], Trained] = trained_state
     early_stopping: EarlyStopping | None = None
@@ -65,10 +72,20 @@ class RunRequest:
     notes: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        for name in CHECKED_FIELDS:
+            value = validate(name, getattr(self, name), self.__annotations__[name])
+            object.__setattr__(self, name, value)
+
     @property
-    def is_built_in(self) -> bool:
-        """Whether the network is ours to build."""
-        return self.model is None or isinstance(self.model, Mapping)
+    def own_model(self) -> Any:
+        """The model, if the user has made it."""
+        return self.model.own_model if self.model else None
+
+    @property
+    def whole_stages(self) -> list[Stage]:
+        """The stages, each with the run's own settings where it has none."""
+        return [stage.over(self.settings) for stage in self.stages] or [self.settings]
 
     @property
     def starts_afresh(self) -> bool:

@@ -13,10 +13,10 @@ from ansatz.core.model import Model
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import unwrap
 from ansatz.networks.growth import grown
-from vmc.driving.blocks import LogRow
+from vmc.engine.blocks import LogRow
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.step import State, Stream
-from vmc.exact.product_states import starting_amplitudes
+from vmc.families.family import SAMPLES_FOR_GROWTH, Beginning
 from vmc.support import activity
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
@@ -24,7 +24,7 @@ from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.divergence import STEP_FACTOR, Rollback
 from vmc.training.plan import RunPlan
 
-PROBED_CONFIGS, SAMPLES_FOR_GROWTH = 16, 256
+PROBED_CONFIGS = 16
 
 
 class RunState(NamedTuple):
@@ -80,8 +80,7 @@ def enter_stage(
     activity.doing("drawing the first configurations")
     stage, seed = plan.stage_in(index, sector).tabulating(sector), plan.request.seed
     if before is None:
-        product = starting_amplitudes(plan.hamiltonian) if plan.starts_from_product else None  # type: ignore[arg-type]
-        state = stage.first_state(seed, plan.params, product=product)
+        state = stage.first_state(seed, plan.params)
     else:
         has_samples = not before.stage.step_plan.batches.is_exact
         chains = before.state.walkers.configs if has_samples else None
@@ -102,6 +101,39 @@ def enter_stage(
         anchors=(state, state),
         rollbacks=before.rollbacks if before else (),
     )
+
+
+def _beginning(plan: RunPlan, index: int, params: PyTree | None, is_projected: bool) -> Beginning:
+    return Beginning(
+        hamiltonian=plan.hamiltonian,
+        network=unwrap(plan.stages[index].sectors.network).network,
+        seed=plan.request.seed,
+        params=params,
+        lower=plan.lower.rivals if plan.lower else None,
+        penalty=plan.lower.penalty if plan.lower else 0.0,
+        is_projected=is_projected,
+        has_sign_rule=bool(plan.sign_rule),
+        has_steps=plan.total_steps > 0,
+    )
+
+
+def first_parameters(plan: RunPlan) -> PyTree | None:
+    """Those that the model's family starts it from, or None for random ones."""
+    is_projected = any(plan.symmetry(index).asked for index in range(len(plan.stages)))
+    return plan.family.first_parameters(_beginning(plan, 0, plan.params, is_projected))
+
+
+def after_growth(plan: RunPlan, run: RunState) -> RunState:
+    """A run that has just entered a stage, with what the family makes of a larger model."""
+    before, stage = plan.stages[run.stage_index - 1 : run.stage_index + 1]
+    if stage.family is before.family or stage.sectors.network == before.sectors.network:
+        return run
+    psi = jax.device_get(run.state.psi)
+    beginning = _beginning(plan, run.stage_index, psi.variables, bool(psi.projection))
+    if (params := stage.family.after_growth(beginning)) is None:
+        return run
+    state = run.stage.first_state(plan.request.seed, params, run.state.walkers.configs)
+    return run._replace(state=state, anchors=(state, state))
 
 
 def _carried(plan: RunPlan, index: int, stage: PreparedStage, before: RunState) -> PyTree:

@@ -21,11 +21,8 @@ SEED_STRIDE = 2**31
 
 def is_trapped(plan: RunPlan, run: RunState) -> bool:
     """Whether the last window of steps shows it, in a run that may yet start again."""
-    keys, first = plan.model_table, plan.stages[0].settings
-    is_ours = (
-        keys.get("kind") == "rbm" and keys["start"] == "random" and plan.request.params is None
-    )
-    is_in_time = run.stage_index == 0 and WINDOW <= run.steps_done <= first.steps
+    is_ours = plan.family.may_restart and plan.request.params is None
+    is_in_time = run.stage_index == 0 and WINDOW <= run.steps_done <= plan.stages[0].settings.steps
     if not (is_ours and is_in_time) or plan.lower or run.restarts == MOST_RESTARTS:
         return False
     rows = [(row["energy"], row["variance"]) for row in run.history[-WINDOW:]]
@@ -43,5 +40,5 @@ def restarted(plan: RunPlan, run: RunState) -> RunState:
     state = run.stage.first_state(plan.request.seed + SEED_STRIDE * (run.restarts + 1), None)
     reason = f"The state had settled above the exact energy by step {run.steps_done}."
     restart = Rollback(0, f"{reason} It starts again from other parameters.", is_restart=True)
-    del run.history[:]
-    return run._replace(state=state, anchors=(state, state), rollbacks=(*run.rollbacks, restart))
+    rollbacks = (*run.rollbacks, restart)
+    return run._replace(state=state, anchors=(state, state), history=[], rollbacks=rollbacks)

@@ -1,7 +1,7 @@
 """Whole sweeps and ratios of a determinant, by a CPU's kernels."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import jax
@@ -11,10 +11,11 @@ from jaxtyping import Array
 
 from ansatz.networks.determinants import amplitudes
 from ansatz.networks.determinants.backflow import Backflow, Stencil
+from ansatz.networks.determinants.jastrow import OccupationUpdates
 from ansatz.networks.determinants.tables import Operation
 from ansatz.networks.pairs.amplitudes import has_kernels
 from samplers.mcmc.hops import Hops
-from samplers.mcmc.metropolis import Draws, Sweep
+from samplers.mcmc.metropolis import Draws, Sweep, WholeSweep
 from samplers.mcmc.moves import Moves
 
 # Of the hidden units that a kernel takes at once.
@@ -30,16 +31,14 @@ class ByKernel:
     stencil: Stencil
     backflow: Backflow | None
 
-    carries = "site_couplings"
-    swept_moves = Hops
-
     @property
     def has_kernels(self) -> bool:
         return has_kernels(self.orbitals.dtype)
 
-    @property
-    def whole_sweep(self) -> Callable[..., Draws] | None:
-        return self._swept if self.has_kernels else None
+    def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
+        couplings = times.site_couplings if isinstance(times, OccupationUpdates) else None
+        is_served = self.has_kernels and kind is Hops and (times is None or couplings is not None)
+        return functools.partial(self._swept, site_couplings=couplings) if is_served else None
 
     def _called(
         self, operation: Operation, configs: Array, own: Any, results: Any, in_place: Any = ()

@@ -202,14 +202,6 @@ class Determinant(nn.Module):
             )
 
     @nn.nowrap
-    def has_own_signs(self) -> bool:
-        return True
-
-    @nn.nowrap
-    def has_costly_gradients(self) -> bool:
-        return True
-
-    @nn.nowrap
     def has_real_amplitudes(self) -> bool:
         return not self._is_complex
 

@@ -29,6 +29,8 @@ class DeterminantUpdates(ByKernel):
     def widest_move(self) -> float:
         return math.inf if self.has_kernels else tables.WIDEST_MOVE
 
+    widest_ratio = widest_move
+
     @property
     def _sources_and_links(self) -> tuple[Array, Array]:
         sources, links = self.stencil.sources_and_links(self.holes)

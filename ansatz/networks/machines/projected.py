@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from ansatz.networks.machines.by_kernel import Machines, has_kernels, serves
 from ansatz.networks.machines.updates import RBMUpdates, feature_step
 from ansatz.numerics.hyperbolic import Parts, cosh_product, has_imaginary, parts, unit
 from ansatz.numerics.products import dot
-from samplers.mcmc.metropolis import Draws
+from samplers.mcmc.metropolis import WholeSweep
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Reevaluating
 from samplers.support.hardware import hardware
@@ -91,9 +92,9 @@ class ProjectedRBMUpdates(Reevaluating):
         weights = self.weights.swapaxes(1, 2)
         return Machines(weights, self.hidden_bias, self.visible_bias, self._shares)
 
-    @property
-    def whole_sweep(self) -> Callable[..., Draws] | None:
-        return self._machines().swept if has_kernels(self.weights, self.levels) else None
+    def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
+        is_served = kind is Moves and times is None and has_kernels(self.weights, self.levels)
+        return self._machines().swept if is_served else None
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         if has_kernels(self.weights, self.levels) and serves(moves):

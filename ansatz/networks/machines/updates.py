@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from ansatz.numerics.hyperbolic import (
     sigmoids,
 )
 from ansatz.numerics.products import dot
-from samplers.mcmc.metropolis import Draws
+from samplers.mcmc.metropolis import WholeSweep
 from samplers.mcmc.moves import Change, Moves, level_index, level_values
 from samplers.mcmc.targets import Evaluation, Reevaluating
 from samplers.support.hardware import hardware
@@ -90,9 +90,9 @@ class RBMUpdates(Reevaluating):
             tuple(map(jnp.add, theta, steps)),
         )
 
-    @property
-    def whole_sweep(self) -> Callable[..., Draws] | None:
-        return self._machines().swept if has_kernels(self.weights, self.levels) else None
+    def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
+        is_served = kind is Moves and times is None and has_kernels(self.weights, self.levels)
+        return self._machines().swept if is_served else None
 
     def _machines(self) -> Machines:
         def shares(configs: Array) -> tuple[Array, Array]:

@@ -193,14 +193,6 @@ class PairState(nn.Module):
         return float((-1) ** swaps * np.prod(crossings))
 
     @nn.nowrap
-    def has_own_signs(self) -> bool:
-        return True
-
-    @nn.nowrap
-    def has_costly_gradients(self) -> bool:
-        return True
-
-    @nn.nowrap
     def has_real_amplitudes(self) -> bool:
         is_turned = self.mixes_sz and self.total_spin is not None
         return not (is_turned or jnp.issubdtype(self._dtype(), jnp.complexfloating))

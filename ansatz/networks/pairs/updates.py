@@ -3,17 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Inexact
 
+from ansatz.networks.jastrow import JastrowUpdates
 from ansatz.networks.pairs import amplitudes, tables
 from ansatz.numerics.chunking import map_chunks
 from ansatz.numerics.products import contract
 from ansatz.numerics.sums import log_sum_and_shares
-from samplers.mcmc.metropolis import Draws, Sweep
+from samplers.mcmc.metropolis import Draws, Sweep, WholeSweep
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Proposal, choose
 from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
@@ -33,7 +35,6 @@ class PairUpdates:
     is_skew: bool
 
     widest_move, widest_ratio = 2, 4
-    carries = "quadratic"
 
     def _summed(self, logs: Array) -> tuple[Array, Inexact[Array, "batch terms"]]:
         log_psi, shares = log_sum_and_shares(logs + np.log(self.weights + 0j).astype(logs.dtype))
@@ -65,10 +66,11 @@ class PairUpdates:
         configs = choose(accepted, self.padded(moved), configs)
         return Evaluation(log_density, (table, shares, configs))
 
-    @property
-    def whole_sweep(self) -> Callable[..., Draws] | None:
+    def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
         has_kernel = len(self.weights) == 1 and amplitudes.has_kernels(self.pairs.dtype)
-        return self._swept if has_kernel else None
+        quadratic = times.quadratic if isinstance(times, JastrowUpdates) else None
+        is_served = has_kernel and kind is Moves and (times is None or quadratic)
+        return functools.partial(self._swept, quadratic=quadratic) if is_served else None
 
     def _swept(
         self, sweep: Sweep, configs: Array, quadratic: tuple[Array, Array] | None = None

@@ -13,17 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from vmc.evolution.driver import evolve
+from vmc.evolution.driver import EvolutionDriver
 from vmc.evolution.exact_curve import ExactCurve
 from vmc.evolution.plan import EvolutionPlan
-from vmc.evolution.result import concluded
-from vmc.evolution.second_opinion import confirmed
 from vmc.evolution.trust import TRUSTED_ERROR
 from vmc.observables.energies import Energy
 from vmc.observables.jackknife import Probe
 from vmc.observables.measuring import estimated, sums_of
 from vmc.observables.spins import Magnetization
-from vmc.runs.evolution_folder import first_row, planned
+from vmc.runs.evolution_folder import planned
+from vmc.runs.runner import Watching, run_in_memory
 from vmc.support.compile_cache import keep_compiled_programs
 from vmc.support.devices import full_precision
 
@@ -120,7 +119,7 @@ def errors(plan: EvolutionPlan, config: Config, curve: dict[str, np.ndarray]) ->
 def outcome(config: Config) -> Config:
     with full_precision():
         plan, _ = planned(config, Path())
-        result = concluded(plan, confirmed(plan, evolve(plan, *first_row(plan), [])), [])
+        result = run_in_memory(EvolutionDriver(plan), Watching(verbose=False))
         curve = result.columns
         wrong = errors(plan, config, curve)
     too_large = curve["time"][wrong > TRUSTED_ERROR]

@@ -16,15 +16,18 @@ import jax
 from cases import CASES, Case
 
 import vmc
+from vmc.engine.driver import drive
 from vmc.engine.measurement import measure_energy
 from vmc.exact.diagonalization import known_energy
-from vmc.presets.families import family_for
+from vmc.families.catalogue import family_of, suggestion_for
+from vmc.operators.on_lattice import on_lattice
 from vmc.sampling.settings import SampleCounts
-from vmc.strategy.steering import begin, choose_plan, train
-from vmc.strategy.verdict import judge
 from vmc.support.devices import full_precision
 from vmc.support.errors import RunError
+from vmc.training.choosing import choose_plan
+from vmc.training.driver import TrainingDriver
 from vmc.training.request import RunRequest
+from vmc.training.verdict import judge
 
 HALVES = ("fitted", "held out")
 DEFAULTS = "defaults"
@@ -35,9 +38,9 @@ SAMPLER = SampleCounts(final_samples=2**15)
 def variants_of(number: int, case: Case, group: str) -> list[dict[str, Any]]:
     """The arguments of each run that a model has in this group."""
     hamiltonian, model = case.hamiltonian, case.options.get("model", {})
-    is_of_spins = isinstance(hamiltonian, vmc.Hamiltonian)
+    is_of_spins = on_lattice(hamiltonian)
     if group == DEFAULTS:
-        has_family = is_of_spins and family_for(hamiltonian).table
+        has_family = is_of_spins and suggestion_for(hamiltonian).family.kind != "rbm"
         return [{"effort": "quick"}] if has_family else []
     if group != (case.half or HALVES[number % 2]):
         return []
@@ -45,7 +48,8 @@ def variants_of(number: int, case: Case, group: str) -> list[dict[str, Any]]:
     if number % 4 < 2 and is_of_spins and not model:
         runs.append(({"kind": "jastrow"}, 200))
     settings = vmc.Stage(steps=0, sampler=SAMPLER, symmetry=case.options.get("symmetry"))
-    return [{"model": model, "steps": steps, "settings": settings} for model, steps in runs]
+    families = [(family_of(hamiltonian, model), steps) for model, steps in runs]
+    return [{"model": model, "steps": steps, "settings": settings} for model, steps in families]
 
 
 def runs_of(case: Case, variants: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -60,7 +64,7 @@ def runs_of(case: Case, variants: list[dict[str, Any]]) -> Iterator[dict[str, An
         with full_precision():
             plan = choose_plan(dataclasses.replace(request, **changes))
             try:
-                run = train(plan, begin(plan))
+                run = drive(driver := TrainingDriver(plan), driver.init())
             except RunError as error:  # It gives no energy to judge.
                 print(f"  left out: {error}")
                 continue
@@ -71,7 +75,7 @@ def runs_of(case: Case, variants: list[dict[str, Any]]) -> Iterator[dict[str, An
         yield {
             "name": case.name,
             "sites": hamiltonian.n_sites,
-            "kind": plan.model_table["kind"],
+            "kind": plan.family.kind,
             "steps": plan.total_steps,
             "true": (measurement.energy - exact) / measurement.scale,  # type: ignore[operator]
             **judgement._asdict(),

@@ -24,6 +24,7 @@ from vmc.models import (
     sutherland,
     xxz,
 )
+from vmc.operators.on_lattice import LatticeHamiltonian
 
 
 class Case(NamedTuple):
@@ -49,11 +50,11 @@ def uniform(seed: int, low: float, high: float, count: int) -> np.ndarray:
     return np.random.default_rng(seed).uniform(low, high, count)
 
 
-def tilted(lattice: Any, h: float, along_z: float, J: float = 1.0) -> Hamiltonian:
+def tilted(lattice: Any, h: float, along_z: float, J: float = 1.0) -> LatticeHamiltonian:
     return ising(lattice, h=h, J=J) - along_z * sum(map(Z, range(lattice.n_sites)))
 
 
-def rydberg(lattice: Any, delta: float, radius: float, reach: float = 4) -> Hamiltonian:
+def rydberg(lattice: Any, delta: float, radius: float, reach: float = 4) -> LatticeHamiltonian:
     def n(site: int) -> vmc.Operator:
         return (1 + Z(site)) / 2
 
@@ -63,12 +64,12 @@ def rydberg(lattice: Any, delta: float, radius: float, reach: float = 4) -> Hami
     return Hamiltonian(drive + repulsion, lattice)  # type: ignore[arg-type]
 
 
-def glass(lattice: Any, h: float, seed: int) -> Hamiltonian:
+def glass(lattice: Any, h: float, seed: int) -> LatticeHamiltonian:
     couplings = zip(uniform(seed, -1, 1, len(lattice.bonds())), lattice.bonds(), strict=True)
     return ising(lattice, h=h, J=0) + sum(J * Z(i) @ Z(j) for J, (i, j) in couplings)
 
 
-def random_exchange(sites: int, seed: int) -> Hamiltonian:
+def random_exchange(sites: int, seed: int) -> LatticeHamiltonian:
     couplings = enumerate(uniform(seed, 0.2, 1, sites - 1))
     bonds = (J * s(i) @ s(i + 1) for i, J in couplings for s in (Sx, Sy, Sz))
     return Hamiltonian(sum(bonds, vmc.Operator()), line(sites))
@@ -83,23 +84,23 @@ def xy_case(name: str, fields: np.ndarray, along: np.ndarray, across: float, axe
     return Case(name, Hamiltonian(operator, line(len(fields))), known)
 
 
-def kitaev_chain(sites: int) -> Hamiltonian:
+def kitaev_chain(sites: int) -> LatticeHamiltonian:
     bonds = ((Sx, Sy)[i % 2](i) @ (Sx, Sy)[i % 2]((i + 1) % sites) for i in range(sites))
     fields = (0.1 * (Sx(i) + Sy(i) + Sz(i)) for i in range(sites))
     return Hamiltonian(-sum(bonds, vmc.Operator()) - sum(fields), chain(sites))
 
 
-def twisted(sites: int, D: float) -> Hamiltonian:
+def twisted(sites: int, D: float) -> LatticeHamiltonian:
     moriya = sum(Sx(i) @ Sy(j) - Sy(i) @ Sx(j) for i, j in chain(sites).bonds())
     return heisenberg(chain(sites), total_sz=0) + D * moriya
 
 
-def cluster(sites: int, h: float) -> Hamiltonian:
+def cluster(sites: int, h: float) -> LatticeHamiltonian:
     terms = (Z(i) @ X((i + 1) % sites) @ Z((i + 2) % sites) + h * X(i) for i in range(sites))
     return Hamiltonian(-sum(terms, vmc.Operator()), chain(sites))
 
 
-def anisotropic(sites: int, D: float) -> Hamiltonian:
+def anisotropic(sites: int, D: float) -> LatticeHamiltonian:
     return heisenberg(chain(sites), spin=1, total_sz=0) + D * sum(
         Sz(i) @ Sz(i) for i in range(sites)
     )

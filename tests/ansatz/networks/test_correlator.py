@@ -89,4 +89,4 @@ def test_its_features_give_the_geometric_tensor_of_its_derivatives(x64):
         fast.dense(), factors.conj()[:, None] * plain.dense() * factors, atol=1e-12
     )
     tangent = randomised(params, 1, seed=1)
-    np.testing.assert_allclose(fast.push(tangent), plain.push(tangent), atol=1e-10)
+    np.testing.assert_allclose(fast.jvp(tangent), plain.jvp(tangent), atol=1e-10)

@@ -14,9 +14,8 @@ import vmc
 from ansatz.core.updates import local_updates
 from ansatz.core.wavefunction import bind
 from samplers.support.hardware import hardware, shaped_for
+from vmc.families.catalogue import built
 from vmc.lattices import chain, square
-from vmc.operators.signs import Signs
-from vmc.presets.building import build
 from vmc.symmetry.projecting import Projector
 from vmc.symmetry.quantum_numbers import Symmetries
 
@@ -51,7 +50,7 @@ def device(has_kernels):
 
 def random_state(name, **changes):
     hamiltonian, keys = CASES[name]
-    model = build(hamiltonian, Signs(None, False), 1, keys | changes).model
+    model = built(hamiltonian, keys | changes)[0]
     matrix, configs = fock_matrix(hamiltonian.operator, hamiltonian.space)
     fresh = model.init(jax.random.key(0), configs[:1])
     variables = tuple({**own, "params": randomised(own["params"], 0.2)} for own in fresh)
@@ -78,7 +77,7 @@ def test_fast_ratios_give_the_dense_local_energies(name):
 @pytest.mark.parametrize("keys", [{}, slow({"backflow": 16}), slow({"dtype": "complex64"})])
 def test_the_kernel_agrees_with_plain_jax_on_a_table_of_several_lanes(keys):
     hamiltonian = vmc.models.hubbard(square(6), U=4, electrons=[17, 21])
-    model = build(hamiltonian, Signs(None, False), 1, {"kind": "slater", **keys}).model
+    model = built(hamiltonian, {"kind": "slater", **keys})[0]
     configs = hamiltonian.space.random_configs(jax.random.key(0), 8)
     fresh = model.init(jax.random.key(0), configs[:1])
     variables = tuple({**own, "params": randomised(own["params"], 0.05)} for own in fresh)

@@ -14,8 +14,9 @@ from ansatz.core.updates import FullEvaluation, amplitude_ratios, local_updates
 from ansatz.core.wavefunction import bind
 from ansatz.networks.rbm import SymmetricRBM
 from samplers.mcmc.moves import move_table
+from vmc.families.family import Need
+from vmc.families.rbm import SymmetricRBMFamily
 from vmc.operators.signs import Signs
-from vmc.presets.networks import symmetric_rbm
 
 N = 5
 RING = [(i, (i + 1) % N) for i in range(N)]
@@ -168,7 +169,9 @@ def test_shared_filters_are_a_machine_with_copied_weights(table, dtype, x64):
 def test_a_padded_machine_is_a_convolution_with_nothing_past_the_edges(periodic, x64):
     lattice = vmc.lattices.honeycomb([3, 2], periodic)
     hamiltonian, keys = vmc.models.heisenberg(lattice), {"alpha": 1, "padded": True, "bias": True}
-    model = symmetric_rbm(hamiltonian, Signs(None, True), **keys)
+    model = (
+        SymmetricRBMFamily(**keys).filled(Need(hamiltonian, Signs(None, True))).model(hamiltonian)
+    )
     configs = basis(12)[::97]
     params = randomised(model.init(jax.random.key(0), configs), 0.3)
     machine = model.local_updates(params)
@@ -219,7 +222,7 @@ def test_a_subclass_inherits_no_fast_path():
     configs = basis(3)
     psi = bind(Squared(), Squared().init(jax.random.key(0), configs), configs, None)
     assert isinstance(local_updates(psi), FullEvaluation)
-    assert psi.model.capability("gram") is None
+    assert psi.fast_gram is None
 
 
 @pytest.mark.parametrize("kind", [RBM, Jastrow])

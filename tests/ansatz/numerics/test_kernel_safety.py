@@ -95,11 +95,10 @@ def test_any_other_layout_is_noticed(offset, change, unchecked, x64, monkeypatch
 
 PAIRS = """
 import jax, numpy as np, vmc
-from vmc.operators.signs import Signs
-from vmc.presets.building import build
+from vmc.families.catalogue import built
 
 hamiltonian = vmc.models.j1j2(vmc.lattices.chain(6), J2=0.3)
-model = build(hamiltonian, Signs(None, False), 1, {"kind": "pairs", "start": "random"}).model
+model = built(hamiltonian, {"kind": "pairs", "start": "random"})[0]
 configs = hamiltonian.space.random_configs(jax.random.key(0), 4)
 params = model.init(jax.random.key(1), configs)
 log_psi = lambda: jax.jit(lambda: model.apply(params, configs))

@@ -3,7 +3,7 @@
 import pytest
 
 import vmc
-from vmc.presets.fermions import choice
+from vmc.families.fermions import orbitals
 
 SQUARE = '[lattice]\nkind = "square"\nextent = [{0}, {0}]\n[hamiltonian]\n'
 
@@ -32,7 +32,7 @@ def test_a_shell_that_no_term_uses_may_be_joined_twice(command):
 def test_too_many_sites_for_a_determinant_are_refused_before_any_mean_field(
     ansatz, command, monkeypatch
 ):
-    monkeypatch.delattr(choice, "hartree_fock")
+    monkeypatch.delattr(orbitals, "hartree_fock")
     config = SQUARE.format(34) + f'model = "hubbard"\nU = 4\nelectrons = [578, 578]\n{ansatz}'
     run = command("check", config)
     assert run.exit_code == 2

@@ -10,7 +10,6 @@ from oracles import ROOT, thorough
 
 from vmc.cli.measure import parsed_options
 from vmc.config import changes
-from vmc.presets import ladders
 from vmc.support.errors import InputError
 
 RELEASE = ROOT / "tests/releases/062e8ad"
@@ -43,7 +42,6 @@ def test_repeats_add_up_or_are_refused():
 )
 def test_a_config_with_no_effort_asks_for_at_least_the_normal_one(done, wanted, tmp_path):
     assert changes.effort_asked(tmp_path, {"effort": done}, {}) == wanted
-    assert tuple(ladders.EFFORTS) == changes.EFFORTS
 
 
 def effort_in(run):

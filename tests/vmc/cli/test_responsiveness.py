@@ -12,9 +12,9 @@ from vmc.support import activity
 
 # From its second block on, a step takes for ever in compiled code, where no Python handler runs.
 STUCK = """
-import jax, vmc.support.signals, vmc.driving.blocks
+import jax, vmc.support.signals, vmc.engine.blocks
 vmc.support.signals.catching_signals.__wrapped__.__defaults__ = (0.5, lambda number: None, False)
-advance = vmc.driving.blocks.advance
+advance = vmc.engine.blocks.advance
 
 def stuck(plan, state, count):
     if int(state.step):
@@ -22,7 +22,7 @@ def stuck(plan, state, count):
         jax.lax.while_loop(lambda x: x < 2, lambda x: x / 2 + 0.1, 1.0).block_until_ready()
     return advance(plan, state, count)
 
-vmc.driving.blocks.advance = stuck
+vmc.engine.blocks.advance = stuck
 from vmc.cli import app
 app()
 """

@@ -17,9 +17,10 @@ from oracles import ROOT, slow, thorough
 import vmc
 from samplers.support.hardware import H100, hardware, shaped_for
 from vmc.config.file import read_config
-from vmc.runs.outline import introduction
-from vmc.strategy import pair_starts
+from vmc.families.pairs import starts as pair_starts
+from vmc.families.pairs.family import PairFamily
 from vmc.support.devices import full_precision
+from vmc.training.outline import introduction
 
 BENCHMARKS, EXAMPLES = ROOT / "scripts/benchmarks", ROOT / "vmc/examples"
 
@@ -107,9 +108,11 @@ def test_a_run_on_a_gpu_has_the_plan_of_a_cpu_and_says_how_to_use_the_card():
         with shaped_for(H100):
             *same, advice = lines()
             followed = lines("effort=high", "sampler.samples=4096")
+            half_followed = lines("sampler.samples=4096")
     assert same == on_cpu
     assert 'GPU, set effort = "high" and sampler.samples = 4096' in advice
     assert not any("GPU" in line for line in followed)
+    assert half_followed[-1].endswith('set effort = "high"')
 
 
 def test_the_check_of_a_gpu_goes_on_past_a_failure_and_a_hang(tmp_path, monkeypatch):
@@ -158,10 +161,7 @@ def test_every_stage_keeps_to_the_ceilings_on_an_h100(name, tmp_path):
     command = [sys.executable, BENCHMARKS / "h100.py", path]
     counting = subprocess.run(command, capture_output=True, text=True)
     stages = [json.loads(line) for line in counting.stdout.splitlines()]
-    if name == "subsampled_ring":  # Its run takes no Lanczos step, where a black box waits more.
-        assert stages.pop()["stage"] == "Lanczos step"
-    else:
-        assert counting.returncode == 0, counting.stderr
+    assert counting.returncode == 0, counting.stderr
     assert len(stages) >= 2
     for stage in stages:
         assert 0 < stage["launches"] < 10_000, stage
@@ -171,10 +171,10 @@ def test_every_stage_keeps_to_the_ceilings_on_an_h100(name, tmp_path):
 @thorough
 def test_a_gpu_finds_the_start_of_a_pair_state_that_a_cpu_does(monkeypatch):
     monkeypatch.setattr(pair_starts, "STARTS_AT_ONCE", 4)
-    keys = {"kind": "pairs", "cell": [2, 2], "antiperiodic": [True, False], "dtype": "float32"}
+    keys = PairFamily(cell=[2, 2], antiperiodic=[True, False], dtype="float32")
     starts = []
     for device in (hardware(), H100):
-        pair_starts._best_fluxes.cache_clear()
+        pair_starts.best_fluxes.cache_clear()
         with full_precision(), shaped_for(device):
             hamiltonian = vmc.models.j1j2(vmc.lattices.square(4), J2=0.5)
             starts.append(pair_starts.best_fluxes(hamiltonian, keys, seed=0))

@@ -11,7 +11,8 @@ import ansatz
 import vmc
 from vmc.lattices import chain
 from vmc.models import ising
-from vmc.runs.in_folder import run_in_folder
+from vmc.runs.runner import Watching
+from vmc.runs.training_folder import train_in_folder
 from vmc.support.errors import Stopped
 
 RING = ising(chain(6), h=1)
@@ -63,7 +64,7 @@ def test_a_state_that_has_lost_configurations_starts_again_and_resumes_alike(com
         return steps_logged(out) < longest[-1]
 
     with pytest.raises(Stopped):
-        run_in_folder(config, tmp_path, out, has_restarted)
+        train_in_folder(config, tmp_path, out, Watching(should_stop=has_restarted))
     command("run", tomli_w.dumps(config), "--out", out)
     assert outcome(out) == outcome(tmp_path / "whole")
 

@@ -12,10 +12,10 @@ from toy_models import SITES, one_layer, toy
 import ansatz
 import vmc
 from vmc import X, Y, Z
-from vmc.engine.step import advance, cycle
+from vmc.engine.step import advance, block_of_steps
 from vmc.optimizers.settings import OPTAX_NAMES
-from vmc.strategy.steering import begin
 from vmc.support.devices import full_precision
+from vmc.training.driver import TrainingDriver
 
 HAMILTONIAN = vmc.models.ising(vmc.lattices.chain(SITES), h=0.7) + 0.4 * Y(0) @ Z(2) + X(1) @ Y(3)
 MATRIX, CONFIGS = sector_matrix(HAMILTONIAN)
@@ -175,7 +175,7 @@ def small_run(h, rate, steps):
         "sampler": {"samples": 16},
         "optimizer": {"learning_rate": rate, "steps": steps, "diag_shift": rate / 10},
     }
-    return begin(planned(config, ROOT)[0])
+    return TrainingDriver(planned(config, ROOT)[0]).init()
 
 
 def test_new_couplings_and_schedules_compile_nothing_and_blocks_change_nothing(caplog):
@@ -185,14 +185,14 @@ def test_new_couplings_and_schedules_compile_nothing_and_blocks_change_nothing(c
         first, second = first.stage, second.stage
         with jax.log_compiles():
             _, before = advance(first.step_plan, states[0], 1)
-            assert "cycle" in caplog.text
+            assert "block_of_steps" in caplog.text
             caplog.clear()
             whole, records = advance(second.step_plan, states[1], 5)
             parts, _ = advance(second.step_plan, advance(second.step_plan, states[1], 2)[0], 3)
             assert not caplog.text
         assert before[0, 0] != records[0, 0]
         np.testing.assert_array_equal(to_reals(whole.psi.params), to_reals(parts.psi.params))
-        assert "callback" not in cycle.lower(second.step_plan, whole, 0, 0, 1, 0).as_text()
+        assert "callback" not in block_of_steps.lower(second.step_plan, whole, 0, 0, 1, 0).as_text()
 
 
 @pytest.mark.parametrize("name", OPTAX_NAMES)

@@ -164,7 +164,7 @@ def test_a_drive_raises_the_energy_and_compiles_once(caplog):
     quench(0.5)
     with jax.log_compiles():
         curve = quench(2.0)
-    assert "tdvp_step" not in caplog.text and "_cycle" not in caplog.text
+    assert "tdvp_step" not in caplog.text and "_block_of_steps" not in caplog.text
 
     def matrix_at(t):
         return kron_matrix(RING.operator, 6) + 24 * np.sin(3 * t) * MX

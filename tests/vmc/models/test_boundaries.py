@@ -13,8 +13,8 @@ from random_models import annihilators, lowest, shells, spin_operators
 import vmc
 from vmc import InputError, ParticleHamiltonian, c, cdag, lattices, models, term
 from vmc.config.derived_operators import mean_term
-from vmc.config.from_python import Writer
 from vmc.config.hamiltonian import build_hamiltonian
+from vmc.config.writing import Writer
 from vmc.lattices import chain, square
 from vmc.models.terms import places
 

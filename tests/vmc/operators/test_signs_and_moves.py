@@ -7,10 +7,11 @@ from scipy.sparse import csgraph
 
 import vmc
 from vmc import Hamiltonian, InputError, Sm, Sp, X, Y, Z
+from vmc.families.family import Need
+from vmc.families.rbm import RBMFamily
 from vmc.lattices import chain, edge_list, square, triangular
 from vmc.models import heisenberg, ising, j1j2, long_range_heisenberg, xxz
 from vmc.operators.signs import choose_signs
-from vmc.presets import networks
 
 twisted = sum(np.exp(1j * (i + 1)) * Sp(i) @ Sm(i + 1) for i in range(4))
 SIGN_FREE = {
@@ -40,7 +41,7 @@ def test_the_automatic_rule_makes_every_element_negative(name):
     [heisenberg(chain(5)), j1j2(square(4), J2=0.01), long_range_heisenberg(chain(6), alpha=2)],
 )
 def test_frustration_gets_a_complex_model(hamiltonian):
-    assert networks.rbm(hamiltonian, choose_signs(hamiltonian, "auto")).dtype == "complex64"
+    assert default_rbm(hamiltonian).dtype == "complex64"
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_a_rule_that_does_not_fit_is_refused(rule):
 def test_biases_are_dropped_only_under_spin_inversion():
     even = ising(chain(4), h=1)
     cases = [even, even + 0.1 * Z(0), heisenberg(chain(4), total_sz=1)]
-    assert [networks.rbm(h, choose_signs(h, "auto")).bias for h in cases] == [False, True, True]
+    assert [default_rbm(h).bias for h in cases] == [False, True, True]
 
 
 @pytest.mark.parametrize(
@@ -90,3 +91,7 @@ def test_a_hamiltonian_that_flips_pairs_gets_pair_moves():
     hamiltonian = Hamiltonian(sum(X(i) @ X(i + 1) + vmc.Z(i) for i in range(3)))
     moves = hamiltonian.markov_chain("auto", 1, None).kernel.moves
     assert np.bincount((moves.shifts != 0).sum(axis=1)).tolist() == [0, 4, 3]
+
+
+def default_rbm(hamiltonian):
+    return RBMFamily().filled(Need(hamiltonian, choose_signs(hamiltonian, "auto")))

@@ -142,7 +142,7 @@ def test_a_generous_cap_on_bosons_changes_no_scale():
 def test_the_default_model_follows_the_mean_field(keys, model):
     with full_precision():
         plan, _ = planned({"lattice": {"kind": "square", "extent": 6}, "hamiltonian": keys}, ROOT)
-    assert model.items() <= plan.model_table.items()
+    assert model.items() <= plan.family.table.items()
 
 
 @pytest.mark.parametrize(

@@ -12,16 +12,18 @@ from vmc.config.hamiltonian import build_hamiltonian
 from vmc.exact.product_states import best_product_state
 from vmc.operators.signs import choose_signs
 from vmc.runs.load import read_run
-from vmc.strategy.steering import begin, choose_plan, conclude, train
+from vmc.runs.runner import Watching, run_in_memory
 from vmc.support.devices import full_precision
+from vmc.training.choosing import choose_plan
+from vmc.training.driver import TrainingDriver
 
 pytestmark = pytest.mark.slow
 
 
 def run(config):
     with full_precision():
-        plan = choose_plan(read_run(config, ROOT).request)
-        return conclude(plan, train(plan, begin(plan)))
+        plan = choose_plan(read_run(config, ROOT))
+        return run_in_memory(TrainingDriver(plan), Watching(verbose=False))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -104,7 +106,7 @@ def test_recipes_for_a_laptop(name, lowest, highest):
 def test_a_large_odd_torus_shares_parameters_unless_its_fluxes_forbid_it(kind, extent, cell):
     config = {"lattice": {"kind": kind, "extent": extent}, "hamiltonian": {"model": "heisenberg"}}
     with full_precision():
-        assert choose_plan(read_run(config, ROOT).request).model_table.get("cell") == cell
+        assert choose_plan(read_run(config, ROOT)).family.table.get("cell") == cell
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("vmc/examples/*_gpu.toml")), ids=lambda p: p.stem)

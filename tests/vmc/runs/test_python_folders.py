@@ -17,8 +17,8 @@ from oracles import sector_matrix, slow, thorough
 import ansatz
 import vmc
 from vmc import Constraint, InputError, Sz, X, Y, Z, lattices, models, n
-from vmc.config.from_python import Writer
 from vmc.config.hamiltonian import build_hamiltonian
+from vmc.config.writing import Writer
 from vmc.training.planning import plan_run
 from vmc.training.request import RunRequest
 
@@ -116,14 +116,14 @@ def test_out_changes_no_plan(hamiltonian, arguments, tmp_path, monkeypatch):
     def described(request):
         plan = plan_run(request)
         stages = [
-            (x.model_table, vars(x.settings) | {"model": None}, x.prepared.psi.model_rows)
+            (x.family.table, vars(x.settings) | {"model": None}, x.prepared.psi.model_rows)
             for x in plan.stages
         ]
         rest = plan.sign_rule, plan.ends_with_lanczos, request.seed, request.early_stopping
-        raise Planned(*stages, plan.reasons, *rest)
+        raise Planned(*stages, plan.request.reasons, *rest)
 
     plans = []
-    for module, out in [("ground_state", None), ("in_folder", tmp_path / "run")]:
+    for module, out in [("ground_state", None), ("training_folder", tmp_path / "run")]:
         monkeypatch.setattr(f"vmc.runs.{module}.choose_plan", described)
         with pytest.raises(Planned) as planned:
             vmc.ground_state(hamiltonian, out=out, progress=False, **arguments)

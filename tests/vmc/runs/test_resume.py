@@ -11,7 +11,6 @@ import signal
 import sys
 import time
 import tomllib
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -25,6 +24,7 @@ from commands import (
     outcome,
     planned,
     result_in,
+    run_stopping,
     started,
     steps_logged,
     wait_for,
@@ -34,16 +34,15 @@ from oracles import ROOT, basis, rayleigh, sector_matrix, slow, thorough
 from random_models import annihilators
 
 import vmc
+from vmc.engine.prepared_stage import prepare_stage
 from vmc.lattices import chain
 from vmc.models import heisenberg, ising, j1j2
-from vmc.runs.in_folder import run_in_folder
 from vmc.runs.rerun import steps_asked
 from vmc.storage.checkpoint import Checkpoint
 from vmc.storage.folder import RunFolder
 from vmc.support.devices import full_precision
 from vmc.support.errors import Stopped
 from vmc.support.locks import locked
-from vmc.training import planning
 from vmc.training.divergence import symptom
 
 STEPS = SMALL + "[optimizer]\nsteps = 60\n"
@@ -55,14 +54,12 @@ STORED = ROOT / "tests/stored_runs/format_1"
 def run_until(config, out, asks=None):
     """Stop at the given time of asking, which comes after each block and each measured batch."""
     count = itertools.count()
-    return run_in_folder(
-        tomllib.loads(config), Path(), out, lambda: next(count) >= (asks or np.inf), verbose=False
-    )
+    return run_stopping(config, out, lambda: next(count) >= (asks or np.inf), verbose=False)
 
 
 def stopped_at(config, out, step):
     with pytest.raises(Stopped):
-        run_in_folder(tomllib.loads(config), Path(), out, lambda: steps_logged(out) >= step, 0)
+        run_stopping(config, out, lambda: steps_logged(out) >= step, save_every=0)
 
 
 @pytest.mark.parametrize("config", [STAGED, DIVERGING], ids=["stages", "rollbacks"])
@@ -115,13 +112,13 @@ def test_kills_at_random_moments_lose_nothing(kills, tmp_path):
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT"])
 def test_a_signal_saves_and_exits_with_75(name, command, tmp_path, monkeypatch):
-    def signalling(*arguments, advance=vmc.driving.blocks.advance):
+    def signalling(*arguments, advance=vmc.engine.blocks.advance):
         signal.raise_signal(signal.Signals[name])
         return advance(*arguments)
 
     before = signal.getsignal(signal.Signals[name])
     with monkeypatch.context() as patch:
-        patch.setattr(vmc.driving.blocks, "advance", signalling)
+        patch.setattr(vmc.engine.blocks, "advance", signalling)
         run = command("run", STEPS, "--out", "a")
     assert run.exit_code == 75 and "step 1" in run.stderr
     assert signal.getsignal(signal.Signals[name]) == before
@@ -372,11 +369,10 @@ def test_keys_that_are_left_out_keep_their_values_unless_they_state_the_problem(
 
 def test_a_run_and_its_resume_each_prepare_their_stage_once(command):
     with (
-        mock.patch.object(planning, "prepare_stage", wraps=planning.prepare_stage) as planned_once,
-        mock.patch("vmc.training.plan.prepare_stage") as again,
+        mock.patch("vmc.training.plan.prepare_stage", wraps=prepare_stage) as planned_once,
         mock.patch.object(Checkpoint, "decode", wraps=Checkpoint.decode) as decoded,
     ):
         for runs, steps in enumerate((2, 3), 1):
             run = command("run", SMALL, "--out", "a", "--set", f"optimizer.steps={steps}")
             assert run.exit_code == 0 and planned_once.call_count == runs
-    assert not again.called and decoded.call_count == 1
+    assert decoded.call_count == 1

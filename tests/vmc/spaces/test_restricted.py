@@ -15,8 +15,7 @@ from vmc import Constraint, InputError, Sz, X, Z, lattices, models, n
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.exact.dmrg import swept
 from vmc.exact.dmrg_starts import best_start
-from vmc.operators.signs import Signs
-from vmc.presets.networks import mps
+from vmc.families.catalogue import built
 from vmc.symmetry.quantum_numbers import Symmetries
 
 pytestmark = pytest.mark.filterwarnings("ignore::vmc.ModelWarning")
@@ -187,7 +186,7 @@ def test_bad_input_is_refused(make, cause):
 def test_dmrg_solves_mixed_spins_and_draws_their_values(name, x64):
     hamiltonian = example(name)
     matrix, configs = sector_matrix(hamiltonian)
-    model = mps(hamiltonian, Signs(None, False), bond=16, dtype="float64")
+    model = built(hamiltonian, {"kind": "mps", "bond": 16, "dtype": "float64"})[0]
     state, _ = swept(hamiltonian, model, best_start(hamiltonian, model, 0).state)
     variables = state.as_variables(model)
     psi = np.exp(np.asarray(model.apply(variables, configs)))

@@ -10,12 +10,11 @@ from oracles import ROOT, rayleigh, sector_matrix, thorough
 
 import vmc
 from vmc import lattices
+from vmc.families import schedule
+from vmc.families.catalogue import built, family_holding, suggestion_for
+from vmc.families.family import Need
+from vmc.families.pairs.family import PairFamily
 from vmc.models import heisenberg, ising, j1j2
-from vmc.operators.signs import Signs
-from vmc.presets import ladders
-from vmc.presets.building import build
-from vmc.presets.families import family_for
-from vmc.presets.recognition import table_holding
 
 RING = '[lattice]\nkind = "chain"\nextent = 8\n[hamiltonian]\nmodel = "j1j2"\nJ2 = 0.3\n'
 FRUSTRATED = j1j2(lattices.chain(8), J2=0.3)
@@ -23,9 +22,9 @@ FRUSTRATED = j1j2(lattices.chain(8), J2=0.3)
 
 @pytest.fixture
 def small_budgets(monkeypatch):
-    for effort, budget in ladders.BUDGETS.items():
-        monkeypatch.setitem(ladders.BUDGETS, effort, budget._replace(steps=30, most_samples=256))
-    monkeypatch.setattr(ladders, "MOST_FINAL", ladders.FEWEST_FINAL)
+    for effort, budget in schedule.BUDGETS.items():
+        monkeypatch.setitem(schedule.BUDGETS, effort, budget._replace(steps=30, samples=256))
+    monkeypatch.setattr(schedule, "MOST_FINAL", schedule.FEWEST_FINAL)
 
 
 @pytest.mark.parametrize(
@@ -54,13 +53,13 @@ def small_budgets(monkeypatch):
     ],
 )
 def test_the_family_follows_from_the_hamiltonian(hamiltonian, kind):
-    assert family_for(hamiltonian).table.get("kind") == kind
+    assert suggestion_for(hamiltonian).family.kind == (kind or "rbm")
 
 
 def test_a_projection_is_sized_by_its_sector_and_not_by_the_whole_group():
     """The 768 symmetries of this pyrochlore cluster would be too many. A sector has 256."""
-    stage = ladders.rung(heisenberg(lattices.pyrochlore(2)), {"kind": "pairs"}, "normal")
-    assert stage.symmetry == vmc.Symmetry.open_in(ladders.PROJECTIONS[0])
+    stage = PairFamily().stage_for(heisenberg(lattices.pyrochlore(2)), "normal")
+    assert stage.symmetry == vmc.Symmetry.open_in(schedule.PROJECTIONS[0])
 
 
 @pytest.mark.parametrize(
@@ -68,15 +67,15 @@ def test_a_projection_is_sized_by_its_sector_and_not_by_the_whole_group():
 )
 def test_high_effort_enlarges_the_cell_as_far_as_the_projection_allows(extent, changes):
     hamiltonian = j1j2(lattices.square(extent), J2=0.5)
-    table = build(hamiltonian, Signs(None, False), 1, {"kind": "pairs"}).table
-    grown = ladders.growth(hamiltonian, table)
+    grown = PairFamily().filled(Need(hamiltonian)).enlarged(hamiltonian)
     assert changes in (grown, grown.keys())
 
 
-def test_an_ansatz_table_keeps_the_rbm(x64):
+def test_only_keys_of_a_model_keep_the_run_from_choosing_one(x64):
     config = {"lattice": {"kind": "chain", "extent": 30}, "hamiltonian": {"model": "heisenberg"}}
-    kinds = [planned(config | x, ROOT)[1]["ansatz"]["kind"] for x in ({}, {"ansatz": {}})]
-    assert kinds == ["mps", "rbm"]
+    given = {}, {"ansatz": {}}, {"sampler": {"kind": "direct"}}, {"ansatz": {"alpha": 1}}
+    kinds = [planned(config | x, ROOT)[1]["ansatz"]["kind"] for x in given]
+    assert kinds == ["mps", "mps", "mps", "rbm"]
 
 
 @pytest.mark.parametrize(
@@ -93,9 +92,10 @@ def test_an_ansatz_table_keeps_the_rbm(x64):
     ids=["mps", "rbm", "pairs"],
 )
 def test_parameters_alone_tell_which_default_they_are_from(hamiltonian, table, x64):
-    model = build(hamiltonian, Signs(None, False), 1, table).model
+    model = built(hamiltonian, table)[0]
     params = jax.jit(model.init)(jax.random.key(3), hamiltonian.space.first_config()[None])
-    assert table_holding(hamiltonian, params) == table
+    found = family_holding(hamiltonian, params)
+    assert table.items() <= found.table.items() if table else found is None
 
 
 @thorough
@@ -137,7 +137,7 @@ def test_what_the_user_leaves_open_comes_from_the_plan(x64):
     own, filled = (planned(config | x, ROOT)[1] for x in ({}, given))
     assert (filled["optimizer"]["learning_rate"], filled["sampler"]["samples"]) == (0.02, 128)
     assert filled["optimizer"]["diag_shift"] == own["optimizer"]["diag_shift"] == 0.02
-    assert filled["sampler"]["chains"] == own["sampler"]["chains"] == ladders.CHAINS
+    assert filled["sampler"]["thermalization"] == own["sampler"]["thermalization"] == 10
 
 
 @thorough

@@ -106,7 +106,7 @@ def test_without_diagonalising_each_sector_gets_a_trial(monkeypatch):
         "training.plan",
         "training.planning",
         "training.plan_warnings",
-        "presets.defaults",
+        "families.rbm",
     ):
         monkeypatch.setattr(f"vmc.{module}.is_quick", lambda hamiltonian: False)
     for exact in np.linalg.eigvalsh(sector_matrix(hamiltonian)[0])[1:3]:

@@ -10,9 +10,8 @@ import ansatz
 import vmc
 from vmc import InputError, Metropolis, Stage, Symmetry, lattices
 from vmc.exact import diagonalization as exact
+from vmc.families.catalogue import built
 from vmc.models import heisenberg, ising, j1j2
-from vmc.operators.signs import Signs
-from vmc.presets.building import build
 from vmc.symmetry import orbits
 from vmc.symmetry.quantum_numbers import Symmetries
 
@@ -119,14 +118,14 @@ def test_samples_on_which_the_images_cancel_spoil_no_step_and_no_energy(momentum
 )
 def test_a_network_is_invariant_exactly_where_it_says(lattice, table, invariances):
     hamiltonian = heisenberg(lattice())
-    model, _ = build(hamiltonian, Signs(None, False), 1, dict(table))
+    model, _ = built(hamiltonian, table)
     config = np.random.default_rng(0).choice([-1, 1], (3, hamiltonian.n_sites))
     group = Symmetries(hamiltonian, [AUTO]).group
     images = np.array([group.images(g, config) for g in range(len(group))])
     params = randomised(jax.eval_shape(model.init, jax.random.key(0), config), 0.3)
     log_psi = np.asarray(jax.jit(model.apply)(params, images))
     same = (abs(np.exp(log_psi - log_psi[0]) - 1) < 1e-4).all(axis=1)
-    claimed = list(map(model.is_invariant, group.permutations, group.flips))
+    claimed = list(map(model.eigenvalue, group.permutations, group.flips))
     assert claimed == same.tolist() and sum(claimed) == invariances and log_psi.imag.any()
 
 

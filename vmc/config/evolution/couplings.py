@@ -16,7 +16,7 @@ from vmc.config.user_models import import_named
 from vmc.evolution.schedule import Drive, Schedule
 from vmc.models.common_terms import linear_parts
 from vmc.operators.algebra import Operator, collected, total
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import on_lattice
 from vmc.support import formulas
 from vmc.support.checks import Real, checked
 from vmc.support.errors import InputError
@@ -44,7 +44,7 @@ def read_schedule(config: Table, modules: Path, end: float) -> Driven:
         for key, value in zip(driven, values, strict=True):
             set_key(tables["hamiltonian"], key, float(value))
         setup = build_hamiltonian(tables, modules)
-        if not isinstance(setup.hamiltonian, Hamiltonian):
+        if not on_lattice(setup.hamiltonian):
             raise InputError(
                 f"Only a lattice model can be evolved, and this is {setup.hamiltonian.space}."
             )

@@ -8,20 +8,19 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from vmc.config.from_python import Writer, plain, term_tables
 from vmc.config.passed import Passed, passed_in
-from vmc.config.stages import settings_table
+from vmc.config.writing import Writer, model_table, plain, settings_table, term_tables
 from vmc.engine.result import Result
 from vmc.exact.diagonalization import ExactState
 from vmc.operators.algebra import Operator
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.storage.folder import RunFolder
 from vmc.support.checks import validate
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, mapped, without_none
 
 Drives = Annotated[
-    list[tuple[Any, Operator | Hamiltonian]],
+    list[tuple[Any, Operator | LatticeHamiltonian]],
     "pairs of a coupling and an operator, such as [(math.sin, X(0))]",
 ]
 Keys = Annotated[dict[str, Any], 'arguments of vmc.measure, such as {"region": [0, 1]}']
@@ -29,7 +28,7 @@ Keys = Annotated[dict[str, Any], 'arguments of vmc.measure, such as {"region": [
 
 def evolution_config(
     writer: Writer,
-    hamiltonian: Hamiltonian,
+    hamiltonian: LatticeHamiltonian,
     drives: Any,
     ansatz: Table,
     settings: Table,
@@ -46,8 +45,8 @@ def evolution_config(
         "chunk_size": ansatz["chunk_size"],
         "params": None if params is None else Passed("params", params),
     }
-    config["ansatz"] = ({} if model is None else writer.model_table(model)) | without_none(own)
-    config |= {name: settings_table(each, str) for name, each in without_none(settings).items()}
+    config["ansatz"] = model_table(writer.named(model) or {}) | without_none(own)
+    config |= {name: settings_table(each) for name, each in without_none(settings).items()}
     operator, measure = keys["operator"], keys["measure"]
     config["evolution"] = without_none(
         keys
@@ -68,9 +67,9 @@ def _coupling(name: str, coupling: Any) -> Any:
     return coupling
 
 
-def _driven_terms(name: str, operator: Operator | Hamiltonian) -> list[Table]:
+def _driven_terms(name: str, operator: Operator | LatticeHamiltonian) -> list[Table]:
     by_coupling = defaultdict(list)
-    for term in (operator.operator if isinstance(operator, Hamiltonian) else operator).terms:
+    for term in (operator if isinstance(operator, Operator) else operator.operator).terms:
         by_coupling[term.coupling].append(term)
     return [
         table | {"coupling": f"{coupling if coupling.imag else coupling.real!r} * {name}"}
@@ -80,7 +79,7 @@ def _driven_terms(name: str, operator: Operator | Hamiltonian) -> list[Table]:
 
 
 def _operator(operator: Any) -> Any:
-    operator = operator.operator if isinstance(operator, Hamiltonian) else operator
+    operator = operator.operator if on_lattice(operator) else operator
     return term_tables(operator) if isinstance(operator, Operator) else operator
 
 

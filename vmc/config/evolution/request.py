@@ -11,18 +11,19 @@ from vmc.config.evolution.start import read_operator, read_start
 from vmc.config.expressions import function_in, order_in
 from vmc.config.file import EVOLUTION, RUN_TABLES
 from vmc.config.passed import held_by, is_passed
-from vmc.config.stages import read_sampler, read_symmetry, settings_table
-from vmc.config.user_models import read_ansatz
+from vmc.config.stages import read_sampler, read_symmetry
+from vmc.config.user_models import with_own_models
+from vmc.config.writing import settings_table
 from vmc.engine.trained import Trained
 from vmc.evolution.observing import check_own_names
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.request import USUAL_ROWS, EvolutionRequest, Integration, Measuring
+from vmc.families.catalogue import built
 from vmc.observables.jackknife import Probe
 from vmc.observables.probes import probes_for
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.presets.building import Built, with_factors
-from vmc.presets.ladders import Effort
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.checks import Count, Index, validate
+from vmc.support.efforts import Effort
 from vmc.support.errors import InputError
 from vmc.support.tables import (
     Table,
@@ -108,12 +109,12 @@ def read_evolution(
     tables = {"seed": seed, "effort": request.effort} | tables | {"ansatz": ansatz}
     tables[EVOLUTION] = without_none({"start": own["start"]} | vars(integration) | own)
     for name, settings in without_none({"sampler": sampler, "symmetry": request.symmetry}).items():
-        tables[name] = settings_table(settings, str)
+        tables[name] = settings_table(settings)
     return ConfiguredEvolution(request, tables)
 
 
 def _for_a_spectrum(
-    integration: Integration, is_spaced: bool, hamiltonian: Hamiltonian, notes: list[str]
+    integration: Integration, is_spaced: bool, hamiltonian: LatticeHamiltonian, notes: list[str]
 ) -> Integration:
     usual = float(f"{SPECTRAL_SPACING / hamiltonian.energy_scale:.1g}")
     if not is_spaced:
@@ -127,7 +128,7 @@ def _for_a_spectrum(
 
 
 def _model(
-    table: Table, hamiltonian: Hamiltonian, modules: Path, seed: int
+    table: Table, hamiltonian: LatticeHamiltonian, modules: Path, seed: int
 ) -> tuple[Any, Any, int | None, Table]:
     """The model or its keys, its params, the chunk size, and the keys that no plan fills in."""
     if take(table, "start_from") is not None:
@@ -138,14 +139,17 @@ def _model(
     if name is not None and not is_passed(name):
         table["params"], name = name, None  # It is an argument of the user's class.
     chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
-    model, keys, factors = read_ansatz(table, modules, seed) if table else (None, {}, None)
-    if factors:
-        model, keys = with_factors(hamiltonian, Built(model, keys), factors["factors"])
+    model: Any = with_own_models(table, modules, seed) or None
+    keys = Table()
+    if model is not None and not isinstance(model, dict):  # Its factors take its dtype.
+        model, keys = built(hamiltonian, dataclasses.replace(model, dtype=model.keys.get("dtype")))
     keys |= without_none({"chunk_size": chunk_size, "params": name})
     return model, name and held_by(name), chunk_size, keys
 
 
-def _probes(keys: Table, hamiltonian: Hamiltonian, seed: int) -> Callable[[Trained], list[Probe]]:
+def _probes(
+    keys: Table, hamiltonian: LatticeHamiltonian, seed: int
+) -> Callable[[Trained], list[Probe]]:
     named = {key: validate(key, keys[key] or {}, Named) for key in OBSERVABLE_KEYS[1:5]}
     check_own_names([name for table in named.values() for name in table])
     operators = {k: read_operator(k, x, hamiltonian) for k, x in named["operators"].items()}

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field
@@ -18,7 +18,7 @@ from vmc.evolution.states.starts import Start
 from vmc.lattices.lattice import sites
 from vmc.observables.spins import nearest_bonds, sublattice_signs
 from vmc.operators.algebra import Operator, total
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.support.checks import Real, pick, validate
 from vmc.support.errors import InputError
@@ -35,14 +35,15 @@ NEEL = {"neel": AXES["z"]} | {f"neel_{axis}": unit for axis, unit in AXES.items(
 
 
 def read_start(
-    start: Any, operator: Any, hamiltonian: Hamiltonian, open_run: Callable[[Any], Trained]
+    start: Any, operator: Any, hamiltonian: LatticeHamiltonian, open_run: Callable[[Any], Trained]
 ) -> Start | None:
     if start is None:
         if operator is not None:
             raise InputError("operator is applied to a start. Give a start too.")
         return None
     applied = None if operator is None else read_operator("operator", operator, hamiltonian)
-    if isinstance(hamiltonian, ParticleHamiltonian):
+    if hamiltonian.space.has_particles:
+        hamiltonian = cast(ParticleHamiltonian, hamiltonian)
         product = functools.partial(configuration_of, hamiltonian=hamiltonian)
         source = _source(start, pattern_names(hamiltonian), product, open_run)
         return ParticleStart(source, applied, hamiltonian=hamiltonian)
@@ -66,7 +67,7 @@ def _source(
     return product(start)
 
 
-def read_operator(key: str, value: Any, hamiltonian: Hamiltonian) -> Operator:
+def read_operator(key: str, value: Any, hamiltonian: LatticeHamiltonian) -> Operator:
     """From a text such as "Sz(0)", or from a list of terms."""
     if isinstance(value, str):
         return operator_in(value)
@@ -76,7 +77,7 @@ def read_operator(key: str, value: Any, hamiltonian: Hamiltonian) -> Operator:
     return total(read_list(key, value, functools.partial(term_of, lattice, parameters={}))[0])
 
 
-def _directions(start: Any, hamiltonian: Hamiltonian) -> np.ndarray:
+def _directions(start: Any, hamiltonian: LatticeHamiltonian) -> np.ndarray:
     count = hamiltonian.n_sites
     if isinstance(start, str) and (name := start.strip().casefold()) in NEEL:
         if (signs := sublattice_signs(count, nearest_bonds(hamiltonian.lattice))) is None:

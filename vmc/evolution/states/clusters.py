@@ -7,8 +7,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from ansatz.networks.correlators.layout import Cluster, Images, Layout
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.spaces.particles import ParticleSpace
+from vmc.operators.on_lattice import LatticeHamiltonian
 
 LARGEST_TABLE = 2**18
 PAIR_SHARE, MIDDLING_SIZES = 0.4, (4, 6)
@@ -16,7 +15,7 @@ PAIR_SHARE, MIDDLING_SIZES = 0.4, (4, 6)
 BESIDE_THE_WHOLE = 60
 
 
-def distances(hamiltonian: Hamiltonian) -> np.ndarray:
+def distances(hamiltonian: LatticeHamiltonian) -> np.ndarray:
     """Between each two sites: the lattice's, or else the path along the strongest couplings."""
     sites, lattice = hamiltonian.space.n_sites, hamiltonian.lattice
     found = np.zeros((sites, sites))
@@ -35,12 +34,12 @@ def distances(hamiltonian: Hamiltonian) -> np.ndarray:
 class Clusters:
     """Balls about each site and each nearest bond, of which the symmetries leave a few distinct."""
 
-    def __init__(self, hamiltonian: Hamiltonian, images: Images) -> None:
+    def __init__(self, hamiltonian: LatticeHamiltonian, images: Images) -> None:
         self._levels = hamiltonian.space.levels
         self._distances = distances(hamiltonian)
         space, sites = hamiltonian.space, hamiltonian.space.n_sites
         # Most configurations have other numbers of particles, and need no entry of their own.
-        is_sparse = isinstance(space, ParticleSpace) and self._levels**sites <= LARGEST_TABLE
+        is_sparse = space.has_particles and self._levels**sites <= LARGEST_TABLE
         self._images = images._replace(held=space.all_configs()) if is_sparse else images
         self._sites = self._distinct((site,) for site in range(sites))
         left, right = np.triu_indices(sites, 1)

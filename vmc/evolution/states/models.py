@@ -15,13 +15,13 @@ from ansatz.networks.correlators.state import Correlator
 from vmc.engine.model_checks import traced_psi
 from vmc.evolution.states.clusters import Clusters
 from vmc.evolution.states.starts import EXACTLY_SYMMETRIC, NEARLY_SYMMETRIC, Bound, Start
-from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.signs import Signs
-from vmc.presets.building import Built, build
-from vmc.presets.ladders import Effort
-from vmc.presets.widening import widened
+from vmc.families.catalogue import built
+from vmc.families.widening import widened
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.checks import Count
+from vmc.support.efforts import Effort
 from vmc.support.errors import InputError
+from vmc.support.tables import Table
 from vmc.symmetry.groups import Group, Sector
 from vmc.symmetry.orbits import can_tabulate
 from vmc.symmetry.projecting import Projector
@@ -52,7 +52,7 @@ class Ladder(NamedTuple):
     layouts: tuple[Layout, ...] = ()
 
 
-def default_ladder(hamiltonian: Hamiltonian, start: Start, budgets: list[int]) -> Ladder:
+def default_ladder(hamiltonian: LatticeHamiltonian, start: Start, budgets: list[int]) -> Ladder:
     """The start, held fixed, times a correlator state with the symmetries that both keep."""
     space, everything = hamiltonian.space, Symmetry.open_in(["momentum", "point_group", FLIP])
     whole = Symmetries(hamiltonian, [everything]).group
@@ -91,7 +91,9 @@ def _modulated(fixed: Bound | None, layout: Layout) -> Bound:
     return Bound(Modulated(fixed.model, moving.model), (fixed.variables, moving.variables))
 
 
-def _sector_of(state: Bound, sector: Sector, kept: np.ndarray, hamiltonian: Hamiltonian) -> Sector:
+def _sector_of(
+    state: Bound, sector: Sector, kept: np.ndarray, hamiltonian: LatticeHamiltonian
+) -> Sector:
     """The sector with the state's own eigenvalue under each of the `kept` elements."""
     group, configs = (
         sector.group,
@@ -109,7 +111,9 @@ def _sector_of(state: Bound, sector: Sector, kept: np.ndarray, hamiltonian: Hami
     return sector
 
 
-def built_with_phases(hamiltonian: Hamiltonian, keys: Mapping[str, Any]) -> Built:
+def built_with_phases(
+    hamiltonian: LatticeHamiltonian, keys: Mapping[str, Any]
+) -> tuple[Any, Table]:
     """The built-in model of these keys, which is complex whatever they say."""
 
     def with_phases(table: Any) -> Any:
@@ -121,20 +125,19 @@ def built_with_phases(hamiltonian: Hamiltonian, keys: Mapping[str, Any]) -> Buil
         changes |= {"factors": list(map(with_phases, table.get("factors", [])))}
         return table | {key: value for key, value in changes.items() if value}
 
-    signs = Signs(None, positive=False)
-    first = build(hamiltonian, signs, 1, keys)
-    has_own_factors = not unwrap(first.model).network.is_built_in
-    return first if has_own_factors else build(hamiltonian, signs, 1, with_phases(first.table))
+    model, table = built(hamiltonian, keys)
+    has_own_factors = not unwrap(model).network.is_built_in
+    return (model, table) if has_own_factors else built(hamiltonian, with_phases(table))
 
 
-def has_phases(hamiltonian: Hamiltonian, model: Any, params: PyTree | None) -> bool:
+def has_phases(hamiltonian: LatticeHamiltonian, model: Any, params: PyTree | None) -> bool:
     configs = jax.ShapeDtypeStruct((1, hamiltonian.space.n_sites), hamiltonian.space.config_dtype)
     psi = traced_psi(hamiltonian, model, params, None).without_projection()
     factors = [factor.without_projection() for factor in psi.factors or [psi]]
     return not all(factor.has_real_amplitudes(configs) for factor in factors)
 
 
-def with_phases(hamiltonian: Hamiltonian, given: Bound) -> Bound:
+def with_phases(hamiltonian: LatticeHamiltonian, given: Bound) -> Bound:
     """The same state, able to change its phases. A model of the user's must be so already."""
     if has_phases(hamiltonian, *given):
         return given
@@ -155,7 +158,7 @@ def with_phases(hamiltonian: Hamiltonian, given: Bound) -> Bound:
     return Bound(Product(given.model, phases.model), (variables, phases.variables))
 
 
-def projected(hamiltonian: Hamiltonian, given: Bound, symmetry: Symmetry | None) -> Ladder:
+def projected(hamiltonian: LatticeHamiltonian, given: Bound, symmetry: Symmetry | None) -> Ladder:
     """A ladder of this one model, in the sector that `symmetry` names."""
     symmetry = symmetry or Symmetry()
     if symmetry != symmetry.named:

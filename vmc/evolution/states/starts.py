@@ -25,7 +25,6 @@ from vmc.engine.trained import Trained
 from vmc.operators.algebra import Operator
 from vmc.operators.expansion import Expansion
 from vmc.operators.matrix_elements import tabulate
-from vmc.spaces.particles import ParticleSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Group, as_element
@@ -160,9 +159,11 @@ class Start:
         if self.operator is None:
             return configs
         own_space = space
-        if not isinstance(space, ParticleSpace):
+        if not space.has_particles:
             own_space = SpinSpace(space.n_sites, space.spin, self.own_sz(space))
-        reached = Applied(_flat, self.operator.dagger(), space, None, 0).neighbours(configs)[0]
+        reached = Applied(_flat, self.operator.dagger(), space, None, 0).elements.neighbours(
+            configs
+        )[0]
         rows = np.concatenate(np.asarray(reached))
         logs = self.state(space, soft=False).logs(rows).reshape(len(configs), -1)
         logs = (logs - plain.state(own_space, soft=False).logs(configs)[:, None]).real.ravel()
@@ -245,23 +246,15 @@ class Applied(Model):
     ) -> None:
         super().__init__(model)
         self._network, self._own_sz, self._filler = unwrap(model).network, own_sz, filler
-        is_own = isinstance(space, ParticleSpace)  # Their operators keep to the space.
+        is_own = space.has_particles  # Their operators keep to the space.
         free = space if is_own else SpinSpace(space.n_sites, space.spin, None)
-        self._elements = tabulate(Expansion(operator, space), free, conserves_sz=False)
+        self.elements = tabulate(Expansion(operator, space), free, conserves_sz=False)
         self._norm = math.hypot(*(abs(term.coupling) for term in operator.terms))
         self._identity = self._identity, operator.terms, space, own_sz, filler
-        self.is_a_factor = not len(self._elements.moves) and own_sz in (None, space.total_sz)
-
-    def neighbours(self, configs: Any) -> tuple[Array, Array]:
-        """s, each s′ that A joins to it, and ⟨s|A|s′⟩. Where that is zero, s stands for s′."""
-        configs, table = jnp.asarray(configs), jax.tree.map(jnp.asarray, self._elements)
-        diagonal, elements = table(configs)
-        moved = table.moves.changes(configs).apply(configs[:, None])
-        moved = jnp.where((elements.T != 0)[..., None], moved, configs[:, None])
-        return jnp.hstack([configs[:, None], moved]), jnp.vstack([diagonal, elements]).T
+        self.is_a_factor = not len(self.elements.moves) and own_sz in (None, space.total_sz)
 
     def apply(self, variables: PyTree, configs: Array) -> Array:
-        rows, elements = self.neighbours(configs)
+        rows, elements = self.elements.neighbours(configs)
         logs = log_psi_of(self.source, variables, jax.lax.collapse(rows, 0, 2))
         logs, totals = logs.reshape(elements.shape).astype(complex), rows.sum(axis=-1) / 2
         away = 0 * totals if self._own_sz is None else abs(totals - self._own_sz)
@@ -274,7 +267,7 @@ class Applied(Model):
         return self.source is _flat or self._network.is_built_in
 
     def row_bytes(self, variables: PyTree) -> int:
-        return (1 + len(self._elements.moves)) * self._network.row_bytes(variables)
+        return (1 + len(self.elements.moves)) * self._network.row_bytes(variables)
 
-    def capability(self, name: str) -> None:
+    def offering(self, protocol: type) -> None:
         return None

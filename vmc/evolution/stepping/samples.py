@@ -21,7 +21,7 @@ from ansatz.numerics.sharding import Shards
 from samplers.support.pytree import pytree, static
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.operators.protocol import LocalEstimator
-from vmc.optimizers.solver import Form, Tensor
+from vmc.optimizers.solver import SolveSpace, Tensor
 from vmc.sampling.batches import Batch
 from vmc.support.devices import on_mesh, replicated
 from vmc.support.errors import InputError
@@ -59,7 +59,7 @@ class Geometry:
 
     orbits: Orbits | None
     orbit_sizes: Any
-    form: Form = static()
+    form: SolveSpace = static()
     coordinates: Coordinates = static()
     block_size: int = static()
     mesh: Mesh = static()
@@ -77,7 +77,9 @@ class Geometry:
                 f"{columns:,} parameters with {samples:,} samples need a matrix past the limit of "
                 f"{LARGEST_MATRIX:,} rows. Use a smaller model, or fewer samples."
             )
-        form: Form = "parameters" if columns <= rows or featured_factor(stage.psi) else "samples"
+        form: SolveSpace = (
+            "parameters" if columns <= rows or featured_factor(stage.psi) else "samples"
+        )
         return cls(plan.orbits, sizes, form, plan.coordinates, plan.block_size, plan.mesh)
 
     @property

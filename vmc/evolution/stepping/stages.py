@@ -15,11 +15,11 @@ from vmc.engine.stages import Stage
 from vmc.engine.step import State, Stream, adapted, draw_batch
 from vmc.evolution.stepping.samples import Geometry, Samples, kept_samples
 from vmc.observables.jackknife import BLOCKS
-from vmc.operators.hamiltonian import Hamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import LocalEstimator
 from vmc.optimizers.settings import Gradient
 from vmc.sampling.batches import Batch
-from vmc.sampling.settings import Direct, Metropolis, SampleCounts, Sampler, draws
+from vmc.sampling.settings import Direct, Metropolis, SampleCounts, SamplerSettings, draws
 from vmc.support.devices import replicated
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
@@ -51,11 +51,11 @@ class Movable(NamedTuple):
     @classmethod
     def of(
         cls,
-        hamiltonian: Hamiltonian,
+        hamiltonian: LatticeHamiltonian,
         model: Any,
         params: PyTree | None,
         sector: Sector,
-        sampler: Sampler | SampleCounts | None,
+        sampler: SamplerSettings | SampleCounts | None,
         chunk_size: int | None,
     ) -> "Movable":
         if sampler is None:
@@ -122,7 +122,7 @@ def effective_samples(weights: np.ndarray) -> float:
     return weights.sum() ** 2 / (weights**2).sum()
 
 
-def _in_blocks(sampler: Sampler | SampleCounts, model: Any) -> Sampler:
+def _in_blocks(sampler: SamplerSettings | SampleCounts, model: Any) -> SamplerSettings:
     """With whole chains in each block of the jackknife, so that one program also measures."""
     if isinstance(sampler, SampleCounts):
         sampler = (Direct if draws(model) else Metropolis)(samples=sampler.samples)

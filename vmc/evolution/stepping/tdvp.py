@@ -99,7 +99,7 @@ def tdvp_step(
         velocity = filtered_least_squares(tensor, motion, noise, cutoff, geometry.form)
         with_own = jax.tree.map(lambda all_, v: all_.at[number].set(v), velocities, velocity)
         three = velocity, earlier, mixed(ERROR_WEIGHTS, with_own)
-        own, held_out, error = jax.vmap(tensor.push)(jax.tree.map(lambda *x: jnp.stack(x), *three))
+        own, held_out, error = jax.vmap(tensor.jvp)(jax.tree.map(lambda *x: jnp.stack(x), *three))
         lengths = (norm(each, weights) for each in (own - motion, held_out - motion, error))
         change, profile = abs(weights - samples.weights).sum(), weights @ samples.configs
         return velocity, Stages(*lengths, change, profile)  # type: ignore[call-arg]

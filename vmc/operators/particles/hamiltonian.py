@@ -1,13 +1,12 @@
 """The Hamiltonian of fermions or bosons on a lattice."""
 
-import dataclasses
 import functools
 import itertools
 import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from pydantic import Field
@@ -18,13 +17,13 @@ from vmc.lattices.crystal import Crystal
 from vmc.lattices.lattice import Lattice
 from vmc.operators.algebra import Operator, Term
 from vmc.operators.constraints import ConstraintSet
-from vmc.operators.hamiltonian import Charge, Hamiltonian, site_count
 from vmc.operators.matrix_elements import tabulate
 from vmc.operators.move_choice import next_odd
+from vmc.operators.on_lattice import LatticeHamiltonian, site_count
 from vmc.operators.particles.hop_choice import hops_for
 from vmc.operators.particles.mean_field import MeanField, lowest_orbitals
 from vmc.operators.particles.twists import Untwisted, check_phases, check_twist_is_felt
-from vmc.operators.protocol import MarkovChain, MoveChoice
+from vmc.operators.protocol import AnyHamiltonian, Charge, MarkovChain, MoveChoice
 from vmc.spaces.particles import FermionSpace, ParticleSpace, bosons, fermions
 from vmc.support.checks import NUMBER, Count, Index, checked
 from vmc.support.errors import InputError, ModelWarning
@@ -35,9 +34,11 @@ Electrons = UpAndDown | Index | Literal["any"]
 Particles = Index | Literal["any"]
 Occupation = Annotated[int, Field(ge=1, le=20), NUMBER, "a whole number from 1 to 20"]
 MOST_FREE_MODES = 2048
+# Of the whole energy. Particles that cannot move would otherwise have no scale.
+LEAST_KINETIC_SHARE = 1e-3
 
 
-class ParticleHamiltonian(Hamiltonian):
+class ParticleHamiltonian(LatticeHamiltonian):
     """An operator of fermions or bosons, checked and bound to its sites and particle numbers.
 
     H stands for PHP, with P the projector on that space. `hamiltonian + operator` adds terms.
@@ -63,8 +64,7 @@ class ParticleHamiltonian(Hamiltonian):
         double_occupancy: bool = True,
     ) -> None:
         self.operator, self.lattice = operator, lattice if isinstance(lattice, Lattice) else None
-        self.constraints, self.own_moves, self.requested_sz = [], None, None
-        self.space_keys: Table = without_none(
+        self._space_keys = without_none(
             {
                 "electrons": list(electrons) if isinstance(electrons, tuple) else electrons,
                 "particles": particles,
@@ -100,8 +100,17 @@ class ParticleHamiltonian(Hamiltonian):
     def check_whole(self) -> None:
         check_twist_is_felt(self.operator, self.lattice)
 
-    def __repr__(self) -> str:
-        return f"ParticleHamiltonian({self.operator!r}; {self.space})"
+    @property
+    def space_keys(self) -> Table:
+        return self._space_keys
+
+    @property
+    def names_sz(self) -> bool:
+        return len(self.space.numbers) == 2
+
+    @property
+    def conserved(self) -> list[str]:
+        return ["the number of particles"] * self.conserves_sz + ["total Sz"] * self.names_sz
 
     def replaced(self, **changes: Any) -> "ParticleHamiltonian":
         if changes.pop("constraints", None) or changes.pop("moves", None):
@@ -114,10 +123,7 @@ class ParticleHamiltonian(Hamiltonian):
         restricted = self.replaced(operator=Operator())
         restricted.operator = operator
         restricted._expand()
-        for name in ("elements", "traceless_elements"):
-            elements = getattr(restricted, name)
-            moves = self.space.guarded(elements.moves, keeps_sz=False)
-            setattr(restricted, name, dataclasses.replace(elements, moves=moves))
+        restricted._keep_moves_within(self.space)
         return restricted
 
     @property
@@ -137,10 +143,6 @@ class ParticleHamiltonian(Hamiltonian):
             return None
         basis = cells.basis.repeat(self.space.modes_per_site, axis=0)
         return Crystal(cells.vectors, basis, cells.periods, cells.periodic)
-
-    @property
-    def has_sz_sectors(self) -> bool:
-        return False
 
     @functools.cached_property
     def conserved_numbers(self) -> int:
@@ -247,21 +249,26 @@ class ParticleHamiltonian(Hamiltonian):
             return likely.scale_of(energy - likely.constant)
         return super().scale_of(energy - self.infinite_temperature_energy)
 
+    def measured_scale(self, energy_less_constant: float, configs: Any, weights: Any) -> float:
+        """The kinetic energy. In a Mott insulator E∞ lies far above every state that matters."""
+        potential = weights @ self.traceless_elements.diagonal(configs).real
+        kinetic, scale = abs(energy_less_constant - potential), self.scale_of(energy_less_constant)
+        return float(np.clip(kinetic, LEAST_KINETIC_SHARE * scale, scale))
+
     @functools.cached_property
     def mean_field(self) -> MeanField:
-        assert isinstance(self.space, FermionSpace)
-        return MeanField(self.operator, self.space)
+        return MeanField(self.operator, cast(FermionSpace, self.space))
 
     @property
     def is_free(self) -> bool:
         """Whether it is of fermions in fixed numbers that do not interact."""
         space = self.space
-        if not (isinstance(space, FermionSpace) and space.numbers and space.double_occupancy):
+        if not (space.is_fermionic and space.numbers and space.double_occupancy):
             return False
         return space.n_sites <= MOST_FREE_MODES and self.mean_field.is_free
 
     @functools.cached_property
-    def exact_energy(self) -> float | None:  # type: ignore[override]
+    def exact_energy(self) -> float | None:
         """For free fermions, that of the lowest levels."""
         if not self.is_free:
             return None
@@ -280,10 +287,9 @@ class ParticleHamiltonian(Hamiltonian):
         return MarkovChain(Chains(hops_for(self.space, self.elements), sweep_size), sweep_size)
 
 
-def of_fermions(hamiltonian: Any) -> ParticleHamiltonian | None:
+def of_fermions(hamiltonian: AnyHamiltonian) -> ParticleHamiltonian | None:
     """The same Hamiltonian if it is of fermions, and otherwise None."""
-    is_of_particles = isinstance(hamiltonian, ParticleHamiltonian)
-    return hamiltonian if is_of_particles and hamiltonian.space.is_fermionic else None
+    return cast(ParticleHamiltonian, hamiltonian) if hamiltonian.space.is_fermionic else None
 
 
 def _space(

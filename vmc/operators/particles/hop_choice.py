@@ -5,7 +5,7 @@ import numpy as np
 from samplers.mcmc.hops import Hops, hop_table
 from vmc.operators.matrix_elements import MatrixElements
 from vmc.operators.move_choice import MoveRow, connected_bonds
-from vmc.spaces.particles import DOWN, UP, FermionSpace, ParticleSpace
+from vmc.spaces.particles import DOWN, UP, ParticleSpace
 
 
 def hops_for(space: ParticleSpace, elements: MatrixElements) -> Hops:
@@ -26,7 +26,7 @@ def hops_for(space: ParticleSpace, elements: MatrixElements) -> Hops:
     if not space.numbers:
         rows += [((mode, 1),) for mode in range(space.n_sites)]
     rows += [tuple((mode, -shift) for mode, shift in row) for row in rows]
-    if isinstance(space, FermionSpace) and not space.double_occupancy:
+    if not space.double_occupancy:
         rows = list(map(_onto_empty_sites, rows))
     return hop_table(rows or [((0, 0),)], space.levels)
 

@@ -1,1 +1,0 @@
-benchmarks/gradients.py

@@ -1,1 +1,0 @@
-benchmarks/wall_time.py

@@ -1,1 +1,0 @@
-benchmarks/check_gpu.py

@@ -1,1 +1,0 @@
-examples/free_energy.py

@@ -1,1 +1,0 @@
-examples/ising.py

@@ -1,1 +1,0 @@
-examples/j1j2.py

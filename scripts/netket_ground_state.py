@@ -1,1 +1,0 @@
-benchmarks/netket_ground_state.py

@@ -1,0 +1,155 @@
+"""The list of families, and how one is found: by its keys, for a Hamiltonian, or for parameters."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from vmc.families.family import Family, Need, Suggestion, errors_in_factor
+from vmc.families.fermions.family import BCSFamily, OccupationFamily, SlaterFamily
+from vmc.families.flows import (
+    CircleFlowFamily,
+    CouplingFlowFamily,
+    GaussianFamily,
+    RingFlowFamily,
+    WellsFlowFamily,
+)
+from vmc.families.matrix_product import MatrixProductFamily
+from vmc.families.networks import (
+    AutoregressiveFamily,
+    JastrowFamily,
+    ResNetFamily,
+    TransformerFamily,
+)
+from vmc.families.own import OwnFamily
+from vmc.families.pairs.family import PairFamily, PfaffianFamily
+from vmc.families.rbm import RBMFamily, SymmetricRBMFamily
+from vmc.operators.on_lattice import on_lattice
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.operators.signs import choose_signs
+from vmc.support.checks import pick, validate
+from vmc.support.errors import InputError
+from vmc.support.tables import Table, arguments_for, errors_under, overridden, take, with_known_keys
+
+Factors = Annotated[list[Any], 'a list of models, such as ["jastrow", {kind = "rbm", alpha = 1}]']
+
+# The first to suggest itself for a Hamiltonian is its default.
+FAMILIES: list[type[Family]] = [
+    MatrixProductFamily,
+    SymmetricRBMFamily,
+    PfaffianFamily,
+    PairFamily,
+    SlaterFamily,
+    BCSFamily,
+    RBMFamily,
+    JastrowFamily,
+    OccupationFamily,
+    ResNetFamily,
+    TransformerFamily,
+    AutoregressiveFamily,
+    RingFlowFamily,
+    CircleFlowFamily,
+    WellsFlowFamily,
+    CouplingFlowFamily,
+    GaussianFamily,
+]
+# Keys of [ansatz] that the run reads, whatever the kind.
+RUN_KEYS = ["sign_rule", "chunk_size", "start_from"]
+
+
+def families_for(hamiltonian: AnyHamiltonian) -> dict[str, type[Family]]:
+    """By their kinds."""
+    found = {each.kind: each for each in FAMILIES if hamiltonian.space.kind in each.spaces}
+    if not found:
+        raise InputError(f"No built-in network fits {hamiltonian.space}. Pass a model of your own.")
+    return found
+
+
+def suggestion_for(hamiltonian: AnyHamiltonian) -> Suggestion:
+    suggestions = (each.suggest(hamiltonian) for each in families_for(hamiltonian).values())
+    return next(filter(None, suggestions))
+
+
+def _unnamed_kind(hamiltonian: AnyHamiltonian) -> str:
+    """That of keys which name none: the family that suits any H on this space."""
+    if not (on_sites := on_lattice(hamiltonian)):
+        return suggestion_for(hamiltonian).family.kind
+    has_determinants = on_sites.space.is_fermionic and any(on_sites.space.numbers)
+    return SlaterFamily.kind if has_determinants else RBMFamily.kind
+
+
+def family_of(hamiltonian: AnyHamiltonian, model: Any) -> Family:
+    """From the keys of [ansatz], or from a model of the user's."""
+    if isinstance(model, Mapping):
+        keys, known = dict(model), families_for(hamiltonian)
+        kind = take(keys, "kind") or _unnamed_kind(hamiltonian)
+        family = known[pick("kind =", kind, [*known, OwnFamily.kind])]
+        model = family(**arguments_for(family, keys, others=["kind", *RUN_KEYS]))
+    elif not isinstance(model, Family):
+        return OwnFamily(source=model)
+    if model.factors is None:
+        return model
+    if not on_lattice(hamiltonian):
+        raise InputError("factors is not for real coordinates. Remove it.")
+    factors = []
+    for number, factor in enumerate(validate("factors", model.factors, Factors), 1):
+        with errors_in_factor(number):
+            own = family_of(hamiltonian, {"kind": factor} if isinstance(factor, str) else factor)
+            if own.factors:
+                raise InputError("A factor has no factors of its own. List them all together.")
+            factors.append(own)
+    return dataclasses.replace(model, factors=tuple(factors))
+
+
+def asked_family(hamiltonian: AnyHamiltonian, model: Any) -> Family | None:
+    """That of a caller's `model`. With none, or no keys, the choice is left to the run."""
+    if model is None or (isinstance(model, Mapping) and not model):
+        return None
+    with errors_under("ansatz"):
+        return family_of(hamiltonian, model)
+
+
+def changed(hamiltonian: AnyHamiltonian, family: Family, changes: Any) -> Family:
+    """The model of a stage: the one before with these keys changed, or else a whole new one."""
+    if not isinstance(changes, Mapping):
+        return family_of(hamiltonian, changes)
+    if family.own_model is None:
+        return family_of(hamiltonian, overridden(family.keys, dict(changes)))
+    factors = with_known_keys(dict(changes), ["factors"])
+    return family_of(hamiltonian, dataclasses.replace(family, **factors))
+
+
+def built(hamiltonian: AnyHamiltonian, keys: Any) -> tuple[Any, Table]:
+    """A model with phases of its own, for any state, and its keys in full."""
+    family = family_of(hamiltonian, keys).filled(Need(hamiltonian))
+    return family.model(hamiltonian), family.table
+
+
+def family_holding(hamiltonian: AnyHamiltonian, params: PyTree) -> Family | None:
+    """The default model that has such parameters, so that `params=` alone can go on with it."""
+    need, key = Need(hamiltonian, choose_signs(hamiltonian, "auto")), jax.random.key(0)
+    suggested, config = suggestion_for(hamiltonian).family, hamiltonian.space.random_configs(key, 1)
+    for smaller in suggested.variants(hamiltonian) if suggested.is_scheduled else []:
+        with contextlib.suppress(InputError):  # It is too large to have been a default.
+            larger = dataclasses.replace(smaller, **smaller.filled(need).enlarged(hamiltonian))
+            for family in (smaller, larger):
+                model = family.filled(need).model(hamiltonian)
+                fits = _shapes(jax.eval_shape(model.init, key, config)) == _shapes(params)
+                if fits and _has_same_boundaries(model.init(key, config), params):
+                    return family
+    return None
+
+
+def _shapes(variables: PyTree) -> Any:
+    return jax.tree.structure(variables), list(map(np.shape, jax.tree.leaves(variables)))
+
+
+def _has_same_boundaries(fresh: PyTree, params: PyTree) -> bool:
+    """Pair states with different twists can have the same shapes."""
+    if not (isinstance(fresh, tuple) and "boundary" in fresh[0]):
+        return True
+    return np.array_equal(*(each[0]["boundary"]["signs"] for each in (fresh, params)))

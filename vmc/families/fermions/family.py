@@ -1,0 +1,265 @@
+"""The families of fermions: determinants with backflow, and their Jastrow factor."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
+
+import jax
+from jaxtyping import PyTree
+from pydantic import Field
+
+from ansatz.networks.determinants.jastrow import TERMS, OccupationJastrow
+from ansatz.networks.determinants.states import Determinant
+from vmc.engine.trained import Trained
+from vmc.exact.diagonalization import is_quick
+from vmc.families import cells
+from vmc.families.cells import Cell
+from vmc.families.costs import Cost, weight_of
+from vmc.families.family import Beginning, Family, Need, Suggestion
+from vmc.families.fermions import orbitals
+from vmc.families.fermions.bloch import antiperiodic_axes
+from vmc.families.fermions.costs import determinant_cost
+from vmc.families.fermions.rows import Rows
+from vmc.families.fermions.stencils import stencil_for
+from vmc.families.networks import JastrowFamily
+from vmc.families.schedule import BUDGETS, PROJECTIONS, THERMALIZATION, Budget, ScheduledFamily
+from vmc.lattices.crystal import DISTANCE_TOLERANCE
+from vmc.operators.algebra import gain_of
+from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.sampling.settings import Metropolis
+from vmc.support import activity
+from vmc.support.checks import NUMBER, Count, DType, pick
+from vmc.support.efforts import Effort
+from vmc.support.errors import InputError
+from vmc.support.tables import Table
+
+OrbitalStart = Literal["mean_field", "random"]
+Hidden = Annotated[int, Field(ge=0, le=1024), NUMBER, "a number of hidden units, from 0 to 1024"]
+Terms = Annotated[list[str], Field(min_length=1), f"a list of any of {', '.join(TERMS)}"]
+USUAL_REACH, HIDDEN, HIDDEN_AT_HIGH_EFFORT = 2, 32, 64
+# Microseconds for a sample. Backflow may take that long, or this many times the time without it.
+QUICK_SAMPLE, SLOWDOWN, HIGH_EFFORT_FACTOR = 1300, 2, 3
+# Backflow learns with many short steps. Here `least_total` is for each site.
+FERMION_BUDGETS: dict[Effort, Budget] = {
+    "quick": Budget(training=40, measuring=8, least_total=1500, steps=150, samples=256),
+    "normal": Budget(training=130, measuring=30, least_total=1500, steps=300, samples=1024),
+    "high": BUDGETS["high"]._replace(least_total=6000, steps=1000, shift_share=0.3),
+}
+WITHOUT_MOMENTUM = [["point_group", "spin_inversion"], ["point_group"], ["spin_inversion"]]
+# Against random orbitals. It gives free ones a part in every sector.
+ORBITAL_NOISE = 0.1
+
+
+def _site_translations(hamiltonian: ParticleHamiltonian, cell: Any) -> Any:
+    return Rows(cells.translations(hamiltonian.site_crystal, cell))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DeterminantFamily(ScheduledFamily):
+    cell: Cell | None = None
+    dtype: DType | None = None
+    backflow: Hidden = 0
+    reach: Count = USUAL_REACH
+    start: OrbitalStart = "mean_field"
+
+    spaces = ("fermions",)
+    holds_signs = has_threads = True
+    is_paired: ClassVar[bool] = False
+    mixes_spins = cast(bool, False)
+
+    def with_defaults(self, need: Need) -> Self:
+        hamiltonian = need.hamiltonian
+        cell = self.cell or orbitals.default_cell(hamiltonian, self.is_paired, self.mixes_spins)
+        jastrow = OccupationFamily(cell=cells.own_cell(hamiltonian) if cell else None)
+        dtype = "complex64" if _needs_phases(hamiltonian) else "float32"
+        return self.filling(cell=cell, dtype=dtype, factors=(jastrow,))
+
+    def network(self, hamiltonian: Any) -> Determinant:
+        space, antiperiodic = hamiltonian.space, antiperiodic_axes(hamiltonian)
+        if self.is_paired and len(space.numbers) != 2:
+            raise InputError("kind = 'bcs' needs electrons = [up, down]. Use kind = 'slater'.")
+        if not space.numbers:
+            raise InputError(
+                "A determinant has a fixed number of particles. Fix it, or use kind = 'rbm'."
+            )
+        if self.reach != USUAL_REACH and not self.backflow:
+            raise InputError("reach is that of the backflow, and there is none. Set backflow = 32.")
+        orbitals.check_size(hamiltonian)
+        cell = self.cell if self.translation_count(hamiltonian) > 1 else None
+        if cell is not None and antiperiodic is None:
+            raise InputError("cell needs periodic or antiperiodic boundaries. Remove it.")
+        if _needs_phases(hamiltonian) and not str(self.dtype).startswith("complex"):
+            raise InputError(
+                f"dtype = '{self.dtype}' cannot hold the phases of this H. Use 'complex64'."
+            )
+        signs = cells.boundary_signs(hamiltonian.site_crystal, cell, cell and antiperiodic)
+        model = Determinant(
+            hamiltonian.n_sites,
+            space.modes_per_site,
+            numbers=(sum(space.numbers),) if self.mixes_spins else space.numbers,
+            is_paired=self.is_paired,
+            translations=_site_translations(hamiltonian, cell),
+            boundary_signs=cast(Any, Rows(signs)),
+            dtype=self.dtype,
+            hidden=self.backflow,
+            stencil=stencil_for(hamiltonian, self.reach) if self.backflow else None,
+        )
+        if not model.orbital_count:
+            raise InputError(f"{space} leave a determinant no orbitals. Use kind = 'jastrow'.")
+        return model
+
+    def above(self, lower: Sequence[Trained]) -> Self:
+        return self
+
+    def first_parameters(self, beginning: Beginning) -> PyTree | None:
+        if beginning.params is not None or self.start != "mean_field":
+            return beginning.params
+        activity.doing("finding the mean field to start from")
+        model = beginning.network.networks[0].source
+        found = orbitals.first_orbitals(beginning.hamiltonian, model, self.cell)
+        fresh = beginning.fresh(jax.random.key(beginning.seed))
+        own = fresh[0] if self.factors else fresh
+        if not model.translations and (beginning.is_projected or beginning.lower is not None):
+            found = found + ORBITAL_NOISE * own["reference"]["orbitals"]
+        return beginning.holding(model, model.with_orbitals(own, found))
+
+    def starts_exact(self, hamiltonian: Any) -> bool:
+        return hamiltonian.is_free and self.start == "mean_field" and not self.is_paired
+
+    def budget(self, hamiltonian: Any, effort: Effort) -> Budget:
+        budget = FERMION_BUDGETS[effort]
+        return budget._replace(least_total=budget.least_total * hamiltonian.n_sites)
+
+    def projection_budget(self, hamiltonian: Any, effort: Effort) -> Budget | None:
+        """Where diagonalisation tells the sector, the first two stages take the same projection."""
+        is_known = effort == "quick" and is_quick(hamiltonian)
+        return super().projection_budget(hamiltonian, "normal" if is_known else effort)
+
+    def projections(self, hamiltonian: Any) -> list[list[str]]:
+        has_own_momentum = self.translation_count(hamiltonian) > 1
+        return WITHOUT_MOMENTUM if has_own_momentum else PROJECTIONS + WITHOUT_MOMENTUM
+
+    def chains(self, hamiltonian: Any) -> Metropolis:
+        return Metropolis(thermalization=THERMALIZATION)
+
+    def enlarged(self, hamiltonian: Any) -> Table:
+        """Backflow gains hidden units, and reaches further if that is affordable."""
+        if not self.backflow:
+            return {}
+        hidden = max(HIDDEN_AT_HIGH_EFFORT, self.backflow)
+        larger = self.with_backflow(hamiltonian, hidden, margin=1, allowance=HIGH_EFFORT_FACTOR)
+        keys = {"backflow": hidden, "reach": max(larger.reach, self.reach)}
+        return {key: value for key, value in keys.items() if value != vars(self)[key]}
+
+    def with_backflow(
+        self, hamiltonian: Any, hidden: int = HIDDEN, margin: int = 0, allowance: float = 1
+    ) -> Self:
+        """It reaches two shells and `margin` bonds past the range of the interaction, if it can."""
+        lattice, wanted = hamiltonian.lattice, USUAL_REACH
+        if lattice and len(distances := lattice.shell_distances):
+            radius = _interaction_range(hamiltonian) + distances[:2].max() + margin * distances[0]
+            wanted = int((distances <= radius * (1 + DISTANCE_TOLERANCE)).sum())
+
+        def cost(hidden: int, reach: int) -> float:
+            return sum(determinant_cost(hamiltonian, self.is_paired, hidden, reach)[:2])
+
+        most, reach = max(allowance * QUICK_SAMPLE, SLOWDOWN * cost(0, 0)), 1
+        while reach < wanted and cost(hidden, reach + 1) <= most:
+            reach += 1
+        return dataclasses.replace(self, backflow=hidden, reach=reach)
+
+    def own_cost(self, hamiltonian: Any) -> Cost:
+        sizes = self.is_paired, self.backflow, self.reach, self.copy_count(hamiltonian)
+        return Cost.of(*(weight_of(self.dtype) * x for x in determinant_cost(hamiltonian, *sizes)))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SlaterFamily(DeterminantFamily):
+    """A Slater determinant of the occupied modes' orbitals.
+
+    cell: the state repeats over this many cells along each axis. By default it is chosen from the
+        mean field. The whole cluster leaves every orbital free.
+    dtype: of the parameters. By default they are complex only for a complex H.
+    mixes_spins: whether an orbital may hold both spins.
+    backflow: the hidden units of the backflow on each site. The default model has 32.
+    reach: the distance shells that the backflow sees.
+    start: "mean_field" for Hartree–Fock or BCS, or "random".
+    """
+
+    mixes_spins: bool = False
+
+    kind = "slater"
+
+    @classmethod
+    def suggest(cls, hamiltonian: Any) -> Suggestion | None:
+        if not sum(numbers := hamiltonian.space.numbers):
+            return None
+        orbitals.check_size(hamiltonian)
+        if hamiltonian.is_free:
+            return Suggestion(cls(), "the fermions are free, so one Slater determinant is exact")
+        if len(numbers) < 2 or min(numbers) == 0 or max(numbers) == hamiltonian.n_sites:
+            reason = "the fermions interact, so the model is a Slater determinant with backflow"
+            return Suggestion(cls().with_backflow(hamiltonian), reason)
+        if not orbitals.is_small(hamiltonian) and orbitals.is_magnetic_insulator(hamiltonian):
+            reason = "Hartree–Fock finds a magnetic insulator, so the model is one with backflow"
+            return Suggestion(cls(mixes_spins=True).with_backflow(hamiltonian), reason)
+        return None
+
+
+class BCSFamily(DeterminantFamily):
+    """A product of pairs, each with one spin up and one down."""
+
+    kind = "bcs"
+    is_paired = True
+
+    @classmethod
+    def suggest(cls, hamiltonian: Any) -> Suggestion | None:
+        if len(hamiltonian.space.numbers) < 2 or not all(hamiltonian.space.numbers):
+            return None
+        reason = "electrons of both spins interact, so the model is a BCS state with backflow"
+        return Suggestion(cls().with_backflow(hamiltonian), reason)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OccupationFamily(Family):
+    """A Jastrow factor of the occupations.
+
+    terms: any of "gutzwiller", "density", "spin" and "doublon_holon". By default all that apply.
+    cell: the weights repeat over this many cells along each axis.
+    dtype: of the weights. By default they are real, unless the determinant is complex.
+    """
+
+    terms: Terms | None = None
+    cell: Cell | None = None
+    dtype: DType | None = None
+
+    kind = "jastrow"
+    spaces = ("fermions",)
+    own_cost = JastrowFamily.own_cost
+
+    def with_defaults(self, need: Need) -> Self:
+        space, possible = need.hamiltonian.space, ["density"]
+        if space.can_turn_spins:
+            possible = list(TERMS) if space.double_occupancy else ["density", "spin"]
+        chosen = {pick("terms: the term", name, possible) for name in self.terms or possible}
+        terms = [name for name in possible if name in chosen]
+        return dataclasses.replace(self, terms=terms).filling(dtype="float32")
+
+    def network(self, hamiltonian: Any) -> OccupationJastrow:
+        sites, spins = hamiltonian.n_sites, hamiltonian.space.modes_per_site
+        translations = _site_translations(hamiltonian, self.cell)
+        return OccupationJastrow(sites, spins, tuple(self.terms or ()), translations, self.dtype)
+
+
+def _needs_phases(hamiltonian: ParticleHamiltonian) -> bool:
+    return hamiltonian.is_complex or antiperiodic_axes(hamiltonian) is None
+
+
+def _interaction_range(hamiltonian: ParticleHamiltonian) -> float:
+    """The length of a nearest bond if particles on different sites interact, and otherwise 0."""
+    assert hamiltonian.lattice
+    for coupling, factors in hamiltonian.operator.terms:
+        is_hop = len(factors) == 2 and all(gain_of(symbol) for symbol, _ in factors)
+        if coupling and not is_hop and len({site for _, site in factors}) > 1:
+            return hamiltonian.lattice.shell_distances[0]
+    return 0.0

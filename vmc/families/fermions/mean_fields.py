@@ -1,0 +1,132 @@
+"""The orbitals of Hartree–Fock and BCS states, from which a determinant starts."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from vmc.families.fermions.bloch import Bloch, Blocks
+from vmc.lattices.periodic_images import shortest_jumps
+from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.operators.particles.mean_field import Matrix, fermi_gap, levels_and_orbitals
+
+# In units of the free bandwidth. Cooling lets one order grow at a time, and so leaves no domains.
+HOTTEST, COLDEST, SEED = 0.05, 0.002, 1e-3
+ITERATIONS, MIXING = 150, 0.5
+# Of the interaction. With all of it, Hartree–Fock orders far more than the true state does.
+STRENGTH = 0.5
+STRONG_BOND = 0.7
+
+
+class HartreeFock(NamedTuple):
+    """gap: between the highest level that is filled and the next."""
+
+    one_body: Matrix
+    energy: float
+    gap: float
+
+
+def bandwidth(hamiltonian: ParticleHamiltonian) -> float:
+    levels = np.linalg.eigvalsh(hamiltonian.mean_field.free_levels())
+    return float(np.ptp(levels)) or hamiltonian.energy_scale
+
+
+def _chemical_potential(levels: np.ndarray, number: int, temperature: float) -> float:
+    def excess(potential: float) -> float:
+        return expit((potential - levels) / temperature).sum() - number
+
+    low, high = levels[0] - 20 * temperature, levels[-1] + 20 * temperature
+    return low if number == 0 else high if number == len(levels) else brentq(excess, low, high)
+
+
+def _thermal_density(one_body: Blocks, numbers: tuple[int, ...], temperature: float) -> Blocks:
+    """With one chemical potential for each number that is fixed."""
+    density = np.zeros_like(one_body)
+    for spin, number in enumerate(numbers):
+        own = np.s_[:, spin :: len(numbers), spin :: len(numbers)]
+        levels, orbitals = np.linalg.eigh(one_body[own])
+        potential = _chemical_potential(np.sort(levels, axis=None), number, temperature)
+        filling = expit((potential - levels) / temperature)
+        density[own] = (orbitals * filling[:, None]) @ orbitals.conj().swapaxes(1, 2)
+    return density
+
+
+def hartree_fock(
+    hamiltonian: ParticleHamiltonian, cell: Any, mixes_spins: bool = False, may_order: bool = True
+) -> HartreeFock:
+    """The self-consistent state that repeats with a cell. Weak random fields seed any order."""
+    mean_field, numbers, width = (
+        hamiltonian.mean_field,
+        hamiltonian.space.numbers,
+        bandwidth(hamiltonian),
+    )
+    numbers = (sum(numbers),) if mixes_spins else numbers
+    rng, bloch = np.random.default_rng(0), Bloch(hamiltonian, cell)
+    one_body = mean_field.free_levels()
+    sites = np.arange(len(one_body)) // hamiltonian.space.modes_per_site
+    is_kicked = sites[:, None] == sites if len(numbers) == 1 else np.eye(len(sites), dtype=bool)
+    rows, columns = np.nonzero(is_kicked & may_order)
+    blocks = _thermal_density(bloch.blocks(one_body), numbers, HOTTEST * width)
+    for temperature in width * np.geomspace(HOTTEST, COLDEST, ITERATIONS):
+        one_body = mean_field.one_body(bloch.matrix(blocks), STRENGTH)
+        kicks = SEED * temperature * rng.normal(size=one_body.shape)[rows, columns]
+        one_body[rows, columns] += kicks
+        one_body[columns, rows] += kicks
+        thermal = _thermal_density(bloch.blocks(one_body), numbers, temperature)
+        blocks = blocks + MIXING * (thermal - blocks)
+    density, one_body = bloch.matrix(blocks), bloch.matrix(bloch.blocks(one_body))
+    return HartreeFock(one_body, mean_field.energy(density, STRENGTH), fermi_gap(one_body, numbers))
+
+
+def spin_fields(one_body: Matrix) -> Float[np.ndarray, "sites 2"]:
+    """For electrons, the z and x of the field on each site's spin."""
+    levels = np.diagonal(one_body).real
+    return np.column_stack([(levels[::2] - levels[1::2]) / 2, np.diagonal(one_body, 1)[::2].real])
+
+
+def turned_into_plane(one_body: Matrix) -> Matrix:
+    """With the main axis of its spins along x. A Jastrow factor along z adds their fluctuations."""
+    z, x = np.linalg.svd(spin_fields(one_body), full_matrices=False)[2][0]
+    half = (np.pi / 2 - np.arctan2(x, z)) / 2
+    turn = np.kron(
+        np.eye(len(one_body) // 2), [[np.cos(half), -np.sin(half)], [np.sin(half), np.cos(half)]]
+    )
+    return turn @ one_body @ turn.T
+
+
+def likely_pairing(hamiltonian: ParticleHamiltonian) -> tuple[str, np.ndarray]:
+    """The Δ of singlets: on each site if they attract there, or else on the strongest bonds."""
+    sites, lattice, mean_field = hamiltonian.n_sites, hamiltonian.lattice, hamiltonian.mean_field
+    empty, up, down, both = (
+        mean_field.energy(np.diag(np.pad([float(a), b], (0, 2 * sites - 2))))
+        for a, b in hamiltonian.space.site_states[[0, 1, 2, -1]].tolist()
+    )
+    hopping = -mean_field.free_levels()[::2, ::2].real * (1 - np.eye(sites))
+    attracts = len(hamiltonian.space.site_states) == 4 and both + empty < up + down - 1e-9
+    if attracts or not hopping.any():
+        return "on-site", np.eye(sites)
+    # The hopping carries the signs of an antiperiodic boundary.
+    bonds = hopping / abs(hopping).max() * (abs(hopping) > STRONG_BOND * abs(hopping).max())
+    if not (lattice and lattice.crystal and lattice.crystal.positions.shape[1] > 1):
+        return "extended s-wave", bonds
+    first, second = np.nonzero(bonds)
+    x, y = shortest_jumps(lattice.crystal, first, second).vectors.T[:2]
+    d_wave = np.zeros_like(bonds)
+    d_wave[first, second] = (
+        bonds[first, second] * np.cos(2 * np.arctan2(y, x)) * (np.hypot(x, y) > 1e-9)
+    )
+    return ("d-wave", d_wave) if abs(d_wave).max() > 0.1 else ("extended s-wave", bonds)
+
+
+def paired_orbitals(one_body: Matrix, gaps: np.ndarray, numbers: tuple[int, ...]) -> np.ndarray:
+    """Of the ground state of Σ h c†c + Σ (Δᵢⱼ c†ᵢ↑ c†ⱼ↓ + h.c.), with the spins down as holes."""
+    sites, matrix = len(gaps), np.zeros(one_body.shape, np.result_type(one_body, gaps))
+    temperature = max(abs(gaps).max(), COLDEST * np.ptp(np.linalg.eigvalsh(one_body)), 1e-9)
+    for spin, (levels, _) in enumerate(levels_and_orbitals(one_body, 2)):
+        potential = _chemical_potential(levels, numbers[spin], temperature)
+        own = one_body[spin::2, spin::2] - potential * np.eye(sites)
+        matrix[spin::2, spin::2] = -own.T if spin else own
+    matrix[::2, 1::2], matrix[1::2, ::2] = gaps, gaps.conj().T
+    return np.linalg.eigh(matrix)[1][:, : numbers[0] + sites - numbers[1]]

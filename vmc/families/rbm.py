@@ -1,0 +1,249 @@
+"""Restricted Boltzmann machines: the model of last resort, and the one that shares its filters."""
+
+import dataclasses
+from typing import Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
+from ansatz.networks.rbm import RBM, SymmetricRBM
+from vmc.engine.prepared_stage import parameter_key
+from vmc.exact.diagonalization import is_quick
+from vmc.exact.product_states import is_near_classical, starting_amplitudes
+from vmc.families import cells, tiling
+from vmc.families.cells import Cell
+from vmc.families.costs import Cost, feature_count, weight_of
+from vmc.families.family import Beginning, Family, Need, Suggestion, fitted_to
+from vmc.families.networks import JastrowFamily
+from vmc.families.schedule import PROJECTIONS, Budget, ScheduledFamily, jacobian_units
+from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.operators.signs import choose_signs
+from vmc.support.checks import DType, Index, Positive, Real
+from vmc.support.efforts import Effort
+from vmc.support.errors import InputError
+from vmc.support.tables import Table, without_none
+from vmc.symmetry.orbits import can_tabulate
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+
+# Images × sites, past which a default run does not project.
+MOST_IMAGE_SITES = 12_000
+# The hidden units that a projected step should evaluate for its Jacobian.
+UNITS_PER_STEP = 500_000
+# The cost of an RBM of particles, whose hops have no kernel, against one of spins.
+WITHOUT_KERNELS = 5
+
+
+def why_an_rbm_is_enough(hamiltonian: LatticeHamiltonian, or_classical: bool = True) -> str | None:
+    """The other families of spins and bosons leave these cases to it."""
+    if is_quick(hamiltonian):
+        return "the system is small"
+    if not len(hamiltonian.elements.moves):
+        return "H moves no spins"
+    is_classical = or_classical and is_near_classical(hamiltonian)
+    return "the state is nearly classical" if is_classical else None
+
+
+def rbm_because(reason: str) -> Suggestion:
+    return Suggestion(RBMFamily(), f"{reason}, so the model is an RBM")
+
+
+def _cost(family: Any, hamiltonian: LatticeHamiltonian) -> Cost:
+    sites, moves = hamiltonian.space.n_sites, len(hamiltonian.elements.moves)
+    units, weight = family.alpha * sites, weight_of(family.dtype)
+    slowdown = WITHOUT_KERNELS if hamiltonian.space.has_particles else 1
+    return Cost.of(
+        sweep=slowdown * (5e-3 * weight * units * sites),
+        image=slowdown * (5 + 1e-3 * weight * units * moves),
+        parameters=weight * units * feature_count(hamiltonian) / family.copy_count(hamiltonian),
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RBMFamily(Family):
+    """A restricted Boltzmann machine (RBM). Its ψ is a product of hyperbolic cosines.
+
+    alpha: hidden units for each site. It is chosen from the size of the lattice.
+    dtype: of the parameters. By default they are real if the sign rule fits every term, and
+        otherwise complex.
+    bias: whether there are biases. By default there are none for a spin-½ ground state that is even
+        under s → −s.
+    init_scale: the size of the first random weights.
+    anchor: for spin ½, each hidden unit starts with this weight on one site. That seeds local
+        filters.
+    nodes: hidden units of a complex RBM that start as sinh(w·s), which changes sign. By default an
+        excited state gets one.
+    start: "random", or the best "product" state. "auto" takes that if it has no close rival, Sᶻ is
+        not conserved, and the off-diagonal terms are under half of the energy that it gains.
+    """
+
+    alpha: Positive | None = None
+    dtype: DType | None = None
+    bias: bool | None = None
+    init_scale: Positive = RBM.init_scale
+    anchor: Real = RBM.anchor
+    nodes: Index | None = None
+    start: Literal["auto", "random", "product"] = "auto"
+
+    kind = "rbm"
+    spaces = "spins", "bosons", "fermions"
+    size_key = "alpha"
+
+    @classmethod
+    def suggest(cls, hamiltonian: Any) -> Suggestion:
+        if hamiltonian.space.is_fermionic:
+            return rbm_because("no determinant has this number of fermions")
+        if hamiltonian.space.has_particles:
+            otherwise = "the bosons are frustrated, or H is not uniform"
+        else:
+            otherwise = "H is no exchange of spins ½"
+        return rbm_because(why_an_rbm_is_enough(hamiltonian) or otherwise)
+
+    def with_defaults(self, need: Need) -> Self:
+        hamiltonian, excited = need.hamiltonian, need.signs.excited
+        own = self.filling(alpha=_hidden_units_per_site(need), **fitted_to(need))
+        can_change_sign = own.bias and str(own.dtype).startswith("complex")
+        own = own.filling(nodes=int(excited and bool(can_change_sign)))
+        if own.start != "auto":
+            return own
+        may_be = not (excited or hamiltonian.space.is_fermionic)
+        is_classical = may_be and is_near_classical(hamiltonian)
+        return dataclasses.replace(own, start="product" if is_classical else "random")
+
+    def default_symmetry(self, need: Need) -> Symmetry:
+        """If it must learn signs: the most symmetries that are affordable."""
+        hamiltonian = need.hamiltonian
+        if need.signs.positive:
+            return Symmetry()
+        if need.signs.excited and not is_quick(hamiltonian):  # Each sector then takes a trial.
+            return Symmetry.open_in(["spin_inversion"])
+        crystal, sites = hamiltonian.crystal, hamiltonian.space.n_sites
+        if crystal and sites * len(crystal.cells) > MOST_IMAGE_SITES:
+            return Symmetry()
+        keys = ["momentum", "point_group", "spin_inversion"]
+        if not can_tabulate(hamiltonian.space):
+            keys.pop()  # It doubles the cost, unless amplitudes come from a table.
+        while keys:
+            asked = Symmetry.open_in(keys)
+            if 1 < len(Symmetries(hamiltonian, [asked]).group) <= MOST_IMAGE_SITES / sites:
+                return asked
+            keys.pop()
+        return Symmetry()
+
+    def network(self, hamiltonian: Any) -> RBM:
+        names = "alpha", "dtype", "bias", "init_scale", "anchor", "nodes"
+        return RBM(spin=hamiltonian.space.spin, **self.picked(*names))
+
+    def first_parameters(self, beginning: Beginning) -> PyTree | None:
+        if beginning.params is not None or not self.starts_classical:
+            return beginning.params
+        rbm, fresh = (
+            beginning.network.networks[0].source,
+            beginning.fresh(parameter_key(beginning.seed)),
+        )
+        own = jax.tree.map(jnp.asarray, fresh[0] if self.factors else fresh)
+        own = rbm.near_product_state(own, starting_amplitudes(beginning.hamiltonian))
+        return beginning.holding(rbm, own) if self.factors else own
+
+    @property
+    def starts_classical(self) -> bool:
+        return self.start == "product"
+
+    @property
+    def may_restart(self) -> bool:
+        return self.start == "random"
+
+    def own_cost(self, hamiltonian: Any) -> Cost:
+        return _cost(self, hamiltonian)
+
+
+def _hidden_units_per_site(need: Need) -> float:
+    """More where they cost little: 2 to 8 for each feature of a site, or fewer if projected."""
+    space = need.hamiltonian.space
+    per_feature = min(max(160 // space.n_sites, 2), 8)
+    if need.images > 1:
+        affordable = max(UNITS_PER_STEP // jacobian_units(need.hamiltonian, need.images), 1)
+        per_feature = min(per_feature, affordable)
+    return float(per_feature * (space.levels - 1))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SymmetricRBMFamily(ScheduledFamily):
+    """An RBM whose hidden units are translated copies of a few filters.
+
+    alpha: hidden units for each site.
+    cell: the cells along each axis from one copy to the next; by default 1.
+    padded: whether there are copies along open axes too, which see nothing past the edge. By
+        default there are if no axis is periodic.
+    """
+
+    alpha: Positive = 4.0
+    dtype: DType | None = None
+    bias: bool | None = None
+    init_scale: Positive = RBM.init_scale
+    anchor: Real = RBM.anchor
+    cell: Cell | None = None
+    padded: bool | None = None
+
+    kind = "symmetric_rbm"
+    spaces = "spins", "bosons", "fermions"
+    size_key = "alpha"
+
+    @classmethod
+    def suggest(cls, hamiltonian: Any) -> Suggestion | None:
+        if hamiltonian.space.is_fermionic or why_an_rbm_is_enough(hamiltonian):
+            return None
+        if not choose_signs(hamiltonian, "auto").positive:
+            return None
+        if (cell := cells.own_cell(hamiltonian)) and hamiltonian.crystal.periodic.all():
+            # A Jastrow factor binds a full site to an empty one, which an RBM learns slowly.
+            factors = (JastrowFamily(cell=cell),) if hamiltonian.space.has_particles else None
+            return Suggestion(
+                cls(cell=cell, factors=factors),
+                "the signs are known and H repeats, so the model is an RBM with its translations",
+            )
+        if hamiltonian.conserves_sz and cells.is_uniform(hamiltonian):
+            return Suggestion(
+                cls(padded=True),
+                "the signs are known and all cells are alike, so the model is a convolutional RBM",
+            )
+        return None
+
+    def with_defaults(self, need: Need) -> Self:
+        is_open = not tiling.crystal_of(need.hamiltonian).periodic.any()
+        return self.filling(padded=is_open and self.cell is None, **fitted_to(need))
+
+    def network(self, hamiltonian: Any) -> SymmetricRBM:
+        translations = tiling.translations(hamiltonian, self.cell or 1)
+        if self.padded and self.cell is not None:
+            raise InputError("A padded RBM has a copy of its filters for every cell. Remove cell.")
+        return SymmetricRBM(
+            spin=hamiltonian.space.spin,
+            translations=translations,
+            taps=tiling.taps(hamiltonian) if self.padded else (),
+            **self.picked("alpha", "dtype", "bias", "init_scale", "anchor"),
+        )
+
+    def projection_budget(self, hamiltonian: Any, effort: Effort) -> Budget:
+        """It is the default where the signs are known, and so is the sector before any training."""
+        return self.budget(hamiltonian, effort)
+
+    def projections(self, hamiltonian: Any) -> list[list[str]]:
+        """Without biases it is even under spin inversion already."""
+        return [keys for keys in PROJECTIONS if self.bias or "spin_inversion" not in keys]
+
+    def enlarged(self, hamiltonian: Any) -> Table:
+        """Its cell is doubled. If it is padded, it gains a Jastrow factor for the edges."""
+        if self.padded:
+            return {} if self.factors else {"factors": (JastrowFamily(),)}
+        is_smallest = self.cell == cells.own_cell(hamiltonian)
+        return without_none({"cell": cells.doubled_cell(hamiltonian)}) if is_smallest else {}
+
+    def own_cost(self, hamiltonian: Any) -> Cost:
+        return _cost(self, hamiltonian)
+
+    def translation_count(self, hamiltonian: Any) -> int:
+        return cells.copies_of(hamiltonian.crystal, self.cell or 1)
+
+    def copy_count(self, hamiltonian: Any) -> int:
+        return len(hamiltonian.crystal.cells) if self.padded else super().copy_count(hamiltonian)

@@ -1,0 +1,185 @@
+"""The stage that each effort takes. A higher effort goes on from where a lower one has ended."""
+
+import contextlib
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmc.engine.stages import Stage
+from vmc.families.costs import MEASURING_SHARE
+from vmc.families.family import Family
+from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.optimizers.settings import SPRING
+from vmc.sampling.settings import Metropolis, SampleCounts
+from vmc.support.efforts import Effort
+from vmc.support.errors import InputError
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+
+
+class Budget(NamedTuple):
+    """Of one stage.
+
+    training, measuring: seconds of one core, by `costs`.
+    least_total: the fewest samples over all steps, which limits the images of a projection.
+    steps, samples: the most of a stage, and of a step.
+    shift_share: of the usual diagonal shift. A new factor learns only under a small one.
+    """
+
+    training: float
+    measuring: float
+    least_total: int
+    steps: int
+    samples: int
+    momentum: float = 0.8
+    shift_share: float = 1.0
+
+
+# With compiling, these add up to about 1, 5 and 45 minutes on two cores.
+BUDGETS: dict[Effort, Budget] = {
+    "quick": Budget(training=35, measuring=8, least_total=64_000, steps=250, samples=1024),
+    "normal": Budget(training=100, measuring=25, least_total=20_000, steps=150, samples=1024),
+    "high": Budget(
+        training=1900,
+        measuring=120,
+        least_total=200_000,
+        steps=800,
+        samples=2048,
+        momentum=0.9,
+        shift_share=0.15,
+    ),
+}
+# The rate, in units of one over the energy scale, and the bounds on the shift, for particles.
+PARTICLE_RATE, PARTICLE_SHIFTS = 0.25, (0.003, 0.02)
+# A parameter that n places share has an entry of S that is n times as large.
+SHIFT_PER_COPY, SHIFTS = 3e-3, (0.02, 0.1)
+# However costly the model, a stage takes this much, or it would learn nothing.
+FEWEST_STEPS, FEWEST_SAMPLES = 30, 128
+FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
+# Sweeps for a state that starts from a mean field, whose chains settle quickly.
+THERMALIZATION = 10
+PROJECTIONS = [
+    ["momentum", "point_group", "spin_inversion"],
+    ["momentum", "point_group"],
+    ["momentum", "spin_inversion"],
+    ["momentum"],
+    ["spin_inversion"],
+]
+# Of a model with no schedule: its steps at normal effort, and the others against that.
+MOST_PLAIN_STEPS, FEWEST_PLAIN_STEPS = 1000, 300
+QUICK_SHARE, HIGH_STEPS, HIGH_SAMPLES = 0.3, 2, 4
+# A polarised or an empty state leaves nothing to learn. These only fill the log.
+STEPS_FOR_ONE_STATE = 10
+# The hidden units that all steps of a projected run should evaluate for their Jacobians.
+UNITS_PER_RUN = 10**8
+
+
+class ScheduledFamily(Family):
+    """A family whose stages are sized by its cost: the projection, then the samples and steps."""
+
+    @property
+    def is_scheduled(self) -> bool:
+        return True
+
+    def budget(self, hamiltonian: Any, effort: Effort) -> Budget:
+        return BUDGETS[effort]
+
+    def projection_budget(self, hamiltonian: Any, effort: Effort) -> Budget | None:
+        """What limits a stage's projection. A state that is yet to be trained knows no sector."""
+        return None if effort == "quick" else self.budget(hamiltonian, effort)
+
+    def projections(self, hamiltonian: Any) -> list[list[str]]:
+        """The sets of symmetries that it may be projected on, the largest first."""
+        return PROJECTIONS
+
+    def chains(self, hamiltonian: Any) -> Metropolis:
+        """The sampler, but for its counts."""
+        return Metropolis()
+
+    def stage_for(self, hamiltonian: Any, effort: Effort) -> Stage:
+        budget = self.budget(hamiltonian, effort)
+        changes = self.enlarged(hamiltonian) if effort == "high" else {}
+        larger = dataclasses.replace(self, **changes)
+        symmetry, seconds = larger.largest_projection(hamiltonian, effort)
+        total = budget.training / seconds
+        samples = _rounded(total / budget.steps, 2 * FEWEST_SAMPLES, budget.samples)
+        samples = samples if total >= FEWEST_STEPS * samples else FEWEST_SAMPLES
+        counts = {"samples": samples, "final_samples": final_samples(budget, seconds)}
+
+        of_particles = hamiltonian.space.has_particles
+        shift = SHIFT_PER_COPY * larger.copy_count(hamiltonian)
+        shift = float(np.clip(shift, *(PARTICLE_SHIFTS if of_particles else SHIFTS)))
+        return Stage(
+            steps=int(np.clip(round(total / samples, -1), FEWEST_STEPS, budget.steps)),
+            sampler=dataclasses.replace(self.chains(hamiltonian), **counts),  # type: ignore[arg-type]
+            optimizer=SPRING(
+                momentum=budget.momentum,
+                diag_shift=round(budget.shift_share * shift, 3),
+                learning_rate=PARTICLE_RATE / hamiltonian.energy_scale if of_particles else None,
+            ),
+            symmetry=symmetry,
+            model=changes or None,
+        )
+
+    def largest_projection(self, hamiltonian: Any, effort: Effort) -> tuple[Symmetry, float]:
+        """The one that leaves it enough samples, and the seconds that a sample then takes."""
+        cost = self.cost(hamiltonian) or self.own_cost(hamiltonian)
+        assert cost
+        symmetry, images = Symmetry(), 1
+        if budget := self.projection_budget(hamiltonian, effort):
+            own = self.translation_count(hamiltonian)
+            for keys in reversed(self.projections(hamiltonian)):
+                count = _order(hamiltonian, tuple(keys)) // (own if "momentum" in keys else 1)
+                is_affordable = cost.per_sample(count) * budget.least_total <= budget.training
+                if count > images and is_affordable:
+                    symmetry, images = Symmetry.open_in(keys), count
+        return symmetry, cost.per_sample(images)
+
+
+@functools.lru_cache(maxsize=16)
+def _order(hamiltonian: LatticeHamiltonian, keys: tuple[str, ...]) -> int:
+    """Of the largest sector. In a cubic group that has only a third of the operations."""
+    symmetry = Symmetry.open_in(keys)
+    with contextlib.suppress(InputError):  # The group is too large to list.
+        sectors = Symmetries(hamiltonian, [symmetry]).refinements(symmetry)
+        return max(len(sector.members) for sector in sectors)
+    return 0
+
+
+def _rounded(count: float, fewest: int, most: int) -> int:
+    """To a multiple of the fewest, within these bounds."""
+    return int(np.clip(round(count / fewest) * fewest, fewest, most))
+
+
+def final_samples(budget: Budget, seconds: float) -> int:
+    return _rounded(budget.measuring / (MEASURING_SHARE * seconds), FEWEST_FINAL, MOST_FINAL)
+
+
+def jacobian_units(hamiltonian: AnyHamiltonian, images: int) -> int:
+    """The hidden units behind a projected step's Jacobian, at one for each site."""
+    configs = min(SampleCounts.samples * images, hamiltonian.space.dimension)
+    return int(configs) * hamiltonian.space.n_sites
+
+
+def _plain_steps(hamiltonian: AnyHamiltonian, images: int) -> int:
+    if hamiltonian.space.dimension == 1:
+        return STEPS_FOR_ONE_STATE
+    if images == 1:
+        return MOST_PLAIN_STEPS
+    affordable = round(UNITS_PER_RUN // jacobian_units(hamiltonian, images), -2)
+    return min(max(affordable, FEWEST_PLAIN_STEPS), MOST_PLAIN_STEPS)
+
+
+def plain_stage(last: Stage, hamiltonian: AnyHamiltonian, images: int, effort: Effort) -> Stage:
+    """For a model with no schedule: a stage like the last, or a longer one with more samples."""
+    steps = _plain_steps(hamiltonian, images)
+    if effort != "high":
+        share = QUICK_SHARE if effort == "quick" else 1
+        return dataclasses.replace(last, steps=round(share * steps), model=None)
+    sampler = last.sampler or SampleCounts()
+    counts = {key: vars(sampler).get(key) for key in ("samples", "final_samples", "chains")}
+    more = {key: HIGH_SAMPLES * count for key, count in counts.items() if count}
+    sampler = dataclasses.replace(sampler, **more)
+    return dataclasses.replace(last, steps=HIGH_STEPS * steps, sampler=sampler, model=None)

@@ -1,0 +1,206 @@
+"""`vmc.Training`: the step of every run, as a pure function for a loop of your own."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from vmc.config.derived_operators import with_couplings
+from vmc.engine.objective import Objective, as_objective
+from vmc.engine.prepared_stage import PreparedStage
+from vmc.engine.stages import Stage
+from vmc.engine.step import Record, State, StepPlan, Stream, sampling_step, take_step
+from vmc.families.catalogue import asked_family
+from vmc.families.widening import suited_to
+from vmc.operators.algebra import Operator
+from vmc.operators.hamiltonian import as_hamiltonian
+from vmc.operators.matrix_elements import MatrixElements
+from vmc.operators.on_lattice import on_lattice
+from vmc.operators.parts import LinearParts
+from vmc.operators.protocol import AnyHamiltonian
+from vmc.operators.signs import SignRuleChoice
+from vmc.operators.spin_estimator import SpinEstimator
+from vmc.operators.traced import TracedSum
+from vmc.optimizers.settings import as_settings
+from vmc.support.checks import Count, validate
+from vmc.support.devices import outside_any_trace, sharded
+from vmc.support.errors import InputError
+from vmc.training.choosing import choose_plan
+from vmc.training.driver import TrainingDriver
+from vmc.training.request import RunRequest
+from vmc.training.state import first_parameters
+
+# The steps of a schedule that has no end.
+ENDLESS = 2**31 - 1
+
+
+class TrainingState(NamedTuple):
+    """All that changes from step to step. It is a pytree, and its `params` are the model's."""
+
+    inner: State
+    elements: MatrixElements | None
+    constant: Array
+
+    @property
+    def params(self) -> PyTree:
+        return self.inner.psi.variables
+
+    @property
+    def configs(self) -> Array:
+        return self.inner.walkers.configs
+
+
+class Training:
+    """The step that `ground_state` takes, as two pure functions, `init` and `step`.
+
+    Both can be put under `jax.jit`, `jax.vmap` and `jax.lax.scan`, with x64 on or off. Its `model`
+    has the sign rule, so `model.apply(state.params, configs)` is log ψ.
+
+    hamiltonian, model, optimizer, sign_rule, chunk_size: as in `ground_state`.
+    sampler: as there, or a `Sampler` of your own.
+    objective: an `Objective`, to minimise in place of the energy.
+    steps: the length of the optimiser's schedule. By default the rate stays constant.
+    """
+
+    def __init__(
+        self,
+        hamiltonian: AnyHamiltonian | Operator,
+        model: Any,
+        *,
+        sampler: Any = None,
+        optimizer: Any = None,
+        objective: Objective | None = None,
+        steps: int | None = None,
+        sign_rule: SignRuleChoice = "auto",
+        chunk_size: int | None = None,
+    ) -> None:
+        hamiltonian, optimizer = as_hamiltonian(hamiltonian), as_settings(optimizer)
+        if validate("steps", steps, Count | None) is None:
+            optimizer = dataclasses.replace(optimizer, schedule="constant", all_terms_steps=0)
+        self._request = RunRequest(
+            hamiltonian=hamiltonian,
+            model=asked_family(hamiltonian, suited_to(hamiltonian, model, None)[0]),
+            stages=[Stage(steps=steps or ENDLESS, sampler=sampler, optimizer=optimizer)],
+            objective=as_objective(objective),
+            sign_rule=sign_rule,
+            chunk_size=chunk_size,
+        )
+        self._prepared: _Prepared | None = None
+
+    @property
+    def model(self) -> Any:
+        return self._ready(None).model
+
+    def init(
+        self, key: Array, params: PyTree | None = None, couplings: Any = None
+    ) -> TrainingState:
+        """The state before the first step, with its chains in equilibrium.
+
+        params: where to start. A plain function needs them.
+        couplings: other values for the keys of a named model, as in {"h": 0.5}, or another
+            Hamiltonian with the same terms. They may be traced. The sector, the sign rule and the
+            learning rate stay those of `hamiltonian`.
+        """
+        stage, _, start = self._ready(params)
+        elements, constant = None, cast(Array, stage.hamiltonian.constant)
+        if couplings is not None:
+            elements, constant = _elements_at(stage.hamiltonian, couplings)
+        inner = stage.init(key, start() if params is None else params)
+        state = TrainingState(inner, elements, jnp.asarray(constant, float))
+        with jax.default_matmul_precision("highest"):
+            return _thermalized(stage.step_plan, state, stage.sampling.thermalization)
+
+    def step(self, state: TrainingState) -> tuple[TrainingState, Record]:
+        """The state after one update, and estimates at the parameters that it started from.
+
+        Those are the total `energy`, its `error`, the `variance` of H and the `acceptance`. A step
+        that is not finite is `skipped`, and moves only the chains.
+        """
+        with jax.default_matmul_precision("highest"):  # A GPU would round products to TF32.
+            return _step(self._ready(state.params).stage.step_plan, state)
+
+    def _ready(self, params: PyTree | None) -> "_Prepared":
+        """The plan is made once, for the first parameters that come."""
+        if self._prepared is None:
+            self._prepared = outside_any_trace(_prepared, self._request, _without_tracers(params))
+        return self._prepared
+
+
+class _Prepared(NamedTuple):
+    """start: gives the parameters that a built-in family starts from, if they are not random."""
+
+    stage: PreparedStage
+    model: Any
+    start: Callable[[], PyTree | None]
+
+
+def _prepared(request: RunRequest, params: PyTree | None) -> _Prepared:
+    plan = choose_plan(dataclasses.replace(request, params=params))
+    run = TrainingDriver(plan).init()  # It checks the model, and any fast paths of the user's.
+    # NumPy's arrays take the precision of the caller.
+    stage = dataclasses.replace(run.stage, step_plan=jax.device_get(run.stage.step_plan))
+
+    @functools.cache
+    def start() -> PyTree | None:
+        fresh = dataclasses.replace(plan, params=None)
+        return jax.device_get(outside_any_trace(first_parameters, fresh))
+
+    return _Prepared(stage, plan.as_given(stage.model), start)
+
+
+def _without_tracers(params: PyTree) -> PyTree:
+    """Only their shapes matter to the plan. Small random numbers pass its checks."""
+    rng = np.random.default_rng(0)
+
+    def stand_in(leaf: Any) -> Any:
+        is_traced = isinstance(leaf, jax.core.Tracer)
+        return np.asarray(0.01 * rng.normal(size=leaf.shape), leaf.dtype) if is_traced else leaf
+
+    return jax.tree.map(stand_in, params)
+
+
+def _elements_at(any_hamiltonian: AnyHamiltonian, couplings: Any) -> tuple[MatrixElements, Array]:
+    if not (hamiltonian := on_lattice(any_hamiltonian)):
+        raise InputError("couplings are for a lattice model. Make a Training for each potential.")
+    if isinstance(couplings, Mapping):
+        couplings = with_couplings(hamiltonian, couplings)
+    pairs = couplings.parts if isinstance(couplings, TracedSum) else [(1.0, couplings)]
+    operators = [x.operator if on_lattice(x) else Operator() + x for _, x in pairs]
+    parts = LinearParts(hamiltonian, operators)
+    known = {(), *hamiltonian.expansion.coefficients}
+    if any(part.coefficients.keys() - known for part in parts.expansions):
+        raise InputError(
+            "couplings has a term that the Hamiltonian lacks. Make the Training with a Hamiltonian "
+            "in which no such coupling is zero."
+        )
+    values = jnp.array([value for value, _ in pairs], float)
+    return parts.elements(values), values @ parts.constants
+
+
+def _at_couplings(plan: StepPlan, state: TrainingState) -> StepPlan:
+    if state.elements is None:
+        return plan
+    whole, some = (
+        each and dataclasses.replace(cast(SpinEstimator, each), elements=state.elements)
+        for each in (plan.estimator, plan.subsampled_estimator)
+    )
+    return dataclasses.replace(plan, estimator=whole, subsampled_estimator=some)  # type: ignore[arg-type]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _thermalized(plan: StepPlan, state: TrainingState, sweeps: int) -> TrainingState:
+    draw = functools.partial(sampling_step, stream=Stream.THERMALIZING, index=0, discard=sweeps)
+    return state._replace(inner=sharded(draw)(_at_couplings(plan, state), state.inner)[2])
+
+
+@jax.jit
+def _step(plan: StepPlan, state: TrainingState) -> tuple[TrainingState, Record]:
+    inner, numbers = sharded(take_step)(_at_couplings(plan, state), state.inner)
+    info = Record(*numbers)
+    flags = {"skipped": info.skipped > 0, "inexact_solve": info.inexact_solve > 0}
+    return state._replace(inner=inner), info._replace(energy=info.energy + state.constant, **flags)

@@ -1,0 +1,115 @@
+"""What a run is about to do, and about how long that takes."""
+
+import math
+
+import jax
+
+from ansatz.core.wrappers import unwrap
+from ansatz.numerics.inspection import tree_bytes
+from samplers.support.hardware import hardware
+from vmc.engine.model_checks import PARAMETER_COPIES
+from vmc.engine.prepared_stage import PreparedStage
+from vmc.families.costs import MEASURING_SHARE
+from vmc.support.formatting import count_text
+from vmc.training.lanczos_step import RELATIVE_COST
+from vmc.training.plan import PlannedStage, RunPlan
+
+COMPILING_SECONDS = 10
+# What a second core brings a pair state or a determinant. The other models keep to one.
+TWO_CORES = 1.5
+# With fewer, most of a large card's threads have no chain to work on.
+GPU_SAMPLES = 4096
+# A smaller system ends close to its exact energy on the default plan.
+GPU_SITES = 24
+BASE_BYTES, BYTES_PER_STAGE, BYTES_PER_FINAL_SAMPLE = 6e8, 2e8, 140
+
+
+def introduction(
+    plan: RunPlan, stage: PreparedStage, stage_index: int, steps_done: int
+) -> list[str]:
+    """The space, the model, and what is left of the plan for a run that stands in this stage."""
+    space, network = plan.hamiltonian.space, unwrap(stage.model).network
+    survey, rule = plan.request.survey, "a sign rule" if plan.sign_rule else "no sign rule"
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(stage.psi.params))
+    lines = [
+        f"{space}: {count_text(space.dimension)} states",
+        *(survey.announcements(plan.sector) if survey else []),
+        *plan.request.reasons,
+        f"{network.name} with {parameters:,} parameters and {rule}",
+    ]
+    if network.own_fast_paths:
+        lines.append(f"its own fast paths: {', '.join(network.own_fast_paths)}")
+        if stage.step_plan.orbits:
+            lines.append("at this size a table of all amplitudes takes the place of fast updates")
+    if plan.family.starts_classical and plan.params is None:
+        lines.append("starting from the best product state")
+    return lines + _outline(plan, stage_index, steps_done)
+
+
+def _outline(plan: RunPlan, stage_index: int, steps_done: int) -> list[str]:
+    """A line for each stage, and one for the time that is left, where that can be told."""
+    stages = plan.stages[stage_index:]
+    lines = [f"  {n}. {_described(stage)}" for n, stage in enumerate(stages, stage_index + 1)]
+    lines += ["  then a Lanczos step"] * plan.ends_with_lanczos
+    seconds = sum(_seconds(plan, stage, stage is stages[0], steps_done) for stage in stages)
+    time = "" if math.isnan(seconds) else f", about {_minutes(seconds)} more on two fast cores"
+    return [f"the plan{time}:", *lines, *_how_to_spend_a_gpu(plan)]
+
+
+def _how_to_spend_a_gpu(plan: RunPlan) -> list[str]:
+    """A default plan is the same on any machine, and so it is small for a card."""
+    request, sampling = plan.request, plan.stages[-1].prepared.sampling
+    if hardware().is_cpu or sampling.batches.is_exact or plan.hamiltonian.n_sites < GPU_SITES:
+        return []
+    if plan.family.solver:
+        return [f"{plan.family.solver} does most of this plan on the CPU, whatever the effort"]
+    cures = ['effort = "high"'] if request.effort != "high" and not plan.has_own_stages else []
+    cures += [f"sampler.samples = {GPU_SAMPLES}"] * (sampling.samples < GPU_SAMPLES)
+    advice = f"this plan is sized for a CPU: to make use of the GPU, set {' and '.join(cures)}"
+    return [advice] if cures else []
+
+
+def expected_bytes(plan: RunPlan) -> float:
+    """The libraries and their programs, and the largest arrays of any stage."""
+
+    def of_stage(stage: PreparedStage) -> float:
+        samples, params = stage.sampling.samples, stage.psi.params
+        side = min(samples, sum(leaf.size for leaf in jax.tree.leaves(params)))
+        rows = 0 if stage.psi.fast_gram else min(samples, stage.psi.model_rows)
+        final = BYTES_PER_FINAL_SAMPLE * samples * stage.sampling.final_batches
+        return (PARAMETER_COPIES + 4 * rows) * tree_bytes(params) + 64 * side**2 + final
+
+    arrays = max(of_stage(stage.prepared) for stage in plan.stages)
+    return BASE_BYTES + BYTES_PER_STAGE * len(plan.stages) + arrays
+
+
+def _minutes(seconds: float) -> str:
+    return (
+        f"{round(seconds / 60)} minutes" if seconds >= 90 else f"{round(seconds, -1):.0f} seconds"
+    )
+
+
+def _described(stage: PlannedStage) -> str:
+    prepared = stage.prepared
+    network, _, projection = unwrap(prepared.model)
+    text = f"{prepared.end - prepared.start:,} steps of {network.name}"
+    if solver := stage.family.solver:
+        text += f" after {solver}"
+    return text + (f", projected with up to {len(projection)} images" if projection else "")
+
+
+def _seconds(plan: RunPlan, stage: PlannedStage, has_begun: bool, steps_done: int) -> float:
+    """NaN for a model that has not been timed."""
+    hamiltonian, prepared, family = plan.hamiltonian, stage.prepared, stage.family
+    if not (cost := family.cost(hamiltonian)):
+        return math.nan
+    sampling, images = prepared.sampling, len(prepared.psi.projection or [None])
+    if prepared.tabulating(stage.sector).step_plan.orbits:  # No state is evaluated twice.
+        images = 1
+    batches: float = prepared.end - max(prepared.start, steps_done)
+    if stage is plan.stages[-1]:
+        passes = 1 + plan.ends_with_lanczos * RELATIVE_COST
+        batches += MEASURING_SHARE * passes * sampling.final_batches
+    seconds = batches * sampling.samples * cost.per_sample(images, sampling.samples)
+    seconds += 0 if has_begun else family.solver_seconds(hamiltonian)
+    return COMPILING_SECONDS + seconds / (TWO_CORES if family.has_threads else 1)

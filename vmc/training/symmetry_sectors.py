@@ -1,0 +1,124 @@
+"""Which symmetry sector a stage trains in: by a theorem, diagonalisation, projection or trials."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from vmc.engine.race import TRIAL_STEPS, Entry, Round, race, trial
+from vmc.engine.step import Stream, draw_batch, evaluate
+from vmc.exact.sector_choice import rank_sectors, sectors_holding
+from vmc.support import activity
+from vmc.support.errors import InputError
+from vmc.symmetry.groups import Sector
+from vmc.symmetry.quantum_numbers import Symmetry
+from vmc.training.plan import RunPlan
+from vmc.training.state import RunState, enter_stage
+
+RANKING_SAMPLES = 1024
+
+# Sectors with their energies, the lowest first.
+Ranking = Sequence[tuple[float, Sector]]
+
+
+def enter_best_sector(plan: RunPlan, index: int, before: RunState | None) -> RunState:
+    """The run before a stage's first step, in the sector that is likeliest to hold its level."""
+    if sector := _certain_sector(plan, index):
+        return enter_stage(plan, index, sector, before)
+    sectors, symmetry = plan.stages[index].sectors, plan.symmetry(index)
+    if before is None:  # Ranking needs a state to project.
+        before = enter_stage(plan, index, sectors.named(symmetry), None)
+    elif plan.symmetry(index - 1) == symmetry and plan.stages[index].settings.model is not None:
+        return enter_stage(plan, index, before.sector, before, before.notes)
+    candidates = sectors.candidates(symmetry)
+    if len(candidates) == 1:
+        ranking: Ranking = []
+    elif plan.lower:
+        ranking = _ranking_by_trials(plan, index, candidates, before)
+    else:
+        ranking = _ranking_by_projection(plan, candidates, before)
+    sector = ranking[0][1] if ranking else candidates[0]
+    level = "next level" if plan.lower else "ground state"
+    reason = _reason(plan, index, ranking, before.steps_done)
+    note = f"The sector {Symmetry.of(sector)} may not be the {level}'s: {reason}"
+    return enter_stage(plan, index, sector, before, notes=(note,))
+
+
+def _certain_sector(plan: RunPlan, index: int) -> Sector | None:
+    """The sector that holds the level, if Perron–Frobenius or a quick diagonalisation tells."""
+    sectors, symmetry = plan.stages[index].sectors, plan.symmetry(index)
+    candidates = sectors.candidates(symmetry)
+    if len(sectors.symmetries.refinements(symmetry)) == 1:
+        return candidates[0]
+    if plan.is_positive and (holding := list(filter(sectors.signs.holds_rule, candidates))):
+        return holding[0]
+    if not (exact := plan.exact_state(index)):
+        return None
+    holding = sectors_holding(exact, candidates, sectors.projector.space)
+    if not plan.lower:
+        return holding[0] if holding else None
+    # If a lower state mixes the sectors of a degenerate level, its partner does too.
+    free = (sector for sector in holding if plan.lower.leaves_free(exact, sector))
+    return next(free, sectors.named(symmetry))
+
+
+def _ranking_by_projection(plan: RunPlan, sectors: list[Sector], run: RunState) -> Ranking:
+    """The energy of the trained state's part in each sector."""
+    step_plan, sampling = run.stage.step_plan, run.stage.sampling
+    state, batches = run.state, []
+    for index in range(math.ceil(RANKING_SAMPLES / sampling.samples)):
+        discard = sampling.thermalization if index == 0 else 0
+        batch, _, state = draw_batch(step_plan, state, Stream.RANKING, index, discard)
+        batches.append(jax.device_get(batch))
+
+    def log_psi_and_energies(configs: np.ndarray) -> Any:
+        parts = np.split(configs, len(batches))
+        return np.concatenate([evaluate(step_plan, state, part) for part in parts], axis=1)
+
+    configs = np.concatenate([batch.configs for batch in batches])
+    weights = np.concatenate([batch.weights for batch in batches])
+    own, trained = run.sector, plan.stages[run.stage_index].sectors
+    if len(own.members) == 1:
+        own = trained.projector.own_sector(trained.network)
+    return rank_sectors(sectors, own, configs, weights, log_psi_and_energies)
+
+
+def _ranking_by_trials(
+    plan: RunPlan, index: int, sectors: list[Sector], before: RunState
+) -> Ranking:
+    """The energy after a short trial in each sector.
+
+    An excited state that was trained in one sector has no part in the others to rank them by.
+    """
+    steps = max(min(plan.stages[index].settings.steps, TRIAL_STEPS), 1)
+
+    def tried(sectors: list[Sector]) -> list[Entry[Sector]]:
+        entries = []
+        for sector in sectors:
+            activity.doing(f"trying the sector {Symmetry.of(sector)}")
+            with contextlib.suppress(InputError):  # Nothing is left of the model there.
+                start = enter_stage(plan, index, sector, before)
+                stage = start.stage.with_step(objective=plan.objective())
+                entries.append(Entry(trial(stage, start.state, steps)[1], sector))
+        return entries
+
+    return race(sectors, [Round(tried)])
+
+
+def _reason(plan: RunPlan, index: int, ranking: Ranking, step: int) -> str:
+    """Why a sector was taken that is not certain to be the right one."""
+    if plan.exact_state(index):
+        return "diagonalisation finds that in a sector which this model cannot reach."
+    if not ranking:
+        return "it is the only one that this model reaches. Name it to confirm."
+    if plan.lower:
+        reason = "it gave the lowest energy in short trials. "
+    else:
+        reason = f"it gave the lowest projected energy at step {step}. "
+    if len(ranking) > 1:
+        (lowest, _), (second, rival) = ranking[:2]
+        reason += f"Next, higher by {second - lowest:.2g}, was {Symmetry.of(rival)}. "
+    return reason + "Name sectors under [symmetry] to compare them."

@@ -12,8 +12,8 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Complex, Inexact, Int
 
-from ansatz.networks.determinants import tables
-from ansatz.networks.determinants.tables import Operation
+from ansatz.networks.determinants import greens_function
+from ansatz.networks.determinants.greens_function import Operation
 from ansatz.networks.pairs.amplitudes import has_kernels
 
 Orbitals = Inexact[Array, "modes orbitals"]
@@ -38,12 +38,11 @@ def log_amplitudes(
     weights: Weights,
     configs: Array,
 ) -> Complex[Array, " batch"]:
-    """As `tables.log_amplitude`. It is differentiable once, in the orbitals and the weights."""
+    """As `greens_function.log_amplitude`. It is differentiable once, in orbitals and weights."""
     if has_kernels(orbitals.dtype):
         return _by_kernel(orbitals, weights, configs.astype(jnp.int32), holes, sources)
-    return jax.vmap(functools.partial(tables.log_amplitude, orbitals, holes, sources))(
-        weights, configs
-    )
+    of_one = functools.partial(greens_function.log_amplitude, orbitals, holes, sources)
+    return jax.vmap(of_one)(weights, configs)
 
 
 def _called(operation: Operation, *operands: Array) -> list[Array]:

@@ -11,8 +11,8 @@ from jaxtyping import Array
 
 from ansatz.networks.determinants import amplitudes
 from ansatz.networks.determinants.backflow import Backflow, Stencil
+from ansatz.networks.determinants.greens_function import Operation
 from ansatz.networks.determinants.jastrow import OccupationUpdates
-from ansatz.networks.determinants.tables import Operation
 from ansatz.networks.pairs.amplitudes import has_kernels
 from samplers.mcmc.hops import Hops
 from samplers.mcmc.metropolis import Draws, Sweep, WholeSweep
@@ -86,7 +86,7 @@ class ByKernel:
         return self.logs_and_ratios(configs, moves, wanted)[1]
 
     def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
-        """log ψ comes with the table, at no cost."""
+        """log ψ comes with the Green's function, at no cost."""
         own = jnp.stack([moves.sites, moves.shifts], axis=-1).astype(jnp.int32), wanted
         results = [
             jax.ShapeDtypeStruct((len(configs),), jnp.complex128),

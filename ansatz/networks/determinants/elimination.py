@@ -1,6 +1,6 @@
-"""The linear algebra of a determinant's table, as CPU kernels.
+"""The linear algebra of a determinant's Green's function, as CPU kernels.
 
-The table is Φ A⁻¹, where each row of A is a sum of a few rows of Φ. Column c of the table belongs
+That is G = Φ A⁻¹, where each row of A is a sum of a few rows of Φ. Column c of G belongs
 to the row of A that is held there. Replacing rows of A multiplies its determinant by a minor.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from ansatz.numerics.kernels.foreign import inlined, kernel, outer_kernel
 from ansatz.numerics.kernels.lanes import WIDTH, filled, load, store, total
 
-# The rows that are replaced in one pass through the table.
+# The rows that are replaced in one pass through G.
 BLOCK = 4
 CACHE_LINE = 64
 Array = np.ndarray
@@ -20,7 +20,7 @@ Lanes = tuple[int, int]
 
 
 @outer_kernel
-def new_table(rows: int, orbitals: int, like: Array) -> Array:
+def new_matrix(rows: int, orbitals: int, like: Array) -> Array:
     """Its rows are padded with zeros to whole lanes, and start on a line of the cache."""
     # Half a lane more, as rows a power of two apart would evict each other from the cache.
     width = orbitals + -orbitals % WIDTH + WIDTH // 2
@@ -36,7 +36,7 @@ def new_rows(orbitals: int, width: int, like: Array) -> Any:
         np.zeros((orbitals, width), np.uint32),
         np.zeros((orbitals, width), like.dtype),
     )
-    return sources, weights, np.zeros(orbitals, np.uint32), new_table(BLOCK, orbitals, like)
+    return sources, weights, np.zeros(orbitals, np.uint32), new_matrix(BLOCK, orbitals, like)
 
 
 @inlined
@@ -145,26 +145,26 @@ def _reduce(block: Array, count: int, columns: Array, lanes: Lanes) -> Any:
 
 
 @kernel
-def _subtract(table: Array, block: Array, columns: Array, lanes: Lanes) -> None:
-    """table −= table[:, columns] · block. Rows of the block beyond its columns are zero."""
+def _subtract(green: Array, block: Array, columns: Array, lanes: Lanes) -> None:
+    """green −= green[:, columns] · block. Rows of the block beyond its columns are zero."""
     most = len(columns) - 1
     i, j, k, m = columns[0], columns[min(1, most)], columns[min(2, most)], columns[min(3, most)]
     if most == 0:
-        for r in range(len(table)):
-            if table[r, i] != 0:
-                _add_one(table[r], -table[r, i], block[0], lanes)
+        for r in range(len(green)):
+            if green[r, i] != 0:
+                _add_one(green[r], -green[r, i], block[0], lanes)
         return
-    for r in range(len(table)):
-        a, b, c, d = table[r, i], table[r, j], table[r, k], table[r, m]
+    for r in range(len(green)):
+        a, b, c, d = green[r, i], green[r, j], green[r, k], green[r, m]
         if squared(a) + squared(b) + squared(c) + squared(d) != 0:
-            _add_four(table[r], (-a, -b, -c, -d), block, lanes)
+            _add_four(green[r], (-a, -b, -c, -d), block, lanes)
 
 
 @kernel
-def replace(table: Array, rows: Any, count: int, drops_used: bool) -> complex:
+def replace(green: Array, rows: Any, count: int, drops_used: bool) -> complex:
     """Put the first `count` new rows in their columns, in the best order. Returns the minor's log.
 
-    drops_used: the table starts with the new rows themselves, which are not kept up to date.
+    drops_used: `green` starts with the new rows themselves, which are not kept up to date.
     """
     sources, weights, columns, block = rows
     log_modulus, phase, every = 0.0, 1 + 0j, (0, block.shape[1] // WIDTH)
@@ -175,13 +175,13 @@ def replace(table: Array, rows: Any, count: int, drops_used: bool) -> complex:
                 block[a, j] = 0
         for a in range(size):
             for k in range(sources.shape[1]):
-                _add_one(block[a], weights[first + a, k], table[sources[first + a, k]], every)
+                _add_one(block[a], weights[first + a, k], green[sources[first + a, k]], every)
         lanes = _lanes_in_use(block)
         product = _reduce(block, size, columns[first:count], lanes)
         if product == 0:
             return complex(-np.inf, 0)
         _subtract(
-            table[first + size if drops_used else 0 :], block, columns[first : first + size], lanes
+            green[first + size if drops_used else 0 :], block, columns[first : first + size], lanes
         )
         modulus = np.sqrt(squared(product))
         log_modulus, phase = log_modulus + np.log(modulus), phase * product * (1 / modulus)
@@ -204,19 +204,19 @@ def _subtract_in_fours(row: Array, factor: Any, other: Array, count: int) -> Non
 
 
 @inlined
-def minor(table: Array, rows: Any, count: int, room: Array) -> Any:
+def minor(green: Array, rows: Any, count: int, room: Array) -> Any:
     """The factor by which `replace` would change the determinant, with each row in its column."""
     sources, weights, columns, _ = rows
-    product = table.dtype.type(1)
+    product = green.dtype.type(1)
     if count == 1 and sources.shape[1] == 1:
-        return weights[0, 0] * table[sources[0, 0], columns[0]]
+        return weights[0, 0] * green[sources[0, 0], columns[0]]
     for b in range(0, count, BLOCK):  # Four sums at once, as each waits for its own last term.
         i, j = columns[b], columns[min(b + 1, count - 1)]
         k, m = columns[min(b + 2, count - 1)], columns[min(b + 3, count - 1)]
         for a in range(count):
-            first = second = third = fourth = table.dtype.type(0)
+            first = second = third = fourth = green.dtype.type(0)
             for slot in range(sources.shape[1]):
-                weight, row = weights[a, slot], table[sources[a, slot]]
+                weight, row = weights[a, slot], green[sources[a, slot]]
                 first, second = first + weight * row[i], second + weight * row[j]
                 third, fourth = third + weight * row[k], fourth + weight * row[m]
             room[a, b], room[a, b + 1], room[a, b + 2], room[a, b + 3] = (

@@ -12,12 +12,12 @@ from numba import carray
 from ansatz.networks.determinants.elimination import (
     add_multiple,
     minor,
+    new_matrix,
     new_rows,
-    new_table,
     replace,
     squared,
 )
-from ansatz.networks.determinants.tables import Operation
+from ansatz.networks.determinants.greens_function import Operation
 from ansatz.numerics.kernels.foreign import (
     Worker,
     data,
@@ -79,25 +79,25 @@ def _amplitudes(frame: int, has_slopes: bool, first: int, last: int, like: Array
     orbital_slopes = carray(data(frame, WEIGHTS + 2), (batch, modes, count), like.dtype)
     weight_slopes = carray(data(frame, WEIGHTS + 3), (batch, modes, width), like.dtype)
     # A, and below it the identity, which becomes A⁻¹.
-    table = new_table(count * (1 + has_slopes), count, like)
+    matrix = new_matrix(count * (1 + has_slopes), count, like)
     rows, picked = new_rows(count, 1, like), np.empty(count, np.uint32)
     inverse = np.empty(count, like.dtype)
     for sample in range(first, last):
         angle = _pick(configs[sample], holes, picked)
-        logs[sample], table[:] = -np.inf, 0
+        logs[sample], matrix[:] = -np.inf, 0
         if not np.isnan(angle):
             for row, mode in enumerate(picked):
                 rows[0][row, 0], rows[1][row, 0], rows[2][row] = row, 1, row
-                _add_rows(table[row], weights[sample, mode], orbitals, sources[mode])
+                _add_rows(matrix[row], weights[sample, mode], orbitals, sources[mode])
                 if has_slopes:
-                    table[count + row, row] = 1
-            logs[sample] = replace(table, rows, count, np.bool_(True)) + 1j * angle
+                    matrix[count + row, row] = 1
+            logs[sample] = replace(matrix, rows, count, np.bool_(True)) + 1j * angle
         if has_slopes:
             orbital_slopes[sample], weight_slopes[sample] = 0, 0
             for row in range(0 if logs[sample].real == -np.inf else count):
                 mode = picked[row]
                 for orbital in range(count):
-                    inverse[orbital] = table[count + orbital, rows[2][row]]
+                    inverse[orbital] = matrix[count + orbital, rows[2][row]]
                 own = sources[mode], weights[sample, mode], weight_slopes[sample, mode]
                 _add_slopes(orbitals, inverse, own, orbital_slopes[sample])
 
@@ -188,19 +188,19 @@ def _workspace(orbitals: Array, sites: int, width: int, like: Array) -> Any:
     columns: of each mode's row, or −1. holders: the mode of each new row.
     """
     modes, count = orbitals.shape
-    table, columns = new_table(modes, count, like), np.empty(modes, np.int64)
+    green, columns = new_matrix(modes, count, like), np.empty(modes, np.int64)
     states, site_logs = np.full(sites + 1, 2 ** (modes // sites)), np.zeros(sites, like.dtype)
     near, near_logs = np.empty(sites + 1, np.int64), np.zeros(sites, like.dtype)
     holders, room = np.empty(count, np.uint32), np.zeros((count, count + 4), like.dtype)
     is_near = np.arange(sites + 1) == sites
     move = new_rows(count, width, like), holders, near, near_logs, is_near, room
-    return (table, columns, states, site_logs), move
+    return (green, columns, states, site_logs), move
 
 
 @kernel
 def _solve(orbitals: Array, model: Any, config: Array, state: Any, move: Any) -> complex:
-    """log ψ and its table, from scratch."""
-    (table, columns, states, site_logs), rows, picked = state, move[0], move[1]
+    """log ψ and its Green's function, from scratch."""
+    (green, columns, states, site_logs), rows, picked = state, move[0], move[1]
     sites, angle = len(site_logs), _pick(config, model[0], picked)
     spins = len(config) // sites
     if np.isnan(angle):
@@ -211,7 +211,7 @@ def _solve(orbitals: Array, model: Any, config: Array, state: Any, move: Any) ->
         states[mode // spins] += (config[mode] > 0) << (mode % spins)
         columns[mode] = -1
         for orbital in range(orbitals.shape[1]):
-            table[mode, orbital] = orbitals[mode, orbital]
+            green[mode, orbital] = orbitals[mode, orbital]
     for row in range(len(picked)):
         columns[picked[row]], rows[2][row] = row, row
     log_psi = 1j * angle
@@ -221,7 +221,7 @@ def _solve(orbitals: Array, model: Any, config: Array, state: Any, move: Any) ->
         for spin in range(spins):
             if columns[spins * site + spin] >= 0:
                 _fill_row(model, site, spin, rows, columns[spins * site + spin])
-    log_psi += replace(table, rows, len(picked), np.bool_(False))
+    log_psi += replace(green, rows, len(picked), np.bool_(False))
     for row in range(len(picked)):
         columns[picked[row]] = rows[2][row]
     return log_psi
@@ -240,7 +240,7 @@ def _propose(model: Any, state: Any, flipped: Array, move: Any) -> Any:
     It reorders `flipped`, as a mode that loses its row, the one that gains it, and so on.
     """
     holes, neighbours, has_backflow = model[0], model[3][0], len(model[3][6]) >= WIDTH
-    (table, columns, states, site_logs), (rows, holders, near, near_logs, is_near, room) = (
+    (green, columns, states, site_logs), (rows, holders, near, near_logs, is_near, room) = (
         state,
         move,
     )
@@ -248,13 +248,13 @@ def _propose(model: Any, state: Any, flipped: Array, move: Any) -> Any:
     for mode in flipped:
         lost += columns[mode] >= 0
     if 2 * lost != len(flipped):
-        return table.dtype.type(0), 0, 0
+        return green.dtype.type(0), 0, 0
     for mode in flipped:
         for site in neighbours[mode >> (spins - 1)]:
             near[sites], sites = site, sites + (not is_near[site])
             is_near[site] = True
     _flip(states, spins, flipped)
-    log_factor, pairs = table.dtype.type(0), 0
+    log_factor, pairs = green.dtype.type(0), 0
     for k in range(sites):
         site = near[k]
         is_near[site], near_logs[k] = False, _site_log(model, states, site)
@@ -271,7 +271,7 @@ def _propose(model: Any, state: Any, flipped: Array, move: Any) -> Any:
                 rows[2][count], pairs = _pair_up(flipped[2 * pairs :], columns, mode), pairs + 1
             count += 1
     _flip(states, spins, flipped)
-    ratio = minor(table, rows, count, room)
+    ratio = minor(green, rows, count, room)
     return ratio * np.exp(log_factor) if has_backflow else ratio, count, sites
 
 
@@ -288,8 +288,8 @@ def _pair_up(flipped: Array, columns: Array, gaining: int) -> int:
 
 @kernel
 def _accept(state: Any, flipped: Array, move: Any, count: int, sites: int) -> None:
-    (table, columns, states, site_logs), (rows, holders, near, near_logs, _, _) = state, move
-    replace(table, rows, count, np.bool_(False))
+    (green, columns, states, site_logs), (rows, holders, near, near_logs, _, _) = state, move
+    replace(green, rows, count, np.bool_(False))
     _flip(states, len(columns) // len(site_logs), flipped)
     for mode in flipped:
         columns[mode] = -1

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Inexact, Int
 
-from ansatz.networks.determinants import tables
+from ansatz.networks.determinants import greens_function
 from ansatz.networks.determinants.backflow import row_weights
 from ansatz.networks.determinants.by_kernel import ByKernel
-from ansatz.networks.determinants.tables import Exchange, NewRows, Table
+from ansatz.networks.determinants.greens_function import Exchange, GreensFunction, NewRows
 from ansatz.numerics.chunking import map_chunks
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Proposal, choose
@@ -23,11 +23,11 @@ from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 
 
 class DeterminantUpdates(ByKernel):
-    """The `LocalUpdates` with no backflow. The cache is the table, built anew at every sweep."""
+    """The `LocalUpdates` with no backflow. It caches the Green's function anew at every sweep."""
 
     @property
     def widest_move(self) -> float:
-        return math.inf if self.has_kernels else tables.WIDEST_MOVE
+        return math.inf if self.has_kernels else greens_function.WIDEST_MOVE
 
     widest_ratio = widest_move
 
@@ -36,20 +36,22 @@ class DeterminantUpdates(ByKernel):
         sources, links = self.stencil.sources_and_links(self.holes)
         return jnp.asarray(sources), jnp.asarray(links.astype(self.orbitals.dtype))
 
-    def _solved(self, config: Array) -> tuple[Array, Table]:
+    def _solved(self, config: Array) -> tuple[Array, GreensFunction]:
         holes = jnp.asarray(self.holes)
-        return tables.solved(self.orbitals, holes, *self._sources_and_links, config)
+        return greens_function.solved(self.orbitals, holes, *self._sources_and_links, config)
 
-    def _ratio(self, config: Array, table: Table, modes: Array, is_flipped: Array) -> Array:
-        exchange = Exchange.of(table, modes, is_flipped)
-        return exchange.minor(table) * exchange.sign(config)
+    def _ratio(
+        self, config: Array, green: GreensFunction, modes: Array, is_flipped: Array
+    ) -> Array:
+        exchange = Exchange.of(green, modes, is_flipped)
+        return exchange.minor(green) * exchange.sign(config)
 
     def _ratio_bytes(self, width: int) -> int:
         return 256
 
     def evaluate(self, configs: Array) -> Evaluation:
-        logs, table = jax.vmap(self._solved)(configs)
-        return Evaluation(2 * logs.real, table)
+        logs, green = jax.vmap(self._solved)(configs)
+        return Evaluation(2 * logs.real, green)
 
     def ratio(self, before: Evaluation, change: Change, moved: Array) -> Proposal:
         exchange = jax.vmap(Exchange.of)(before.cache, change.sites, change.old != change.new)
@@ -71,8 +73,8 @@ class DeterminantUpdates(ByKernel):
         own = self.for_moves(moves)
 
         def of_one(config: Array) -> tuple[Array, Array]:
-            log_psi, table = own._solved(config)
-            each = jax.vmap(functools.partial(own._ratio, config, table))
+            log_psi, green = own._solved(config)
+            each = jax.vmap(functools.partial(own._ratio, config, green))
             return log_psi, each(jnp.asarray(moves.sites), jnp.asarray(moves.shifts) != 0)
 
         row_bytes = 4 * self.orbitals.nbytes + len(moves) * own._ratio_bytes(moves.sites.shape[1])
@@ -115,15 +117,15 @@ class BackflowUpdates(DeterminantUpdates):
         (sites, rows), hidden = self._sizes(width), self.backflow.biases.shape[1]
         return 2 * rows**2 * self.orbitals.itemsize + 16 * sites * hidden
 
-    def _solved(self, config: Array) -> tuple[Array, Table]:
+    def _solved(self, config: Array) -> tuple[Array, GreensFunction]:
         assert self.backflow
         (sources, links), holes = self._sources_and_links, jnp.asarray(self.holes)
         logs, changes = self.backflow(self.stencil, config[None])
         weights = row_weights(changes[0], links)
-        log_psi, table = tables.solved(self.orbitals, holes, sources, weights, config)
-        return logs[0] + log_psi, table
+        log_psi, green = greens_function.solved(self.orbitals, holes, sources, weights, config)
+        return logs[0] + log_psi, green
 
-    def _move(self, config: Array, table: Table, modes: Array, is_flipped: Array) -> _Move:
+    def _move(self, config: Array, green: GreensFunction, modes: Array, is_flipped: Array) -> _Move:
         assert self.backflow
         (sources, links), spins = self._sources_and_links, self._spins
         site_count, row_count = self._sizes(len(modes))
@@ -136,20 +138,22 @@ class BackflowUpdates(DeterminantUpdates):
         moved = jnp.where(is_changed, -config, config)
         logs, changes = self.backflow.at_sites(self.stencil, moved, near)
 
-        exchange = Exchange.of(table, modes, is_flipped)
+        exchange = Exchange.of(green, modes, is_flipped)
         near_modes = (spins * near[:, None] + jnp.arange(spins)).ravel()
-        columns = exchange.columns_after(table.columns)[near_modes]
+        columns = exchange.columns_after(green.columns)[near_modes]
         places, is_used = _listed(jnp.repeat(is_near, spins) & (columns >= 0), row_count)
         own = near_modes[places]
         weights = row_weights(changes.reshape(len(near_modes), -1)[places], links[own])
         rows = NewRows(sources[own], weights, jnp.where(is_used, columns[places], -1))
 
-        log_ratio = tables.log_determinant(rows.block(table.entries))
+        log_ratio = greens_function.log_determinant(rows.block(green.entries))
         log_ratio += jnp.where(is_near, logs - old_logs, 0).sum()
         return _Move(exchange, rows, jnp.where(exchange.keeps_count, log_ratio, -jnp.inf))
 
-    def _ratio(self, config: Array, table: Table, modes: Array, is_flipped: Array) -> Array:
-        move = self._move(config, table, modes, is_flipped)
+    def _ratio(
+        self, config: Array, green: GreensFunction, modes: Array, is_flipped: Array
+    ) -> Array:
+        move = self._move(config, green, modes, is_flipped)
         ratio = jnp.exp(move.log_ratio) * move.exchange.sign(config)
         return ratio if jnp.iscomplexobj(self.orbitals) else ratio.real
 
@@ -160,11 +164,11 @@ class BackflowUpdates(DeterminantUpdates):
 
     def commit(self, before: Evaluation, proposal: Proposal, accepted: Array) -> Evaluation:
         (entries, columns), move = before.cache, proposal.pending
-        table = Table(
+        green = GreensFunction(
             jax.vmap(NewRows.applied)(move.rows, entries),
             jax.vmap(Exchange.columns_after)(move.exchange, columns),
         )
-        return choose(accepted, Evaluation(before.log_density + proposal.log_ratio, table), before)
+        return choose(accepted, Evaluation(before.log_density + proposal.log_ratio, green), before)
 
 
 def _listed(is_chosen: Array, count: int) -> tuple[Int[Array, " count"], Bool[Array, " count"]]:

@@ -1,8 +1,8 @@
-"""A determinant and the table from which its ratios are read, in plain JAX.
+"""A determinant and the Green's function from which its ratios are read, in plain JAX.
 
 Φ has a row for each mode, and A is the rows that a configuration picks: its occupied modes, or
-where a mode counts as a hole, its empty ones. The table is Φ A⁻¹. Moving k rows to other modes
-multiplies det A by a k × k minor of the table. Every function here takes one configuration.
+where a mode counts as a hole, its empty ones. The Green's function is G = Φ A⁻¹. Moving k rows to
+other modes multiplies det A by a k × k minor of G. Every function here takes one configuration.
 """
 
 import enum
@@ -24,8 +24,8 @@ class Operation(enum.IntEnum):
     AMPLITUDES, DERIVATIVES, RATIOS, SWEEP = range(4)
 
 
-class Table(NamedTuple):
-    """columns: the one that belongs to each mode's row of A, or −1."""
+class GreensFunction(NamedTuple):
+    """G = Φ A⁻¹. columns: the one that belongs to each mode's row of A, or −1."""
 
     entries: Inexact[Array, "*batch modes orbitals"]
     columns: Int[Array, "*batch modes"]
@@ -59,15 +59,14 @@ def mixed_rows(matrix: Array, sources: Array, weights: Array) -> Array:
 
 def solved(
     orbitals: Array, holes: Array, sources: Array, weights: Array, config: Array
-) -> tuple[Array, Table]:
-    """log ψ, and the table."""
+) -> tuple[Array, GreensFunction]:
+    """log ψ, and the Green's function."""
     modes, log_sign = _picked(config, holes, orbitals.shape[1])
-    columns = (
-        jnp.full(len(config), -1, jnp.int32).at[modes].set(jnp.arange(len(modes), dtype=jnp.int32))
-    )
+    columns = jnp.full(len(config), -1, jnp.int32)
+    columns = columns.at[modes].set(jnp.arange(len(modes), dtype=jnp.int32))
     matrix = mixed_rows(orbitals, sources[modes], weights[modes])
     entries = dot(orbitals, jnp.linalg.inv(matrix))
-    return log_sign + log_determinant(matrix), Table(entries, columns)
+    return log_sign + log_determinant(matrix), GreensFunction(entries, columns)
 
 
 class Exchange(NamedTuple):
@@ -79,20 +78,20 @@ class Exchange(NamedTuple):
     keeps_count: Bool[Array, ""]
 
     @classmethod
-    def of(cls, table: Table, modes: Array, is_flipped: Array) -> "Exchange":
-        has_row, ranks = table.columns[modes] >= 0, jnp.arange(1, 3)[:, None]
+    def of(cls, green: GreensFunction, modes: Array, is_flipped: Array) -> "Exchange":
+        has_row, ranks = green.columns[modes] >= 0, jnp.arange(1, 3)[:, None]
         kinds = is_flipped & has_row, is_flipped & ~has_row
         lost, gained = ((modes * (x & (jnp.cumsum(x) == ranks))).sum(axis=1) for x in kinds)
         return cls(lost, gained, ranks[:, 0] <= kinds[0].sum(), kinds[0].sum() == kinds[1].sum())
 
-    def block(self, table: Table) -> Array:
-        entries = table.entries[self.gained[:, None], table.columns[self.lost]]
+    def block(self, green: GreensFunction) -> Array:
+        entries = green.entries[self.gained[:, None], green.columns[self.lost]]
         return jnp.where(
             self.is_made[:, None] & self.is_made, entries, jnp.eye(2, dtype=entries.dtype)
         )
 
-    def minor(self, table: Table) -> Array:
-        (a, b), (c, d) = self.block(table)
+    def minor(self, green: GreensFunction) -> Array:
+        (a, b), (c, d) = self.block(green)
         return jnp.where(self.keeps_count, a * d - b * c, 0)
 
     def sign(self, config: Array) -> Array:
@@ -108,22 +107,22 @@ class Exchange(NamedTuple):
             columns = jnp.where(self.is_made[k], after, columns)
         return columns
 
-    def applied(self, table: Table) -> Table:
-        entries, columns = table
-        (a, b), (c, d) = self.block(table)
+    def applied(self, green: GreensFunction) -> GreensFunction:
+        entries, columns = green
+        (a, b), (c, d) = self.block(green)
         own = columns[self.lost]
         rows = entries[self.gained] - (jnp.arange(entries.shape[1]) == own[:, None])
         rows = jnp.where(self.is_made[:, None], rows, 0) / (a * d - b * c)
         for k, row in enumerate([d * rows[0] - b * rows[1], a * rows[1] - c * rows[0]]):
-            entries = entries - table.entries[:, own[k], None] * row
-        return Table(entries, self.columns_after(columns))
+            entries = entries - green.entries[:, own[k], None] * row
+        return GreensFunction(entries, self.columns_after(columns))
 
 
 class NewRows(NamedTuple):
     """Rows that take the place of some of A's, each a weighted sum of rows of Φ.
 
     With R their product with A⁻¹, and M the part of R in their own columns, det A is multiplied
-    by det M. The table T becomes T − T[:, columns] M⁻¹ (R − 1). A column of −1 pads the list.
+    by det M. G becomes G − G[:, columns] M⁻¹ (R − 1). A column of −1 pads the list.
     """
 
     sources: Int[Array, "rows width"]

@@ -32,10 +32,8 @@ def new_matrix(rows: int, orbitals: int, like: Array) -> Array:
 @outer_kernel
 def new_rows(orbitals: int, width: int, like: Array) -> Any:
     """Room for new rows of A: the rows of Φ in each, their weights, and the columns they take."""
-    sources, weights = (
-        np.zeros((orbitals, width), np.uint32),
-        np.zeros((orbitals, width), like.dtype),
-    )
+    sources = np.zeros((orbitals, width), np.uint32)
+    weights = np.zeros((orbitals, width), like.dtype)
     return sources, weights, np.zeros(orbitals, np.uint32), new_matrix(BLOCK, orbitals, like)
 
 
@@ -95,12 +93,8 @@ def _is_zero(block: Array, lane: int) -> bool:
     if isinstance(block[0, 0], complex):
         return not block[:, lane * WIDTH : (lane + 1) * WIDTH].any()
     else:
-        a, b, c, d = (
-            load(block[0], lane),
-            load(block[1], lane),
-            load(block[2], lane),
-            load(block[3], lane),
-        )
+        a, b = load(block[0], lane), load(block[1], lane)
+        c, d = load(block[2], lane), load(block[3], lane)
         return total(a * a + b * b + c * c + d * d) == 0
 
 
@@ -180,9 +174,8 @@ def replace(green: Array, rows: Any, count: int, drops_used: bool) -> complex:
         product = _reduce(block, size, columns[first:count], lanes)
         if product == 0:
             return complex(-np.inf, 0)
-        _subtract(
-            green[first + size if drops_used else 0 :], block, columns[first : first + size], lanes
-        )
+        kept = green[first + size if drops_used else 0 :]
+        _subtract(kept, block, columns[first : first + size], lanes)
         modulus = np.sqrt(squared(product))
         log_modulus, phase = log_modulus + np.log(modulus), phase * product * (1 / modulus)
     return complex(log_modulus, np.arctan2(phase.imag, phase.real))
@@ -192,12 +185,8 @@ def replace(green: Array, rows: Any, count: int, drops_used: bool) -> complex:
 def _subtract_in_fours(row: Array, factor: Any, other: Array, count: int) -> None:
     """From at least `count` entries. Too few to pay for a loop that the compiler lays out."""
     for block in range((count + 3) >> 2):
-        i, j, k, m = (
-            np.uint64(4 * block),
-            np.uint64(4 * block + 1),
-            np.uint64(4 * block + 2),
-            np.uint64(4 * block + 3),
-        )
+        i, j = np.uint64(4 * block), np.uint64(4 * block + 1)
+        k, m = np.uint64(4 * block + 2), np.uint64(4 * block + 3)
         a, b = row[i] - factor * other[i], row[j] - factor * other[j]
         c, d = row[k] - factor * other[k], row[m] - factor * other[m]
         row[i], row[j], row[k], row[m] = a, b, c, d
@@ -219,12 +208,8 @@ def minor(green: Array, rows: Any, count: int, room: Array) -> Any:
                 weight, row = weights[a, slot], green[sources[a, slot]]
                 first, second = first + weight * row[i], second + weight * row[j]
                 third, fourth = third + weight * row[k], fourth + weight * row[m]
-            room[a, b], room[a, b + 1], room[a, b + 2], room[a, b + 3] = (
-                first,
-                second,
-                third,
-                fourth,
-            )
+            room[a, b], room[a, b + 1] = first, second
+            room[a, b + 2], room[a, b + 3] = third, fourth
     for last in range(count - 1, -1, -1):
         best, largest = last, squared(room[last, last])
         for a in range(last):

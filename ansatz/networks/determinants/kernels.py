@@ -3,7 +3,6 @@
 A move changes the backflow only on the sites near it, so its ratio is a minor of a few rows.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -18,15 +17,7 @@ from ansatz.networks.determinants.elimination import (
     squared,
 )
 from ansatz.networks.determinants.greens_function import Operation
-from ansatz.numerics.kernels.foreign import (
-    Worker,
-    data,
-    inlined,
-    kernel,
-    length,
-    outer_kernel,
-    task,
-)
+from ansatz.numerics.kernels.foreign import data, inlined, kernel, length, outer_kernel, workers
 from ansatz.numerics.kernels.lanes import WIDTH, hypotenuse, load, store, total
 
 AMPLITUDES, DERIVATIVES, RATIOS, SWEEP = map(int, Operation)
@@ -240,10 +231,8 @@ def _propose(model: Any, state: Any, flipped: Array, move: Any) -> Any:
     It reorders `flipped`, as a mode that loses its row, the one that gains it, and so on.
     """
     holes, neighbours, has_backflow = model[0], model[3][0], len(model[3][6]) >= WIDTH
-    (green, columns, states, site_logs), (rows, holders, near, near_logs, is_near, room) = (
-        state,
-        move,
-    )
+    green, columns, states, site_logs = state
+    rows, holders, near, near_logs, is_near, room = move
     spins, lost, count, sites = len(columns) // len(site_logs), 0, 0, 0
     for mode in flipped:
         lost += columns[mode] >= 0
@@ -261,9 +250,8 @@ def _propose(model: Any, state: Any, flipped: Array, move: Any) -> Any:
         log_factor += near_logs[k] - site_logs[site]
         for spin in range(spins):
             mode = spins * site + spin
-            if (states[site] >> spin) & 1 == holes[mode] or (
-                columns[mode] >= 0 and not has_backflow
-            ):
+            has_no_row = (states[site] >> spin) & 1 == holes[mode]
+            if has_no_row or (columns[mode] >= 0 and not has_backflow):
                 continue
             _fill_row(model, site, spin, rows, count)
             holders[count], rows[2][count] = mode, columns[mode]
@@ -477,19 +465,13 @@ def _sweep(frame: int, first: int, last: int, like: Array) -> None:
         outcomes[chain, 0], outcomes[chain, 1] = log_density, accepted
 
 
-@functools.cache
-def worker(dtype: np.dtype) -> Worker:
-    """The kernels for this dtype, compiled on first use."""
-    zero = dtype.type(0).item()
+def _operate(frame: int, operation: int, first: int, last: int, like: Array) -> None:
+    if operation == SWEEP:
+        _sweep(frame, first, last, like)
+    elif operation == RATIOS:
+        _ratios(frame, first, last, like)
+    else:
+        _amplitudes(frame, operation == DERIVATIVES, first, last, like)
 
-    def work(address: int) -> int:
-        (frame, operation, first, last), like = task(address), np.full(1, zero)
-        if operation == SWEEP:
-            _sweep(frame, first, last, like)
-        elif operation == RATIOS:
-            _ratios(frame, first, last, like)
-        else:
-            _amplitudes(frame, operation == DERIVATIVES, first, last, like)
-        return 0
 
-    return Worker("determinants", dtype, work)
+worker = workers("determinants", _operate)

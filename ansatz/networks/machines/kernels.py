@@ -1,12 +1,11 @@
 """The sweep and the ratios of `by_kernel.py`, as CPU kernels."""
 
-import functools
 from typing import Any
 
 import numpy as np
 from numba import carray
 
-from ansatz.numerics.kernels.foreign import Worker, data, kernel, length, outer_kernel, task
+from ansatz.numerics.kernels.foreign import data, kernel, length, outer_kernel, workers
 from ansatz.numerics.kernels.lanes import WIDTH, load, product, smaller, smallest, store
 
 RATIOS, SWEEP = range(2)
@@ -210,17 +209,11 @@ def _sweep(frame: int, first: int, last: int, like: Array) -> None:
         _copy(spins, ends[chain])
 
 
-@functools.cache
-def worker(dtype: np.dtype) -> Worker:
-    """The kernels for this dtype, compiled on first use."""
-    zero = dtype.type(0)
+def _operate(frame: int, operation: int, first: int, last: int, like: Array) -> None:
+    if operation == SWEEP:
+        _sweep(frame, first, last, like)
+    else:
+        _ratios(frame, first, last, like)
 
-    def work(address: int) -> int:
-        (frame, operation, first, last), like = task(address), np.full(1, zero)
-        if operation == SWEEP:
-            _sweep(frame, first, last, like)
-        else:
-            _ratios(frame, first, last, like)
-        return 0
 
-    return Worker("machines", dtype, work)
+worker = workers("machines", _operate)

@@ -4,7 +4,6 @@ Exchanges are delayed: a table stands for `table − Σₘ left[m] ⊗ right[m]`
 and one matrix product applies them all.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,13 @@ from numba import carray
 
 from ansatz.networks.pairs.tables import Operation
 from ansatz.numerics.kernels.foreign import (
-    Worker,
     data,
     kernel,
     length,
     outer_kernel,
     product_scratch,
     subtract_products,
-    task,
+    workers,
 )
 
 DELAY = 4
@@ -376,19 +374,13 @@ def _sweep(frame: int, first: int, last: int, like: Array) -> None:
         outcomes[chain, 0], outcomes[chain, 1] = log_density, accepted
 
 
-@functools.cache
-def worker(dtype: np.dtype) -> Worker:
-    """The kernels for this dtype, compiled on first use."""
-    zero = dtype.type(0).item()
+def _operate(frame: int, operation: int, first: int, last: int, like: Array) -> None:
+    if operation == EXCHANGE:
+        _update(frame, first, last, like)
+    elif operation == SWEEP:
+        _sweep(frame, first, last, like)
+    else:
+        _from_scratch(frame, operation, first, last, like)
 
-    def work(address: int) -> int:
-        (frame, operation, first, last), like = task(address), np.full(1, zero)
-        if operation == EXCHANGE:
-            _update(frame, first, last, like)
-        elif operation == SWEEP:
-            _sweep(frame, first, last, like)
-        else:
-            _from_scratch(frame, operation, first, last, like)
-        return 0
 
-    return Worker("pairs", dtype, work)
+worker = workers("pairs", _operate)

@@ -138,12 +138,6 @@ def length(frame: int, number: int, axis: int) -> int:
     return _word(_word(_buffer(frame, number + 1), DIMENSIONS), axis)
 
 
-@outer_kernel
-def task(address: int) -> tuple[int, int, int, int]:
-    """What a worker is given: the call's frame, its operation, and the rows from and up to."""
-    return _word(address, 0), _word(address, 1), _word(address, 2), _word(address, 3)
-
-
 @kernel
 def _keep_off_this_core(attributes: np.ndarray, cores: np.ndarray) -> None:
     """Linux may queue a new thread with its parent for milliseconds, while another core idles."""
@@ -203,14 +197,22 @@ def _registered() -> Any:
 
 
 class Worker:
-    """A kernel from the address of a `task` to 0, compiled for JAX to call.
+    """A family's kernels, compiled for JAX to call. Programs know it by its family and its dtype.
 
-    Compiled programs know it by its family and its dtype.
+    operate: takes the call's frame, its operation, the rows from and up to, and an array `like`,
+        which has the dtype.
     """
 
-    def __init__(self, family: str, dtype: np.dtype, function: Callable[[int], int]) -> None:
+    def __init__(self, family: str, operate: Callable[..., None], dtype: np.dtype) -> None:
+        operate, zero = numba.njit(operate, inline="always"), dtype.type(0)
+
+        def work(task: int) -> int:
+            frame, operation = _word(task, 0), _word(task, 1)
+            operate(frame, operation, _word(task, 2), _word(task, 3), np.full(1, zero))
+            return 0
+
         self._slot = _FAMILIES.index(family) * len(_DTYPES) + _DTYPES.index(dtype.name)
-        self._compiled = _entry_point(f"{family}_{dtype.name}", function), _registered()
+        self._compiled = _entry_point(f"{family}_{dtype.name}", work), _registered()
         _WORKERS[self._slot] = self._compiled[0].address
 
     def __call__(
@@ -242,6 +244,11 @@ class Worker:
             "psigrad", shapes, vmap_method="sequential", input_output_aliases=aliases
         )
         return call(np.array([self._slot, operation, rows, threads], np.int32), *operands)
+
+
+def workers(family: str, operate: Callable[..., None]) -> Callable[[np.dtype], Worker]:
+    """The family's `Worker` for each dtype, compiled on first use."""
+    return functools.cache(functools.partial(Worker, family, operate))
 
 
 @outer_kernel

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core.cgutils import get_or_insert_function, pack_array, unpack_tuple
 from numba.extending import intrinsic, models, overload, register_model
 
 from ansatz.numerics.hyperbolic import parts
@@ -39,17 +39,6 @@ class _InRegisters(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         vector = ir.VectorType(manager.lookup(lanes.real).get_value_type(), WIDTH)
         super().__init__(manager, lanes, ir.ArrayType(vector, lanes.part_count))
-
-
-def _split(builder: Any, value: Any) -> list[Any]:
-    return [builder.extract_value(value, k) for k in range(value.type.count)]
-
-
-def _joined(builder: Any, vectors: list[Any]) -> Any:
-    value = ir.ArrayType(vectors[0].type, len(vectors))(ir.Undefined)
-    for k, vector in enumerate(vectors):
-        value = builder.insert_value(value, vector, k)
-    return value
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -84,7 +73,7 @@ def filled(typing_context: Any, number: Any) -> Any:
         vector = ir.VectorType(arguments[0].type, WIDTH)(ir.Undefined)
         first = builder.insert_element(vector, arguments[0], ir.IntType(32)(0))
         everywhere = ir.VectorType(ir.IntType(32), WIDTH)([0] * WIDTH)
-        return _joined(builder, [builder.shuffle_vector(first, vector, everywhere)])
+        return pack_array(builder, [builder.shuffle_vector(first, vector, everywhere)])
 
     return Lanes(number)(number), generate
 
@@ -126,7 +115,8 @@ def _lane_by_lane(combine: Callable[..., list[Any]]) -> Any:
     @intrinsic
     def combined(typing_context: Any, a: Any, b: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return _joined(builder, combine(builder, *(_split(builder, x) for x in arguments)))
+            operands = (unpack_tuple(builder, x) for x in arguments)
+            return pack_array(builder, combine(builder, *operands))
 
         return a(a, b), generate
 
@@ -137,7 +127,7 @@ def _over_lanes(combine: Callable[..., list[Any]]) -> Any:
     @intrinsic
     def reduced(typing_context: Any, lanes: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vectors, width = _split(builder, arguments[0]), WIDTH
+            vectors, width = unpack_tuple(builder, arguments[0]), WIDTH
             while width := width // 2:
                 masks = [list(range(start, start + width)) for start in (0, width)]
                 masks = [ir.VectorType(ir.IntType(32), width)(mask) for mask in masks]
@@ -160,12 +150,12 @@ def hypotenuse(typing_context: Any, lanes: Any) -> Any:
     """√(1 + x²), of real numbers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        x = _split(builder, arguments[0])
+        x = unpack_tuple(builder, arguments[0])
         kind = x[0].type
         name = f"llvm.sqrt.v{WIDTH}f{lanes.real.bitwidth}"
-        root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
+        root = get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
         squares = _sum(builder, _product(builder, x, x), [ir.Constant(kind, [1.0] * WIDTH)])
-        return _joined(builder, [builder.call(root, squares)])
+        return pack_array(builder, [builder.call(root, squares)])
 
     return lanes(lanes), generate
 

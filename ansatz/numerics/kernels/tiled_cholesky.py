@@ -7,7 +7,6 @@ number of threads, and so is every bit of the result.
 BLAS reads a matrix by columns. To it, the rows of L here are the columns of U, with U†U = conj(A).
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -16,15 +15,7 @@ import numpy as np
 from jaxtyping import Array
 from numba import carray
 
-from ansatz.numerics.kernels.foreign import (
-    Worker,
-    data,
-    from_scipy,
-    kernel,
-    length,
-    outer_kernel,
-    task,
-)
+from ansatz.numerics.kernels.foreign import data, from_scipy, kernel, length, outer_kernel, workers
 
 COLUMN, SUBSTITUTE = range(2)
 # Larger tiles make faster products, and leave fewer for the threads to share.
@@ -115,19 +106,14 @@ def _substitute(frame: int, like: np.ndarray, scratch: Any) -> None:
         _ztrsv(*arguments) if like.itemsize == 16 else _dtrsv(*arguments)
 
 
-@functools.cache
-def _worker(dtype: np.dtype) -> Worker:
-    zero = dtype.type(0).item()
+def _operate(frame: int, operation: int, thread: int, last: int, like: np.ndarray) -> None:
+    if operation == COLUMN:
+        _fill_column(frame, thread, like)
+    else:
+        _substitute(frame, like, _scratch())
 
-    def work(address: int) -> int:
-        (frame, operation, thread, _), like = task(address), np.full(1, zero)
-        if operation == COLUMN:
-            _fill_column(frame, thread, like)
-        else:
-            _substitute(frame, like, _scratch())
-        return 0
 
-    return Worker("cholesky", dtype, work)
+_worker = workers("cholesky", _operate)
 
 
 def solve(matrix: Array, target: Array, shift: Array) -> Array:
@@ -149,6 +135,7 @@ def solve(matrix: Array, target: Array, shift: Array) -> Array:
     # Rows that lie a power of two apart would compete for the same lines of the cache.
     room = jax.ShapeDtypeStruct((size, size // 16 * 16 + 24), matrix.dtype)
     # The first tile has no factor to go on from. The upper half is never touched, or paged in.
-    (begun,) = worker.on_threads(COLUMN, (matrix, 0, shift, numbers(-1)), [room], 1)
+    (begun,) = worker.on_threads(COLUMN, (matrix, 0, shift, numbers(-1)), [room], threads=1)
     factor = jax.lax.fori_loop(0, tiles - 1, fill, begun)
-    return worker.on_threads(SUBSTITUTE, (factor, target.conj()), [target], 1, [1])[0].conj()
+    operands = factor, target.conj()
+    return worker.on_threads(SUBSTITUTE, operands, [target], threads=1, in_place=[1])[0].conj()

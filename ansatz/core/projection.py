@@ -50,9 +50,9 @@ class Projection:
 
     def log_coefficients(self, real_dtype: Any) -> Inexact[np.ndarray, " images"]:
         logs = np.log(self.coefficients)
-        return (
-            logs.real.astype(real_dtype) if self.is_positive else logs.astype(_complex(real_dtype))
-        )
+        if self.is_positive:
+            return logs.real.astype(real_dtype)
+        return logs.astype(np.promote_types(real_dtype, np.complex64))
 
     def from_image(self, image: Int[Array, " batch"], configs: Array) -> Array:
         """The configurations whose images of these numbers are `configs`."""
@@ -75,7 +75,3 @@ class Projection:
 
     def __call__(self, log_f: Callable[[Array], Array], configs: Array) -> Inexact[Array, " batch"]:
         return log_sum_and_shares(self.log_terms(log_f, configs))[0]
-
-
-def _complex(real_dtype: Any) -> np.dtype:
-    return np.promote_types(real_dtype, np.complex64)

@@ -75,7 +75,7 @@ def chunked_vjp(
     """Σₛ v(s) ∂ log ψ(s), with the conventions of `vjp`, for a cotangent of the batch's shape."""
     rows, batch_shape = flatten_batch(configs)
     cotangent = flatten_like("The cotangent", cotangent, batch_shape)
-    return pull_back(bind(model, params, rows, chunk_size), rows, cotangent, conjugate, False)
+    return pull_back(bind(model, params, rows, chunk_size), rows, cotangent, conjugate, real=False)
 
 
 @functools.partial(jax.jit, static_argnames=("conjugate", "real"))

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ansatz.numerics.chunking import even_chunks, sum_chunks, take_chunk
+from ansatz.numerics.chunking import even_chunks, in_chunks, sum_chunks, take_chunk
 from ansatz.numerics.products import row_products, weighted_sum
 from ansatz.numerics.sharding import Shards
 from samplers.support.hardware import hardware
@@ -77,13 +77,8 @@ class Summed(NamedTuple):
 
     @staticmethod
     def products(strips: list["Summed"], centres: list[Array], pairs: Pairs) -> list[Array]:
-        narrow, wide = centres[0].shape
-        turns, size = even_chunks(narrow, max(COLUMNS_AT_ONCE // wide, 1))
-
-        def by_turn(array: Array) -> Array:
-            """Split the first axis, padded with zeros."""
-            padding = [(0, turns * size - narrow)] + [(0, 0)] * (array.ndim - 1)
-            return jnp.pad(array, padding).reshape(turns, size, *array.shape[1:])
+        wide = centres[0].shape[1]
+        by_turn = functools.partial(in_chunks, chunk_size=max(COLUMNS_AT_ONCE // wide, 1))
 
         def add(totals: list[Array], turn: PyTree) -> tuple[list[Array], None]:
             lefts, centres, scale = turn

@@ -177,7 +177,7 @@ class GeometricTensor:
     def pull_uncentred(self, values: Array) -> PyTree:
         """Σₛ O† v, with no scale."""
         configs, cotangent = self._own_samples()[0], self.shards.own_terms(values).conj()
-        return self.shards.total(pull_back(self.psi, configs, cotangent, True, True))
+        return self.shards.total(pull_back(self.psi, configs, cotangent, conjugate=True, real=True))
 
     def scaled(self, tree: PyTree) -> PyTree:
         return tree if self.scale is None else jax.tree.map(operator.mul, tree, self.scale)

@@ -64,7 +64,7 @@ class Jastrow(nn.Module):
     @nn.nowrap
     def _sharing(self) -> Sharing:
         sites, per_site = len(self.translations[0]), level_count(self.spin) - 1
-        return sharing(self.translations, (), sites, per_site, 1)
+        return sharing(self.translations, (), sites, per_site, parity=1)
 
     @nn.nowrap
     def _bias_numbers(self) -> np.ndarray:

@@ -25,16 +25,12 @@ class WellsFlow(Flow):
     hidden: int = CouplingFlow.hidden
     bumps: int = CouplingFlow.bumps
 
-    @property
-    def wells(self) -> int:
-        return len(self.shares)
-
     @nn.compact
     def __call__(self, configs: Float[Array, "*batch sites"]) -> Float[Array, "*batch"]:
         flow = self._flow()
 
         def fresh(key: Array) -> PyTree:
-            keys = jax.random.split(key, self.wells)
+            keys = jax.random.split(key, len(self.shares))
             return jax.vmap(lambda key: flow.init(key, configs)["params"])(keys)
 
         def log_density(params: PyTree, centre: Array, widths: Array) -> Array:

@@ -148,10 +148,6 @@ class SymmetricRBM(RBM):
     translations: Table = ()
     taps: Table = ()
 
-    @property
-    def padded(self) -> bool:
-        return bool(self.taps)
-
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch sites"]) -> Inexact[Array, "*batch"]:
         self.check_configs(configs)
@@ -219,7 +215,7 @@ class SymmetricRBM(RBM):
         """The variables for nearly the same state as one with a smaller cell, or a real one."""
         if not isinstance(smaller, SymmetricRBM) or smaller.bias != self.bias:
             return None
-        if self.padded or smaller.padded:
+        if self.taps or smaller.taps:
             return None
         theirs, ours = np.array(smaller.translations), np.array(self.translations)
         params, shape = jax.device_get(variables["params"]), fresh["params"]["weights"].shape

@@ -50,6 +50,13 @@ def even_chunks(length: int, chunk_size: int) -> tuple[int, int]:
     return count, math.ceil(length / count)
 
 
+def in_chunks(array: Array, chunk_size: int, fill: int = 0) -> Array:
+    """The first axis split in two, by `even_chunks`. The last chunk is padded with `fill`."""
+    count, size = even_chunks(len(array), chunk_size)
+    padding = [(0, count * size - len(array))] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, padding, constant_values=fill).reshape(count, size, *array.shape[1:])
+
+
 def take_chunk(batch: PyTree, index: Array, size: int) -> tuple[PyTree, Array]:
     """One chunk and its first row. The last chunk overlaps the one before, so none is padded."""
     start = jnp.minimum(index * size, batch_length(batch) - size)

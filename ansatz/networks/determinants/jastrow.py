@@ -1,6 +1,6 @@
 """The Jastrow factors of fermions: Gutzwiller, density, spin and doublon–holon."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -42,9 +42,7 @@ class OccupationJastrow(nn.Module):
     translations: Table = ()
     dtype: Any = jnp.float32
 
-    @property
-    def spin(self) -> float:
-        return 0.5
+    spin: ClassVar[float] = 0.5
 
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch modes"]) -> Inexact[Array, "*batch"]:
@@ -68,7 +66,7 @@ class OccupationJastrow(nn.Module):
 
     @nn.nowrap
     def _numbers(self) -> np.ndarray:
-        return sharing(self.translations, (), self.sites, 1, 1).numbers
+        return sharing(self.translations, (), self.sites, per_site=1, parity=1).numbers
 
     @nn.nowrap
     def _sizes(self) -> dict[str, int]:
@@ -85,10 +83,8 @@ class OccupationJastrow(nn.Module):
             matrix = jnp.where(is_apart, params[name][self._numbers()], 0)
             forms.append((matrix / 2 if (left == right).all() else matrix, left, right))
         if "gutzwiller" in params:
-            on_site = params["gutzwiller"][
-                site_orbits(self.translations, self.sites).astype(np.int32)
-            ]
-            forms.append((jnp.diag(on_site), DOUBLON, DOUBLON))
+            orbits = site_orbits(self.translations, self.sites).astype(np.int32)
+            forms.append((jnp.diag(params["gutzwiller"][orbits]), DOUBLON, DOUBLON))
         return forms
 
     @nn.nowrap
@@ -190,6 +186,5 @@ class OccupationUpdates(NamedTuple):
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         states, modes = site_states(configs, self.spins), jnp.asarray(moves.sites)
         steps = self._steps(states[:, modes // self.spins], modes, jnp.asarray(moves.shifts) != 0)
-        return jnp.exp(
-            self._log_ratio(self.couplings, self._field(states, self.couplings)[1], steps)
-        )
+        _, field = self._field(states, self.couplings)
+        return jnp.exp(self._log_ratio(self.couplings, field, steps))

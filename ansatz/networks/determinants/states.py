@@ -1,7 +1,7 @@
 """A determinant of orbitals or of pairs, with neural backflow if it is asked for."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -48,9 +48,7 @@ class Determinant(nn.Module):
     hidden: int = 0
     stencil: Stencil | None = None
 
-    @property
-    def spin(self) -> float:
-        return 0.5
+    spin: ClassVar[float] = 0.5
 
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch modes"]) -> Inexact[Array, "*batch"]:
@@ -103,10 +101,8 @@ class Determinant(nn.Module):
             (self.spins * x[..., None] + spins).reshape(*x.shape[:-1], -1) for x in (firsts, moved)
         )
         images = reference[moved.astype(np.int32)] * signs[..., None].astype(np.float32)
-        rows, images = (
-            rows.reshape(-1, blocks, rows.shape[1]),
-            images.reshape(len(moved), -1, blocks, images.shape[2]),
-        )
+        rows = rows.reshape(-1, blocks, rows.shape[1])
+        images = images.reshape(len(moved), -1, blocks, images.shape[2])
         products = contract("abm,tmbc->tabc", rows, images).reshape(len(reference), -1)
         order = np.argsort(moved[:, firsts].ravel()).astype(np.int32)
         return products[order] * signs[:, firsts].reshape(-1, 1)[order].astype(np.float32)
@@ -117,10 +113,9 @@ class Determinant(nn.Module):
 
     @nn.nowrap
     def _random_orbitals(self) -> Array:
-        orbitals = jax.random.normal(
-            self.make_rng("params"), self._mask().shape, self._wide_dtype()
-        )
-        return orbitals * self._mask() / math.sqrt(self.sites)
+        mask = self._mask()
+        orbitals = jax.random.normal(self.make_rng("params"), mask.shape, self._wide_dtype())
+        return orbitals * mask / math.sqrt(self.sites)
 
     @nn.nowrap
     def _orbitals(self, changes: Array, reference: Array) -> Array:
@@ -147,14 +142,9 @@ class Determinant(nn.Module):
         def first_embedding(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
             """A unit attends most to its own site, and to one other in turn."""
             slots, units = np.arange(stencil.width)[:, None, None], np.arange(self.hidden)
-            sizes = np.where(
-                (slots == 0) | (slots == units % stencil.width),
-                1,
-                FAINT_INPUT,
-            )
-            return (FIRST_SPREAD / INPUT_GAIN / 2**0.5 * sizes).astype(dtype) * jax.random.normal(
-                key, shape, dtype
-            )
+            is_attended = (slots == 0) | (slots == units % stencil.width)
+            sizes = FIRST_SPREAD / INPUT_GAIN / 2**0.5 * np.where(is_attended, 1, FAINT_INPUT)
+            return sizes.astype(dtype) * jax.random.normal(key, shape, dtype)
 
         starts = {"embedding": first_embedding}
         return {
@@ -227,9 +217,8 @@ class Determinant(nn.Module):
         is_alike = smaller.is_paired == self.is_paired and smaller._blocks >= self._blocks
         if not is_alike or smaller.orbital_count != self.orbital_count:
             return None
-        grown = self.with_orbitals(
-            jax.device_get(fresh), np.asarray(smaller.orbitals_of(variables))
-        )
+        orbitals = np.asarray(smaller.orbitals_of(variables))
+        grown = self.with_orbitals(jax.device_get(fresh), orbitals)
         if not smaller.hidden:
             return grown
         ours, theirs = self._stencil(), smaller._stencil()

@@ -18,7 +18,7 @@ from ansatz.networks.determinants.by_kernel import ByKernel
 from ansatz.networks.determinants.greens_function import Exchange, GreensFunction, NewRows
 from ansatz.numerics.chunking import map_chunks
 from samplers.mcmc.moves import Change, Moves
-from samplers.mcmc.targets import Evaluation, Proposal, choose
+from samplers.mcmc.targets import Evaluation, Proposal, choose, made_for
 from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 
 
@@ -55,22 +55,18 @@ class DeterminantUpdates(ByKernel):
 
     def ratio(self, before: Evaluation, change: Change, moved: Array) -> Proposal:
         exchange = jax.vmap(Exchange.of)(before.cache, change.sites, change.old != change.new)
-        return Proposal(
-            jnp.log(abs(jax.vmap(Exchange.minor)(exchange, before.cache)) ** 2), exchange
-        )
+        minors = jax.vmap(Exchange.minor)(exchange, before.cache)
+        return Proposal(jnp.log(abs(minors) ** 2), exchange)
 
     def commit(self, before: Evaluation, proposal: Proposal, accepted: Array) -> Evaluation:
         exchange = proposal.pending._replace(is_made=proposal.pending.is_made & accepted[:, None])
         log_density = before.log_density + jnp.where(accepted, proposal.log_ratio, 0)
         return Evaluation(log_density, jax.vmap(Exchange.applied)(exchange, before.cache))
 
-    def for_moves(self, moves: Moves) -> Self:
-        return self
-
     def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
         if self.has_kernels:
             return super().logs_and_ratios(configs, moves, wanted)
-        own = self.for_moves(moves)
+        own = made_for(self, moves)
 
         def of_one(config: Array) -> tuple[Array, Array]:
             log_psi, green = own._solved(config)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Inexact
 from ansatz.core.updates import choose_by_level
 from ansatz.networks.encoding import config_features, site_features
 from ansatz.networks.machines.by_kernel import Machines, has_kernels, serves
-from ansatz.numerics.chunking import even_chunks, map_chunks
+from ansatz.numerics.chunking import in_chunks, map_chunks
 from ansatz.numerics.hyperbolic import (
     Parts,
     log_cosh_change,
@@ -122,7 +122,7 @@ class RBMUpdates(Reevaluating):
     def _products_stay_in_range(self, moves: Moves) -> Array:
         """Each factor of `_ratios_from_tables` lies within e^{±2|Re Δθ|}."""
         swing = 2 * jnp.ptp(self._by_level(self.weights.real), axis=1)
-        blocks = _in_blocks(swing.T, 0).sum(axis=1)[:, moves.sites].sum(axis=-1)
+        blocks = in_chunks(swing.T, UNROLLED_UNITS).sum(axis=1)[:, moves.sites].sum(axis=-1)
         return (blocks.max() < 0.8 * math.log(jnp.finfo(self.weights.dtype).max)) & (
             blocks.sum(axis=0).max() < 0.8 * math.log(jnp.finfo(self._wide_dtype()).max)
         )
@@ -136,7 +136,8 @@ class RBMUpdates(Reevaluating):
         x = config_features(configs, self.levels, self.weights.dtype)
         by_unit = zip(parts(self.weights.T), parts(self.hidden_bias[:, None]), strict=True)
         p, q = sigmoids(tuple(dot(weights, x.T) + bias for weights, bias in by_unit))
-        blocks = _in_blocks(p, 1), _in_blocks(q, 0), _in_blocks(self.weights.T, 0)
+        in_blocks = functools.partial(in_chunks, chunk_size=UNROLLED_UNITS)
+        blocks = in_blocks(p, fill=1), in_blocks(q), in_blocks(self.weights.T)
         linear = self.visible_bias + self.weights.astype(self._wide_dtype()).sum(axis=1)
         move_bytes = UNROLLED_UNITS * self.levels * self.weights.dtype.itemsize
         return map_chunks(
@@ -192,13 +193,6 @@ class RBMUpdates(Reevaluating):
 
         row_bytes = len(moves) * self.weights.shape[1] * self.weights.dtype.itemsize
         return map_chunks(of_chunk, configs, hardware().rows_that_fit(row_bytes, CPU_STEP_BUDGET))
-
-
-def _in_blocks(array: Array, fill: int) -> Inexact[Array, "blocks units rows"]:
-    """Split the hidden units, the first axis, into blocks padded with `fill`."""
-    count, size = even_chunks(len(array), UNROLLED_UNITS)
-    padded = jnp.pad(array, ((0, count * size - len(array)), (0, 0)), constant_values=fill)
-    return padded.reshape(count, size, -1)
 
 
 def _evaluation(linear: Array, theta: Parts) -> Evaluation:

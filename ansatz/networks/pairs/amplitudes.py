@@ -137,17 +137,14 @@ def updated(table: Table, configs: Array, sites: Int[Array, "chains 2"]) -> Tabl
     """Each chain's tables after reversing the spins on its sites, unless those are −1."""
     if not has_kernels(table.entries.dtype):
         return jax.vmap(jax.vmap(tables.updated, (0, None, None)))(table, configs, sites)
-    results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in table]
     operands = *table, configs.astype(jnp.int32), sites.astype(jnp.int32)
     worker = _worker(table.entries.dtype)
-    return Table(*worker(Operation.EXCHANGE, operands, results, work=0, in_place=(0, 1)))
+    return Table(*worker(Operation.EXCHANGE, operands, table, work=0, in_place=(0, 1)))
 
 
 def swept(pairs: Array, configs: Array, *operands: Array) -> tuple[Array, Array]:
     """The configurations after a sweep by the kernel, and for each its log |ψ|² and its moves."""
-    results = [
-        jax.ShapeDtypeStruct(configs.shape, jnp.int32),
-        jax.ShapeDtypeStruct((len(configs), 2), jnp.float64),
-    ]
-    operands = pairs, configs.astype(jnp.int32), *operands
-    return _worker(pairs.dtype)(Operation.SWEEP, operands, results, 2 * len(pairs) ** 3, (1,))
+    configs, work = configs.astype(jnp.int32), 2 * len(pairs) ** 3
+    results = [configs, jax.ShapeDtypeStruct((len(configs), 2), jnp.float64)]
+    operands = pairs, configs, *operands
+    return _worker(pairs.dtype)(Operation.SWEEP, operands, results, work, in_place=(1,))

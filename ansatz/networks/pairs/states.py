@@ -1,6 +1,6 @@
 """Pair-product states of spins ½: fermions in pairs, projected on one for each site."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -47,6 +47,9 @@ class PairState(nn.Module):
     total_spin: int | None = None
     spin_angles: int = 8
 
+    spin: ClassVar[float] = 0.5
+    mixes_sz: ClassVar[bool]  # Whether F also pairs parallel spins.
+
     def __post_init__(self) -> None:
         if self.dtype is not None:
             check_parameter_dtype(self.dtype)
@@ -70,17 +73,8 @@ class PairState(nn.Module):
         super().__post_init__()
 
     @property
-    def spin(self) -> float:
-        return 0.5
-
-    @property
     def _sz(self) -> float:
         return self.total_sz or 0
-
-    @property
-    def mixes_sz(self) -> bool:
-        """Whether F also pairs parallel spins."""
-        raise NotImplementedError
 
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch sites"]) -> Inexact[Array, "*batch"]:
@@ -267,9 +261,7 @@ class PairDeterminant(PairState):
     A symmetric F makes each pair a singlet. The sign is that of the order of the fermions.
     """
 
-    @property
-    def mixes_sz(self) -> bool:
-        return False
+    mixes_sz = False
 
 
 class PairPfaffian(PairState):
@@ -278,6 +270,4 @@ class PairPfaffian(PairState):
     It reads `total_sz` only to project on a total spin.
     """
 
-    @property
-    def mixes_sz(self) -> bool:
-        return True
+    mixes_sz = True

@@ -119,9 +119,8 @@ _worker = workers("cholesky", _operate)
 def solve(matrix: Array, target: Array, shift: Array) -> Array:
     """(matrix + shift)⁻¹ target in double precision, or NaN if that matrix is not positive."""
     size, worker = len(matrix), _worker(matrix.dtype)
-    tile = int(
-        np.clip(size // FEWEST_TILES // SMALLEST_TILE * SMALLEST_TILE, SMALLEST_TILE, LARGEST_TILE)
-    )
+    wanted = size // FEWEST_TILES // SMALLEST_TILE * SMALLEST_TILE
+    tile = int(np.clip(wanted, SMALLEST_TILE, LARGEST_TILE))
     tiles = -(-size // tile)
     threads = worker.threads(tiles // 2, size * tile**2)
 

@@ -1,10 +1,15 @@
 """Small wavefunctions of four sites, one for each mix of real and complex."""
 
+import dataclasses
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from oracles import randomised
+
+from samplers.mcmc.targets import Evaluation, Reevaluating
 
 SITES = 4
 
@@ -58,6 +63,16 @@ def layered_params(dtype, **dtypes):
     shapes = {"embed": (2, 11), "tokens": (3, 5, 11), "narrowing": (15, 9), "pooled": (18, 6)}
     shapes |= {"shared": (6, 6), "last": (6, 2)}
     return randomised({k: np.zeros(v, dtypes.get(k, dtype)) for k, v in shapes.items()}, 0.2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Density(Reevaluating):
+    """The `Target` of a plain function from a batch of configurations to their log-densities."""
+
+    log_density: Callable
+
+    def evaluate(self, configs):
+        return Evaluation(self.log_density(configs))
 
 
 class Normalised(nn.Module):

@@ -1,8 +1,6 @@
 """A density as a chain sees it: evaluated once, and then updated move by move."""
 
 import abc
-import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -70,16 +68,6 @@ class Reevaluating(abc.ABC):
 
     def commit(self, before: Evaluation, proposal: Proposal, accepted: Array) -> Evaluation:
         return choose(accepted, proposal.pending, before)
-
-
-@dataclasses.dataclass(frozen=True)
-class Density(Reevaluating):
-    """The `Target` of a plain function from a batch of configurations to their log-densities."""
-
-    log_density: Callable[[Array], Array]
-
-    def evaluate(self, configs: Array) -> Evaluation:
-        return Evaluation(self.log_density(configs))
 
 
 def choose(accepted: Array, trial: PyTree, current: PyTree) -> PyTree:

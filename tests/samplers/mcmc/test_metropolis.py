@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from oracles import basis
 from scipy import stats
+from toy_models import Density
 
 from samplers.mcmc.composite import InTurn, Tempered
 from samplers.mcmc.metropolis import Chains
 from samplers.mcmc.moves import CANDIDATES, move_table
-from samplers.mcmc.targets import Density
 
 PATH = [(0, 1), (1, 2), (2, 3), (3, 4)]
 EXCHANGES = [((i, 1), (j, -1)) for i, j in PATH]

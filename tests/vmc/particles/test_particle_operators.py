@@ -12,12 +12,12 @@ import pytest
 from fock import fock_matrix
 from oracles import thorough
 from scipy.stats import chi2
+from toy_models import Density
 
 import ansatz
 import vmc
 from ansatz.core.updates import amplitude_ratios
 from ansatz.core.wavefunction import bind
-from samplers.mcmc.targets import Density
 from vmc import ParticleHamiltonian, b, bdag, c, cdag, n
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.exact.diagonalization import levels

@@ -91,13 +91,10 @@ class Coupling(Bijector):
 
     conditioner: Callable[[Array], Bijector] = static()
     mask: Any = static()
+    input_ndim = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mask", tuple(np.asarray(self.mask, bool).ravel().tolist()))
-
-    @property
-    def input_ndim(self) -> int:
-        return 1
 
     def forward(self, x: ArrayLike) -> Mapped:
         return self._coupled(self._events(x, 1), lambda bijector: bijector)

@@ -13,12 +13,6 @@ from samplers.support.parameters import is_close
 from samplers.support.pytree import pytree
 
 
-class _FromVectors(Marked):
-    @property
-    def input_ndim(self) -> int:
-        return 1
-
-
 def _sums_after(array: Array) -> Array:
     """Σ over the later entries of the last axis, for each entry but the last."""
     return jax.lax.cumsum(array[..., 1:], array.ndim - 1, reverse=True)
@@ -30,8 +24,10 @@ def _sums_before(array: Array) -> Array:
 
 
 @pytree
-class Ordered(_FromVectors):
+class Ordered(Marked):
     """y₀ = x₀ and yₖ = yₖ₋₁ + exp xₖ: strictly increasing, even after rounding."""
+
+    input_ndim = 1
 
     def _forward(self, x: Array) -> Mapped:
         y = jnp.concatenate([x[..., :1], jnp.exp(x[..., 1:])], axis=-1).cumsum(axis=-1)
@@ -53,12 +49,14 @@ class Ordered(_FromVectors):
 
 
 @pytree
-class Simplex(_FromVectors):
+class Simplex(Marked):
     """K − 1 numbers to K positive ones that sum to 1, with zeros going to the centre.
 
     Entry k takes the share sigmoid(xₖ − log(K − 1 − k)) of what is left. The determinant, of the
     first K − 1 entries, is the product of all K.
     """
+
+    input_ndim = 1
 
     def _forward(self, x: Array) -> Mapped:
         shares = x - jnp.log(jnp.arange(x.shape[-1], 0, -1, dtype=x.dtype))
@@ -76,10 +74,9 @@ class Simplex(_FromVectors):
         return np.arange(event[0] - 1)
 
 
-class _ToMatrices(_FromVectors):
-    @property
-    def output_ndim(self) -> int:
-        return 2
+class _ToMatrices(Marked):
+    input_ndim = 1
+    output_ndim = 2
 
     def _side(self, length: int) -> int:
         """The n with n(n + 1)/2 = length."""

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -44,7 +43,7 @@ def log_prob(f: Callable[..., PyTree]) -> Callable[..., Float[Array, ""]]:
                 "The function's result depends on no random site, so it has no density. Draw with "
                 "samplers.sample(key, distribution) instead of jax.random."
             )
-        starts = np.cumsum([0, *(math.prod(cell.shape) for cell in outputs)])
+        starts = np.cumsum([0, *(cell.size for cell in outputs)])
         ledger = Ledger(int(starts[-1]))
         propagation = Propagation(graph, ledger)
         for cell, leaf, start in zip(outputs, _checked(sample, shapes), starts, strict=False):

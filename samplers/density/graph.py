@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,6 +44,7 @@ class Cell:
 
     def __init__(self, aval: Any, constant: Lazy | None = None) -> None:
         self.shape: tuple[int, ...] = aval.shape
+        self.size = math.prod(aval.shape)
         self.dtype = aval.dtype
         self.random, self.complete = constant is None, constant is not None
         self.known = np.broadcast_to(self.complete, self.shape)

@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from samplers.bijectors.base import Inversion
 from samplers.density.graph import NO_TOKEN, Cell, Node
+from samplers.programs.axes import other_axes
 from samplers.programs.marks import note_of
 
 
@@ -30,8 +31,7 @@ def mixed_operands(node: Node) -> list[int]:
     if node.equation.primitive.name == "cumsum":
         return [0]
     if node.name == "dot_general" and jnp.issubdtype(node.outputs[0].dtype, jnp.floating):
-        size = math.prod(node.outputs[0].shape)
-        return [k for k in (0, 1) if math.prod(node.inputs[k].shape) == size]
+        return [k for k in (0, 1) if node.inputs[k].size == node.outputs[0].size]
     return []
 
 
@@ -70,8 +70,7 @@ def _solve_product(node: Node, position: int) -> Unmixed:
     operand, known, output = node.inputs[position], node.inputs[1 - position], node.outputs[0]
 
     def free(k: int) -> list[int]:
-        taken = (*contracted[k], *batch[k])
-        return [axis for axis in range(len(node.inputs[k].shape)) if axis not in taken]
+        return other_axes(len(node.inputs[k].shape), contracted[k], batch[k])
 
     count = math.prod(operand.shape[axis] for axis in batch[position])
     n = math.prod(operand.shape[axis] for axis in contracted[position])

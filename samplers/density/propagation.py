@@ -176,13 +176,12 @@ class Propagation:
         output, operand, period = node.outputs[0], node.inputs[0], _period(node)
         if period is None or operand.shape != output.shape:
             return
-        bounds, narrow, doubt = self._window(operand, period)
+        bounds, narrow, nan_if_wide = self._window(operand, period)
         if (where := output.waiting & ~operand.known & narrow).any():
             y = output.value.get()
             self.ledger.require((y >= 0) & (y <= period.get()), where)
-            self._pass_entries(
-                node, operand, unwrapped(y, bounds.get(), period.get()), doubt, where
-            )
+            x = unwrapped(y, bounds.get(), period.get())
+            self._pass_entries(node, operand, x, nan_if_wide, where)
 
     def _window(self, operand: Cell, period: Lazy) -> tuple[Lazy, np.ndarray, Any]:
         """Bounds, where they fit in a period, and a log-det of NaN where traced ones do not."""
@@ -197,13 +196,13 @@ class Propagation:
         if not output.complete:
             return
         if period:
-            bounds, narrow, doubt = self._window(node.inputs[1], period)
+            bounds, narrow, nan_if_wide = self._window(node.inputs[1], period)
         if (period and not narrow.all()) or not (result := unmix(node)):
             return
         x, log_det = result.value, result.log_det
         if period:
             x = unwrapped(x, bounds.get(), period.get())
-            log_det = log_det if doubt is None else log_det + doubt
+            log_det = log_det if nan_if_wide is None else log_det + nan_if_wide
         if result.groups is not None:
             self.ledger.add_jacobian(node, result.groups, log_det)
         self.ledger.require(result.valid)

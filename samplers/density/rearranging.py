@@ -1,7 +1,6 @@
 """Operations that only move entries about. Running one on positions shows where each comes from."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +33,7 @@ class Rearrangement:
     def __init__(self, node: Node, positions: Sequence[int]) -> None:
         self.node, self.positions = node, positions
         self.operands = [node.inputs[k] for k in positions]
-        self.starts = np.cumsum([0, *(math.prod(cell.shape) for cell in self.operands)])
+        self.starts = np.cumsum([0, *(cell.size for cell in self.operands)])
 
     @classmethod
     def of(cls, node: Node) -> "Rearrangement | None":
@@ -47,10 +46,10 @@ class Rearrangement:
 
     @functools.cached_property
     def sources(self) -> np.ndarray:
-        numbered = [
-            Lazy.of(np.arange(start, end, dtype=np.int32).reshape(cell.shape), fixed=True)
-            for cell, start, end in zip(self.operands, self.starts, self.starts[1:], strict=False)
-        ]
+        inputs = [cell.value for cell in self.node.inputs]
+        for k, cell, start in zip(self.positions, self.operands, self.starts, strict=False):
+            numbers = np.arange(start, start + cell.size, dtype=np.int32)
+            inputs[k] = Lazy.of(numbers.reshape(cell.shape), fixed=True)
         equation = self.node.equation
         if "fill_value" in equation.params:  # An index out of range reads from nowhere.
             equation = equation.replace(params=equation.params | {"fill_value": -1})
@@ -58,11 +57,7 @@ class Rearrangement:
         def moved(*inputs: Any) -> np.ndarray:
             return np.concatenate([np.ravel(output) for output in evaluate(equation, inputs)])
 
-        return Lazy(moved, *self.inputs_with(numbered)).concrete()
-
-    def inputs_with(self, operands: Sequence[Lazy]) -> list[Lazy]:
-        replaced = dict(zip(self.positions, operands, strict=True))
-        return [replaced.get(k, cell.value) for k, cell in enumerate(self.node.inputs)]
+        return Lazy(moved, *inputs).concrete()
 
     def moved(self, masks: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From a mask for each operand to one for each output. Entries from nowhere are true."""
@@ -71,7 +66,7 @@ class Rearrangement:
 
 
 def split_like(flat: np.ndarray, cells: Sequence[Cell]) -> list[np.ndarray]:
-    ends = np.cumsum([math.prod(cell.shape) for cell in cells])
+    ends = np.cumsum([cell.size for cell in cells])
     parts = np.split(flat, ends[:-1])
     return [part.reshape(cell.shape) for part, cell in zip(parts, cells, strict=True)]
 

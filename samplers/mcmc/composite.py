@@ -54,16 +54,16 @@ class Tempered(Kernel):
         return self.kernel.widest_move
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
-        shape, rungs = (len(configs) // self.replicas, self.replicas), np.arange(self.replicas)
-        betas = beta * jnp.asarray(1 - rungs / self.replicas, jnp.float32)
+        shape, ranks = (len(configs) // self.replicas, self.replicas), np.arange(self.replicas)
+        betas = beta * jnp.asarray(1 - ranks / self.replicas, jnp.float32)
         swept = self.kernel.sweep(folded(keys, 0), target, configs, jnp.tile(betas, shape[0]))
         rows, log_p = swept.configs.reshape(*shape, -1), swept.log_density.reshape(shape)
         uniform = jax.vmap(lambda key: jax.random.uniform(key, (), jnp.float32))(folded(keys, 1))
         uniform = uniform.reshape(shape)
         for parity in (0, 1):
-            partner = np.clip(((rungs + parity) ^ 1) - parity, 0, rungs[-1]).astype(np.int32)
+            partner = np.clip(((ranks + parity) ^ 1) - parity, 0, ranks[-1]).astype(np.int32)
             gain = (betas - betas[partner]) * (log_p[:, partner] - log_p)
-            swap = jnp.log1p(-uniform[:, np.minimum(rungs, partner).astype(np.int32)]) < gain
+            swap = jnp.log1p(-uniform[:, np.minimum(ranks, partner).astype(np.int32)]) < gain
             rows = jnp.where(swap[..., None], rows[:, partner], rows)
             log_p = jnp.where(swap, log_p[:, partner], log_p)
         rows = rows.reshape(configs.shape)

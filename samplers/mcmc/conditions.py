@@ -1,5 +1,7 @@
 """Conditions that a configuration must meet, and moves that keep to them."""
 
+import functools
+import operator
 from typing import Any
 
 import jax
@@ -72,10 +74,7 @@ class GuardedMoves(Moves):
 
     def permits(self, configs: Any, chosen: Any = slice(None)) -> Any:
         own = jax.tree.map(lambda table: table[chosen], self.guards)
-        first, *others = (guard.hold(configs) for guard in own)
-        for other in others:
-            first = first & other
-        return first
+        return functools.reduce(operator.and_, (guard.hold(configs) for guard in own))
 
     def propose(self, candidates: Array, configs: Array) -> Change:
         move, table = self.first_allowed(candidates, configs), jax.tree.map(jnp.asarray, self)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from samplers.mcmc.metropolis import Draws, Kernel, folded
+from samplers.mcmc.metropolis import Draws, Kernel, accepts, folded
 from samplers.mcmc.targets import Target, choose
 from samplers.support.pytree import pytree, static
 
@@ -69,8 +69,7 @@ class Diffusion(Kernel):
             trial = at(point.configs + jump.astype(configs.dtype))
             hastings = (noise**2 - (noise + point.drift + trial.drift) ** 2).sum(axis=-1) / 2
             log_ratio = beta * (trial.log_density - point.log_density) + hastings
-            # A chain that starts where p = 0 must be free to wander out.
-            accepted = (jnp.log1p(-uniform) < log_ratio) | jnp.isneginf(point.log_density)
+            accepted = accepts(point.log_density, log_ratio, uniform)
             return choose(accepted, trial, point), accepted
 
         point, accepted = jax.lax.scan(step, at(configs), jnp.arange(self.sweep_size))

@@ -51,5 +51,4 @@ def hop_table(rows: list[tuple[tuple[int, int], ...]], levels: int) -> Hops:
     lowest, highest = -top - 2 * np.minimum(shifts, 0), top - 2 * np.maximum(shifts, 0)
     is_listed = np.arange(shifts.shape[1]) < np.array([*map(len, rows)])[:, None]
     highest = np.where(is_listed & (shifts == 0), -top, highest)
-    bounds = lowest.astype(np.int8), highest.astype(np.int8)
-    return Hops(moves.sites, moves.shifts, levels, False, False, moves.pairs, *bounds)
+    return Hops(**vars(moves), lowest=lowest.astype(np.int8), highest=highest.astype(np.int8))

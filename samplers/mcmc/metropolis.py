@@ -127,10 +127,6 @@ class Chains(Kernel):
         shape = self.sweep_size + 1, self.moves.candidates + 1
         bits = jax.vmap(lambda key: _bits(key, shape), out_axes=-1)(keys)
 
-        def accepts(before: Evaluation, log_odds: Array, uniform: Array) -> Array:
-            # A chain that starts where p = 0 must be free to wander out.
-            return (jnp.log1p(-uniform) < log_odds) | jnp.isneginf(before.log_density)
-
         def fresh(configs: Array) -> _Walkers:
             return _Walkers(configs, target.evaluate(configs), self.moves.log_chance(configs))
 
@@ -141,7 +137,7 @@ class Chains(Kernel):
             proposal = target.ratio(walkers.evaluation, change, moved)
             log_chance = self.moves.log_chance(moved)
             log_odds = beta * proposal.log_ratio + (log_chance - walkers.log_chance)
-            accepted = accepts(walkers.evaluation, log_odds, uniform)
+            accepted = accepts(walkers.evaluation.log_density, log_odds, uniform)
             walkers = _Walkers(
                 choose(accepted, moved, walkers.configs),
                 target.commit(walkers.evaluation, proposal, accepted),
@@ -154,8 +150,9 @@ class Chains(Kernel):
         if self.invert:
             coin, uniform = _uniform(bits[0, :2])
             inverted = fresh(-configs)
-            log_ratio = inverted.evaluation.log_density - walkers.evaluation.log_density
-            accepted = (coin < 0.5) & accepts(walkers.evaluation, beta * log_ratio, uniform)
+            log_density = walkers.evaluation.log_density
+            log_ratio = inverted.evaluation.log_density - log_density
+            accepted = (coin < 0.5) & accepts(log_density, beta * log_ratio, uniform)
             walkers = choose(accepted, inverted, walkers)
         noise = self.moves.drawn(bits[1:, 1:]), _uniform(bits[1:, 0])
 
@@ -184,6 +181,11 @@ class Sweeping(Protocol):
 
 def whole_sweep(target: Any, kind: type[Moves], times: Any = None) -> WholeSweep | None:
     return target.whole_sweep(kind, times) if isinstance(target, Sweeping) else None
+
+
+def accepts(log_density: Array, log_odds: Array, uniform: Array) -> Array:
+    """Metropolis's test. A chain that starts where p = 0 must be free to wander out."""
+    return (jnp.log1p(-uniform) < log_odds) | jnp.isneginf(log_density)
 
 
 def _bits(key: Array, shape: tuple[int, ...]) -> Array:

@@ -52,7 +52,7 @@ def _candidate(
     if name in _ALONG_AN_AXIS:
         return None if axis in _named_axes(params) else axis
     if name in _REMOVING:
-        return _rank(axis, _others(len(before), _named_axes(params)))
+        return _rank(axis, other_axes(len(before), _named_axes(params)))
     if name == "stack":
         return axis + (axis >= params["axis"])
     if name == "broadcast_in_dim":
@@ -84,7 +84,7 @@ def _named_axes(params: Any) -> list[int]:
     return [axis for value in values for axis in (value if hasattr(value, "__len__") else [value])]
 
 
-def _others(ndim: int, *excluded: Sequence[int]) -> list[int]:
+def other_axes(ndim: int, *excluded: Sequence[int]) -> list[int]:
     return [axis for axis in range(ndim) if not any(axis in group for group in excluded)]
 
 
@@ -99,17 +99,17 @@ def _matching(axis: int | None, sources: Sequence[int], targets: Sequence[int]) 
 def _through_product(numbers: Any, position: int, axis: int, ndim: int, out: int) -> int | None:
     """The output holds the batch axes, then the free axes of the left and of the right."""
     contracted, batch = numbers[0][position], numbers[1][position]
-    free = _others(ndim, contracted, batch)
+    free = other_axes(ndim, contracted, batch)
     start = out - len(free) if position else len(batch)
     return _matching(axis, [*batch, *free], [*range(len(batch)), *range(start, out)])
 
 
 def _through_gather(numbers: Any, position: int, axis: int, ndim: int, out: int) -> int | None:
-    by_index = _others(out, numbers.offset_dims)
+    by_index = other_axes(out, numbers.offset_dims)
     if position == 1:
         return _matching(axis, range(ndim - 1), by_index)
     batching = numbers.operand_batching_dims
-    sliced = _others(ndim, numbers.collapsed_slice_dims, batching)
+    sliced = other_axes(ndim, numbers.collapsed_slice_dims, batching)
     targets = [*numbers.offset_dims, *(by_index[k] for k in numbers.start_indices_batching_dims)]
     return _matching(axis, [*sliced, *batching], targets)
 
@@ -119,6 +119,6 @@ def _through_scatter(numbers: Any, position: int, axis: int, ndim: int, out: int
         return axis
     batching, windows = numbers.operand_batching_dims, numbers.update_window_dims
     if position == 2 and axis in windows:
-        return _matching(axis, windows, _others(out, numbers.inserted_window_dims, batching))
-    index_axis = _rank(axis, _others(ndim, windows)) if position == 2 else axis
+        return _matching(axis, windows, other_axes(out, numbers.inserted_window_dims, batching))
+    index_axis = _rank(axis, other_axes(ndim, windows)) if position == 2 else axis
     return _matching(index_axis, numbers.scatter_indices_batching_dims, batching)

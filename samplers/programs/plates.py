@@ -134,13 +134,13 @@ def plate(
         raise ValueError(f"Plate {key!r}: the first argument is a JAX key. Give a name as name=.")
     name = repr(name) if name else f"(unnamed, of size {size})"
     largest = LARGEST_SIZE if weights is None else LARGEST_WEIGHTED_SIZE
-    size = _whole(name, "size", size, 1, largest)
-    axis = _whole(name, "axis", axis, -64, 63)
+    size = _whole(name, "size", size, least=1, most=largest)
+    axis = _whole(name, "axis", axis, least=-64, most=63)
     if indices is not None:
         indices = _checked_indices(name, indices, size, subsample_size)
         subsample_size = len(indices)
     count = size if subsample_size is None else subsample_size
-    count = _whole(name, "subsample_size", count, 1, size)
+    count = _whole(name, "subsample_size", count, least=1, most=size)
     draw = None
     if weights is not None:
         with jax.ensure_compile_time_eval():  # Fixed weights are sorted once, not at every draw.

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.core import Tracer
-from jax.extend.core import JaxprEqn, get_opaque_trace_state
+from jax.extend.core import JaxprEqn, get_opaque_trace_state, jaxprs_in_params
 from jaxtyping import Array, PyTree
 
 from samplers.programs.marks import Note, hoisted, mark, note_of
-from samplers.programs.tracing import contains, source_line
+from samplers.programs.tracing import source_line
 
 _ENDS = "lower_bound", "upper_bound"
 _keys_used: contextvars.ContextVar[Any] = contextvars.ContextVar("keys_used", default=None)
@@ -130,4 +130,6 @@ def _score(distribution: Any, value: PyTree) -> Score:
 
 
 def has_site(equation: JaxprEqn) -> bool:
-    return contains(equation, lambda inner: note_of(inner, Site) is not None)
+    """Whether the equation is a site, or calls a program that has one."""
+    inner = (eqn for jaxpr in jaxprs_in_params(equation.params) for eqn in jaxpr.eqns)
+    return note_of(equation, Site) is not None or any(map(has_site, inner))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn
 from jaxtyping import PyTree
 
 # Primitives that only call a program, and the parameter that holds it.
@@ -68,12 +68,6 @@ def scan_parts(equation: JaxprEqn, inputs: Sequence[Any]) -> tuple[list[Any], ..
         constants, carry = params["num_consts"], params["num_carry"]
     end = constants + carry
     return list(inputs[:constants]), list(inputs[constants:end]), list(inputs[end:])
-
-
-def contains(equation: JaxprEqn, test: Callable[[JaxprEqn], bool]) -> bool:
-    """Whether the equation, or any in the programs that it calls, passes the test."""
-    inner = (eqn for jaxpr in jaxprs_in_params(equation.params) for eqn in jaxpr.eqns)
-    return test(equation) or any(contains(eqn, test) for eqn in inner)
 
 
 def source_line(equation: JaxprEqn | None = None) -> str:

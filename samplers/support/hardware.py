@@ -152,13 +152,14 @@ def card_share() -> float:
 
 @functools.cache
 def _present() -> Hardware:
+    count = jax.device_count()
     if jax.default_backend() == "cpu":
         cores = max(limits.core_count() // jax.local_device_count(), 1)
         memory = limits.host_memory() // jax.local_device_count()
         has_threads = os.name == "posix"  # The kernels start theirs through POSIX.
-        return Hardware(True, memory, cores if has_threads else 0, jax.device_count())
+        return Hardware(is_cpu=True, memory=memory, cores=cores if has_threads else 0, count=count)
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return Hardware(False, limit, count=jax.device_count())
+        return Hardware(is_cpu=False, memory=limit, count=count)
     # The `platform` allocator keeps no account.
     smallest = min((card.memory for card in limits.cards()), default=limits.host_memory())
-    return Hardware(False, int(card_share() * smallest), count=jax.device_count())
+    return Hardware(is_cpu=False, memory=int(card_share() * smallest), count=count)

@@ -80,6 +80,11 @@ class Crystal:
         return (self.periods @ self.vectors)[self.periodic]
 
     @functools.cached_property
+    def to_laps(self) -> np.ndarray:
+        """The matrix that turns Cartesian rows into multiples of the periods."""
+        return np.linalg.pinv(self.periods @ self.vectors)
+
+    @functools.cached_property
     def steps(self) -> np.ndarray:
         """The shifts by at most one cell along each axis."""
         return np.array(list(itertools.product((-1, 0, 1), repeat=len(self.periods))))

@@ -17,7 +17,7 @@ from vmc.lattices.periodic_images import Pairs, nearest_images, shortest_period
 from vmc.support import formulas
 from vmc.support.checks import Count, Index, Real, Whole, checked, validate
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, given_keys
+from vmc.support.tables import Table, given_keys, without_none
 
 MAX_SITES = 4096
 # Round a periodic axis the shells have no end. So many exist even on the smallest cluster.
@@ -113,21 +113,19 @@ class Lattice:
         twisted = copy.copy(self)
         twisted.twist = angles if angles.any() else None
         twisted.own_phases = own_phases
-        recipe = self.recipe | {"twist": twist, "own_phases": own_phases}
-        twisted.recipe = {key: value for key, value in recipe.items() if value is not None}
+        twisted.recipe = without_none(self.recipe | {"twist": twist, "own_phases": own_phases})
         return twisted
 
     def twist_across(self, vectors: Any) -> np.ndarray:
         """The part of the twist that falls on each Cartesian vector."""
         assert self.crystal and self.twist is not None
-        return vectors @ np.linalg.pinv(self.crystal.periods @ self.crystal.vectors) @ self.twist
+        return vectors @ self.crystal.to_laps @ self.twist
 
     def twisted_laps(self, first: np.ndarray, second: np.ndarray, steps: Any) -> np.ndarray:
         """How often `steps` from sites to images of others cross each axis that has a phase."""
         assert self.crystal
-        crystal = self.crystal
-        wraps = crystal.positions[first] + steps - crystal.positions[second]
-        return (wraps @ np.linalg.pinv(crystal.periods @ crystal.vectors)).round() * self.has_phase
+        wraps = self.crystal.positions[first] + steps - self.crystal.positions[second]
+        return (wraps @ self.crystal.to_laps).round() * self.has_phase
 
     @property
     def has_phase(self) -> np.ndarray:
@@ -202,11 +200,8 @@ class Lattice:
         images, count = self._farther_images(shell), len(self.shell_distances)
         most = max(count, LEAST_WRAPPED_SHELLS) if images and self.double_bonds else count
         if shell > most:
-            cure = (
-                ", or give it double_bonds = true"
-                if images and shell <= LEAST_WRAPPED_SHELLS
-                else ""
-            )
+            wraps_further = images and shell <= LEAST_WRAPPED_SHELLS
+            cure = ", or give it double_bonds = true" if wraps_further else ""
             raise InputError(
                 f"shell = {shell} does not exist: this lattice has {most} distinct distances "
                 f"between its sites. Use a nearer shell or a larger lattice{cure}."
@@ -225,10 +220,8 @@ class Lattice:
     def _farther_images(self, shell: int) -> Images | None:
         """The periodic images, if this shell may reach more than the nearest ones."""
         images, lengths = self._images, self.shell_distances
-        if not (images and images.crystal.periodic.any()) or self.double_bonds in (
-            False,
-            "nearest",
-        ):
+        nearest_only = self.double_bonds in (False, "nearest")
+        if nearest_only or not (images and images.crystal.periodic.any()):
             return None
         half = shortest_period(images.crystal.wraps) / 2
         return None if shell <= len(lengths) and lengths[shell - 1] < half else images
@@ -424,9 +417,8 @@ def edge_list(
     i, j = np.nonzero(np.triu(np.isfinite(steps), 1))
     i, j = np.where(counts[j, i] > counts[i, j], (j, i), (i, j))
     repeats = np.stack([np.maximum(counts[i, j] - 1, 0), counts[j, i]], axis=1)
-    return Lattice(
-        n_sites, Pairs(np.stack([i, j], axis=1), steps[i, j], repeats), None, double_bonds
-    )
+    pairs = Pairs(np.stack([i, j], axis=1), steps[i, j], repeats)
+    return Lattice(n_sites, pairs, crystal=None, double_bonds=double_bonds)
 
 
 @_named
@@ -437,4 +429,4 @@ def sites(n_sites: Count) -> Lattice:
     """
     check_site_count("n_sites", n_sites, n_sites)
     no_pairs = np.zeros((0, 2), int)
-    return Lattice(n_sites, Pairs(no_pairs, np.zeros(0), no_pairs), None, None)
+    return Lattice(n_sites, Pairs(no_pairs, np.zeros(0), no_pairs), crystal=None, double_bonds=None)

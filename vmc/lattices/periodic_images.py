@@ -96,13 +96,12 @@ def nearest_steps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """From each site to a nearest image of another, and the axes round which there is a tie."""
     direct = crystal.positions[second] - crystal.positions[first]
-    to_laps = np.linalg.pinv(crystal.periods @ crystal.vectors)
     steps = np.full(direct.shape, np.nan)
     is_tied = np.zeros((len(direct), len(crystal.periods)), bool)
     for image, is_shortest in shortest_images(direct, crystal.wraps):
         is_first = is_shortest & np.isnan(steps[:, 0])
         steps[is_first] = image[is_first]
-        is_tied[is_shortest] |= abs((image - steps)[is_shortest] @ to_laps) > 0.5
+        is_tied[is_shortest] |= abs((image - steps)[is_shortest] @ crystal.to_laps) > 0.5
     return steps, is_tied
 
 

@@ -18,7 +18,7 @@ def _width(crystal: Crystal) -> int:
 
 def wave_vectors(crystal: Crystal) -> np.ndarray:
     """Cartesian q with exp(iq·T) = 1 for the cluster's periods T, each its shortest image."""
-    reciprocal = 2 * np.pi * np.linalg.pinv(crystal.periods @ crystal.vectors).T
+    reciprocal = 2 * np.pi * crystal.to_laps.T
     vectors = cells_within(_width(crystal) * crystal.periods.T) @ reciprocal
     images = vectors[:, None] + crystal.steps[::-1] @ zone_periods(crystal)
     # Of equals, the first is the one furthest along the axes, so (π, π) stands for all corners.

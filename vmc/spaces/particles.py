@@ -97,9 +97,8 @@ class ParticleSpace(SpinSpace):
 
     def occupations(self, configs: Any) -> Any:
         """With axes (..., site, mode of the site)."""
-        return ((configs + self.levels - 1) // 2).reshape(
-            *configs.shape[:-1], self.lattice_sites, self.modes_per_site
-        )
+        shape = *configs.shape[:-1], self.lattice_sites, self.modes_per_site
+        return ((configs + self.levels - 1) // 2).reshape(shape)
 
     @property
     def fixed_sz(self) -> float | None:
@@ -171,8 +170,7 @@ class BosonSpace(ParticleSpace):
     def count(self, sites: int, numbers: tuple[int, ...]) -> int:
         if not sites or sum(numbers) > sites * (self.levels - 1):
             return int(not sum(numbers))
-        total_sz = numbers[0] - sites * (self.levels - 1) / 2 if numbers else None
-        return SpinSpace(sites, self.spin, total_sz).dimension
+        return SpinSpace(sites, self.spin, _total_sz(sites, self.levels - 1, numbers)).dimension
 
 
 @dataclasses.dataclass(frozen=True)
@@ -224,18 +222,14 @@ class FermionSpace(ParticleSpace):
         """That no site holds two."""
         if self.double_occupancy:
             return ()
-        modes, zeros = np.arange(self.n_sites).reshape(-1, 1, 2), np.zeros(self.lattice_sites)
-        return (
-            Conditions(modes, np.resize([0.0, 1], (*modes.shape, 2)), zeros - 0.5, zeros + 0.5),
-        )
+        return (_occupied_together(np.arange(self.n_sites).reshape(-1, 1, 2), count=0),)
 
     @functools.cached_property
     def _as_spins(self) -> RestrictedSpace:
         conditions = self._alone
         if len(self.numbers) == 2:
-            modes, ups = np.arange(0, self.n_sites, 2)[None, :, None], np.array(self.numbers[:1])
-            counted = np.resize([0.0, 1], (*modes.shape, 2))
-            conditions += (Conditions(modes, counted, ups - 0.5, ups + 0.5),)
+            modes_up = np.arange(0, self.n_sites, 2)[None, :, None]
+            conditions += (_occupied_together(modes_up, count=self.numbers[0]),)
         return RestrictedSpace(self.n_sites, 0.5, self.total_sz, conditions)
 
     def all_configs(self) -> np.ndarray:
@@ -265,6 +259,12 @@ class FermionSpace(ParticleSpace):
         draws = jax.random.uniform(key, (count, self.lattice_sites, shuffles), jnp.float32)
         first = jnp.asarray(self.first_config()).reshape(1, self.lattice_sites, -1)
         return jnp.take_along_axis(first, jnp.argsort(draws, axis=1), axis=1).reshape(count, -1)
+
+
+def _occupied_together(modes: Int[np.ndarray, "rows groups modes"], count: int) -> Conditions:
+    """That in each row, `count` of the groups have all their modes occupied."""
+    occupation, counts = np.resize([0.0, 1], (*modes.shape, 2)), np.full(len(modes), count)
+    return Conditions(modes, occupation, low=counts - 0.5, high=counts + 0.5)
 
 
 def _total_sz(modes: int, most: int, numbers: tuple[int, ...]) -> float | None:

@@ -184,15 +184,8 @@ class RestrictedSpace(SpinSpace):
                     "terms, or constraints on fewer sites."
                 )
             guards.append(each.after(moves, rows))
-        return GuardedMoves(
-            moves.sites,
-            moves.shifts,
-            moves.levels,
-            moves.antiparallel,
-            moves.balanced,
-            moves.pairs,
-            tuple(guards),
-        )
+        table = {field.name: getattr(moves, field.name) for field in dataclasses.fields(Moves)}
+        return GuardedMoves(**table, guards=tuple(guards))
 
     def check(self, configs: Array) -> None:
         super().check(configs)

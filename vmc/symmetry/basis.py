@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from samplers.mcmc.moves import level_index
 from vmc.spaces.spins import SpinSpace
 from vmc.symmetry.groups import Sector
 
@@ -26,7 +27,7 @@ class Basis:
     def _encode(self, configs: np.ndarray) -> np.ndarray:
         codes = np.zeros(len(configs), np.int64)
         for column, place_value in zip(configs.T, self.place_values, strict=True):
-            codes += (column.astype(np.int64) + self._levels - 1) // 2 * place_value
+            codes += level_index(column.astype(np.int64), self._levels) * place_value
         return codes
 
     def index_of_codes(self, codes: np.ndarray) -> np.ndarray:
@@ -42,10 +43,8 @@ class Basis:
         """
         steps = []
         for element, _ in sector.generators:
-            images, character = (
-                sector.group.images(element, self.configs),
-                sector.characters[element],
-            )
+            images = sector.group.images(element, self.configs)
+            character = sector.characters[element]
             if sector.group.particles:
                 character = character * np.exp(-1j * sector.group.angles(element, images)).round(15)
             steps.append((self.index(images), np.broadcast_to(character, len(self))))

@@ -14,7 +14,6 @@ from vmc.exact.grid import energy_on_grid
 from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.support.checks import validate
 from vmc.support.errors import InputError
 from vmc.support.formatting import count_text
 from vmc.symmetry.basis import Basis
@@ -38,9 +37,8 @@ class ExactState(NamedTuple):
 
 def matrix_entries(hamiltonian: LatticeHamiltonian) -> int:
     """States × (moves + sites), which sets the time and the memory of a diagonalisation."""
-    return hamiltonian.space.dimension * (
-        len(hamiltonian.elements.moves) + hamiltonian.space.n_sites
-    )
+    space = hamiltonian.space
+    return space.dimension * (len(hamiltonian.elements.moves) + space.n_sites)
 
 
 def check_size(hamiltonian: LatticeHamiltonian) -> None:
@@ -67,7 +65,7 @@ def levels(any_hamiltonian: AnyHamiltonian, symmetry: Symmetry | None) -> Iterat
         )
     check_size(hamiltonian)
     space = hamiltonian.space
-    named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
+    named = (symmetry or Symmetry()).named
     sector, basis = Symmetries(hamiltonian, [named]).sector(named), Basis(space)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         if not sector.generators:
@@ -76,9 +74,8 @@ def levels(any_hamiltonian: AnyHamiltonian, symmetry: Symmetry | None) -> Iterat
         else:
             # Hψ lies in the sector too, so one row for each orbit says all about it.
             firsts, states = basis.orbits(sector)
-            rows = (
-                sparse.vstack(sparse_bands(hamiltonian, basis, firsts, pool), format="csr") @ states
-            )
+            rows = sparse.vstack(sparse_bands(hamiltonian, basis, firsts, pool), format="csr")
+            rows = rows @ states
             bands = [sparse.diags_array(1 / states[firsts].diagonal()) @ rows]
         for energy, vector in _eigenpairs(bands, pool):
             yield ExactState(energy + hamiltonian.constant, states @ vector, basis.configs)

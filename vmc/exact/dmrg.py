@@ -193,8 +193,8 @@ class _Sweeper:
             return matrix
 
         def apply(entries: np.ndarray) -> np.ndarray:
-            pushed = sum(state * np.vdot(state, entries) for state in lower)
-            return energy.applied(k, whole(entries))[allowed] + self._penalty * pushed
+            projected = sum(state * np.vdot(state, entries) for state in lower)
+            return energy.applied(k, whole(entries))[allowed] + self._penalty * projected
 
         lowest, entries = _lowered(apply, pair[allowed], time)
         return lowest, whole(entries)

@@ -3,12 +3,11 @@
 import functools
 import math
 
-import jax
 import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from vmc.exact.wells import find_wells, potentials
+from vmc.exact.wells import find_wells, potential_at
 from vmc.operators.continuous import ContinuousHamiltonian
 
 # By the number of coordinates. The second grid is finer and wider, and checks the first.
@@ -29,8 +28,7 @@ def _lowest(
     """The lowest energy within a box, and its kinetic part."""
     axes = (low + (np.arange(points)[:, None] + 0.5) / points * (high - low)).T
     mesh = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-    with jax.enable_x64(True):
-        values = np.asarray(potentials(hamiltonian.potential, mesh.reshape(-1, len(axes))))
+    values = potential_at(hamiltonian, mesh.reshape(-1, len(axes)))
     if not np.isfinite(values).all():
         return math.nan, math.nan
     matrices = [_kinetic(points, length, hamiltonian.mass) for length in high - low]

@@ -116,8 +116,8 @@ class SectorSearch:
         """If H is even under s → −s, a polarised state has to be lower beyond any doubt."""
         lowest, first = self._lowest_found(), self._levels.get(self.sectors[0])
         if first and self.hamiltonian.is_even:
-            doubt = max(first.uncertainty, lowest.uncertainty)
-            return first.sector if first.energy - lowest.energy < doubt else lowest.sector
+            error = max(first.uncertainty, lowest.uncertainty)
+            return first.sector if first.energy - lowest.energy < error else lowest.sector
         return lowest.sector
 
     def survey(self, method: Method) -> SectorSurvey:
@@ -173,7 +173,7 @@ def diagonalize(
     conserving = with_open_sector(hamiltonian)
     if conserving and conserving.requested_sz != "any" and not joins_sectors(conserving, named):
         hamiltonian = conserving.in_sector(SectorSearch(conserving, named).exact_survey().lowest)
-    state = GroundState(*lowest_level(hamiltonian, symmetry))
+    state = GroundState(*lowest_level(hamiltonian, named))
     vars(state).update(cast(LatticeHamiltonian, hamiltonian).sector_keys)
     return state
 

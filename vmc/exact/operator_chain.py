@@ -38,7 +38,7 @@ def _joined(hamiltonian: LatticeHamiltonian, weakest_diagonal: float) -> np.ndar
 @functools.lru_cache(maxsize=4)
 def narrowest_line(hamiltonian: LatticeHamiltonian) -> Line:
     """Of a few orders, the one whose cuts are narrowest, and then whose terms are shortest."""
-    line = _narrowest(hamiltonian, _joined(hamiltonian, 0))
+    line = _narrowest(hamiltonian, _joined(hamiltonian, weakest_diagonal=0))
     is_chain = hamiltonian.crystal and len(hamiltonian.crystal.periods) == 1
     if _fits(hamiltonian, line) or not is_chain or hamiltonian.n_sites > MOST_SITES_WITH_TAILS:
         return line
@@ -52,7 +52,8 @@ def _fits(hamiltonian: LatticeHamiltonian, line: Line) -> bool:
 
 
 def _narrowest(hamiltonian: LatticeHamiltonian, joined: np.ndarray) -> Line:
-    orders = [np.arange(len(joined)), csgraph.reverse_cuthill_mckee(csr_array(joined), True)]
+    banded = csgraph.reverse_cuthill_mckee(csr_array(joined), symmetric_mode=True)
+    orders = [np.arange(len(joined)), banded]
     if crystal := hamiltonian.crystal:
         for along in np.repeat(crystal.cells, len(crystal.basis), axis=0).T:
             # Folded, a ring has no term that spans the whole line.
@@ -68,7 +69,7 @@ def _narrowest(hamiltonian: LatticeHamiltonian, joined: np.ndarray) -> Line:
         return widths.max(), widths.sum(), ((lasts - places) ** 2).sum()
 
     best = min(orders, key=cost)
-    return Line(tuple(best.tolist()), int(cost(best)[0]), 0)
+    return Line(tuple(best.tolist()), width=int(cost(best)[0]), tail_width=0)
 
 
 def is_narrow(hamiltonian: LatticeHamiltonian) -> bool:

@@ -157,12 +157,8 @@ def best_product_state(hamiltonian: LatticeHamiltonian) -> ProductState:
         free = hamiltonian.replaced(operator=operator, total_sz="any", constraints=[], moves=None)
         return best_product_state(free)
     field, rng = _MeanField(hamiltonian), np.random.default_rng(0)
-    work = (
-        2
-        * STARTS
-        * (2 * field.factors.size + 20 * hamiltonian.n_sites * len(field.matrices[0]) ** 2)
-    )
-    sweeps = min(max(BUDGET // work, FEWEST_SWEEPS), MOST_SWEEPS)
+    work_per_state = 2 * field.factors.size + 20 * hamiltonian.n_sites * hamiltonian.space.levels**2
+    sweeps = min(max(BUDGET // (2 * STARTS * work_per_state), FEWEST_SWEEPS), MOST_SWEEPS)
     states = np.tile(_crystalline_starts(hamiltonian, rng), (1, 2, 1))
     # The first half is quenched. The second is annealed, each state from its own temperature.
     hottest = np.concatenate([np.zeros(STARTS), np.geomspace(1, 0.01, STARTS)])

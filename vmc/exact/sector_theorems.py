@@ -81,7 +81,7 @@ def proven_sector(hamiltonian: LatticeHamiltonian, of_ground_state: bool = True)
 
 def _xxz_bonds(hamiltonian: LatticeHamiltonian) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The pairs and their J and Jᶻ, if H is Σ J (SˣSˣ + SʸSʸ) + Jᶻ SᶻSᶻ and a constant."""
-    expansion = hamiltonian.expansion
+    expansion, space = hamiltonian.expansion, hamiltonian.space
     given = {product: value for product, value in expansion.coefficients.items() if product}
     if any(len(product) != 2 for product in given):
         return None
@@ -89,13 +89,13 @@ def _xxz_bonds(hamiltonian: LatticeHamiltonian) -> tuple[np.ndarray, np.ndarray,
 
     def couplings(in_plane: float, along_z: float) -> np.ndarray:
         """Of one kind of coupling, read off the first product that a unit bond of it has."""
-        unit = Expansion(exchange(np.array([[0, 1]]), in_plane, along_z), expansion.levels)
+        unit = Expansion(exchange(np.array([[0, 1]]), in_plane, along_z), space)
         ((_, first), (_, second)), weight = next(iter(unit.coefficients.items()))
         found = [given.get(((i, first), (j, second)), 0) for i, j in pairs.tolist()]
         return np.real(found) / weight.real
 
     in_plane, along_z = couplings(1, 0), couplings(0, 1)
-    rebuilt = Expansion(exchange(pairs, in_plane, along_z), expansion.levels).coefficients
+    rebuilt = Expansion(exchange(pairs, in_plane, along_z), space).coefficients
     fits = rebuilt.keys() == given.keys() and all(
         math.isclose(1, (given[product] / value).real) and not given[product].imag
         for product, value in rebuilt.items()

@@ -41,8 +41,13 @@ class Well(NamedTuple):
 
 
 @jax.jit
-def potentials(potential: Callable, configs: np.ndarray) -> jax.Array:
+def _potentials(potential: Callable, configs: np.ndarray) -> jax.Array:
     return with_private_constants(jax.vmap(potential), configs)
+
+
+def potential_at(hamiltonian: ContinuousHamiltonian, configs: np.ndarray) -> np.ndarray:
+    with jax.enable_x64(True):
+        return np.asarray(_potentials(hamiltonian.potential, configs))
 
 
 @jax.jit
@@ -52,7 +57,7 @@ def _gaussian_energy(
 ) -> jax.Array:
     """Σ 1/(8mσ²) + ⟨V⟩. shape: the centre, and the logarithms of the widths σ."""
     centre, widths = shape[0], jnp.exp(shape[1])
-    return (widths**-2).sum() / (8 * mass) + potentials(potential, centre + widths * noise).mean()
+    return (widths**-2).sum() / (8 * mass) + _potentials(potential, centre + widths * noise).mean()
 
 
 def _relaxed(hamiltonian: ContinuousHamiltonian, start: np.ndarray, width: float) -> Well | None:
@@ -111,8 +116,7 @@ def find_wells(hamiltonian: ContinuousHamiltonian) -> list[Well]:
 
 def _lowest_point(hamiltonian: ContinuousHamiltonian, direction: np.ndarray) -> np.ndarray:
     points = SCANNED[:, None] * direction
-    with jax.enable_x64(True):
-        heights = np.asarray(potentials(hamiltonian.potential, points))
+    heights = potential_at(hamiltonian, points)
     return points[np.where(np.isfinite(heights), heights, np.inf).argmin()]
 
 
@@ -120,8 +124,7 @@ def _straddles_a_barrier(hamiltonian: ContinuousHamiltonian, well: Well) -> bool
     """A wide Gaussian can be at rest over two wells. The potential falls away from its centre."""
     steps = np.diag(well.widths) / 2
     points = well.centre + np.concatenate([0 * steps[:1], steps, -steps])
-    with jax.enable_x64(True):
-        heights = np.asarray(potentials(hamiltonian.potential, points))
+    heights = potential_at(hamiltonian, points)
     return bool((heights[1:].reshape(2, -1).mean(axis=0) < heights[0]).any())
 
 
@@ -138,8 +141,7 @@ def _tunnelling(hamiltonian: ContinuousHamiltonian, first: Well, second: Well) -
     frequency = np.mean([(w.distances(w.centre + line) / length) ** 2 for w in (first, second)])
     frequency /= 2 * mass
     path = first.centre + np.linspace(0, 1, PATH_POINTS)[:, None] * line
-    with jax.enable_x64(True):
-        heights = np.asarray(potentials(hamiltonian.potential, path))
+    heights = potential_at(hamiltonian, path)
     barrier = np.maximum(heights - max(heights[0], heights[-1]) - frequency / 2, 0)
     action = length * np.sqrt(2 * mass * np.nan_to_num(barrier, nan=np.inf)).mean()
     return float(frequency / (2 * math.pi) * np.exp(-action))

@@ -73,11 +73,12 @@ def spin_model(build: Callable[..., LatticeHamiltonian]) -> Callable[..., Lattic
 
     signature = own.replace(parameters=[*own.parameters.values(), *common])
     with_common_terms.__signature__ = signature  # type: ignore[attr-defined]
-    return with_traced_couplings(named_model(with_common_terms))
+    return traceable_model(with_common_terms)
 
 
-def with_traced_couplings(model: Callable[..., T]) -> Callable[..., T]:
+def traceable_model(build: Callable[..., T]) -> Callable[..., T]:
     """A named model that takes couplings that JAX traces too."""
+    model = named_model(build)
 
     @functools.wraps(model)
     def traceable(lattice: Lattice, **keys: Any) -> Any:

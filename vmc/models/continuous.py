@@ -42,9 +42,8 @@ def oscillators(
         raise InputError("omega = 0 with g = 0 confines nothing. Make one of them positive.")
     bonds = _bonds(lattice)
     stiffness = omega**2 * np.eye(lattice.n_sites)
-    for i, j in bonds[
-        bonds[:, 0] != bonds[:, 1]
-    ]:  # A spring to a site's own image never stretches.
+    # A spring to a site's own image never stretches.
+    for i, j in bonds[bonds[:, 0] != bonds[:, 1]]:
         stiffness[[i, j, i, j], [i, j, j, i]] += [k, k, -k, -k]
     scale = math.sqrt(2 * stiffness.diagonal().max() - omega**2 + (6 * g) ** (2 / 3))
     potential = Partial(_oscillator_potential, bonds, omega, k, g)
@@ -64,7 +63,9 @@ def rotors(lattice: Lattice, *, g: Positive = 1.0, J: Real = 1.0) -> ContinuousH
     bonds = _bonds(lattice)
     scale = g + math.sqrt(2 * g * abs(J) * np.bincount(bonds.ravel(), minlength=1).max())
     potential = Partial(_rotor_potential, bonds, J)
-    return ContinuousHamiltonian(potential, lattice, 1 / g, 2 * math.pi, scale)
+    return ContinuousHamiltonian(
+        potential, lattice, mass=1 / g, period=math.tau, energy_scale=scale
+    )
 
 
 def _sutherland_potential(exponent: float, length: float, x: Array) -> Array:

@@ -1,18 +1,17 @@
 """One realisation of disorder in any Hamiltonian on a lattice."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
 from vmc.models.common_terms import Vector, components
+from vmc.models.continuous import AtLeastZero
 from vmc.models.terms import pattern_of, placed
 from vmc.operators.algebra import Operator, Term, total
 from vmc.operators.on_lattice import LatticeHamiltonian
-from vmc.support.checks import NUMBER, Decay, Index, Real, checked
+from vmc.support.checks import Decay, Index, Real, checked
 from vmc.support.errors import InputError
 
-Width = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMBER, "a finite number of at least 0"]
 Distribution = Literal["uniform", "normal", "binary"]
 
 # Each has random numbers of its own, so that adding one kind of disorder changes no other.
@@ -26,11 +25,11 @@ def disordered(
     *,
     seed: Index = 0,
     field: Vector = 0.0,
-    bonds: Width = 0.0,
+    bonds: AtLeastZero = 0.0,
     bond_mean: Real = 1.0,
     dilution: Decay = 0.0,
     distribution: Distribution = "uniform",
-    potential: Width | None = None,
+    potential: AtLeastZero | None = None,
 ) -> LatticeHamiltonian:
     """The Hamiltonian with random fields, random bonds or vacancies.
 
@@ -45,8 +44,11 @@ def disordered(
     potential: adds Σ potential · uᵢ nᵢ.
     """
 
+    def generator(stream: int) -> np.random.Generator:
+        return np.random.default_rng([seed, stream, hamiltonian.n_sites])
+
     def drawn(stream: int, shape: tuple[int, ...]) -> np.ndarray:
-        rng = np.random.default_rng([seed, stream, hamiltonian.n_sites])
+        rng = generator(stream)
         if distribution == "normal":
             return rng.normal(size=shape)
         uniform = rng.uniform(-1, 1, shape)
@@ -73,9 +75,7 @@ def disordered(
                 f"{1 / len(sites):.3g} or more sites to remove one, or 0 to keep all."
             )
         return hamiltonian.replaced(operator=total(parts))
-    kept = np.sort(
-        np.random.default_rng([seed, VACANCIES, len(sites)]).permutation(sites)[vacancies:]
-    )
+    kept = np.sort(generator(VACANCIES).permutation(sites)[vacancies:])
     return _on_sites(hamiltonian, total(parts), kept)
 
 

@@ -10,13 +10,13 @@ from scipy import sparse
 from vmc.lattices.lattice import Lattice, edge_list, unit_cell
 from vmc.models.netket_fermions import fermion_keys, fermion_terms
 from vmc.operators.algebra import Operator, Term, local_matrix, total
-from vmc.operators.expansion import Expansion
+from vmc.operators.expansion import ROUNDING, Expansion
 from vmc.operators.hamiltonian import Hamiltonian
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 
-ROUNDING = 1e-13
 MOST_STATES_OF_A_TERM, HIGHEST_SPIN = 1024, 3
 
 
@@ -35,11 +35,10 @@ def from_netket(operator: Any, graph: Any = None) -> LatticeHamiltonian | Operat
         return _of_particles(operator, graph)
     orders = _level_orders(hilbert)
     converted = _terms(operator, orders)
-    levels = tuple(map(len, orders))
-    if Expansion(converted, levels).not_hermitian():
+    spins = [(len(order) - 1) / 2 for order in orders]
+    if Expansion(converted, SpinSpace(len(spins), tuple(spins), total_sz=None)).not_hermitian():
         return converted
-    lattice = _lattice(operator, graph, len(levels))
-    spins = [(count - 1) / 2 for count in levels]
+    lattice = _lattice(operator, graph, len(spins))
     return Hamiltonian(converted, lattice, spins, _total_sz(hilbert))
 
 
@@ -100,15 +99,12 @@ def _terms(operator: Any, orders: list[np.ndarray]) -> Operator:
     if hasattr(operator, "weights") and hasattr(operator, "operators"):  # Pauli strings.
         # NetKet's matrices act on its indices, so where index 0 is spin down, Y and Z turn over.
         signs = [1 if order[0] == 1 else -1 for order in orders]
-        return Operator(
-            Term(
-                complex(
-                    weight * np.prod([s for s, c in zip(signs, word, strict=True) if c in "YZ"])
-                ),
-                tuple((letter, site) for site, letter in enumerate(word) if letter != "I"),
-            )
-            for word, weight in zip(map(str, operator.operators), operator.weights, strict=True)
-        )
+        strings = []
+        for word, weight in zip(map(str, operator.operators), operator.weights, strict=True):
+            sign = np.prod([s for s, letter in zip(signs, word, strict=True) if letter in "YZ"])
+            factors = tuple((letter, site) for site, letter in enumerate(word) if letter != "I")
+            strings.append(Term(complex(weight * sign), factors))
+        return Operator(strings)
     if is_sum and hasattr(operator, "operators"):  # A lazy sum.
         parts = zip(np.asarray(operator.coefficients).tolist(), operator.operators, strict=True)
         return total(c * _terms(part, orders) for c, part in parts)
@@ -154,9 +150,8 @@ def _of_matrix(matrix: Any, sites: Any, orders: list[np.ndarray], are_bosons: bo
     weights = dense.reshape(2 * [len(order) for order in own])[np.ix_(*own, *own)]
     for left in range(len(sites), 0, -1):  # A site's row and column become its word, at the end.
         size = len(weights)
-        weights = np.tensordot(
-            weights, _words(size, are_bosons)[1].reshape(size, size, -1), ((0, left), (0, 1))
-        )
+        to_words = _words(size, are_bosons)[1].reshape(size, size, -1)
+        weights = np.tensordot(weights, to_words, axes=((0, left), (0, 1)))
     floor = ROUNDING * abs(weights).max()
     real, imaginary = (np.where(abs(x) > floor, x, 0) for x in (weights.real, weights.imag))
     weights = real + 1j * imaginary

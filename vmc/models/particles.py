@@ -1,8 +1,7 @@
 """Named Hamiltonians of fermions and bosons."""
 
 from vmc.lattices.lattice import Lattice
-from vmc.models.common_terms import with_traced_couplings
-from vmc.models.named import named_model
+from vmc.models.common_terms import traceable_model
 from vmc.models.terms import term
 from vmc.operators.algebra import Operator
 from vmc.operators.particles.hamiltonian import (
@@ -18,8 +17,7 @@ def _hopping(lattice: Lattice, t: float, shell: int = 1, operators: str = "cdag 
     return term(lattice, operators, -t, shell=shell, add_conjugate=True)
 
 
-@with_traced_couplings
-@named_model
+@traceable_model
 def hubbard(
     lattice: Lattice, *, U: Real, electrons: Electrons, t: Real = 1.0, t2: Real = 0.0
 ) -> ParticleHamiltonian:
@@ -30,16 +28,14 @@ def hubbard(
     return ParticleHamiltonian(operator, lattice, electrons=electrons)
 
 
-@with_traced_couplings
-@named_model
+@traceable_model
 def t_v(lattice: Lattice, *, V: Real, particles: Particles, t: Real = 1.0) -> ParticleHamiltonian:
     """H = −t Σ (c†c + h.c.) + V Σ nᵢnⱼ, for spinless fermions."""
     operator = _hopping(lattice, t) + term(lattice, "n n", V, shell=1)
     return ParticleHamiltonian(operator, lattice, particles=particles)
 
 
-@with_traced_couplings
-@named_model
+@traceable_model
 def t_j(lattice: Lattice, *, J: Real, electrons: Electrons, t: Real = 1.0) -> ParticleHamiltonian:
     """H = −t Σ (c†c + h.c.) + J Σ (Sᵢ·Sⱼ − nᵢnⱼ/4), with no double occupancy."""
     exchange = term(lattice, "S.S", J, shell=1) - term(lattice, "n n", J / 4, shell=1)
@@ -47,8 +43,7 @@ def t_j(lattice: Lattice, *, J: Real, electrons: Electrons, t: Real = 1.0) -> Pa
     return ParticleHamiltonian(operator, lattice, electrons=electrons, double_occupancy=False)
 
 
-@with_traced_couplings
-@named_model
+@traceable_model
 def bose_hubbard(
     lattice: Lattice, *, U: Real, particles: Particles, max_occupation: Occupation, t: Real = 1.0
 ) -> ParticleHamiltonian:

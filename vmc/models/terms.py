@@ -17,16 +17,7 @@ from vmc.lattices.joinings import Places, copies
 from vmc.lattices.lattice import JoinedTwice, Lattice
 from vmc.lattices.places import bonds_by_kind, crystal_of, loops
 from vmc.models.boundaries import check_crossings, on_own_images, twist_phases, with_steps
-from vmc.operators.algebra import (
-    ADJOINTS,
-    Operator,
-    Term,
-    X,
-    Y,
-    Z,
-    check_term_count,
-    total,
-)
+from vmc.operators.algebra import ADJOINTS, Operator, Term, X, Y, Z, check_term_count, times, total
 from vmc.support import formulas
 from vmc.support.checks import NUMBER, Count, Index, Positive, Real, Whole, checked, pick
 from vmc.support.errors import InputError
@@ -55,8 +46,8 @@ Direction = Real | Annotated[list[Real], Field(min_length=1), "a vector, such as
 Kind = Count | Literal["x", "y", "z"]
 Parameters = Annotated[dict[str, Real], "numbers by name"]
 
-NAMED = {
-    "S.S": "Sx Sx + Sy Sy + Sz Sz",
+NAMED = {  # In lower case, as a name may be written in any.
+    "s.s": "Sx Sx + Sy Sy + Sz Sz",
     "chirality": "Sx Sy Sz + Sy Sz Sx + Sz Sx Sy - Sy Sx Sz - Sz Sy Sx - Sx Sz Sy",
 }
 RING, LONGEST_RING, HIGHEST_POWER = "ring", 8, 20
@@ -69,24 +60,18 @@ def placed(pattern: Operator, sites: np.ndarray, couplings: ArrayLike) -> Operat
     check_term_count(len(sites) * len(pattern.terms))
     rows = list(zip(np.broadcast_to(couplings, len(sites)).tolist(), sites.tolist(), strict=True))
     return Operator(
-        Term(complex(c * _plain(weight)), tuple((symbol, row[k]) for symbol, k in factors))
+        Term(times(c, weight), tuple((symbol, row[k]) for symbol, k in factors))
         for weight, factors in pattern.terms
         for c, row in rows
     )
 
 
-def _plain(number: complex) -> complex:
-    """Real if it can be, so that an infinite coupling stays real too."""
-    return number if number.imag else number.real
-
-
 def pattern_of(operators: str, width: int) -> Operator:
     """The operator that a text such as "Sx Sy - Sy Sx" stands for, on this many sites."""
-    if operators.strip().casefold() == RING:
+    name = operators.strip().casefold()
+    if name == RING:
         return _ring(width)
-    text = next(
-        (v for k, v in NAMED.items() if k.casefold() == operators.strip().casefold()), operators
-    )
+    text = NAMED.get(name, operators)
     signs_and_products, terms = ["+", *re.split(r"([+-])", text)], []
     if text.lstrip()[:1] in ("+", "-"):
         del signs_and_products[:2]
@@ -264,9 +249,8 @@ def _along(bonds: Places, direction: Any) -> Places:
 
 def _turned(bonds: Places, chosen: np.ndarray) -> Places:
     sites = np.where(chosen[:, None], bonds.sites[:, ::-1], bonds.sites)
-    return Places(
-        sites, None if bonds.steps is None else np.where(chosen[:, None], -1, 1) * bonds.steps
-    )
+    steps = None if bonds.steps is None else np.where(chosen[:, None], -1, 1) * bonds.steps
+    return Places(sites, steps)
 
 
 def _members(lattice: Lattice, sublattice: Any, width: int) -> np.ndarray:
@@ -329,7 +313,8 @@ def _distances(lattice: Lattice, found: Places) -> np.ndarray:
         raise InputError("A distance needs two sites, and the term has one. Use x, y and z.")
     if found.steps is not None:
         return np.linalg.norm(found.steps, axis=1)
-    (first, second), lengths = lattice.pairs()[0].T, lattice.pairs()[1]
+    pairs, lengths = lattice.pairs()
+    first, second = pairs.T
     table = np.where(np.eye(lattice.n_sites, dtype=bool), 0, np.inf)
     table[first, second] = table[second, first] = lengths
     return table[found.sites[:, 0], found.sites[:, 1]]
@@ -381,7 +366,8 @@ def term(
     where: the keys that choose the places, as under [[hamiltonian.terms]].
     """
     found = places(lattice, **where)
-    if couplings is not None and not isinstance(where.get("sites"), list):
+    is_listed = isinstance(where.get("sites"), list)
+    if couplings is not None and not is_listed:
         found = found.where(np.lexsort(found.sites.T[::-1]))
     pattern = pattern_of(operators, found.sites.shape[1])
     check_term_count(len(found.sites) * len(pattern.terms))
@@ -396,7 +382,6 @@ def term(
                 "places. Give one for each, in the order of their first sites, then their second."
             )
         values = values * np.array([_number(each) for each in couplings])
-    is_listed = isinstance(where.get("sites"), list)
     if is_listed or not found.is_folded.any():
         parts = [(pattern, np.arange(len(found.sites)))]
     else:

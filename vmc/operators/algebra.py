@@ -91,7 +91,7 @@ class Operator:
             return NotImplemented
         if isinstance(number, Tracer):
             return TracedSum([(number, self)])  # type: ignore[return-value]
-        return Operator(Term(_times(c, complex(number)), factors) for c, factors in self.terms)
+        return Operator(Term(times(c, complex(number)), factors) for c, factors in self.terms)
 
     __rmul__ = __mul__
 
@@ -103,7 +103,7 @@ class Operator:
             return NotImplemented
         check_term_count(len(self.terms) * len(other.terms))
         return Operator(
-            Term(_times(a, b), left + right) for a, left in self.terms for b, right in other.terms
+            Term(times(a, b), left + right) for a, left in self.terms for b, right in other.terms
         )
 
     def dagger(self) -> "Operator":
@@ -118,7 +118,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Number) or getattr(value, "shape", None) == ()
 
 
-def _times(a: complex, b: complex) -> complex:
+def times(a: complex, b: complex) -> complex:
     """a·b, but an infinite real coupling stays real, to be reported as it was written."""
     return a * b if a.imag or b.imag else complex(a.real * b.real)
 
@@ -240,6 +240,11 @@ def total(operators: Iterable[Operator]) -> Operator:
         terms += operator.terms
         check_term_count(len(terms))
     return Operator(terms)
+
+
+def hermitian_parts(operator: Operator) -> list[Operator]:
+    """The Hermitian operators whose means are the real and the imaginary part of its own."""
+    return [(operator + operator.dagger()) / 2, (operator - operator.dagger()) / 2j]
 
 
 def collected(operator: Operator) -> Operator:

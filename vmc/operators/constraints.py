@@ -101,11 +101,11 @@ class ConstraintSet:
     """A Hamiltonian's constraints, in a form that tells which symmetries keep them."""
 
     def __init__(self, constraints: Sequence[Constraint], space: SpinSpace) -> None:
-        self._constraints, self._levels = constraints, space.site_levels
+        self._constraints, self._space = constraints, space
 
     @functools.cached_property
     def _expanded(self) -> list[tuple[Constraint, Expansion]]:
-        return [(c, Expansion(op, self._levels)) for c in self._constraints for op in c.operators]
+        return [(c, Expansion(op, self._space)) for c in self._constraints for op in c.operators]
 
     @functools.cached_property
     def forms(self) -> set[Any]:
@@ -119,7 +119,7 @@ class ConstraintSet:
         """One whose image is not listed too."""
         new_site = permutation.tolist()
         for constraint, expansion in self._expanded:
-            if _form(constraint, expansion.image(new_site, flip), 1) not in self.forms:
+            if _form(constraint, expansion.image(new_site, flip), sign=1) not in self.forms:
                 return constraint
         return None
 

@@ -97,10 +97,10 @@ def sorting_sign(numbers: Sequence[int]) -> int:
     return -1 if sum(a > b for a, b in itertools.combinations(numbers, 2)) % 2 else 1
 
 
-def on_modes(term: Term, space: SpinSpace | None) -> list[Term]:
+def on_modes(term: Term, space: SpinSpace) -> list[Term]:
     """A term as a sum of products on the entries of a configuration, which for spins it is."""
     symbols = [symbol for symbol, _ in term.factors]
-    if not (space and space.has_particles):
+    if not space.has_particles:
         if not {*symbols} <= {*SPIN_SYMBOLS}:
             raise InputError(
                 f"The term {term} acts on particles, and the sites hold spins. Give their number: "
@@ -125,14 +125,11 @@ def on_modes(term: Term, space: SpinSpace | None) -> list[Term]:
             "and max_occupation."
         )
     if strays := [symbol for symbol in symbols if symbol not in known]:
+        cure = ", ".join(known)
+        if width > 1:
+            cure += ", or cdag and c in turn, where each such hop is summed over both spins"
         raise InputError(
-            f"The term {term} has {strays[0]}, which does not act on {space}. Use "
-            f"{', '.join(known)}"
-            + (
-                ", or cdag and c in turn, where each such hop is summed over both spins."
-                if width > 1
-                else "."
-            )
+            f"The term {term} has {strays[0]}, which does not act on {space}. Use {cure}."
         )
     parts = [Term(term.coupling, ())]
     for symbol, site in term.factors:
@@ -151,24 +148,13 @@ def _with_spin(term: Term, chosen: list[int], spin: str) -> Term:
 
 
 class Expansion:
-    """Σ coefficient × product, remembering a term of the user's behind each product.
+    """Σ coefficient × product, remembering a term of the user's behind each product."""
 
-    sites: a space, or for spins just the levels of all sites, or of each.
-    """
-
-    def __init__(self, operator: Operator, sites: SpinSpace | int | tuple[int, ...]) -> None:
-        self._space = None if isinstance(sites, int | tuple) else sites
-        self._site_levels = levels = sites if isinstance(sites, int | tuple) else sites.site_levels
-        self._sizes = tuple(sorted(set(levels))) if isinstance(levels, tuple) else (levels,)
-        self.levels, self.basis = max(self._sizes), local_basis(self._sizes)
-        if self._space and self._space.is_fermionic:
-            self.basis = self.basis._replace(is_fermionic=True)
+    def __init__(self, operator: Operator, space: SpinSpace) -> None:
+        self._space, self._sizes = space, tuple(sorted(set(space.site_levels)))
+        self.basis = local_basis(self._sizes)._replace(is_fermionic=space.is_fermionic)
         self._origins: dict[Product, Term] = {}
         self.coefficients = _collect(self._expand(operator))
-
-    def _size(self, site: int) -> int:
-        levels = self._site_levels
-        return levels[site] if isinstance(levels, tuple) else levels
 
     def _expand(self, operator: Operator) -> Iterator[tuple[Product, complex]]:
         for term in operator.terms:
@@ -186,9 +172,10 @@ class Expansion:
         sites, coupling = sorted(words), term.coupling
         if self.basis.is_fermionic:
             coupling *= sorting_sign([site for symbol, site in term.factors if symbol != "n"])
-        sized = tuple((words[site], self._size(site)) for site in sites)
+        sized = tuple((words[site], self._space.site_levels[site]) for site in sites)
         for indices, weight in _expand_words(sized, self._sizes):
-            yield _product(sites, indices), coupling * weight
+            product = tuple((site, b) for site, b in zip(sites, indices, strict=True) if b)
+            yield product, coupling * weight
 
     def not_hermitian(self) -> Term | None:
         """A term whose adjoint is missing, if there is one."""
@@ -252,10 +239,6 @@ class Expansion:
             if abs(mismatch) > 1e3 * ROUNDING * abs(coefficient):
                 return self._origins[product]
         return None
-
-
-def _product(sites: Iterable[int], indices: Iterable[int]) -> Product:
-    return tuple((site, index) for site, index in zip(sites, indices, strict=True) if index)
 
 
 def _word_matrix(word: tuple[str, ...], levels: int) -> np.ndarray:

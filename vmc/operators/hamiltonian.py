@@ -14,7 +14,7 @@ from vmc.lattices.lattice import Lattice
 from vmc.operators.algebra import Operator
 from vmc.operators.constraints import Constraint, ConstraintSet, as_conditions
 from vmc.operators.expansion import Expansion
-from vmc.operators.matrix_elements import rows_by_move, tabulate
+from vmc.operators.matrix_elements import rows_by_move
 from vmc.operators.move_choice import choose_chains, next_odd
 from vmc.operators.on_lattice import LatticeHamiltonian, site_count
 from vmc.operators.protocol import AnyHamiltonian, Charge, MarkovChain, MoveChoice
@@ -59,28 +59,28 @@ class Hamiltonian(LatticeHamiltonian):
     ) -> None:
         self.operator, self.constraints, self.own_moves = operator, constraints or [], moves
         self.lattice = lattice if isinstance(lattice, Lattice) else None
-        self.requested_sz = total_sz
         if moves and not constraints:
             raise InputError("moves are those of a constrained space. Add a constraint too.")
         others = [each for constraint in self.constraints for each in constraint.operators]
         n_sites = site_count([operator, moves or Operator(), *others], lattice)
-        self.space = _space(
-            n_sites, spin, None if isinstance(total_sz, str) else total_sz, self.constraints
-        )
+        fixed_sz = None if isinstance(total_sz, str) else total_sz
+        self.space = _space(n_sites, spin, fixed_sz, self.constraints)
+        spins = np.array(self.space.spin).tolist()
+        self.space_keys = without_none({"spin": spins, "total_sz": total_sz})
         self.constraint_set = ConstraintSet(self.constraints, self.space)
-        if moves and not any(rows_by_move(Expansion(moves, self.space.site_levels))):
+        rows = rows_by_move(Expansion(moves or Operator(), self.space))
+        self._own_rows = [row for row in rows if row]
+        if moves and not self._own_rows:
             raise InputError("What moves lists changes no spin. Use X, Sp or Sm, or remove it.")
         if self.lattice and self.lattice.twist is not None:
             raise InputError("twist is for fermions and bosons, and these are spins. Remove it.")
-        self.expansion = self._hermitian_expansion()
-        offender = self.expansion.breaks_conservation_of("Sz")
-        if offender and self.space.total_sz is not None:
+        self._tabulate()
+        if fixed_sz is not None and not self.conserves_sz:
+            offender = self.expansion.breaks_conservation_of("Sz")
             raise InputError(
                 f"total_sz = {total_sz:g} fixes a sector, but the term {offender} leaves it. "
                 "Remove total_sz, or the terms that change Sz."
             )
-        self.elements = tabulate(self.expansion, self.space, conserves_sz=not offender)
-        self.conserves_sz = not offender
         if total_sz is None and self.has_sz_sectors:
             # It stands in for the lowest sector, which is looked for once a state is wanted.
             self.space = dataclasses.replace(self.space, total_sz=next(self.sectors(), None))
@@ -107,10 +107,8 @@ class Hamiltonian(LatticeHamiltonian):
         restricted = self.replaced(operator=operator, total_sz="any", moves=None)
         restricted.space = space = self.space
         if space.total_sz is not None and not restricted.conserves_sz:
-            guarding = RestrictedSpace(
-                **{x.name: getattr(space, x.name) for x in dataclasses.fields(space)}
-            )
-            restricted._keep_moves_within(guarding)
+            fields = {x.name: getattr(space, x.name) for x in dataclasses.fields(space)}
+            restricted._keep_moves_within(RestrictedSpace(**fields))
         return restricted
 
     def changed_by(self, permutation: np.ndarray, flip: bool) -> str | None:
@@ -126,11 +124,6 @@ class Hamiltonian(LatticeHamiltonian):
     def has_sz_sectors(self) -> bool:
         """Whether H moves spins, and never from one total Sᶻ to another."""
         return self.conserves_sz and len(self.elements.moves) > 0
-
-    @property
-    def space_keys(self) -> Table:
-        spin = np.array(self.space.spin).tolist()
-        return without_none({"spin": spin, "total_sz": self.requested_sz})
 
     @property
     def names_sz(self) -> bool:
@@ -164,7 +157,7 @@ class Hamiltonian(LatticeHamiltonian):
     def in_sector(self, sector: Any) -> "Hamiltonian":
         narrowed = copy.copy(self)
         narrowed.space = dataclasses.replace(self.space, total_sz=sector)
-        narrowed.requested_sz = sector
+        narrowed.space_keys = without_none(self.space_keys | {"total_sz": sector})
         narrowed.recipe = self._recipe_with(sector)
         return narrowed
 
@@ -183,15 +176,10 @@ class Hamiltonian(LatticeHamiltonian):
         if step_size:
             raise InputError("step_size is for real coordinates, not for spins. Remove it.")
         sweep_size = sweep_size or next_odd(self.n_sites)
-        own = None
-        if self.own_moves:
-            own = [
-                row
-                for row in rows_by_move(Expansion(self.own_moves, self.space.site_levels))
-                if row
-            ]
         is_even = not self.constraint_set.changed_by(np.arange(self.n_sites), flip=True)
-        chains = choose_chains(self.space, self.elements, moves, sweep_size, own, is_even)
+        chains = choose_chains(
+            self.space, self.elements, moves, sweep_size, self._own_rows, is_even
+        )
         return MarkovChain(chains, sweep_size)
 
 

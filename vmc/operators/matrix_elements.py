@@ -113,7 +113,7 @@ def tabulate(
     if traceless:
         diagonal.pop((), None)
     exchanges_only = conserves_sz and bool(rows) and all(len(move) == 2 for move in rows)
-    moves = move_table(list(rows), expansion.levels, antiparallel=exchanges_only)
+    moves = move_table(list(rows), space.levels, antiparallel=exchanges_only)
     moving = list(rows.values())
     return tabulated_rows(space.guarded(moves), [diagonal], moving, expansion.basis, space.n_sites)
 

@@ -1,7 +1,7 @@
 """Metropolis moves that fit a Hamiltonian: they reach its whole space and never leave it."""
 
 import itertools
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
@@ -29,8 +29,8 @@ def choose_chains(
     elements: MatrixElements,
     choice: MoveChoice,
     sweep_size: int,
-    own: list[MoveRow] | None = None,
-    is_even: bool = True,
+    own: list[MoveRow],
+    is_even: bool,
 ) -> Chains | InTurn:
     """A sweep that gives each kind of move its share of the proposals, and at least one.
 
@@ -75,7 +75,8 @@ def _moves(space: SpinSpace, elements: MatrixElements, kind: str) -> Moves:
     if kind == "far_exchange" and space.n_sites > 1:
         pairs = np.argwhere(~np.eye(space.n_sites, dtype=bool)).astype(np.int32)
         shifts = np.tile(np.array([1, -1], np.int32), (len(pairs), 1))
-        return Moves(pairs, shifts, space.levels, space.levels == 2, space.levels == 2)  # type: ignore[arg-type]
+        is_half = space.levels == 2
+        return Moves(pairs, shifts, space.levels, antiparallel=is_half, balanced=is_half)  # type: ignore[arg-type]
     exchanges = kind != "flip" and (kind != "auto" or space.total_sz is not None)
     rows: list[MoveRow]
     if exchanges:
@@ -94,13 +95,13 @@ def _both_ways(rows: list[MoveRow], levels: int, exchanges: bool) -> Moves:
     return move_table(list(dict.fromkeys(rows)), levels, antiparallel=exchanges)
 
 
-def _rows_of(moves: Moves) -> list[MoveRow]:
-    pairs = np.stack([moves.sites, moves.shifts], axis=-1).tolist()
+def _rows_of(moves: Moves, chosen: Any = slice(None)) -> list[MoveRow]:
+    pairs = np.stack([moves.sites, moves.shifts], axis=-1)[chosen].tolist()
     return [tuple((site, shift) for site, shift in row if shift) for row in pairs]
 
 
 def _within_constraints(
-    space: RestrictedSpace, elements: MatrixElements, own: list[MoveRow] | None
+    space: RestrictedSpace, elements: MatrixElements, own: list[MoveRow]
 ) -> Moves:
     """The user's moves, or else all of H's, and the usual ones unless none is ever permitted."""
     if not (rows := own):
@@ -116,16 +117,12 @@ def _within_constraints(
 def _strongest_moves(space: SpinSpace, elements: MatrixElements) -> list[MoveRow]:
     """The Hamiltonian's own moves of a few sites, up to `MOVES_PER_SITE` for each site."""
     moves = elements.moves
-    sites, shifts = np.asarray(moves.sites), np.asarray(moves.shifts)
-    widths = (shifts != 0).sum(axis=1)
+    widths = np.count_nonzero(moves.shifts, axis=1)
     strengths = elements.move_terms.strengths
     order = np.argsort(-strengths, kind="stable")
     order = order[(widths[order] > 1) & (widths[order] <= WIDEST_MOVE)]
     directions = 1 if moves.levels == 2 else 2
-    return [
-        tuple(zip(sites[m, : widths[m]].tolist(), shifts[m, : widths[m]].tolist(), strict=True))
-        for m in order[: MOVES_PER_SITE * directions * space.n_sites]
-    ]
+    return _rows_of(moves, order[: MOVES_PER_SITE * directions * space.n_sites])
 
 
 def connected_bonds(space: SpinSpace, elements: MatrixElements) -> list[tuple[int, int]]:

@@ -31,6 +31,7 @@ class LatticeHamiltonian(AnyHamiltonian):
 
     conserves_sz: whether H keeps the sum over a configuration, which is Sᶻ or a number.
     sector_key: the key under [hamiltonian] that names its sector.
+    space_keys: the keys of [hamiltonian] that say what the sites hold.
     """
 
     space: SpinSpace
@@ -39,15 +40,14 @@ class LatticeHamiltonian(AnyHamiltonian):
     elements: MatrixElements
     conserves_sz: bool
     sector_key: str
+    space_keys: Table
     constraint_set: ConstraintSet
     constraints: Sequence[Constraint] = ()
     own_moves: Operator | None = None
-    requested_sz: float | str | None = None
 
     @property
-    def space_keys(self) -> Table:
-        """The keys of [hamiltonian] that say what the sites hold."""
-        raise NotImplementedError
+    def requested_sz(self) -> float | str | None:
+        return self.space_keys.get("total_sz")
 
     @property
     def conserved(self) -> list[str]:
@@ -88,14 +88,15 @@ class LatticeHamiltonian(AnyHamiltonian):
             for each in (self.elements, self.traceless_elements)
         )
 
-    def _hermitian_expansion(self) -> Expansion:
-        expansion = Expansion(self.operator, self.space)
-        if term := expansion.not_hermitian():
+    def _tabulate(self) -> None:
+        self.expansion = Expansion(self.operator, self.space)
+        if term := self.expansion.not_hermitian():
             raise InputError(
                 f"The Hamiltonian is not Hermitian: the term {term} lacks its conjugate. Add the "
                 "conjugate term (term.dagger() in Python, add_conjugate = true in a config)."
             )
-        return expansion
+        self.conserves_sz = not self.expansion.breaks_conservation_of("Sz")
+        self.elements = tabulate(self.expansion, self.space, self.conserves_sz)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.operator!r}; {self.space})"
@@ -115,7 +116,7 @@ class LatticeHamiltonian(AnyHamiltonian):
         """The edges of the smallest cell over which it repeats, or None without translations."""
         if not (crystal := self.crystal):
             return None
-        return smallest_repeat(crystal, lambda moved: not self.changed_by(moved, False))
+        return smallest_repeat(crystal, lambda moved: not self.changed_by(moved, flip=False))
 
     @property
     def crystal(self) -> Crystal | None:

@@ -17,7 +17,6 @@ from vmc.lattices.crystal import Crystal
 from vmc.lattices.lattice import Lattice
 from vmc.operators.algebra import Operator, Term
 from vmc.operators.constraints import ConstraintSet
-from vmc.operators.matrix_elements import tabulate
 from vmc.operators.move_choice import next_odd
 from vmc.operators.on_lattice import LatticeHamiltonian, site_count
 from vmc.operators.particles.hop_choice import hops_for
@@ -64,7 +63,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
         double_occupancy: bool = True,
     ) -> None:
         self.operator, self.lattice = operator, lattice if isinstance(lattice, Lattice) else None
-        self._space_keys = without_none(
+        self.space_keys = without_none(
             {
                 "electrons": list(electrons) if isinstance(electrons, tuple) else electrons,
                 "particles": particles,
@@ -75,16 +74,11 @@ class ParticleHamiltonian(LatticeHamiltonian):
         self.sector_key = "particles" if electrons is None else "electrons"
         self.space = _space(site_count([operator], lattice), **self.space_keys)
         self.constraint_set = ConstraintSet([], self.space)
-        self._expand()
+        self._tabulate()
         for weights in self.space.charge_weights:
             if term := self.expansion.breaks_conservation_of("Sz", weights):
                 raise self._leaves_the_space(term)
         check_phases(operator, self.lattice)
-
-    def _expand(self) -> None:
-        self.expansion = self._hermitian_expansion()
-        self.conserves_sz = not self.expansion.breaks_conservation_of("Sz")
-        self.elements = tabulate(self.expansion, self.space, self.conserves_sz)
 
     def _leaves_the_space(self, term: Term) -> InputError:
         key = self.sector_key
@@ -99,10 +93,6 @@ class ParticleHamiltonian(LatticeHamiltonian):
 
     def check_whole(self) -> None:
         check_twist_is_felt(self.operator, self.lattice)
-
-    @property
-    def space_keys(self) -> Table:
-        return self._space_keys
 
     @property
     def names_sz(self) -> bool:
@@ -122,7 +112,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
         site_count([operator], self.n_sites)
         restricted = self.replaced(operator=Operator())
         restricted.operator = operator
-        restricted._expand()
+        restricted._tabulate()
         restricted._keep_moves_within(self.space)
         return restricted
 
@@ -206,7 +196,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
             return "the number of particles"
         if self._untwisted:
             return self._untwisted.changed_by(permutation)
-        term = self.expansion.changed_by(permutation, False)
+        term = self.expansion.changed_by(permutation, flip=False)
         return f"the term {term}" if term else None
 
     @functools.cached_property

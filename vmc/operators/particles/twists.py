@@ -53,7 +53,9 @@ def check_phases(operator: Operator, lattice: Lattice | None) -> None:
         for shape in range(len(shapes[0])):
             copies = np.flatnonzero((shapes[1] == shape) & ~ties.any(axis=(1, 2)))
             is_mixed = is_crossing[copies].any() and not is_crossing[copies].all()
-            if is_mixed and np.allclose(couplings[copies], couplings[copies[0]], 0, 1e-12):
+            if is_mixed and np.allclose(
+                couplings[copies], couplings[copies[0]], rtol=0, atol=1e-12
+            ):
                 term = terms[copies[is_crossing[copies]][0]]
                 raise InputError(
                     f"The lattice has a twist, and H does not: {term} crosses the boundary with no "
@@ -100,9 +102,8 @@ class Untwisted:
         terms = collected(operator).terms
         charges = 0 if space.numbers else math.gcd(*map(charge_of, terms))
         assert lattice.twist is not None
-        self.modulus = (
-            charges if np.allclose(np.exp(1j * charges * lattice.twist), 1, 0, 1e-12) else 0
-        )
+        is_multiple = np.allclose(np.exp(1j * charges * lattice.twist), 1, rtol=0, atol=1e-12)
+        self.modulus = charges if is_multiple else 0
         by_charge: dict[int, list[Term]] = defaultdict(list)
         for term in terms:
             angle = sum(gain_of(symbol) * gauge[site] for symbol, site in term.factors)
@@ -113,9 +114,10 @@ class Untwisted:
     def changed_by(self, permutation: np.ndarray) -> str | None:
         """What breaks the symmetry that sends mode i to `permutation[i]`."""
         turns = self.gauge[permutation] - self.gauge
-        if not np.allclose(np.exp(1j * self.modulus * (turns - turns[0])), 1, 0, 1e-9):
+        if not np.allclose(np.exp(1j * self.modulus * (turns - turns[0])), 1, rtol=0, atol=1e-9):
             return "the twist"
         for charge, part in self._parts.items():
-            if term := part.changed_by(permutation, False, np.exp(-1j * charge * turns[0])):
+            phase = np.exp(-1j * charge * turns[0])
+            if term := part.changed_by(permutation, flip=False, phase=phase):
                 return f"the term {term}"
         return None

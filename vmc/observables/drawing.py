@@ -19,6 +19,7 @@ from vmc.engine.stages import Stage
 from vmc.engine.step import State, StepPlan, Stream, draw_batch, tuned
 from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import is_quick, levels
+from vmc.exact.sector_theorems import DEGENERATE
 from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
 from vmc.optimizers.settings import Gradient
@@ -33,7 +34,6 @@ SETTLING_TIMES = 5
 MOST_CHECKED_DRAWS = 1024
 MOST_EXACT_ENTRIES = 4 * 10**7
 MOST_LEVELS = 24
-DEGENERATE = 1e-8
 
 
 class DrawSource(Protocol):
@@ -67,7 +67,7 @@ class BatchSeries:
         return batch._replace(weights=weights), energies
 
 
-class Draws:
+class Draws(Iterator[Draw]):
     """An endless iterator over draws of a trained state, from chains of its own.
 
     joined: the samples to put in one draw, if the chains give fewer at a time.
@@ -104,14 +104,9 @@ class Draws:
         self._seen: list[tuple[np.ndarray, ...]] = []
         self._seed = seed
 
-    def __iter__(self) -> Iterator[Draw]:
-        return self
-
     def __next__(self) -> Draw:
-        number, batches = (
-            self._series.count // self._batches,
-            [self._batch() for _ in range(self._batches)],
-        )
+        number = self._series.count // self._batches
+        batches = [self._batch() for _ in range(self._batches)]
         configs, weights, energies = (
             np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
             for parts in zip(*batches, strict=True)
@@ -123,10 +118,8 @@ class Draws:
         weights = np.asarray(batch.weights)
         if not self.is_sum and len(self._seen) < MOST_CHECKED_DRAWS:
             # From before the blur, whose noise would hide a part of the autocorrelation.
-            chains = np.asarray(self._series.state.walkers.configs)[
-                :: self._stage.sampling.replicas
-            ]
-            order = chains.mean(axis=1) ** 2
+            walkers = np.asarray(self._series.state.walkers.configs)
+            order = walkers[:: self._stage.sampling.replicas].mean(axis=1) ** 2
             self._seen.append((energies.real, order, weights, np.asarray(batch.acceptance)))
         return np.asarray(batch.configs), weights, energies
 
@@ -191,7 +184,8 @@ def summed_draw(
     """The draw of a vector over all of the space's configurations."""
     weights = abs(amplitudes) ** 2 / np.vdot(amplitudes, amplitudes).real
     kept = weights > 1e-28
-    return Draw(looked_up(space, amplitudes), configs[kept], weights[kept], energies[kept], True)
+    psi = looked_up(space, amplitudes)
+    return Draw(psi, configs[kept], weights[kept], energies[kept], is_sum=True)
 
 
 def looked_up(space: SpinSpace, amplitudes: np.ndarray) -> Wavefunction:

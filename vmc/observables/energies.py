@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks
 from samplers.support.hardware import hardware
-from vmc.observables.jackknife import Arrays, Draw
+from vmc.observables.jackknife import Arrays, Draw, Probe
 from vmc.operators import blur
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.spin_estimator import SpinEstimator
@@ -24,10 +24,8 @@ MOST_SUMMED_MOVES, SAMPLES_PER_PICK, DRAWN_MOVES = 64, 8, 16
 USUAL_DEVIATION = 3
 
 
-class Energy:
+class Energy(Probe):
     """Sums are taken about the first draw's mean, so that the variance keeps its digits."""
-
-    has_exact = True
 
     def __init__(self) -> None:
         self.about, self.centre = Table(), np.nan
@@ -47,7 +45,7 @@ class Energy:
         return {"energy": self.centre + first, "variance": second - first**2}
 
 
-class Lanczos:
+class Lanczos(Probe):
     """The lowest energy of (1 + αH)ψ, and its variance. The best α is real, as every ⟨Hⁿ⟩ is.
 
     With K = H − centre, G is the Gram matrix of ψ, Kψ and K²ψ, from their local values.
@@ -157,9 +155,8 @@ def _krylov(
                 for values in estimator.with_oversampling(psi, change.apply(starts))
             )
             # ψ is exactly zero where its symmetry demands it, and there so is Kψ.
-            twice += _finite(connected.elements * connected.ratios * (energies - centre)).sum(
-                axis=1
-            )
+            terms = _finite(connected.elements * connected.ratios * (energies - centre))
+            twice += terms.sum(axis=1)
             possible = connected.elements != 0
             own = blur.oversampling(table, possible, connected.densities)
             oversampling = blur.oversampling(

@@ -27,10 +27,10 @@ class Estimate(NamedTuple):
         if np.ndim(self.value):
             return f"{list(self.value.shape)} values, errors up to {self.error.max():.1e}"
         if np.iscomplexobj(self.value):
-            text, exact = f"{self.value:.6g} ± {self.error:.2g}", self.exact
+            text = f"{self.value:.6g} ± {self.error:.2g}"
         else:
-            text, exact = with_error(self.value, self.error), self.exact
-        return text if exact is None else f"{text}  (exact {np.round(exact, 12) + 0:.8g})"
+            text = with_error(self.value, self.error)
+        return text if self.exact is None else f"{text}  (exact {np.round(self.exact, 12) + 0:.8g})"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

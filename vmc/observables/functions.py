@@ -6,7 +6,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from vmc.observables.jackknife import Arrays, Draw
+from vmc.observables.jackknife import Arrays, Draw, Probe
 from vmc.spaces.protocol import Space
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
@@ -17,13 +17,11 @@ from vmc.symmetry.transformations import Transformation
 MOST_VALUES = 2**14
 
 
-class OwnFunction:
+class OwnFunction(Probe):
     """⟨f(x)⟩ over |ψ|². f takes one configuration, and gives a real number, vector or matrix.
 
     It has a mean over a group that sends configurations to configurations.
     """
-
-    has_exact = True
 
     def __init__(
         self,

@@ -51,12 +51,10 @@ class Images:
         return self._table.block_sums(draw, self._image([*map(group.element, numbers)]))
 
     def _image(self, elements: Sequence[Transformation]) -> Image:
-        width = self._space.modes_per_site
-        sites = np.array([g.sites for g in elements], np.int32)
-        modes = width * sites[..., None] + np.arange(width, dtype=np.int32)
-        angles = np.array([g.angles.repeat(width) for g in elements])
+        modes = np.array([self._space.on_modes(g.sites) for g in elements], np.int32)
+        angles = np.array([g.angles.repeat(self._space.modes_per_site) for g in elements])
         conjugates = np.array([g.conjugates for g in elements])
-        return Image(modes.reshape(angles.shape), angles, conjugates)
+        return Image(modes, angles, conjugates)
 
     def _what_moves(self, draw: Draw) -> FullGroup:
         """Without the layers that keep the state, as all do if it is exact and not degenerate."""
@@ -72,9 +70,8 @@ class Images:
             found = found.conj() if conjugates else found
             with np.errstate(all="ignore"):
                 ratios = np.exp(np.asarray(log_amplitudes(draw.psi, images), complex) - found)
-                return bool(
-                    (abs(ratios - np.exp(1j * np.angle(ratios[0]))) < SAME[draw.is_sum]).all()
-                )
+                deviations = abs(ratios - np.exp(1j * np.angle(ratios[0])))
+                return bool((deviations < SAME[draw.is_sum]).all())
 
         layers = self._group.layers
         moves = [not all(map(keeps, elements[1:])) for _, elements in layers]

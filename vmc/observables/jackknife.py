@@ -47,9 +47,14 @@ class Draw(NamedTuple):
     def block_sums(self, values: np.ndarray) -> np.ndarray:
         """Σ weight × value over each block, with the samples along the first axis."""
         by_block = values.reshape(self.blocks, -1, *values.shape[1:])
-        return self.spread(
-            np.einsum("bs,bs...->b...", self.weights.reshape(self.blocks, -1), by_block)
-        )
+        weights = self.weights.reshape(self.blocks, -1)
+        return self.spread(np.einsum("bs,bs...->b...", weights, by_block))
+
+    def block_products(self, values: np.ndarray) -> np.ndarray:
+        """Σ weight × valueᵢ × valueⱼ over each block, from values with axes (sample, i)."""
+        by_block = values.reshape(self.blocks, -1, values.shape[1])
+        weighted = by_block * self.weights.reshape(self.blocks, -1, 1)
+        return self.spread(weighted.swapaxes(1, 2) @ by_block)
 
     def spread(self, sums: np.ndarray) -> np.ndarray:
         """An exact sum goes equally to every block, and so has no error."""
@@ -63,7 +68,7 @@ class Probe(Protocol):
     about: what labels their entries, by name.
     """
 
-    has_exact: bool
+    has_exact: bool = True
     about: Table
 
     def sums(self, draw: Draw) -> Arrays:
@@ -85,12 +90,10 @@ def jackknife(
         for name, blocks in sums.items()
     }
     total = replicas["weight"]
+    factor = (BLOCKS - 1) ** 2 / (BLOCKS - 3)
     with np.errstate(all="ignore"):
         means = {name: (replica.T / total).T for name, replica in replicas.items()}
         return {
-            name: (
-                theta[0],
-                np.sqrt((BLOCKS - 1) ** 2 / (BLOCKS - 3) * (theta[1:] - theta[1]).var(axis=0)),
-            )
+            name: (theta[0], np.sqrt(factor * (theta[1:] - theta[1]).var(axis=0)))
             for name, theta in values(means).items()
         }

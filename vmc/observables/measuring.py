@@ -126,10 +126,7 @@ def sums_of(probes: list[Probe], draw: Draw) -> Arrays:
 
 def estimated(probes: list[Probe], sums: Arrays) -> dict[str, tuple[np.ndarray, ...]]:
     def values(means: Arrays) -> Arrays:
-        found: Arrays = {}
-        for probe in probes:
-            found |= probe.values(means)
-        return found
+        return {name: value for probe in probes for name, value in probe.values(means).items()}
 
     found = jackknife(sums, values)
     if "lanczos_variance" in found:

@@ -74,9 +74,8 @@ class TurnedMoments:
 
     def sums(self, draw: Draw) -> np.ndarray:
         if not draw.is_sum:
-            draw = draw.thinned(
-                min(1 + len(self._table.guarded) // MOVES_PER_SAMPLE, MOST_THINNING)
-            )
+            stride = min(1 + len(self._table.guarded) // MOVES_PER_SAMPLE, MOST_THINNING)
+            draw = draw.thinned(stride)
         return overlap_sums(self._table, self._space, draw)
 
     def values(self, overlaps: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
-from vmc.observables.jackknife import BLOCKS, Arrays, Draw
+from vmc.observables.jackknife import BLOCKS, Arrays, Draw, Probe
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
@@ -25,13 +25,11 @@ def _shared(log_ratios: np.ndarray) -> np.ndarray:
         return np.exp(1j * log_ratios.imag) / (2 * np.cosh(log_ratios.real))
 
 
-class Renyi:
+class Renyi(Probe):
     """S₂ = −ln Tr ρ_A², where Tr ρ_A² is the mean of the operator that swaps A between two chains.
 
     Its estimator is 2 Re r / (1 + |r|²), with r = ψ(a′b) ψ(ab′) / ψ(ab) ψ(a′b′).
     """
-
-    has_exact = True
 
     def __init__(self, region: list[int], space: SpinSpace) -> None:
         site_of = np.arange(space.n_sites) // space.modes_per_site
@@ -76,7 +74,7 @@ class Renyi:
         return {"renyi2": -np.log(means["swap"] / means["pairs"])}
 
 
-class Fidelity:
+class Fidelity(Probe):
     """|⟨φ|ψ⟩|² / ⟨φ|φ⟩⟨ψ|ψ⟩, from samples of both states, by Bennett's acceptance ratio.
 
     Each configuration is shared between the two sets of samples as |ψ|² : |φ|². With r = φ/ψ,

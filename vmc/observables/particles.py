@@ -6,12 +6,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from vmc.lattices.places import bonds_by_kind
-from vmc.lattices.zone import wave_vectors, zone_periods
 from vmc.observables.images import Images
-from vmc.observables.jackknife import Arrays, Draw
+from vmc.observables.jackknife import Arrays, Draw, Probe
 from vmc.observables.operator_table import OperatorTable
-from vmc.observables.spins import at_pairs, at_sites, nearest_bonds, sublattice_signs
-from vmc.operators.algebra import ANNIHILATORS, Operator, c, cdag, on_site, total
+from vmc.observables.spins import at_pairs, at_sites, nearest_bonds, plane_waves, sublattice_signs
+from vmc.operators.algebra import ANNIHILATORS, Operator, c, cdag, hermitian_parts, on_site, total
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
@@ -35,19 +34,12 @@ def _fourier(waves: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return ((waves @ matrices) * waves.conj()).sum(axis=-1).real / waves.shape[1]
 
 
-def _both_parts(operator: Operator) -> list[Operator]:
-    """The Hermitian operators whose means are the real and the imaginary part of its own."""
-    return [(operator + operator.dagger()) / 2, (operator - operator.dagger()) / 2j]
-
-
 def _as_complex(parts: np.ndarray) -> np.ndarray:
     return parts[:, ::2] + 1j * parts[:, 1::2]
 
 
-class Densities:
+class Densities(Probe):
     """⟨nᵢ⟩, the mean ⟨n↑n↓⟩, and on two sublattices the imbalance Σ εᵢ ⟨nᵢ⟩ / N."""
-
-    has_exact = True
 
     def __init__(self, hamiltonian: ParticleHamiltonian, group: FullGroup | None = None) -> None:
         self._space, self.about = hamiltonian.space, Table()
@@ -70,29 +62,16 @@ class Densities:
         return self.values(means | {"density": group.mean(means["density"], at_sites)})
 
 
-class ChargeCorrelations:
+class ChargeCorrelations(Probe):
     """⟨nᵢnⱼ⟩, and N(q) = Σᵢⱼ exp(iq·(rᵢ − rⱼ)) ⟨δnᵢ δnⱼ⟩ / N, with δn from the mean filling."""
 
-    has_exact = True
-
     def __init__(self, hamiltonian: ParticleHamiltonian, group: FullGroup | None = None) -> None:
-        self._space, self.about, self._waves = hamiltonian.space, Table(), None
-        if hamiltonian.lattice and (crystal := hamiltonian.lattice.crystal):
-            vectors = wave_vectors(crystal)
-            self._waves = np.exp(1j * vectors @ crystal.positions.T)
-            self.about = {
-                "wave_vectors": vectors.tolist(),
-                "zone_periods": zone_periods(crystal).tolist(),
-            }
+        self._space = hamiltonian.space
+        self._waves, self.about = plane_waves(hamiltonian.lattice)
 
     def sums(self, draw: Draw) -> Arrays:
         numbers = self._space.occupations(draw.configs).sum(axis=-1)
-        by_block = numbers.reshape(draw.blocks, -1, numbers.shape[1])
-        weighted = by_block * draw.weights.reshape(draw.blocks, -1, 1)
-        return {
-            "nn": draw.spread(weighted.swapaxes(1, 2) @ by_block),
-            "density": draw.block_sums(numbers),
-        }
+        return {"nn": draw.block_products(numbers), "density": draw.block_sums(numbers)}
 
     def values(self, means: Arrays) -> Arrays:
         values, density = {"nn": means["nn"]}, means["density"]
@@ -107,16 +86,14 @@ class ChargeCorrelations:
         return self.values({"density": density, "nn": group.mean(means["nn"], at_pairs)})
 
 
-class OneBody:
+class OneBody(Probe):
     """ρ[i, j] = ⟨c†ᵢcⱼ⟩ of each spin, and n(k) = Σᵢⱼ exp(ik·(rᵢ − rⱼ)) ρ[i, j] / N.
 
     On a twisted lattice, the momenta that fit are shifted by the twist.
     """
 
-    has_exact = True
-
     def __init__(self, hamiltonian: ParticleHamiltonian, group: FullGroup | None = None) -> None:
-        self._sites, lattice, self.about = hamiltonian.n_sites, hamiltonian.lattice, Table()
+        self._sites = hamiltonian.n_sites
         if self._sites > MOST_MATRIX_SITES:
             raise InputError(
                 f"The one-body density matrix of {self._sites} sites is past the limit of "
@@ -134,17 +111,9 @@ class OneBody:
                 for sigma in PAULIS[2:]
                 for i, j in pairs
             ]
-        operators = [part for hop in hops for part in _both_parts(hop)]
-        self._table, self._waves = OperatorTable.of(operators, hamiltonian.space), None
-        if lattice and (crystal := lattice.crystal):
-            momenta = wave_vectors(crystal)
-            if lattice.twist is not None:
-                momenta = momenta + lattice.twist_across(np.eye(momenta.shape[1]))
-            self._waves = np.exp(1j * momenta @ crystal.positions.T)
-            self.about = {
-                "momenta": momenta.tolist(),
-                "zone_periods": zone_periods(crystal).tolist(),
-            }
+        operators = [part for hop in hops for part in hermitian_parts(hop)]
+        self._table = OperatorTable.of(operators, hamiltonian.space)
+        self._waves, self.about = plane_waves(hamiltonian.lattice, twisted=True)
 
     def sums(self, draw: Draw) -> Arrays:
         return {"one_body": self._table.block_sums(draw)}
@@ -177,14 +146,13 @@ class OneBody:
         values = {f"one_body{end}": matrices[:, k] for k, end in enumerate(self._creators)}
         if self._waves is not None:
             each = _fourier(self._waves, matrices)
-            values |= {
-                f"momentum_distribution{end}": each[:, k] for k, end in enumerate(self._creators)
-            }
+            for k, end in enumerate(self._creators):
+                values[f"momentum_distribution{end}"] = each[:, k]
             values["momentum_distribution"] = each.sum(axis=1)
         return values
 
 
-class Pairs:
+class Pairs(Probe):
     """⟨Δ†Δ₀⟩ between the pair at each place and that at the first.
 
     Δ is c↓c↑ or b² on a site. On a bond it is the singlet (cⱼ↓cᵢ↑ − cⱼ↑cᵢ↓)/√2, or else cⱼcᵢ. The
@@ -193,8 +161,6 @@ class Pairs:
     Where a bond leaves by a boundary with the twist θ, cⱼ is that at rⱼ + L, which is exp(iθ) cⱼ.
     The values are complex, unless the group conjugates them and so leaves the real parts.
     """
-
-    has_exact = True
 
     def __init__(self, hamiltonian: ParticleHamiltonian, group: FullGroup | None = None) -> None:
         self.about, lattice, space = Table(), hamiltonian.lattice, hamiltonian.space
@@ -225,7 +191,7 @@ class Pairs:
         self._is_real = group is not None and group.has_conjugation and np.isrealobj(phases)
         self._counts = {name: len(each) for name, each in places.items() if each}
         products = [x.dagger() @ each[0] for each in places.values() for x in each]
-        parts = [part for x in products for part in _both_parts(x)[: 2 - self._is_real]]
+        parts = [part for x in products for part in hermitian_parts(x)[: 2 - self._is_real]]
         self._images = Images(parts, space, group) if parts else None
 
     def sums(self, draw: Draw) -> Arrays:

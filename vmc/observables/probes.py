@@ -69,17 +69,14 @@ def probes_for(
     """
     activity.doing("tabulating the observables")
     energy, space = Energy(), trained.stage.hamiltonian.space
-    has_groups = on_lattice(trained.stage.hamiltonian) or groups
-    probes: list[Probe] = [
-        energy,
-        *(_groups(trained.spin_hamiltonian, groups, group) if has_groups else []),
-    ]
+    probes: list[Probe] = [energy]
+    if on_lattice(trained.stage.hamiltonian) or groups:
+        probes += _groups(trained.spin_hamiltonian, groups, group)
     has_chirality = any(isinstance(probe, Chirality) for probe in probes)
     for name, each in own.items():
-        is_taken = BUILT_IN_NAMES.fullmatch(name) or (
-            has_chirality and name.startswith("chirality")
-        )
-        if is_taken or (space.has_particles and PARTICLE_NAMES.fullmatch(name)):
+        is_of_chirality = has_chirality and name.startswith("chirality")
+        is_of_particles = space.has_particles and PARTICLE_NAMES.fullmatch(name)
+        if BUILT_IN_NAMES.fullmatch(name) or is_of_chirality or is_of_particles:
             raise InputError(f"The name {name} is taken. Give yours another.")
         if isinstance(each, Operator):
             probes.append(OwnOperator(name, each, trained.spin_hamiltonian.space, group))

@@ -12,10 +12,10 @@ from vmc.lattices.places import triples
 from vmc.lattices.zone import wave_vectors, zone_periods
 from vmc.models.terms import pattern_of, placed
 from vmc.observables.images import Images
-from vmc.observables.jackknife import Arrays, Draw
+from vmc.observables.jackknife import Arrays, Draw, Probe
 from vmc.observables.moments import MOST_MODES, TurnedMoments
 from vmc.observables.operator_table import OperatorTable
-from vmc.operators.algebra import Operator, Sx, Sy, Sz
+from vmc.operators.algebra import Operator, Sx, Sy, Sz, hermitian_parts
 from vmc.operators.expansion import Expansion, sorting_sign
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.spaces.spins import SpinSpace
@@ -41,6 +41,20 @@ def sublattice_signs(n_sites: int, bonds: np.ndarray) -> np.ndarray | None:
     return signs if len(bonds) and signs.all() and (signs[left] != signs[right]).all() else None
 
 
+def plane_waves(lattice: Lattice | None, twisted: bool = False) -> tuple[np.ndarray | None, Table]:
+    """A row exp(iq·r) for each q that fits the lattice, and their labels.
+
+    twisted: whether they are the momenta of one particle, which a twist shifts.
+    """
+    if not (lattice and (crystal := lattice.crystal)):
+        return None, {}
+    vectors, name = wave_vectors(crystal), "momenta" if twisted else "wave_vectors"
+    if twisted and lattice.twist is not None:
+        vectors = vectors + lattice.twist_across(np.eye(vectors.shape[1]))
+    about = {name: vectors.tolist(), "zone_periods": zone_periods(crystal).tolist()}
+    return np.exp(1j * vectors @ crystal.positions.T), about
+
+
 def spins_along_z(space: SpinSpace, configs: np.ndarray) -> np.ndarray:
     """Sᶻ on each site of the lattice."""
     if space.modes_per_site == 2:
@@ -57,10 +71,8 @@ def at_pairs(g: Transformation, values: np.ndarray) -> np.ndarray:
     return flat.take(g.sites[:, None] * len(g.sites) + g.sites, axis=-1)
 
 
-class Magnetization:
+class Magnetization(Probe):
     """⟨Sᵢ⟩, and of m = Σ εᵢ Sᶻᵢ / N the moments and Binder's 1 − ⟨m⁴⟩ / 3⟨m²⟩²."""
-
-    has_exact = True
 
     def __init__(self, hamiltonian: LatticeHamiltonian, group: FullGroup | None = None) -> None:
         n, self._space, self.about = hamiltonian.n_sites, hamiltonian.space, Table()
@@ -114,10 +126,8 @@ class Magnetization:
         return {prefix + "mz2": second} | binder
 
 
-class Correlations:
+class Correlations(Probe):
     """⟨SᵅᵢSᵅⱼ⟩ of all pairs, ⟨S²⟩, and S(q) = Σᵢⱼ exp(iq·(rᵢ − rⱼ)) ⟨Sᵢ·Sⱼ⟩ / N."""
-
-    has_exact = True
 
     def __init__(self, hamiltonian: LatticeHamiltonian, group: FullGroup | None = None) -> None:
         space, lattice, sites = hamiltonian.space, hamiltonian.lattice, hamiltonian.n_sites
@@ -127,7 +137,7 @@ class Correlations:
                 f"{MOST_CORRELATED_SITES}. Leave them out, and give the pairs that you need as "
                 "operators."
             )
-        self._pairs, self._n, self.about = np.triu_indices(sites), sites, Table()
+        self._pairs, self._n = np.triu_indices(sites), sites
         # At fixed Sᶻ, y is the same as x.
         self._space, self._axes = space, "x" if {"total_sz", "up"} & {*space.charges} else "xy"
         pairs = np.transpose(self._pairs).tolist()
@@ -139,17 +149,11 @@ class Correlations:
         spins = [*SPINS.values()]
         for first, second in ((spins[a], spins[b]) for a, b in self._components[3:]):
             operators += [(first(i) @ second(j) + second(i) @ first(j)) / 2 for i, j in pairs]
-        self._table, self._waves = OperatorTable.of(operators, space), None
-        if lattice and lattice.crystal:
-            vectors = wave_vectors(lattice.crystal)
-            self._waves = np.exp(1j * vectors @ lattice.crystal.positions.T)
-            self.about["wave_vectors"] = vectors.tolist()
-            self.about["zone_periods"] = zone_periods(lattice.crystal).tolist()
+        self._table = OperatorTable.of(operators, space)
+        self._waves, self.about = plane_waves(lattice)
 
     def sums(self, draw: Draw) -> Arrays:
-        spins = spins_along_z(self._space, draw.configs).reshape(draw.blocks, -1, self._n)
-        weighted = spins * draw.weights.reshape(draw.blocks, -1, 1)
-        longitudinal = draw.spread(weighted.swapaxes(1, 2) @ spins)
+        longitudinal = draw.block_products(spins_along_z(self._space, draw.configs))
         return {"transverse": self._table.block_sums(draw), "szsz": longitudinal}
 
     def values(self, means: Arrays) -> Arrays:
@@ -183,13 +187,11 @@ class Correlations:
         return values
 
 
-class _LocalOrder:
+class _LocalOrder(Probe):
     """⟨B_b⟩ and Re ⟨B₀ B_b⟩ − ⟨B₀⟩⟨B_b⟩, for an operator B on each of some places b.
 
     The product is an operator of its own: the product of two local values misses the nodes of ψ.
     """
-
-    has_exact = True
 
     def __init__(
         self,
@@ -256,10 +258,8 @@ class Chirality(_LocalOrder):
         self.about["triangles"] = rows.tolist()
 
 
-class OwnOperator:
+class OwnOperator(Probe):
     """⟨O⟩, as ⟨O + O†⟩/2 + i ⟨O − O†⟩/2i if O is not Hermitian."""
-
-    has_exact = True
 
     def __init__(
         self, name: str, operator: Operator, space: SpinSpace, group: FullGroup | None = None
@@ -273,7 +273,7 @@ class OwnOperator:
                 )
         parts, self._name, self.about = [operator], name, Table()
         if Expansion(operator, space).not_hermitian():
-            parts = [(operator + operator.dagger()) / 2, (operator - operator.dagger()) / 2j]
+            parts = hermitian_parts(operator)
         self._count = len(parts)
         if group is not None:
             means = [mean for mean in map(group.mean_operator, parts) if mean is not None]

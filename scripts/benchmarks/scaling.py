@@ -65,7 +65,7 @@ def large_plan(solver: str, samples: int, cards: int) -> dict[str, Any]:
         "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.psi.params)),
         "samples": samples,
         "cards": step_plan.mesh.size,
-        "solver": getattr(step_plan.rule.natural, "form", None),
+        "solver": getattr(step_plan.rule.natural, "space", None),
         "gb": round((plan.temp_size_in_bytes + 2 * plan.argument_size_in_bytes) / 1e9, 1),
     }
 

@@ -21,7 +21,6 @@ from jax.core import Tracer
 from vmc.config.file import is_evolution
 from vmc.engine.step import Stream, advance, draw_batch
 from vmc.engine.trained import Trained
-from vmc.evolution.state import first_state
 from vmc.evolution.stepping.integrators import Step, by_tdvp
 from vmc.evolution.stepping.projection import FIRST_DAMPING, Goal, closer
 from vmc.families.pairs.family import PairFamily
@@ -133,10 +132,10 @@ def _of_measuring(plan: RunPlan, trained: Trained) -> Stages:
 def _of_evolution(config: Table, modules: Path) -> Stages:
     """For each size that the model may grow to."""
     plan, _ = planned(config, modules)
-    track, integration = plan.tracks[0], plan.request.integration
-    for size in range(len(track.ladder.rungs)):
-        model = track.model(size).with_estimator(plan.schedule.estimator(0.0))
-        state = first_state(plan, 0, size)
+    trajectory, integration = plan.trajectories[0], plan.request.integration
+    for size in range(len(plan.models.stages)):
+        model = trajectory.model(size).with_estimator(plan.schedule.estimator(0.0))
+        state = trajectory.first_state(size)
         with _noting() as calls:
             drawn = model.drawn(state, 0)
         yield f"real time {size + 1}: sampling", calls

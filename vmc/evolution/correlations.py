@@ -7,6 +7,7 @@ Beside ψ, a kicked copy φ = (1 + εA)ψ evolves. Time keeps their overlap, so 
 Neither the norm nor the phase of either state enters, and φ has no zeros that ψ lacks.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -60,10 +61,7 @@ def kick(hamiltonian: LatticeHamiltonian, axis: Axis, site: int) -> Operator:
     return 1 + _strength(hamiltonian, site) * SPINS[axis](site)
 
 
-def waves(hamiltonian: LatticeHamiltonian) -> np.ndarray | None:
-    return wave_vectors(hamiltonian.crystal) if hamiltonian.crystal else None
-
-
+@dataclasses.dataclass
 class TwoTime:
     """C[j, r] = ⟨Sᵃᵣ(t) Sᵃⱼ⟩ − ⟨Sᵃᵣ(t)⟩⟨Sᵃⱼ⟩, for each source j and site r.
 
@@ -71,26 +69,21 @@ class TwoTime:
     kicked: the copy of each source, at this time. first: ⟨Sᵃ⟩ at time zero, or None at that time.
     """
 
-    has_exact = True
-
-    def __init__(
-        self,
-        hamiltonian: LatticeHamiltonian,
-        table: OperatorTable,
-        sources: list[int],
-        kicked: list[Wavefunction],
-        first: np.ndarray | None,
-    ) -> None:
-        self._hamiltonian, self._table, self._sources = hamiltonian, table, sources
-        self._kicked, self._first, self.about = kicked, first, Table()
-        self._shifts: np.ndarray | None = None
+    hamiltonian: LatticeHamiltonian
+    table: OperatorTable
+    sources: list[int]
+    kicked: list[Wavefunction]
+    first: np.ndarray | None
+    about: Table = dataclasses.field(default_factory=dict)
+    has_exact: bool = True
+    _shifts: np.ndarray | None = None
 
     def sums(self, draw: Draw) -> Arrays:
-        own, *others = (log_amplitudes(psi, draw.configs) for psi in (draw.psi, *self._kicked))
+        own, *others = (log_amplitudes(psi, draw.configs) for psi in (draw.psi, *self.kicked))
         logs = np.transpose(others) - np.asarray(own)[:, None]
         if self._shifts is None:
             self._shifts = np.average(logs.real, axis=0, weights=draw.weights)
-        ratios, spins = np.exp(logs - self._shifts), self._table.local_values(draw).conj()
+        ratios, spins = np.exp(logs - self._shifts), self.table.local_values(draw).conj()
         return {
             "kicked": draw.block_sums(ratios),
             "unkicked spins": draw.block_sums(spins),
@@ -98,9 +91,9 @@ class TwoTime:
         }
 
     def values(self, means: Arrays) -> Arrays:
-        spins, sources, crystal = means["unkicked spins"], self._sources, self._hamiltonian.crystal
-        first = spins.real if self._first is None else self._first[None]
-        factors = first[:, sources] + [1 / _strength(self._hamiltonian, j) for j in sources]
+        spins, sources, crystal = means["unkicked spins"], self.sources, self.hamiltonian.crystal
+        first = spins.real if self.first is None else self.first[None]
+        factors = first[:, sources] + [1 / _strength(self.hamiltonian, j) for j in sources]
         changes = means["kicked spins"] / means["kicked"][..., None] - spins[:, None]
         values = {"correlation": factors[..., None] * changes}
         if crystal:
@@ -126,13 +119,13 @@ class Spectrum(NamedTuple):
     line_error: float
 
 
-def spectrum(curve: Arrays, wave_vectors: np.ndarray, scale: float) -> Spectrum | None:
+def spectrum(curve: Arrays, hamiltonian: LatticeHamiltonian) -> Spectrum | None:
     """S(q, ω) = Re ∫₀ᵀ exp(iωt) C(q, t) w(t) dt / π, with a Gaussian window w.
 
     It takes the rows past the trusted time too. A phase that drifts there only moves a line.
     """
-    times = curve["time"]
-    if "correlation_q" not in curve or len(times) < 3:
+    times, crystal, scale = curve["time"], hamiltonian.crystal, hamiltonian.energy_scale
+    if not crystal or "correlation_q" not in curve or len(times) < 3:
         return None
     broadening = WINDOW_WIDTHS / times[-1]
     highest = min(FREQUENCY_RANGE * scale + WINDOW_WIDTHS * broadening, np.pi / times[1])
@@ -144,15 +137,8 @@ def spectrum(curve: Arrays, wave_vectors: np.ndarray, scale: float) -> Spectrum 
     def transformed(name: str) -> np.ndarray:
         return (curve[name].T @ transform).real
 
+    value = transformed("correlation_q")
     error = np.sqrt(curve["correlation_q_error"].T ** 2 @ abs(transform) ** 2)
     exact = transformed("correlation_q_exact") if "correlation_q_exact" in curve else None
     line_error = float(weights @ curve["kick_residual"] / weights[1:].sum())
-    return Spectrum(
-        wave_vectors,
-        frequencies,
-        transformed("correlation_q"),
-        error,
-        exact,
-        broadening,
-        line_error,
-    )
+    return Spectrum(wave_vectors(crystal), frequencies, value, error, exact, broadening, line_error)

@@ -16,9 +16,9 @@ from vmc.evolution.observing import Observer
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.result import Evolution, concluded
 from vmc.evolution.second_opinion import confirmed
-from vmc.evolution.state import Evolving, as_checkpoint, first_state, resume
-from vmc.evolution.stepping.stages import Movable
-from vmc.evolution.stepping.track import Point, Stalled
+from vmc.evolution.state import Evolving, as_checkpoint, resume
+from vmc.evolution.stepping.trajectory import Point, Stalled, Trajectory
+from vmc.evolution.stepping.variational_state import VariationalState
 from vmc.evolution.trust import judged
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.storage.checkpoint import Checkpoint
@@ -43,27 +43,27 @@ class EvolutionDriver(Driver[Evolving]):
 
     def init(self) -> Evolving:
         """With its first row, so that bad observables are refused at once."""
-        points = [_first_point(self.plan, number) for number in range(len(self.plan.tracks))]
+        points = list(map(_first_point, self.plan.trajectories))
         self._observer = Observer(self.plan, points[0])
         return self._with_row(Evolving(points, [], [], list(self.plan.request.notes)))
 
     def step(self, run: Evolving) -> Evolving:
         """A step of the first state that is short of the next row, or else that row."""
         time = self._times[len(run.rows)]
-        number = next((k for k, x in enumerate(run.points) if x.course.time < time), None)
+        number = next((k for k, x in enumerate(run.points) if x.control.time < time), None)
         if number is None:
             return self._with_row(run)
-        activity.doing(f"stepping from t = {run.points[number].course.time:.4g}")
+        activity.doing(f"stepping from t = {run.points[number].control.time:.4g}")
         try:
-            point, line = self.plan.tracks[number].stepped(run.points[number], time)
+            point, line = self.plan.trajectories[number].stepped(run.points[number], time)
         except Stalled as reason:
             return dataclasses.replace(run, stalled=str(reason))
-        line = {"step": run.steps_done + 1, **line} | ({"copy": number} if number else {})
+        line = {"step": len(run.history) + 1, **line} | ({"copy": number} if number else {})
         points = [point if k == number else old for k, old in enumerate(run.points)]
         return dataclasses.replace(run, points=points, history=[*run.history, line])
 
     def _with_row(self, run: Evolving) -> Evolving:
-        activity.doing(f"measuring at t = {run.points[0].course.time:.4g}")
+        activity.doing(f"measuring at t = {run.points[0].control.time:.4g}")
         measured = self._observer.row(run.points, run.rows)
         row, reason = judged(self.plan, run.points, measured, run.rows)
         notes = list(dict.fromkeys(run.notes + self._observer.notes))
@@ -92,7 +92,7 @@ class EvolutionDriver(Driver[Evolving]):
             write_json(folder.path / RESULT, result.summary())
 
     def save(self, folder: RunFolder, run: Evolving) -> None:
-        folder.save_checkpoint(run.steps_done, as_checkpoint(run))
+        folder.save_checkpoint(len(run.history), as_checkpoint(run))
         so_far = concluded(self.plan, run, [])
         write_curve(folder.path, so_far.columns, so_far.spectrum)
 
@@ -102,45 +102,42 @@ class EvolutionDriver(Driver[Evolving]):
         return run
 
     def position(self, run: Evolving) -> str:
-        return f"t = {run.points[0].course.time:.6g}"
+        return f"t = {run.points[0].control.time:.6g}"
 
     def introduction(self, run: Evolving) -> list[str]:
         return self.plan.outline()
 
     def news(self, before: Evolving, after: Evolving) -> str | None:
-        old, new = (run.points[0].course.rung for run in (before, after))
+        old, new = (run.points[0].control.stage for run in (before, after))
         if new == old:
             return None
-        count = self.plan.tracks[0].ladder.layouts[new].parameter_count
+        count = self.plan.models.layouts[new].parameter_count
         return f"the model has grown to {count:,} parameters"
 
     def is_shown(self, row: LogRow) -> bool:
         return "copy" not in row
 
 
-def _first_point(plan: EvolutionPlan, number: int) -> Point:
+def _first_point(trajectory: Trajectory) -> Point:
     activity.doing("compiling the sampler and preparing the start")
-    track, start, hamiltonian = plan.tracks[number], plan.starts[number], plan.hamiltonian
-    model, state = track.model(0), first_state(plan, number, 0)
-    if target := plan.targets[number]:
-        soft, tolerance = (
-            target.state(hamiltonian.space, soft=True),
-            START_INFIDELITY * track.size**2,
-        )
+    start, hamiltonian = trajectory.start, trajectory.schedule.hamiltonian
+    model, state = trajectory.model(0), trajectory.first_state(0)
+    if start and trajectory.models.needs_fit:
+        soft = start.state(hamiltonian.space, soft=True)
+        tolerance = START_INFIDELITY * trajectory.size**2
         found = fitted(model, state, soft.logs, USUAL_STEPS, tolerance).state
         # The chains have followed the fit, and may be trapped where its early states peaked.
         state = found._replace(walkers=state.walkers)
     state = model.settled(state)
-    if track.ladder.layouts and start and start.is_product:
-        return track.point(state, angle=0.0)
+    if trajectory.models.layouts and start and start.is_product:
+        return trajectory.point(state, angle=0.0)
     if _has_zeros(hamiltonian, state):
         state = model.settled(_nudged(hamiltonian, model, state))
-    if not start or not (target or start.is_changed(hamiltonian.space)):
-        return track.point(state, angle=0.0)
-    infidelity, _ = sampled_infidelity(
-        model, state, start.state(hamiltonian.space, soft=False).logs
-    )
-    return track.point(state, math.asin(math.sqrt(min(infidelity, 1))))
+    if not start or not (trajectory.models.needs_fit or start.is_changed(hamiltonian.space)):
+        return trajectory.point(state, angle=0.0)
+    exact = start.state(hamiltonian.space, soft=False)
+    infidelity, _ = sampled_infidelity(model, state, exact.logs)
+    return trajectory.point(state, math.asin(math.sqrt(min(infidelity, 1))))
 
 
 def _has_zeros(hamiltonian: LatticeHamiltonian, state: State) -> bool:
@@ -164,7 +161,7 @@ def _has_zeros(hamiltonian: LatticeHamiltonian, state: State) -> bool:
     return bool((abs(terms.sum(axis=1)) > 1e-3 * abs(terms).sum(axis=1)).any())
 
 
-def _nudged(hamiltonian: LatticeHamiltonian, model: Movable, state: State) -> State:
+def _nudged(hamiltonian: LatticeHamiltonian, model: VariationalState, state: State) -> State:
     rng = np.random.default_rng(0)
 
     def nudged(leaf: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ import numpy as np
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from vmc.evolution.plan import EvolutionPlan
-from vmc.evolution.states.starts import Bound
 from vmc.exact.diagonalization import matrix_entries
 from vmc.exact.dynamics import Propagator
 from vmc.observables.drawing import MOST_EXACT_ENTRIES, looked_up, summed_draw
@@ -35,7 +34,7 @@ def has_exact_curve(plan: EvolutionPlan) -> bool:
     hamiltonian, space = plan.hamiltonian, plan.hamiltonian.space
     if not (plan.request.integration.exact and can_tabulate(space)):
         return False
-    turns = hamiltonian.energy_scale * space.n_sites * plan.schedule.end * len(plan.tracks)
+    turns = hamiltonian.energy_scale * space.n_sites * plan.schedule.end * len(plan.trajectories)
     is_small = space.dimension * math.comb(space.n_sites, 2) <= MOST_EXACT_ENTRIES
     return is_small and matrix_entries(hamiltonian) * turns <= MOST_WORK
 
@@ -47,9 +46,9 @@ class ExactCurve:
         schedule, self._space = plan.schedule, plan.hamiltonian.space
         self._propagator = Propagator(plan.hamiltonian, schedule.operators, schedule.couplings)
         self.configs = self._propagator.basis.configs.astype(self._space.config_dtype)
-        given: Bound = plan.tracks[0].ladder.rungs[0]
-        starts = (start.state(self._space, soft=False) if start else given for start in plan.starts)
-        self._vectors = np.transpose([normalised(start.logs(self.configs)) for start in starts])
+        given, starts = plan.models.stages[0], (x.start for x in plan.trajectories)
+        states = (start.state(self._space, soft=False) if start else given for start in starts)
+        self._vectors = np.transpose([normalised(state.logs(self.configs)) for state in states])
         self._schedule = schedule
         self._times, self._row = plan.request.integration.times, 0
         self._longest = schedule.end / FEWEST_DRIVEN_STEPS if schedule.drives else math.inf
@@ -58,17 +57,14 @@ class ExactCurve:
         for first, last in itertools.pairwise(self._times[self._row : row + 1]):
             for start, end in itertools.pairwise([first, *self._schedule.stops(first, last)]):
                 self._vectors = self._propagator.evolved(self._vectors, start, end, self._longest)
-        self._row, (amplitudes, *kicked) = (
-            row,
-            self._vectors.T / np.linalg.norm(self._vectors[:, 0]),
-        )
+        self._row = row
+        amplitudes, *kicked = self._vectors.T / np.linalg.norm(self._vectors[:, 0])
         applied = self._propagator.times(self._times[row], amplitudes[:, None])[:, 0]
         variance = np.linalg.norm(applied - np.vdot(amplitudes, applied) * amplitudes) ** 2
         energies = np.divide(applied, amplitudes, out=0 * applied, where=amplitudes != 0)
         draw = summed_draw(self._space, self.configs, amplitudes, energies)
-        return ExactRow(
-            draw, [looked_up(self._space, x) for x in kicked], amplitudes, float(variance)
-        )
+        copies = [looked_up(self._space, vector) for vector in kicked]
+        return ExactRow(draw, copies, amplitudes, float(variance))
 
     def infidelity(self, exact: ExactRow, psi: Wavefunction) -> float:
         logs = np.asarray(log_amplitudes(psi, self.configs), complex)

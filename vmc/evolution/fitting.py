@@ -8,7 +8,7 @@ import numpy as np
 
 from vmc.engine.step import State
 from vmc.evolution.stepping.projection import FIRST_DAMPING, Goal, closer, infidelity
-from vmc.evolution.stepping.stages import Movable
+from vmc.evolution.stepping.variational_state import VariationalState
 from vmc.support import activity
 
 USUAL_STEPS = 300
@@ -26,7 +26,9 @@ class Fit(NamedTuple):
     history: list[float]
 
 
-def fitted(model: Movable, state: State, target: Logs, steps: int, tolerance: float) -> Fit:
+def fitted(
+    model: VariationalState, state: State, target: Logs, steps: int, tolerance: float
+) -> Fit:
     """target: gives log φ. The state is the one with the lowest infidelity."""
     damping, history, lowest, gained_at = FIRST_DAMPING, list[float](), math.inf, 0
     best = state = model.settled(state)
@@ -46,12 +48,15 @@ def fitted(model: Movable, state: State, target: Logs, steps: int, tolerance: fl
     return Fit(best, history)
 
 
-def sampled_infidelity(model: Movable, state: State, target: Logs) -> tuple[float, float]:
+def sampled_infidelity(model: VariationalState, state: State, target: Logs) -> tuple[float, float]:
     """And its error, from samples of the model alone. They miss any part of φ that it lacks."""
     values = []
     for number in range(CHECKING_DRAWS):
         state, _, _, samples = model.drawn(state, 2**27 + number)
         goal = Goal(target(samples.configs))  # type: ignore[arg-type]
         values.append(float(infidelity(model.geometry, state.psi, samples, goal)))
-    values = np.nan_to_num(values, nan=1).tolist()
+    return mean_and_error(np.nan_to_num(values, nan=1).tolist())
+
+
+def mean_and_error(values: list[float]) -> tuple[float, float]:
     return float(np.mean(values)), float(np.std(values, ddof=1) / math.sqrt(len(values)))

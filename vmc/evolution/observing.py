@@ -4,7 +4,6 @@ They are the state's own, with no mean over symmetries: a start need not have th
 """
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -16,8 +15,8 @@ from vmc.engine.trained import Trained, check_same_sites
 from vmc.evolution.correlations import TwoTime
 from vmc.evolution.exact_curve import ExactCurve, has_exact_curve
 from vmc.evolution.plan import EvolutionPlan
-from vmc.evolution.stepping.stages import Movable, effective_samples
-from vmc.evolution.stepping.track import Point
+from vmc.evolution.stepping.trajectory import Point
+from vmc.evolution.stepping.variational_state import VariationalState, effective_samples
 from vmc.observables.drawing import BatchSeries, Draws, tabulated
 from vmc.observables.energies import Energy
 from vmc.observables.jackknife import Arrays, Draw, Probe
@@ -51,7 +50,7 @@ ENDINGS = ("_error", "_exact", "_drift")
 class _Draws:
     """Draws at one time, from the chains of the evolution, which they leave as they were."""
 
-    def __init__(self, model: Movable, state: State, row: int) -> None:
+    def __init__(self, model: VariationalState, state: State, row: int) -> None:
         plan, self.size = model.stage.step_plan, model.stage.sampling.samples
         key = jax.random.fold_in(jax.random.fold_in(state.key, Stream.OBSERVING), row)
         first = model.retuned(state._replace(key=replicated(key, plan.mesh)), 0)[0]
@@ -60,16 +59,13 @@ class _Draws:
         self.is_tabulated = plan.orbits is not None
         self.weights: list[np.ndarray] = []
 
-    def __iter__(self) -> Iterator[Draw]:
-        return self
-
     def __next__(self) -> Draw:
         batch, energies = self._series.next()
         self.weights.append(np.asarray(batch.weights))
         return Draw(self.psi, np.asarray(batch.configs), self.weights[-1], energies, self.is_sum)
 
 
-def _readable(model: Movable, state: State) -> Wavefunction:
+def _readable(model: VariationalState, state: State) -> Wavefunction:
     psi, orbits = jax.device_get((state.psi, model.stage.step_plan.orbits))
     return tabulated(orbits, psi) if orbits else psi
 
@@ -78,8 +74,9 @@ class Observer:
     """Making one checks what is to be measured."""
 
     def __init__(self, plan: EvolutionPlan, point: Point) -> None:
-        request, hamiltonian, track = plan.request, plan.hamiltonian, plan.tracks[0]
-        state = Trained(track.model(point.course.rung).stage, point.state, track.ladder.sector)
+        request, hamiltonian = plan.request, plan.hamiltonian
+        model = plan.trajectories[0].model(point.control.stage)
+        state = Trained(model.stage, point.state, plan.models.sector)
         self._plan, self._probes = plan, request.probes(state)[1:]
         always: list[Any] = [Magnetization] * hamiltonian.space.can_turn_spins
         always += [Densities] * hamiltonian.space.has_particles
@@ -99,8 +96,9 @@ class Observer:
 
     def row(self, points: list[Point], rows: list[Arrays]) -> Arrays:
         """The one after these rows. Each value has its `_error`, and may have its `_exact`."""
-        plan, time = self._plan, points[0].course.time
-        models = [track.model(x.course.rung) for track, x in zip(plan.tracks, points, strict=True)]
+        plan, time = self._plan, points[0].control.time
+        each = zip(plan.trajectories, points, strict=True)
+        models = [trajectory.model(point.control.stage) for trajectory, point in each]
         model = models[0].with_estimator(plan.schedule.estimator(time))
         draws = _Draws(model, points[0].state, len(rows))
         kicked = [_readable(own, x.state) for own, x in zip(models[1:], points[1:], strict=True)]

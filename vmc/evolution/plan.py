@@ -1,7 +1,6 @@
 """An evolution with its input checked and its defaults worked out. Nothing has moved yet."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 
 import jax
@@ -10,12 +9,13 @@ import numpy as np
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import unwrap
 from vmc.engine.trained import Trained, same_sites
-from vmc.evolution.correlations import KICK, kick, source_sites
+from vmc.evolution.correlations import kick, source_sites
 from vmc.evolution.request import EvolutionRequest
 from vmc.evolution.schedule import Schedule
 from vmc.evolution.states import models
+from vmc.evolution.states.models import ModelSchedule
 from vmc.evolution.states.starts import Bound, Start
-from vmc.evolution.stepping.track import Track
+from vmc.evolution.stepping.trajectory import Trajectory
 from vmc.operators.algebra import Operator
 from vmc.operators.expansion import Expansion
 from vmc.operators.on_lattice import LatticeHamiltonian
@@ -29,19 +29,17 @@ DEFAULT_KIND, OWN_KIND = "correlator", "start"
 
 @dataclasses.dataclass(frozen=True)
 class EvolutionPlan:
-    """tracks: of the state, and then of a kicked copy for each of the `sources` of a correlation.
-
-    targets: for each, the start that its model is fitted to, or None if it begins there.
-    starts: what each begins as, or None for a model at given parameters.
-    """
+    """trajectories: of the state, and then of a kicked copy for each of a correlation's sources."""
 
     request: EvolutionRequest
     schedule: Schedule
-    tracks: list[Track]
-    starts: list[Start | None]
-    targets: list[Start | None]
+    trajectories: list[Trajectory]
     sources: list[int]
-    model_table: Table
+
+    @property
+    def models(self) -> ModelSchedule:
+        """Of the state itself."""
+        return self.trajectories[0].models
 
     @property
     def hamiltonian(self) -> LatticeHamiltonian:
@@ -50,18 +48,19 @@ class EvolutionPlan:
     @property
     def own_psi(self) -> Wavefunction | None:
         """The model that moves. The default one has another run's start, which is checked there."""
-        return None if self.tracks[0].ladder.layouts else self.tracks[0].model(0).stage.psi
+        return None if self.models.layouts else self.trajectories[0].model(0).stage.psi
 
     def outline(self) -> list[str]:
         """What is about to evolve, and how."""
-        space, track, integration = self.hamiltonian.space, self.tracks[0], self.request.integration
-        stage, lines = track.model(0).stage, [f"{space}: {count_text(space.dimension)} states"]
-        if sizes := [layout.parameter_count for layout in track.ladder.layouts]:
+        space, stage = self.hamiltonian.space, self.trajectories[0].model(0).stage
+        integration = self.request.integration
+        lines = [f"{space}: {count_text(space.dimension)} states"]
+        if sizes := [layout.parameter_count for layout in self.models.layouts]:
             growth = f", and up to {sizes[-1]:,} as the residual grows" if sizes[1:] else ""
             lines.append(f"the start times a correlator state with {sizes[0]:,} parameters{growth}")
         else:
             count = sum(leaf.size for leaf in jax.tree.leaves(stage.psi.params))
-            fitted = ", fitted to the start" if self.targets[0] else ""
+            fitted = ", fitted to the start" if self.models.needs_fit else ""
             lines.append(f"{stage.psi.model.name} with {count:,} parameters{fitted}")
         if self.sources:
             lines.append(f"and a kicked copy for each of the sites {self.sources}")
@@ -85,16 +84,12 @@ def plan_evolution(request: EvolutionRequest) -> EvolutionPlan:
         starts.append(dataclasses.replace(start, operator=operator))
 
     with errors_under("ansatz"):
-        found = [_ladder(request, hamiltonian, x, is_copy=k > 0) for k, x in enumerate(starts)]
-    ladders, tables, are_fitted = zip(*found, strict=True)
-    # A correlation is an overlap, and so feels a copy's errors at first order, over KICK.
-    sizes = [math.sqrt(hamiltonian.n_sites) * x for x in [1] + [KICK] * len(sources)]
-    tracks = [Track(request, schedule, *each) for each in zip(ladders, sizes, strict=True)]
-    tracks[0].model(0)  # It checks the sampler and the model.
-    targets = [
-        each if is_fitted else None for each, is_fitted in zip(starts, are_fitted, strict=True)
-    ]
-    return EvolutionPlan(request, schedule, tracks, starts, targets, sources, tables[0])
+        trajectories = [
+            Trajectory(request, schedule, _models(request, hamiltonian, x, is_copy=k > 0), x, k)
+            for k, x in enumerate(starts)
+        ]
+    trajectories[0].model(0)  # It checks the sampler and the model.
+    return EvolutionPlan(request, schedule, trajectories, sources)
 
 
 def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
@@ -105,7 +100,7 @@ def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
         return schedule
     _check_fit(start, hamiltonian)
     if hamiltonian.space.has_particles:
-        theirs = start.source.spin_hamiltonian if isinstance(start.source, Trained) else None
+        theirs = start.trained.spin_hamiltonian if start.trained else None
         if hamiltonian.left_open and theirs and theirs.sector in hamiltonian.sectors():
             schedule = schedule.in_space(**theirs.sector_keys)
         _check_particles(start, schedule.hamiltonian)
@@ -174,32 +169,32 @@ def _check_particles(start: Start, hamiltonian: LatticeHamiltonian) -> None:
             )
 
 
-def _ladder(
+def _models(
     request: EvolutionRequest, hamiltonian: LatticeHamiltonian, start: Start | None, is_copy: bool
-) -> tuple[models.Ladder, Table, bool]:
-    """The models for a start, their keys, and whether they have to be fitted to it."""
+) -> ModelSchedule:
+    """The models for a start."""
     keys = dict(request.model) if isinstance(request.model, Mapping) else None
     kind = str(take(dict(keys), "kind", DEFAULT_KIND)).casefold() if keys is not None else None
-    trained = start.source if start and isinstance(start.source, Trained) else None
+    trained = start.trained if start else None
     if request.params is not None and (request.model is None or kind in (DEFAULT_KIND, OWN_KIND)):
         raise InputError("params are those of a model. Give the model too.")
     if request.model is None or kind == DEFAULT_KIND:
-        return *_default(request, hamiltonian, start, keys, is_copy), False
+        return _default(request, hamiltonian, start, keys, is_copy)
 
-    table, given, is_fitted = Table(), Bound(request.model, request.params), start is not None
+    table, given, needs_fit = Table(), Bound(request.model, request.params), start is not None
     if kind == OWN_KIND:
         if not (start and trained):
             raise InputError("kind = 'start' is the model of a run. Start from one, or remove it.")
         table = with_known_keys(keys or {}, ["kind"])
-        given = Bound(trained.stage.model, jax.device_get(trained.state.psi.variables))
-        is_fitted = start.is_changed(hamiltonian.space)
+        given, needs_fit = Bound.of(trained), start.is_changed(hamiltonian.space)
     elif keys is not None:
         model, table = models.built_with_phases(hamiltonian, keys)
         given = Bound(model, request.params)
     if start is None and request.params is None and not unwrap(given.model).network.holds_variables:
         raise InputError('There is no start. Give one, such as "+x", or the model\'s params.')
     given = models.with_phases(hamiltonian, given)
-    return models.projected(hamiltonian, given, request.symmetry), table, is_fitted
+    given, sector = models.projected(hamiltonian, given, request.symmetry)
+    return ModelSchedule([given], sector, table, needs_fit=needs_fit)
 
 
 def _default(
@@ -208,7 +203,7 @@ def _default(
     start: Start | None,
     keys: Table | None,
     is_copy: bool,
-) -> tuple[models.Ladder, Table]:
+) -> ModelSchedule:
     if start is None:
         raise InputError('There is no start. Give one, such as "+x".')
     if request.symmetry and request.symmetry.asked:
@@ -216,15 +211,14 @@ def _default(
             "The default model keeps every symmetry of the start by itself. Remove [symmetry], or "
             "name a kind of model."
         )
-    if keys is None and isinstance(trained := start.source, Trained):
-        network, variables = unwrap(trained.stage.model).network, trained.state.psi.variables
-        own = trained.spin_hamiltonian, trained.stage.model, jax.device_get(variables)
-        if not (network.is_built_in or models.has_phases(*own)):
+    if keys is None and (trained := start.trained):
+        network, theirs = unwrap(trained.stage.model).network, trained.spin_hamiltonian
+        if not (network.is_built_in or models.has_phases(theirs, *Bound.of(trained))):
             cure = 'Or set kind = "correlator", which holds it fixed and moves a factor of ours.'
             raise InputError(models.NO_PHASES.format(network.name, cure))
     keys = with_known_keys(keys or {}, ["kind", "parameters"])
     budgets = validate("parameters", keys.get("parameters"), Count | models.Sizes | None)
     budgets = np.unique(budgets or models.BUDGETS[request.effort]).tolist()
+    table = {"kind": DEFAULT_KIND, "parameters": budgets}
     # A copy's residual says little of when it should grow, so it starts at the largest size.
-    ladder = models.default_ladder(hamiltonian, start, budgets[-1:] if is_copy else budgets)
-    return ladder, {"kind": DEFAULT_KIND, "parameters": budgets}
+    return models.default_schedule(hamiltonian, start, budgets[-1:] if is_copy else budgets, table)

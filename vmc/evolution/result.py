@@ -9,7 +9,7 @@ from jaxtyping import Array, PyTree
 
 from ansatz.derivatives.batched import chunked_apply
 from vmc.engine.result import finite_or_none
-from vmc.evolution.correlations import Spectrum, spectrum, waves
+from vmc.evolution.correlations import Spectrum, spectrum
 from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.state import Evolving
 from vmc.observables.estimates import Estimate
@@ -111,15 +111,9 @@ def columns_of(rows: list[Arrays]) -> Arrays:
     examples = {name: value for row in rows for name, value in row.items()}
     measured = [name for name in examples if f"{name}_error" in examples]
     measured.sort(key=lambda name: (examples[name].ndim, name not in SHOWN))
-    singles, arrays = (
-        [
-            name + end
-            for name in measured
-            if bool(examples[name].ndim) == is_array
-            for end in ("", "_error", "_exact")
-        ]
-        for is_array in (False, True)
-    )
+    endings = ("", "_error", "_exact")
+    singles = [name + end for name in measured if not examples[name].ndim for end in endings]
+    arrays = [name + end for name in measured if examples[name].ndim for end in endings]
     rest = [name for name in examples if name not in {*singles, *arrays}]
     order = [name for name in dict.fromkeys(["time", *singles, *rest, *arrays]) if name in examples]
     return {
@@ -129,12 +123,11 @@ def columns_of(rows: list[Arrays]) -> Arrays:
 
 def concluded(plan: EvolutionPlan, run: Evolving, resumed_from: list[int]) -> Evolution:
     columns, hamiltonian, point = columns_of(run.rows), plan.hamiltonian, run.points[0]
-    trusted, vectors = columns["time"][columns["trusted"]], waves(hamiltonian)
-    warnings = list(run.notes)
+    trusted, warnings = columns["time"][columns["trusted"]], list(run.notes)
     if run.distrust:
         first = columns["time"][len(trusted)]
         warnings.append(f"Do not trust the curve from t = {first:g} on: {run.distrust}.")
-    found = None if vectors is None else spectrum(columns, vectors, hamiltonian.energy_scale)
+    found = spectrum(columns, hamiltonian)
     if found and found.line_error > found.broadening:
         warnings.append(
             f"The lines of the spectrum may be misplaced by up to {found.line_error:.2g}, more "
@@ -149,7 +142,7 @@ def concluded(plan: EvolutionPlan, run: Evolving, resumed_from: list[int]) -> Ev
         warnings=warnings + ([run.stalled] if run.stalled else []),
         columns=columns,
         spectrum=found,
-        model=plan.tracks[0].ladder.rungs[point.course.rung].model,
+        model=plan.models.stages[point.control.stage].model,
         params=jax.device_get(point.state.psi.variables),
         history=run.history,
     )

@@ -1,7 +1,7 @@
 """Extending the trust where a second model gives the same curve.
 
 A residual need not reach the observables: in a ring of free fermions a large one hardly does. Only
-another model can tell, and it is asked only about the rows in moderate doubt.
+another model can tell, and it is asked only about rows with a moderate error estimate.
 """
 
 import dataclasses
@@ -13,13 +13,13 @@ from vmc.evolution.plan import EvolutionPlan, plan_evolution
 from vmc.evolution.request import Measuring
 from vmc.evolution.state import Evolving
 from vmc.evolution.states.models import BUDGETS
-from vmc.evolution.stepping.stages import samples_for
+from vmc.evolution.stepping.variational_state import samples_for
 from vmc.evolution.trust import for_accuracy, objection, spin_length
 from vmc.observables.energies import Energy
 from vmc.observables.jackknife import Arrays
 from vmc.sampling.settings import ExactSum, SampleCounts
 
-CONFIRMABLE_DOUBT = 0.05
+CONFIRMABLE_ESTIMATE = 0.05
 # Over the length 2S of a spin. Noisier rows confirm nothing.
 AGREEMENT, LARGEST_NOISE, STANDARD_ERRORS = 0.004, 0.005, 3
 SMALLER_BY = 3
@@ -33,7 +33,7 @@ def confirmed(
     followed: gives the end of another plan.
     """
     start, trusted = plan.request.start, sum(bool(row["trusted"]) for row in run.rows)
-    objections = [objection(plan, row, run.rows[0], CONFIRMABLE_DOUBT) for row in run.rows]
+    objections = [objection(plan, row, run.rows[0], CONFIRMABLE_ESTIMATE) for row in run.rows]
     last = next((k for k, reason in enumerate(objections) if reason), len(run.rows))
     # From other starts the mean spins may vanish by symmetry, and would agree whatever happens.
     if not (0 < trusted < last and start and start.is_product) or plan.sources:
@@ -57,10 +57,10 @@ def confirmed(
 
 def _second_plan(plan: EvolutionPlan, run: Evolving, time: float) -> EvolutionPlan | None:
     """With the default model, and if that was the first then a much smaller one."""
-    layouts = plan.tracks[0].ladder.layouts
-    own = layouts[run.points[0].course.rung] if layouts else None
+    layouts = plan.models.layouts
+    own = layouts[run.points[0].control.stage] if layouts else None
     budget = own.parameter_count // SMALLER_BY if own else BUDGETS["quick"][0]
-    sampler = plan.request.sampler
+    is_summed = isinstance(plan.request.sampler, ExactSum)
     plain = {"time": time, "method": "tdvp", "tolerance": None, "exact": False}
     request = dataclasses.replace(
         plan.request,
@@ -71,13 +71,11 @@ def _second_plan(plan: EvolutionPlan, run: Evolving, time: float) -> EvolutionPl
         model={"parameters": max(budget, 1)},
         params=None,
         symmetry=None,
-        sampler=sampler
-        if isinstance(sampler, ExactSum)
-        else SampleCounts(samples=samples_for(budget)),
+        sampler=ExactSum() if is_summed else SampleCounts(samples=samples_for(budget)),
         seed=plan.request.seed + 1,
     )
     second = plan_evolution(request)
-    largest = second.tracks[0].ladder.layouts[-1].cluster_sizes.max()
+    largest = second.models.layouts[-1].cluster_sizes.max()
     return None if own and largest >= own.cluster_sizes.max() else second
 
 
@@ -93,12 +91,8 @@ def _agree(plan: EvolutionPlan, ours: Arrays, theirs: Arrays) -> bool:
     if (directions != directions[0]).any():
         apart, errors = np.array([both(f"s{axis}") for axis in "xyz"]).transpose(1, 2, 0)
         # The sites' errors may be correlated, so half of their mean stands for that of the sum.
-        means.append(
-            (
-                (apart * directions).sum(axis=1).mean(),
-                abs(errors * directions).sum(axis=1).mean() / 2,
-            )
-        )
+        error = abs(errors * directions).sum(axis=1).mean() / 2
+        means.append(((apart * directions).sum(axis=1).mean(), error))
     return all(
         abs(apart) <= AGREEMENT * length + STANDARD_ERRORS * error
         and error <= LARGEST_NOISE * length

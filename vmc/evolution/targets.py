@@ -1,16 +1,14 @@
 """What a model can be fitted to. Each gives log φ, samples to begin from, and an infidelity."""
 
 import itertools
-import math
 from typing import Any, cast
 
-import jax
 import numpy as np
 
 from ansatz.core.wrappers import own_rule
 from vmc.engine.trained import Trained
 from vmc.evolution.exact_curve import vector_infidelity
-from vmc.evolution.fitting import CHECKING_DRAWS
+from vmc.evolution.fitting import CHECKING_DRAWS, mean_and_error
 from vmc.evolution.states.starts import FIRST_CHAINS, Bound
 from vmc.exact.diagonalization import MAX_STATES
 from vmc.observables.drawing import Draws
@@ -30,32 +28,24 @@ def _infidelity(log_ratios: np.ndarray, weights: np.ndarray) -> float:
 
 
 class TrainedTarget:
-    """The target of a run."""
+    """The target of a run. angles: of its sign rule."""
 
     def __init__(self, trained: Trained, hamiltonian: LatticeHamiltonian | None, seed: int) -> None:
         self._trained, self._seed = trained, seed
-        self.hamiltonian = hamiltonian or self._trained.spin_hamiltonian
-        if self.hamiltonian.space != self._trained.spin_hamiltonian.space:
+        self.hamiltonian = hamiltonian or trained.spin_hamiltonian
+        if self.hamiltonian.space != trained.spin_hamiltonian.space:
             raise InputError(
                 f"The hamiltonian has {self.hamiltonian.space}, and the target has "
-                f"{self._trained.spin_hamiltonian.space}. Leave the hamiltonian out."
+                f"{trained.spin_hamiltonian.space}. Leave the hamiltonian out."
             )
-        self.configs = np.asarray(self._trained.state.walkers.configs)
-        self.logs = Bound(
-            self._trained.stage.model, jax.device_get(self._trained.state.psi.variables)
-        ).logs
-
-    @property
-    def angles(self) -> tuple[float, ...] | None:
-        """Of its sign rule."""
-        return own_rule(self._trained.stage.model)
+        self.configs = np.asarray(trained.state.walkers.configs)
+        self.logs, self.angles = Bound.of(trained).logs, own_rule(trained.stage.model)
 
     def infidelity(self, state: Bound) -> tuple[float, float]:
         draws = itertools.islice(Draws(self._trained, self._seed), CHECKING_DRAWS)
-        values = [
-            _infidelity(state.logs(x.configs) - self.logs(x.configs), x.weights) for x in draws
-        ]
-        return float(np.mean(values)), float(np.std(values, ddof=1) / math.sqrt(len(values)))
+        return mean_and_error(
+            [_infidelity(state.logs(x.configs) - self.logs(x.configs), x.weights) for x in draws]
+        )
 
 
 class VectorTarget:
@@ -86,11 +76,8 @@ class VectorTarget:
         self._amplitudes = np.zeros(len(self._basis), complex)
         self._amplitudes[self._basis.index(configs)] = amplitudes / np.linalg.norm(amplitudes)
         chances = abs(amplitudes) ** 2 / np.linalg.norm(amplitudes) ** 2
-        self.configs = (
-            np.random.default_rng(0)
-            .choice(configs, FIRST_CHAINS, p=chances)
-            .astype(space.config_dtype)
-        )
+        rng = np.random.default_rng(0)
+        self.configs = rng.choice(configs, FIRST_CHAINS, p=chances).astype(space.config_dtype)
 
     @property
     def angles(self) -> tuple[float, ...] | None:
@@ -110,9 +97,8 @@ class VectorTarget:
             moved = configs + steps[i] - steps[j]
             inside = (abs(moved) <= space.values[:, -1]).all(axis=1)
             inside[inside] = space.holds(moved[inside])
-            overlaps[i, j] = np.vdot(
-                amplitudes[inside], self._amplitudes[self._basis.index(moved[inside])]
-            )
+            reached = self._amplitudes[self._basis.index(moved[inside])]
+            overlaps[i, j] = np.vdot(amplitudes[inside], reached)
         overlaps = np.real_if_close(overlaps + overlaps.conj().T)
         leading = np.linalg.eigh(overlaps)[1][:, -1]
         angles = np.angle(leading[:-1] * leading[-1 if space.total_sz is None else 0].conj())

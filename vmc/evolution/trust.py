@@ -1,6 +1,5 @@
 """Up to which time a curve can be trusted, and why no further."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,37 +7,37 @@ import numpy as np
 from vmc.engine.sampling_warnings import FEWEST_INDEPENDENT_SAMPLES
 from vmc.evolution.correlations import KICK
 from vmc.evolution.plan import EvolutionPlan
-from vmc.evolution.stepping.track import USUAL_TOLERANCE, Point, infidelity_of
+from vmc.evolution.stepping.trajectory import USUAL_TOLERANCE, Point, infidelity_of
 from vmc.observables.jackknife import Arrays
 from vmc.operators.on_lattice import LatticeHamiltonian
 
 # The error in a mean spin, over its length 2S, that a trusted row does not pass.
 TRUSTED_ERROR = 0.02
-LARGEST_DOUBT, STANDARD_ERRORS = 0.016, 4
+LARGEST_ESTIMATE, STANDARD_ERRORS = 0.016, 4
 
 
 def judged(
     plan: EvolutionPlan, points: list[Point], row: Arrays, rows: list[Arrays]
 ) -> tuple[Arrays, str | None]:
     """The row with its columns on trust, and the reason if it is the first not to be trusted."""
-    course, first = points[0].course, rows[0] if rows else row
-    doubt = max(x.course.doubt / track.size for x, track in zip(points, plan.tracks, strict=True))
+    control, first = points[0].control, rows[0] if rows else row
+    each = zip(points, plan.trajectories, strict=True)
+    estimate = max(point.control.error_estimate / trajectory.size for point, trajectory in each)
     samples = float(row.get("effective_samples", np.inf))
-    doubt += course.leap(
-        _mean_configuration(plan.hamiltonian, row), samples, plan.hamiltonian.space
-    )
+    profile = _mean_configuration(plan.hamiltonian, row)
+    estimate += control.leap(profile, samples, plan.hamiltonian.space)
     added: dict[str, Any] = {
-        "residual": course.residual,
-        "infidelity": infidelity_of(course.angle),
-        "doubt": doubt,
+        "residual": control.residual,
+        "infidelity": infidelity_of(control.angle),
+        "doubt": estimate,  # The name of the error estimate in a stored curve.
     }
     if points[1:]:
-        excess = max(x.course.residual for x in points) ** 2 - course.residual**2
+        excess = max(x.control.residual for x in points) ** 2 - control.residual**2
         added["kick_residual"] = np.sqrt(excess) / KICK
     added |= {f"{name}_drift": row[name] - first[name] for name in conserved(plan)}
     row = row | {name: np.array(value) for name, value in added.items()}
     was_trusted = not rows or bool(rows[-1]["trusted"])
-    reason = objection(plan, row, first, LARGEST_DOUBT) if was_trusted else None
+    reason = objection(plan, row, first, LARGEST_ESTIMATE) if was_trusted else None
     return row | {"trusted": np.array(was_trusted and not reason)}, reason
 
 
@@ -77,24 +76,20 @@ def spin_length(hamiltonian: LatticeHamiltonian) -> float:
     return 2 * hamiltonian.space.highest_sz / hamiltonian.n_sites
 
 
-def objection(plan: EvolutionPlan, row: Arrays, first: Arrays, largest_doubt: float) -> str | None:
+def objection(
+    plan: EvolutionPlan, row: Arrays, first: Arrays, largest_estimate: float
+) -> str | None:
     """Why a row cannot be trusted and what would help, if there is a reason."""
-    return next(_reasons(plan, row, first, largest_doubt), None)
-
-
-def _reasons(
-    plan: EvolutionPlan, row: Arrays, first: Arrays, largest_doubt: float
-) -> Iterator[str]:
     hamiltonian = plan.hamiltonian
     largest = TRUSTED_ERROR * spin_length(hamiltonian)
     if not all(np.isfinite(row[name]).all() for name in ("energy", *_watched(plan, row))):
-        yield "the observables are not finite. Use another model"
-    if not (row["doubt"] <= largest_doubt or _is_known_to_be_right(plan, row)):
+        return "the observables are not finite. Use another model"
+    if not (row["doubt"] <= largest_estimate or _is_known_to_be_right(plan, row)):
         if row["time"] == 0:
-            yield "the model does not fit the start. Use another, or the default model"
-        yield f"the residual and the steps' errors have added up. {for_accuracy(plan)}"
+            return "the model does not fit the start. Use another, or the default model"
+        return f"the residual and the steps' errors have added up. {for_accuracy(plan)}"
     if row.get("effective_samples", np.inf) < FEWEST_INDEPENDENT_SAMPLES:
-        yield "too few of the samples carry the weight. Raise the samples of [evolution.measure]"
+        return "too few of the samples carry the weight. Raise the samples of [evolution.measure]"
     for name in conserved(plan):
         # A term of the norm 1 can move by 2, and shares its norm among its sites.
         scale = hamiltonian.energy_scale * hamiltonian.n_sites
@@ -102,11 +97,12 @@ def _reasons(
         noise = STANDARD_ERRORS * np.hypot(row[f"{name}_error"], first[f"{name}_error"])
         if abs(row[f"{name}_drift"]) > np.maximum(allowed, noise):
             drift, cure = row[f"{name}_drift"], "Raise sampler.samples or sampler.sweep_size"
-            yield f"{name}, which H conserves, has drifted by {drift:.2g}. {cure}"
+            return f"{name}, which H conserves, has drifted by {drift:.2g}. {cure}"
     for name in (*_watched(plan, row), "correlation"):
         if f"{name}_exact" in row and not _is_near_exact(row, name, largest):
             apart = abs(row[name] - row[f"{name}_exact"]).max()
-            yield f"{name} is {apart:.2g} from the exact curve. {for_accuracy(plan)}"
+            return f"{name} is {apart:.2g} from the exact curve. {for_accuracy(plan)}"
+    return None
 
 
 def _is_near_exact(row: Arrays, name: str, largest: float) -> bool:
@@ -126,8 +122,8 @@ def for_accuracy(plan: EvolutionPlan) -> str:
     """What would make the evolution more accurate."""
     if (plan.request.integration.tolerance or 0) > USUAL_TOLERANCE:
         return "Lower the tolerance"
-    if not plan.tracks[0].ladder.layouts:
+    if not plan.models.layouts:
         return "Use more samples and a larger model, or the default model"
-    size = 3 * plan.model_table["parameters"][-1]
+    size = 3 * plan.models.table["parameters"][-1]
     more = " and more samples" if plan.request.sampler else ""
     return f"Use a larger model{more}, as with ansatz.parameters = {size}"

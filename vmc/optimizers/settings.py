@@ -13,7 +13,7 @@ from ansatz.derivatives.coordinates import Coordinates
 from samplers.support.hardware import hardware
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.optimizers.solver import choose_form
+from vmc.optimizers.solver import choose_solve_space
 from vmc.optimizers.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
 from vmc.support.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
 from vmc.support.errors import InputError
@@ -93,12 +93,12 @@ class Gradient(Settings):
 
     def rule(self, steps: int, start: int = 0) -> UpdateRule:
         schedule = Schedule(
-            self.learning_rate or 0.0,
-            self.final_rate_fraction,
-            float(self.warmup_steps),
-            float(steps),
-            float(start),
-            self.schedule,
+            rate=self.learning_rate or 0.0,
+            final_fraction=self.final_rate_fraction,
+            warmup=float(self.warmup_steps),
+            horizon=float(steps),
+            start=float(start),
+            shape=self.schedule,
         )
         options = tuple(self.options.items())
         return UpdateRule(self._natural(), schedule, self.max_step_norm, self.optax, options)
@@ -132,9 +132,9 @@ class SR(Gradient):
     ) -> Self:
         factorised = bool(psi.fast_gram) and not isinstance(self, MARCH)
         coordinates = Coordinates.of(psi, configs)
-        form = choose_form(self.solver, psi, coordinates, configs, factorised, hardware())
+        space = choose_solve_space(self.solver, psi, coordinates, configs, factorised, hardware())
         resolved = super().resolve(hamiltonian, psi, configs)
-        return dataclasses.replace(resolved, solver=form, diag_shift=self.diag_shift or SHIFT)
+        return dataclasses.replace(resolved, solver=space, diag_shift=self.diag_shift or SHIFT)
 
     def _relative_rate(self, samples_per_parameter: float) -> float:
         """Momentum μ amplifies noise by 1/(1 − μu), where u is the share of directions unseen."""

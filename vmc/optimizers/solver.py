@@ -40,14 +40,14 @@ class Solution(NamedTuple):
 
 
 def least_squares(
-    tensor: Tensor, target: Inexact[Array, " samples"], shift: Array, form: SolveSpace
+    tensor: Tensor, target: Inexact[Array, " samples"], shift: Array, space: SolveSpace
 ) -> Solution:
     """The δ that minimises ⟨|(O − ⟨O⟩)·δ − target|²⟩ + shift·|δ|², for any complex target.
 
     With b = √p · target, δ = (A†A + shift)⁻¹ A†b = A†(AA† + shift)⁻¹ b. If the tensor has a scale
     D, A stands for AD and the result is Dδ.
     """
-    if form == "cg":
+    if space == "cg":
         force = tensor.vjp(tensor.weights * centred(target, tensor.weights))
         tangent, residual = cast(GeometricTensor, tensor).solve(
             force, shift, CG_TOLERANCE, CG_STEPS
@@ -58,7 +58,7 @@ def least_squares(
         rows = rows.astype(complex) if jnp.iscomplexobj(right) else rows
         return cholesky_solve(rows, right, shift, shards)
 
-    return _solved_by(inverted, tensor, target, form)
+    return _solved_by(inverted, tensor, target, space)
 
 
 def filtered_least_squares(
@@ -66,7 +66,7 @@ def filtered_least_squares(
     target: Inexact[Array, " samples"],
     noise: Array,
     cutoff: Array,
-    form: SolveSpace,
+    space: SolveSpace,
 ) -> PyTree:
     """The same fit with no shift, in the directions in which the samples determine it.
 
@@ -79,11 +79,11 @@ def filtered_least_squares(
         matrix, right = shards.joined((rows, right), shards.count * len(rows))
         values, vectors = jnp.linalg.eigh(matrix)
         parts = real_dot(vectors.conj().T, right)
-        signals = abs(parts) if form == "samples" else abs(parts) / jnp.sqrt(abs(values))
+        signals = abs(parts) if space == "samples" else abs(parts) / jnp.sqrt(abs(values))
         kept = _above(values, cutoff * values[-1]) * _above(signals, SIGNAL_TO_NOISE * noise)
         return real_dot(vectors, jnp.where(kept > 0, kept * parts / values, 0)), jnp.zeros((), bool)
 
-    return _solved_by(inverted, tensor, target, form).tangent
+    return _solved_by(inverted, tensor, target, space).tangent
 
 
 def _above(values: Array, threshold: Array) -> Array:
@@ -95,11 +95,11 @@ def _solved_by(
     inverted: Callable[[Array, Array, Shards], tuple[Array, Array]],
     tensor: Tensor,
     target: Array,
-    form: SolveSpace,
+    space: SolveSpace,
 ) -> Solution:
     """inverted: from each device's rows of a matrix and of a vector, to the whole solution."""
     target = centred(target, tensor.weights)
-    if form == "samples":
+    if space == "samples":
         roots, coordinates, shards = jnp.sqrt(tensor.weights), tensor.coordinates, tensor.shards
         own = coordinates.to_rows(shards.own_terms(roots * target))
         rows, inexact = inverted(cast(GeometricTensor, tensor).gram(), own, shards)
@@ -112,7 +112,7 @@ def _solved_by(
     return Solution(tensor.scaled(tangent), inexact)
 
 
-def choose_form(
+def choose_solve_space(
     requested: SolveSpace | Literal["auto"],
     psi: Wavefunction,
     coordinates: Coordinates,
@@ -125,20 +125,20 @@ def choose_form(
     rows, columns = samples * coordinates.rows_per_sample, coordinates.column_count(psi.params)
     sizes: dict[SolveSpace, int] = {"samples": rows, "parameters": columns}
     is_complex = coordinates is Coordinates.COMPLEX
-    form = min(sizes, key=sizes.__getitem__) if requested == "auto" else requested
-    if form == "cg":
-        return form
-    needed = MATRIX_COPIES * sizes[form] ** 2 * (16 if is_complex else 8)
-    needed //= device.count if form == "samples" else 1
+    space = min(sizes, key=sizes.__getitem__) if requested == "auto" else requested
+    if space == "cg":
+        return space
+    needed = MATRIX_COPIES * sizes[space] ** 2 * (16 if is_complex else 8)
+    needed //= device.count if space == "samples" else 1
     if requested != "auto":
         if needed > device.memory:
             raise InputError(
-                f"solver = {form!r} needs about {needed / 1e9:,.0f} GB for a matrix of size "
-                f"{sizes[form]:,}, more than is available. Use solver = 'auto'."
+                f"solver = {space!r} needs about {needed / 1e9:,.0f} GB for a matrix of size "
+                f"{sizes[space]:,}, more than is available. Use solver = 'auto'."
             )
-        return form
+        return space
     per_sample = flop_count(Wavefunction.log_network, psi, rows_like(configs, 1))
     iterative = CG_STEPS * CG_PASSES * samples * per_sample
-    building = 0 if factorised and form == "samples" else rows * columns * sizes[form]
-    direct = building + sizes[form] ** 3 / 3
-    return "cg" if needed > device.memory / 2 or iterative < direct else form
+    building = 0 if factorised and space == "samples" else rows * columns * sizes[space]
+    direct = building + sizes[space] ** 3 / 3
+    return "cg" if needed > device.memory / 2 or iterative < direct else space

@@ -52,13 +52,13 @@ class NaturalGradient:
     """δₖ = argmin ⟨|(O − ⟨O⟩)·δ − r|²⟩ + shift·|D⁻¹(δ − μ δₖ₋₁)|², for residuals r.
 
     SR has μ = 0 and D = 1, and SPRING has μ > 0. MARCH also has D = (v / mean v)^(−1/4), where
-    vₖ = β vₖ₋₁ + |δₖ − δₖ₋₁|².
+    vₖ = β vₖ₋₁ + |δₖ − δₖ₋₁|². `space` is that of the solve.
     """
 
     shift: float
     momentum: float | None
     beta: float | None
-    form: SolveSpace = static()
+    space: SolveSpace = static()
     product_dtype: str = static()
 
     def init(self, params: PyTree) -> Memory:
@@ -74,15 +74,15 @@ class NaturalGradient:
         """δₖ, the memory for the next step, and whether the solve was inexact."""
         scale = None if self.beta is None else _march_scale(memory.moment)
         tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype, scale=scale)
-        needs_jacobian = self.form == "parameters" or (
-            self.form == "samples" and not tensor.is_factored
+        needs_jacobian = self.space == "parameters" or (
+            self.space == "samples" and not tensor.is_factored
         )
         if needs_jacobian and tensor.is_worth_holding:
             tensor = tensor.holding()
         if self.momentum is not None:
             guess = _times(self.momentum, memory.direction)
             residuals = residuals - dataclasses.replace(tensor, scale=None).jvp(guess)
-        direction, inexact = least_squares(tensor, residuals, jnp.asarray(self.shift), self.form)
+        direction, inexact = least_squares(tensor, residuals, jnp.asarray(self.shift), self.space)
         if self.momentum is None:
             return direction, memory, inexact
         direction = jax.tree.map(operator.add, direction, guess)

@@ -11,11 +11,10 @@ import numpy as np
 from vmc.config.changes import refuse_changes
 from vmc.config.evolution.request import read_evolution
 from vmc.config.file import EVOLUTION, RUN_TABLES
-from vmc.engine.trained import Trained
 from vmc.evolution.driver import EvolutionDriver
 from vmc.evolution.plan import EvolutionPlan, plan_evolution
 from vmc.evolution.result import Evolution, concluded
-from vmc.evolution.stepping.track import FIRST_STEP
+from vmc.evolution.stepping.trajectory import FIRST_STEP
 from vmc.runs.fingerprints import OwnCode
 from vmc.runs.load import as_trained
 from vmc.runs.migration import migrated, own_code_warnings
@@ -42,10 +41,14 @@ def evolve_in_folder(config: Table, modules: Path, out: Path, watching: Watching
 
 
 def planned(config: Table, modules: Path) -> tuple[EvolutionPlan, Table]:
-    """A config's plan, and the config filled in. Call it inside `full_precision`."""
-    configured = read_evolution(config, modules, functools.partial(as_trained, modules=modules))
-    plan = plan_evolution(configured.request)
-    return plan, configured.filled(plan)
+    """A config's plan, and the config filled in. Call it inside `full_precision`.
+
+    The defaults are spelled out, but for the samples, which follow the model's size.
+    """
+    open_run = functools.partial(as_trained, modules=modules)
+    request, tables = read_evolution(config, modules, open_run)
+    plan = plan_evolution(request)
+    return plan, tables | {"ansatz": plan.models.table | tables["ansatz"]}
 
 
 def _reopened(held: Stored, config: Table, modules: Path) -> Opened:
@@ -85,7 +88,7 @@ def _reopened(held: Stored, config: Table, modules: Path) -> Opened:
     run = dataclasses.replace(run, notes=list(dict.fromkeys([*run.notes, *notes, *damage])))
     if any(old.get(key) != new.get(key) for key in STEPPING_KEYS):
         afresh: Table = {"tiny_steps": 0, "dt": FIRST_STEP / plan.hamiltonian.energy_scale}
-        points = [point._replace(course=point.course._replace(**afresh)) for point in run.points]
+        points = [point._replace(control=point.control._replace(**afresh)) for point in run.points]
         run = dataclasses.replace(run, points=points)
     # An earlier end that is no multiple of `every` has no row in a longer curve.
     times = plan.request.integration.times
@@ -106,9 +109,7 @@ def _reopened(held: Stored, config: Table, modules: Path) -> Opened:
 def _inputs(plan: EvolutionPlan, end: float) -> Table:
     """A digest of what a config only names: the parameters of the start, and the couplings."""
     start, digest = plan.request.start, hashlib.sha256()
-    given = (
-        start.source.state.psi.variables if start and isinstance(start.source, Trained) else None
-    )
+    given = start.trained.state.psi.variables if start and start.trained else None
     for leaf in jax.tree.leaves(jax.device_get([given, plan.request.params])):
         digest.update(np.asarray(leaf).tobytes())
     for drive in plan.schedule.drives:

@@ -11,7 +11,7 @@ from ansatz.core.wrappers import SignRule, own_rule, unwrap
 from ansatz.derivatives.batched import chunked_apply
 from vmc.evolution.fitting import USUAL_STEPS, fitted, sampled_infidelity
 from vmc.evolution.states.starts import Bound
-from vmc.evolution.stepping.stages import Movable
+from vmc.evolution.stepping.variational_state import VariationalState
 from vmc.evolution.targets import TrainedTarget, VectorTarget
 from vmc.exact.diagonalization import ExactState
 from vmc.families.catalogue import built
@@ -76,12 +76,11 @@ def fit(
         a tenth.
     """
     steps, tolerance = validate("steps", steps, Count), validate("tolerance", tolerance, Positive)
-    seed, sampler = (
-        validate("seed", seed, Index),
-        validate("sampler", sampler, SamplerSettings | None),
-    )
+    seed = validate("seed", seed, Index)
+    sampler = validate("sampler", sampler, SamplerSettings | None)
     sign_rule = validate("sign_rule", sign_rule, Literal["auto", "none"])
     hamiltonian = validate("hamiltonian", hamiltonian, LatticeHamiltonian | None)
+    chunk_size = validate("chunk_size", chunk_size, Count | None)
     with full_precision(), activity.breaking_silence("planning", "stdout" if progress else None):
         goal = (
             VectorTarget(target, hamiltonian)
@@ -97,24 +96,15 @@ def fit(
         is_small = isinstance(goal, VectorTarget) and spins.space.dimension <= SAMPLES
         settings = sampler or (ExactSum() if is_small else SampleCounts(samples=SAMPLES))
         everything = Sector.everything(Group(spins.space.n_sites, []))
-        movable = Movable.of(
-            spins,
-            model,
-            params,
-            everything,
-            settings,
-            validate("chunk_size", chunk_size, Count | None),
-        )
-        first = movable.stage.first_state(seed, params, goal.configs)
-        state, history = fitted(movable, first, goal.logs, steps, tolerance)
+        variational = VariationalState.of(spins, model, params, everything, settings, chunk_size)
+        first = variational.stage.first_state(seed, params, goal.configs)
+        state, history = fitted(variational, first, goal.logs, steps, tolerance)
         found = Bound(model, jax.device_get(state.psi.variables))
         infidelity, error = goal.infidelity(found)
-        if isinstance(
-            goal, TrainedTarget
-        ):  # Each state's samples miss the part of the other that it lacks.
-            infidelity, error = max(
-                (infidelity, error), sampled_infidelity(movable, state, goal.logs)
-            )
+        if isinstance(goal, TrainedTarget):
+            # Each state's samples miss the part of the other that it lacks.
+            from_own_samples = sampled_infidelity(variational, state, goal.logs)
+            infidelity, error = max((infidelity, error), from_own_samples)
     if progress:
         print(f"infidelity {with_error(infidelity, error)}, after {len(history)} steps")
     return Fitted(infidelity, error, *found, history)

@@ -9,7 +9,7 @@ from commands import SMALL, cli, contents, ended, log_in, outcome, result_in, st
 from oracles import thorough
 
 import vmc
-import vmc.evolution.stepping.track as track
+import vmc.evolution.stepping.trajectory as trajectory
 
 RING = '[lattice]\nkind = "chain"\nextent = [6]\n[hamiltonian]\nmodel = "ising"\nh = 1.0\n'
 QUENCH = RING + (
@@ -73,14 +73,14 @@ def test_it_writes_a_row_for_each_time_and_may_be_made_longer(command, tmp_path)
 def test_signals_save_and_the_resumed_curve_is_the_same_to_the_last_bit(
     keys, command, tmp_path, monkeypatch
 ):
-    def signalling(step, dt, by_tdvp=track.by_tdvp):
+    def signalling(step, dt, by_tdvp=trajectory.by_tdvp):
         if step.time > next_stop:
             signal.raise_signal(signal.SIGTERM)
         return by_tdvp(step, dt)
 
     flags = [f"--set={key}" for key in keys]
     with monkeypatch.context() as patch:
-        patch.setattr(track, "by_tdvp", signalling)
+        patch.setattr(trajectory, "by_tdvp", signalling)
         for next_stop in (0.05, 0.35):  # noqa: B007
             assert command("evolve", QUENCH, "--out", "a", *flags).exit_code == 75
     assert column(tmp_path / "a", "time")[:2] == [0, 0.2]

@@ -12,7 +12,7 @@ import ansatz
 import vmc
 from samplers.support.hardware import H100, shaped_for
 from vmc import Sp, Sx, Sz, X, Z
-from vmc.evolution.trust import LARGEST_DOUBT
+from vmc.evolution.trust import LARGEST_ESTIMATE
 from vmc.lattices import chain
 
 evolve = functools.partial(vmc.evolve, progress=False)
@@ -231,7 +231,7 @@ def test_a_second_model_confirms_a_right_curve_whose_residual_is_large():
     ring = vmc.models.ising(chain(14), h=2.0)
     options = {"start": "+x", "time": 2, "every": 0.2, "sampler": vmc.Metropolis(samples=2048)}
     curve = evolve(ring, {"parameters": 100}, exact=False, **options)
-    assert curve.columns["doubt"][-1] > LARGEST_DOUBT and curve.trusted_until == 2
+    assert curve.columns["doubt"][-1] > LARGEST_ESTIMATE and curve.trusted_until == 2
     k = np.pi * np.arange(1, 14, 2)[:, None] / 14
     energies = np.sqrt(5 - 4 * np.cos(k))  # Of the free fermions.
     known = 0.5 - ((np.sin(k) / energies * np.sin(2 * energies * curve.times)) ** 2).mean(axis=0)

@@ -231,7 +231,7 @@ def test_another_machine_keeps_the_chunk_size_and_the_solver(tmp_path, monkeypat
     before = (tmp_path / "a/config.toml").read_text()
     monkeypatch.setattr("ansatz.core.wavefunction.pick_chunk_size", lambda *_: 5)
     monkeypatch.setattr(
-        "vmc.optimizers.settings.choose_form", lambda asked, *_: asked.replace("auto", "cg")
+        "vmc.optimizers.settings.choose_solve_space", lambda asked, *_: asked.replace("auto", "cg")
     )
     assert run_until(STEPS, tmp_path / "a").steps == 60
     assert (tmp_path / "a/config.toml").read_text() == before

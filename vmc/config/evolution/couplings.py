@@ -55,7 +55,10 @@ def read_schedule(config: Table, modules: Path, end: float) -> Driven:
     tables, drives = copy.deepcopy(setup.filled), list[Drive]()
     with errors_under("hamiltonian"):
         if driven:
-            drives = [_drive(key, value, modules, end) for key, value in driven.items()]
+            for key, value in driven.items():
+                coupling, knots = _coupling(key, value, modules, end)
+                drives.append(Drive(key, coupling, Operator(), knots))  # With no operator yet.
+                set_key(tables["hamiltonian"], key, value)
             survey = np.array([drive.survey(end) for drive in drives])
             extremes = survey.T[np.unique([0, *survey.argmin(axis=1), *survey.argmax(axis=1)])]
             _, slopes = linear_parts(lambda x: built(x).hamiltonian, len(driven), extremes)  # type: ignore[arg-type, return-value]
@@ -65,8 +68,6 @@ def read_schedule(config: Table, modules: Path, end: float) -> Driven:
                     "Write it as terms, each with its own coupling as a factor."
                 )
             drives = [x._replace(operator=slope) for x, slope in zip(drives, slopes, strict=True)]
-            for key, value in driven.items():
-                set_key(tables["hamiltonian"], key, value)
             fixed = fixed.replaced(operator=collected(fixed.operator - total(slopes)))
         if spelling_in(table, "total_sz") not in table:  # The start sets it.
             tables["hamiltonian"].pop("total_sz", None)
@@ -93,12 +94,6 @@ def _driven_keys(table: Table) -> Iterator[tuple[str, Any]]:
             if isinstance(value, list):
                 entries = {f"{key}.{number}": entry for number, entry in enumerate(value, 1)}
             yield from ((name, x) for name, x in entries.items() if isinstance(x, str | dict))
-
-
-def _drive(key: str, value: Any, modules: Path, end: float) -> Drive:
-    """With no operator yet."""
-    coupling, knots = _coupling(key, value, modules, end)
-    return Drive(key, coupling, Operator(), knots)
 
 
 def _coupling(key: str, value: Any, modules: Path, end: float) -> tuple[Callable, list[float]]:

@@ -40,22 +40,16 @@ def evolution_config(
     for number, (coupling, operator) in enumerate(validate("drives", drives, Drives), 1):
         table[f"drive_{number}"] = _coupling(f"drive_{number}", coupling)
         table["terms"] = [*table.get("terms", []), *_driven_terms(f"drive_{number}", operator)]
-    model, params = ansatz["model"], ansatz["params"]
-    own = {
-        "chunk_size": ansatz["chunk_size"],
-        "params": None if params is None else Passed("params", params),
-    }
-    config["ansatz"] = model_table(writer.named(model) or {}) | without_none(own)
+    params = None if ansatz["params"] is None else Passed("params", ansatz["params"])
+    own = {"chunk_size": ansatz["chunk_size"], "params": params}
+    config["ansatz"] = model_table(writer.named(ansatz["model"]) or {}) | without_none(own)
     config |= {name: settings_table(each) for name, each in without_none(settings).items()}
-    operator, measure = keys["operator"], keys["measure"]
-    config["evolution"] = without_none(
-        keys
-        | {
-            "start": _run("start", keys["start"]),
-            "operator": _operator(operator),
-            "measure": measure and _measure(validate("measure", measure, Keys)),
-        }
-    )
+    written = {
+        "start": _run("start", keys["start"]),
+        "operator": _operator(keys["operator"]),
+        "measure": keys["measure"] and _measure(validate("measure", keys["measure"], Keys)),
+    }
+    config["evolution"] = without_none(keys | written)
     return mapped(config, plain)
 
 
@@ -91,12 +85,9 @@ def _run(name: str, run: Any) -> Any:
         )
     if isinstance(run, Result):
         folder = run._trained.folder if run._trained else None
-        return str(folder) if folder and not _has_passed_objects(folder) else Passed(name, run)
+        is_self_contained = folder and not passed_in(RunFolder(folder).config())
+        return str(folder) if is_self_contained else Passed(name, run)
     return os.fspath(run) if isinstance(run, os.PathLike) else run
-
-
-def _has_passed_objects(folder: Any) -> bool:
-    return bool(passed_in(RunFolder(folder).config()))
 
 
 def _measure(keys: Table) -> Table:

@@ -16,7 +16,6 @@ from vmc.config.user_models import with_own_models
 from vmc.config.writing import settings_table
 from vmc.engine.trained import Trained
 from vmc.evolution.observing import check_own_names
-from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.request import USUAL_ROWS, EvolutionRequest, Integration, Measuring
 from vmc.families.catalogue import built
 from vmc.observables.jackknife import Probe
@@ -44,21 +43,10 @@ OBSERVABLE_KEYS = ["groups", "operators", "terms", "orders", "functions", "deriv
 SPECTRAL_SPACING, WIDEST_SPECTRAL_SPACING = 0.5, 1.0
 
 
-@dataclasses.dataclass(frozen=True)
-class ConfiguredEvolution:
-    """tables: the config as far as it is known before the plan."""
-
-    request: EvolutionRequest
-    tables: Table
-
-    def filled(self, plan: EvolutionPlan) -> Table:
-        """With the defaults spelled out, but for the samples, which follow the model's size."""
-        return self.tables | {"ansatz": plan.model_table | self.tables["ansatz"]}
-
-
 def read_evolution(
     config: Table, modules: Path, open_run: Callable[[Any], Trained]
-) -> ConfiguredEvolution:
+) -> tuple[EvolutionRequest, Table]:
+    """The request, and the config as far as it is known before the plan."""
     config = with_known_keys(config, [*RUN_TABLES, EVOLUTION])
     if EVOLUTION not in config:
         raise InputError('The table [evolution] is missing. Add it, with start = "+x" and a time.')
@@ -77,13 +65,12 @@ def read_evolution(
     with section({"evolution.measure": own["measure"] or {}}, "evolution.measure") as table:
         observables = {key: take(table, key) for key in OBSERVABLE_KEYS}
         other = take(table, "fidelity_with")
-        if other is not None:
-            other = (
-                held_by(other) if is_passed(other) else validate("fidelity_with", other, FolderName)
-            )
-        measuring = Measuring(
-            **arguments_for(Measuring, table, others=[*observables, "fidelity_with"])
-        )
+        if is_passed(other):
+            other = held_by(other)
+        elif other is not None:
+            other = validate("fidelity_with", other, FolderName)
+        taken = [*observables, "fidelity_with"]
+        measuring = Measuring(**arguments_for(Measuring, table, others=taken))
         probes = _probes(observables, hamiltonian, seed)
     with section(config, "ansatz") as table:
         model, params, chunk_size, ansatz = _model(table, hamiltonian, modules, seed)
@@ -110,7 +97,7 @@ def read_evolution(
     tables[EVOLUTION] = without_none({"start": own["start"]} | vars(integration) | own)
     for name, settings in without_none({"sampler": sampler, "symmetry": request.symmetry}).items():
         tables[name] = settings_table(settings)
-    return ConfiguredEvolution(request, tables)
+    return request, tables
 
 
 def _for_a_spectrum(

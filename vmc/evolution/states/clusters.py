@@ -103,7 +103,7 @@ class Clusters:
         images = (self._images.permutations[:, cluster] for cluster in clusters)
         return [c for c, x in zip(clusters, images, strict=True) if not members[:, x].all(-1).any()]
 
-    def ladder(self, budgets: list[int], is_sharp: bool = False) -> list[Layout]:
+    def layouts(self, budgets: list[int], is_sharp: bool = False) -> list[Layout]:
         """Layouts of up to these numbers of parameters. Each holds all of the one before.
 
         The first has the sites and the nearest bonds, whatever they take. If one table of the
@@ -124,10 +124,10 @@ class Clusters:
             pairs = self._pairs[: max(int(PAIR_SHARE * budget), len(self._bonds))]
             for option in options:
                 left = budget - spent - len(pairs)
-                if (
-                    left > 0
-                    and (count := self._count(new := self._outside(option, clusters), left)) <= left
-                ):
+                if left <= 0:
+                    break
+                new = self._outside(option, clusters)
+                if (count := self._count(new, left)) <= left:
                     clusters, spent = clusters + new, spent + count
             clusters = clusters + self._outside(everything, clusters) if is_whole else clusters
             layout = Layout(clusters, pairs, self._images, self._levels)

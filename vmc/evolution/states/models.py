@@ -1,4 +1,4 @@
-"""The model that moves: the default's ladder of sizes, or a given one with phases."""
+"""The model that moves: the default in ever larger sizes, or a given one with phases."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
@@ -18,6 +18,7 @@ from vmc.evolution.states.starts import EXACTLY_SYMMETRIC, NEARLY_SYMMETRIC, Bou
 from vmc.families.catalogue import built
 from vmc.families.widening import widened
 from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.spaces.spins import SpinSpace
 from vmc.support.checks import Count
 from vmc.support.efforts import Effort
 from vmc.support.errors import InputError
@@ -41,64 +42,55 @@ NO_PHASES = (
 )
 
 
-class Ladder(NamedTuple):
+class ModelSchedule(NamedTuple):
     """Ever larger models with their first variables, if those are known, and their sector.
 
+    table: their keys, as [ansatz] holds them.
     layouts: of the default model's correlator states.
+    needs_fit: whether the first model has yet to be fitted to the start.
     """
 
-    rungs: list[Bound]
+    stages: list[Bound]
     sector: Sector
+    table: Table
     layouts: tuple[Layout, ...] = ()
+    needs_fit: bool = False
 
 
-def default_ladder(hamiltonian: LatticeHamiltonian, start: Start, budgets: list[int]) -> Ladder:
+def default_schedule(
+    hamiltonian: LatticeHamiltonian, start: Start, budgets: list[int], table: Table
+) -> ModelSchedule:
     """The start, held fixed, times a correlator state with the symmetries that both keep."""
     space, everything = hamiltonian.space, Symmetry.open_in(["momentum", "point_group", FLIP])
     whole = Symmetries(hamiltonian, [everything]).group
     asymmetry = start.asymmetry(whole, space)
     group = Group(space.n_sites, list(whole.elements[asymmetry < NEARLY_SYMMETRIC]))
     is_sharp = start.is_product and start.own_sz(space) is not None
-    layouts = Clusters(hamiltonian, Images(group.permutations, group.flips)).ladder(
-        budgets, is_sharp
-    )
+    clusters = Clusters(hamiltonian, Images(group.permutations, group.flips))
+    layouts = clusters.layouts(budgets, is_sharp)
 
-    sector, fixed = Sector.everything(whole), start.fixed_factor(space)
-    if start.is_moving and fixed:
-        moving = [_flat_correlator(layout) for layout in layouts]
-        rungs = [
-            Bound(Product(fixed.model, x.model), (fixed.variables, x.variables)) for x in moving
-        ]
-        return Ladder(rungs, sector, tuple(layouts))
-    if can_tabulate(space):
+    sector, stages = Sector.everything(whole), list(map(_flat_correlator, layouts))
+    if fixed := start.fixed_factor(space):
+        stages = [_times(fixed, x, Product if start.is_moving else Modulated) for x in stages]
+    if can_tabulate(space) and not start.is_moving:
         exact = np.flatnonzero(asymmetry < EXACTLY_SYMMETRIC)
-        sector = _sector_of(start.state(space, soft=True), sector, exact, hamiltonian)
-    return Ladder([_modulated(fixed, layout) for layout in layouts], sector, tuple(layouts))
+        sector = _sector_of(start.state(space, soft=True), sector, exact, space)
+    return ModelSchedule(stages, sector, table, tuple(layouts))
 
 
 def _flat_correlator(layout: Layout) -> Bound:
-    pairs, tables = (
-        np.zeros(layout.pair_count, complex),
-        np.ones(len(layout.cluster_sizes), complex),
-    )
+    pairs = np.zeros(layout.pair_count, complex)
+    tables = np.ones(len(layout.cluster_sizes), complex)
     return Bound(Correlator(layout), {"params": {"pairs": pairs, "tables": tables}})
 
 
-def _modulated(fixed: Bound | None, layout: Layout) -> Bound:
-    moving = _flat_correlator(layout)
-    if fixed is None:
-        return moving
-    return Bound(Modulated(fixed.model, moving.model), (fixed.variables, moving.variables))
+def _times(first: Bound, second: Bound, kind: type[Product]) -> Bound:
+    return Bound(kind(first.model, second.model), (first.variables, second.variables))
 
 
-def _sector_of(
-    state: Bound, sector: Sector, kept: np.ndarray, hamiltonian: LatticeHamiltonian
-) -> Sector:
+def _sector_of(state: Bound, sector: Sector, kept: np.ndarray, space: SpinSpace) -> Sector:
     """The sector with the state's own eigenvalue under each of the `kept` elements."""
-    group, configs = (
-        sector.group,
-        np.asarray(hamiltonian.space.random_configs(jax.random.key(0), 16)),
-    )
+    group, configs = sector.group, np.asarray(space.random_configs(jax.random.key(0), 16))
     images = [group.images(element, configs) for element in kept]
     logs = state.logs(np.concatenate(images)).reshape(len(kept), -1)
     logs = logs + 1j * np.array([group.angles(*each) for each in zip(kept, images, strict=True)])
@@ -145,21 +137,22 @@ def with_phases(hamiltonian: LatticeHamiltonian, given: Bound) -> Bound:
         cure = "Or leave the model out, for the default."
         raise InputError(NO_PHASES.format(unwrap(given.model).network.name, cure))
     # A ground state that is even under s → −s has done without biases.
-    complex_twin = Bound(
-        *widened(hamiltonian, *given, phases=True, biases=given.variables is not None)
-    )
+    is_trained = given.variables is not None
+    complex_twin = Bound(*widened(hamiltonian, *given, phases=True, biases=is_trained))
     if has_phases(hamiltonian, *complex_twin):
         return complex_twin
     images = Images.identity(hamiltonian.space.n_sites)
-    phases = _flat_correlator(Clusters(hamiltonian, images).ladder(BUDGETS["quick"])[0])
+    phases = _flat_correlator(Clusters(hamiltonian, images).layouts(BUDGETS["quick"])[0])
     variables = given.variables
     if variables is None:
         variables = given.model.init(jax.random.key(0), hamiltonian.space.first_config()[None])
-    return Bound(Product(given.model, phases.model), (variables, phases.variables))
+    return _times(Bound(given.model, variables), phases, Product)
 
 
-def projected(hamiltonian: LatticeHamiltonian, given: Bound, symmetry: Symmetry | None) -> Ladder:
-    """A ladder of this one model, in the sector that `symmetry` names."""
+def projected(
+    hamiltonian: LatticeHamiltonian, given: Bound, symmetry: Symmetry | None
+) -> tuple[Bound, Sector]:
+    """The model in the sector that `symmetry` names, and that sector."""
     symmetry = symmetry or Symmetry()
     if symmetry != symmetry.named:
         raise InputError(
@@ -167,14 +160,12 @@ def projected(hamiltonian: LatticeHamiltonian, given: Bound, symmetry: Symmetry 
             "start's quantum numbers in place of 'auto'."
         )
     symmetries = Symmetries(hamiltonian, [symmetry])
-    sector, projector = (
-        symmetries.sector(symmetry),
-        Projector(symmetries.group, hamiltonian.space, None),
-    )
+    sector = symmetries.sector(symmetry)
     if not symmetry.asked:
-        return Ladder([given], sector)
+        return given, sector
     if unwrap(given.model).projection:
         raise InputError("The model is projected already. Leave out the symmetry.")
+    projector = Projector(symmetries.group, hamiltonian.space, None)
     if not projector.reaches(given.model, sector):
         raise symmetries.refusal(symmetry, "holds no part of this model")
-    return Ladder([Bound(projector.project(given.model, sector), given.variables)], sector)
+    return Bound(projector.project(given.model, sector), given.variables), sector

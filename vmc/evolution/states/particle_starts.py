@@ -30,28 +30,17 @@ class ParticleStart(Start):
     def own_sz(self, space: SpinSpace) -> float | None:
         return space.total_sz
 
-    def total_sz(self, space: SpinSpace) -> float | None:
-        return self.own_sz(space)
-
     def product(self, space: SpinSpace, soft: bool) -> Bound:
         config = np.asarray(self.source)
         if not space.is_fermionic:
             steps = abs(space.values - config[:, None]) // 2
             return product_state((soft * math.sqrt(SOFT)) ** steps + 0j, space)
-        own = self.hamiltonian.space
-        counts = tuple(
-            int((config[k :: len(own.numbers)] > 0).sum()) for k in range(len(own.numbers))
-        )
-        model = Determinant(
-            own.lattice_sites,
-            own.modes_per_site,
-            counts or (int((config > 0).sum()),),
-            dtype="complex128",
-        )
-        modes = np.flatnonzero(config > 0)
-        orbitals = np.eye(len(config), dtype=complex)[
-            :, modes[np.argsort(modes % len(model.numbers), kind="stable")]
-        ]
+        own, modes = self.hamiltonian.space, np.flatnonzero(config > 0)
+        n_species = max(len(own.numbers), 1)
+        species = modes % n_species
+        counts = tuple(np.bincount(species, minlength=n_species).tolist())
+        model = Determinant(own.lattice_sites, own.modes_per_site, counts, dtype="complex128")
+        orbitals = np.eye(len(config), dtype=complex)[:, modes[np.argsort(species, kind="stable")]]
         # A moment of free motion, which keeps every symmetry of the start.
         hopping = self.hamiltonian.mean_field.free_levels() / self.hamiltonian.energy_scale
         orbitals -= 1j * soft * FIRST_MOMENT * hopping @ orbitals

@@ -24,7 +24,7 @@ from ansatz.numerics.sums import log_sum_and_shares
 from vmc.engine.trained import Trained
 from vmc.operators.algebra import Operator
 from vmc.operators.expansion import Expansion
-from vmc.operators.matrix_elements import tabulate
+from vmc.operators.matrix_elements import MatrixElements, tabulate
 from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Group, as_element
@@ -44,6 +44,10 @@ class Bound(NamedTuple):
     model: Any
     variables: PyTree
 
+    @classmethod
+    def of(cls, trained: Trained) -> "Bound":
+        return cls(trained.stage.model, jax.device_get(trained.state.psi.variables))
+
     def logs(self, configs: Any) -> np.ndarray:
         return np.asarray(chunked_apply(self.model, self.variables, configs), complex)
 
@@ -56,23 +60,27 @@ class Start:
     operator: Operator | None = None
 
     @property
+    def trained(self) -> Trained | None:
+        return self.source if isinstance(self.source, Trained) else None
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Reasons to doubt that a trained state is the ground state which it stands for."""
-        if not isinstance(trained := self.source, Trained):
+        if not (trained := self.trained):
             return ()
         verdict = trained.result.verdict if trained.result else None
         if verdict in (None, "converged"):
             return trained.notes
-        doubt = f"The start, {trained.name}, is {verdict}, and the trusted time leaves that out."
-        return *trained.notes, doubt
+        note = f"The start, {trained.name}, is {verdict}, and the trusted time leaves that out."
+        return *trained.notes, note
 
     @property
     def is_product(self) -> bool:
-        return not isinstance(self.source, Trained) and self.operator is None
+        return self.trained is None and self.operator is None
 
     def is_changed(self, space: SpinSpace) -> bool:
         """Whether an operator or a wider space makes it another function than its source."""
-        leaves_sector = isinstance(self.source, Trained) and self.own_sz(space) != space.total_sz
+        leaves_sector = self.trained is not None and self.own_sz(space) != space.total_sz
         return self.operator is not None or leaves_sector
 
     def own_sz(self, space: SpinSpace) -> float | None:
@@ -102,9 +110,8 @@ class Start:
         """A source that is no trained state, as a model."""
         # At a fixed Sᶻ, spins turn over in pairs.
         tilt = math.sqrt(SOFT) if space.total_sz is not None else SOFT
-        return product_state(
-            coherent_amplitudes(np.asarray(self.source), space, soft * tilt), space
-        )
+        amplitudes = coherent_amplitudes(np.asarray(self.source), space, soft * tilt)
+        return product_state(amplitudes, space)
 
     def product_chains(self, space: SpinSpace) -> np.ndarray:
         highest, chances = space.values[:, -1], (1 + np.asarray(self.source)[:, 2]) / 2
@@ -119,18 +126,14 @@ class Start:
 
     def state(self, space: SpinSpace, soft: bool) -> Bound:
         """As a function on `space`."""
-        own_sz = None
-        if isinstance(self.source, Trained):
-            base = Bound(self.source.stage.model, jax.device_get(self.source.state.psi.variables))
-            own_sz = self.own_sz(space)
-        else:
-            base = self.product(space, soft)
+        base = Bound.of(self.trained) if self.trained else self.product(space, soft)
         if not self.is_changed(space):
             return base
+        own_sz = self.own_sz(space) if self.trained else None
         operator = Operator() + 1 if self.operator is None else self.operator
         applied = Applied(base.model, operator, space, own_sz, soft * SOFT)
         if applied.is_a_factor:  # The state then keeps its fast updates.
-            factor = Applied(_flat, operator, space, None, soft * SOFT)
+            factor = Applied(_flat, operator, space, own_sz=None, filler=soft * SOFT)
             return Bound(Product(base.model, factor), (base.variables, ()))
         return Bound(applied, base.variables)
 
@@ -161,9 +164,7 @@ class Start:
         own_space = space
         if not space.has_particles:
             own_space = SpinSpace(space.n_sites, space.spin, self.own_sz(space))
-        reached = Applied(_flat, self.operator.dagger(), space, None, 0).elements.neighbours(
-            configs
-        )[0]
+        reached, _ = _elements(self.operator.dagger(), space).neighbours(configs)
         rows = np.concatenate(np.asarray(reached))
         logs = self.state(space, soft=False).logs(rows).reshape(len(configs), -1)
         logs = (logs - plain.state(own_space, soft=False).logs(configs)[:, None]).real.ravel()
@@ -235,6 +236,12 @@ def _flat(variables: PyTree, configs: Array) -> Array:
     return jnp.zeros(len(configs), complex)
 
 
+def _elements(operator: Operator, space: SpinSpace) -> MatrixElements:
+    is_own = space.has_particles  # Their operators keep to the space.
+    free = space if is_own else SpinSpace(space.n_sites, space.spin, None)
+    return tabulate(Expansion(operator, space), free, conserves_sz=False)
+
+
 class Applied(Model):
     """(Aψ)(s) + filler · ‖A‖ · f(s), where ψ is the model f within `own_sz`, and zero outside it.
 
@@ -246,9 +253,7 @@ class Applied(Model):
     ) -> None:
         super().__init__(model)
         self._network, self._own_sz, self._filler = unwrap(model).network, own_sz, filler
-        is_own = space.has_particles  # Their operators keep to the space.
-        free = space if is_own else SpinSpace(space.n_sites, space.spin, None)
-        self.elements = tabulate(Expansion(operator, space), free, conserves_sz=False)
+        self.elements = _elements(operator, space)
         self._norm = math.hypot(*(abs(term.coupling) for term in operator.terms))
         self._identity = self._identity, operator.terms, space, own_sz, filler
         self.is_a_factor = not len(self.elements.moves) and own_sz in (None, space.total_sz)

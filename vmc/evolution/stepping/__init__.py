@@ -1,1 +1,1 @@
-"""One state's way through time: its samples, its two integrators, and the choice of its steps."""
+"""The trajectory of one state: its samples, its two integrators, and the choice of its steps."""

@@ -9,10 +9,10 @@ from jaxtyping import PyTree
 
 from ansatz.core.wavefunction import Wavefunction
 from vmc.evolution.schedule import Schedule
-from vmc.evolution.stepping.projection import FIRST_DAMPING, Goal, closer, infidelity, local_values
-from vmc.evolution.stepping.samples import Samples, Seen
-from vmc.evolution.stepping.stages import Drawn, Movable
+from vmc.evolution.stepping.projection import FIRST_DAMPING, Goal, closer, infidelity
+from vmc.evolution.stepping.samples import Reweighted, Samples, local_values
 from vmc.evolution.stepping.tdvp import STAGE_TIMES, WEIGHTS, tdvp_step
+from vmc.evolution.stepping.variational_state import Drawn, VariationalState
 
 # Of the weights, the share that may move before the samples no longer stand for the state.
 LARGEST_CHANGE = 1.0
@@ -28,7 +28,7 @@ class Attempt(NamedTuple):
     residual: of the motion that the model misses, on samples that it was not fitted to.
     noise: the same as the next fit should expect it.
     error: of the integration.
-    strain: above 1 if the step is too long for its samples.
+    weight_change: over the largest allowed, so above 1 if the step is too long for its samples.
     profile: the mean configuration at the end, as the step's own samples have it.
     """
 
@@ -37,7 +37,7 @@ class Attempt(NamedTuple):
     residual: float
     noise: float
     error: float
-    strain: float
+    weight_change: float
     profile: np.ndarray
 
 
@@ -48,7 +48,7 @@ class Step(NamedTuple):
     """
 
     schedule: Schedule
-    model: Movable
+    model: VariationalState
     drawn: Drawn
     time: float
     velocity: PyTree
@@ -72,9 +72,8 @@ def by_tdvp(step: Step, dt: float) -> Attempt:
     residual = math.sqrt(unseen + WEIGHTS @ fitted**2)
     # A fit flatters the residual by the factor by which its noise then raises it.
     expected = math.sqrt(fitted[-1] * math.sqrt(unseen + fitted[-1] ** 2))
-    return Attempt(
-        params, velocity, residual, expected, error[-1], change.max() / LARGEST_CHANGE, profiles[-1]
-    )
+    weight_change = change.max() / LARGEST_CHANGE
+    return Attempt(params, velocity, residual, expected, error[-1], weight_change, profiles[-1])
 
 
 def by_projection(step: Step, dt: float) -> Attempt:
@@ -85,11 +84,11 @@ def by_projection(step: Step, dt: float) -> Attempt:
     geometry, old, samples = step.model.geometry, step.drawn.state.psi, step.drawn.samples
     first, last = (step.schedule.estimator(step.time + x) for x in (0, dt))
 
-    def goal_on(samples: Samples, energy: float | None) -> tuple[Goal, Seen]:
-        seen = jax.device_get(local_values(geometry, old, samples, first))
-        energy = float(seen.weights @ seen.energies.real) if energy is None else energy
-        logs = seen.logs + np.log(1 - 0.5j * dt * (seen.energies - energy))
-        return Goal(logs, last, np.float64(dt / 2), np.float64(energy)), seen
+    def goal_on(samples: Samples, energy: float | None) -> tuple[Goal, Reweighted]:
+        at_old = jax.device_get(local_values(geometry, old, samples, first))
+        energy = float(at_old.weights @ at_old.energies.real) if energy is None else energy
+        logs = at_old.logs + np.log(1 - 0.5j * dt * (at_old.energies - energy))
+        return Goal(logs, last, np.float64(dt / 2), np.float64(energy)), at_old
 
     goal, before = goal_on(samples, None)
     guess = old.with_params(jax.tree.map(lambda x, v: x + dt * v, old.params, step.velocity))
@@ -103,10 +102,10 @@ def by_projection(step: Step, dt: float) -> Attempt:
     missed = infidelity(geometry, psi, fresh, goal_on(fresh, float(goal.energy))[0])
     residual = math.sqrt(missed) / dt
     velocity = jax.tree.map(lambda new, x: (new - x) / dt, psi.params, old.params)
-    strain = abs(after.weights - before.weights).sum() / LARGEST_CHANGE
+    weight_change = float(abs(after.weights - before.weights).sum() / LARGEST_CHANGE)
     profile = np.asarray(after.weights) @ np.asarray(samples.configs)
     error = dt**2 / 12 * GAUSSIAN_FACTOR * _third_moment(before, after, float(goal.energy), dt)
-    return Attempt(psi.params, velocity, residual, residual, error, float(strain), profile)
+    return Attempt(psi.params, velocity, residual, residual, error, weight_change, profile)
 
 
 def _converged(step: Step, psi: Wavefunction, goal: Goal) -> Wavefunction:
@@ -120,7 +119,7 @@ def _converged(step: Step, psi: Wavefunction, goal: Goal) -> Wavefunction:
     return psi
 
 
-def _third_moment(before: Seen, after: Seen, energy: float, dt: float) -> float:
+def _third_moment(before: Reweighted, after: Reweighted, energy: float, dt: float) -> float:
     """‖K²ψ‖²/‖Kψ‖, with K²ψ from the change of Kψ over the step."""
     weights = np.asarray(before.weights)
     moved = np.exp(after.logs - before.logs - weights @ (after.logs - before.logs).real)

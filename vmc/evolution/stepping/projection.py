@@ -12,7 +12,7 @@ from jaxtyping import Array, Complex, Float, PyTree
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.centring import centred
-from vmc.evolution.stepping.samples import Geometry, Samples, Seen, norm
+from vmc.evolution.stepping.samples import Geometry, Reweighted, Samples, norm
 from vmc.operators.protocol import LocalEstimator
 from vmc.optimizers.solver import least_squares
 from vmc.support.devices import on_mesh
@@ -34,32 +34,33 @@ class Goal(NamedTuple):
     tau: float | Array = 0.0
     energy: float | Array = 0.0
 
-    def mismatch(self, seen: Seen) -> tuple[Array, Array]:
+    def mismatch(self, reweighted: Reweighted) -> tuple[Array, Array]:
         """The change of log ψ that would meet the goal to first order, and the infidelity."""
-        logs = self.logs - seen.logs
-        target = jnp.exp(logs - jnp.max(logs.real + jnp.log(seen.weights) / 2))
-        target = jnp.where(seen.weights > 0, target, 0)
-        own = 1 + 1j * self.tau * (seen.energies - self.energy)
-        target, own = (each / norm(each, seen.weights) for each in (target, own))
-        overlap = seen.weights @ (own.conj() * target)
+        logs = self.logs - reweighted.logs
+        target = jnp.exp(logs - jnp.max(logs.real + jnp.log(reweighted.weights) / 2))
+        target = jnp.where(reweighted.weights > 0, target, 0)
+        own = 1 + 1j * self.tau * (reweighted.energies - self.energy)
+        target, own = (each / norm(each, reweighted.weights) for each in (target, own))
+        overlap = reweighted.weights @ (own.conj() * target)
         # As a length, so that a small infidelity keeps its digits and has a small variance.
         apart = (target - overlap * own) * jnp.exp(-1j * jnp.angle(overlap))
-        return centred(apart, seen.weights), norm(apart, seen.weights) ** 2
+        return centred(apart, reweighted.weights), norm(apart, reweighted.weights) ** 2
 
 
 @on_mesh
 def infidelity(geometry: Geometry, psi: Wavefunction, samples: Samples, goal: Goal) -> Array:
-    return goal.mismatch(geometry.seen(psi, samples, goal.estimator))[1]
+    return goal.mismatch(geometry.reweighted(psi, samples, goal.estimator))[1]
 
 
 @on_mesh
 def _gauss_newton(
     geometry: Geometry, psi: Wavefunction, samples: Samples, goal: Goal, damping: Array
 ) -> tuple[PyTree, Float[Array, ""]]:
-    seen = geometry.seen(psi, samples, goal.estimator)
-    change, before = goal.mismatch(seen)
+    reweighted = geometry.reweighted(psi, samples, goal.estimator)
+    change, before = goal.mismatch(reweighted)
     shift = jnp.maximum(jnp.maximum(damping, CAUTION * before) * before, SMALLEST_SHIFT)
-    step = least_squares(geometry.tensor(psi, samples, seen.weights), change, shift, geometry.form)
+    tensor = geometry.tensor(psi, samples, reweighted.weights)
+    step = least_squares(tensor, change, shift, geometry.space)
     return jax.tree.map(jnp.add, psi.params, step.tangent), before
 
 
@@ -77,17 +78,8 @@ def closer(
 ) -> Closer:
     """One step of Levenberg and Marquardt. One that does not help is not taken."""
     params, found = _gauss_newton(geometry, psi, samples, goal, np.float64(damping))
-    before, after = (
-        float(found),
-        float(infidelity(geometry, psi.with_params(params), samples, goal)),
-    )
+    moved = psi.with_params(params)
+    before, after = float(found), float(infidelity(geometry, moved, samples, goal))
     if after < before:
-        return Closer(psi.with_params(params), before, after, max(damping / 3, LEAST_DAMPING))
+        return Closer(moved, before, after, max(damping / 3, LEAST_DAMPING))
     return Closer(psi, before, before, min(10 * damping, MOST_DAMPING))
-
-
-@on_mesh
-def local_values(
-    geometry: Geometry, psi: Wavefunction, samples: Samples, estimator: LocalEstimator | None
-) -> Seen:
-    return geometry.seen(psi, samples, estimator)

@@ -42,7 +42,7 @@ class Samples(NamedTuple):
     features: Array | None
 
 
-class Seen(NamedTuple):
+class Reweighted(NamedTuple):
     """The samples at other parameters. energies: the local ones, if there is a Hamiltonian."""
 
     weights: Float[Array, " samples"]
@@ -55,11 +55,12 @@ class Geometry:
     """All that the integrators take from a stage.
 
     orbit_sizes: the configurations in each orbit, if there are fewer orbits than samples.
+    space: that of the solve.
     """
 
     orbits: Orbits | None
     orbit_sizes: Any
-    form: SolveSpace = static()
+    space: SolveSpace = static()
     coordinates: Coordinates = static()
     block_size: int = static()
     mesh: Mesh = static()
@@ -77,10 +78,9 @@ class Geometry:
                 f"{columns:,} parameters with {samples:,} samples need a matrix past the limit of "
                 f"{LARGEST_MATRIX:,} rows. Use a smaller model, or fewer samples."
             )
-        form: SolveSpace = (
-            "parameters" if columns <= rows or featured_factor(stage.psi) else "samples"
-        )
-        return cls(plan.orbits, sizes, form, plan.coordinates, plan.block_size, plan.mesh)
+        by_parameters = columns <= rows or featured_factor(stage.psi)
+        space: SolveSpace = "parameters" if by_parameters else "samples"
+        return cls(plan.orbits, sizes, space, plan.coordinates, plan.block_size, plan.mesh)
 
     @property
     def shards(self) -> Shards:
@@ -89,31 +89,35 @@ class Geometry:
     def logs(self, psi: Wavefunction, configs: Array) -> Array:
         return self.shards.map(functools.partial(log_amplitudes, psi), configs).astype(complex)
 
-    def seen(self, psi: Wavefunction, samples: Samples, estimator: LocalEstimator | None) -> Seen:
+    def reweighted(
+        self, psi: Wavefunction, samples: Samples, estimator: LocalEstimator | None
+    ) -> Reweighted:
         psi = self.orbits.tabulated(psi, self.shards) if self.orbits else psi
         logs = self.logs(psi, samples.configs)
         weights = jax.nn.softmax(jnp.log(samples.weights) + 2 * (logs - samples.logs).real)
         energies = jnp.zeros_like(logs)
         if estimator is not None:
             energies = self.shards.map(functools.partial(estimator, psi), samples.configs)
-        return jax.lax.optimization_barrier(Seen(weights, logs, energies.astype(complex)))
+        return jax.lax.optimization_barrier(Reweighted(weights, logs, energies.astype(complex)))
 
     def tensor(self, psi: Wavefunction, samples: Samples, weights: Array) -> Tensor:
         if samples.features is not None:
             return FeatureTensor.of(psi, samples.features, weights, self.shards)
         fixed = self.coordinates, self.block_size, self.shards, "float64"
         tensor = GeometricTensor(psi, samples.configs, weights, None, *fixed)
-        return tensor.holding() if self.form == "parameters" and tensor.is_worth_holding else tensor
+        is_held = self.space == "parameters" and tensor.is_worth_holding
+        return tensor.holding() if is_held else tensor
+
+
+local_values = on_mesh(Geometry.reweighted)
 
 
 @on_mesh
 def kept_samples(geometry: Geometry, psi: Wavefunction, batch: Batch) -> Samples:
     configs, weights = without_nodes(batch.configs, batch.weights), batch.weights
     if geometry.orbits and geometry.orbit_sizes is not None:
-        sampled, configs = (
-            geometry.orbits.merged(configs, weights, weights)[1],
-            geometry.orbits.configs,
-        )
+        _, sampled, _ = geometry.orbits.merged(configs, weights, weights)
+        configs = geometry.orbits.configs
         # An orbit that no chain has reached would go astray, and the table knows its weight.
         known = jax.nn.softmax(2 * geometry.logs(psi, configs).real + jnp.log(geometry.orbit_sizes))
         weights = jnp.where(sampled > 0, sampled, known)

@@ -94,9 +94,9 @@ def tdvp_step(
 
     def slope(number: Array, params: PyTree, velocities: PyTree) -> tuple[PyTree, Stages]:
         moved, estimator = psi.with_params(params), jax.tree.map(lambda x: x[number], estimators)
-        weights, _, energies = geometry.seen(moved, samples, estimator)
+        weights, _, energies = geometry.reweighted(moved, samples, estimator)
         tensor, motion = geometry.tensor(moved, samples, weights), -1j * centred(energies, weights)
-        velocity = filtered_least_squares(tensor, motion, noise, cutoff, geometry.form)
+        velocity = filtered_least_squares(tensor, motion, noise, cutoff, geometry.space)
         with_own = jax.tree.map(lambda all_, v: all_.at[number].set(v), velocities, velocity)
         three = velocity, earlier, mixed(ERROR_WEIGHTS, with_own)
         own, held_out, error = jax.vmap(tensor.jvp)(jax.tree.map(lambda *x: jnp.stack(x), *three))

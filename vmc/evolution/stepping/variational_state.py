@@ -44,7 +44,9 @@ class Drawn(NamedTuple):
     samples: Samples
 
 
-class Movable(NamedTuple):
+class VariationalState(NamedTuple):
+    """A model with its sampler. The parameters and the chains come in a `State`."""
+
     stage: PreparedStage
     geometry: Geometry
 
@@ -57,7 +59,7 @@ class Movable(NamedTuple):
         sector: Sector,
         sampler: SamplerSettings | SampleCounts | None,
         chunk_size: int | None,
-    ) -> "Movable":
+    ) -> "VariationalState":
         if sampler is None:
             leaves = jax.tree.leaves(traced_psi(hamiltonian, model, params, chunk_size).params)
             wanted = samples_for(sum(leaf.size for leaf in leaves))
@@ -70,10 +72,10 @@ class Movable(NamedTuple):
         stage = stage.tabulating(sector)
         return cls(stage, Geometry.of(stage))
 
-    def with_estimator(self, estimator: LocalEstimator) -> "Movable":
+    def with_estimator(self, estimator: LocalEstimator) -> "VariationalState":
         return self._replace(stage=self.stage.with_step(estimator=estimator))
 
-    def without_reversal(self) -> "Movable":
+    def without_reversal(self) -> "VariationalState":
         """With chains that never jump from s to −s.
 
         Far from a state's own samples a model is unchecked, and may hold a peak that is not real.

@@ -215,9 +215,12 @@ class SampleCounts(Settings):
     samples: Count = 512
     final_samples: Count | None = None
 
-    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
+    def chosen(self, hamiltonian: AnyHamiltonian, model: Any) -> Direct | Metropolis:
         is_direct = draws(model) and not hamiltonian.space.is_constrained
-        return (Direct if is_direct else Metropolis)(**vars(self)).resolve(hamiltonian, model)
+        return (Direct if is_direct else Metropolis)(**vars(self))
+
+    def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
+        return self.chosen(hamiltonian, model).resolve(hamiltonian, model)
 
 
 @dataclasses.dataclass(frozen=True)

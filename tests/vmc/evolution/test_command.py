@@ -206,6 +206,14 @@ def test_three_devices_give_the_curve_of_one(model, command, tmp_path):
     np.testing.assert_allclose(*(column(tmp_path / x, "mx") for x in ("one", "three")), atol=1e-5)
 
 
+def test_a_model_that_draws_its_own_samples_gets_chains_under_a_constraint(command):
+    blockade = "hamiltonian={model='rydberg', delta=0, radius=0.1, blockade=1}"
+    keys = blockade, "evolution.start=neel", "ansatz.kind=autoregressive"
+    run = command("check", QUENCH, *(f"--set={key}" for key in keys))
+    assert run.exit_code == 0, run.stderr
+    assert "fitted to the start" in run.stdout
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_driven_hamiltonian_is_shown_with_its_own_terms(command):
     keys = "hamiltonian={model='heisenberg', field=[0, 0, '0.5 * t']}", "evolution.start=neel"

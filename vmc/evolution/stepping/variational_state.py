@@ -19,7 +19,7 @@ from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import LocalEstimator
 from vmc.optimizers.settings import Gradient
 from vmc.sampling.batches import Batch
-from vmc.sampling.settings import Direct, Metropolis, SampleCounts, SamplerSettings, draws
+from vmc.sampling.settings import Direct, Metropolis, SampleCounts, SamplerSettings
 from vmc.support.devices import replicated
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
@@ -67,7 +67,9 @@ class VariationalState(NamedTuple):
             if can_tabulate(hamiltonian.space) and orbits < MOST_MERGED_ORBITS:
                 wanted = max(wanted, round(1.5 * orbits), MERGED_SAMPLES)
             sampler = SampleCounts(samples=wanted)
-        settings = Stage(steps=0, sampler=_in_blocks(sampler, model), optimizer=Gradient())
+        if isinstance(sampler, SampleCounts):
+            sampler = SampleCounts(samples=sampler.samples).chosen(hamiltonian, model)
+        settings = Stage(steps=0, sampler=_in_blocks(sampler), optimizer=Gradient())
         stage = prepare_stage(hamiltonian, model, params, settings, chunk_size=chunk_size)
         stage = stage.tabulating(sector)
         return cls(stage, Geometry.of(stage))
@@ -124,10 +126,8 @@ def effective_samples(weights: np.ndarray) -> float:
     return weights.sum() ** 2 / (weights**2).sum()
 
 
-def _in_blocks(sampler: SamplerSettings | SampleCounts, model: Any) -> SamplerSettings:
+def _in_blocks(sampler: SamplerSettings) -> SamplerSettings:
     """With whole chains in each block of the jackknife, so that one program also measures."""
-    if isinstance(sampler, SampleCounts):
-        sampler = (Direct if draws(model) else Metropolis)(samples=sampler.samples)
     if isinstance(sampler, Direct):
         return Direct(samples=_rounded_up(sampler.samples, 2 * BLOCKS))
     if not isinstance(sampler, Metropolis):

@@ -17,7 +17,7 @@ from vmc.config.request import read_request
 from vmc.engine.result import Result
 from vmc.engine.trained import Trained, trained_state
 from vmc.operators.signs import Signs
-from vmc.runs.migration import is_of_format_1, migrated, own_code_warnings, plan_of_format_1
+from vmc.runs.migration import lacks_later_keys, migrated, own_code_warnings
 from vmc.storage.checkpoint import Checkpoint, latest, lost_end_warning
 from vmc.storage.folder import RunFolder, stored_survey
 from vmc.support.devices import full_precision
@@ -25,6 +25,7 @@ from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table, without_none
 from vmc.training.driver import stored_stage, stored_state
 from vmc.training.plan import RunPlan
+from vmc.training.planning import plan_run
 from vmc.training.request import RunRequest
 
 Run: TypeAlias = Result | str | os.PathLike[str] | Trained
@@ -80,7 +81,7 @@ def stored_plan(
     if signs := info.get("signs"):
         angles = tuple(signs["angles"] or ()) or None
         request = dataclasses.replace(request, signs=Signs(angles, signs["positive"]))
-    return plan_of_format_1(request) if is_of_format_1(info) else RunPlan.as_stored(request)
+    return plan_run(request) if lacks_later_keys(info) else RunPlan.as_stored(request)
 
 
 def as_trained(run: Run, passed: Table | None = None, modules: Path = Path()) -> Trained:

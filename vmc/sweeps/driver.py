@@ -11,8 +11,8 @@ from pathlib import Path
 from vmc.config.changes import effort_asked, refuse_changes
 from vmc.config.file import is_evolution
 from vmc.config.trust import remember_names
+from vmc.runs.migration import newly_spelled_out
 from vmc.storage.folder import CHECKPOINTS, INFO, RunFolder
-from vmc.storage.format_1 import former_meanings
 from vmc.support import activity
 from vmc.support.errors import DamagedFile, InputError, RunError, Stopped
 from vmc.support.extras import need_extra
@@ -169,7 +169,7 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
                 f"--out {folder.path} already holds a {taken[0]}, and no sweep. Nothing was "
                 "changed. Choose another folder."
             )
-    paths = folder.path.glob(f"{RUNS}/*")
+    paths = list(folder.path.glob(f"{RUNS}/*"))
     if not any(RunFolder(path).holds_run or standing(path).state == "finished" for path in paths):
         return {} if sweep.search else sweep.grid()
     old = read_sweep(folder.config()) if folder.holds_sweep else None
@@ -178,10 +178,7 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
             f"--out {folder.path} holds other runs than this sweep's. Choose another folder."
         )
     free = ["evolution.time"] if is_evolution(sweep.base) else ["effort"]
-    free.append("optimizer.steps")
-    if folder.is_of_format_1:  # It may now spell out what its lattice has always meant.
-        given = flattened(sweep.base)
-        free += [key for key, x in former_meanings(old.base).items() if given.get(key) == x]
+    free += ["optimizer.steps", *newly_spelled_out(paths, old.base, sweep.base)]
     refuse_changes(folder.path, old.base, sweep.base, free, "Choose another folder.")
     if not sweep.search:
         return sweep.grid()

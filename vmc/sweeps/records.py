@@ -137,15 +137,6 @@ class SweepFolder:
             (self.path / CONFIG).is_file() and (self.path / RUNS).is_dir()
         )
 
-    @property
-    def is_of_format_1(self) -> bool:
-        """Whether any of its runs is."""
-        for path in self.path.glob(f"{RUNS}/*"):
-            with contextlib.suppress(DamagedFile):
-                if RunFolder(path).info()["format"] == 1:
-                    return True
-        return False
-
     def run(self, name: str) -> Path:
         return self.path / RUNS / name
 

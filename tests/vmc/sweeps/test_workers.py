@@ -32,3 +32,9 @@ def test_a_worker_is_born_with_its_card_and_its_cores(tmp_path):
     cores = len(os.sched_getaffinity(0))
     expected = [f"worker 4 {(cores + 1) // 2}", f"worker 7 {cores // 2 or 1}", f"sweep 4,7 {cores}"]
     assert ended(process)[1].splitlines() == expected
+
+
+def test_the_sweeps_own_process_does_not_import_jax():
+    code = "import sys, vmc.sweeps.driver; print('jax' in sys.modules)"
+    process = started("-c", code, program=[sys.executable])
+    assert process.communicate()[0].strip() == "False"

@@ -1,11 +1,12 @@
-"""A live progress bar on a terminal or in a notebook, and plain lines anywhere else."""
+"""Showing a run: a live bar on a terminal or in a notebook, plain lines, and TensorBoard's log."""
 
 import contextlib
 import datetime
 import math
+import os
+import sys
 import time
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -13,7 +14,9 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from vmc.engine.blocks import LogRow
+from vmc.engine.driver import Driver, Listener, Logged
 from vmc.support import activity
+from vmc.support.extras import need_extra
 from vmc.support.formatting import with_error
 
 PLAIN_LINES = 10
@@ -23,35 +26,49 @@ SECONDS_PER_LINE = 15.0
 LONGEST_WAIT = 10**7
 
 
-class Display(NamedTuple):
-    """show: draws the latest row of the log. restart_clock: is for when the pace has changed."""
-
-    show: Callable[[LogRow], None]
-    restart_clock: Callable[[], None]
-
-
 @contextlib.contextmanager
-def step_display(total: float, key: str = "step") -> Iterator[Display]:
-    """key: the entry of a row that runs up to `total`, which for an evolution is the time."""
-    clock = _Clock(total, key)
-    if bar := activity.notebook_bar():
-        yield Display(lambda row: bar.show(clock.describe(row), row[key] / total), clock.restart)
+def step_display(driver: Driver) -> Iterator[Listener]:
+    """Yield the listener that shows the driver's news and its latest step."""
+    if activity.notebook_bar() or not Console().is_interactive:
+        yield _Display(driver, live=None).listen
         return
-    with _live_bar(clock) if Console().is_interactive else _plain_lines(clock) as show:
-        yield Display(show, clock.restart)
+    with Live(Text("compiling…"), console=Console(), auto_refresh=False) as live:
+        live.refresh()
+        yield _Display(driver, live).listen
 
 
-class _Clock:
-    """Estimates the time left at the pace of this stage, after the block that compiles it."""
+class _Display:
+    """key: the entry of a row that runs up to `total`, which for an evolution is the time."""
 
-    def __init__(self, total: float, key: str) -> None:
-        self.total, self.key = total, key
+    def __init__(self, driver: Driver, live: Live | None) -> None:
+        self.total, self.key = driver.end, driver.progress_key
+        self._driver, self._live = driver, live
         self._first: tuple[float, float] | None = None
+        self._shown_part, self._shown_at = -1, 0.0
 
-    def restart(self) -> None:
-        self._first = None
+    def listen(self, before: Logged, after: Logged, rows: list[LogRow]) -> None:
+        if news := self._driver.news(before, after):
+            self._first = None  # The pace has changed.
+            print(news, file=sys.stderr if news.startswith("warning:") else sys.stdout, flush=True)
+        if rows and self._driver.is_shown(rows[-1]):
+            self._show(rows[-1])
 
-    def describe(self, row: LogRow) -> str:
+    def _show(self, row: LogRow) -> None:
+        done, line = row[self.key], self._describe(row)
+        part = PLAIN_LINES * done // self.total
+        if bar := activity.notebook_bar():
+            bar.show(line, done / self.total)
+        elif self._live:
+            content = Group(ProgressBar(self.total, done, width=76), Text(line))
+            self._live.update(content, refresh=True)
+            activity.spoke()
+        elif part > self._shown_part or time.monotonic() > self._shown_at + SECONDS_PER_LINE:
+            print(line, flush=True)
+            activity.spoke()
+            self._shown_part, self._shown_at = part, time.monotonic()
+
+    def _describe(self, row: LogRow) -> str:
+        """The time left is at the pace of this stage, after the block that compiles it."""
         done, now = row[self.key], time.monotonic()
         self._first = self._first or (done, now)
         parts = [
@@ -72,28 +89,17 @@ class _Clock:
 
 
 @contextlib.contextmanager
-def _live_bar(clock: _Clock) -> Iterator[Callable[[LogRow], None]]:
-    with Live(Text("compiling…"), console=Console(), auto_refresh=False) as live:
-        live.refresh()
+def tensorboard_log(folder: str | os.PathLike[str], steps_done: int) -> Iterator[Listener]:
+    """Yield the listener that writes each number of the log's new rows."""
+    need_extra("tensorboardX", "tensorboard", "A TensorBoard log")
+    from tensorboardX import SummaryWriter
 
-        def draw(row: LogRow) -> None:
-            bar = ProgressBar(clock.total, row[clock.key], width=76)
-            live.update(Group(bar, Text(clock.describe(row))), refresh=True)
-            activity.spoke()
+    def write(before: Logged, after: Logged, rows: list[LogRow]) -> None:
+        for row in rows:
+            for name in ("energy", "error", "variance", "acceptance", "time", "residual"):
+                if row.get(name) is not None:
+                    writer.add_scalar(name, row[name], row["step"])
 
-        yield draw
-
-
-@contextlib.contextmanager
-def _plain_lines(clock: _Clock) -> Iterator[Callable[[LogRow], None]]:
-    shown_part, shown_at = -1, 0.0
-
-    def draw(row: LogRow) -> None:
-        nonlocal shown_part, shown_at
-        part, line = PLAIN_LINES * row[clock.key] // clock.total, clock.describe(row)
-        if part > shown_part or time.monotonic() > shown_at + SECONDS_PER_LINE:
-            print(line, flush=True)
-            activity.spoke()
-            shown_part, shown_at = part, time.monotonic()
-
-    yield draw
+    # Steps that a killed run logged after its last checkpoint are taken back.
+    with SummaryWriter(str(folder), purge_step=steps_done + 1, flush_secs=10) as writer:
+        yield write

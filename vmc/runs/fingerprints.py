@@ -39,9 +39,6 @@ class OwnCode(NamedTuple):
         digest, constants = self.portable()
         return {"versions": versions(), "fingerprint": digest, "constants": constants}
 
-    def matches(self, info: Table) -> bool:
-        return self.portable().matches(info["fingerprint"], info["constants"])
-
     @staticmethod
     def edit_warnings(is_comparable: bool, path: Path) -> list[str]:
         """Refuse an edited model or potential. Other libraries trace the same code differently."""

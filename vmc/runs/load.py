@@ -101,16 +101,13 @@ def _trained_in(path: Path, passed: Table, modules: Path) -> Trained:
     if lost := lost_end_warning(RunFolder(path), checkpoint):
         raise InputError(lost)
     run, summary = stored_state(plan, checkpoint, to_train=False), RunFolder(path).result()
-    whole = {
-        "model": plan.as_given(run.stage.model),
-        "params": run.state.psi.variables,
-        "history": run.history,
-    }
+    model, params = plan.as_given(run.stage.model), run.state.psi.variables
+    result = Result(**summary, model=model, params=params, history=run.history) if summary else None
     return Trained(
         stage=run.stage,
         state=run.state,
         sector=run.sector,
-        result=Result(**summary, **whole) if summary else None,
+        result=result,
         name=str(path),
         notes=plan.request.notes,
         is_excited=plan.lower is not None,

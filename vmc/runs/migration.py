@@ -177,7 +177,8 @@ def own_code_warnings(plan: "RunPlan | EvolutionPlan", info: Table, path: Path) 
     if not info["fingerprint"]:
         return []
     if info.get("constants") is not None:
-        return [] if code.matches(info) else code.edit_warnings(is_comparable, path)
+        is_same = code.portable().matches(info["fingerprint"], info["constants"])
+        return [] if is_same else code.edit_warnings(is_comparable, path)
     psi, of_potential = code.psi, code.hamiltonian.fingerprint
     digests = {(psi.model.fingerprint if psi else "") + of_potential}
     # A fingerprint is taken of two configurations, so no more threads than that ever showed in one.

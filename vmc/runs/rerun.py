@@ -35,19 +35,13 @@ def config_digest(config: Table) -> str:
     return hashlib.sha256(json.dumps(keys, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def steps_asked(
-    folder: RunFolder,
-    stored: Table,
-    info: Table,
-    config: Table,
-    modules: Path,
-    has_checkpoint: bool,
-) -> int:
+def steps_asked(held: Stored, stored: Table, config: Table, modules: Path) -> int:
     """The total steps that a config asks of a stored run. Any other change is refused.
 
     A key that is left out keeps its stored value. That does not hold for those which say what is
     being solved: the lattice, the Hamiltonian, named quantum numbers and `excited.above`.
     """
+    folder, info = held.folder, held.info
     given, total = flattened(config), stored["optimizer"]["steps"]
     steps = validate("[optimizer] steps", given.get("optimizer.steps"), Index | None)
     if steps is not None and steps == info.get("steps_before_more_effort"):
@@ -59,7 +53,7 @@ def steps_asked(
     if steps is not None and config_digest(config) == config_digest(stored):
         today = config
     else:
-        today = _filled_today(folder, stored, config, modules, info, has_checkpoint)
+        today = _filled_today(held, stored, config, modules)
     config, today = (with_known_keys(each, RUN_TABLES) for each in (config, today))
     keys = _keys_that_count(config, stored)
     if steps is None or steps > total:
@@ -86,14 +80,7 @@ def with_effort_asked(held: Stored, stored: Table, config: Table, modules: Path)
     return plan_config(plan_run(request).request)
 
 
-def _filled_today(
-    folder: RunFolder,
-    stored: Table,
-    config: Table,
-    modules: Path,
-    info: Table,
-    has_checkpoint: bool,
-) -> Table:
+def _filled_today(held: Stored, stored: Table, config: Table, modules: Path) -> Table:
     """The config in the spelling that a run stores."""
     config, given = with_known_keys(copy.deepcopy(config), RUN_TABLES), flattened(config)
     for name in ("ansatz", "sampler", "optimizer"):
@@ -104,10 +91,11 @@ def _filled_today(
         first_length = stored["optimizer"].get("horizon", stored["optimizer"]["steps"])
         set_key(config, "optimizer.horizon", first_length)
     origin = given.get("ansatz.start_from")
-    if has_checkpoint and isinstance(origin, str) and not RunFolder(Path(origin)).holds_run:
+    if held.checkpoint and isinstance(origin, str) and not RunFolder(Path(origin)).holds_run:
         # What the run took from a folder that has gone, it now takes from its own.
-        set_key(config, "ansatz.start_from", str(folder.path))
-    filled = plan_config(plan_run(_in_its_sector(read_run(config, modules), stored, info)).request)
+        set_key(config, "ansatz.start_from", str(held.folder.path))
+    request = _in_its_sector(read_run(config, modules), stored, held.info)
+    filled = plan_config(plan_run(request).request)
     if origin:
         filled["ansatz"]["start_from"] = origin
     return filled

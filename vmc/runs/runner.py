@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +14,8 @@ from vmc.config.trust import remember_names
 from vmc.engine.blocks import LogRow
 from vmc.engine.driver import Driver, Listener, Logged, drive
 from vmc.runs.checkpoint_writer import CheckpointWriter
-from vmc.runs.display import Display, step_display
+from vmc.runs.display import step_display, tensorboard_log
 from vmc.runs.fingerprints import versions
-from vmc.runs.tensorboard import tensorboard_log
 from vmc.storage.checkpoint import Checkpoint, encode, newest_sound
 from vmc.storage.folder import RunFolder
 from vmc.support.devices import full_precision
@@ -139,27 +136,18 @@ def _catching_signals(held: contextlib.ExitStack) -> Callable[[], bool]:
     return OUTER_STOP.get() or (lambda: bool(stop.number))
 
 
-def _watched(driver: Driver, state: Any, watching: Watching, *keepers: Listener) -> Any:
+def _watched(driver: Driver, state: Any, watching: Watching, *savers: Listener) -> Any:
     """The last state, with its steps shown and logged as asked."""
     watchers: list[Listener] = []
     with contextlib.ExitStack() as stack:
         if watching.tensorboard is not None and is_leader():
-            write = stack.enter_context(tensorboard_log(watching.tensorboard, len(state.history)))
-            watchers.append(lambda before, after, rows: write(rows))
+            log = tensorboard_log(watching.tensorboard, len(state.history))
+            watchers.append(stack.enter_context(log))
         if watching.verbose and is_leader():
             for line in driver.introduction(state):
                 print(line, flush=True)
-            display = stack.enter_context(step_display(driver.end, driver.progress_key))
-            watchers.append(functools.partial(_narrate, driver, display))
-        return drive(driver, state, [*watchers, *keepers, *watching.listeners])
-
-
-def _narrate(driver: Driver, display: Display, before: Any, after: Any, rows: list[LogRow]) -> None:
-    if news := driver.news(before, after):
-        display.restart_clock()
-        print(news, file=sys.stderr if news.startswith("warning:") else sys.stdout, flush=True)
-    if rows and driver.is_shown(rows[-1]):
-        display.show(rows[-1])
+            watchers.append(stack.enter_context(step_display(driver)))
+        return drive(driver, state, [*watchers, *savers, *watching.listeners])
 
 
 def _check_same_request(config: Table, out: Path) -> None:

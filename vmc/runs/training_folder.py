@@ -57,7 +57,7 @@ def _reopened(held: Stored, config: Table, modules: Path, stepwise: bool) -> Ope
     stored = as_stored(stored, folder.path, info["modules"])  # Other processes get plain text.
     stored = with_passed(stored, passed_in(config))
     stored, of_its_age = migrated(stored, info, folder.path, modules)
-    steps = steps_asked(folder, stored, info, config, modules, has_checkpoint=bool(checkpoint))
+    steps = steps_asked(held, stored, config, modules)
     before = copy.deepcopy(stored)
     if steps > stored["optimizer"]["steps"]:
         stored["optimizer"].setdefault("horizon", stored["optimizer"]["steps"])

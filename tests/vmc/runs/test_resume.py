@@ -38,6 +38,7 @@ from vmc.engine.prepared_stage import prepare_stage
 from vmc.lattices import chain
 from vmc.models import heisenberg, ising, j1j2
 from vmc.runs.rerun import steps_asked
+from vmc.runs.runner import Stored
 from vmc.storage.checkpoint import Checkpoint
 from vmc.storage.folder import RunFolder
 from vmc.support.devices import full_precision
@@ -358,8 +359,8 @@ def test_keys_that_are_left_out_keep_their_values_unless_they_state_the_problem(
     ring = SMALL.split("[sampler]")[0]
     with full_precision():
         stored = planned(tomllib.loads(ring + first), tmp_path)[1]
-        info = {"format": 2}
-        arguments = RunFolder(tmp_path), stored, info, tomllib.loads(ring + then), tmp_path, False
+        held = Stored(RunFolder(tmp_path), info={"format": 2}, checkpoint=None, damage=[])
+        arguments = held, stored, tomllib.loads(ring + then), tmp_path
         if words is None:
             assert steps_asked(*arguments) == 0
         else:

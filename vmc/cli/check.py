@@ -5,11 +5,12 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from vmc.config.file import is_evolution
+from vmc.evolution.plan import EvolutionPlan
 from vmc.evolution.schedule import Schedule
 from vmc.lattices.lattice import JoinedTwice, Lattice
 from vmc.lattices.places import bonds_by_kind
@@ -23,25 +24,24 @@ from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import kept_symmetries
 from vmc.training.choosing import likely_plan
 from vmc.training.outline import expected_bytes, introduction
+from vmc.training.plan import RunPlan
 
 MOST_SHELLS, MOST_KINDS = 2, 12
-
-
-class _Checked(NamedTuple):
-    """hamiltonian: of an evolution, it holds the terms of all times. steps: the plan's lines."""
-
-    hamiltonian: Any
-    steps: list[str]
-    notes: tuple[str, ...]
-    schedule: Schedule | None = None
 
 
 def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: bool) -> None:
     if drawing:
         need_extra("matplotlib", "report", "A drawing")
     with full_precision():
-        read = _evolution if is_evolution(config) else _training
-        hamiltonian, steps, notes, schedule = read(config, modules)
+        plan: RunPlan | EvolutionPlan
+        if is_evolution(config):
+            plan, _ = planned(config, modules)
+            steps = plan.outline()
+            schedule = plan.schedule if plan.schedule.drives else None
+        else:
+            plan = likely_plan(read_run(config, modules, may_try=False))
+            steps, schedule = list(_outline(plan)), None
+        hamiltonian: Any = plan.hamiltonian  # Of an evolution, it holds the terms of all times.
         shown = _at_the_start(schedule) if schedule else hamiltonian
         lines = list(_bonds(hamiltonian.lattice)) if hamiltonian.lattice else []
         if on_lattice(hamiltonian):
@@ -50,7 +50,7 @@ def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: b
             lines += _drives(schedule, lists_all) if schedule else []
             lines += [*_constraints(hamiltonian), *_symmetries(hamiltonian)]
     print(*lines, *steps, sep="\n")
-    for note in notes:
+    for note in plan.request.notes:
         print(f"warning: {note}", file=sys.stderr)
     if drawing:
         from vmc.reports.lattice_plot import draw_lattice
@@ -59,20 +59,12 @@ def print_check(config: Table, modules: Path, drawing: Path | None, lists_all: b
         print(f"saved in {drawing}")
 
 
-def _training(config: Table, modules: Path) -> _Checked:
-    plan = likely_plan(read_run(config, modules, may_try=False))
-    lines = list(introduction(plan, plan.stages[0].prepared, stage_index=0, steps_done=0))
-    lines.append(f"memory: about {expected_bytes(plan) / 1e9:.1f} GB")
+def _outline(plan: RunPlan) -> Iterator[str]:
+    yield from introduction(plan, plan.stages[0].prepared, stage_index=0, steps_done=0)
+    yield f"memory: about {expected_bytes(plan) / 1e9:.1f} GB"
     survey = plan.request.survey
     if (survey and survey.method == "nothing") or plan.family.is_searched:
-        lines.append("the run's own trials may still change the sector, and the model")
-    return _Checked(plan.hamiltonian, lines, plan.request.notes)
-
-
-def _evolution(config: Table, modules: Path) -> _Checked:
-    plan, _ = planned(config, modules)
-    schedule = plan.schedule if plan.schedule.drives else None
-    return _Checked(plan.hamiltonian, plan.outline(), plan.request.notes, schedule)
+        yield "the run's own trials may still change the sector, and the model"
 
 
 def _at_the_start(schedule: Schedule) -> LatticeHamiltonian:
@@ -91,12 +83,12 @@ def _bonds(whole: Lattice) -> Iterator[str]:
     yield f"lattice: {whole.recipe['kind']}, {whole.n_sites} sites"
     for shell in range(1, min(len(whole.shell_distances), MOST_SHELLS) + 1):
         try:
-            lattice, rows, doubt = whole, whole.bonds(shell), ""
+            lattice, rows, remark = whole, whole.bonds(shell), ""
         except JoinedTwice:
-            lattice, doubt = whole.minimum_image, ", or others with double_bonds = true"
+            lattice, remark = whole.minimum_image, ", or others with double_bonds = true"
             rows = lattice.bonds(shell)
         length = lattice.bond_length(shell)
-        yield f"  shell {shell}: {len(rows)} bonds of length {length:.4g}{doubt}"
+        yield f"  shell {shell}: {len(rows)} bonds of length {length:.4g}{remark}"
         bonds = bonds_by_kind(lattice, shell) if lattice.crystal else None
         for kind in np.unique(bonds.kinds)[:MOST_KINDS] if bonds else []:
             assert bonds

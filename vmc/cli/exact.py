@@ -21,7 +21,7 @@ from vmc.training.excited import Excited, LowerStates
 from vmc.training.number_sectors import needs_all_sectors, next_level_survey
 
 
-def print_exact(config: Table, modules: Path, as_json: bool, count: int = 1) -> None:
+def print_exact(config: Table, modules: Path, as_json: bool, count: int) -> None:
     setup, symmetry = build_hamiltonian(config, modules), build_symmetry(config).named
     hamiltonian, excited, warnings = setup.hamiltonian, build_excited(config), [*setup.warnings]
     if count > 1 and excited:

@@ -1,7 +1,6 @@
 """Operators to measure that are written as in a config: a term, or the slope of H in a key."""
 
 import copy
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -123,32 +122,23 @@ def own_observables(
     trained: Trained, operators: Any, terms: Any, orders: Any, derivatives: Any, functions: Any
 ) -> Table:
     """The operators and functions that these arguments of `vmc.measure` stand for, by name."""
-    return _by_name(
-        _operators(trained, operators, terms, orders, derivatives),
-        validate("functions", functions, Functions).items(),
-    )
-
-
-def _operators(
-    trained: Trained, operators: Any, terms: Any, orders: Any, derivatives: Any
-) -> Iterator[tuple[str, Operator]]:
+    functions = validate("functions", functions, Functions)
+    named: list[tuple[str, Any]] = []
     for name, each in validate("operators", operators, Operators).items():
-        yield name, each if isinstance(each, Operator) else each.operator
+        named.append((name, each if isinstance(each, Operator) else each.operator))
     for name, table in validate("terms", terms, Terms).items():
         with errors_under(name):
-            yield name, mean_term(trained.spin_hamiltonian, table)
+            named.append((name, mean_term(trained.spin_hamiltonian, table)))
     for name, (operator, wave_vector) in validate("orders", orders, Orders).items():
         lattice = lattice_of(trained.spin_hamiltonian, "An order parameter")
         with errors_under(name):
-            yield name, squared_order(lattice, operator, np.atleast_1d(wave_vector).tolist())
+            order = squared_order(lattice, operator, np.atleast_1d(wave_vector).tolist())
+        named.append((name, order))
     for key in validate("derivatives", derivatives, Keys):
         key, operator = slope(trained.spin_hamiltonian, key)
-        yield f"dE/d{key}", operator
-
-
-def _by_name(*lists: Iterable[tuple[str, Any]]) -> Table:
+        named.append((f"dE/d{key}", operator))
     found = {}
-    for name, each in itertools.chain(*lists):
+    for name, each in [*named, *functions.items()]:
         if name in found:
             raise InputError(f"Two observables have the name {name}. Give each its own.")
         found[name] = each

@@ -97,10 +97,10 @@ def read_request(
             is_run = RunFolder(Path(start_from)).holds_run  # The next call says so if it is none.
             named = build_symmetry(config).named if is_run else Symmetry()
             search = functools.partial(lowest_sector, symmetry=named, may_try=may_try)
-            keys, checkpoint, doubts = earlier_state(
+            keys, checkpoint, warnings = earlier_state(
                 Path(start_from), setup.hamiltonian, config, search
             )
-            table, notes = overridden(keys, table), notes + doubts
+            table, notes = overridden(keys, table), notes + warnings
             config = _with_inherited_symmetry(config) if checkpoint else config
         chunk_size = validate("chunk_size", take(table, "chunk_size"), Count | None)
         sign_rule = take(table, "sign_rule", "auto")

@@ -4,6 +4,7 @@ A table's keys are the arguments of the function that reads it. The few that a r
 are listed here, and a test holds the whole list to what the readers accept.
 """
 
+import functools
 import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -134,26 +135,21 @@ def _hamiltonians() -> list[Section]:
         _keys_of(ContinuousHamiltonian, skip=["potential"]),
     )
     moves = Key("moves", list[dict[str, Any]], None, "terms that the chains use as their moves.")
-    parts = {
-        "spins": [*of_spins, Choice("custom", own_terms, spin_keys)],
-        "fermions and bosons": [
-            *_models(particles, ParticleHamiltonian),
-            Choice("custom", own_terms, particle_keys),
-        ],
-        "real coordinates": [*_models(continuous), potential],
-    }
-    meanings = [
+    of_particles = _models(particles, ParticleHamiltonian)
+    meaning = (
         "This table is required. X, Y and Z are Pauli matrices, and S are spin matrices, which are "
         "σ/2 for spin ½. Sums run over nearest bonds, and r is the distance. Any further number "
-        "here is a parameter that the couplings of your own terms may name.",
-        "Sums run over nearest bonds, and a hop is summed over both spins.",
-        "Here ħ = 1.",
-    ]
+        "here is a parameter that the couplings of your own terms may name."
+    )
+    table = functools.partial(Section, "hamiltonian", chooser="model", is_open=True)
     return [
-        Section(
-            "hamiltonian", meaning, [moves] * (part == "spins"), choices, "model", part
-        )._replace(is_open=True)
-        for (part, choices), meaning in zip(parts.items(), meanings, strict=True)
+        table(meaning, [moves], [*of_spins, Choice("custom", own_terms, spin_keys)], part="spins"),
+        table(
+            "Sums run over nearest bonds, and a hop is summed over both spins.",
+            choices=[*of_particles, Choice("custom", own_terms, particle_keys)],
+            part="fermions and bosons",
+        ),
+        table("Here ħ = 1.", choices=[*_models(continuous), potential], part="real coordinates"),
     ]
 
 
@@ -181,6 +177,11 @@ def _family(family: type[Family]) -> Choice:
     return Choice(family.kind, _summary(family), keys)
 
 
+def _families(space: str) -> list[Choice]:
+    families = sorted(FAMILIES, key=lambda family: family.kind)
+    return [_family(each) for each in families if each.spaces[0] == space]
+
+
 def _wavefunctions() -> list[Section]:
     factors = (
         "further models that multiply this one, each a name or a table of its keys. Pair states "
@@ -190,11 +191,6 @@ def _wavefunctions() -> list[Section]:
         Key("factors", Factors, None, factors),
         *_like(ground_state, sign_rule=SignRuleChoice, chunk_size=Count, start_from=str),
     ]
-    families = sorted(FAMILIES, key=lambda family: family.kind)
-    of_spins, of_fermions, of_coordinates = (
-        [_family(each) for each in families if each.spaces[0] == kind]
-        for kind in ("spins", "fermions", "coordinates")
-    )
     moving = [
         Choice(
             "correlator",
@@ -203,32 +199,19 @@ def _wavefunctions() -> list[Section]:
         ),
         Choice("start", "The model of the run that is the start, from its parameters.", []),
     ]
+    meaning = (
+        "The wavefunction. With no keys but `chunk_size`, `sign_rule` or `start_from`, the run "
+        'chooses one. With other keys and no `kind` it is an RBM. kind = "module:Class" names a '
+        "class of your own, which gets the table's other keys. Bosons have no pair states."
+    )
+    of_fermions = "The RBMs and the deep networks of spins work too, mainly as factors."
+    of_flows = "A flow is a program that draws x, so it needs no Markov chain."
+    table = functools.partial(Section, "ansatz", is_open=True)
     return [
-        Section("ansatz", meaning, keys, choices, part=part, is_open=True)
-        for part, meaning, keys, choices in [
-            (
-                "spins and bosons",
-                "The wavefunction. With no keys but `chunk_size`, `sign_rule` or `start_from`, "
-                "the run chooses one. With other keys and no `kind` it is an "
-                'RBM. kind = "module:Class" names a class of your own, which gets '
-                "the table's other keys. Bosons have no pair states.",
-                shared,
-                of_spins,
-            ),
-            (
-                "fermions",
-                "The RBMs and the deep networks of spins work too, mainly as factors.",
-                [],
-                of_fermions,
-            ),
-            (
-                "real coordinates",
-                "A flow is a program that draws x, so it needs no Markov chain.",
-                [],
-                of_coordinates,
-            ),
-            ("an evolution", "Any other kind is first fitted to the start.", [], moving),
-        ]
+        table(meaning, shared, _families("spins"), part="spins and bosons"),
+        table(of_fermions, choices=_families("fermions"), part="fermions"),
+        table(of_flows, choices=_families("coordinates"), part="real coordinates"),
+        table("Any other kind is first fitted to the start.", choices=moving, part="an evolution"),
     ]
 
 

@@ -228,7 +228,8 @@ def _forward(params: PyTree, psi: Wavefunction, configs: Array) -> tuple[Array, 
 
 
 def _backward(saved: Any, cotangent: Array) -> tuple[Any, ...]:
-    return pull_back(*saved, cotangent, False, True), None, None
+    psi, configs = saved
+    return pull_back(psi, configs, cotangent, conjugate=False, real=True), None, None
 
 
 _variation.defvjp(_forward, _backward)

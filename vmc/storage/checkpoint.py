@@ -132,7 +132,7 @@ def newest_sound(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
 
 
 def latest(folder: RunFolder) -> tuple[Checkpoint, list[str]]:
-    """The newest sound checkpoint of a run that must have one, and any reasons to doubt it."""
+    """The newest sound checkpoint of a run that must have one, and any warnings about it."""
     checkpoint, warnings = newest_sound(folder)
     if checkpoint is None:
         sound = " that is not damaged" if warnings else ""

@@ -4,51 +4,33 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vmc.reports.lattice_maps import along_line, on_bonds, on_sites, over_zone
+from vmc.reports.lattice_maps import along_line, is_chain, on_bonds, on_sites, zone_figure
 from vmc.reports.plots import Plot, numbers, panels
 from vmc.support.tables import Table
 
-IN_THE_ZONE = {
-    "charge_structure_factor": ("N(q)", "wave_vectors", "q"),
-    "momentum_distribution": ("n(k)", "momenta", "k"),
-}
+WAVE_VECTORS = {"charge_structure_factor": "wave_vectors", "momentum_distribution": "momenta"}
 PAIRS = {"pair_on_site": "⟨Δ†Δ₀⟩ on sites", "pair_bond": "⟨Δ†Δ₀⟩ on bonds", "pair_d_wave": "d wave"}
 
 
 def particle_plots(measured: Table) -> Iterator[Plot]:
     found = measured["observables"]
-    is_chain = not measured.get("positions") or len(measured["positions"][0]) == 1
     matrices = [name for name in found if name.startswith("one_body")]
     if "density" in found and np.ndim(found["density"]["value"]) == 1:
         figure, axes = panels(1 + len(matrices))
         density = numbers(found["density"]["value"])
-        if is_chain:
-            along_line(axes[0], np.arange(len(density)), found["density"])
-            axes[0].set(xlabel="site", ylabel="⟨n⟩")
+        if is_chain(measured):
+            along_line(axes[0], np.arange(len(density)), found["density"], "site", "⟨n⟩")
         else:
-            on_sites(
-                axes[0], measured, density - density.mean(), "⟨n⟩ less its mean", has_origin=False
-            )
+            excess = density - density.mean()
+            on_sites(axes[0], measured, excess, "⟨n⟩ less its mean", has_origin=False)
         for name, own in zip(matrices, axes[1:], strict=True):
             sizes = np.hypot(*numbers(found[name]["value"]))
             figure.colorbar(own.imshow(sizes, cmap="magma"), ax=own, label=f"|{name}|", shrink=0.8)
             own.set(xlabel="site j", ylabel="site i")
         matrix = ", and the size of the one-body density matrix ⟨c†ᵢcⱼ⟩" if matrices else ""
         yield Plot("density", f"The density on each site{matrix}.", figure)
-    if names := [
-        name for name, (_, key, _) in IN_THE_ZONE.items() if name in found and key in measured
-    ]:
-        figure, axes = panels(len(names))
-        for name, own in zip(names, axes, strict=True):
-            label, key, letter = IN_THE_ZONE[name]
-            vectors = numbers(measured[key]) / np.pi
-            if is_chain:
-                along_line(own, vectors[:, 0], found[name])
-                own.set(xlabel=f"{letter} / π", ylabel=label)
-            else:
-                periods = numbers(measured["zone_periods"]) / np.pi
-                over_zone(own, vectors, periods, numbers(found[name]["value"]), label)
-                own.set(xlabel=f"{letter}x / π", ylabel=f"{letter}y / π")
+    if names := [name for name, key in WAVE_VECTORS.items() if name in found and key in measured]:
+        figure = zone_figure(measured, names)
         yield Plot("charge_and_momenta", "At the wave vectors that fit the cluster.", figure)
     sizes = {name: _pair_sizes(found[name]) for name in PAIRS if name in found}
     if names := [name for name, entry in sizes.items() if np.ndim(entry["value"]) == 1]:
@@ -56,9 +38,9 @@ def particle_plots(measured: Table) -> Iterator[Plot]:
         for name, own in zip(names, axes, strict=True):
             values = numbers(sizes[name]["value"])
             label = PAIRS[name] + ("" if sizes[name] is found[name] else ", modulus")
-            if is_chain:
-                along_line(own, np.arange(len(values)), sizes[name])
-                own.set(xlabel="bond" if name == "pair_bond" else "site", ylabel=label)
+            if is_chain(measured):
+                place = "bond" if name == "pair_bond" else "site"
+                along_line(own, np.arange(len(values)), sizes[name], place, label)
             else:
                 (on_bonds if name == "pair_bond" else on_sites)(own, measured, values, label)
         yield Plot("pairs", "Pair correlations with site 0 or bond 0.", figure)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vmc.reports.lattice_maps import along_line, on_bonds, on_sites, over_zone
+from vmc.reports.lattice_maps import along_line, is_chain, on_bonds, on_sites, zone_figure
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
 from vmc.reports.references import Reference
 from vmc.support.tables import Table
@@ -67,33 +67,24 @@ def measured_plots(measured: Table) -> Iterator[Plot]:
     if "ss" not in found:
         return
     n_sites = len(found["ss"]["value"])
-    is_chain = not measured["positions"] or len(measured["positions"][0]) == 1
     names = {"ss": "⟨S₀·Sⱼ⟩", "szsz": "⟨Sᶻ₀Sᶻⱼ⟩"}
-    with_dimers = "dimer" in found and not is_chain
+    with_dimers = "dimer" in found and not is_chain(measured)
     figure, axes = panels(2 + with_dimers)
     for (name, label), own in zip(names.items(), axes, strict=False):
         first_row = {
             key: found[name][key] and found[name][key][0] for key in ("value", "error", "exact")
         }
-        if is_chain:
-            along_line(own, np.arange(n_sites), first_row)
-            own.set(xlabel="site j", ylabel=label)
+        if is_chain(measured):
+            along_line(own, np.arange(n_sites), first_row, "site j", label)
         else:
             on_sites(own, measured, numbers(first_row["value"]), label)
     if with_dimers:
         on_bonds(axes[2], measured, numbers(found["dimer"]["value"]), "⟨B₀ B⟩ − ⟨B₀⟩⟨B⟩")
-    caption = "Correlations with site 0" + ("" if is_chain else " and with bond 0, both in black.")
-    yield Plot("correlations", caption.removesuffix(".") + ".", figure)
+    bond = "" if is_chain(measured) else " and with bond 0, both in black"
+    yield Plot("correlations", f"Correlations with site 0{bond}.", figure)
 
     if "structure_factor" in found:
-        vectors, (figure, axes) = numbers(measured["wave_vectors"]) / np.pi, panels(2)
-        names = {"structure_factor": "S(q)", "structure_factor_z": "Sᶻᶻ(q)"}
-        for (name, label), own in zip(names.items(), axes, strict=True):
-            if is_chain:
-                along_line(own, vectors[:, 0], found[name])
-                own.set(xlabel="q / π", ylabel=label)
-            else:
-                periods = numbers(measured["zone_periods"]) / np.pi
-                over_zone(own, vectors, periods, numbers(found[name]["value"]), label)
-        deep = " The largest value over the third axis is shown." if vectors.shape[1] > 2 else ""
+        figure = zone_figure(measured, ["structure_factor", "structure_factor_z"])
+        is_deep = len(measured["wave_vectors"][0]) > 2
+        deep = " The largest value over the third axis is shown." if is_deep else ""
         yield Plot("structure_factor", f"At the wave vectors that fit the cluster.{deep}", figure)

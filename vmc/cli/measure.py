@@ -2,10 +2,12 @@
 
 import json
 import re
+import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vmc.cli.expressions import by_name
+from vmc.config.expressions import function_in, operator_in, order_in
 from vmc.observables.estimates import as_json
 from vmc.runs.analysis import measure
 from vmc.runs.load import as_trained
@@ -15,7 +17,7 @@ from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.sweeps.records import SweepFolder, runs_in
-from vmc.sweeps.results import SweepResults
+from vmc.sweeps.results import load_sweep
 
 
 def parsed_options(
@@ -26,7 +28,7 @@ def parsed_options(
 ) -> Table:
     """named: the texts of each option that takes NAME=TEXT, by its name."""
     options: Table = {
-        f"{name}s": by_name(f"--{name}", texts or []) for name, texts in named.items()
+        f"{name}s": _by_name(f"--{name}", texts or []) for name, texts in named.items()
     }
     if only:
         groups = [group for text in only for group in text.split(",")]
@@ -41,6 +43,39 @@ def parsed_options(
             raise InputError("--precision takes one number for all, or names. Give each a name.")
         options["precision"] = goals[""] if goals.keys() == {""} else goals
     return options
+
+
+def _by_name(flag: str, texts: list[str]) -> Table:
+    """What each NAME=TEXT of an option stands for. The text is parsed, and never run."""
+    read, example = NAMED_OPTIONS[flag]
+    found = {}
+    for text in texts:
+        name, equals, rest = (part.strip() for part in text.partition("="))
+        try:
+            if not (name and equals):
+                raise InputError("It has no name.")
+            if name in found:
+                raise InputError("Another has the same name.")
+            found[name] = read(rest)
+        except (InputError, tomllib.TOMLDecodeError) as error:
+            cause = str(error).rstrip(".")
+            raise InputError(
+                f"{flag} {text!r} is not valid. {cause}. An example: {example}"
+            ) from None
+    return found
+
+
+def _term(text: str) -> Table:
+    table = text if text.startswith("{") else f"{{{text}}}"
+    return tomllib.loads(f"term = {table}")["term"]
+
+
+NAMED_OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "--operator": (operator_in, '"zz=Z(0) @ Z(3) + 0.5 * X(1)"'),
+    "--term": (_term, "\"bond={operators='S.S', shell=1}\""),
+    "--order": (order_in, '"neel=S at pi, pi"'),
+    "--function": (function_in, '"spread=mean(x**2)"'),
+}
 
 
 def _sites(text: str) -> list[int]:
@@ -71,10 +106,10 @@ def measure_folder(path: Path, **options: Any) -> None:
             print(f"what was measured at step {earlier['step']} is kept in {kept}")
         content = as_json(observables, step, earlier)
         write_atomically(run / OBSERVABLES, (json.dumps(content, allow_nan=False) + "\n").encode())
-        shown = (
-            [str(observables)] if run == path else [f"warning: {w}" for w in observables.warnings]
-        )
-        if run != path:  # Each is said once in a sweep.
+        if run == path:
+            shown = [str(observables)]
+        else:  # A sweep says each symmetry once.
+            shown = [f"warning: {warning}" for warning in observables.warnings]
             shown += [f"symmetry: {x}" for x in observables.symmetry if x not in said]
             said.update(observables.symmetry)
         if older := [k for k, entry in content["observables"].items() if "averaged" not in entry]:
@@ -83,7 +118,7 @@ def measure_folder(path: Path, **options: Any) -> None:
             )
         print(*shown, f"saved in {run / OBSERVABLES}", sep="\n", flush=True)
         activity.spoke()
-    if (sweep := SweepFolder(path)).holds_sweep:
-        SweepResults.of(sweep).save()
+    if SweepFolder(path).holds_sweep:
+        load_sweep(path).save()
     if failures:
         raise InputError("\n".join(failures))

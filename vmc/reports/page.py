@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
@@ -32,8 +32,7 @@ from vmc.support.formatting import trust_text, verdict_text, with_error
 from vmc.support.tables import Table
 from vmc.sweeps import records
 from vmc.sweeps.finite_size import SizeFit
-from vmc.sweeps.plan import read_sweep
-from vmc.sweeps.results import SweepResults
+from vmc.sweeps.results import load_sweep
 from vmc.sweeps.table import status_cells
 
 PAGE, FIGURES = "report.html", "figures"
@@ -62,8 +61,8 @@ class Section(NamedTuple):
 
     heading: str
     text: str
-    rows: list[list[str]]
-    images: list[Table]
+    rows: Sequence[list[str]] = ()
+    images: Sequence[Table] = ()
 
 
 def write_report(path: Path) -> Path:
@@ -74,6 +73,7 @@ def write_report(path: Path) -> Path:
         else:
             folder = RunFolder(path).required()
             content = _of_evolution(folder) if folder.holds_evolution else _of_run(folder)
+            content |= {"config": folder.info()["config"], "versions": _versions([folder])}
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True)
     text = page.render(folder=path.resolve().name, **content)
@@ -104,14 +104,12 @@ def _of_run(folder: RunFolder) -> Table:
         text = " ".join([text, *symmetry_sentences(entries)])
         sections.append(Section("Observables", text, observable_rows(entries), images))
     else:
-        sections.append(Section("Observables", NOT_MEASURED, [], []))
+        sections.append(Section("Observables", NOT_MEASURED))
     return {
         "title": heading(config),
         "summary": f"{state}, at step {steps} of {config['optimizer']['steps']}.",
         "warnings": dict.fromkeys(warnings),
         "sections": sections,
-        "config": folder.info()["config"],
-        "versions": _versions([folder]),
     }
 
 
@@ -122,19 +120,17 @@ def _of_evolution(folder: RunFolder) -> Table:
     if curve:
         summary += f", {trust_text(trusted_time(curve), config['evolution']['time'])}"
         sections = [
-            Section("Curves", TRUST, [], _images(folder.path, curve_plots(curve))),
-            Section("Trust", "", [], _images(folder.path, trust_plots(curve))),
-            Section("Rows", "All columns are in evolution.csv.", _curve_rows(curve), []),
+            Section("Curves", TRUST, images=_images(folder.path, curve_plots(curve))),
+            Section("Trust", "", images=_images(folder.path, trust_plots(curve))),
+            Section("Rows", "All columns are in evolution.csv.", _curve_rows(curve)),
         ]
     if spectra := _images(folder.path, spectrum_plots(curve)):
-        sections.insert(1, Section("Spectrum", "The numbers are in spectrum.csv.", [], spectra))
+        sections.insert(1, Section("Spectrum", "The numbers are in spectrum.csv.", images=spectra))
     return {
         "title": f"{heading(config)}, in real time",
         "summary": summary + ".",
         "warnings": result.get("warnings", [note] if note else []),
         "sections": sections,
-        "config": folder.info()["config"],
-        "versions": _versions([folder]),
     }
 
 
@@ -189,7 +185,7 @@ def _result_rows(result: Table, known: Reference | None) -> list[list[str]]:
 
 
 def _of_sweep(sweep: records.SweepFolder) -> Table:
-    results = SweepResults.of(sweep)
+    results = load_sweep(sweep.path)
     rows, averages = results.rows, results.averages
     folders = [RunFolder(sweep.path / row["folder"]) for row in rows]
     done = [k for k, row in enumerate(rows) if row["status"] == "finished"]
@@ -198,7 +194,7 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
     drawn = drawn or [(rows[k], measured.get(k)) for k in done]
     points = [{key: row[key] for key in results.keys if key in row} for row, _ in drawn]
     found = [scalars(row, own) for row, own in drawn]
-    is_search = bool(read_sweep(sweep.config()).search)
+    is_search = bool(sweep.plan().search)
     plots = sweep_plots(points, found, is_search) if done and any(points) else []
     if curves := {k: read_curve(folders[k].path) for k in done if folders[k].holds_evolution}:
         labels = [", ".join(f"{key} = {rows[k][key]}" for key in results.keys) for k in curves]
@@ -221,10 +217,8 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
         "summary": f"{len(done)} of {len(rows)} runs have finished.",
         "warnings": notes,
         "sections": [
-            Section("Figures", text, [], _images(sweep.path, plots)),
-            Section(
-                "Runs", ". ".join([*results.summary(), "The same is in results.csv."]), cells, []
-            ),
+            Section("Figures", text, images=_images(sweep.path, plots)),
+            Section("Runs", ". ".join([*results.summary(), "The same is in results.csv."]), cells),
         ],
         "config": (sweep.path / records.CONFIG).read_text("utf-8"),
         "versions": _versions(folders[k] for k in measured),

@@ -24,7 +24,7 @@ from vmc.sweeps.finalists import finalists, fresh_score
 from vmc.sweeps.local import SPAWN, Local, bequeathing
 from vmc.sweeps.plan import FUNCTION, Search, Sweep, read_sweep
 from vmc.sweeps.records import CONFIG, FAILURE, PRUNED, RESULTS, RUNS, SweepFolder, standing
-from vmc.sweeps.results import SweepResults
+from vmc.sweeps.results import load_sweep
 from vmc.sweeps.table import print_sweep
 from vmc.sweeps.worker import Assignment, Backend, Call, Machine, Task, survey
 
@@ -116,7 +116,7 @@ class _Runs:
         if self.function:  # Only its own call can tell whether it is sound.
             configs, begun = [], None
         environment = {"JAX_PLATFORMS": "cpu"} if self.sweep.slurm else {}
-        with ProcessPoolExecutor(1, SPAWN) as pool, bequeathing(environment):
+        with ProcessPoolExecutor(max_workers=1, mp_context=SPAWN) as pool, bequeathing(environment):
             outcome = pool.submit(survey, configs, self.modules, begun)
         if stop.number:
             raise Stopped("No run had been started. Run the same command to go on.")
@@ -172,7 +172,7 @@ def _points(sweep: Sweep, folder: SweepFolder) -> dict[str, Table]:
     paths = list(folder.path.glob(f"{RUNS}/*"))
     if not any(RunFolder(path).holds_run or standing(path).state == "finished" for path in paths):
         return {} if sweep.search else sweep.grid()
-    old = read_sweep(folder.config()) if folder.holds_sweep else None
+    old = folder.plan() if folder.holds_sweep else None
     if old is None or bool(old.search) != bool(sweep.search):
         raise InputError(
             f"--out {folder.path} holds other runs than this sweep's. Choose another folder."
@@ -244,7 +244,7 @@ def _measure_finalists(runs: _Runs, search: Search, backend: Backend, stop: Stop
 
 
 def _conclude(runs: _Runs, stop: StopRequest) -> None:
-    results = SweepResults.of(runs.folder)
+    results = load_sweep(runs.folder.path)
     rows = results.rows
     results.save()
     print_sweep(results)

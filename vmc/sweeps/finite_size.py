@@ -198,15 +198,16 @@ def _fitted(
     lengths = np.array([length_of[size] for size in sizes], float)
     design = lengths[:, None] ** -np.array([0, *powers])
     # A run is as uncertain as its verdict says, however small its error bar is.
-    doubts = np.hypot(errors, excesses)
-    weights = 1 / doubts if doubts.all() else np.ones(len(doubts))
+    uncertainties = np.hypot(errors, excesses)
+    is_weighted = uncertainties.all()
+    weights = 1 / uncertainties if is_weighted else np.ones(len(values))
     solver, shorter = (np.linalg.pinv((design * weights[:, None])[k:]) for k in (0, 1))
     solution = solver @ (values * weights)
     misfit = (((design @ solution - values) * weights) ** 2).sum() / (len(values) - len(solution))
-    error = np.linalg.norm(solver[0]) * np.sqrt(max(misfit, 1) if doubts.all() else misfit)
+    error = np.linalg.norm(solver[0]) * np.sqrt(max(misfit, 1) if is_weighted else misfit)
     change = shorter[0] @ (values * weights)[1:] - solution[0]
     warnings = []
-    if doubts.all() and misfit > 4:
+    if is_weighted and misfit > 4:
         warnings.append(
             f"The points miss the curve, with χ² = {misfit:.2g} per degree of freedom, so the "
             "limit depends on its form. Try other powers, or larger sizes."

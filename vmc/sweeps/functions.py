@@ -46,11 +46,8 @@ def sweep(
     """
     if not isinstance(grid, Mapping):
         raise InputError(f'grid = {grid!r} is not valid. Use a dict, such as {{"h": [0.5, 1]}}.')
-    if taken := {*grid, *(key for point in points for key in point)} & {
-        *OPTIONS,
-        *SUPPLIED,
-        *COLUMNS,
-    }:
+    arguments = {*grid, *(key for point in points for key in point)}
+    if taken := arguments & {*OPTIONS, *SUPPLIED, *COLUMNS}:
         raise InputError(f"The name {min(taken)} has a meaning in a sweep. Rename the argument.")
     options: Table = {"workers": workers, "warm_start": warm_start, "slurm": slurm}
     options |= {"points": list(points) or None, "both_ways": both_ways or None}

@@ -14,7 +14,7 @@ from pydantic import Field
 from vmc.config.file import EVOLUTION, RUN_TABLES, is_evolution, set_key
 from vmc.support.checks import Count, Index, Real, Settings, pick, validate
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, arguments_for, optional_settings, section, take
+from vmc.support.tables import Table, optional_settings, section, take
 
 MAX_RUNS = 10_000
 LONGEST_NAME = 80
@@ -216,8 +216,7 @@ def _axis(key: str, value: Any, search: Search | None) -> list[Any] | Range:
     if isinstance(value, list) and value:
         return value
     if isinstance(value, dict):
-        with section({key: value}, key) as table:
-            span = Range(**arguments_for(Range, table))
+        span = _settings({key: value}, key, Range)
         if span.count or search:
             return span.spaced(span.count) if span.count else span
     raise InputError(

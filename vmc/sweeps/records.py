@@ -140,19 +140,18 @@ class SweepFolder:
     def run(self, name: str) -> Path:
         return self.path / RUNS / name
 
-    def config(self) -> Table:
+    def plan(self) -> Sweep:
         path = self.path / CONFIG
         try:
-            read_sweep(config := read_config(path))
+            return read_sweep(read_config(path))
         except InputError:
             raise DamagedFile(
                 f"{path} is missing or damaged. Copy the config that started the sweep there."
             ) from None
-        return config
 
     def points(self) -> dict[str, Table]:
         """The runs by name. A list that is cut short can still be valid, so it is checked."""
-        sweep, path = read_sweep(self.config()), self.path / POINTS
+        sweep, path = self.plan(), self.path / POINTS
         cure = "Run the sweep again, which writes it anew."
         with reading(path, cure):
             stored = tomllib.loads(path.read_text("utf-8"))

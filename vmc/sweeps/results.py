@@ -14,7 +14,6 @@ from vmc.support.errors import InputError
 from vmc.support.formatting import with_error
 from vmc.support.tables import Table
 from vmc.sweeps.finalists import first_score, fresh_score
-from vmc.sweeps.plan import read_sweep
 from vmc.sweeps.records import SweepFolder, estimates_in
 
 AVERAGES = "averages.csv"
@@ -30,11 +29,6 @@ class SweepResults:
     path: Path
     keys: list[str]
     rows: list[Table]
-
-    @classmethod
-    def of(cls, folder: SweepFolder) -> "SweepResults":
-        keys = dict.fromkeys(key for point in folder.points().values() for key in point)
-        return cls(folder.path, list(keys), folder.rows())
 
     def __repr__(self) -> str:
         return f"SweepResults({len(self.rows)} runs over {', '.join(self.keys)}, in {self.path})"
@@ -98,7 +92,7 @@ class SweepResults:
             mean = f"E {with_error(row['energy'], row['error'])}" if row.get("error") else "means"
             missing = f", and {row['missing']} are missing" if row["missing"] else ""
             yield f"{point}{mean} over {row['realisations']} realisations{missing}"
-        if not read_sweep(SweepFolder(self.path).config()).search:
+        if not SweepFolder(self.path).plan().search:
             for rows in [each for each in self._by_problem() if len(each) > 1][:MOST_SHOWN]:
                 best = self._lowest(rows)
                 energy = with_error(best["energy"], best["error"] or 0)
@@ -139,4 +133,5 @@ def load_sweep(folder: str | os.PathLike[str]) -> SweepResults:
     """
     if not (sweep := SweepFolder(Path(folder))).holds_sweep:
         raise InputError(f"{folder} holds no sweep. Name the folder that the sweep got as its out.")
-    return SweepResults.of(sweep)
+    keys = dict.fromkeys(key for point in sweep.points().values() for key in point)
+    return SweepResults(sweep.path, list(keys), sweep.rows())

@@ -105,7 +105,7 @@ class Cluster:
             cpus_per_task=settings.cpus,
             mem=settings.memory,
             setup=settings.setup,
-            signal_delay_s=min(settings.notice, 15 * settings.minutes),
+            signal_delay_s=min(settings.notice, 15 * settings.minutes),  # A quarter, in seconds.
             array_parallelism=workers or LARGEST_ARRAY,
             stderr_to_stdout=True,
         )

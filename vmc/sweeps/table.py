@@ -14,28 +14,25 @@ from vmc.support.errors import RunError
 from vmc.support.formatting import trust_text, with_error
 from vmc.support.tables import Table
 from vmc.sweeps.finalists import ranking
-from vmc.sweeps.plan import read_sweep
 from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, standing
-from vmc.sweeps.results import SweepResults
+from vmc.sweeps.results import SweepResults, load_sweep
 
 
 def show_status(path: Path) -> None:
     """Print how a run stands, or a sweep, whose results.csv is brought up to date."""
-    if (sweep := SweepFolder(path)).holds_sweep:
-        results = SweepResults.of(sweep)
+    if SweepFolder(path).holds_sweep:
+        results = load_sweep(path)
         with contextlib.suppress(RunError):  # Someone else's sweep can still be looked at.
             results.save()
         return print_sweep(results)
     state, steps, result, note = standing(RunFolder(path).required().path)
-    rest = {"steps": steps, "status": state, "note": note, "folder": str(path)}
-    print_status(
-        [{key: result.get(key) for key in [*FIGURES, *VERDICT, "time", "trusted_until"]} | rest]
-    )
+    row = {key: result.get(key) for key in [*FIGURES, *VERDICT, "time", "trusted_until"]}
+    print_status([row | {"steps": steps, "status": state, "note": note, "folder": str(path)}])
 
 
 def print_sweep(results: SweepResults) -> None:
     print_status(results.rows)
-    search = read_sweep(SweepFolder(results.path).config()).search
+    search = SweepFolder(results.path).plan().search
     winners = ranking(SweepFolder(results.path), search.minimize) if search else []
     for line in [*results.summary(), *winners]:
         print(_plain(line))

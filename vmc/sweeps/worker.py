@@ -129,7 +129,10 @@ def _make_call(
         supplied["out"] = path
     write_atomically(path / RETURNED, b"")
     OUTER_STOP.set(should_stop)
-    with open(path / OUTPUT, "a", 1, "utf-8") as output, contextlib.redirect_stdout(output):
+    with (
+        open(path / OUTPUT, "a", buffering=1, encoding="utf-8") as output,
+        contextlib.redirect_stdout(output),
+    ):
         returned = function(**point, **supplied)
     columns = dict(_columns("", returned))
     for key in point.keys() & SECTOR_KEYS if isinstance(returned, Result) else []:

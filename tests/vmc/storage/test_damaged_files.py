@@ -144,11 +144,10 @@ def test_a_sweep_mends_what_it_can_and_says_what_it_cannot(name, how, exit_code,
 
 
 def test_a_search_rebuilds_its_list_of_trials(project):
-    from vmc.sweeps.plan import read_sweep
     from vmc.sweeps.records import SweepFolder
 
     folder = SweepFolder(project / "runs/search")
-    assert folder.begun_trials(read_sweep(folder.config())) == folder.points()
+    assert folder.begun_trials(folder.plan()) == folder.points()
 
 
 def test_what_was_measured_on_an_earlier_state_is_kept(project):

@@ -1,11 +1,11 @@
 """The model and the stages of a request that leaves them open, and those that more effort adds."""
 
 import dataclasses
-from typing import Any, cast
+from typing import Any
 
 from vmc.engine.stages import Stage, symmetry_of
 from vmc.families.catalogue import family_holding, family_of, suggestion_for
-from vmc.families.family import Family, Need, Suggestion
+from vmc.families.family import Need, Suggestion
 from vmc.families.rbm import RBMFamily, rbm_because
 from vmc.families.schedule import THERMALIZATION, plain_stage
 from vmc.operators.signs import choose_signs
@@ -61,7 +61,7 @@ def with_schedule(request: RunRequest) -> RunRequest:
     Whatever the user has set replaces the schedule's own settings.
     """
     hamiltonian, effort, given = request.hamiltonian, request.effort, request.settings
-    family = cast(Family, request.model)
+    family = request.family
     if request.stages or not (family.holds_signs or (request.reasons and family.is_scheduled)):
         return request
     with errors_under("ansatz"):
@@ -119,7 +119,7 @@ def with_more_effort(plan: RunPlan, effort: Effort, given: Stage, asked: Table) 
     elif last.family.is_scheduled:
         further = last.family.further_stages(hamiltonian, efforts, asked)
     else:
-        further, images = [], len(last.sectors.symmetries.group)
+        further, images = [], len(plan.sectors.symmetries.group)
         for each in efforts:
             stages.append(plain_stage(stages[-1], hamiltonian, images, each))
     for own in further:

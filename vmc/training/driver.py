@@ -132,9 +132,8 @@ def _after_window(plan: RunPlan, run: RunState) -> RunState:
 
 def stored_stage(plan: RunPlan, checkpoint: Checkpoint) -> tuple[PreparedStage, Sector]:
     """The stage that a checkpoint was saved in, and its sector."""
-    index = checkpoint.record["stage"]
-    sector = plan.stages[index].sectors.named(Symmetry(**checkpoint.record["sector"]))
-    return plan.stage_in(index, sector), sector
+    sector = plan.sectors.symmetries.sector(Symmetry(**checkpoint.record["sector"]))
+    return plan.stage_in(checkpoint.record["stage"], sector), sector
 
 
 def stored_state(plan: RunPlan, checkpoint: Checkpoint, to_train: bool = True) -> RunState:

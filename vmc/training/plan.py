@@ -19,7 +19,6 @@ from vmc.families.catalogue import changed
 from vmc.families.family import Family
 from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian, Charge
-from vmc.optimizers.settings import as_settings, near_classical_state
 from vmc.spaces.spins import SpinSpace
 from vmc.support import activity
 from vmc.support.errors import InputError
@@ -29,19 +28,20 @@ from vmc.symmetry.named_sector import NamedSector
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import LowerStates
 from vmc.training.request import RunRequest
-from vmc.training.sectors import Projections, Rule, Sectors
+from vmc.training.sectors import Rule, Sectors
 
 
 class PlannedStage(NamedTuple):
     """A stage's settings with their defaults filled in, and the stage as it was checked.
 
     sector: that of `prepared`, which is the largest that the stage may be projected on.
+    network: the model of `family`, before it gets a sign rule and a projection.
     """
 
     settings: Stage
     sector: Sector
     prepared: PreparedStage
-    sectors: Sectors
+    network: Any
     family: Family
 
 
@@ -57,10 +57,10 @@ class RunPlan:
 
     request: RunRequest
     params: PyTree | None
-    projections: Projections
+    sectors: Sectors
     stages: tuple[PlannedStage, ...]
     lower: LowerStates | None
-    has_own_stages: bool
+    has_own_stages: bool = False
     # Diagonalisations by their quantum numbers, so that none is made twice.
     _exact_states: dict[str, ExactState | None] = dataclasses.field(default_factory=dict)
 
@@ -71,23 +71,16 @@ class RunPlan:
         if not request.stages:
             stages = [dataclasses.replace(stages[0], steps=request.steps or 0)]
         request = dataclasses.replace(request, stages=scaled_to(request.steps, stages), steps=None)
-        projections = Projections.of(request, stages, Rule.of(request))
-        return cls.of(request, projections, lower_states(request), has_own_stages=False)
+        return cls.of(request, Sectors(request, stages, Rule.of(request)), lower_states(request))
 
     @classmethod
-    def of(
-        cls,
-        request: RunRequest,
-        projections: Projections,
-        lower: LowerStates | None,
-        has_own_stages: bool,
-    ) -> "RunPlan":
+    def of(cls, request: RunRequest, sectors: Sectors, lower: LowerStates | None) -> "RunPlan":
         """Build the stages of a request whose model and stages are chosen."""
-        stages, params = _built_stages(request, projections), request.params
+        stages, params = _built_stages(request, sectors), request.params
         if request.stored:
-            network = stages[request.stored.stage].sectors.network
+            network = stages[request.stored.stage].network
             # A plain function cannot make parameters, and so its first ones give their shapes.
-            like = params if network is stages[0].sectors.network else None
+            like = params if network is stages[0].network else None
             params = request.stored.variables_for(
                 traced_psi(request.hamiltonian, network, like, None)
             )
@@ -98,14 +91,7 @@ class RunPlan:
             chunk_size=stages[0].prepared.psi.model_rows,
             excited=lower.settings if lower else None,
         )
-        return cls(
-            request=filled,
-            params=params,
-            projections=projections,
-            stages=tuple(stages),
-            lower=lower,
-            has_own_stages=has_own_stages,
-        )
+        return cls(request=filled, params=params, sectors=sectors, stages=stages, lower=lower)
 
     def with_findings(self, **fields: Any) -> "RunPlan":
         """The same, with other `notes` or another `survey` in its request."""
@@ -124,12 +110,8 @@ class RunPlan:
     @property
     def sign_rule(self) -> tuple[float, ...] | None:
         """The angle of each site, or None."""
-        rule = self.projections.rule
+        rule = self.sectors.rule
         return None if rule.is_left_out else rule.signs.angles
-
-    @property
-    def is_positive(self) -> bool:
-        return self.projections.is_positive
 
     @property
     def sector(self) -> Charge | None:
@@ -179,12 +161,12 @@ class RunPlan:
 
     def stage_in(self, index: int, sector: Sector) -> PreparedStage:
         """A stage, with its model projected on this sector."""
-        settings, checked_sector, checked, sectors, _ = self.stages[index]
+        settings, checked_sector, checked, network, _ = self.stages[index]
         if Symmetry.of(sector) == Symmetry.of(checked_sector):
             return checked
         return prepare_stage(
             self.hamiltonian,
-            sectors.model_in(sector),
+            self.sectors.projector.project(network, sector),
             zeros_like(checked.psi.variables),
             settings,
             start=checked.start,
@@ -226,36 +208,34 @@ def lower_states(request: RunRequest) -> LowerStates | None:
     return None
 
 
-def _built_stages(request: RunRequest, projections: Projections) -> list[PlannedStage]:
+def _built_stages(request: RunRequest, sectors: Sectors) -> tuple[PlannedStage, ...]:
     """Each is checked in its largest sector, where its sampler and optimiser are filled in."""
-    hamiltonian, family = request.hamiltonian, cast(Family, request.model)
+    hamiltonian, family = request.hamiltonian, request.family
     planned, start, chunk_size = list[PlannedStage](), 0, request.chunk_size
-    is_near_classical = request.starts_afresh and family.starts_classical
     for number, stage in enumerate(request.stages, 1):
         if stage.model is not None or not planned:
             with errors_under(f"stages.{number}.ansatz" if planned else "ansatz"):
                 family = changed(hamiltonian, family, stage.model) if planned else family
-                sectors = projections.of_model(projections.rule.model_of(family, hamiltonian))
-        sectors.check_reach(symmetry_of(stage))
-        sector = max(sectors.candidates(symmetry_of(stage)), key=lambda each: len(each.members))
+                network = sectors.rule.model_of(family, hamiltonian)
+        sectors.check_reach(network, symmetry_of(stage))
+        candidates = sectors.candidates(network, symmetry_of(stage))
+        sector = max(candidates, key=lambda each: len(each.members))
         prepared = prepare_stage(
             hamiltonian,
-            sectors.model_in(sector),
+            sectors.projector.project(network, sector),
             request.params if family is request.model else None,
             stage,
             start=start,
             extra_steps=request.extra_steps if number == len(request.stages) else 0,
             chunk_size=chunk_size,
+            is_near_classical=request.starts_afresh and request.family.starts_classical,
         )
-        if is_near_classical and not as_settings(stage.optimizer).learning_rate:
-            faster = near_classical_state(prepared.optimizer, hamiltonian)  # type: ignore[arg-type]
-            prepared = prepared.with_optimizer(faster, stage.steps)
         settings = dataclasses.replace(
             stage,
             sampler=prepared.sampling.settings,
             optimizer=prepared.optimizer,
             model=None if stage.model is None else family,
         )
-        planned.append(PlannedStage(settings, sector, prepared, sectors, family))
+        planned.append(PlannedStage(settings, sector, prepared, network, family))
         start, chunk_size = prepared.end, prepared.psi.model_rows
-    return planned
+    return tuple(planned)

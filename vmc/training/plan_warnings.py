@@ -15,9 +15,8 @@ from vmc.training.plan import RunPlan
 
 def plan_warnings(plan: RunPlan) -> Iterator[str]:
     yield from plan.request.notes
-    if not (
-        hamiltonian := on_lattice(plan.hamiltonian)
-    ):  # The rest is about sectors and signs of spins.
+    hamiltonian = on_lattice(plan.hamiltonian)
+    if not hamiltonian:  # The rest is about sectors and signs of spins.
         return
     if survey := plan.request.survey:
         yield from survey.warnings(plan.sector)
@@ -27,13 +26,13 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
             'level may have been passed over. Set them to "auto" under [symmetry], which gives '
             "each sector a short trial, or name the one you mean."
         )
-    networks = unwrap(plan.stages[-1].sectors.network).network.networks
+    networks = unwrap(plan.stages[-1].network).network.networks
     if not (hamiltonian.is_even or any(getattr(x.source, "bias", True) for x in networks)):
         yield (
             "With bias = false the model cannot tell up from down, and this Hamiltonian can. The "
             "energy may stay well above the ground state's. Leave bias out."
         )
-    if plan.is_positive:
+    if plan.sectors.is_positive:
         return
     last = plan.stages[-1]
     has_own_signs = last.prepared.psi.model.has_own_signs
@@ -46,7 +45,7 @@ def plan_warnings(plan: RunPlan) -> Iterator[str]:
             "the ground state's. Use complex parameters, or another sign rule."
         )
     is_unprojected = plan.symmetry(-1).momentum == "none"
-    if is_unprojected and not has_own_signs and _fixes_momentum(hamiltonian, last.sectors.network):
+    if is_unprojected and not has_own_signs and _fixes_momentum(hamiltonian, last.network):
         yield (
             "The network is invariant under translations, which limits the state's momentum, "
             "and a frustrated ground state may have another. Set symmetry.momentum to 'auto', "

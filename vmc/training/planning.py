@@ -1,7 +1,6 @@
 """Planning: every default of a request is chosen here, once. Bad input fails before any step."""
 
 import dataclasses
-from typing import cast
 
 from ansatz.core.wrappers import own_rule, unwrap
 from vmc.engine.own_signs import is_better_without
@@ -20,7 +19,7 @@ from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.defaults import with_default_model, with_schedule
 from vmc.training.plan import RunPlan, lower_states
 from vmc.training.request import RunRequest
-from vmc.training.sectors import Projections, Rule, without_sector
+from vmc.training.sectors import Rule, Sectors, without_sector
 
 # Of the first stage: the steps that train a state with which to choose its sector.
 SEARCH_SHARE = 0.4
@@ -38,23 +37,24 @@ def plan_run(asked: RunRequest) -> RunPlan:
     request = dataclasses.replace(request, signs=rule.signs)
     signs = rule.signs._replace(positive=False, excited=True) if lower else rule.signs
     stages = _stages(request, signs)
-    projections = Projections.of(request, stages, rule)
-    images = len(projections.symmetries.group)
+    sectors = Sectors(request, stages, rule)
+    images = len(sectors.symmetries.group)
 
     if not request.stages:
         efforts: list[Effort] = ["normal", "high"] if request.effort == "high" else [request.effort]
         stages = [plain_stage(stages[0], hamiltonian, images, each) for each in efforts]
-    need = Need(hamiltonian, signs._replace(positive=projections.is_positive), images)
+    need = Need(hamiltonian, signs._replace(positive=sectors.is_positive), images)
     family, stages = _with_models_filled(request, scaled_to(request.steps, stages), need)
 
     # A theorem, a diagonalisation or trials can choose a sector. An untrained state cannot.
-    if request.starts_afresh and not (projections.is_positive or lower or is_quick(hamiltonian)):
+    if request.starts_afresh and not (sectors.is_positive or lower or is_quick(hamiltonian)):
         with errors_under("ansatz"):
-            sectors = projections.of_model(rule.model_of(family, hamiltonian))
-        if len(sectors.candidates(symmetry_of(stages[0]))) > 1:
+            network = rule.model_of(family, hamiltonian)
+        if len(sectors.candidates(network, symmetry_of(stages[0]))) > 1:
             stages = _with_search_first(stages)
     request = dataclasses.replace(request, model=family, stages=stages, steps=None)
-    return RunPlan.of(request, projections, lower, has_own_stages=bool(asked.stages))
+    plan = RunPlan.of(request, sectors, lower)
+    return dataclasses.replace(plan, has_own_stages=bool(asked.stages))
 
 
 def _in_some_sector(hamiltonian: AnyHamiltonian) -> AnyHamiltonian:
@@ -70,7 +70,7 @@ def _with_first_model(request: RunRequest) -> RunRequest:
     if not request.stages or (first := request.stages[0]).model is None:
         return request
     with errors_under("stages.1.ansatz"):
-        family = changed(request.hamiltonian, cast(Family, request.model), first.model)
+        family = changed(request.hamiltonian, request.family, first.model)
     stages = [dataclasses.replace(first, model=None), *request.stages[1:]]
     return dataclasses.replace(request, model=family, stages=stages)
 
@@ -91,7 +91,7 @@ def _stages(request: RunRequest, signs: Signs) -> list[Stage]:
     """The stages, with the symmetry and the shift that the user has left open."""
     symmetry = Symmetry()
     if request.starts_afresh and not request.stages and request.settings.symmetry is None:
-        symmetry = cast(Family, request.model).default_symmetry(Need(request.hamiltonian, signs))
+        symmetry = request.family.default_symmetry(Need(request.hamiltonian, signs))
     stages = [stage.over(Stage(steps=0, symmetry=symmetry)) for stage in request.whole_stages]
     if not request.excited:
         return stages
@@ -102,7 +102,7 @@ def _with_models_filled(
     request: RunRequest, stages: list[Stage], need: Need
 ) -> tuple[Family, list[Stage]]:
     """A stage's changes apply to the keys as they were given, so its defaults follow them."""
-    family = cast(Family, request.model)
+    family = request.family
     with errors_under("ansatz"):
         first, filled = family.filled(need), []
     for number, stage in enumerate(stages, 1):

@@ -78,6 +78,12 @@ class RunRequest:
             object.__setattr__(self, name, value)
 
     @property
+    def family(self) -> Family:
+        """The model, once it has been chosen."""
+        assert self.model
+        return self.model
+
+    @property
     def own_model(self) -> Any:
         """The model, if the user has made it."""
         return self.model.own_model if self.model else None

@@ -1,6 +1,7 @@
 """What a run puts around its network: a sign rule, and a projection on a symmetry sector."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -16,44 +17,6 @@ from vmc.symmetry.groups import Sector
 from vmc.symmetry.projecting import Projector
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 from vmc.training.request import RunRequest
-
-
-@dataclasses.dataclass(frozen=True)
-class Sectors:
-    """The sectors of every symmetry that any stage asks for.
-
-    network: the model before the projector gives it a sign rule and a projection.
-    signs: a projector with the Hamiltonian's sign rule, even if the network holds its own signs.
-    """
-
-    symmetries: Symmetries
-    projector: Projector
-    network: Any
-    signs: Projector
-
-    def named(self, symmetry: Symmetry) -> Sector:
-        """The sector of the quantum numbers that are named, with those on "auto" left open."""
-        return self.symmetries.sector(symmetry)
-
-    def is_reached(self, sector: Sector) -> bool:
-        """Whether anything is left of the network in a sector."""
-        return self.projector.reaches(self.network, sector)
-
-    def candidates(self, symmetry: Symmetry) -> list[Sector]:
-        """The sectors among which "auto" has to choose."""
-        reached = list(filter(self.is_reached, self.symmetries.refinements(symmetry)))
-        return reached or [self.named(symmetry)]
-
-    def model_in(self, sector: Sector) -> Any:
-        """The network with its sign rule, projected on a sector."""
-        return self.projector.project(self.network, sector)
-
-    def check_reach(self, symmetry: Symmetry) -> None:
-        if len(self.symmetries.group) > 1 and unwrap(self.network).projection:
-            raise InputError("The model is projected already. Leave symmetry out.")
-        if not self.is_reached(self.named(symmetry)):
-            reason = "holds nothing of this model, whose own symmetry puts it in another"
-            raise self.symmetries.refusal(symmetry, reason, self.is_reached)
 
 
 def without_sector(model: Any) -> Any:
@@ -84,9 +47,9 @@ class Rule(NamedTuple):
                 return cls(signs, signs.angles, given, model.model)
             return cls(signs, None, given, model)
         signs = request.signs or choose_signs(hamiltonian, choice)
-        holds_signs = cast(Family, request.model).holds_signs
-        holds_signs |= model is not None and unwrap(model).network.has_own_signs
-        return cls(signs, signs.angles, given, model, holds_signs and choice == "auto")
+        has_own_signs = model is not None and unwrap(model).network.has_own_signs
+        is_left_out = choice == "auto" and (request.family.holds_signs or has_own_signs)
+        return cls(signs, signs.angles, given, model, is_left_out)
 
     def model_of(self, family: Family, hamiltonian: AnyHamiltonian) -> Any:
         if family.own_model is not None and family.own_model is self.given:
@@ -94,30 +57,36 @@ class Rule(NamedTuple):
         return family.model(hamiltonian)
 
 
-class Projections(NamedTuple):
-    """The symmetries that any stage asks for, as `Sectors` holds them for each network.
+class Sectors:
+    """The sectors of every symmetry that any stage asks for.
 
+    projector: gives a network its sign rule, and projects it on a sector.
+    signs: a projector with the Hamiltonian's sign rule, even if the network holds its own signs.
     is_positive: whether the state that is sought is a sign rule times a positive function.
     """
 
-    rule: Rule
-    symmetries: Symmetries
-    projector: Projector
-    signs: Projector
-    is_positive: bool
-
-    @classmethod
-    def of(cls, request: RunRequest, stages: Sequence[Stage], rule: Rule) -> "Projections":
+    def __init__(self, request: RunRequest, stages: Sequence[Stage], rule: Rule) -> None:
         with errors_under("symmetry"):
-            symmetries = Symmetries(request.hamiltonian, map(symmetry_of, stages))
-            named = [symmetries.sector(symmetry_of(stage)) for stage in stages]
-        space = cast(SpinSpace, request.hamiltonian.space)
-        signs = Projector(symmetries.group, space, rule.outer_angles)
-        projector = Projector(symmetries.group, space, None) if rule.is_left_out else signs
+            self.symmetries = Symmetries(request.hamiltonian, map(symmetry_of, stages))
+            named = [self.symmetries.sector(symmetry_of(stage)) for stage in stages]
+        group, space = self.symmetries.group, cast(SpinSpace, request.hamiltonian.space)
+        self.rule = rule
+        self.signs = Projector(group, space, rule.outer_angles)
+        self.projector = Projector(group, space, None) if rule.is_left_out else self.signs
         # Only the ground state is free of signs.
-        is_positive = rule.signs.positive and not request.excited
-        is_positive = is_positive and all(map(signs.holds_rule, named))
-        return cls(rule, symmetries, projector, signs, is_positive)
+        may_be_positive = rule.signs.positive and not request.excited
+        self.is_positive = may_be_positive and all(map(self.signs.holds_rule, named))
 
-    def of_model(self, network: Any) -> Sectors:
-        return Sectors(self.symmetries, self.projector, network, self.signs)
+    def candidates(self, network: Any, symmetry: Symmetry) -> list[Sector]:
+        """The sectors among which "auto" has to choose: those that hold some of the network."""
+        refinements = self.symmetries.refinements(symmetry)
+        reached = [sector for sector in refinements if self.projector.reaches(network, sector)]
+        return reached or [self.symmetries.sector(symmetry)]
+
+    def check_reach(self, network: Any, symmetry: Symmetry) -> None:
+        if len(self.symmetries.group) > 1 and unwrap(network).projection:
+            raise InputError("The model is projected already. Leave symmetry out.")
+        is_reached = functools.partial(self.projector.reaches, network)
+        if not is_reached(self.symmetries.sector(symmetry)):
+            reason = "holds nothing of this model, whose own symmetry puts it in another"
+            raise self.symmetries.refusal(symmetry, reason, is_reached)

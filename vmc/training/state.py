@@ -106,7 +106,7 @@ def enter_stage(
 def _beginning(plan: RunPlan, index: int, params: PyTree | None, is_projected: bool) -> Beginning:
     return Beginning(
         hamiltonian=plan.hamiltonian,
-        network=unwrap(plan.stages[index].sectors.network).network,
+        network=unwrap(plan.stages[index].network).network,
         seed=plan.request.seed,
         params=params,
         lower=plan.lower.rivals if plan.lower else None,
@@ -126,7 +126,7 @@ def first_parameters(plan: RunPlan) -> PyTree | None:
 def after_growth(plan: RunPlan, run: RunState) -> RunState:
     """A run that has just entered a stage, with what the family makes of a larger model."""
     before, stage = plan.stages[run.stage_index - 1 : run.stage_index + 1]
-    if stage.family is before.family or stage.sectors.network == before.sectors.network:
+    if stage.family is before.family or stage.network == before.network:
         return run
     psi = jax.device_get(run.state.psi)
     beginning = _beginning(plan, run.stage_index, psi.variables, bool(psi.projection))
@@ -149,7 +149,7 @@ def _carried(plan: RunPlan, index: int, stage: PreparedStage, before: RunState) 
 
 def check_growth(plan: RunPlan) -> None:
     """Refuse a stage whose model cannot take over from the one before, ahead of any training."""
-    networks = [unwrap(stage.sectors.network).network for stage in plan.stages]
+    networks = [unwrap(stage.network).network for stage in plan.stages]
     key = jax.random.key(0)
     for index, (smaller, larger) in enumerate(itertools.pairwise(networks), 1):
         if smaller != larger:

@@ -26,14 +26,14 @@ Ranking = Sequence[tuple[float, Sector]]
 
 def enter_best_sector(plan: RunPlan, index: int, before: RunState | None) -> RunState:
     """The run before a stage's first step, in the sector that is likeliest to hold its level."""
-    if sector := _certain_sector(plan, index):
+    symmetry = plan.symmetry(index)
+    candidates = plan.sectors.candidates(plan.stages[index].network, symmetry)
+    if sector := _certain_sector(plan, index, candidates):
         return enter_stage(plan, index, sector, before)
-    sectors, symmetry = plan.stages[index].sectors, plan.symmetry(index)
     if before is None:  # Ranking needs a state to project.
-        before = enter_stage(plan, index, sectors.named(symmetry), None)
+        before = enter_stage(plan, index, plan.sectors.symmetries.sector(symmetry), None)
     elif plan.symmetry(index - 1) == symmetry and plan.stages[index].settings.model is not None:
         return enter_stage(plan, index, before.sector, before, before.notes)
-    candidates = sectors.candidates(symmetry)
     if len(candidates) == 1:
         ranking: Ranking = []
     elif plan.lower:
@@ -47,13 +47,12 @@ def enter_best_sector(plan: RunPlan, index: int, before: RunState | None) -> Run
     return enter_stage(plan, index, sector, before, notes=(note,))
 
 
-def _certain_sector(plan: RunPlan, index: int) -> Sector | None:
+def _certain_sector(plan: RunPlan, index: int, candidates: list[Sector]) -> Sector | None:
     """The sector that holds the level, if Perron–Frobenius or a quick diagonalisation tells."""
-    sectors, symmetry = plan.stages[index].sectors, plan.symmetry(index)
-    candidates = sectors.candidates(symmetry)
+    sectors, symmetry = plan.sectors, plan.symmetry(index)
     if len(sectors.symmetries.refinements(symmetry)) == 1:
         return candidates[0]
-    if plan.is_positive and (holding := list(filter(sectors.signs.holds_rule, candidates))):
+    if sectors.is_positive and (holding := list(filter(sectors.signs.holds_rule, candidates))):
         return holding[0]
     if not (exact := plan.exact_state(index)):
         return None
@@ -62,7 +61,7 @@ def _certain_sector(plan: RunPlan, index: int) -> Sector | None:
         return holding[0] if holding else None
     # If a lower state mixes the sectors of a degenerate level, its partner does too.
     free = (sector for sector in holding if plan.lower.leaves_free(exact, sector))
-    return next(free, sectors.named(symmetry))
+    return next(free, sectors.symmetries.sector(symmetry))
 
 
 def _ranking_by_projection(plan: RunPlan, sectors: list[Sector], run: RunState) -> Ranking:
@@ -80,9 +79,9 @@ def _ranking_by_projection(plan: RunPlan, sectors: list[Sector], run: RunState) 
 
     configs = np.concatenate([batch.configs for batch in batches])
     weights = np.concatenate([batch.weights for batch in batches])
-    own, trained = run.sector, plan.stages[run.stage_index].sectors
+    own = run.sector
     if len(own.members) == 1:
-        own = trained.projector.own_sector(trained.network)
+        own = plan.sectors.projector.own_sector(plan.stages[run.stage_index].network)
     return rank_sectors(sectors, own, configs, weights, log_psi_and_energies)
 
 

@@ -98,7 +98,7 @@ def _may_be_another_level(plan: RunPlan, run: RunState, measurement: Measurement
     is safe. One that has learned its signs can settle on any low level, with a residual as small.
     """
     is_sector_settled = run.sector.labels and not run.notes
-    if plan.is_positive or is_sector_settled or not plan.seeks_ground_state:
+    if plan.sectors.is_positive or is_sector_settled or not plan.seeks_ground_state:
         return False
     # The solver's starts have been compared.
     if plan.family.solver and is_narrow(cast(LatticeHamiltonian, plan.hamiltonian)):
@@ -109,7 +109,7 @@ def _may_be_another_level(plan: RunPlan, run: RunState, measurement: Measurement
         if (free := _free_phases(fermions, configs)) is None:
             return True
         phases = phases - free
-    elif angles := plan.sign_rule or plan.stages[-1].sectors.signs.angles:
+    elif angles := plan.sign_rule or plan.sectors.signs.angles:
         phases = phases - configs @ np.array(angles) / 2
     return bool(abs(weights @ np.exp(1j * phases)) < LEAST_MEAN_SIGN)
 

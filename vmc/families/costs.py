@@ -18,11 +18,15 @@ MULTIPLICATIONS = 2e10
 
 
 class Cost(NamedTuple):
-    """Of one sample: its sweep, and its energy and gradient in one image."""
+    """Of one sample: its sweep, and its energy and gradient in one image.
+
+    solver: of any method that finds the state before a stage's first step.
+    """
 
     sweep: float
     image: float
     parameters: int
+    solver: float = 0.0
 
     @classmethod
     def of(cls, sweep: float, image: float, parameters: float) -> "Cost":

@@ -101,6 +101,8 @@ class Family(Settings):
     wants_devices: ClassVar[bool] = False
     # These are keys of some families, and factors take them over.
     cell, dtype = cast(Any, None), cast(Any, None)
+    # So is this. Three of its values mean something to the run: "search", "product" and "random".
+    start = cast(Any, None)
 
     # Which Hamiltonians it suits.
 
@@ -112,11 +114,6 @@ class Family(Settings):
     def above(self, lower: Sequence[Trained]) -> Self | None:
         """The suggested keys for a level above these states, if it suits one."""
         return None
-
-    @property
-    def is_searched(self) -> bool:
-        """Whether trials choose its start."""
-        return False
 
     def searched(self, asked: Self | None, hamiltonian: Any, seed: int) -> Suggestion | None:
         """Better keys, if trials find any. asked: those of the user, who may have given none."""
@@ -167,16 +164,6 @@ class Family(Settings):
         """The lowest energy of that method's own starts, and whether two of them reached it."""
         raise NotImplementedError
 
-    @property
-    def starts_classical(self) -> bool:
-        """Whether it starts from the best product state."""
-        return False
-
-    @property
-    def may_restart(self) -> bool:
-        """Whether other random parameters may lead out of a trap."""
-        return False
-
     # How it is trained and grows, and what that costs.
 
     def sized_for(self, hamiltonian: Any, effort: Effort) -> Self:
@@ -204,18 +191,26 @@ class Family(Settings):
         """Without its factors, or None if it has not been timed."""
         return None
 
-    def solver_seconds(self, hamiltonian: Any) -> float:
-        return 0.0
-
-    def translation_count(self, hamiltonian: Any) -> int:
-        """How many translations leave the model as it is."""
-        return cells.copies_of(hamiltonian.crystal, self.cell)
-
     def copy_count(self, hamiltonian: Any) -> int:
         """How many places share each of its parameters."""
-        return self.translation_count(hamiltonian)
+        return cells.copies_of(hamiltonian.crystal, self.cell)
 
     # What follows from the above.
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether trials choose its start."""
+        return self.start == "search"
+
+    @property
+    def starts_classical(self) -> bool:
+        """Whether it starts from the best product state."""
+        return self.start == "product"
+
+    @property
+    def may_restart(self) -> bool:
+        """Whether other random parameters may lead out of a trap."""
+        return self.start == "random" and not self.holds_signs
 
     @property
     def keys(self) -> Table:

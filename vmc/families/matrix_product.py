@@ -145,10 +145,9 @@ class MatrixProductFamily(Family):
         """Its Gram matrix needs no Jacobian, so its parameters do not count."""
         space, moves = hamiltonian.space, len(hamiltonian.elements.moves)
         passes = space.n_sites * space.levels * (self.bond or 0) ** 2 * weight_of(self.dtype)
-        return Cost.of(sweep=100 + 6e-4 * passes, image=2e-6 * passes * moves, parameters=0)
-
-    def solver_seconds(self, hamiltonian: Any) -> float:
-        return dmrg_seconds(hamiltonian, self.bond or 0) if self.solver else 0.0
+        cost = Cost.of(sweep=100 + 6e-4 * passes, image=2e-6 * passes * moves, parameters=0)
+        seconds = dmrg_seconds(hamiltonian, self.bond or 0) if self.solver else 0.0
+        return cost._replace(solver=seconds)
 
 
 def dmrg_seconds(hamiltonian: LatticeHamiltonian, bond: int) -> float:
@@ -175,11 +174,8 @@ def _swept(beginning: Beginning, model: MatrixProduct, may_restart: bool = True)
     hamiltonian, seed, penalty = beginning.hamiltonian, beginning.seed, beginning.penalty
     lower, ends = [_as_lower(state, model) for state in beginning.lower or ()], []
     if beginning.params is not None:
-        ends.append(
-            swept(
-                hamiltonian, model, MatrixProductState.of(model, beginning.params), lower, penalty
-            )
-        )
+        given = MatrixProductState.of(model, beginning.params)
+        ends.append(swept(hamiltonian, model, given, lower, penalty))
     if may_restart:
         if lower:
             fresh = best_start(hamiltonian, model, seed, lower, penalty)

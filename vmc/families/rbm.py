@@ -137,21 +137,11 @@ class RBMFamily(Family):
     def first_parameters(self, beginning: Beginning) -> PyTree | None:
         if beginning.params is not None or not self.starts_classical:
             return beginning.params
-        rbm, fresh = (
-            beginning.network.networks[0].source,
-            beginning.fresh(parameter_key(beginning.seed)),
-        )
+        rbm = beginning.network.networks[0].source
+        fresh = beginning.fresh(parameter_key(beginning.seed))
         own = jax.tree.map(jnp.asarray, fresh[0] if self.factors else fresh)
         own = rbm.near_product_state(own, starting_amplitudes(beginning.hamiltonian))
         return beginning.holding(rbm, own) if self.factors else own
-
-    @property
-    def starts_classical(self) -> bool:
-        return self.start == "product"
-
-    @property
-    def may_restart(self) -> bool:
-        return self.start == "random"
 
     def own_cost(self, hamiltonian: Any) -> Cost:
         return _cost(self, hamiltonian)
@@ -246,4 +236,6 @@ class SymmetricRBMFamily(ScheduledFamily):
         return cells.copies_of(hamiltonian.crystal, self.cell or 1)
 
     def copy_count(self, hamiltonian: Any) -> int:
-        return len(hamiltonian.crystal.cells) if self.padded else super().copy_count(hamiltonian)
+        if self.padded:
+            return len(hamiltonian.crystal.cells)
+        return self.translation_count(hamiltonian)

@@ -98,6 +98,10 @@ class ScheduledFamily(Family):
         """The sampler, but for its counts."""
         return Metropolis()
 
+    def translation_count(self, hamiltonian: Any) -> int:
+        """How many translations leave the model as it is."""
+        return self.copy_count(hamiltonian)
+
     def stage_for(self, hamiltonian: Any, effort: Effort) -> Stage:
         budget = self.budget(hamiltonian, effort)
         changes = self.enlarged(hamiltonian) if effort == "high" else {}

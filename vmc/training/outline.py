@@ -111,5 +111,5 @@ def _seconds(plan: RunPlan, stage: PlannedStage, has_begun: bool, steps_done: in
         passes = 1 + plan.ends_with_lanczos * RELATIVE_COST
         batches += MEASURING_SHARE * passes * sampling.final_batches
     seconds = batches * sampling.samples * cost.per_sample(images, sampling.samples)
-    seconds += 0 if has_begun else family.solver_seconds(hamiltonian)
+    seconds += 0 if has_begun else cost.solver
     return COMPILING_SECONDS + seconds / (TWO_CORES if family.has_threads else 1)

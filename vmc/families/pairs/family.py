@@ -144,10 +144,6 @@ class PairFamily(ScheduledFamily):
             dtype="float32" if is_real else "complex64",
         )
 
-    @property
-    def is_searched(self) -> bool:
-        return self.start == "search"
-
     def searched(self, asked: Self | None, hamiltonian: Any, seed: int) -> Suggestion | None:
         """The cell, boundaries and order of the lowest start, as far as they are left open."""
         if not self.is_searched or (asked and asked.antiperiodic is not None):

@@ -201,7 +201,7 @@ def _measured(
         # Rounding in the network does not average away as sampling noise does.
         rounding = float(np.finfo(state.psi.network_dtype(state.walkers.configs)).eps) * size
         error = float(np.hypot(statistics.error, rounding))
-        lasting, flaws = _doubts(hamiltonian.space, series, statistics, rounding)
+        lasting, flaws = _warnings_and_flaws(hamiltonian.space, series, statistics, rounding)
 
     correlations = [] if batches.is_exact else _autocorrelation(series.weights * deviations.real)
     measurement = Measurement(
@@ -222,16 +222,14 @@ def _measured(
     return measurement, [] if lasting else list(flaws)
 
 
-def _doubts(
+def _warnings_and_flaws(
     space: Space, series: _Series, statistics: Any, rounding: float
 ) -> tuple[list[str], dict[Flaw, str]]:
     """The warnings that no length of measurement cures, and the flaws of the series."""
     warnings = frozen_chain_warnings(series.acceptance, series.chain_ends)
     if series.roughness is not None:
-        period = space.period or np.inf
-        warnings += roughness_warnings(
-            series.roughness, np.ptp(series.chain_ends, 0).max() / period
-        )
+        periods_spanned = np.ptp(series.chain_ends, 0).max() / (space.period or np.inf)
+        warnings += roughness_warnings(series.roughness, periods_spanned)
     # A determinant's jitter is of about this size.
     is_exact = statistics.variance**0.5 <= EXACT_SPREAD * abs(statistics.mean)
     if is_exact or statistics.error <= rounding + resolution(statistics.mean):

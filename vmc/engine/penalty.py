@@ -38,9 +38,8 @@ class Penalty:
         def logs(state: Wavefunction, configs: Array) -> Array:
             return shards.map(lambda own: log_amplitudes(state, own), configs).astype(complex)
 
-        chosen = jax.random.randint(
-            key, (max(len(batch.weights), FEWEST_DRAWS),), 0, len(self.pool)
-        )
+        draws = max(len(batch.weights), FEWEST_DRAWS)
+        chosen = jax.random.randint(key, (draws,), 0, len(self.pool))
         back = logs(psi, self.pool[chosen]) - self.logs[chosen]
         there = logs(self.lower, batch.configs) - logs(psi, batch.configs)
         there = jnp.where(self.sector.hold(batch.configs), there, -jnp.inf)

@@ -69,9 +69,8 @@ class PreparedStage:
     def with_step(self, **fields: Any) -> Self:
         """The same, with these fields of the `StepPlan` replaced."""
         on_devices = replicated(fields, self.step_plan.mesh)
-        return dataclasses.replace(
-            self, step_plan=dataclasses.replace(self.step_plan, **on_devices)
-        )
+        step_plan = dataclasses.replace(self.step_plan, **on_devices)
+        return dataclasses.replace(self, step_plan=step_plan)
 
     def damped(self, factor: float) -> Self:
         """The same, with steps cut to a length of 1 at most, and then multiplied by `factor`."""

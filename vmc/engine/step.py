@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
@@ -150,7 +151,7 @@ def tabulated(plan: StepPlan, state: State) -> State:
     return state._replace(psi=plan.orbits.tabulated(state.psi, plan.shards))
 
 
-class _Observation(NamedTuple):
+class _Samples(NamedTuple):
     """psi: the wavefunction that was sampled, which is a table of amplitudes where that pays."""
 
     batch: Batch
@@ -160,7 +161,7 @@ class _Observation(NamedTuple):
 
 
 @jax.jit
-def _observe(plan: StepPlan, state: State, key: Array, discard: int, stream: int) -> _Observation:
+def _observe(plan: StepPlan, state: State, key: Array, discard: int, stream: int) -> _Samples:
     """A batch and its local energies, after `discard` extra sweeps. Training's are not blurred."""
     state = tabulated(plan, state)
     batch, walkers = plan.batches.draw(key, state.psi, state.walkers, discard, plan.shards)
@@ -183,17 +184,17 @@ def _observe(plan: StepPlan, state: State, key: Array, discard: int, stream: int
         energies, oversampling = jax.lax.cond(is_subsampled, from_some, from_all_terms)
 
     reweighted = _reweighted(batch, configs, energies, oversampling)
-    batch, energies = _where(is_blurred, reweighted, (batch, energies))
-    return _Observation(batch, energies, walkers, state.psi)
+    batch, energies = optax.tree.where(is_blurred, reweighted, (batch, energies))
+    return _Samples(batch, energies, walkers, state.psi)
 
 
-def _learn(plan: StepPlan, state: State, seen: _Observation) -> tuple[State, Array]:
+def _learn(plan: StepPlan, state: State, samples: _Samples) -> tuple[State, Array]:
     """The state after one update, and the step's `Record` as a vector.
 
     A step that is not finite is skipped: it moves the chains and nothing else.
     """
-    batch, key = seen.batch, _key(state, Stream.OBJECTIVE, state.step)
-    values = plan.objective.local_values(key, seen.psi, batch, seen.energies)
+    batch, key = samples.batch, _key(state, Stream.OBJECTIVE, state.step)
+    values = plan.objective.local_values(key, samples.psi, batch, samples.energies)
     residuals = energy_residuals(values, batch.weights, plan.batches.is_exact, plan.clip_energies)
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
     if plan.orbits:
@@ -204,9 +205,10 @@ def _learn(plan: StepPlan, state: State, seen: _Observation) -> tuple[State, Arr
     )
     params, optimizer, is_inexact = plan.rule.apply(state.optimizer, tensor, residuals, state.step)
     is_finite = _all_finite((values, params, optimizer))
-    params, optimizer = _where(is_finite, (params, optimizer), (state.psi.params, state.optimizer))
+    before = state.psi.params, state.optimizer
+    params, optimizer = optax.tree.where(is_finite, (params, optimizer), before)
 
-    statistics = plan.batches.statistics(seen.energies, batch)
+    statistics = plan.batches.statistics(samples.energies, batch)
     record = Record(
         energy=statistics.mean,
         error=statistics.error,
@@ -216,9 +218,8 @@ def _learn(plan: StepPlan, state: State, seen: _Observation) -> tuple[State, Arr
         inexact_solve=is_inexact,
     )
     psi = state.psi.with_params(params)
-    return state._replace(psi=psi, optimizer=optimizer, step=state.step + 1), jnp.array(
-        record, float
-    )
+    state = state._replace(psi=psi, optimizer=optimizer, step=state.step + 1)
+    return state, jnp.array(record, float)
 
 
 def _block_of_steps(
@@ -235,15 +236,15 @@ def _block_of_steps(
 
     def turn(index: Array, carry: Any) -> Any:
         state, records, _, _ = carry
-        seen = _observe(plan, state, _key(state, stream, first + index), discard, stream)
-        retuned = plan.batches.adapt(seen.walkers, seen.batch)
-        state = state._replace(walkers=_where(is_adapting, retuned, seen.walkers))
+        samples = _observe(plan, state, _key(state, stream, first + index), discard, stream)
+        retuned = plan.batches.adapt(samples.walkers, samples.batch)
+        state = state._replace(walkers=optax.tree.where(is_adapting, retuned, samples.walkers))
         if plan.learns:
             state, record = jax.lax.cond(
-                is_training, lambda: _learn(plan, state, seen), lambda: (state, no_record)
+                is_training, lambda: _learn(plan, state, samples), lambda: (state, no_record)
             )
             records = records.at[index].set(record)
-        return state, records, seen.batch, seen.energies
+        return state, records, samples.batch, samples.energies
 
     shapes = jax.eval_shape(_observe, plan, state, state.key, discard, stream)
     batch, energies = jax.tree.map(jnp.zeros_like, (shapes.batch, shapes.energies))
@@ -320,10 +321,6 @@ def evaluate(plan: StepPlan, state: State, configs: Array) -> tuple[Array, Array
     state = tabulated(plan, state)
     log_psi = plan.shards.map(functools.partial(log_amplitudes, state.psi), configs)
     return log_psi, _energies(plan.estimator, plan, state, configs)[0]
-
-
-def _where(condition: Array | bool, chosen: PyTree, otherwise: PyTree) -> PyTree:
-    return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)
 
 
 def _all_finite(tree: PyTree) -> Array:

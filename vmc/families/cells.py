@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from ansatz.networks.encoding import Table
 from vmc.lattices.crystal import Crystal, cell_count, cells_within, spanned_by
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.checks import Count, Whole
@@ -46,6 +47,11 @@ def as_key(edges: np.ndarray) -> list[Any]:
     """A cell as a config writes it."""
     is_upright = (edges == np.diag(abs(np.diag(edges)))).all()
     return (np.diag(edges) if is_upright else edges).tolist()
+
+
+def as_table(array: np.ndarray) -> Table:
+    """A matrix as a network's field holds it, so that it can be hashed."""
+    return tuple(map(tuple, array.tolist()))
 
 
 def _shifts(crystal: Crystal, cell: Any) -> np.ndarray:

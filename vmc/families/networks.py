@@ -37,7 +37,7 @@ class JastrowFamily(Family):
         return self.filling(**fitted_to(need))
 
     def network(self, hamiltonian: Any) -> Jastrow:
-        shifts = tuple(map(tuple, cells.translations(hamiltonian.crystal, self.cell).tolist()))
+        shifts = cells.as_table(cells.translations(hamiltonian.crystal, self.cell))
         keys = self.picked("dtype", "bias", "init_scale")
         return Jastrow(spin=hamiltonian.space.spin, translations=shifts, **keys)
 

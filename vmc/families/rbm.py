@@ -204,12 +204,12 @@ class SymmetricRBMFamily(ScheduledFamily):
         return self.filling(padded=is_open and self.cell is None, **fitted_to(need))
 
     def network(self, hamiltonian: Any) -> SymmetricRBM:
-        translations = tiling.translations(hamiltonian, self.cell or 1)
+        translations = cells.translations(tiling.crystal_of(hamiltonian), self.cell or 1)
         if self.padded and self.cell is not None:
             raise InputError("A padded RBM has a copy of its filters for every cell. Remove cell.")
         return SymmetricRBM(
             spin=hamiltonian.space.spin,
-            translations=translations,
+            translations=cells.as_table(translations),
             taps=tiling.taps(hamiltonian) if self.padded else (),
             **self.picked("alpha", "dtype", "bias", "init_scale", "anchor"),
         )

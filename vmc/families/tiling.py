@@ -1,11 +1,11 @@
 """A lattice as the tables that translation-invariant networks read."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ansatz.networks.encoding import Table
-from vmc.families import cells
+from vmc.families.cells import as_table
 from vmc.lattices.crystal import Crystal, cell_count
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.errors import InputError
@@ -19,12 +19,8 @@ class Tiling(NamedTuple):
     kernel: tuple[int, ...]
 
 
-def _table(array: np.ndarray) -> Table:
-    return tuple(map(tuple, array.tolist()))
-
-
 def crystal_of(hamiltonian: LatticeHamiltonian) -> Crystal:
-    if not (hamiltonian.crystal):
+    if not hamiltonian.crystal:
         raise InputError(
             "This network needs a lattice of unit cells, and there are only sites or edges. Use "
             "kind = 'rbm', or another lattice."
@@ -32,15 +28,11 @@ def crystal_of(hamiltonian: LatticeHamiltonian) -> Crystal:
     return hamiltonian.crystal
 
 
-def translations(hamiltonian: LatticeHamiltonian, cell: Any) -> Table:
-    return _table(cells.translations(crystal_of(hamiltonian), cell))
-
-
 def taps(hamiltonian: LatticeHamiltonian) -> Table:
     """For each cell, a number for where each site lies from it. Its own sites come first."""
     patches, offsets, _ = map(np.array, tiling(hamiltonian, 1))
     offsets, members = (offsets - offsets[0, 0]) % (offsets.max() + 1), patches.shape[1]
-    return _table((offsets[..., None] * members + np.arange(members)).reshape(len(offsets), -1))
+    return as_table((offsets[..., None] * members + np.arange(members)).reshape(len(offsets), -1))
 
 
 def default_patch(hamiltonian: LatticeHamiltonian) -> int:
@@ -72,6 +64,5 @@ def tiling(hamiltonian: LatticeHamiltonian, patch: int | list[int]) -> Tiling:
 
     known, offsets = np.unique(code(coarse.cells - coarse.cells[:, None]), return_inverse=True)
     kernel = np.flatnonzero(np.isin(known, code(coarse.steps)))
-    return Tiling(
-        _table(patches.reshape(len(members), -1)), _table(offsets), tuple(kernel.tolist())
-    )
+    patches = patches.reshape(len(members), -1)
+    return Tiling(as_table(patches), as_table(offsets), tuple(kernel.tolist()))

@@ -49,18 +49,12 @@ def widened(
         object.__setattr__(wrapper, "model", inner)
         return wrapper, variables
     if isinstance(model, Product):
-        each = zip(
-            model.factors,
-            [None] * len(model.factors) if variables is None else variables,
-            strict=True,
-        )
+        given = [None] * len(model.factors) if variables is None else variables
+        each = zip(model.factors, given, strict=True)
         factors, own = zip(*(widened(hamiltonian, *x, phases, biases) for x in each), strict=True)
-        is_same = all(new is old for new, old in zip(factors, model.factors, strict=True))
-        return (
-            (model, variables)
-            if is_same
-            else (Product(*factors), None if variables is None else own)
-        )
+        if all(new is old for new, old in zip(factors, model.factors, strict=True)):
+            return model, variables
+        return Product(*factors), None if variables is None else own
     if not (changes := _changes(model, phases, biases, is_trained=variables is not None)):
         return model, variables
     wider = dataclasses.replace(model, **changes)

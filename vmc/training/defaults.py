@@ -96,9 +96,8 @@ def _with_given(own: Stage, given: Stage) -> Stage:
     if isinstance(optimizer, SR):
         rate = ["learning_rate"] if optimizer.optax == "sgd" else []
         optimizer = _filled(optimizer, own.optimizer, "diag_shift", *rate)
-    return Stage(
-        steps=own.steps, sampler=sampler, optimizer=optimizer, symmetry=given.symmetry
-    ).over(own)
+    changes = Stage(steps=own.steps, sampler=sampler, optimizer=optimizer, symmetry=given.symmetry)
+    return changes.over(own)
 
 
 def _filled(given: Any, own: Any, *names: str) -> Any:

@@ -41,9 +41,8 @@ class EarlyStopping(Settings):
 
         if not rows or len(rows) % WINDOW:
             return False
-        score = v_score(
-            hamiltonian, mean("energy", rows[-WINDOW:]), mean("variance", rows[-WINDOW:])
-        )
+        window = rows[-WINDOW:]
+        score = v_score(hamiltonian, mean("energy", window), mean("variance", window))
         if self.v_score and score is not None and score < self.v_score:
             return True
         if not self.patience or len(rows) < 2 * self.patience:

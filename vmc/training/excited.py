@@ -117,10 +117,9 @@ class LowerStates:
 
     def _basis(self, configs: np.ndarray) -> np.ndarray:
         """Orthonormal columns that span the lower states."""
-        columns = np.reshape(
-            [state.amplitudes(configs) for state in self.rivals], (-1, len(configs))
-        )
-        return np.linalg.qr(columns.T)[0]
+        amplitudes = [state.amplitudes(configs) for state in self.rivals]
+        columns = np.reshape(amplitudes, (-1, len(configs))).T
+        return np.linalg.qr(columns)[0]
 
     def exact_state(self, symmetry: Symmetry) -> ExactState | None:
         """The first level that the lower states do not fill, and the part of it that they leave."""

@@ -84,9 +84,9 @@ def expected_bytes(plan: RunPlan) -> float:
 
 
 def _minutes(seconds: float) -> str:
-    return (
-        f"{round(seconds / 60)} minutes" if seconds >= 90 else f"{round(seconds, -1):.0f} seconds"
-    )
+    if seconds >= 90:
+        return f"{round(seconds / 60)} minutes"
+    return f"{round(seconds, -1):.0f} seconds"
 
 
 def _described(stage: PlannedStage) -> str:

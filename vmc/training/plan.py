@@ -150,6 +150,10 @@ class RunPlan:
     def seeks_ground_state(self) -> bool:
         return not (self.lower or self.named_symmetry.asked)
 
+    @property
+    def is_projected(self) -> bool:
+        return any(symmetry_of(stage.settings).asked for stage in self.stages)
+
     def symmetry(self, index: int) -> Symmetry:
         return symmetry_of(self.stages[index].settings)
 

@@ -132,14 +132,10 @@ def _spin_pairs(
 
 
 def _continuous_pairs(
-    stage: PreparedStage,
-    state: State,
-    configs: np.ndarray,
-    weights: np.ndarray,
-    kinetic: float,
-    mass: float,
+    stage: PreparedStage, state: State, configs: np.ndarray, weights: np.ndarray, kinetic: float
 ) -> _Pairs:
     """⟨xψ|H − E|xψ⟩ = ⟨|x|² Re δ + |∇x|²/2m⟩, with the slope along a random direction."""
+    mass = cast(ContinuousHamiltonian, stage.hamiltonian).mass
     nudge = NUDGE * (stage.hamiltonian.n_sites / (8 * mass * kinetic)) ** 0.5
     directions = np.random.default_rng(0).choice([-1.0, 1.0], configs.shape)
     here, there = (
@@ -183,8 +179,7 @@ def estimated_excess(stage: PreparedStage, state: State, measurement: Measuremen
         return 0.0
     configs, weights = measurement.few_samples()
     if hamiltonian.given_potential:
-        mass = cast(ContinuousHamiltonian, hamiltonian).mass
-        pairs = _continuous_pairs(stage, state, configs, weights, measurement.scale, mass)
+        pairs = _continuous_pairs(stage, state, configs, weights, measurement.scale)
     elif not (on_sites := on_lattice(hamiltonian)):
         return spread  # For any H, some eigenvalue lies within one standard deviation of E.
     elif len(on_sites.elements.moves):

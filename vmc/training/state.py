@@ -119,8 +119,7 @@ def _beginning(plan: RunPlan, index: int, params: PyTree | None, is_projected: b
 
 def first_parameters(plan: RunPlan) -> PyTree | None:
     """Those that the model's family starts it from, or None for random ones."""
-    is_projected = any(plan.symmetry(index).asked for index in range(len(plan.stages)))
-    return plan.family.first_parameters(_beginning(plan, 0, plan.params, is_projected))
+    return plan.family.first_parameters(_beginning(plan, 0, plan.params, plan.is_projected))
 
 
 def after_growth(plan: RunPlan, run: RunState) -> RunState:

@@ -8,7 +8,6 @@ import numpy as np
 from ansatz.derivatives.batched import log_amplitudes
 from vmc.engine.measurement import Measurement
 from vmc.engine.result import APPROXIMATE_BELOW, CONVERGED_BELOW, Verdict
-from vmc.engine.stages import symmetry_of
 from vmc.exact.operator_chain import is_narrow
 from vmc.exact.product_states import best_product_state
 from vmc.exact.wells import gain_from_other_wells, has_several_wells
@@ -79,13 +78,13 @@ def _without_exact_energy(
     found = {"residual": estimated_excess(run.stage, run.state, measurement)}
     found |= _lower_states(plan, measurement)
     if measurement.is_doubtful:
-        found["sampling"] = _doubt(measurement)
+        found["sampling"] = _unknown_excess(measurement)
     if unsearched_symmetries(plan):
-        found["level_order"] = _doubt(measurement)
+        found["level_order"] = _unknown_excess(measurement)
     if plan.family.solver and plan.seeks_ground_state:
         lowest, is_confirmed = plan.family.lowest_start(plan.hamiltonian, plan.request.seed)
-        doubt = 0 if is_confirmed else _doubt(measurement)
-        found["other_start"] = max(measurement.energy - lowest, doubt)
+        least = 0 if is_confirmed else _unknown_excess(measurement)
+        found["other_start"] = max(measurement.energy - lowest, least)
     if _may_be_another_level(plan, run, measurement):
         found["learned_signs"] = LEVEL_SPACING * measurement.scale / plan.hamiltonian.n_sites
     return found
@@ -123,7 +122,7 @@ def _free_phases(hamiltonian: ParticleHamiltonian, configs: np.ndarray) -> np.nd
     return np.angle([np.linalg.slogdet(orbitals[config > 0])[0] for config in configs])
 
 
-def _doubt(measurement: Measurement) -> float:
+def _unknown_excess(measurement: Measurement) -> float:
     """The excess that stands for a doubt of no known size: it just rules out converged."""
     return CONVERGED_BELOW * measurement.scale * (1 + 1e-9)
 
@@ -134,9 +133,8 @@ def _lower_states(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
         return {}
     if has_several_wells(plan.hamiltonian):
         wells = cast(ContinuousHamiltonian, plan.hamiltonian)
-        return {
-            "other_well": gain_from_other_wells(wells, measurement.configs, measurement.weights)
-        }
+        gain = gain_from_other_wells(wells, measurement.configs, measurement.weights)
+        return {"other_well": gain}
     if not (hamiltonian := on_lattice(plan.hamiltonian)) or hamiltonian.space.is_fermionic:
         return {}
     best = best_product_state(hamiltonian)
@@ -156,9 +154,9 @@ def _other_sz(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
     own, energy = plan.sector, measurement.energy
     if survey.is_unmeasured(own):
         if not plan.seeks_ground_state or hamiltonian.space.is_fermionic:
-            return {"other_sz": _doubt(measurement)}
+            return {"other_sz": _unknown_excess(measurement)}
         above_product = energy - best_product_state(hamiltonian).energy
-        return {"other_sz": max(above_product, _doubt(measurement))}
+        return {"other_sz": max(above_product, _unknown_excess(measurement))}
     if not (lowest := survey.level(survey.lowest)):
         return {}
     above = 0 if own == survey.lowest else energy - lowest.energy - 2 * lowest.uncertainty
@@ -240,6 +238,5 @@ def _larger(plan: RunPlan) -> str:
     family = plan.stages[-1].family
     key = family.size_key
     size = f", as with ansatz.{key} = {2 * family.keys[key]:g}" if key else ""
-    is_projected = any(symmetry_of(stage.settings).asked for stage in plan.stages)
-    can_project = on_lattice(plan.hamiltonian) and not is_projected
+    can_project = on_lattice(plan.hamiltonian) and not plan.is_projected
     return f"{size}, or a projection under [symmetry]" if can_project else size

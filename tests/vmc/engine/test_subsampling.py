@@ -84,7 +84,7 @@ def test_a_minibatch_gives_an_unbiased_gradient(x64, every_start, monkeypatch):
     plan, state = stage.step_plan, stage.first_state(0, params)
     batch, _ = plan.batches.draw(None, state.psi, state.walkers, 0, plan.shards)
     energies = plan.estimator(state.psi, batch.configs)
-    seen = step._Observation(batch, energies, state.walkers, state.psi)
+    seen = step._Samples(batch, energies, state.walkers, state.psi)
 
     def learnt(u):
         return step._learn(plan, state._replace(key=u), seen)[0].psi.params

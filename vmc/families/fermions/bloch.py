@@ -32,12 +32,10 @@ class Bloch:
         self._has_one_cell = len(shifts) < 2
         if self._has_one_cell:
             return
-        antiperiodic, signs = antiperiodic_axes(hamiltonian), np.ones_like(shifts)
+        antiperiodic = antiperiodic_axes(hamiltonian)
         assert crystal and antiperiodic is not None
-        if np.any(antiperiodic):
-            signs = cells.boundary_signs(crystal, cell, antiperiodic)
-        tables = tuple(map(tuple, shifts.tolist())), tuple(map(tuple, signs.tolist()))
-        self._shared = sharing(*tables, shifts.shape[1])
+        signs = cells.boundary_signs(crystal, cell, antiperiodic)
+        self._shared = sharing(cells.as_table(shifts), cells.as_table(signs), shifts.shape[1])
         firsts = np.unique(shifts.min(axis=0))
         copies = shifts[:, firsts]
         # The rows of the first cell, with the axes (its mode, translation, mode of the other cell).

@@ -16,11 +16,8 @@ def determinant_cost(
 
     copies: how many cells share the parameters of its orbitals.
     """
-    sites, modes, numbers = (
-        hamiltonian.n_sites,
-        hamiltonian.space.n_sites,
-        hamiltonian.space.numbers,
-    )
+    sites, modes = hamiltonian.n_sites, hamiltonian.space.n_sites
+    numbers = hamiltonian.space.numbers
     orbitals = numbers[0] + sites - numbers[1] if is_paired else sum(numbers)
     solve = 3 + 1e-4 * modes * orbitals**2
     parameters = modes * orbitals if copies == 1 else modes**2 // copies

@@ -57,11 +57,8 @@ def hartree_fock(
     hamiltonian: ParticleHamiltonian, cell: Any, mixes_spins: bool = False, may_order: bool = True
 ) -> HartreeFock:
     """The self-consistent state that repeats with a cell. Weak random fields seed any order."""
-    mean_field, numbers, width = (
-        hamiltonian.mean_field,
-        hamiltonian.space.numbers,
-        bandwidth(hamiltonian),
-    )
+    mean_field, width = hamiltonian.mean_field, bandwidth(hamiltonian)
+    numbers = hamiltonian.space.numbers
     numbers = (sum(numbers),) if mixes_spins else numbers
     rng, bloch = np.random.default_rng(0), Bloch(hamiltonian, cell)
     one_body = mean_field.free_levels()
@@ -90,9 +87,8 @@ def turned_into_plane(one_body: Matrix) -> Matrix:
     """With the main axis of its spins along x. A Jastrow factor along z adds their fluctuations."""
     z, x = np.linalg.svd(spin_fields(one_body), full_matrices=False)[2][0]
     half = (np.pi / 2 - np.arctan2(x, z)) / 2
-    turn = np.kron(
-        np.eye(len(one_body) // 2), [[np.cos(half), -np.sin(half)], [np.sin(half), np.cos(half)]]
-    )
+    rotation = [[np.cos(half), -np.sin(half)], [np.sin(half), np.cos(half)]]
+    turn = np.kron(np.eye(len(one_body) // 2), rotation)
     return turn @ one_body @ turn.T
 
 
@@ -113,10 +109,9 @@ def likely_pairing(hamiltonian: ParticleHamiltonian) -> tuple[str, np.ndarray]:
         return "extended s-wave", bonds
     first, second = np.nonzero(bonds)
     x, y = shortest_jumps(lattice.crystal, first, second).vectors.T[:2]
+    form_factor = np.cos(2 * np.arctan2(y, x)) * (np.hypot(x, y) > 1e-9)
     d_wave = np.zeros_like(bonds)
-    d_wave[first, second] = (
-        bonds[first, second] * np.cos(2 * np.arctan2(y, x)) * (np.hypot(x, y) > 1e-9)
-    )
+    d_wave[first, second] = bonds[first, second] * form_factor
     return ("d-wave", d_wave) if abs(d_wave).max() > 0.1 else ("extended s-wave", bonds)
 
 

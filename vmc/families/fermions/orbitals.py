@@ -47,12 +47,9 @@ def _ordered(hamiltonian: ParticleHamiltonian, mixes_spins: bool) -> tuple[Hartr
     """The lowest Hartree–Fock state in the cell of H doubled or tripled, and that cell."""
     crystal, own, options = hamiltonian.crystal, _own_cell(hamiltonian), list[Any]([None])
     if crystal and own:
-        edges = [spanned_by(crystal, k * cells.edges_of(crystal, own)) for k in (2, 3)]
-        options = [
-            cells.as_key(x)
-            for x in edges
-            if cell_count(x) > cell_count(cells.edges_of(crystal, own))
-        ] or [own]
+        edges = cells.edges_of(crystal, own)
+        multiples = [spanned_by(crystal, k * edges) for k in (2, 3)]
+        options = [cells.as_key(x) for x in multiples if cell_count(x) > cell_count(edges)] or [own]
     found = [(hartree_fock(hamiltonian, cell, mixes_spins), cell) for cell in options]
     margin = 1e-4 * mean_fields.bandwidth(hamiltonian) * hamiltonian.n_sites
     return found[-1] if found[-1][0].energy < found[0][0].energy - margin else found[0]
@@ -64,11 +61,8 @@ def is_magnetic_insulator(hamiltonian: ParticleHamiltonian) -> bool:
         return False
     state, width = _ordered(hamiltonian, True)[0], mean_fields.bandwidth(hamiltonian)
     field = np.linalg.norm(mean_fields.spin_fields(state.one_body), axis=1).mean()
-    return bool(
-        state.gap > LEAST_GAP * width
-        and field > LEAST_FIELD * width
-        and _is_commensurate(hamiltonian)
-    )
+    is_insulator, is_magnet = state.gap > LEAST_GAP * width, field > LEAST_FIELD * width
+    return bool(is_insulator and is_magnet and _is_commensurate(hamiltonian))
 
 
 def _is_commensurate(hamiltonian: ParticleHamiltonian) -> bool:

@@ -5,6 +5,7 @@ import numpy as np
 from ansatz.networks.determinants.backflow import Stencil
 from ansatz.networks.sharing import site_orbits
 from vmc.families import cells
+from vmc.families.cells import as_table
 from vmc.lattices.crystal import DISTANCE_TOLERANCE
 from vmc.lattices.joinings import joinings_at
 from vmc.lattices.lattice import Lattice
@@ -21,9 +22,8 @@ def stencil_for(hamiltonian: ParticleHamiltonian, reach: int) -> Stencil:
         neighbours, kinds = _by_site(_distance_ranks(hamiltonian) <= reach), sites
         twists = np.zeros(neighbours.shape)
     translations = cells.translations(hamiltonian.site_crystal, cells.own_cell(hamiltonian))
-    classes = site_orbits(tuple(map(tuple, translations.tolist())), sites)
-    rows = (tuple(map(tuple, table.tolist())) for table in (neighbours, twists))
-    return Stencil(*rows, kinds, tuple(classes.tolist()))  # type: ignore[call-arg, arg-type]
+    classes = site_orbits(as_table(translations), sites)
+    return Stencil(as_table(neighbours), as_table(twists), kinds, tuple(classes.tolist()))
 
 
 def _by_cell(lattice: Lattice, reach: int) -> tuple[np.ndarray, np.ndarray]:

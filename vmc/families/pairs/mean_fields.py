@@ -49,9 +49,8 @@ def exchange_strengths(hamiltonian: LatticeHamiltonian) -> np.ndarray:
     matrix = np.zeros((hamiltonian.n_sites,) * 2)
     if is_pair.any():
         first, second = np.asarray(moves.sites)[is_pair, :2].T
-        matrix[first, second] = matrix[second, first] = (
-            strengths[is_pair] / strengths[is_pair].max()
-        )
+        relative = strengths[is_pair] / strengths[is_pair].max()
+        matrix[first, second] = matrix[second, first] = relative
     return matrix
 
 
@@ -82,7 +81,7 @@ def _bond_classes(
     """
     crystal, sites = hamiltonian.crystal, hamiltonian.n_sites
     if crystal is None:
-        return sharing((), (), sites, 1, 1)
+        return sharing((), (), sites, parity=1)
     repeat = 1 + (np.arange(len(crystal.periods)) < doubled)
     if cell is None:
         return _classes_with_a_seam(crystal, repeat, exchange_strengths(hamiltonian))
@@ -93,8 +92,8 @@ def _bond_classes(
     pattern_cell = spanned_by(torus, edges)
     moved = cells.translations(torus, pattern_cell)
     signs = cells.boundary_signs(torus, pattern_cell, antiperiodic * crystal.periodic)
-    tables = (tuple(map(tuple, table.tolist())) for table in (moved, signs))
-    numbers, signs = sharing(*tables, len(torus.positions), 1, 1)
+    tables = cells.as_table(moved), cells.as_table(signs)
+    numbers, signs = sharing(*tables, len(torus.positions), parity=1)
     block = np.ix_(*[torus.site_index(crystal.positions)] * 2)
     return Sharing(numbers[block], signs[block])
 
@@ -102,10 +101,8 @@ def _bond_classes(
 def _classes_with_a_seam(crystal: Crystal, repeat: np.ndarray, strengths: np.ndarray) -> Sharing:
     """The bonds that repeat over this many cells, as far as the cluster's extent allows."""
     first, second = np.nonzero(strengths)
-    (from_cell, from_member), to_member = (
-        np.divmod(first, len(crystal.basis)),
-        second % len(crystal.basis),
-    )
+    from_cell, from_member = np.divmod(first, len(crystal.basis))
+    to_member = second % len(crystal.basis)
     shortest = shortest_jumps(crystal, first, second).cells
     kinds = np.column_stack([from_member, to_member, shortest, crystal.cells[from_cell] % repeat])
     numbers = np.zeros(strengths.shape, int)
@@ -140,7 +137,7 @@ def flux_patterns(
         found = _descents(sizes * classes.signs, classes.numbers, strengths, tries, rng)
         patterns |= {energy: found[energy] for energy in sorted(found)[:count]}
         if found and cell is None:  # Single bonds can mend a seam.
-            single = sharing((), (), len(sizes), 1, 1).numbers
+            single = sharing((), (), len(sizes), parity=1).numbers
             found = _descents(found[min(found)], single, strengths, tries, rng)
             patterns[min(found)] = found[min(found)]
     evened = [each for each in map(_evenly_filled, patterns.values()) if each is not None]
@@ -221,9 +218,7 @@ def classical_order(hamiltonian: LatticeHamiltonian) -> Order | None:
 def _lined_up(hamiltonian: LatticeHamiltonian, spins: np.ndarray) -> np.ndarray:
     """The spins all along one line if that costs nothing, as quantum fluctuations then prefer."""
     signs = np.where(spins @ np.linalg.svd(spins)[2][0] > 0, 1, -1)
-    energy, best = (
-        hamiltonian.elements.diagonal(signs[None])[0].real,
-        best_product_state(hamiltonian),
-    )
+    energy = hamiltonian.elements.diagonal(signs[None])[0].real
+    best = best_product_state(hamiltonian)
     is_as_low = energy - best.energy < SAME_ENERGY * abs(best.energy - hamiltonian.constant)
     return np.outer(signs, [1.0, 0, 0]) if is_as_low else spins

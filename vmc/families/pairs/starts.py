@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,15 +32,26 @@ FIELDS = (0.4, 1.0)
 CHAINS, LENGTH = 8, 8
 # On a GPU, where so few chains cost no more than their launches.
 STARTS_AT_ONCE = 24
-# Of each round: the candidates that are left, and the batches in which each of them settles
-# and is measured.
-Rounds = list[tuple[int | None, int, int]]
-FLUX_ROUNDS: Rounds = [(None, 1, 1), (6, 1, 2), (2, 1, 5)]
-ORDER_ROUNDS: Rounds = [(None, 3, 2)]
 # Relative. It lifts the zeros that a symmetric mean field has, and lets training leave its rank.
 NOISE = 2e-3
 # Of the stiffest direction of the Jastrow factor. A softer one is lost in the noise.
 SOFTEST, LARGEST_SPREAD = 1e-3, 1.0
+
+
+class Round(NamedTuple):
+    """The batches in which each start settles and is measured. kept: how many enter, if not all."""
+
+    kept: int | None
+    settling: int
+    measuring: int
+
+
+FLUX_ROUNDS = [
+    Round(kept=None, settling=1, measuring=1),
+    Round(kept=6, settling=1, measuring=2),
+    Round(kept=2, settling=1, measuring=5),
+]
+ORDER_ROUNDS = [Round(kept=None, settling=3, measuring=2)]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -104,7 +115,11 @@ def pair_variables(model: Any, start: PairStart, seed: int) -> PyTree:
 
 
 def _lowest(
-    hamiltonian: LatticeHamiltonian, family: Any, starts: list[PairStart], rounds: Rounds, seed: int
+    hamiltonian: LatticeHamiltonian,
+    family: Any,
+    starts: list[PairStart],
+    rounds: list[Round],
+    seed: int,
 ) -> PairStart:
     moves = pair_moves(hamiltonian)
     batches = ChainBatches(hamiltonian.markov_chain(moves, None, None).kernel, 2.0, LENGTH)
@@ -122,7 +137,7 @@ def _lowest(
         pairs = [pair_variables(model, start, seed) for start in starts]
         jastrows = [start.jastrow for start in starts]
         walkers, energies = [Walkers.at(configs)] * len(starts), []
-        for index in range(settling + count):
+        for index in range(settling + measuring):
             factors = (jastrow_variables(each, hamiltonian.n_sites) for each in jastrows)
             psis = [
                 bind(product, x, configs, CHAINS * LENGTH) for x in zip(pairs, factors, strict=True)

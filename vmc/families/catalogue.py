@@ -87,6 +87,8 @@ def family_of(hamiltonian: AnyHamiltonian, model: Any) -> Family:
     if isinstance(model, Mapping):
         keys, known = dict(model), families_for(hamiltonian)
         kind = take(keys, "kind") or _unnamed_kind(hamiltonian)
+        if ":" in str(kind):
+            raise InputError(f"kind = {kind!r} is for a config. In Python, pass the model itself.")
         family = known[pick("kind =", kind, [*known, OwnFamily.kind])]
         model = family(**arguments_for(family, keys, others=["kind", *RUN_KEYS]))
     elif not isinstance(model, Family):

@@ -12,12 +12,9 @@ from pydantic import Field
 from vmc.lattices.lattice import Lattice
 from vmc.models.named import named_model
 from vmc.operators.continuous import ContinuousHamiltonian
-from vmc.support.checks import NUMBER, Positive, Real
+from vmc.support.checks import NUMBER, AtLeastZero, Positive, Real
 from vmc.support.errors import InputError
 
-AtLeastZero = Annotated[
-    float, Field(ge=0, allow_inf_nan=False), NUMBER, "a finite number of at least 0"
-]
 AtLeastOne = Annotated[
     float, Field(ge=1, allow_inf_nan=False), NUMBER, "a finite number of at least 1"
 ]

@@ -5,11 +5,10 @@ from typing import Literal
 import numpy as np
 
 from vmc.models.common_terms import Vector, components
-from vmc.models.continuous import AtLeastZero
 from vmc.models.terms import pattern_of, placed
 from vmc.operators.algebra import Operator, Term, total
 from vmc.operators.on_lattice import LatticeHamiltonian
-from vmc.support.checks import Decay, Index, Real, checked
+from vmc.support.checks import AtLeastZero, Decay, Index, Real, checked
 from vmc.support.errors import InputError
 
 Distribution = Literal["uniform", "normal", "binary"]

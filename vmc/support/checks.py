@@ -31,6 +31,9 @@ def _not_a_flag(value: Any) -> Any:
 NUMBER = BeforeValidator(_not_a_flag)
 Real = Annotated[float, Field(allow_inf_nan=False), NUMBER, "a finite number"]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), NUMBER, "a finite number above 0"]
+AtLeastZero = Annotated[
+    float, Field(ge=0, allow_inf_nan=False), NUMBER, "a finite number of at least 0"
+]
 Limit = Annotated[float, Field(gt=0), NUMBER, "a number above 0, or inf for no limit"]
 Fraction = Annotated[float, Field(ge=0, le=1), NUMBER, "a number from 0 to 1"]
 Decay = Annotated[float, Field(ge=0, lt=1), NUMBER, "a number of at least 0 and below 1"]

@@ -17,7 +17,8 @@ from vmc.engine.measurement import Measurement
 from vmc.engine.penalty import Penalty
 from vmc.engine.trained import Trained, check_same_hamiltonian
 from vmc.exact.diagonalization import ExactState, levels
-from vmc.observables.drawing import DEGENERATE, Draws
+from vmc.exact.sector_theorems import DEGENERATE
+from vmc.observables.drawing import Draws
 from vmc.observables.energies import Energy
 from vmc.observables.measuring import observe
 from vmc.operators.on_lattice import LatticeHamiltonian

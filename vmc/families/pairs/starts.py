@@ -38,8 +38,8 @@ NOISE = 2e-3
 SOFTEST, LARGEST_SPREAD = 1e-3, 1.0
 
 
-class Round(NamedTuple):
-    """The batches in which each start settles and is measured. kept: how many enter, if not all."""
+class Sampling(NamedTuple):
+    """A round: the batches in which each start settles and is measured. kept: how many enter."""
 
     kept: int | None
     settling: int
@@ -47,11 +47,11 @@ class Round(NamedTuple):
 
 
 FLUX_ROUNDS = [
-    Round(kept=None, settling=1, measuring=1),
-    Round(kept=6, settling=1, measuring=2),
-    Round(kept=2, settling=1, measuring=5),
+    Sampling(kept=None, settling=1, measuring=1),
+    Sampling(kept=6, settling=1, measuring=2),
+    Sampling(kept=2, settling=1, measuring=5),
 ]
-ORDER_ROUNDS = [Round(kept=None, settling=3, measuring=2)]
+ORDER_ROUNDS = [Sampling(kept=None, settling=3, measuring=2)]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ def _lowest(
     hamiltonian: LatticeHamiltonian,
     family: Any,
     starts: list[PairStart],
-    rounds: list[Round],
+    rounds: list[Sampling],
     seed: int,
 ) -> PairStart:
     moves = pair_moves(hamiltonian)
@@ -127,12 +127,10 @@ def _lowest(
     configs = hamiltonian.space.random_configs(key, CHAINS)
     # Twisted boundaries are a variable, so the untwisted model serves all with one program.
     untwisted = dataclasses.replace(family, antiperiodic=False).network(hamiltonian)
-
     model, shapes = family.network(hamiltonian), jastrow_shapes(hamiltonian)
-
     product = Product(untwisted, Jastrow(bias=False))
 
-    def sampled(settling: int, count: int, starts: list[PairStart]) -> list[Entry[PairStart]]:
+    def sampled(settling: int, measuring: int, starts: list[PairStart]) -> list[Entry[PairStart]]:
         """They go in step, so that a GPU can sample them side by side."""
         pairs = [pair_variables(model, start, seed) for start in starts]
         jastrows = [start.jastrow for start in starts]

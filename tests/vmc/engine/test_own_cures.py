@@ -52,7 +52,7 @@ def test_a_trained_model_gains_the_biases_that_a_field_calls_for():
 def test_a_state_that_has_lost_configurations_starts_again_and_resumes_alike(command, tmp_path):
     """Its first start drives the amplitudes that have the wrong sign to zero, and ends 3% high."""
     config, energy = random_model(45)
-    assert "starts again" in command("run", tomli_w.dumps(config), "--out", "whole").stderr
+    assert "starts again" in command("run", tomli_w.dumps(config), "--out", "whole").stdout
     result = result_in(tmp_path / "whole")
     assert result["energy"] == pytest.approx(energy, rel=1e-3)
     assert (result["steps"], result["warnings"]) == (1000, [])

@@ -68,6 +68,20 @@ def test_the_defaults_choose_a_new_family_where_it_suits(tmp_path, monkeypatch, 
         planned(ring | {"ansatz": {"kind": "product", "frist": 1}}, tmp_path)
 
 
+class Scheduled(ProductFamily):
+    is_scheduled = True
+
+    def stage_for(self, hamiltonian, effort):
+        return vmc.Stage(steps=7)
+
+
+def test_a_new_family_keeps_its_schedule_when_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(catalogue, "FAMILIES", [*catalogue.FAMILIES, Scheduled])
+    ring = {"lattice": {"kind": "chain", "extent": 6}, "hamiltonian": {"model": "ising", "h": 1}}
+    plan = planned(ring | {"ansatz": {"kind": "product"}, "effort": "quick"}, tmp_path)[0]
+    assert plan.total_steps == 7
+
+
 def test_a_stored_run_is_built_from_its_plan_and_asks_no_default(tmp_path, monkeypatch):
     hamiltonian = vmc.models.heisenberg(vmc.lattices.chain(6))
     arguments = {"sampler": vmc.ExactSum(), "out": tmp_path, "progress": False}
@@ -105,8 +119,8 @@ class Walk(Driver):
         return Progress({"key": key, "x": x}, [*state.history, {"step": number, "x": float(x)}])
 
 
-def walked(walk, out):
-    return run_in_folder(out, {}, Path(), lambda stored: Opened(walk, {"steps": 20}), Watching())
+def walked(walk, out, seed=0):
+    return run_in_folder(out, {}, Path(), lambda stored: Opened(walk, {"seed": seed}), Watching())
 
 
 def test_a_new_driver_gets_signals_checkpoints_and_resuming_from_the_runner(tmp_path, capsys):
@@ -117,6 +131,9 @@ def test_a_new_driver_gets_signals_checkpoints_and_resuming_from_the_runner(tmp_
     assert len(log_in(tmp_path / "broken")) == 7
     with locked(tmp_path / "broken"), pytest.raises(InputError, match="another process"):
         walked(Walk(), tmp_path / "broken")
+
+    with pytest.raises(InputError, match="holds another run"):
+        walked(Walk(), tmp_path / "broken", seed=1)
 
     resumed = walked(walk := Walk(), tmp_path / "broken")
     assert walk.taken == 13

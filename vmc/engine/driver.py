@@ -12,7 +12,11 @@ from vmc.storage.folder import RunFolder
 
 
 class Logged(Protocol):
-    """A driver's state. Its log has a row for each step that has been taken."""
+    """A driver's state. Its log has a row for each step that has been taken.
+
+    A row is a dict of Python's own numbers, with its `step` from 1. If it has an `energy`, an
+    `error` and a `variance`, the display shows them.
+    """
 
     @property
     def history(self) -> list[LogRow]: ...

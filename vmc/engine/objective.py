@@ -1,5 +1,6 @@
 """What training minimises."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -15,7 +16,8 @@ from vmc.support.errors import InputError
 class Objective(Protocol):
     """A loss L, given by local values ℓ(s) for which ∇L = 2 Re ⟨O* (ℓ − ⟨ℓ⟩)⟩ over |ψ|².
 
-    For L = ⟨A⟩ with a Hermitian A, the local value is (Aψ)(s) / ψ(s).
+    For L = ⟨A⟩ with a Hermitian A, the local value is (Aψ)(s) / ψ(s). Its attributes are compiled
+    into the step, so make a new `Training` after you change one.
     """
 
     def local_values(
@@ -49,7 +51,8 @@ def as_objective(objective: Any) -> Objective:
             "local_values(key, psi, batch, energies), as vmc.Objective has."
         )
     is_pytree = not jax.tree_util.all_leaves([objective])
-    return objective if is_pytree else _Fixed(objective.local_values)
+    # A new function each time, or an object that has changed would meet the step of its old self.
+    return objective if is_pytree else _Fixed(functools.partial(objective.local_values))
 
 
 @pytree

@@ -17,30 +17,30 @@ CHAINS = 128
 MOVES_PER_SITE, FEWEST_MOVES, MOST_MOVES = 4, 64, 400
 
 
-def is_better_without(
+def rise_by_rule(
     angles: tuple[float, ...],
     hamiltonian: LatticeHamiltonian,
     model: Any,
     params: PyTree | None,
     chunk_size: int | None,
-) -> bool:
-    """Whether the rule would raise the energy of a state that comes with its parameters.
+) -> float:
+    """How far the rule would raise the energy of a state, over the size of its off-diagonal part.
 
     A trained state can hide its rule inside a function or a module, or have learned its signs. So
     this looks at the values: a short Metropolis walk along H's moves sums the off-diagonal energy,
     by its bounded estimator Re(H r)/(1 + |r|²), with the rule and without.
     """
     if params is None and not unwrap(model).network.holds_variables:
-        return False
+        return 0.0
     moves, rng = hamiltonian.elements.moves, np.random.default_rng(0)
     configs: Any = np.asarray(hamiltonian.space.random_configs(jax.random.key(0), CHAINS))
     shapes = traced_psi(hamiltonian, model, params, chunk_size)
     if not (len(moves) and jnp.issubdtype(shapes.network_dtype(configs), jnp.complexfloating)):
-        return False
+        return 0.0
     psi = bind(model, params, configs, chunk_size)
     logs, chains = np.asarray(log_amplitudes(psi, configs), complex), np.arange(CHAINS)
     length = min(max(MOVES_PER_SITE * hamiltonian.n_sites, FEWEST_MOVES), MOST_MOVES)
-    rise = 0.0
+    rise = size = 0.0
     for step in range(length):
         move = rng.integers(len(moves), size=CHAINS)
         # Of the table of every chain's move on every chain, each chain's own.
@@ -55,8 +55,9 @@ def is_better_without(
         if step >= length // 2:
             phases_of_rule = np.exp(0.5j * (moved - configs) @ angles)
             rise += (energies * (phases_of_rule - 1)).real.sum()
+            size += abs(energies).sum()
         log_uniform = np.log1p(-rng.random(CHAINS))
         accepted = (log_uniform < 2 * log_ratios.real) | np.isneginf(logs.real)
         configs = np.where(accepted[:, None], moved, configs)
         logs = np.where(accepted, moved_logs, logs)
-    return rise > 0
+    return rise / (size or 1)

@@ -23,7 +23,7 @@ from vmc.operators.protocol import AnyHamiltonian, local_estimator
 from vmc.optimizers.settings import Gradient, as_settings, near_classical_state
 from vmc.optimizers.update import UpdateRule
 from vmc.sampling.batches import Walkers
-from vmc.sampling.settings import SampleCounts, Sampling
+from vmc.sampling.settings import OwnChains, SampleCounts, Sampling
 from vmc.support.devices import replicated, sample_mesh
 from vmc.support.errors import InputError
 from vmc.support.tables import errors_under
@@ -105,6 +105,8 @@ class PreparedStage:
         state = self.init(_key_of(np.int64(seed)), params, chains)
         psi, configs = state.psi, state.walkers.configs
         self.hamiltonian.check_wavefunction(psi, configs[0], self.sampling.is_drawn)
+        if isinstance(self.sampling.settings, OwnChains):
+            self.sampling.settings.check_sweep(self.hamiltonian, psi, configs)
         if fault := own_fast_path_fault(psi, configs, self.step_plan, self.sampling):
             raise InputError(fault)
         return replicated(state, self.step_plan.mesh)

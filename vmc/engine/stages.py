@@ -1,7 +1,7 @@
 """The stages of a run, each with its own sampler, optimiser, symmetry and model."""
 
 import dataclasses
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -11,6 +11,11 @@ from vmc.sampling.settings import OwnChains, SampleCounts, SamplerSettings
 from vmc.support.checks import Index, Settings
 from vmc.support.errors import InputError
 from vmc.symmetry.quantum_numbers import Symmetry
+
+AnySampler = Annotated[
+    SamplerSettings | SampleCounts | OwnChains,
+    "vmc.Metropolis(), vmc.Direct(), vmc.ExactSum(), or a vmc.Sampler with both init and step",
+]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +30,7 @@ class Stage(Settings):
     """
 
     steps: Index
-    sampler: SamplerSettings | SampleCounts | OwnChains | None = None
+    sampler: AnySampler | None = None
     optimizer: Any = None
     symmetry: Symmetry | None = None
     model: Any = None

@@ -26,6 +26,7 @@ from vmc.operators.protocol import LocalEstimator
 from vmc.optimizers.update import OptimizerState, UpdateRule
 from vmc.sampling.batches import Batch, BatchSampler, Walkers
 from vmc.support.devices import on_mesh
+from vmc.support.errors import InputError
 from vmc.symmetry.orbits import Orbits
 
 MAX_BLOCK = 32
@@ -195,6 +196,11 @@ def _learn(plan: StepPlan, state: State, samples: _Samples) -> tuple[State, Arra
     """
     batch, key = samples.batch, _key(state, Stream.OBJECTIVE, state.step)
     values = plan.objective.local_values(key, samples.psi, batch, samples.energies)
+    if (shape := getattr(values, "shape", None)) != samples.energies.shape:
+        raise InputError(
+            f"The objective's local_values has the shape {shape}. Return one value for each "
+            f"sample, in an array of shape {samples.energies.shape}."
+        )
     residuals = energy_residuals(values, batch.weights, plan.batches.is_exact, plan.clip_energies)
     configs, weights, residuals = _minibatch(plan, state, batch, residuals)
     if plan.orbits:

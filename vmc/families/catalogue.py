@@ -112,6 +112,8 @@ def asked_family(hamiltonian: AnyHamiltonian, model: Any) -> Family | None:
     if model is None or (isinstance(model, Mapping) and not model):
         return None
     with errors_under("ansatz"):
+        if isinstance(model, Mapping) and (strays := [key for key in RUN_KEYS if key in model]):
+            raise InputError(f"{strays[0]} is no key of a model. Pass it as an argument.")
         return family_of(hamiltonian, model)
 
 

@@ -99,6 +99,8 @@ class Family(Settings):
     has_threads: ClassVar[bool] = False
     # Whether its last stage at high effort makes short calls, so that each core is best a device.
     wants_devices: ClassVar[bool] = False
+    # Whether its schedule holds also where the user has named its kind.
+    is_scheduled_when_named: ClassVar[bool] = True
     # These are keys of some families, and factors take them over.
     cell, dtype = cast(Any, None), cast(Any, None)
     # So is this. Three of its values mean something to the run: "search", "product" and "random".

@@ -178,6 +178,7 @@ class SymmetricRBMFamily(ScheduledFamily):
     kind = "symmetric_rbm"
     spaces = "spins", "bosons", "fermions"
     size_key = "alpha"
+    is_scheduled_when_named = False  # The schedule would project it, and change its cell.
 
     @classmethod
     def suggest(cls, hamiltonian: Any) -> Suggestion | None:

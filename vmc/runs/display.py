@@ -74,9 +74,10 @@ class _Display:
         parts = [
             f"step {done}/{self.total}" if self.key == "step" else f"t {done:.4g}/{self.total:g}"
         ]
-        if "energy" in row and None in (row["energy"], row["variance"]):
+        has_energy = row.keys() >= {"energy", "error", "variance"}
+        if has_energy and None in (row["energy"], row["variance"]):
             parts.append("energy not finite")
-        elif "energy" in row:
+        elif has_energy:
             parts.append(f"E {with_error(row['energy'], row['error'] or 0)}")
             shown = "residual" if "residual" in row else "variance"
             parts.append(f"{shown} {row[shown]:.2g}")

@@ -100,10 +100,10 @@ def _reopened(held: Stored, config: Table, modules: Path) -> Opened:
     distrust = None if rows[-1]["trusted"] else run.distrust
     run = dataclasses.replace(run, rows=rows, distrust=distrust)
     if not (is_finished and driver.is_finished(run)):
-        return Opened(driver, filled, state=run)
+        return Opened(driver, filled, state=run, is_compared=True)
     result = concluded(plan, run, info["resumed_from"])
     by_leader(lambda: driver.write_result(folder, result))  # It mends any damaged file.
-    return Opened(driver, filled, result=result)
+    return Opened(driver, filled, result=result, is_compared=True)
 
 
 def _inputs(plan: EvolutionPlan, end: float) -> Table:

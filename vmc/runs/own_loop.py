@@ -27,7 +27,7 @@ from vmc.operators.traced import TracedSum
 from vmc.sampling.batches import BatchSampler, Walkers
 from vmc.sampling.settings import Direct, Metropolis, SampleCounts
 from vmc.support.checks import validate
-from vmc.support.devices import outside_any_trace
+from vmc.support.devices import as_key, outside_any_trace
 from vmc.support.errors import ModelWarning
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.number_sectors import lowest_sector
@@ -68,7 +68,7 @@ def sample(
     hamiltonian = _in_lowest_sector(as_hamiltonian(hamiltonian))
     sampler = validate("sampler", sampler, Metropolis | Direct | None)
     sampling = (sampler or SampleCounts()).resolve(hamiltonian, model)
-    start_key, key = jax.random.split(key)
+    start_key, key = jax.random.split(as_key(key))
     if previous is None:
         start, discard = sampling.settings.start(start_key, hamiltonian), sampling.thermalization
     elif sampling.replicas > 1:

@@ -2,15 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.errors import FlaxError
 from jaxtyping import Array, PyTree
 
-from vmc.config.derived_operators import with_couplings
+from ansatz.core.wrappers import unwrap
+from ansatz.numerics.pullback import is_inexact
 from vmc.engine.objective import Objective, as_objective
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.stages import Stage
@@ -21,22 +23,24 @@ from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import as_hamiltonian
 from vmc.operators.matrix_elements import MatrixElements
 from vmc.operators.on_lattice import on_lattice
-from vmc.operators.parts import LinearParts
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.operators.signs import SignRuleChoice
+from vmc.operators.signs import SignRuleChoice, choose_signs
 from vmc.operators.spin_estimator import SpinEstimator
-from vmc.operators.traced import TracedSum
 from vmc.optimizers.settings import as_settings
+from vmc.runs.other_couplings import Choices, elements_at
 from vmc.support.checks import Count, validate
-from vmc.support.devices import outside_any_trace, sharded
+from vmc.support.devices import as_key, known_values, outside_any_trace, sharded
 from vmc.support.errors import InputError
 from vmc.training.choosing import choose_plan
 from vmc.training.driver import TrainingDriver
+from vmc.training.planning import hides_sign_rule
 from vmc.training.request import RunRequest
 from vmc.training.state import first_parameters
 
 # The steps of a schedule that has no end.
 ENDLESS = 2**31 - 1
+# Of the off-diagonal energy. A rule that undoes itself costs 2, and one on random phases about 0.
+CLEAR_RISE = 0.5
 
 
 class TrainingState(NamedTuple):
@@ -101,16 +105,23 @@ class Training:
     ) -> TrainingState:
         """The state before the first step, with its chains in equilibrium.
 
-        params: where to start. A plain function needs them.
+        params: where to start. A plain function needs them. By default a Linen module draws them
+            from the key, and an NNX module starts from its own.
         couplings: other values for the keys of a named model, as in {"h": 0.5}, or another
             Hamiltonian with the same terms. They may be traced. The sector, the sign rule and the
-            learning rate stay those of `hamiltonian`.
+            learning rate stay those of `hamiltonian`. Couplings that need another sector or rule
+            are refused, except inside `jax.jit`, which hides their values.
         """
-        stage, _, start = self._ready(params)
-        elements, constant = None, cast(Array, stage.hamiltonian.constant)
+        ready = self._ready(params)
+        stage, elements, constant = ready.stage, None, ready.stage.hamiltonian.constant
         if couplings is not None:
-            elements, constant = _elements_at(stage.hamiltonian, couplings)
-        inner = stage.init(key, start() if params is None else params)
+            if not ready.choices:
+                raise InputError("couplings are for a lattice. Make a Training for each potential.")
+            elements, constant = elements_at(ready.choices, couplings)  # type: ignore[assignment]
+        if params is not None and ready.has_rule_to_check:
+            for known in known_values(params):
+                outside_any_trace(_refuse_learned_rule, self._request, known)
+        inner = stage.init(as_key(key), ready.start() if params is None else params)
         state = TrainingState(inner, elements, jnp.asarray(constant, float))
         with jax.default_matmul_precision("highest"):
             return _thermalized(stage.step_plan, state, stage.sampling.thermalization)
@@ -127,7 +138,8 @@ class Training:
     def _ready(self, params: PyTree | None) -> "_Prepared":
         """The plan is made once, for the first parameters that come."""
         if self._prepared is None:
-            self._prepared = outside_any_trace(_prepared, self._request, _without_tracers(params))
+            known = _stand_ins(params, lambda leaf: isinstance(leaf, jax.core.Tracer))
+            self._prepared = outside_any_trace(_prepared, self._request, known)
         return self._prepared
 
 
@@ -137,10 +149,16 @@ class _Prepared(NamedTuple):
     stage: PreparedStage
     model: Any
     start: Callable[[], PyTree | None]
+    choices: Choices | None
+    has_rule_to_check: bool
 
 
-def _prepared(request: RunRequest, params: PyTree | None) -> _Prepared:
-    plan = choose_plan(dataclasses.replace(request, params=params))
+def _prepared(asked: RunRequest, params: PyTree | None) -> _Prepared:
+    # The rule is settled at untrained parameters, so that `jit` cannot change the wavefunction.
+    is_hidden = hides_sign_rule(asked, _untrained(asked, params), CLEAR_RISE)
+    rule = "none" if is_hidden else asked.sign_rule
+    signs = choose_signs(asked.hamiltonian, rule)
+    plan = choose_plan(dataclasses.replace(asked, params=params, sign_rule=rule, signs=signs))
     run = TrainingDriver(plan).init()  # It checks the model, and any fast paths of the user's.
     # NumPy's arrays take the precision of the caller.
     stage = dataclasses.replace(run.stage, step_plan=jax.device_get(run.stage.step_plan))
@@ -150,36 +168,45 @@ def _prepared(request: RunRequest, params: PyTree | None) -> _Prepared:
         fresh = dataclasses.replace(plan, params=None)
         return jax.device_get(outside_any_trace(first_parameters, fresh))
 
-    return _Prepared(stage, plan.as_given(stage.model), start)
+    choices, family = None, asked.model
+    if (given := on_lattice(asked.hamiltonian)) and (planned := on_lattice(plan.hamiltonian)):
+        has_default_dtype = not asked.own_model and not (family and family.dtype)
+        is_guided = not (plan.family.holds_signs or unwrap(stage.model).network.has_own_signs)
+        is_real = is_guided and has_default_dtype and signs.positive
+        choices = Choices(given, planned, is_guided and asked.sign_rule == "auto", is_real)
+    return _Prepared(stage, plan.as_given(stage.model), start, choices, rule == "auto")
 
 
-def _without_tracers(params: PyTree) -> PyTree:
-    """Only their shapes matter to the plan. Small random numbers pass its checks."""
+def _untrained(request: RunRequest, params: PyTree | None) -> PyTree | None:
+    """The first parameters of the user's own model, or small random ones for a function."""
+    if request.own_model is None:
+        return None
+    key = jax.random.key(0)
+    configs = request.hamiltonian.space.random_configs(key, 1)
+    try:
+        return unwrap(request.own_model).network.init(key, configs)
+    except (ValueError, TypeError, IndexError, FlaxError):  # Planning names any other cause.
+        return _stand_ins(params, is_inexact)
+
+
+def _refuse_learned_rule(request: RunRequest, params: PyTree) -> None:
+    if hides_sign_rule(request, params, CLEAR_RISE):
+        raise InputError(
+            "These params hold the signs already, which the sign rule would undo. Make the "
+            'Training with sign_rule="none".'
+        )
+
+
+def _stand_ins(params: PyTree, is_replaced: Callable[[Any], bool]) -> PyTree:
+    """Small random numbers in place of some leaves. They pass the checks of a plan."""
     rng = np.random.default_rng(0)
 
     def stand_in(leaf: Any) -> Any:
-        is_traced = isinstance(leaf, jax.core.Tracer)
-        return np.asarray(0.01 * rng.normal(size=leaf.shape), leaf.dtype) if is_traced else leaf
+        if not is_replaced(leaf):
+            return leaf
+        return np.asarray(0.01 * rng.normal(size=np.shape(leaf)), jnp.result_type(leaf))
 
     return jax.tree.map(stand_in, params)
-
-
-def _elements_at(any_hamiltonian: AnyHamiltonian, couplings: Any) -> tuple[MatrixElements, Array]:
-    if not (hamiltonian := on_lattice(any_hamiltonian)):
-        raise InputError("couplings are for a lattice model. Make a Training for each potential.")
-    if isinstance(couplings, Mapping):
-        couplings = with_couplings(hamiltonian, couplings)
-    pairs = couplings.parts if isinstance(couplings, TracedSum) else [(1.0, couplings)]
-    operators = [x.operator if on_lattice(x) else Operator() + x for _, x in pairs]
-    parts = LinearParts(hamiltonian, operators)
-    known = {(), *hamiltonian.expansion.coefficients}
-    if any(part.coefficients.keys() - known for part in parts.expansions):
-        raise InputError(
-            "couplings has a term that the Hamiltonian lacks. Make the Training with a Hamiltonian "
-            "in which no such coupling is zero."
-        )
-    values = jnp.array([value for value, _ in pairs], float)
-    return parts.elements(values), values @ parts.constants
 
 
 def _at_couplings(plan: StepPlan, state: TrainingState) -> StepPlan:

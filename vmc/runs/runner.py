@@ -54,6 +54,8 @@ class Stored(NamedTuple):
 class Opened(NamedTuple):
     """A driver that is ready to run, with the plan and the keys of run.json that are to be stored.
 
+    config: the plan. A folder that holds another is refused, unless `is_compared` says that the
+        caller has looked at the difference, and allows it.
     state: to go on from, if that is not just the checkpoint's. result: if nothing is left to do.
     """
 
@@ -62,6 +64,7 @@ class Opened(NamedTuple):
     info: Mapping[str, Any] = {}
     state: Any = None
     result: Any = None
+    is_compared: bool = False
 
 
 def run_in_memory(driver: Driver, watching: Watching) -> Any:
@@ -93,7 +96,9 @@ def run_in_folder(
         if by_leader(lambda: folder.holds_run):
             lock()
             stored = Stored(folder, by_leader(folder.info), *_newest_checkpoint(folder))
-            driver, plan, keys, state, result = open_run(stored)
+            driver, plan, keys, state, result, is_compared = open_run(stored)
+            if not is_compared and tomli_w.dumps(plan) != stored.info["config"]:
+                raise InputError(f"{out} holds another {driver.name}. Use a new folder.")
             if result is not None:
                 if verbose:
                     print(f"{out} already holds this {driver.name}, finished.")

@@ -89,7 +89,8 @@ def _reopened(held: Stored, config: Table, modules: Path, stepwise: bool) -> Ope
     if result and checkpoint and is_leader() and len(folder.log()) < checkpoint.step:
         folder.write_log(checkpoint.record["history"], append=False)  # It has lost some lines.
     finished = Result(**result) if result else None
-    return Opened(TrainingDriver(plan, stepwise), stored, _findings(plan), result=finished)
+    driver = TrainingDriver(plan, stepwise)
+    return Opened(driver, stored, _findings(plan), result=finished, is_compared=True)
 
 
 def _findings(plan: RunPlan) -> Table:

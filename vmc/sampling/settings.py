@@ -1,6 +1,7 @@
 """Sampler settings, and the batch sampler that each stands for."""
 
 import dataclasses
+import functools
 import math
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -236,8 +237,9 @@ class OwnChains:
                 f"Its init gives the shape {shape}. Return (chains, {hamiltonian.space.n_sites})."
             )
         final = _final_samples(shape[0], None, hamiltonian, model) // shape[0]
-        batches, sweeps = OwnBatches(self.sampler.step), Metropolis.thermalization
-        return Sampling(self, batches, shape[0], shape[0], sweeps, final)
+        # A new function each time, or a sampler that has changed would meet its old program.
+        batches = OwnBatches(functools.partial(self.sampler.step))
+        return Sampling(self, batches, shape[0], shape[0], Metropolis.thermalization, final)
 
     def independent(self, samples: int) -> Metropolis:
         """Observables are measured on chains of ours."""
@@ -247,6 +249,16 @@ class OwnChains:
         configs = self.sampler.init(key)
         hamiltonian.space.check(configs)
         return jnp.asarray(configs, hamiltonian.space.config_dtype)
+
+    def check_sweep(self, hamiltonian: AnyHamiltonian, psi: Any, configs: Array) -> None:
+        """Outside its space, a configuration's local energy means nothing."""
+        moved = self.sampler.step(jax.random.key(0), psi, configs)
+        try:
+            if jnp.shape(moved) != configs.shape:
+                raise ValueError(f"The shape is {jnp.shape(moved)}, and was {configs.shape}.")
+            hamiltonian.space.check(moved)
+        except ValueError as error:
+            raise InputError(f"The sampler's step leaves {hamiltonian.space}. {error}") from None
 
 
 SamplerSettings = Metropolis | Direct | ExactSum

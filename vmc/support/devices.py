@@ -88,6 +88,27 @@ def outside_any_trace(function: Callable[..., T], *arguments: Any) -> T:
         return pool.submit(call).result()
 
 
+def known_values(tree: PyTree) -> list[PyTree]:
+    """The tree as NumPy's arrays: one for each member of a `vmap`, and none inside a `jit`."""
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree)):
+        return [jax.device_get(tree)]
+    seen, is_listening = [], True
+
+    def keep(known: PyTree) -> None:
+        if is_listening:
+            seen.append(known)
+
+    jax.debug.callback(keep, tree)
+    is_listening = False  # A `jit` calls back later, each time that it runs.
+    return jax.device_get(seen)
+
+
+def as_key(key: jax.Array) -> jax.Array:
+    """One of `jax.random.key`, also from the plain array of `jax.random.PRNGKey`."""
+    is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return key if is_typed else jax.random.wrap_key_data(key)
+
+
 def keep_to_allowed_cores() -> None:
     """XLA starts a thread for each core in sight, however little of their time a container gets.
 

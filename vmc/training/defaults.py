@@ -62,7 +62,7 @@ def with_schedule(request: RunRequest) -> RunRequest:
     """
     hamiltonian, effort, given = request.hamiltonian, request.effort, request.settings
     family = request.family
-    if request.stages or not (family.holds_signs or (request.reasons and family.is_scheduled)):
+    if request.stages or not (request.reasons or family.is_scheduled_when_named):
         return request
     with errors_under("ansatz"):
         family = family.sized_for(hamiltonian, effort)

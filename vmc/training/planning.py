@@ -2,8 +2,10 @@
 
 import dataclasses
 
+from jaxtyping import PyTree
+
 from ansatz.core.wrappers import own_rule, unwrap
-from vmc.engine.own_signs import is_better_without
+from vmc.engine.own_signs import rise_by_rule
 from vmc.engine.stages import Stage, scaled_to, symmetry_of
 from vmc.exact.diagonalization import is_quick
 from vmc.families.catalogue import changed
@@ -32,7 +34,8 @@ def plan_run(asked: RunRequest) -> RunPlan:
     lower = lower_states(request)
     request = _with_first_model(with_schedule(with_default_model(request, lower)))
     with errors_under("ansatz"):
-        request = _without_hidden_rule(request)
+        if not (request.stored or request.signs) and hides_sign_rule(request, request.params):
+            request = dataclasses.replace(request, sign_rule="none")
         rule = Rule.of(request)
     request = dataclasses.replace(request, signs=rule.signs)
     signs = rule.signs._replace(positive=False, excited=True) if lower else rule.signs
@@ -75,16 +78,15 @@ def _with_first_model(request: RunRequest) -> RunRequest:
     return dataclasses.replace(request, model=family, stages=stages)
 
 
-def _without_hidden_rule(request: RunRequest) -> RunRequest:
-    """A trained model must not get its sign rule a second time, even if only its values hold it."""
+def hides_sign_rule(request: RunRequest, params: PyTree | None, least_rise: float = 0.0) -> bool:
+    """Whether the user's own model holds the default rule in its values, which would undo it."""
     hamiltonian, model = on_lattice(request.hamiltonian), request.own_model
-    if model is None or request.sign_rule != "auto" or request.stored or not hamiltonian:
-        return request
+    if model is None or request.sign_rule != "auto" or not hamiltonian:
+        return False
     model, angles = without_sector(model), choose_signs(hamiltonian, "auto").angles
     if not angles or own_rule(model) is not None or unwrap(model).network.has_own_signs:
-        return request
-    is_hidden = is_better_without(angles, hamiltonian, model, request.params, request.chunk_size)
-    return dataclasses.replace(request, sign_rule="none") if is_hidden else request
+        return False
+    return rise_by_rule(angles, hamiltonian, model, params, request.chunk_size) > least_rise
 
 
 def _stages(request: RunRequest, signs: Signs) -> list[Stage]:

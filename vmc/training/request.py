@@ -39,7 +39,7 @@ class RunRequest:
     None asks for a default. A plan's request has them all filled in, and is what a folder stores.
 
     stored: parameters to start from, in place of `params`: the run's own, or from `start_from`.
-    signs: what the sign rule came to, in a stored run.
+    signs: what the sign rule came to, if that has been settled, as in a stored run.
     settings: for the one stage of a run that has no `stages`, and for what those leave out.
     steps: the total, over which the stages are stretched.
     extra_steps: beyond those, at the last stage's final rate.

@@ -43,8 +43,8 @@ def test_the_translations_of_h_are_found_from_a_few(monkeypatch):
     hamiltonian, asked = vmc.models.shastry_sutherland(vmc.lattices.square(12), J=1), []
     changed_by = hamiltonian.changed_by
 
-    def counting(*arguments):
-        asked.append(found := changed_by(*arguments))
+    def counting(*arguments, **keys):
+        asked.append(found := changed_by(*arguments, **keys))
         return found
 
     monkeypatch.setattr(hamiltonian, "changed_by", counting)

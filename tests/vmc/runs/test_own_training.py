@@ -15,6 +15,7 @@ LATTICE = vmc.lattices.chain(6)
 RING = vmc.models.ising(LATTICE, h=1.0)
 SAMPLER = vmc.Metropolis(samples=128)
 KEY = jax.random.key(0)
+OF_EXCHANGE = vmc.Training(vmc.models.j1j2(LATTICE, J2=0.0), ansatz.RBM(), sampler=SAMPLER)
 
 
 def trained(training, state, steps):
@@ -68,12 +69,61 @@ def test_vmap_trains_each_seed_and_coupling_as_a_loop_of_its_own_does():
         assert found == pytest.approx(lowest(hamiltonian), rel=2e-3)
 
 
-def test_couplings_that_h_cannot_take_are_refused():
-    training = vmc.Training(vmc.models.j1j2(LATTICE, J2=0.0), ansatz.RBM(), sampler=SAMPLER)
-    with pytest.raises(vmc.InputError, match="a term that the Hamiltonian lacks"):
-        training.init(KEY, couplings={"J2": 0.3})
-    with pytest.raises(vmc.InputError, match="Did you mean 'J2'"):
-        training.init(KEY, couplings={"J22": 0.3})
+@pytest.mark.parametrize(
+    ("couplings", "message"),
+    [
+        ({"J2": 0.3}, "a term that the Hamiltonian lacks"),
+        ({"J22": 0.3}, "Did you mean 'J2'"),
+        ({"J": np.ones(2)}, "not one real number"),
+        ({"J": 1j}, "not one real number"),
+        (0.5, "Give keys"),
+        ({"J": -1.0}, "another sign rule"),
+        (vmc.models.heisenberg(LATTICE, spin=1), "a Training for each space"),
+        (vmc.models.heisenberg(LATTICE, total_sz=2), "a Training for each space"),
+        (vmc.models.heisenberg(vmc.lattices.chain(8)), "a Training for each space"),
+    ],
+)
+def test_couplings_that_the_step_cannot_serve_are_refused(couplings, message):
+    with pytest.raises(vmc.InputError, match=message):
+        OF_EXCHANGE.init(KEY, couplings=couplings)
+
+
+def test_a_scan_that_leaves_the_lowest_sector_is_refused_unless_the_sector_is_named():
+    def scan(**sector):
+        hamiltonian = vmc.models.heisenberg(LATTICE, field=0.1, **sector)
+        training = vmc.Training(hamiltonian, ansatz.RBM(), sampler=SAMPLER)
+        return jax.vmap(lambda h: training.init(KEY, couplings={"field": h}))(jnp.array([0.2, 1]))
+
+    with pytest.raises(vmc.InputError, match="the ground state has total_sz = 1"):
+        scan()
+    assert not scan(total_sz=0).configs.sum(axis=-1).any()
+
+
+MARSHALL = np.float32(np.pi / 2 * (np.arange(6) % 2))
+
+
+@thorough
+def test_jit_does_not_change_which_sign_rule_a_model_gets():
+    hamiltonian = vmc.models.heisenberg(LATTICE)
+
+    def built_in(fields, configs):
+        return configs @ fields + 1j * (configs @ MARSHALL)
+
+    def learned(phases, configs):
+        return 1j * (configs @ phases)
+
+    for how in (lambda init: init, jax.jit):
+        training = vmc.Training(hamiltonian, built_in, sampler=vmc.ExactSum())
+        state = how(training.init)(KEY, jnp.zeros(6))
+        # In the uniform state of Sᶻ = 0, each of 6 bonds has ⟨SᶻSᶻ⟩ = −1/20 and a hop of −3/10.
+        assert training.step(state)[1].energy == pytest.approx(-2.1, rel=1e-5)
+    with pytest.raises(vmc.InputError, match="hold the signs already"):
+        vmc.Training(hamiltonian, learned, sampler=vmc.ExactSum()).init(KEY, MARSHALL)
+
+
+def test_a_key_of_the_older_kind_gives_the_same_state():
+    old, new = (OF_EXCHANGE.init(key) for key in (jax.random.PRNGKey(0), KEY))
+    np.testing.assert_array_equal(old.configs, new.configs)
 
 
 @thorough
@@ -130,6 +180,17 @@ def test_a_sampler_of_the_users_gives_the_energy_of_the_state():
     assert abs(result.energy - rayleigh(matrix, result.log_psi(configs))) < 4 * result.error
 
 
+def test_a_sampler_that_leaves_the_space_is_refused():
+    class Bits(HeatBath):
+        def step(self, key, psi, configs):
+            return 1 - configs
+
+    with pytest.raises(vmc.InputError, match="The sampler's step leaves"):
+        vmc.Training(RING, ansatz.RBM(), sampler=Bits()).init(KEY)
+    with pytest.raises(vmc.InputError, match="with both init and step"):
+        vmc.Training(RING, ansatz.RBM(), sampler=object())
+
+
 class Fields(nn.Module):
     @nn.compact
     def __call__(self, configs):
@@ -137,16 +198,32 @@ class Fields(nn.Module):
 
 
 class InAField:
-    """L = ⟨H − Σ Z⟩."""
+    """L = ⟨H − field Σ Z⟩."""
+
+    field = 1
 
     def local_values(self, key, psi, batch, energies):
-        return energies - batch.configs.sum(axis=1)
+        return energies - self.field * batch.configs.sum(axis=1)
 
 
 def test_an_objective_of_the_users_is_what_it_minimises():
     free = vmc.Hamiltonian(-sum(vmc.X(i) for i in range(6)))
-    training = vmc.Training(free, Fields(), sampler=vmc.ExactSum(), objective=InAField())
-    state, log = trained(training, training.init(KEY), 100)
-    # The lowest state of −X − Z has ψ(↑)/ψ(↓) = 1 + √2, and ⟨X⟩ = 1/√2.
-    np.testing.assert_allclose(state.params["params"]["fields"], np.log(1 + 2**0.5) / 2, rtol=1e-3)
-    assert log.energy[-1] == pytest.approx(-6 / 2**0.5, rel=1e-3)
+    objective = InAField()
+    for field in (1, -1):
+        objective.field = field
+        training = vmc.Training(free, Fields(), sampler=vmc.ExactSum(), objective=objective)
+        state, log = trained(training, training.init(KEY), 100)
+        # The lowest state of −X − Z has ψ(↑)/ψ(↓) = 1 + √2, and ⟨X⟩ = 1/√2.
+        found = field * state.params["params"]["fields"]
+        np.testing.assert_allclose(found, np.log(1 + 2**0.5) / 2, rtol=1e-3)
+        assert log.energy[-1] == pytest.approx(-6 / 2**0.5, rel=1e-3)
+
+
+def test_an_objective_must_give_a_value_for_each_sample():
+    class Mean:
+        def local_values(self, key, psi, batch, energies):
+            return energies.mean()
+
+    training = vmc.Training(RING, Fields(), sampler=vmc.ExactSum(), objective=Mean())
+    with pytest.raises(vmc.InputError, match="one value for each sample"):
+        training.step(training.init(KEY))

@@ -109,6 +109,7 @@ def test_an_rbm_with_a_larger_cell_starts_from_nearly_the_same_state(cell):
     assert 1e-4 < taken_over(smaller, larger).std() < LARGEST_SPREAD
 
 
+@thorough
 def test_a_pair_state_with_a_larger_cell_starts_from_nearly_the_same_state():
     smaller, larger = (PairDeterminant(shifts(x), antiperiodic(x)) for x in (1, 3))
     assert 1e-4 < np.median(abs(taken_over(smaller, larger))) < LARGEST_SPREAD

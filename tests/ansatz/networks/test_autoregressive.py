@@ -58,6 +58,7 @@ def test_it_is_sampled_directly_by_default_and_finds_a_complex_ground_state():
     np.testing.assert_array_equal(first, second)
 
 
+@thorough
 def test_the_energy_of_a_rough_state_is_right_within_4_errors():
     hamiltonian, model = vmc.models.ising(chain(5), h=1), Autoregressive(8)
     matrix, configs = sector_matrix(hamiltonian)

@@ -347,6 +347,7 @@ def test_a_mean_field_gives_its_projected_ground_state(kind):
     assert_same_ray(found, expected, 1e-3)
 
 
+@thorough
 def test_single_precision_follows_the_inputs():
     model = PairDeterminant()
     with jax.enable_x64(False):

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from oracles import slow
+from oracles import slow, thorough
 from scipy import signal
 
 from samplers import chain_statistics
@@ -37,6 +37,7 @@ def test_drift_is_flagged_and_its_absence_is_not(chains):
     assert (abs(many(series + np.linspace(0, 1.5, series.shape[-1])).drift) > 4).all()
 
 
+@thorough
 def test_r_hat_sees_chains_that_disagree_and_is_withheld_on_short_ones():
     series = ar1((4, 500), 0.0)
     assert chain_statistics(series).r_hat < 1.01

@@ -98,6 +98,7 @@ def test_no_stage_has_a_scatter_that_would_serialise(name, has_every_stage, monk
             assert not serial_scatters(function.trace(*arguments).jaxpr.jaxpr)
 
 
+@thorough
 def test_a_run_on_a_gpu_has_the_plan_of_a_cpu_and_says_how_to_use_the_card():
     def lines(*overrides):
         plan, _ = planned(read_config(EXAMPLES / "heisenberg_10x10.toml", overrides), EXAMPLES)

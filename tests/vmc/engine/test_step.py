@@ -6,7 +6,16 @@ import numpy as np
 import optax
 import pytest
 from commands import planned
-from oracles import ROOT, central_differences, from_reals, rayleigh, sector_matrix, slow, to_reals
+from oracles import (
+    ROOT,
+    central_differences,
+    from_reals,
+    rayleigh,
+    sector_matrix,
+    slow,
+    thorough,
+    to_reals,
+)
 from toy_models import SITES, one_layer, toy
 
 import ansatz
@@ -138,6 +147,7 @@ def test_schedules(shape, rates):
     )
 
 
+@thorough
 def test_a_state_with_nodes_has_a_finite_energy_and_gradient(x64):
     def with_nodes(p, s):
         return jnp.log((s.sum(axis=-1) * (1 + (s @ p) ** 2)).astype(complex))
@@ -149,6 +159,7 @@ def test_a_state_with_nodes_has_a_finite_energy_and_gradient(x64):
     assert exact.energy == pytest.approx(rayleigh(MATRIX, with_nodes(result.params, CONFIGS)))
 
 
+@thorough
 def test_duplicate_samples_in_float32_with_a_tiny_shift_give_finite_steps():
     optimizer, sampler = vmc.SR(diag_shift=1e-14, solver="samples"), vmc.Metropolis(samples=128)
     result = trained(ansatz.RBM(0.5, "complex64"), None, optimizer, 60, sampler=sampler)

@@ -54,6 +54,7 @@ def test_dmrg_finds_the_two_lowest_levels_of_a_sector(name):
         lower.append(state)
 
 
+@thorough
 def test_dmrg_leaves_no_domain_walls_in_a_stiff_crystal():
     """Rydberg atoms with one in three excited. From a random start alone it ends high."""
     line = lattices.chain(13, False)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from oracles import sector_matrix
+from oracles import sector_matrix, thorough
 from scipy.special import expit
 
 from ansatz import PairPfaffian
@@ -34,6 +34,7 @@ def test_an_odd_torus_gets_a_flux_of_pi_through_all_plaquettes_but_one():
     assert max(map(plaquettes_with_flux, patterns_of(square))) == 48
 
 
+@thorough
 def test_an_open_frustrated_cluster_gets_hoppings_that_fill_its_sites_evenly():
     def unevenness(hopping):
         levels, orbitals = np.linalg.eigh(-hopping)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import randomised
+from oracles import randomised, thorough
 from typer.testing import CliRunner
 
 import ansatz
@@ -113,6 +113,7 @@ def test_a_flow_is_normalised_draws_from_itself_and_has_one_kinetic_energy(flow,
     assert abs(draws.mean() - masses @ feature(grid)) < 4 * draws.std() / np.sqrt(20_000)
 
 
+@thorough
 def test_a_kink_is_reported_and_a_smooth_state_is_found():
     options = {"sampler": vmc.Metropolis(samples=128, final_samples=4096), "progress": False}
     smooth = vmc.ground_state(ONE, gaussian, params=3.0, steps=200, **options)
@@ -145,6 +146,7 @@ def test_a_flow_that_is_no_smooth_state_of_the_domain_is_reported(flow, word):
     assert word in " ".join(result.warnings)
 
 
+@thorough
 def test_a_config_names_a_potential_and_its_filled_form_repeats_it(tmp_path):
     (tmp_path / "wells.py").write_text("def well(x, k, at=1.0): return k * ((x - at) ** 2).sum()")
     (tmp_path / "c.toml").write_text(

@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, rayleigh, sector_matrix, slow
+from oracles import basis, rayleigh, sector_matrix, slow, thorough
 
 import ansatz
 import vmc
@@ -55,6 +55,7 @@ def test_error_bars_cover_the_true_energy_of_an_untrained_state(chains, power):
     assert 0.7 < scores.std() < 1.35  # 3.5 standard errors.
 
 
+@thorough
 def test_tempered_training_samples_are_reweighted_to_the_true_energy():
     hamiltonian, model = ising(chain(6), h=1), ansatz.Jastrow(bias=False)
     params = {"params": {"weights": jnp.full(15, 0.1)}}

@@ -52,6 +52,7 @@ def test_it_trains_under_jit_and_scan_in_either_precision(either_precision):
     assert true_energy(RING, training, state.params) == pytest.approx(lowest(RING), rel=1e-3)
 
 
+@thorough
 def test_vmap_trains_each_seed_and_coupling_as_a_loop_of_its_own_does():
     training = vmc.Training(RING, ansatz.RBM(alpha=2), sampler=SAMPLER)
     keys, fields = jax.random.split(KEY, 3), jnp.array([0.5, 1.0, 1.5])
@@ -88,6 +89,7 @@ def test_couplings_that_the_step_cannot_serve_are_refused(couplings, message):
         OF_EXCHANGE.init(KEY, couplings=couplings)
 
 
+@thorough
 def test_a_scan_that_leaves_the_lowest_sector_is_refused_unless_the_sector_is_named():
     def scan(**sector):
         hamiltonian = vmc.models.heisenberg(LATTICE, field=0.1, **sector)
@@ -173,6 +175,7 @@ class HeatBath:
         return configs
 
 
+@thorough
 def test_a_sampler_of_the_users_gives_the_energy_of_the_state():
     result = vmc.ground_state(RING, ansatz.RBM(), sampler=HeatBath(), steps=10, progress=False)
     matrix, configs = sector_matrix(RING)
@@ -206,6 +209,7 @@ class InAField:
         return energies - self.field * batch.configs.sum(axis=1)
 
 
+@thorough
 def test_an_objective_of_the_users_is_what_it_minimises():
     free = vmc.Hamiltonian(-sum(vmc.X(i) for i in range(6)))
     objective = InAField()

@@ -76,6 +76,7 @@ def test_the_gain_of_the_residual_matches_dense_algebra(hamiltonian, monkeypatch
     assert gain == pytest.approx(second**2 / third, rel=0.25)  # Its noise is about 7%.
 
 
+@thorough
 def test_the_residual_of_a_gaussian_that_is_too_narrow_gives_its_excess(exact_hidden):
     """E = (a + 1/a)/4 for ψ = exp(−ax²/2), and the residual is nearly the second level."""
     options = {"params": np.array(1.1), "steps": 0, "progress": False}
@@ -136,6 +137,7 @@ def test_training_starts_from_a_product_state_only_if_that_stands_alone(hamilton
     assert is_near_classical(hamiltonian) == expected
 
 
+@thorough
 def test_the_product_start_is_the_product_state_or_its_cat():
     for hamiltonian in (rydberg(4, 3, 2.3), ising(chain(4), h=0.2)):
         model = {"start": "product", "init_scale": 1e-6}

@@ -46,8 +46,11 @@ class Result:
         |⟨φ|ψ⟩|² with each.
     lanczos_energy, lanczos_error, lanczos_variance: of (1 + αH)ψ at the best α, if that was asked.
         `energy` and the verdict stay those of the stored state.
+    lanczos2_energy, lanczos2_error, lanczos2_variance: the same after a second step.
     extrapolated_energy, extrapolated_error: at zero variance, on the line through both states. It
         is no upper bound, and its error leaves out the curvature of that line.
+    gfmc_energy, gfmc_error, gfmc_kind: from Green's function Monte Carlo, guided by the trained
+        state. Of the kind "exact" it is the ground state's, and of "fixed_node" an upper bound.
     model, params: the trained state. `model` includes the sign rule and the projection.
     history: a dict for each step, as in log.jsonl.
     """
@@ -81,8 +84,14 @@ class Result:
     lanczos_energy: float | None = None
     lanczos_error: float | None = None
     lanczos_variance: float | None = None
+    lanczos2_energy: float | None = None
+    lanczos2_error: float | None = None
+    lanczos2_variance: float | None = None
     extrapolated_energy: float | None = None
     extrapolated_error: float | None = None
+    gfmc_energy: float | None = None
+    gfmc_error: float | None = None
+    gfmc_kind: Literal["exact", "fixed_node"] | None = None
     model: Any = dataclasses.field(default=None, repr=False)
     params: PyTree = dataclasses.field(default=None, repr=False)
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)

@@ -144,8 +144,14 @@ class Summary(_Strict):
     lanczos_energy: Number = None
     lanczos_error: Number = None
     lanczos_variance: Number = None
+    lanczos2_energy: Number = None
+    lanczos2_error: Number = None
+    lanczos2_variance: Number = None
     extrapolated_energy: Number = None
     extrapolated_error: Number = None
+    gfmc_energy: Number = None
+    gfmc_error: Number = None
+    gfmc_kind: Literal["exact", "fixed_node"] | None = None
 
     @model_validator(mode="after")
     def _has_a_whole_verdict(self) -> Self:
@@ -213,6 +219,28 @@ class Measured(_Strict):
             if shapes.get(name) != shape or np.shape(self.observables[name].error) != shape:  # type: ignore[arg-type]
                 raise ValueError(f"{name} does not have the shape {shape}")
         return self
+
+
+class _PureEstimate(_Strict):
+    value: Numbers
+    error: Numbers
+
+
+class Projected(_Strict):
+    """gfmc.json. `step` is that of the trained state which was its guide."""
+
+    step: int
+    energy: FiniteFloat
+    error: FiniteFloat
+    kind: Literal["exact", "fixed_node"]
+    is_controlled: bool
+    positions: Rows | None = None
+    bonds: list[tuple[int, int]] = []
+    wave_vectors: Rows = []
+    zone_periods: Rows = []
+    observables: dict[str, _PureEstimate]
+    symmetry: list[str] = []
+    warnings: list[str]
 
 
 class Remeasured(_Strict):

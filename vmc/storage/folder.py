@@ -21,6 +21,7 @@ from vmc.storage.file_shapes import (
     Info,
     LoggedStep,
     Measured,
+    Projected,
     Summary,
     Versioned,
     reading,
@@ -33,7 +34,7 @@ from vmc.symmetry.sector_survey import SectorSurvey
 
 FORMAT_VERSION = 2
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
-INFO, OBSERVABLES = "run.json", "observables.json"
+INFO, OBSERVABLES, GFMC = "run.json", "observables.json", "gfmc.json"
 SWEEP_CONFIG, POINTS = "sweep.toml", "points.toml"
 CHECKPOINTS_KEPT = 2
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -83,12 +84,25 @@ class RunFolder:
         return read_json(self.path / INFO, Info, RESTORE)
 
     def result(self) -> Table | None:
-        """The fields that this release knows, or None if the run has not finished."""
+        """The fields that this release knows, or None if the run has not finished.
+
+        They hold the newest projection of its state, even one that was made after the run.
+        """
         if not (self.path / RESULT).exists():
             return None
         cure = "Repeat the command that made it, which measures the energy again."
         shape = EvolutionSummary if self.holds_evolution else Summary
-        return shape.model_validate(read_json(self.path / RESULT, shape, cure)).model_dump()
+        result = shape.model_validate(read_json(self.path / RESULT, shape, cure)).model_dump()
+        if found := self.projection(result["steps"]):
+            result |= {f"gfmc_{key}": found[key] for key in ("energy", "error", "kind")}
+        return result
+
+    def projection(self, step: int) -> Table | None:
+        """gfmc.json, if it is sound, of the state at this step, and its bias is under control."""
+        with contextlib.suppress(DamagedFile):
+            found = read_json(self.path / GFMC, Projected, "")
+            return found if found["step"] == step and found["is_controlled"] else None
+        return None
 
     def sound_result(self) -> Table | None:
         """The result, or None if it is missing or damaged, for callers that can make it again."""

@@ -29,6 +29,7 @@ from .optimizers.settings import MARCH as MARCH
 from .optimizers.settings import SPRING as SPRING
 from .optimizers.settings import SR as SR
 from .optimizers.settings import Gradient as Gradient
+from .projection.result import GFMCResult as GFMCResult
 from .runs.analysis import extrapolate as extrapolate
 from .runs.analysis import measure as measure
 from .runs.evolve import evolve as evolve
@@ -49,6 +50,7 @@ from .support.errors import ModelWarning as ModelWarning
 from .support.errors import RunError as RunError
 from .sweeps.finite_size import finite_size as finite_size
 from .sweeps.functions import sweep as sweep
+from .sweeps.projections import gfmc as gfmc
 from .sweeps.results import load_sweep as load_sweep
 from .symmetry.quantum_numbers import Symmetry as Symmetry
 from .training.early_stopping import EarlyStopping as EarlyStopping

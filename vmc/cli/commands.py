@@ -51,6 +51,22 @@ Processes = Annotated[
 ProcessId = Annotated[
     int | None, typer.Option(metavar="K", help="The number of this process, from 0.")
 ]
+Operators = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=TEXT", help='An operator, as in "zz=Z(0) @ Z(3)".'),
+]
+Terms = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=KEYS", help="A term's mean: \"b={operators='S.S', shell=1}\"."),
+]
+Orders = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=TEXT", help='A squared order parameter: "neel=S at pi, pi".'),
+]
+Functions = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=TEXT", help='A function of x: "spread=mean(x**2)".'),
+]
 
 # Tables that have a command of their own.
 COMMANDS = {"sweep": "sweep", "evolution": "evolve"}
@@ -236,22 +252,10 @@ def measure(
             help="Groups of observables, as in magnetization,correlations; or none.",
         ),
     ] = None,
-    operator: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=TEXT", help='An operator, as in "zz=Z(0) @ Z(3)".'),
-    ] = None,
-    term: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=KEYS", help="A term's mean: \"b={operators='S.S', shell=1}\"."),
-    ] = None,
-    order: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=TEXT", help='A squared order parameter: "neel=S at pi, pi".'),
-    ] = None,
-    function: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=TEXT", help='A function of x: "spread=mean(x**2)".'),
-    ] = None,
+    operator: Operators = None,
+    term: Terms = None,
+    order: Orders = None,
+    function: Functions = None,
     derivative: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY", help="Measure the slope of the energy in this key."),
@@ -292,6 +296,50 @@ def measure(
         options["fidelity_with"] = _at_most_one("--fidelity-with", fidelity_with)
         options |= {"lanczos": lanczos, "exact": exact}
         measure_folder(folder, samples=samples, max_samples=max_samples, seed=seed, **options)
+
+
+@app.command()
+def gfmc(
+    folder: Folder,
+    precision: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]ERROR", help="A relative error to reach; by default the energy's, 5e-5."
+        ),
+    ] = None,
+    operator: Operators = None,
+    term: Terms = None,
+    order: Orders = None,
+    function: Functions = None,
+    guide: Annotated[
+        str, typer.Option(metavar="NAME", help="state, jastrow, or auto for the faster.")
+    ] = "auto",
+    walkers: Annotated[
+        int | None, typer.Option(metavar="N", help="By default as many as their bias needs.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="The seed of the walk.")] = 0,
+    save_every: SaveEvery = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Project a run, or each run of a sweep, towards the ground state, into gfmc.json."""
+    with _command("opening the run"), catching_signals() as stop:
+        from vmc.cli.measure import parsed_options
+        from vmc.support.processes import is_leader
+        from vmc.sweeps.projections import project_each
+
+        named = {"operator": operator, "term": term, "order": order, "function": function}
+        errors = [text if "=" in text else f"energy={text}" for text in precision or []]
+        options = parsed_options(None, named, None, errors)
+        with _joined(coordinator, processes, process_id):
+            watching = _watching(stop, save_every, None)
+            found = project_each(
+                folder, watching, guide=guide, walkers=walkers, seed=seed, **options
+            )
+        for path, result in (found if isinstance(found, dict) else {folder: found}).items():
+            if is_leader():
+                print("", *result.lines(), f"saved in {path / 'gfmc.json'}", sep="\n")
 
 
 @app.command()

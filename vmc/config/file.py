@@ -16,6 +16,7 @@ RUN_TABLES = [
     "seed",
     "effort",
     "lanczos",
+    "gfmc",
     "lattice",
     "hamiltonian",
     "ansatz",

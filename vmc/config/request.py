@@ -115,6 +115,7 @@ def read_request(
         model=model,
         effort=config.get("effort", "normal"),
         lanczos=config.get("lanczos"),
+        gfmc=config.get("gfmc"),
         start_from=start_from,
         params=params,
         stored=checkpoint,

@@ -14,8 +14,8 @@ from vmc.storage.folder import RunFolder
 class Logged(Protocol):
     """A driver's state. Its log has a row for each step that has been taken.
 
-    A row is a dict of Python's own numbers, with its `step` from 1. If it has an `energy`, an
-    `error` and a `variance`, the display shows them.
+    A row is a dict of Python's own numbers, with its `step` from 1. If it has an `energy` and an
+    `error`, the display shows them, with any `variance`.
     """
 
     @property

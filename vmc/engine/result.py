@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array, PyTree
 
 from ansatz.derivatives.batched import chunked_apply
+from vmc.storage.best_energy import EXACT, FIXED_NODE, best_energies
 from vmc.support.formatting import verdict_text, with_error
 from vmc.support.notebook import table_and_curve
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -118,7 +119,18 @@ class Result:
             ("energy", with_error(self.energy, self.error or 0.0)),
             ("per site", self._per_site(self.energy, self.error)),
         ]
+        projection = "by exact projection"
+        projection = projection if self.gfmc_kind == "exact" else "with fixed nodes, an upper bound"
+        best, error, method = best_energies([self.summary()])[0]
+        is_first = method in (EXACT, FIXED_NODE)
+        if is_first:
+            figures = [
+                ("energy", f"{with_error(best, error or 0.0)} {projection}"),
+                ("per site", self._per_site(best, error)),
+                ("trained", f"{figures[0][1]}, or {figures[1][1]} per site"),
+            ]
         further = [
+            (projection, None if is_first else self.gfmc_energy, self.gfmc_error),
             ("after a Lanczos step", self.lanczos_energy, self.lanczos_error),
             ("extrapolated to zero variance", self.extrapolated_energy, self.extrapolated_error),
         ]

@@ -52,6 +52,7 @@ class Stream:
     OBJECTIVE = 10
     BLURRING = 11
     EVOLVING = 12
+    PROJECTING = 13
 
 
 class State(NamedTuple):

@@ -24,6 +24,7 @@ class Trained:
     result: None while the run is unfinished. notes: reasons to doubt that this is its end.
     is_excited: whether it was trained to stay above other states.
     named: the quantum numbers that the user asked for.
+    seconds_per_energy: of one core for a local energy, if its family has a model of that cost.
     """
 
     stage: PreparedStage
@@ -35,6 +36,7 @@ class Trained:
     is_excited: bool = False
     folder: Path | None = None
     named: NamedSector = dataclasses.field(default_factory=NamedSector)
+    seconds_per_energy: float | None = None
 
     @property
     def spin_hamiltonian(self) -> LatticeHamiltonian:

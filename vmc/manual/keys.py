@@ -40,6 +40,7 @@ from vmc.sweeps.plan import Points, Range, Search, Slurm
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
+from vmc.training.request import Projecting
 
 REQUIRED = inspect.Parameter.empty
 
@@ -276,7 +277,7 @@ def _sweep() -> list[Section]:
 
 def sections() -> list[Section]:
     """In the order of a config."""
-    top = _like(ground_state, seed=Index, effort=Effort, lanczos=bool)
+    top = _like(ground_state, seed=Index, effort=Effort, lanczos=bool, gfmc=Projecting)
     return [
         Section("", "These stand before the first table.", top),
         _lattice(),

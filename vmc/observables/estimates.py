@@ -61,7 +61,7 @@ class Observables(Mapping[str, Estimate]):
         return len(self._estimates)
 
     def __repr__(self) -> str:
-        width = max(map(len, self))
+        width = max(map(len, self), default=0)
         lines = [f"{name:{width}}  {x}{self._label(name)}" for name, x in self.items()]
         lines += [f"from {self.samples:,} samples"] if self.samples else []
         lines += [f"symmetry: {sentence}" for sentence in self.symmetry]
@@ -98,13 +98,13 @@ def as_json(observables: Observables, step: int, earlier: Table | None) -> Table
 
 
 def _entry(estimate: Estimate) -> Table:
-    return {key: _plain(part) for key, part in estimate._asdict().items()}
+    return {key: plain(part) for key, part in estimate._asdict().items()}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """JSON has no NaN and no complex numbers."""
     if value is None:
         return None
     if np.iscomplexobj(value):
-        return [_plain(value.real), _plain(value.imag)]
+        return [plain(value.real), plain(value.imag)]
     return np.where(np.isfinite(value), value, np.array(None)).tolist()

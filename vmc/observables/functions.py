@@ -59,7 +59,10 @@ class OwnFunction(Probe):
         return sums
 
     def _block_sums(self, draw: Draw) -> np.ndarray:
-        return draw.block_sums(np.asarray(self._values(draw.configs.astype(float)), float))
+        return draw.block_sums(self.at(draw.configs))
+
+    def at(self, configs: np.ndarray) -> np.ndarray:
+        return np.asarray(self._values(configs.astype(float)), float)
 
     def _spread(self, draw: Draw, elements: list[Transformation], rng: np.random.Generator) -> Draw:
         """Each sample goes to a random image, and each term of a sum to all of them."""

@@ -90,7 +90,8 @@ def jackknife(
         for name, blocks in sums.items()
     }
     total = replicas["weight"]
-    factor = (BLOCKS - 1) ** 2 / (BLOCKS - 3)
+    blocks = len(sums["weight"])
+    factor = (blocks - 1) ** 2 / (blocks - 3)
     with np.errstate(all="ignore"):
         means = {name: (replica.T / total).T for name, replica in replicas.items()}
         return {

@@ -91,7 +91,7 @@ def observe(
         f"The error of {name} is still above the precision asked for. Raise max_samples."
         for name in short
     ]
-    about = _geometry(hamiltonian) | {k: v for probe in probes for k, v in probe.about.items()}
+    about = geometry(hamiltonian) | {k: v for probe in probes for k, v in probe.about.items()}
     return Observables(estimates, about, count * (size or 0), notes, own, averaged, said)
 
 
@@ -111,7 +111,7 @@ def _shifted(estimate: Estimate, constant: float) -> Estimate:
     return Estimate(estimate.value + constant, estimate.error, exact)
 
 
-def _geometry(hamiltonian: AnyHamiltonian) -> Table:
+def geometry(hamiltonian: AnyHamiltonian) -> Table:
     lattice = hamiltonian.lattice
     positions = lattice.positions if lattice else None
     return {

@@ -29,7 +29,7 @@ def _creators(hamiltonian: ParticleHamiltonian) -> dict[str, str]:
     return {"": "cdag" if hamiltonian.space.is_fermionic else "bdag"}
 
 
-def _fourier(waves: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+def fourier(waves: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Σᵢⱼ exp(iq·(rᵢ − rⱼ)) M[i, j] / N, of Hermitian matrices. A row of `waves` is exp(iq·r)."""
     return ((waves @ matrices) * waves.conj()).sum(axis=-1).real / waves.shape[1]
 
@@ -78,7 +78,7 @@ class ChargeCorrelations(Probe):
         if self._waves is not None:
             filling = density.mean(axis=1)[:, None, None]
             centred = means["nn"] - filling * (density[:, None] + density[..., None] - filling)
-            values["charge_structure_factor"] = _fourier(self._waves, centred).round(13) + 0.0
+            values["charge_structure_factor"] = fourier(self._waves, centred).round(13) + 0.0
         return values
 
     def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
@@ -145,7 +145,7 @@ class OneBody(Probe):
     def _of_matrices(self, matrices: np.ndarray) -> Arrays:
         values = {f"one_body{end}": matrices[:, k] for k, end in enumerate(self._creators)}
         if self._waves is not None:
-            each = _fourier(self._waves, matrices)
+            each = fourier(self._waves, matrices)
             for k, end in enumerate(self._creators):
                 values[f"momentum_distribution{end}"] = each[:, k]
             values["momentum_distribution"] = each.sum(axis=1)

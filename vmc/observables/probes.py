@@ -21,6 +21,7 @@ from vmc.observables.spins import (
 )
 from vmc.operators.algebra import Operator
 from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
+from vmc.spaces.protocol import Space
 from vmc.support import activity
 from vmc.support.checks import Whole, pick, validate
 from vmc.support.errors import InputError
@@ -53,6 +54,13 @@ PARTICLE_NAMES = re.compile(
 )
 
 
+def check_name_is_free(name: str, space: Space, has_chirality: bool = False) -> None:
+    is_of_chirality = has_chirality and name.startswith("chirality")
+    is_of_particles = space.has_particles and PARTICLE_NAMES.fullmatch(name)
+    if BUILT_IN_NAMES.fullmatch(name) or is_of_chirality or is_of_particles:
+        raise InputError(f"The name {name} is taken. Give yours another.")
+
+
 def probes_for(
     trained: Trained,
     groups: Sequence[str] | None,
@@ -74,10 +82,7 @@ def probes_for(
         probes += _groups(trained.spin_hamiltonian, groups, group)
     has_chirality = any(isinstance(probe, Chirality) for probe in probes)
     for name, each in own.items():
-        is_of_chirality = has_chirality and name.startswith("chirality")
-        is_of_particles = space.has_particles and PARTICLE_NAMES.fullmatch(name)
-        if BUILT_IN_NAMES.fullmatch(name) or is_of_chirality or is_of_particles:
-            raise InputError(f"The name {name} is taken. Give yours another.")
+        check_name_is_free(name, space, has_chirality)
         if isinstance(each, Operator):
             probes.append(OwnOperator(name, each, trained.spin_hamiltonian.space, group))
         else:

@@ -71,6 +71,17 @@ def at_pairs(g: Transformation, values: np.ndarray) -> np.ndarray:
     return flat.take(g.sites[:, None] * len(g.sites) + g.sites, axis=-1)
 
 
+def order_patterns(hamiltonian: LatticeHamiltonian) -> Arrays:
+    """The signs of the uniform and of any staggered magnetisation, by the prefix of its names."""
+    signs = sublattice_signs(hamiltonian.n_sites, nearest_bonds(hamiltonian.lattice))
+    return {"": np.ones(hamiltonian.n_sites)} | ({} if signs is None else {"staggered_": signs})
+
+
+def of_moments(prefix: str, second: np.ndarray, fourth: np.ndarray) -> Arrays:
+    binder = {prefix + "binder": 1 - fourth / (3 * second**2)} if second.any() else {}
+    return {prefix + "mz2": second} | binder
+
+
 class Magnetization(Probe):
     """⟨Sᵢ⟩, and of m = Σ εᵢ Sᶻᵢ / N the moments and Binder's 1 − ⟨m⁴⟩ / 3⟨m²⟩²."""
 
@@ -78,10 +89,7 @@ class Magnetization(Probe):
         n, self._space, self.about = hamiltonian.n_sites, hamiltonian.space, Table()
         operators = [spin(site) for spin in SPINS.values() for site in range(n)]
         self._table = OperatorTable.of(operators, hamiltonian.space)
-        self._patterns = {"": np.ones(n)}
-        if (signs := sublattice_signs(n, nearest_bonds(hamiltonian.lattice))) is not None:
-            self._patterns["staggered_"] = signs
-        self._turned = None
+        self._patterns, self._turned = order_patterns(hamiltonian), None
         if group is not None and not group.keeps_z and self._space.n_sites <= MOST_MODES:
             self._turned = TurnedMoments(self._space, [*self._patterns.values()], group)
 
@@ -96,7 +104,7 @@ class Magnetization(Probe):
         values = self._of_spins(means["spins"].reshape(len(means["spins"]), 3, -1))
         for prefix in self._patterns:
             first, second, fourth = means[prefix + "moments"].T
-            values |= {prefix + "mz_abs": first} | self._of_moments(prefix, second, fourth)
+            values |= {prefix + "mz_abs": first} | of_moments(prefix, second, fourth)
         return values
 
     def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
@@ -110,7 +118,7 @@ class Magnetization(Probe):
         else:
             return values
         for prefix, (second, fourth) in zip(self._patterns, moments, strict=True):
-            values |= self._of_moments(prefix, second, fourth)
+            values |= of_moments(prefix, second, fourth)
         if group.is_singlet:  # It would be 0/0.
             values.pop("binder", None)
         return values
@@ -120,10 +128,6 @@ class Magnetization(Probe):
         for axis, sites in zip(SPINS, spins.swapaxes(0, 1), strict=True):
             values |= {f"s{axis}": sites, f"m{axis}": sites.mean(axis=1).round(14) + 0.0}
         return values
-
-    def _of_moments(self, prefix: str, second: np.ndarray, fourth: np.ndarray) -> Arrays:
-        binder = {prefix + "binder": 1 - fourth / (3 * second**2)} if second.any() else {}
-        return {prefix + "mz2": second} | binder
 
 
 class Correlations(Probe):
@@ -258,19 +262,23 @@ class Chirality(_LocalOrder):
         self.about["triangles"] = rows.tolist()
 
 
+def check_sites(name: str, operator: Operator, space: SpinSpace) -> None:
+    sites = space.n_sites // space.modes_per_site
+    for term in operator.terms:
+        if any(site >= sites for _, site in term.factors):
+            raise InputError(
+                f"The operator {name} has the term {term}, but the sites are 0 to {sites - 1}. "
+                "Correct the site."
+            )
+
+
 class OwnOperator(Probe):
     """⟨O⟩, as ⟨O + O†⟩/2 + i ⟨O − O†⟩/2i if O is not Hermitian."""
 
     def __init__(
         self, name: str, operator: Operator, space: SpinSpace, group: FullGroup | None = None
     ) -> None:
-        sites = space.n_sites // space.modes_per_site
-        for term in operator.terms:
-            if any(site >= sites for _, site in term.factors):
-                raise InputError(
-                    f"The operator {name} has the term {term}, but the sites are 0 to "
-                    f"{sites - 1}. Correct the site."
-                )
+        check_sites(name, operator, space)
         parts, self._name, self.about = [operator], name, Table()
         if Expansion(operator, space).not_hermitian():
             parts = hermitian_parts(operator)

@@ -71,16 +71,15 @@ class _Display:
         """The time left is at the pace of this stage, after the block that compiles it."""
         done, now = row[self.key], time.monotonic()
         self._first = self._first or (done, now)
-        parts = [
-            f"step {done}/{self.total}" if self.key == "step" else f"t {done:.4g}/{self.total:g}"
-        ]
-        has_energy = row.keys() >= {"energy", "error", "variance"}
-        if has_energy and None in (row["energy"], row["variance"]):
+        places = {"step": f"step {done}/{self.total}", "percent": f"{done}%"}
+        parts = [places.get(self.key, f"t {done:.4g}/{self.total:g}")]
+        has_energy = row.keys() >= {"energy", "error"}
+        if has_energy and None in (row["energy"], row.get("variance", 0)):
             parts.append("energy not finite")
         elif has_energy:
             parts.append(f"E {with_error(row['energy'], row['error'] or 0)}")
-            shown = "residual" if "residual" in row else "variance"
-            parts.append(f"{shown} {row[shown]:.2g}")
+            if (shown := "residual" if "residual" in row else "variance") in row:
+                parts.append(f"{shown} {row[shown]:.2g}")
         if row.get("acceptance") is not None:
             parts.append(f"acceptance {row['acceptance']:.0%}")
         if self._first[0] < done < self.total:

@@ -1,6 +1,7 @@
 """`vmc.ground_state`: a whole run in one call."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from vmc.operators.hamiltonian import as_hamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice
 from vmc.runs.load import as_trained, read_run
+from vmc.runs.projection import carry_out
 from vmc.runs.runner import Watching, run_in_memory
 from vmc.runs.training_folder import train_in_folder
 from vmc.sampling.settings import SamplerSettings
@@ -50,6 +52,7 @@ def ground_state(
     *,
     effort: Effort = "normal",
     lanczos: bool | None = None,
+    gfmc: bool | float | None = None,
     params: PyTree | None = None,
     sampler: SamplerSettings | None = None,
     optimizer: Any = None,
@@ -75,6 +78,9 @@ def ground_state(
         `params`, any biases.
     effort: "quick", "normal" or "high". It trades time for accuracy where there are no stages.
     lanczos: whether to end with a Lanczos step. By default only high effort does.
+    gfmc: whether to end with Green's function Monte Carlo, or the relative error that it must
+        reach. By default normal effort does where that is exact, unless diagonalisation answers,
+        and high effort also with a sign problem.
     params: where to start, as `model.init` returns them. A plain function needs them. With no
         `model`, they go to the default model that has such parameters, or else to an RBM.
     sampler: `Metropolis()`, `ExactSum()`, or `Direct()`, which is the default for a normalised
@@ -115,6 +121,7 @@ def ground_state(
             model=None if start_from is not None else asked_family(hamiltonian, model),
             effort=effort,
             lanczos=lanczos,
+            gfmc=gfmc,
             params=params,
             start_from=None if start_from is None else folder_of("start_from", start_from),
             sign_rule=sign_rule,
@@ -134,7 +141,8 @@ def ground_state(
         asked = None if start_from is not None else request
         if out is None:
             plan = choose_plan(asked or read_run(config, writer.modules))
-            result = run_in_memory(TrainingDriver(plan, stepwise=bool(callbacks)), watching)
+            project = functools.partial(carry_out, out=None, watching=watching)
+            result = run_in_memory(TrainingDriver(plan, bool(callbacks), project), watching)
         else:
             result = train_in_folder(config, writer.modules, Path(out), watching, asked)
             result = _with_state(result, Path(out), config)

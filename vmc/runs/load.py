@@ -103,17 +103,9 @@ def _trained_in(path: Path, passed: Table, modules: Path) -> Trained:
     run, summary = stored_state(plan, checkpoint, to_train=False), RunFolder(path).result()
     model, params = plan.as_given(run.stage.model), run.state.psi.variables
     result = Result(**summary, model=model, params=params, history=run.history) if summary else None
-    return Trained(
-        stage=run.stage,
-        state=run.state,
-        sector=run.sector,
-        result=result,
-        name=str(path),
-        notes=plan.request.notes,
-        is_excited=plan.lower is not None,
-        folder=path,
-        named=plan.named_sector,
-    )
+    trained = plan.trained(run.stage_index, run.stage, run.state, run.sector)
+    notes = plan.request.notes
+    return dataclasses.replace(trained, result=result, name=str(path), notes=notes, folder=path)
 
 
 def _reopen(path: Path, passed: Table, modules: Path) -> tuple[RunPlan, Checkpoint]:

@@ -22,11 +22,11 @@ from vmc.support.tables import Table, flattened, overridden, section, with_known
 from vmc.training.defaults import with_more_effort
 from vmc.training.number_sectors import in_lowest_sector
 from vmc.training.planning import plan_run
-from vmc.training.request import RunRequest
+from vmc.training.request import Projecting, RunRequest
 
 # Their "auto" is stored as what it came to.
 WORKED_OUT = ("optimizer.solver", "sampler.power", "ansatz.start")
-MAY_BE_RAISED = ("optimizer.steps", "effort", "lanczos")
+MAY_BE_RAISED = ("optimizer.steps", "effort", "lanczos", "gfmc")
 
 
 def config_digest(config: Table) -> str:
@@ -69,6 +69,8 @@ def with_effort_asked(held: Stored, stored: Table, config: Table, modules: Path)
     config, done = with_known_keys(config, RUN_TABLES), stored.get("effort", "normal")
     if (lanczos := validate("lanczos", config.get("lanczos"), bool | None)) is not None:
         stored = stored | {"lanczos": lanczos}
+    if (gfmc := validate("gfmc", config.get("gfmc"), Projecting | None)) is not None:
+        stored = stored | {"gfmc": gfmc}
     wanted = validate("effort", effort_asked(held.folder.path, stored, config), Effort)
     if wanted == done:
         return stored

@@ -87,6 +87,7 @@ def run_in_folder(
     folder, verbose = RunFolder(out), watching.verbose and is_leader()
     with full_precision(), contextlib.ExitStack() as held:
         should_stop = watching.should_stop or _catching_signals(held)
+        held.callback(OUTER_STOP.reset, OUTER_STOP.set(should_stop))  # For a run within this one.
 
         def lock() -> None:
             by_leader(lambda: held.enter_context(locked(out)))

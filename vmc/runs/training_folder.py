@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
+import functools
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from vmc.config.hamiltonian import build_hamiltonian
@@ -12,6 +14,7 @@ from vmc.engine.result import Result
 from vmc.runs.fingerprints import OwnCode
 from vmc.runs.load import read_run, stored_plan
 from vmc.runs.migration import migrated, missing_survey, own_code_warnings
+from vmc.runs.projection import carry_out
 from vmc.runs.rerun import config_digest, steps_asked, with_effort_asked
 from vmc.runs.runner import Opened, Stored, Watching, run_in_folder
 from vmc.storage.folder import stored_survey
@@ -29,16 +32,19 @@ def train_in_folder(
     config: Table, modules: Path, out: Path, watching: Watching, request: RunRequest | None = None
 ) -> Result:
     """request: the same as the config, from a caller in Python."""
-    stepwise = bool(watching.listeners)
+    project = functools.partial(carry_out, out=out, watching=watching)
+    driver_of = functools.partial(
+        TrainingDriver, stepwise=bool(watching.listeners), project=project
+    )
 
     def open_run(stored: Stored | None) -> Opened:
         if stored:
-            return _reopened(stored, config, modules, stepwise)
+            return _reopened(stored, config, modules, driver_of)
         plan = choose_plan(_as_written(request, config, modules))
         info = OwnCode.of(plan).stored() | _findings(plan)
         info["modules"] = str(modules.resolve()) if info["fingerprint"] else ""
         info["config_digest"] = config_digest(config)
-        return Opened(TrainingDriver(plan, stepwise), plan_config(plan.request), info)
+        return Opened(driver_of(plan), plan_config(plan.request), info)
 
     return run_in_folder(out, config, modules, open_run, watching)
 
@@ -51,7 +57,9 @@ def _as_written(request: RunRequest | None, config: Table, modules: Path) -> Run
     return dataclasses.replace(request, hamiltonian=setup.hamiltonian, notes=setup.warnings)
 
 
-def _reopened(held: Stored, config: Table, modules: Path, stepwise: bool) -> Opened:
+def _reopened(
+    held: Stored, config: Table, modules: Path, driver_of: Callable[[RunPlan], TrainingDriver]
+) -> Opened:
     folder, info, checkpoint, damage = held
     stored, result = by_leader(lambda: (folder.config(), folder.sound_result()))
     stored = as_stored(stored, folder.path, info["modules"])  # Other processes get plain text.
@@ -89,8 +97,7 @@ def _reopened(held: Stored, config: Table, modules: Path, stepwise: bool) -> Ope
     if result and checkpoint and is_leader() and len(folder.log()) < checkpoint.step:
         folder.write_log(checkpoint.record["history"], append=False)  # It has lost some lines.
     finished = Result(**result) if result else None
-    driver = TrainingDriver(plan, stepwise)
-    return Opened(driver, stored, _findings(plan), result=finished, is_compared=True)
+    return Opened(driver_of(plan), stored, _findings(plan), result=finished, is_compared=True)
 
 
 def _findings(plan: RunPlan) -> Table:

@@ -37,6 +37,7 @@ AtLeastZero = Annotated[
 Limit = Annotated[float, Field(gt=0), NUMBER, "a number above 0, or inf for no limit"]
 Fraction = Annotated[float, Field(ge=0, le=1), NUMBER, "a number from 0 to 1"]
 Decay = Annotated[float, Field(ge=0, lt=1), NUMBER, "a number of at least 0 and below 1"]
+Precision = Annotated[float, Field(ge=1e-7, lt=1), NUMBER, "a relative error from 1e-7 to below 1"]
 Count = Annotated[int, Field(ge=1, lt=2**31), NUMBER, "a whole number from 1 to 2³¹ − 1"]
 Index = Annotated[int, Field(ge=0, lt=2**31), NUMBER, "a whole number from 0 to 2³¹ − 1"]
 Whole = Annotated[int, Field(gt=-(2**31), lt=2**31), NUMBER, "a whole number"]

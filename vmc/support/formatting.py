@@ -7,6 +7,7 @@ from typing import Any
 
 SOURCES = {
     "exact": "the exact energy",
+    "projection": "the projected energy",
     "error_bar": "the error bar",
     "residual": "the residual of H",
     "product_state": "the best product state",

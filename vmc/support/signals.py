@@ -90,7 +90,7 @@ def catching_signals(
         theirs.close()
 
 
-# What tells a sweep's worker to stop, for the runs that its function makes.
+# What tells a run or a sweep's worker to stop, for the runs that it makes within.
 OUTER_STOP: ContextVar[Callable[[], bool] | None] = ContextVar("outer_stop", default=None)
 
 

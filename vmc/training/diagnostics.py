@@ -1,5 +1,6 @@
 """The outcome of training: its final measurement, its verdict, and every warning."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
@@ -8,12 +9,12 @@ from vmc.engine.fast_paths import own_fast_path_fault
 from vmc.engine.measurement import Measurement, measure_energy, resolution
 from vmc.engine.result import Result, finite_or_none
 from vmc.engine.sampling_warnings import COLLAPSE_WARNING
-from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import known_energy
 from vmc.exact.grid import AGREEMENT
 from vmc.operators.protocol import AnyHamiltonian, v_score
 from vmc.support.errors import RunError
 from vmc.symmetry.quantum_numbers import Symmetry
+from vmc.training.ending import CarryOut, final_projection
 from vmc.training.excited import Findings
 from vmc.training.lanczos_step import LanczosStep, lanczos_step
 from vmc.training.plan import RunPlan
@@ -26,7 +27,10 @@ LARGEST_V_SCORE = 0.5
 
 
 def conclude(
-    plan: RunPlan, run: RunState, between_batches: Callable[[], None] = lambda: None
+    plan: RunPlan,
+    run: RunState,
+    between_batches: Callable[[], None] = lambda: None,
+    project: CarryOut | None = None,
 ) -> Result:
     """Measure the trained state, judge it, and gather every reason to doubt the number."""
     hamiltonian, stage, state = plan.hamiltonian, run.stage, run.state
@@ -42,9 +46,7 @@ def conclude(
     level = plan.exact_state(run.stage_index)
     known = known_energy(hamiltonian) if plan.seeks_ground_state else None
     exact_energy = level.energy if level else known
-    trained = Trained(
-        stage, state, run.sector, is_excited=plan.lower is not None, named=plan.named_sector
-    )
+    trained = plan.trained(run.stage_index, stage, state, run.sector)
     excited = plan.lower.findings(trained, measurement) if plan.lower else Findings([], [])
     lanczos, lanczos_warnings = LanczosStep(), list[str]()
     if plan.ends_with_lanczos:
@@ -60,11 +62,7 @@ def conclude(
         *_energy_warnings(plan, measurement, exact_energy),
         *lanczos_warnings,
     ]
-    judgement = judge(plan, run, measurement, exact_energy)
-    if exact_energy is not None and judgement.verdict == "converged":
-        # Samples that have collapsed onto the right energy show a classical level.
-        warnings = [warning for warning in warnings if warning != COLLAPSE_WARNING]
-    return Result(
+    result = Result(
         energy=measurement.energy,
         error=finite_or_none(measurement.error),
         variance=measurement.variance,
@@ -81,10 +79,7 @@ def conclude(
         stopped_early=run.steps_done < plan.total_steps,
         devices=stage.step_plan.mesh.size,
         resumed_from=[],
-        warnings=warnings + judgement.warnings,
-        verdict=judgement.verdict,
-        excess=judgement.excess,
-        evidence=judgement.evidence,
+        warnings=warnings,
         excess_scale=measurement.scale,
         gap=excited.gap,
         gap_error=excited.gap_error,
@@ -95,6 +90,20 @@ def conclude(
         history=run.history,
         _trained=trained,
     )
+    projected, doubts = final_projection(plan, trained, result, project) if project else (None, [])
+    if projected:
+        result = dataclasses.replace(
+            result,
+            gfmc_energy=projected.energy,
+            gfmc_error=projected.error,
+            gfmc_kind=projected.kind,
+        )
+    judgement = judge(plan, run, measurement, exact_energy, projected)
+    if exact_energy is not None and judgement.verdict == "converged":
+        # Samples that have collapsed onto the right energy show a classical level.
+        warnings = [warning for warning in warnings if warning != COLLAPSE_WARNING]
+    judgement = judgement._replace(warnings=warnings + doubts + judgement.warnings)
+    return dataclasses.replace(result, **judgement._asdict())
 
 
 def _energy_warnings(

@@ -17,6 +17,7 @@ from vmc.symmetry.groups import Sector
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.diagnostics import conclude
 from vmc.training.divergence import MOST_ROLLBACKS, STEP_FACTOR, WINDOW, Rollback, symptom
+from vmc.training.ending import CarryOut
 from vmc.training.outline import introduction
 from vmc.training.plan import RunPlan
 from vmc.training.state import RunState, after_growth, first_parameters
@@ -28,9 +29,15 @@ PREFIXES = ("", "older/", "newer/")
 
 
 class TrainingDriver(Driver[RunState]):
-    """Call it inside `full_precision`. stepwise: whether a block is a single step."""
+    """Call it inside `full_precision`.
 
-    def __init__(self, plan: RunPlan, stepwise: bool = False) -> None:
+    stepwise: whether a block is a single step. project: without it, no projection follows.
+    """
+
+    def __init__(
+        self, plan: RunPlan, stepwise: bool = False, project: CarryOut | None = None
+    ) -> None:
+        self._project = project
         self.plan, self.end, self._stepwise = plan, plan.total_steps, stepwise
         self._stepper = Stepper(stepwise)
 
@@ -66,7 +73,8 @@ class TrainingDriver(Driver[RunState]):
         return run.ends_stage or is_converged
 
     def result(self, run: RunState, pause: Pause, resumed_from: list[int]) -> Result:
-        return dataclasses.replace(conclude(self.plan, run, pause), resumed_from=resumed_from)
+        result = conclude(self.plan, run, pause, self._project)
+        return dataclasses.replace(result, resumed_from=resumed_from)
 
     def write_result(self, folder: RunFolder, result: Result) -> None:
         write_json(folder.path / RESULT, result.summary())

@@ -11,6 +11,7 @@ from vmc.engine.model_checks import PARAMETER_COPIES
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.families.costs import MEASURING_SHARE
 from vmc.support.formatting import count_text
+from vmc.training.ending import budget
 from vmc.training.lanczos_step import RELATIVE_COST
 from vmc.training.plan import PlannedStage, RunPlan
 
@@ -52,6 +53,11 @@ def _outline(plan: RunPlan, stage_index: int, steps_done: int) -> list[str]:
     lines = [f"  {n}. {_described(stage)}" for n, stage in enumerate(stages, stage_index + 1)]
     lines += ["  then a Lanczos step"] * plan.ends_with_lanczos
     seconds = sum(_seconds(plan, stage, stage is stages[0], steps_done) for stage in stages)
+    if plan.may_project:
+        lines.append("  then a projection by Green's function Monte Carlo")
+        seconds += COMPILING_SECONDS + budget(plan) / TWO_CORES / (
+            1 if plan.sectors.is_positive else 2
+        )
     time = "" if math.isnan(seconds) else f", about {_minutes(seconds)} more on two fast cores"
     return [f"the plan{time}:", *lines, *_how_to_spend_a_gpu(plan)]
 

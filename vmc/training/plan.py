@@ -14,11 +14,15 @@ from vmc.engine.objective import Objective
 from vmc.engine.penalty import Penalised
 from vmc.engine.prepared_stage import PreparedStage, prepare_stage
 from vmc.engine.stages import Stage, scaled_to, symmetry_of
+from vmc.engine.step import State
+from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import ExactState, is_quick, lowest_level
 from vmc.families.catalogue import changed
+from vmc.families.costs import MEASURING_SHARE
 from vmc.families.family import Family
 from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian, Charge
+from vmc.operators.signs import choose_signs
 from vmc.spaces.spins import SpinSpace
 from vmc.support import activity
 from vmc.support.errors import InputError
@@ -142,6 +146,18 @@ class RunPlan:
         return is_possible and not is_exact and self.request.effort == "high"
 
     @property
+    def may_project(self) -> bool:
+        """Whether Green's function Monte Carlo is to follow. It may yet prove to be too costly."""
+        if self.request.gfmc is not None:
+            return bool(self.request.gfmc)
+        hamiltonian, effort = on_lattice(self.hamiltonian), self.request.effort
+        if not hamiltonian or self.lower or effort == "quick" or is_quick(hamiltonian):
+            return False
+        if not len(hamiltonian.elements.moves) or self.family.starts_exact(hamiltonian):
+            return False
+        return effort == "high" or choose_signs(hamiltonian, "auto").positive
+
+    @property
     def named_symmetry(self) -> Symmetry:
         """The quantum numbers that the user wants the final state to have."""
         return self.symmetry(-1).named
@@ -153,6 +169,18 @@ class RunPlan:
     @property
     def is_projected(self) -> bool:
         return any(symmetry_of(stage.settings).asked for stage in self.stages)
+
+    def trained(self, index: int, stage: PreparedStage, state: State, sector: Sector) -> Trained:
+        """A state of one of its stages."""
+        cost, images = self.stages[index].family.cost(self.hamiltonian), stage.psi.projection
+        return Trained(
+            stage=stage,
+            state=state,
+            sector=sector,
+            is_excited=self.lower is not None,
+            named=self.named_sector,
+            seconds_per_energy=cost and MEASURING_SHARE * cost.image * len(images or [None]),
+        )
 
     def symmetry(self, index: int) -> Symmetry:
         return symmetry_of(self.stages[index].settings)
@@ -201,6 +229,8 @@ def lower_states(request: RunRequest) -> LowerStates | None:
         raise InputError(
             "A Lanczos step is for the lowest state of a lattice model. Leave lanczos out."
         )
+    if request.gfmc and (request.excited or not hamiltonian):
+        raise InputError("A projection is for the lowest state of a lattice model. Leave gfmc out.")
     if hamiltonian and request.excited:
         return LowerStates(request.excited, hamiltonian, request.seed, request.open_run)
     has_v_score = request.hamiltonian.infinite_temperature_energy is not None

@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 from jaxtyping import PyTree
+from pydantic import StrictBool
 
 from ansatz.core.wavefunction import Wavefunction
 from vmc.engine.objective import LowestEnergy, Objective
@@ -13,13 +14,25 @@ from vmc.engine.trained import Trained, trained_state
 from vmc.families.family import Family
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice, Signs
-from vmc.support.checks import Count, Index, validate
+from vmc.support.checks import Count, Index, Precision, validate
 from vmc.support.efforts import Effort
 from vmc.symmetry.sector_survey import SectorSurvey
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
 
-CHECKED_FIELDS = ("effort", "lanczos", "sign_rule", "steps", "seed", "chunk_size", "early_stopping")
+Projecting = Annotated[
+    StrictBool | Precision, "true, false, or a relative error from 1e-7 to below 1"
+]
+CHECKED_FIELDS = (
+    "effort",
+    "lanczos",
+    "gfmc",
+    "sign_rule",
+    "steps",
+    "seed",
+    "chunk_size",
+    "early_stopping",
+)
 
 
 class StoredVariables(Protocol):
@@ -53,6 +66,7 @@ class RunRequest:
     model: Family | None = None
     effort: Effort = "normal"
     lanczos: bool | None = None
+    gfmc: Projecting | None = None
     params: PyTree | None = None
     stored: StoredVariables | None = None
     start_from: str | None = None

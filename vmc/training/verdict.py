@@ -1,5 +1,6 @@
 """The verdict on an energy: how far above the level that was asked for it may lie, and the cure."""
 
+import math
 from typing import NamedTuple, cast
 
 import jax
@@ -15,6 +16,8 @@ from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice, with_open_sector
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian, of_fermions
 from vmc.operators.particles.mean_field import fermi_gap, lowest_orbitals
+from vmc.projection.control import CLEAR
+from vmc.projection.result import GFMCResult
 from vmc.support import activity
 from vmc.support.efforts import EFFORTS
 from vmc.training.plan import RunPlan
@@ -42,15 +45,22 @@ class Judgement(NamedTuple):
     warnings: list[str]
 
 
-def judge(plan: RunPlan, run: RunState, measurement: Measurement, exact: float | None) -> Judgement:
+def judge(
+    plan: RunPlan,
+    run: RunState,
+    measurement: Measurement,
+    exact: float | None,
+    projected: GFMCResult | None = None,
+) -> Judgement:
     """The verdict on a measured energy, with a warning that names the cure unless it is the best.
 
     exact: the energy of the level that was asked for, within the run's own sector.
+    projected: a projection of the state. An exact one turns the estimate into a measurement.
     """
     activity.doing("judging the result")
     found = {"error_bar": np.nan_to_num(measurement.error), **_other_sz(plan, measurement)}
     if exact is None:
-        found |= _without_exact_energy(plan, run, measurement)
+        found |= _without_exact_energy(plan, run, measurement, projected)
     else:
         found["exact"] = abs(measurement.energy - exact)
     evidence = {source: max(float(size), 0) / measurement.scale for source, size in found.items()}
@@ -65,16 +75,40 @@ def judge(plan: RunPlan, run: RunState, measurement: Measurement, exact: float |
         clues.pop("learned_signs", None)
     causes = {source for source, clue in clues.items() if clue >= TELLING_SHARE * size}
     level = "level that was asked for" if not plan.seeks_ground_state else "ground state"
-    warning = (
-        f"The result is {verdict}: it may lie about {size:.2g} from the {level}, whatever the "
-        f"error bar says. {_cure(plan, run, measurement, causes, size)}"
-    )
+    cure = _cure(plan, run, measurement, causes, size)
+    if (
+        projected
+        and projected.kind == "exact"
+        and max(found, key=found.__getitem__) == "projection"
+    ):
+        warning = (
+            f"The trained state is {verdict}: it lies {size:.2g} above the projected energy. That "
+            f"matters only for what is measured in the state itself. {cure}"
+        )
+    else:
+        warning = (
+            f"The result is {verdict}: it may lie about {size:.2g} from the {level}, whatever the "
+            f"error bar says. {cure}"
+        )
     return Judgement(verdict, excess, evidence, [warning])
 
 
 def _without_exact_energy(
-    plan: RunPlan, run: RunState, measurement: Measurement
+    plan: RunPlan, run: RunState, measurement: Measurement, projected: GFMCResult | None
 ) -> dict[str, float]:
+    if projected is None:
+        return _estimated(plan, run, measurement)
+    gain, error = measurement.energy - projected.energy, projected.error
+    is_clear = gain > CLEAR * math.hypot(error, np.nan_to_num(measurement.error))
+    if projected.kind != "exact":  # The ground state lies at least this far down.
+        return _estimated(plan, run, measurement) | {"projection": gain * is_clear}
+    # A state from DMRG can be nearer to the ground state than a projection can tell.
+    if not is_clear and max((found := _estimated(plan, run, measurement)).values()) < error:
+        return found
+    return {"projection": max(gain, error)} | _lower_states(plan, measurement)
+
+
+def _estimated(plan: RunPlan, run: RunState, measurement: Measurement) -> dict[str, float]:
     found = {"residual": estimated_excess(run.stage, run.state, measurement)}
     found |= _lower_states(plan, measurement)
     if measurement.is_doubtful:

@@ -29,10 +29,10 @@ def _digest(*parts: object) -> bytes:
     return hashlib.sha256(repr(parts).encode()).digest()
 
 
-def _source_digest() -> bytes:
+def _source_digest(own_file: Path) -> bytes:
     """Of the whole package, since a kernel holds the constants that it reads from any file."""
     paths = sorted(filter(Path.is_file, PACKAGE.rglob("*.py")))  # An editor leaves dead links.
-    files = [hashlib.sha256(path.read_bytes()).digest() for path in paths]
+    files = [hashlib.sha256(path.read_bytes()).digest() for path in [*paths, own_file]]
     settings = [os.environ.get(name) for name in COMPILER_SETTINGS]
     return _digest(files, settings, numba.__version__, llvmlite.__version__, np.__version__)
 
@@ -46,8 +46,8 @@ def _folders() -> list[Path]:
 class KernelCache(caching.NullCache):
     """Takes the place of Numba's cache, for the one kernel of this name."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._sources = name, _source_digest()
+    def __init__(self, name: str, own_file: Path) -> None:
+        self._name, self._sources = name, _source_digest(own_file)
 
     def _files(self, codegen: Any) -> list[Path]:
         """Installations and kinds of processor that share a folder each have their own."""

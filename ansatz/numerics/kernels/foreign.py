@@ -7,6 +7,7 @@ import ctypes
 import functools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -48,7 +49,7 @@ _LARGEST_PRODUCT = 2**18
 _WORK_PER_THREAD = 2 * 10**6
 
 # The addresses of the workers. Compiled code holds none, so that it can be kept on disk.
-_FAMILIES = ("pairs", "cholesky", "machines", "determinants")
+_FAMILIES = ("pairs", "cholesky", "machines", "determinants", "projection")
 _DTYPES = ("float64", "complex128", "float32", "complex64")
 _WORKERS = (ctypes.c_int64 * (len(_FAMILIES) * len(_DTYPES)))()
 llvmlite.binding.add_symbol("psigrad_workers", ctypes.addressof(_WORKERS))
@@ -179,12 +180,15 @@ def _handle(frame: int) -> int:
     return 0
 
 
-def _entry_point(name: str, function: Callable[[int], int]) -> Any:
-    """A C function that holds all the kernels it calls, so that only it is kept on disk."""
+def _entry_point(name: str, function: Callable[[int], int], file: str = __file__) -> Any:
+    """A C function that holds all the kernels it calls, so that only it is kept on disk.
+
+    file: that of the kernels, which may lie outside this package.
+    """
     # Numba tells namesakes apart by a count, which two processes may each have reached.
     function.__qualname__ = name
     compiled = CFunc(function, ([types.intp], types.intp), {}, {"error_model": "numpy"})
-    compiled._cache = KernelCache(name)
+    compiled._cache = KernelCache(name, Path(file))
     compiled.compile()
     return compiled
 
@@ -204,6 +208,7 @@ class Worker:
     """
 
     def __init__(self, family: str, operate: Callable[..., None], dtype: np.dtype) -> None:
+        file = operate.__code__.co_filename
         operate, zero = numba.njit(operate, inline="always"), dtype.type(0)
 
         def work(task: int) -> int:
@@ -212,7 +217,7 @@ class Worker:
             return 0
 
         self._slot = _FAMILIES.index(family) * len(_DTYPES) + _DTYPES.index(dtype.name)
-        self._compiled = _entry_point(f"{family}_{dtype.name}", work), _registered()
+        self._compiled = _entry_point(f"{family}_{dtype.name}", work, file), _registered()
         _WORKERS[self._slot] = self._compiled[0].address
 
     def __call__(

@@ -37,7 +37,7 @@ from vmc.support.tables import (
 Named = Annotated[dict[str, Any], 'a table by name, such as {zz = "Z(0) @ Z(1)"}']
 FolderName = Annotated[str, "the path of a run's folder"]
 
-TRAINING_ONLY = ("lanczos", "optimizer", "stages", "excited", "early_stopping")
+TRAINING_ONLY = ("lanczos", "gfmc", "optimizer", "stages", "excited", "early_stopping")
 OBSERVABLE_KEYS = ["groups", "operators", "terms", "orders", "functions", "derivatives", "region"]
 # In units of 1 / the energy scale. Rows further apart fold high frequencies onto low ones.
 SPECTRAL_SPACING, WIDEST_SPECTRAL_SPACING = 0.5, 1.0

@@ -1,0 +1,235 @@
+"""What a projection has found so far, whether that can be trusted, and what it needs next.
+
+Every choice is made from the walk and a model of its cost, and none from the clock.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from vmc.observables.estimates import Estimate
+from vmc.projection.diagonal import DiagonalObservables
+from vmc.projection.forward import Forward
+from vmc.projection.guides import Guide
+from vmc.projection.series import LAG, Energy, Series, energy_of
+from vmc.support.errors import InputError
+
+DEFAULT_PRECISION = 5e-5
+FEWEST_WALKERS, MOST_FIRST_WALKERS, MOST_WALKERS = 128, 4096, 2**16
+# Lags: before the first look at new settings, for an energy, and for pure estimates.
+FIRST_LAGS, FEWEST_LAGS, PURE_LAGS = 3, 12, 30
+FEWEST_PURE_BLOCKS = 12
+MOST_BLOCKS_IN_A_SEGMENT = 2**12
+# The variance of the growth that is put back is about one over the ancestors.
+MANY_ANCESTORS, GOOD_ANCESTORS, FEW_ANCESTORS, FEWEST_ANCESTORS = 50, 10, 4, 2.5
+# Of a slow mode over half a lag: what is aimed at, and the most for which there are pure estimates.
+GOOD_MEMORY, MOST_MEMORY = 0.15, 0.3
+# A level that is too slow to be seen, with half of the state's weight, adds at most this over the
+# imaginary time to the energy, whatever its gap.
+SLOW_LEVEL = 0.4
+# In errors: a change that is clear, and a drift that leaves the energy unknown.
+CLEAR, WILD = 3, 5
+# Aiming past the goal keeps a run from ending on an error that is small by luck.
+MARGIN = 1.15
+# Of the host, for each block.
+SECONDS_PER_BLOCK = 4e-4
+# Of one core: about four months.
+MOST_SECONDS = 1e7
+# A guide in single precision is consistent to about this.
+ROUNDING = 1e-7
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Goal:
+    """When a projection ends.
+
+    precision: relative errors that must be reached, by name. The energy has a default, which is
+        given up once the budget is spent.
+    seconds: that budget, of one core by the model of the cost.
+    is_optional: whether to give up, if the budget cannot bring the bias under control.
+    rival: a total energy that makes the projection useless, if it lies clearly above that.
+    """
+
+    precision: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    seconds: float
+    is_optional: bool = False
+    rival: float | None = None
+
+    @property
+    def of_energy(self) -> float:
+        return self.precision.get("energy", DEFAULT_PRECISION)
+
+
+class Size(NamedTuple):
+    """blocks: in a segment, so that the lag is `LAG` times as many."""
+
+    walkers: int
+    blocks: int = 1
+
+    def seconds_per_lag(self, guide: Guide) -> float:
+        return LAG * self.blocks * (SECONDS_PER_BLOCK + self.walkers * guide.hops * guide.seconds)
+
+
+def first_size(guide: Guide, error: float, goal: Goal) -> Size:
+    """So many walkers that their bias is below the error, if they can still walk for long."""
+    affordable = goal.seconds / (guide.seconds * guide.hops * LAG * PURE_LAGS * 8)
+    # Fewer would leave the cores waiting for the host.
+    busy = 4 * SECONDS_PER_BLOCK / (guide.seconds * guide.hops)
+    wanted = min(max(2 * guide.noise / error, busy), affordable)
+    return Size(2 ** round(math.log2(np.clip(wanted, FEWEST_WALKERS, MOST_FIRST_WALKERS))))
+
+
+def expected_seconds(guide: Guide, error: float) -> float:
+    """To reach an error, over an imaginary time of at least its inverse."""
+    walker_time = max(guide.noise / error**2, FEWEST_WALKERS / error)
+    return walker_time * guide.pace * guide.seconds
+
+
+class Findings(NamedTuple):
+    """error: of the energy, with what may be left of each bias.
+
+    lags, pure_lags: the length of the series, and of forward walking, at the present size.
+    population_error: the part of `error` that only more walkers would lower.
+    wants_longer_lag: whether a slow mode, or a pure estimate, shows that the lag is too short.
+    """
+
+    energy: Energy
+    error: float
+    population_error: float
+    observables: dict[str, Estimate]
+    ancestors: float
+    lags: float
+    pure_lags: float
+    is_resolved: bool
+    wants_longer_lag: bool
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the bias is not under control, if it is not."""
+        drift, error = self.energy.drift
+        if self.ancestors < FEWEST_ANCESTORS:
+            return f"the walkers descend from only {self.ancestors:.1f} ancestors"
+        if self.lags < FEWEST_LAGS:
+            return "the walk was too short"
+        is_drifting = abs(drift) > WILD * error + ROUNDING * abs(self.energy.value)
+        return "the energy was still drifting" if is_drifting else None
+
+
+def findings(
+    series: Series, forward: Forward, observables: DiagonalObservables, is_exact: bool
+) -> Findings:
+    energy, (memory, memory_error) = energy_of(series, forward.slope), forward.memory
+    is_resolved, (drift, drift_error) = memory <= MOST_MEMORY, energy.drift
+    # With too short a memory, as much bias again may be left as has been removed.
+    population = abs(energy.remainder if is_resolved else energy.correction)
+    too_short = SLOW_LEVEL / energy.time if is_exact and not is_resolved else 0
+    drift = drift if abs(drift) > CLEAR * drift_error else 0
+    error = math.hypot(energy.error, population, too_short, drift, ROUNDING * energy.value)
+
+    pure, is_changing = {}, False
+    has_pure = is_resolved and forward.ancestors >= FEW_ANCESTORS
+    if has_pure and forward.lags >= FEWEST_PURE_BLOCKS:
+        # What the first half of the lag left, the second cut by `memory`, and so would a third.
+        share = max(memory / (1 - memory), 1 / 3)
+        for name, (value, noise, change, change_noise) in forward.estimates(observables).items():
+            pure[name] = Estimate(value, np.hypot(noise, share * change))
+            peak = np.unravel_index(abs(np.nan_to_num(value)).argmax(), value.shape)
+            floor = max(CLEAR * change_noise[peak], noise[peak] / share, 1e-9)
+            is_changing |= bool(abs(change[peak]) > floor)
+    return Findings(
+        energy=energy,
+        error=error,
+        population_error=population,
+        observables=pure,
+        ancestors=forward.ancestors,
+        lags=series.walkers.sum() / series.walkers[-1] / LAG,
+        pure_lags=forward.lags,
+        is_resolved=is_resolved,
+        wants_longer_lag=is_changing or memory - 2 * memory_error > GOOD_MEMORY,
+    )
+
+
+def shortfalls(found: Findings, goal: Goal, wanted_error: float) -> dict[str, float]:
+    """Each error that is asked for, over its goal. That of an array is relative to its peak."""
+    ratios = {"energy": found.error / wanted_error}
+    for name in goal.precision.keys() - {"energy"}:
+        value, error, _ = found.observables.get(name, Estimate(0, math.inf))
+        size, error = goal.precision[name] * np.max(abs(value)), np.max(error)
+        ratios[name] = 0.0 if error < 1e-12 else float(error / size) if size else math.inf
+    return ratios
+
+
+class Review(NamedTuple):
+    """wanted_error: of the energy. spent: seconds. may_add_walkers: unless the user chose them."""
+
+    found: Findings
+    goal: Goal
+    guide: Guide
+    size: Size
+    wanted_error: float
+    spent: float
+    is_exact: bool
+    may_add_walkers: bool
+
+    def _lags_for(self, name: str) -> float:
+        """Further ones, to reach that precision. Where it has no estimate yet, to have one."""
+        ratio = shortfalls(self.found, self.goal, self.wanted_error)[name]
+        if name != "energy" and name not in self.found.observables:
+            return max(PURE_LAGS - self.found.pure_lags, 0)
+        done = self.found.lags if name == "energy" else self.found.pure_lags
+        return done * (MARGIN * ratio**2 - 1) if ratio > 1 else 0
+
+    @property
+    def _seconds_left(self) -> float:
+        """A precision that was asked for raises the budget to what it needs, with room to spare."""
+        if self.goal.precision.keys() - {"energy"}:
+            return MOST_SECONDS - self.spent
+        needed = self._lags_for("energy") * self.size.seconds_per_lag(self.guide)
+        budget = max(self.goal.seconds, 2 * (self.spent + needed) * bool(self.goal.precision))
+        return budget - self.spent
+
+    def larger_size(self) -> Size | None:
+        """A longer lag, or more walkers, if that is needed and the budget has room for it."""
+        found, (walkers, blocks) = self.found, self.size
+        most = MOST_WALKERS // walkers if self.may_add_walkers else 1
+
+        def factor(ancestors: float) -> int:
+            return min(1 + (ancestors < GOOD_ANCESTORS) + 2 * (ancestors < FEW_ANCESTORS), most)
+
+        options = []
+        if found.wants_longer_lag and blocks < MOST_BLOCKS_IN_A_SEGMENT:
+            halved = found.ancestors / 2
+            factors = [x for x in (factor(halved), 1) if x * halved >= FEW_ANCESTORS]
+            options += [(Size(walkers * x, 2 * blocks), PURE_LAGS) for x in factors]
+        is_biased = found.lags >= PURE_LAGS and found.population_error > self.wanted_error / 2
+        is_biased &= found.population_error > found.energy.error / 2
+        # A long walk costs no more with twice the walkers, and each bias is half as large.
+        is_long = found.ancestors < MANY_ANCESTORS and self.lags_left() > 4 * PURE_LAGS
+        if (more := max(factor(found.ancestors), min(1 + (is_biased or is_long), most))) > 1:
+            lags = FEWEST_LAGS if found.ancestors < FEW_ANCESTORS else PURE_LAGS
+            options.append((Size(walkers * more, blocks), lags))
+        for size, lags in options:
+            if lags * size.seconds_per_lag(self.guide) <= self._seconds_left:
+                return size
+        return None
+
+    def lags_left(self) -> float:
+        """At the present size, or 0 if it has finished."""
+        found, goal, seconds = self.found, self.goal, self.size.seconds_per_lag(self.guide)
+        if found.ancestors < FEWEST_ANCESTORS:
+            return 0 if goal.is_optional else max(FEWEST_LAGS - found.lags, 0)
+        needs = {name: self._lags_for(name) for name in goal.precision}
+        for name, lags in needs.items():
+            if found.lags >= FEWEST_LAGS and not lags * seconds < MOST_SECONDS:
+                raise InputError(
+                    f"A precision of {goal.precision[name]:g} in {name} is out of reach: it would "
+                    f"take about {lags * seconds / 86400:.2g} days of one core. Ask for less."
+                )
+        wishes = [self._lags_for("energy"), (PURE_LAGS - found.pure_lags) * found.is_resolved]
+        if self.is_exact:
+            wishes.append(found.lags * (1 / (self.wanted_error * found.energy.time) - 1))
+        affordable = math.floor(min(max(wishes), self._seconds_left / seconds))
+        return max(affordable, FEWEST_LAGS - found.lags, *needs.values(), 0)

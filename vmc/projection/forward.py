@@ -1,0 +1,179 @@
+"""Pure estimates by forward walking, and the check that the walkers have had time to forget.
+
+The walkers follow ψ ψ₀, which is neither the guide's density nor the ground state's. A walker's
+number of descendants, a long lag later, is proportional to ψ₀/ψ. So with that weight they follow
+ψ₀² (Liu, Kalos and Chester 1974).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vmc.observables.jackknife import Arrays, jackknife
+from vmc.projection.diagonal import DiagonalObservables
+from vmc.projection.series import DROPPED_LAGS, DROPPED_SHARE, LAG
+
+# Sums are kept at the whole lag and at half of it, whose difference shows what is still changing.
+LAGS = (LAG, LAG // 2)
+# A block is one lag long at first. At this many, each two become one.
+MOST_BLOCKS = 48
+SLOW_MODES = 16
+
+
+class SlowModes(NamedTuple):
+    """What is watched for slow relaxation. A mode with large fluctuations is slow (Feynman).
+
+    square: the largest principal components of the configurations, each times its spread.
+    linear: the largest of those that have every symmetry.
+    """
+
+    mean: np.ndarray
+    square: np.ndarray
+    linear: np.ndarray
+
+    @classmethod
+    def of(cls, configs: np.ndarray, observables: DiagonalObservables) -> "SlowModes":
+        singles, pairs, x = observables.singles, observables.pairs, configs.astype(float)
+        kept = np.array([singles.unpacked(singles.packed(np.r_[s, -s]))[: len(s)] for s in x])
+        mean = kept.mean(axis=0)
+        products = x.T @ x / len(x)
+        products = pairs.unpacked(pairs.packed(products)) if pairs else products
+        variances, modes = np.linalg.eigh(products - np.outer(mean, mean))
+        # A cut through a degenerate set would watch a quantity that is not symmetric.
+        cut = variances[-SLOW_MODES - 1] if len(variances) > SLOW_MODES else 0
+        square = (modes * np.sqrt(np.maximum(variances - cut, 0)))[:, -SLOW_MODES:]
+        spreads, modes = np.linalg.eigh(np.atleast_2d(np.cov(kept.T)))
+        return cls(mean, square, modes[:, -1] * (spreads[-1] > 1e-12))
+
+    def at(self, configs: np.ndarray, observables: DiagonalObservables) -> np.ndarray:
+        x = configs - self.mean
+        own = [((x @ self.square) ** 2).sum(axis=1), x @ self.linear]
+        return np.column_stack([*own, observables.orders(configs) ** 2])
+
+
+class Past(NamedTuple):
+    """The walkers at the start of each of the last segments, the newest first.
+
+    stays: their 1/d. watched: their slow modes. ancestors: of today's walkers, among them.
+    """
+
+    configs: np.ndarray
+    stays: np.ndarray
+    watched: np.ndarray
+    ancestors: np.ndarray
+
+
+class Forward(NamedTuple):
+    """All that forward walking has gathered since the lag last changed.
+
+    sums: by name, with axes (block, lag, ...). count: the segments in them.
+    moments: Σ of 1, a, b, a², b² and ab, for a slow mode a and its value b half a lag later.
+    tally: Σ of 1, of the chance that two walkers share an ancestor a lag ago, and of the mean 1/d
+        with the weights of a lag later and without.
+    """
+
+    past: Past | None
+    sums: Arrays
+    count: int
+    moments: np.ndarray
+    tally: np.ndarray
+
+    @classmethod
+    def empty(cls) -> "Forward":
+        return cls(None, {}, 0, np.zeros((6, 1)), np.zeros(4))
+
+    def with_more_walkers(self, factor: int) -> "Forward":
+        """What has been gathered then counts for less, and the ancestors will be more."""
+        sums = {name: x / factor for name, x in self.sums.items()}
+        tally = self.tally * np.array([1, 1 / factor, 1, 1]) / factor
+        return Forward(None, sums, self.count, self.moments / factor, tally)
+
+    @property
+    def lags(self) -> float:
+        """How long the present walkers would have taken to gather as much."""
+        return float(self.tally[0] / LAG)
+
+    @property
+    def ancestors(self) -> float:
+        """The effective number that the walkers have, a lag ago."""
+        return float(self.tally[0] / self.tally[1])
+
+    @property
+    def slope(self) -> float:
+        """As in `Series.sums`."""
+        return float(self.tally[2] / self.tally[3]) if self.tally[0] else 1.0
+
+    @property
+    def memory(self) -> tuple[float, float]:
+        """The largest correlation of a slow mode over half a lag, and about its error."""
+        _, a, b, aa, bb, ab = self.moments / self.moments[0]
+        spreads = (aa - a**2).clip(0) ** 0.5 * (bb - b**2).clip(0) ** 0.5
+        varies = spreads > 1e-9 * aa + 1e-20
+        largest = ((ab - a * b)[varies] / spreads[varies]).max(initial=0)
+        return float(largest), float((2 * self.ancestors * self.tally[0] / LAGS[1]) ** -0.5)
+
+    def after(
+        self,
+        newest: Past,
+        watched: np.ndarray,
+        log_growth: np.ndarray,
+        observables: DiagonalObservables,
+        rng: np.random.Generator,
+    ) -> "Forward":
+        """With one more segment. watched: of the walkers at its end. log_growth: of all so far."""
+        past = newest
+        if self.past:
+            older = self.past._replace(ancestors=self.past.ancestors[:, newest.ancestors[0]])
+            past = Past(
+                *(np.concatenate([a, b[: LAG - 1]]) for a, b in zip(newest, older, strict=True))
+            )
+        if len(past.stays) < LAG or len(log_growth) < DROPPED_LAGS * LAG:
+            return self._replace(past=past)
+
+        each, walkers = [], len(watched)
+        for lag in LAGS:
+            shares = np.bincount(past.ancestors[lag - 1], minlength=walkers) / walkers
+            # The growth is put back over the lag, and over as long a time before.
+            weights = shares * past.stays[lag - 1] * np.exp(log_growth[-2 * lag :].sum())
+            each.append(observables.sums(past.configs[lag - 1], weights, rng))
+        new = {name: np.stack([sums[name] for sums in each]) for name in each[0]}
+
+        shares, stays = np.bincount(past.ancestors[-1], minlength=walkers) / walkers, past.stays[-1]
+        a, b = past.watched[LAGS[1] - 1][past.ancestors[LAGS[1] - 1]], watched
+        return Forward(
+            past,
+            {name: self._added(self.sums.get(name), x) for name, x in new.items()},
+            self.count + 1,
+            self.moments + np.array([np.ones_like(a), a, b, a * a, b * b, a * b]).mean(axis=1),
+            self.tally + np.array([1, shares @ shares, shares @ stays, stays.mean()]),
+        )
+
+    @property
+    def _block_length(self) -> int:
+        return LAG << (self.count // (LAG * MOST_BLOCKS)).bit_length()
+
+    def _added(self, blocks: np.ndarray | None, new: np.ndarray) -> np.ndarray:
+        if blocks is None:
+            return new[None]
+        if self.count % self._block_length:
+            return np.concatenate([blocks[:-1], blocks[-1:] + new])
+        blocks = blocks[::2] + blocks[1::2] if len(blocks) == MOST_BLOCKS else blocks
+        return np.concatenate([blocks, new[None]])
+
+    def estimates(self, observables: DiagonalObservables) -> dict[str, tuple[np.ndarray, ...]]:
+        """By name: the value, its error, what the second half of the lag changed, and its error."""
+        start = int(DROPPED_SHARE * len(self.sums["weight"]))
+        sums = {f"at {name}": x[start:] for name, x in self.sums.items()}
+
+        def values(means: Arrays) -> Arrays:
+            whole, half = (
+                observables.values(
+                    {name: (means[f"at {name}"][:, k].T / weight).T for name in self.sums}
+                )
+                for k, weight in enumerate(means["at weight"].T)
+            )
+            return whole | {f"change of {k}": x - half.get(k, x) for k, x in whole.items()}
+
+        found = jackknife(sums | {"weight": np.ones(len(sums["at weight"]))}, values)
+        names = [name for name in found if f"change of {name}" in found]
+        return {name: (*found[name], *found[f"change of {name}"]) for name in names}

@@ -30,7 +30,7 @@ def along_line(axes: Any, x: np.ndarray, entry: Table, xlabel: str, ylabel: str)
     value, error = (numbers(entry[key])[order] for key in ("value", "error"))
     axes.errorbar(x[order], value, error, fmt="o-", ms=4, lw=1, label="measured")
     axes.set(xlabel=xlabel, ylabel=ylabel)
-    if entry["exact"]:
+    if entry.get("exact"):
         axes.plot(x, entry["exact"], "o", mfc="none", ms=9, color="black", mew=0.7, label="exact")
         axes.legend(frameon=False)
 

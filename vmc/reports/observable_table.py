@@ -5,6 +5,10 @@ from typing import Any
 from vmc.observables.estimates import INVARIANT
 from vmc.support.formatting import with_error
 from vmc.support.tables import Table
+from vmc.sweeps.best_estimates import EFFECTIVE
+
+# What the observables of a projection are called, by its kind.
+PROJECTED = {"exact": "Pure estimate, by exact projection", "fixed_node": f"Of the {EFFECTIVE}"}
 
 
 def observable_rows(entries: Table) -> list[list[str]]:
@@ -16,6 +20,20 @@ def observable_rows(entries: Table) -> list[list[str]]:
             own = _text(entry.get("own") or entry)
             rows.append([name, mean, own, _number(entry["exact"]), f"{entry['samples']:,}"])
     return rows
+
+
+def with_projected(rows: list[list[str]], projection: Table) -> list[list[str]]:
+    """The projection's numbers, before those of the trained state if the table has any."""
+    entries = projection["observables"]
+    projected = {name: _text(x) for name, x in entries.items() if isinstance(x["error"], float)}
+    if not projected:
+        return rows
+    trained = {name: cells for name, *cells in rows[1:]}
+    headings = [x if x == "Exact" else f"{x} (variational)" for x in rows[0][1:]] if rows else []
+    return [["Observable", PROJECTED[projection["kind"]], *headings]] + [
+        [name, projected.get(name, ""), *trained.get(name, [""] * len(headings))]
+        for name in projected | trained
+    ]
 
 
 def symmetry_sentences(entries: Table) -> list[str]:

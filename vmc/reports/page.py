@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
@@ -20,17 +20,19 @@ from vmc.reports.evolution_plots import (
     trusted_time,
 )
 from vmc.reports.heading import heading
-from vmc.reports.observable_table import observable_rows, symmetry_sentences
+from vmc.reports.observable_table import observable_rows, symmetry_sentences, with_projected
 from vmc.reports.particle_plots import particle_plots
 from vmc.reports.plots import STYLE, Plot
 from vmc.reports.references import Reference, reference
-from vmc.reports.run_plots import measured_plots, training_plots
-from vmc.reports.sweep_plots import scalars, size_plot, sweep_plots
+from vmc.reports.run_plots import measured_plots, projected_plots, training_plots
+from vmc.reports.sweep_plots import drawn_sources, scalars, size_plot, sweep_plots
+from vmc.storage.best_energy import EXACT, FIXED_NODE, best_energies, energies_of
 from vmc.storage.curve import read_curve
 from vmc.storage.folder import RunFolder, write_atomically
 from vmc.support.formatting import trust_text, verdict_text, with_error
 from vmc.support.tables import Table
 from vmc.sweeps import records
+from vmc.sweeps.best_estimates import EFFECTIVE
 from vmc.sweeps.finite_size import SizeFit
 from vmc.sweeps.results import load_sweep
 from vmc.sweeps.table import status_cells
@@ -41,6 +43,13 @@ CAVEAT = (
     "Error bars are one standard error of the sampling. They leave out the distance from the "
     "trained state to the exact one, which the verdict estimates."
 )
+# What that leaves to be said of the numbers of a projection.
+PROJECTIONS = {
+    EXACT: "An exact projection removes that distance.",
+    FIXED_NODE: "A fixed-node projection removes a part of it, and is still an upper bound.",
+    EFFECTIVE: "Fixed-node observables are those of an effective Hamiltonian, and not of H.",
+}
+FORWARD_WALKING = "The projected values are by forward walking, and their arrays are in gfmc.json."
 SHARED_SEED = "Runs that share a seed have correlated errors, which a fit over them must allow for."
 AVERAGED = (
     "Each point is a mean over the disorder, as in averages.csv. Its error bar is one standard "
@@ -52,6 +61,11 @@ TRUST = (
     "with no mean over symmetries."
 )
 COMPARED = "Each curve is dotted past its trusted time. The table holds the last row of each."
+FURTHER_ENERGIES = {
+    "lanczos": "after a Lanczos step",
+    "lanczos2": "after two Lanczos steps",
+    "extrapolated": "extrapolated to zero variance",
+}
 MOST_ROWS = 50
 NOT_MEASURED = "Run vmc measure on this folder, and then vmc report again, to add observables."
 
@@ -91,26 +105,43 @@ def _of_run(folder: RunFolder) -> Table:
     images = _images(folder.path, training_plots(log, result, known))
     unfinished = "There is no energy to quote until the run has finished."
     rows = _result_rows(result, known) if result else []
-    sections = [Section("Energy", CAVEAT if result else unfinished, rows, images)]
-    if measured:
-        entries = measured["observables"]
-        warnings += [warning for entry in entries.values() for warning in entry["warnings"]]
-        images = _images(folder.path, [*particle_plots(measured), *measured_plots(measured)])
-        state_then = "" if result else ", before the run had finished"
-        text = f"At step {measured['step']}{state_then}. The arrays are in observables.json."
-        text += "".join(
-            f" {key}: {measured[key]}." for key in ("region", "fidelity_with") if key in measured
-        )
-        text = " ".join([text, *symmetry_sentences(entries)])
-        sections.append(Section("Observables", text, observable_rows(entries), images))
-    else:
-        sections.append(Section("Observables", NOT_MEASURED))
+    text = _caveat(energies_of(result)) if result else unfinished
+    projection = folder.projection(steps) if result else None
+    observables = _observables(folder.path, measured, projection, bool(result))
+    for entry in measured["observables"].values() if measured else []:
+        warnings += entry["warnings"]
+    warnings += projection["warnings"] if projection else []
     return {
         "title": heading(config),
         "summary": f"{state}, at step {steps} of {config['optimizer']['steps']}.",
         "warnings": dict.fromkeys(warnings),
-        "sections": sections,
+        "sections": [Section("Energy", text, rows, images), observables],
     }
+
+
+def _caveat(methods: Collection[str | None]) -> str:
+    return " ".join([CAVEAT, *(text for method, text in PROJECTIONS.items() if method in methods)])
+
+
+def _observables(
+    path: Path, measured: Table | None, projection: Table | None, is_finished: bool
+) -> Section:
+    said, rows, plots = [NOT_MEASURED], list[list[str]](), list[Plot]()
+    if measured:
+        entries = measured["observables"]
+        state_then = "" if is_finished else ", before the run had finished"
+        text = f"At step {measured['step']}{state_then}. The arrays are in observables.json."
+        text += "".join(
+            f" {key}: {measured[key]}." for key in ("region", "fidelity_with") if key in measured
+        )
+        said, rows = [text, *symmetry_sentences(entries)], observable_rows(entries)
+        plots = [*particle_plots(measured), *measured_plots(measured)]
+    if projection and projection["observables"]:
+        doubt = [] if projection["kind"] == "exact" else [PROJECTIONS[EFFECTIVE]]
+        said = [FORWARD_WALKING, *doubt, *said, *projection.get("symmetry", [])]
+        rows = with_projected(rows, projection)
+        plots = [*projected_plots(projection), *plots]
+    return Section("Observables", " ".join(dict.fromkeys(said)), rows, _images(path, plots))
 
 
 def _of_evolution(folder: RunFolder) -> Table:
@@ -163,25 +194,33 @@ def _current_observables(folder: RunFolder) -> Table | None:
 
 
 def _result_rows(result: Table, known: Reference | None) -> list[list[str]]:
-    energy, error, sites = result["energy"], result["error"] or 0, result["n_sites"]
-    rows = [
-        ["Quantity", "Value"],
-        ["energy", with_error(energy, error)],
-        ["per site", with_error(energy / sites, error / sites)],
-    ]
+    def with_per_site(label: str, energy: float, error: float | None) -> list[list[str]]:
+        error, sites = error or 0, result["n_sites"]
+        per_site = with_error(energy / sites, error / sites)
+        return [[label, with_error(energy, error)], ["per site", per_site]]
+
+    energy, projected = result["energy"], list[list[str]]()
+    for value, error, method in energies_of(result).values():
+        if method in (EXACT, FIXED_NODE):
+            bound = ", an upper bound" if method == FIXED_NODE else ""
+            projected = with_per_site(f"energy by {method}{bound}", value, error)
+    rows = with_per_site("variational energy" if projected else "energy", energy, result["error"])
     if result["verdict"]:
         rows.append(["verdict", verdict_text(result)])
     if known:
         excess = (energy - known.energy) / (result["excess_scale"] or abs(known.energy) or 1)
         rows.append([known.label, f"{known.energy:.10g} (relative difference {excess:.1e})"])
-    for label, name in [("after a Lanczos step", "lanczos"), ("at zero variance", "extrapolated")]:
+    for name, label in FURTHER_ENERGIES.items():
         if result.get(f"{name}_energy") is not None:
             rows.append([label, with_error(result[f"{name}_energy"], result[f"{name}_error"])])
+    (best,) = best_energies([result])
+    rows = projected + rows if best.method in (EXACT, FIXED_NODE) else rows + projected
     if result.get("gap") is not None:
         rows.append(["gap", with_error(result["gap"], result["gap_error"])])
     names = {"variance": "variance", "v_score": "V-score", "acceptance": "acceptance"}
     names |= {"autocorrelation_time": "autocorrelation time in sweeps", "r_hat": "R-hat"}
-    return rows + [[names[key], f"{result[key]:.3g}"] for key in names if result[key] is not None]
+    rows += [[names[key], f"{result[key]:.3g}"] for key in names if result[key] is not None]
+    return [["Quantity", "Value"], *rows]
 
 
 def _of_sweep(sweep: records.SweepFolder) -> Table:
@@ -193,9 +232,10 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
     drawn: list[tuple[Table, Table | None]] = [(row, None) for row in averages]
     drawn = drawn or [(rows[k], measured.get(k)) for k in done]
     points = [{key: row[key] for key in results.keys if key in row} for row, _ in drawn]
-    found = [scalars(row, own) for row, own in drawn]
+    sources = drawn_sources(results.finished, results.keys)
+    found = [scalars(row, own, sources) for row, own in drawn]
     is_search = bool(sweep.plan().search)
-    plots = sweep_plots(points, found, is_search) if done and any(points) else []
+    plots = sweep_plots(points, found, sources, is_search) if done and any(points) else []
     if curves := {k: read_curve(folders[k].path) for k in done if folders[k].holds_evolution}:
         labels = [", ".join(f"{key} = {rows[k][key]}" for key in results.keys) for k in curves]
         plots = compared_plots(labels, list(curves.values()))
@@ -206,7 +246,8 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
         for entry in (own["observables"].values() if own else [])
         for warning in entry["warnings"]
     )
-    text = f"{CAVEAT} {SHARED_SEED}" + ("" if all(measured.values()) else f" {NOT_MEASURED}")
+    text = f"{_caveat([method for _, method in sources.values()])} {SHARED_SEED}"
+    text += "" if all(measured.values()) else f" {NOT_MEASURED}"
     text = COMPARED if curves else AVERAGED if averages else text
     said = (x for own in measured.values() if own for x in symmetry_sentences(own["observables"]))
     text = " ".join([text, *dict.fromkeys(said)])

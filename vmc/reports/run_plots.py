@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 
 from vmc.reports.lattice_maps import along_line, is_chain, on_bonds, on_sites, zone_figure
+from vmc.reports.observable_table import PROJECTED
+from vmc.reports.particle_plots import particle_plots
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
 from vmc.reports.references import Reference
+from vmc.storage.best_energy import EXACT, FIXED_NODE, energies_of
 from vmc.support.tables import Table
+from vmc.sweeps.best_estimates import ENDINGS
 
 MOST_POINTS = 400
+CORRELATIONS = {"ss": "⟨S₀·Sⱼ⟩", "szsz": "⟨Sᶻ₀Sᶻⱼ⟩"}
 
 
 def training_plots(log: list[Table], result: Table, reference: Reference | None) -> Iterator[Plot]:
@@ -30,6 +35,9 @@ def training_plots(log: list[Table], result: Table, reference: Reference | None)
     if result:
         final = result["steps"], result["energy"], result["error"] or 0
         axes[0].errorbar(*final, fmt="o", color="C1", label="final measurement")
+        for energy, _, method in energies_of(result).values():
+            if method in (EXACT, FIXED_NODE):
+                axes[0].axhline(energy, color="C2", lw=1, label=method)
     if reference:
         axes[0].axhline(reference.energy, color="black", ls="--", lw=1, label=reference.label)
         scale = result.get("excess_scale") or abs(reference.energy) or 1
@@ -64,27 +72,38 @@ def _on_log_scale(axes: Any, steps: np.ndarray, values: np.ndarray) -> None:
 
 def measured_plots(measured: Table) -> Iterator[Plot]:
     found = measured["observables"]
-    if "ss" not in found:
-        return
-    n_sites = len(found["ss"]["value"])
-    names = {"ss": "⟨S₀·Sⱼ⟩", "szsz": "⟨Sᶻ₀Sᶻⱼ⟩"}
-    with_dimers = "dimer" in found and not is_chain(measured)
-    figure, axes = panels(2 + with_dimers)
-    for (name, label), own in zip(names.items(), axes, strict=False):
-        first_row = {
-            key: found[name][key] and found[name][key][0] for key in ("value", "error", "exact")
-        }
-        if is_chain(measured):
-            along_line(own, np.arange(n_sites), first_row, "site j", label)
-        else:
-            on_sites(own, measured, numbers(first_row["value"]), label)
-    if with_dimers:
-        on_bonds(axes[2], measured, numbers(found["dimer"]["value"]), "⟨B₀ B⟩ − ⟨B₀⟩⟨B⟩")
-    bond = "" if is_chain(measured) else " and with bond 0, both in black"
-    yield Plot("correlations", f"Correlations with site 0{bond}.", figure)
+    # A projection may have any of the arrays, and a user's own number may have taken a name.
+    arrays = {name for name, entry in found.items() if isinstance(entry["error"], list)}
+    if names := [name for name in CORRELATIONS if name in arrays]:
+        with_dimers = "dimer" in arrays and not is_chain(measured)
+        figure, axes = panels(len(names) + with_dimers)
+        for name, own in zip(names, axes, strict=False):
+            first_row = {
+                key: found[name][key][0]
+                for key in ("value", "error", "exact")
+                if found[name].get(key)
+            }
+            values = numbers(first_row["value"])
+            if is_chain(measured):
+                along_line(own, np.arange(len(values)), first_row, "site j", CORRELATIONS[name])
+            else:
+                on_sites(own, measured, values, CORRELATIONS[name])
+        if with_dimers:
+            on_bonds(axes[-1], measured, numbers(found["dimer"]["value"]), "⟨B₀ B⟩ − ⟨B₀⟩⟨B⟩")
+        black = " and with bond 0, both in black" if with_dimers else ", in black"
+        caption = f"Correlations with site 0{'' if is_chain(measured) else black}."
+        yield Plot("correlations", caption, figure)
 
-    if "structure_factor" in found:
-        figure = zone_figure(measured, ["structure_factor", "structure_factor_z"])
+    if names := [name for name in ("structure_factor", "structure_factor_z") if name in arrays]:
+        figure = zone_figure(measured, names)
         is_deep = len(measured["wave_vectors"][0]) > 2
         deep = " The largest value over the third axis is shown." if is_deep else ""
         yield Plot("structure_factor", f"At the wave vectors that fit the cluster.{deep}", figure)
+
+
+def projected_plots(projection: Table) -> Iterator[Plot]:
+    """The same figures of a gfmc.json. Each carries its label, as its file may be used alone."""
+    label, ending = PROJECTED[projection["kind"]], ENDINGS[projection["kind"]]
+    for name, caption, figure in [*particle_plots(projection), *measured_plots(projection)]:
+        figure.suptitle(label, fontsize="medium")
+        yield Plot(name + ending, f"{label}. {caption}", figure)

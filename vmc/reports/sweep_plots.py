@@ -1,55 +1,86 @@
 """The figures of a sweep: each number against the swept key."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from vmc.reports.plots import Plot, logarithmic, numbers, panels
+from vmc.storage.best_energy import VARIATIONAL
 from vmc.support.tables import Table
+from vmc.sweeps.best_estimates import PURE, Source, best_source
 from vmc.sweeps.finite_size import SizeFit
-from vmc.sweeps.records import OWN_COLUMN, estimates_in
+from vmc.sweeps.plan import is_method_key
+from vmc.sweeps.records import OWN_COLUMN, estimates_in, names_in
 from vmc.symmetry.sector_survey import SECTOR_KEYS
 
 MOST_LABELS = 8
 LONGEST_LABEL = 40
+PER_SITE = "energy per site"
 
 
-def scalars(row: Table, measured: Table | None) -> Table:
+def drawn_sources(runs: list[Table], keys: list[str]) -> dict[str, Source]:
+    """What a sweep over these keys draws, by name: the best estimates, and then the others."""
+    # Trainings are compared by their own states, as an exact projection is the same for all.
+    compares_trainings = all(map(is_method_key, keys))
+    sources, others = {}, {}
+    for name in names_in(runs):
+        best, trained = best_source(runs, name), Source(name, VARIATIONAL)
+        label = PER_SITE if name == "energy" and any(row.get("n_sites") for row in runs) else name
+        is_improved = best.column != name and best.method != VARIATIONAL
+        sources[label] = trained if is_improved and compares_trainings else best
+        if is_improved and not compares_trainings:
+            others[f"{VARIATIONAL} {label}"] = trained
+    once: dict[Source, str] = {}  # NAME_pure is left out where NAME already draws it.
+    for name, source in (sources | others).items():
+        once.setdefault(source, name)
+    return {name: source for source, name in once.items()}
+
+
+def scalars(row: Table, measured: Table | None, sources: dict[str, Source]) -> Table:
     """(value, error, exact) by name, for a finished run or a mean over some."""
-    entries = measured["observables"] if measured else {}
-    found = {
-        name: (*estimate, entries.get(name, {}).get("exact"))
-        for name, estimate in estimates_in(row).items()
-    }
-    if not ("energy" in found and (sites := row.get("n_sites"))):
+    entries, estimates = measured["observables"] if measured else {}, estimates_in(row)
+    found = {}
+    for name, (column, _) in sources.items():
+        if column not in estimates:
+            continue
+        value, error = estimates[column]
+        if not name.endswith(PER_SITE):
+            found[name] = value, error, entries.get(column.removesuffix(PURE), {}).get("exact")
+        elif sites := row.get("n_sites"):
+            exact = row.get("exact_energy")
+            found[name] = value / sites, error / sites, exact and exact / sites
+    if PER_SITE not in found:
         return found
-    (energy, error, _), exact = found.pop("energy"), row.get("exact_energy")
-    per_site = energy / sites, error / sites, exact and exact / sites
-    return {"energy per site": per_site, "V-score": (row.get("v_score"), 0, None)} | found
+    return {PER_SITE: found[PER_SITE], "V-score": (row.get("v_score"), 0, None)} | found
 
 
 def size_plot(fits: list[SizeFit]) -> Plot:
     """Each curve against its leading power of 1/L, with its limit at zero."""
     figure, (axes,) = panels(1)
     name, power = fits[0].name[:LONGEST_LABEL], fits[0].powers[0]
+    methods = list(dict.fromkeys(fit.method for fit in fits if fit.method))
     for number, fit in enumerate(fits):
         inverse, colour = 1 / np.array(fit.lengths), f"C{number}"
         smooth = np.linspace(0, inverse.max(), 100)
         curve = fit.limit + smooth[:, None] ** np.array(fit.powers) @ fit.coefficients
-        label = fit.label[: 2 * LONGEST_LABEL]
+        label = fit.label[: 2 * LONGEST_LABEL] + (f" ({fit.method})" if methods[1:] else "")
         axes.errorbar(inverse**power, fit.values, fit.errors, fmt="o", ms=4, c=colour, label=label)
         axes.plot(smooth**power, curve, lw=1, c=colour)
         axes.errorbar(0, fit.limit, fit.error, fmt="s", ms=4, c=colour, mfc="white", capsize=3)
     axes.set(xlabel="1/L" if power == 1 else f"1/L^{power:g}", ylabel=name)
+    axes.set_title(" or ".join(methods), fontsize="small")
     if 1 < len(fits) <= MOST_LABELS:
         axes.legend(frameon=False, fontsize="small")
     return Plot(f"finite_size_{name}", f"{name} against the size", figure)
 
 
-def sweep_plots(points: list[Table], found: list[Table], is_search: bool) -> Iterator[Plot]:
+def sweep_plots(
+    points: list[Table], found: list[Table], sources: Mapping[str, Source], is_search: bool
+) -> Iterator[Plot]:
     """Curves run along the numeric key with most values. A search is drawn against every key."""
+    methods = {name: method for name, (_, method) in sources.items() if method}
     keys = list(dict.fromkeys(key for point in points for key in point))
 
     def rank(key: str) -> tuple[bool, bool, int]:
@@ -72,10 +103,12 @@ def sweep_plots(points: list[Table], found: list[Table], is_search: bool) -> Ite
                 entries = numbers([each.get(name, (None,) * 3) for each in found])
                 _curves(own, points, entries, key, others, joined=not is_search)
                 own.set(xlabel=key[:LONGEST_LABEL], ylabel=name[:LONGEST_LABEL])
+                own.set_title(methods.get(name, ""), fontsize="small")
                 if name == "V-score" and (entries[:, 0] > 0).any():
                     logarithmic(own.yaxis)
             stem = "energy" if group == first else group[0]
             caption = f"{' and '.join(group)} against {key}"
+            caption += f", {methods[group[0]]}" if group[0] in methods else ""
             yield Plot(stem + (f"_{number}" if is_search else ""), caption, figure)
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 Summary = Mapping[str, Any]
 
 EXACT, FIXED_NODE, VARIATIONAL = "exact projection", "fixed-node projection", "variational"
+# By diagonalisation or from a closed form.
+EXACT_VALUE = "exact value"
 LANCZOS_STEPS = {"one Lanczos step": "lanczos", "two Lanczos steps": "lanczos2"}
 # An upper bound is ranked by its energy plus this many errors, so that noise cannot make it win.
 ERRORS_OF_A_BOUND = 2
@@ -50,7 +52,7 @@ def best_energies(summaries: Sequence[Summary]) -> list[Energy]:
 
 def _diagonalised(summary: Summary) -> Energy | None:
     exact = summary["exact_energy"]
-    return None if exact is None else Energy(exact, 0.0, EXACT)
+    return None if exact is None else Energy(exact, 0.0, EXACT_VALUE)
 
 
 def _needs_no_projection(summary: Summary) -> bool:

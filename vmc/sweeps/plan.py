@@ -19,6 +19,9 @@ from vmc.support.tables import Table, optional_settings, section, take
 MAX_RUNS = 10_000
 LONGEST_NAME = 80
 PHYSICAL = ("hamiltonian", "lattice")
+# Keys that change how well a level is found, and not which.
+METHOD_KEYS = ["seed", "effort", "lanczos", "gfmc"]
+METHOD_KEYS += ["ansatz", "sampler", "optimizer", "stages", "early_stopping"]
 OPTIONS = ["points", "workers", "warm_start", "both_ways", "search", "slurm"]
 # The only key beside [sweep] where a Python function takes the place of a config.
 FUNCTION = "function"
@@ -166,6 +169,10 @@ class Sweep:
             others = {key: value for key, value in point.items() if key != self.warm_start}
             chains.setdefault((_name(others), name.endswith(BACK)), []).append(name)
         return list(chains.values())
+
+
+def is_method_key(key: str) -> bool:
+    return key.casefold().split(".")[0] in METHOD_KEYS
 
 
 def read_sweep(config: Table) -> Sweep:

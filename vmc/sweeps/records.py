@@ -9,6 +9,7 @@ from typing import NamedTuple
 import tomli_w
 
 from vmc.config.file import read_config
+from vmc.storage.best_energy import EXACT
 from vmc.storage.file_shapes import Points, Returned, Versioned, reading
 from vmc.storage.folder import (
     FORMAT_VERSION,
@@ -24,6 +25,15 @@ from vmc.storage.stored_names import as_stored
 from vmc.support.errors import DamagedFile, InputError
 from vmc.support.locks import is_locked
 from vmc.support.tables import Table, flattened
+from vmc.sweeps.best_estimates import (
+    BEST_ENERGY,
+    ENDINGS,
+    PURE,
+    best_source,
+    energy_columns,
+    energy_method,
+    with_best_energies,
+)
 from vmc.sweeps.plan import BACK, Sweep, read_sweep
 from vmc.symmetry.sector_survey import SECTOR_KEYS
 
@@ -34,6 +44,7 @@ VERDICT = ["verdict", "excess"]
 # After the name of a mean over symmetries, for the state's own value.
 OWN_COLUMN = "_own"
 COLUMNS = [*FIGURES, *VERDICT, "steps", "status", "note", "folder", "way", "other_energy"]
+COLUMNS += ["gfmc_energy", "excess_scale"]  # No curves: the first may be of either kind.
 # What a Python function returned. Until it has, the file is empty.
 RETURNED = "returned.json"
 
@@ -89,21 +100,41 @@ def sector_columns(result: Table) -> Table:
     return found
 
 
-def _further_numbers(path: Path, result: Table) -> Table:
-    """A finished run's gap and sector, the single numbers measured last, and those returned."""
+def _single_numbers(observables: Table) -> Table:
+    return {
+        name: entry
+        for name, entry in observables.items()
+        if name not in COLUMNS and not isinstance(entry["value"], list)
+    }
+
+
+def _measured(path: Path, step: int | None) -> Table:
+    """The entries of the single numbers that were measured on the state at this step."""
+    with contextlib.suppress(DamagedFile):  # The report says so, and the run itself is sound.
+        measured = RunFolder(path).observables()
+        if measured and measured["step"] == step:
+            return _single_numbers(measured["observables"])
+    return {}
+
+
+def _estimate(column: str, entry: Table) -> Table:
+    return {column: entry["value"], f"{column}_error": entry["error"]}
+
+
+def _further_numbers(path: Path, result: Table, projection: Table | None) -> Table:
+    """A finished run's gap and sector, what was measured or projected, and what was returned."""
     found = {key: result[key] for key in ("gap", "gap_error") if result.get(key) is not None}
     found |= sector_columns(result)
     if "final" in result:
         found |= {key: result[key] for key in ("time", "trusted_until")} | result["final"]
-    with contextlib.suppress(DamagedFile):  # The report says so, and the run itself is sound.
-        measured = RunFolder(path).observables()
-        if measured and measured["step"] == result.get("steps"):
-            for name, entry in measured["observables"].items():
-                if name not in COLUMNS and not isinstance(entry["value"], list):
-                    found |= {name: entry["value"], f"{name}_error": entry["error"]}
-                    if own := entry.get("own"):
-                        column = name + OWN_COLUMN
-                        found |= {column: own["value"], f"{column}_error": own["error"]}
+    found |= energy_columns(result)
+    for name, entry in _measured(path, result.get("steps")).items():
+        found |= _estimate(name, entry)
+        if own := entry.get("own"):
+            found |= _estimate(name + OWN_COLUMN, own)
+    if projection:
+        for name, entry in _single_numbers(projection["observables"]).items():
+            found |= _estimate(name + ENDINGS[projection["kind"]], entry)
     if (path / RETURNED).exists():
         found |= read_json(path / RETURNED, Returned, "Delete it, and run the sweep again.")
     return found
@@ -121,6 +152,17 @@ def estimates_in(row: Table) -> dict[str, tuple[float, float]]:
         for name, error in errors.items()
         if type(row.get(name)) in (int, float)
     }
+
+
+def names_in(rows: list[Table]) -> list[str]:
+    """The numbers that can be drawn or fitted. NAME is one even where only NAME_pure is there."""
+    names = []
+    for column in dict.fromkeys(column for row in rows for column in estimates_in(row)):
+        if best_source(rows, column).method == EXACT:
+            names.append(column.removesuffix(PURE))
+        if column != BEST_ENERGY or not energy_method(rows):
+            names.append(column)
+    return list(dict.fromkeys(names))
 
 
 def mark_failed(path: Path, reason: str) -> None:
@@ -189,17 +231,38 @@ class SweepFolder:
             for name, row in rows.items()
             if not name.endswith(BACK)
         ]
-        kept = _with_own_values_apart(kept)
+        kept = self._with_exact_values(_with_own_values_apart(kept))
+        if not any(BEST_ENERGY in row for row in kept):  # A function may have its own.
+            kept = with_best_energies(kept)
         blank = {key: None for row in kept for key in row}
         return [blank | row for row in kept]
 
     def _row(self, name: str, swept: Table) -> Table:
         state, steps, result, note = standing(self.run(name))
+        projection = RunFolder(self.run(name)).projection(steps) if result else None
+        later = [x for x in projection["warnings"] if x not in note] if projection else []
+        note = " ".join([note, *later]).strip()
         row = {key: result.get(key) for key in FIGURES}
         row |= {"steps": steps, "status": state, "note": note, "folder": f"{RUNS}/{name}"}
         row |= {key: result.get(key) for key in VERDICT}
-        further = _further_numbers(self.run(name), result) if state == "finished" else {}
+        is_done = state == "finished"
+        further = _further_numbers(self.run(name), result, projection) if is_done else {}
         return row | {k: x for k, x in further.items() if row.get(k) is None and k not in swept}
+
+    def _with_exact_values(self, rows: list[Table]) -> list[Table]:
+        """Beside the pure estimates of other runs, one that was diagonalised gives its value."""
+        projected = (row for row in rows if row.get("gfmc_kind") == "exact")
+        pure = {key for row in projected for key in row if key.endswith(PURE)}
+
+        def exact_values(row: Table) -> Table:
+            found: Table = {}
+            if row["status"] == "finished" and (missing := pure - row.keys()):
+                for name, entry in _measured(self.path / row["folder"], row["steps"]).items():
+                    if name + PURE in missing and entry["exact"] is not None:
+                        found |= _estimate(name + PURE, {"value": entry["exact"], "error": 0.0})
+            return found
+
+        return [row | exact_values(row) for row in rows]
 
     def write_table(self, rows: list[Table], name: str = RESULTS) -> None:
         columns = list(dict.fromkeys(key for row in rows for key in row))

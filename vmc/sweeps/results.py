@@ -9,10 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from vmc.storage.best_energy import VARIATIONAL
 from vmc.storage.folder import RunFolder
 from vmc.support.errors import InputError
 from vmc.support.formatting import with_error
 from vmc.support.tables import Table
+from vmc.sweeps.best_estimates import BEST_METHOD, best_source, energy_method, unused_projections
 from vmc.sweeps.finalists import first_score, fresh_score
 from vmc.sweeps.records import SweepFolder, estimates_in
 
@@ -39,7 +41,10 @@ class SweepResults:
 
     @property
     def best(self) -> Table:
-        """The row of the lowest energy plus two error bars. `path / row["folder"]` is its run."""
+        """The row of the lowest variational energy plus two error bars.
+
+        `path / row["folder"]` is its run.
+        """
         groups = self._by_problem()
         if len(groups) != 1:
             raise InputError(
@@ -87,16 +92,22 @@ class SweepResults:
 
     def summary(self) -> Iterator[str]:
         """The lines that follow the table: the averages, or else each best run."""
+        column, method = best_source(self.finished, "energy")
+        is_improved = method not in (None, VARIATIONAL)
         for row in self.averages:
             point = "".join(f"{key} = {row[key]}: " for key in self.keys if key in row)
-            mean = f"E {with_error(row['energy'], row['error'])}" if row.get("error") else "means"
+            value, error = estimates_in(row).get(column, (0, 0))
+            mean = f"E {with_error(value, error)}" if error else "means"
+            mean += f" ({method})" if error and is_improved else ""
             missing = f", and {row['missing']} are missing" if row["missing"] else ""
             yield f"{point}{mean} over {row['realisations']} realisations{missing}"
         if not SweepFolder(self.path).plan().search:
             for rows in [each for each in self._by_problem() if len(each) > 1][:MOST_SHOWN]:
                 best = self._lowest(rows)
                 energy = with_error(best["energy"], best["error"] or 0)
+                energy += f" ({VARIATIONAL})" if is_improved else ""
                 yield f"best of {len(rows)} runs: {best['folder']}, with E {energy}"
+        yield from unused_projections(self.finished, "energy")
 
     def save(self) -> None:
         folder = SweepFolder(self.path)
@@ -121,6 +132,8 @@ def _averaged(rows: list[Table]) -> Table:
     for name in ("n_sites", "v_score", "exact_energy", "excess"):
         if done and all(row[name] is not None for row in done):
             mean[name] = statistics.mean(row[name] for row in done)
+    if method := energy_method(done):
+        mean[BEST_METHOD] = method
     verdicts = [row["verdict"] for row in done if row["verdict"]]
     return mean | {"verdict": max(verdicts, key=VERDICTS.index, default=None)}
 
@@ -129,7 +142,8 @@ def load_sweep(folder: str | os.PathLike[str]) -> SweepResults:
     """The table of a sweep, as far as its runs have come.
 
     It has the `rows`, which `pandas.DataFrame` takes, the disorder `averages`, the row that is
-    `best`, and its `path`.
+    `best`, and its `path`. A row's `energy` is the variational one. Its `best_energy` is by the
+    best method that all finished runs have, which `best_method` names.
     """
     if not (sweep := SweepFolder(Path(folder))).holds_sweep:
         raise InputError(f"{folder} holds no sweep. Name the folder that the sweep got as its out.")

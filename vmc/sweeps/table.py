@@ -9,12 +9,14 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from vmc.storage.best_energy import VARIATIONAL
 from vmc.storage.folder import RunFolder
 from vmc.support.errors import RunError
 from vmc.support.formatting import trust_text, with_error
 from vmc.support.tables import Table
+from vmc.sweeps.best_estimates import BEST_ENERGY, energy_columns, energy_method, with_best_energies
 from vmc.sweeps.finalists import ranking
-from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, standing
+from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, estimates_in, standing
 from vmc.sweeps.results import SweepResults, load_sweep
 
 
@@ -27,7 +29,8 @@ def show_status(path: Path) -> None:
         return print_sweep(results)
     state, steps, result, note = standing(RunFolder(path).required().path)
     row = {key: result.get(key) for key in [*FIGURES, *VERDICT, "time", "trusted_until"]}
-    print_status([row | {"steps": steps, "status": state, "note": note, "folder": str(path)}])
+    row |= {"steps": steps, "status": state, "note": note, "folder": str(path)}
+    print_status(with_best_energies([row | energy_columns(result)]))
 
 
 def print_sweep(results: SweepResults) -> None:
@@ -41,14 +44,20 @@ def print_sweep(results: SweepResults) -> None:
 def status_cells(rows: list[Table]) -> tuple[list[list[str]], list[str]]:
     """A table with its heading, and the notes that its last column points to."""
     keys = list(itertools.takewhile(FIGURES[0].__ne__, rows[0] if rows else []))
-    lines: list[list[object]] = [[*keys, "status", "steps", "energy", "V-score", "verdict", "note"]]
+    headings = {"energy": "energy"}
+    if (method := energy_method(rows)) not in (None, VARIATIONAL):
+        headings = {BEST_ENERGY: f"energy ({method})", "energy": f"energy ({VARIATIONAL})"}
+    lines: list[list[object]] = [
+        [*keys, "status", "steps", *headings.values(), "V-score", "verdict", "note"]
+    ]
     notes: list[str] = []
     for row in rows:
         if row["note"]:
             notes.append(_plain(f"[{len(notes) + 1}] {row['folder']}: {row['note']}"))
-        energy = None if row["energy"] is None else with_error(row["energy"], row["error"] or 0)
+        found = estimates_in(row)
+        energies = [with_error(*found[name]) if name in found else None for name in headings]
         v_score = None if row["v_score"] is None else f"{row['v_score']:.2g}"
-        rest = [row["status"], row["steps"], energy, v_score, _verdict(row)]
+        rest = [row["status"], row["steps"], *energies, v_score, _verdict(row)]
         rest.append(row["note"] and f"[{len(notes)}]")
         lines.append([*(row[key] for key in keys), *rest])
     return [list(map(_plain, line)) for line in lines], notes

@@ -15,6 +15,7 @@ from vmc.storage.folder import RunFolder, write_atomically, write_json
 from vmc.support.errors import InputError, RunError, Stopped
 from vmc.support.signals import OUTER_STOP
 from vmc.support.tables import Table
+from vmc.sweeps.best_estimates import energy_columns
 from vmc.sweeps.records import (
     COLUMNS,
     FIGURES,
@@ -138,6 +139,8 @@ def _make_call(
     for key in point.keys() & SECTOR_KEYS if isinstance(returned, Result) else []:
         columns.pop(key, None)  # The point names it already.
     result = RunFolder(path).sound_result() or {}
+    for key in energy_columns(result) if isinstance(returned, Result) else []:
+        columns.pop(key, None)  # The folder has it, and may get a newer projection.
     taken = point | {name: result[name] for name in COLUMNS if result.get(name) is not None}
     for name, value in columns.items():
         if name in ("status", "note", "folder", "steps") or taken.get(name, value) != value:
@@ -162,7 +165,7 @@ def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _columns(name, kept | summary["final"])
     elif isinstance(value, Result) and not name:
         yield from ((key, getattr(value, key)) for key in FIGURES + VERDICT)
-        yield from sector_columns(value.summary()).items()
+        yield from (sector_columns(value.summary()) | energy_columns(value.summary())).items()
     elif isinstance(value, Result):
         yield from _columns(name, Estimate(value.energy, value.error))
     elif isinstance(value, Mapping):

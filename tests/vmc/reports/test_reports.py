@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from commands import cli
+from commands import cli, result_in
 from oracles import ROOT
 
 from vmc import lattices
@@ -60,6 +60,37 @@ def test_a_run_gets_one_page_that_stands_alone_and_escapes_text(tmp_path):
     assert {path.stem for path in tmp_path.glob("a/figures/*.pdf")} == {"convergence", "sampling"}
 
 
+@pytest.mark.parametrize(
+    ("kind", "energy", "is_first", "label"),
+    [
+        ("exact", -2.46, True, "Pure estimate, by exact projection"),
+        ("fixed_node", -2.44, False, "Of the fixed-node effective Hamiltonian"),
+    ],
+)
+def test_a_projection_is_shown_with_its_kind(tmp_path, monkeypatch, kind, energy, is_first, label):
+    folder, drawn = copied_run(tmp_path / "a"), {}
+    monkeypatch.setattr(
+        "vmc.reports.page._images", lambda _, plots: drawn.update({x.name: x for x in plots}) or []
+    )
+    second = {"lanczos2_energy": -2.449, "lanczos2_error": 0.001}
+    (folder / "result.json").write_text(json.dumps(result_in(folder) | second))
+    matrix = np.eye(6).tolist()
+    entries = {"mz2": {"value": 0.5, "error": 0.02}, "szsz": {"value": matrix, "error": matrix}}
+    projection = {"step": 40, "energy": energy, "error": 0.001, "kind": kind, "is_controlled": True}
+    projection |= {"observables": entries, "warnings": ["Few walkers."]}
+    (folder / "gfmc.json").write_text(json.dumps(projection))
+    if is_first:
+        (folder / "observables.json").unlink()
+    text = Page(folder).text
+    assert (text.index("energy by") < text.index("variational energy")) == is_first
+    for shown in (label, "mz20.500 ± 0.020", "two Lanczos steps-2.4490", "Few walkers."):
+        assert shown in text
+    assert ("0.250 ± 0.010" in text) != is_first
+    assert [energy] * 2 in [list(x.get_ydata()) for x in drawn["convergence"].figure.axes[0].lines]
+    (correlations,) = (x for name, x in drawn.items() if name.startswith("correlations_"))
+    assert correlations.figure.get_suptitle() == label
+
+
 def test_a_run_in_progress_has_no_energy_to_quote(tmp_path):
     folder = copied_run(tmp_path / "a")
     (folder / "result.json").unlink()
@@ -86,7 +117,7 @@ def test_curves_follow_the_swept_coupling_with_their_error_bars():
         {"energy per site": (p["seed"] - p["hamiltonian.h"], 0.5, None), "V-score": (1, 0, None)}
         for p in points
     ]
-    (plot,) = sweep_plots(points, found, is_search=False)
+    (plot,) = sweep_plots(points, found, {}, is_search=False)
     line, _, (bars,) = plot.figure.axes[0].containers[2].lines
     assert line.get_xydata().tolist() == [[1, 1], [2, 0]]
     assert bars.get_segments()[0].tolist() == [[1, 0.5], [1, 1.5]]

@@ -15,6 +15,8 @@ from oracles import thorough
 
 import vmc
 from vmc import InputError
+from vmc.reports.sweep_plots import drawn_sources
+from vmc.storage.best_energy import best_energies
 from vmc.storage.folder import RunFolder
 from vmc.sweeps.plan import read_sweep
 from vmc.sweeps.records import RETURNED, SweepFolder, standing
@@ -99,6 +101,149 @@ def test_the_limits_of_an_energy_and_a_gap_are_found(tmp_path):
     assert (tmp_path / "figures/finite_size_gap.png").stat().st_size > 5000
     with pytest.raises(InputError, match="needs 4 sizes"):
         vmc.finite_size(tmp_path, powers=[3, 4])
+
+
+def project(results, row, energy, kind="exact", **keys):
+    """A projection that is made after the run has finished."""
+    content = {"step": 1, "energy": energy, "error": 1e-3, "kind": kind, "is_controlled": True}
+    content |= {"observables": {}, "warnings": []} | keys
+    (results.path / row["folder"] / "gfmc.json").write_text(json.dumps(content))
+
+
+def measure(results, row, name, value, exact=None):
+    entry = {"value": value, "error": 1e-3, "exact": exact, "samples": 9, "warnings": []}
+    content = {"step": 1, "observables": {name: entry}}
+    (results.path / row["folder"] / "observables.json").write_text(json.dumps(content))
+
+
+def ground(side, total_sz=0):
+    return side**2 * (-0.67 - 2.2 / side**3) + total_sz * (0.3 + 1.5 / side)
+
+
+def poorly_trained(_, side, total_sz=0):
+    """1% too high, and 2% with a spin flipped. The smallest size has been diagonalised."""
+    exact = ground(side, total_sz)
+    result = {"energy": exact * (0.99 - 0.01 * total_sz), "error": 1e-3, "verdict": "approximate"}
+    result |= {"excess": 0.01, "excess_scale": -exact}
+    return result | {"exact_energy": exact if side == 4 else None}
+
+
+def test_a_sweep_takes_exact_projections_once_all_its_runs_have_them(tmp_path):
+    results = made_up_sweep(tmp_path, {"lattice.extent": [4, 6, 8]}, poorly_trained)
+    _, middle, large = results.rows
+    project(results, middle, ground(6), warnings=["Few walkers."])
+    for keys in ({"kind": "fixed_node"}, {"step": 0}, {"is_controlled": False}):
+        project(results, large, ground(8), **keys)
+        (fit,) = vmc.finite_size(tmp_path)
+        assert (fit.method, fit.limit) == ("variational", pytest.approx(-0.67 * 0.99))
+        assert "vmc gfmc adds" in fit.warnings[0]
+    project(results, large, ground(8))
+    (fit,) = vmc.finite_size(tmp_path)
+    assert fit.limit == pytest.approx(-0.67)
+    assert 1e-5 < fit.error < 1e-4  # From the error bars, and not from the guides' verdicts.
+    assert fit.warnings == ["The projections of 36 sites have warnings. See vmc status."]
+    assert "1/L^3 (exact projection)" in str(fit)
+    status = cli("status", tmp_path).stdout
+    assert "energy (exact projection)" in status
+    assert "-43.1550 ± 0.0010" in status
+    assert "Few walkers." in status
+    with open(tmp_path / "results.csv", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["best_method"] for row in rows] == ["exact value", *2 * ["exact projection"]]
+    assert [float(row["best_energy"]) for row in rows] == list(map(ground, (4, 6, 8)))
+    assert [float(row["energy"]) for row in rows] == [row["energy"] for row in results.rows]
+
+
+def test_each_curve_has_its_own_method_and_a_gap_has_one(tmp_path):
+    table = {"lattice.extent": [4, 6, 8], "hamiltonian.total_sz": [0, 1]}
+    results = made_up_sweep(tmp_path, table, poorly_trained)
+    for row in results.rows[2::2]:
+        project(results, row, ground(row["lattice.extent"]))
+    assert [fit.method for fit in vmc.finite_size(tmp_path)] == ["exact projection", "variational"]
+    (gap,) = vmc.finite_size(tmp_path, "gap")
+    assert gap.values[2] == pytest.approx(0.98 * ground(8, 1) - 0.99 * ground(8))
+    for row in results.rows[3::2]:
+        project(results, row, ground(row["lattice.extent"], 1))
+    (gap,) = vmc.finite_size(tmp_path, "gap")
+    assert (gap.method, gap.limit) == ("exact projection", pytest.approx(0.3))
+
+
+def test_upper_bounds_rank_by_their_energies_and_an_extrapolation_is_none():
+    run = RESULT | {"energy": -10.0, "error": 0.01, "lanczos_energy": -10.2, "lanczos_error": 0.01}
+    run |= {"extrapolated_energy": -11.0, "extrapolated_error": 0.01}
+    fixed = run | {"gfmc_energy": -10.3, "gfmc_error": 0.01, "gfmc_kind": "fixed_node"}
+    second = {"lanczos2_energy": -10.4, "lanczos2_error": 0.01}
+    near = {"excess": 1e-6, "excess_scale": 10.0, "energy": -10.3, "gfmc_kind": "exact"}
+    for runs, method in [
+        ([fixed, fixed | second], "fixed-node projection"),
+        ([fixed | second], "two Lanczos steps"),
+        ([fixed, run | {"exact_energy": -10.5}], "one Lanczos step"),
+        ([fixed | {"gfmc_error": 0.1}], "one Lanczos step"),
+        ([fixed | near], "variational"),
+    ]:
+        assert {energy.method for energy in best_energies(runs)} == {method}
+
+
+def test_trainings_rank_by_their_variational_energies(tmp_path):
+    results = made_up_sweep(
+        tmp_path, {"ansatz.alpha": [1, 2]}, lambda _, k: {"energy": -9.0 - k / 4, "error": 0.01}
+    )
+    for row, energy in zip(results.rows, (-10.01, -10.0), strict=True):
+        project(results, row, energy)
+    results = vmc.load_sweep(tmp_path)
+    assert results.best["ansatz.alpha"] == 2
+    assert "E -9.500 ± 0.010 (variational)" in next(results.summary())
+    assert drawn_sources(results.rows, results.keys) == {
+        "energy per site": ("energy", "variational")
+    }
+
+
+def test_disorder_is_averaged_over_the_best_energies(tmp_path):
+    table = {"lattice.extent": [4, 6, 8], "hamiltonian.disorder.seed": [0, 1]}
+    results = made_up_sweep(tmp_path, table, lambda _, side, seed: poorly_trained(_, side))
+    for row in results.rows:
+        project(results, row, ground(row["lattice.extent"]) + row[results.disorder_key] - 0.5)
+    (fit,) = vmc.finite_size(tmp_path)
+    assert fit.limit == pytest.approx(-0.67)
+    assert fit.errors == pytest.approx([0.5 / 16, 0.5 / 36, 0.5 / 64])
+    assert "(exact projection) over 2 realisations" in next(vmc.load_sweep(tmp_path).summary())
+
+
+def test_an_order_parameter_is_fitted_by_its_pure_estimates(tmp_path, monkeypatch):
+    def pure(row):
+        side = row["lattice.extent"]
+        return {"m2": {"value": 0.307**2 / 3 + 0.2 / side + 0.1 / side**2, "error": 1e-4}}
+
+    def limit(name="m2"):
+        (fit,) = vmc.finite_size(tmp_path, name, [1, 2])
+        return fit.method, round(fit.limit, 6), len(fit.lengths)
+
+    results = made_up_sweep(tmp_path, {"lattice.extent": [4, 6, 8, 10, 12]}, poorly_trained)
+    small, *others = results.rows
+    for row in results.rows:
+        project(results, row, ground(row["lattice.extent"]), "fixed_node", observables=pure(row))
+    with pytest.raises(InputError, match="m2_fixed_node"):
+        limit()
+    assert limit("m2_fixed_node") == ("fixed-node effective Hamiltonian", 0.031416, 5)
+    for row in results.rows:
+        project(results, row, ground(row["lattice.extent"]), observables=pure(row))
+    assert limit() == ("exact projection", 0.031416, 5)  # Nothing has been measured.
+    (tmp_path / small["folder"] / "gfmc.json").unlink()
+    for row in results.rows:
+        measure(results, row, "m2", 0.05)
+    assert limit() == ("variational", 0.05, 5)
+    measure(results, small, "m2", 0.05, exact=pure(small)["m2"]["value"])
+    assert limit() == ("exact projection", 0.031416, 5)
+    drawn = {}
+    monkeypatch.setattr(
+        "vmc.reports.page._images",
+        lambda _, plots: drawn.update({name: figure.axes[0] for name, _, figure in plots}) or [],
+    )
+    assert cli("report", tmp_path).exit_code == 0
+    assert list(drawn) == ["energy", "m2", "variational energy per site", "variational m2"]
+    assert drawn["m2"].get_title() == drawn["energy"].get_title() == "exact projection"
+    assert drawn["m2"].lines[0].get_ydata()[1:].tolist() == [pure(x)["m2"]["value"] for x in others]
+    assert drawn["energy"].lines[0].get_ydata()[-1] == ground(12) / 144
 
 
 def test_the_error_of_a_limit_covers_it():

@@ -75,8 +75,8 @@ def best_source(rows: list[Table], name: str) -> Source:
     return Source(name, VARIATIONAL if pure or fixed_node else None)
 
 
-def unused_projections(rows: list[Table], name: str) -> list[str]:
-    """A sentence, if only some runs have a projected value, which the others hold back."""
+def unused_projection_warnings(rows: list[Table], name: str) -> list[str]:
+    """One, if only some runs have a projected value, which the others hold back."""
     column, method = best_source(rows, name)
     if method in (None, EXACT, FIXED_NODE):
         return []
@@ -86,11 +86,11 @@ def unused_projections(rows: list[Table], name: str) -> list[str]:
         is_partial = len(kinds) > 1 and any(row.get("gfmc_kind") for row in rows)
     else:
         is_partial = bool(_having(rows, column + PURE))
-    sentence = (
+    warning = (
         f"No projected {name} is used, since the runs do not all have one of the same kind. "
         "vmc gfmc adds those that are missing."
     )
-    return [sentence] if is_partial else []
+    return [warning] if is_partial else []
 
 
 def _having(rows: list[Table], column: str) -> set[int]:

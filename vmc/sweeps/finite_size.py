@@ -21,7 +21,7 @@ from vmc.support.tables import Table
 from vmc.sweeps.best_estimates import (
     EFFECTIVE,
     best_source,
-    unused_projections,
+    unused_projection_warnings,
     with_best_energies,
 )
 from vmc.sweeps.plan import is_method_key
@@ -127,9 +127,9 @@ def finite_size(
         column, method = best_source(runs, needed)
         own = _with_sizes(dataclasses.replace(results, rows=runs))
         points = _gaps(own, across, column) if across else _points(own, name, column)
-        warnings = unused_projections(runs, needed)
+        warnings = unused_projection_warnings(runs, needed)
         if method in (EXACT, FIXED_NODE, EFFECTIVE):
-            warnings += _doubts_of_projections(results.path, runs)
+            warnings += _projection_warnings(results.path, runs)
         usual = [1.0, 2.0][: 1 + (len(points) >= 5)]
         chosen = given or ([dimensions + 1.0] if name == "energy" and is_torus else usual)
         label = "energy per site" if name == "energy" else name
@@ -141,7 +141,7 @@ def _with_sizes(results: SweepResults) -> list[Table]:
     return [row for row in results.averages or results.finished if row.get("n_sites")]
 
 
-def _doubts_of_projections(path: Path, runs: list[Table]) -> list[str]:
+def _projection_warnings(path: Path, runs: list[Table]) -> list[str]:
     sizes = set()
     for row in runs:
         projection = RunFolder(path / row["folder"]).projection(row["steps"])

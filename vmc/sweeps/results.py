@@ -14,7 +14,12 @@ from vmc.storage.folder import RunFolder
 from vmc.support.errors import InputError
 from vmc.support.formatting import with_error
 from vmc.support.tables import Table
-from vmc.sweeps.best_estimates import BEST_METHOD, best_source, energy_method, unused_projections
+from vmc.sweeps.best_estimates import (
+    BEST_METHOD,
+    best_source,
+    energy_method,
+    unused_projection_warnings,
+)
 from vmc.sweeps.finalists import first_score, fresh_score
 from vmc.sweeps.records import SweepFolder, estimates_in
 
@@ -107,7 +112,7 @@ class SweepResults:
                 energy = with_error(best["energy"], best["error"] or 0)
                 energy += f" ({VARIATIONAL})" if is_improved else ""
                 yield f"best of {len(rows)} runs: {best['folder']}, with E {energy}"
-        yield from unused_projections(self.finished, "energy")
+        yield from unused_projection_warnings(self.finished, "energy")
 
     def save(self) -> None:
         folder = SweepFolder(self.path)

@@ -14,7 +14,7 @@ from pydantic import Field
 from vmc.config.file import EVOLUTION, RUN_TABLES, is_evolution, set_key
 from vmc.support.checks import Count, Index, Real, Settings, pick, validate
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, optional_settings, section, take
+from vmc.support.tables import Table, optional_settings, section, spelling_in, take
 
 MAX_RUNS = 10_000
 LONGEST_NAME = 80
@@ -158,6 +158,8 @@ class Sweep:
         config = copy.deepcopy(self.base)
         for key, value in point.items():
             set_key(config, key, copy.deepcopy(value))
+        if self.search:  # Trials rank by their variational energies, so a projection is wasted.
+            config.setdefault(spelling_in(config, "gfmc"), False)
         return config
 
     def chains(self, points: dict[str, Table]) -> list[list[str]]:

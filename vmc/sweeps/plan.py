@@ -14,11 +14,14 @@ from pydantic import Field
 from vmc.config.file import EVOLUTION, RUN_TABLES, is_evolution, set_key
 from vmc.support.checks import Count, Index, Real, Settings, pick, validate
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, optional_settings, section, take
+from vmc.support.tables import Table, optional_settings, section, spelling_in, take
 
 MAX_RUNS = 10_000
 LONGEST_NAME = 80
 PHYSICAL = ("hamiltonian", "lattice")
+# Keys that change how well a level is found, and not which.
+METHOD_KEYS = ["seed", "effort", "lanczos", "gfmc"]
+METHOD_KEYS += ["ansatz", "sampler", "optimizer", "stages", "early_stopping"]
 OPTIONS = ["points", "workers", "warm_start", "both_ways", "search", "slurm"]
 # The only key beside [sweep] where a Python function takes the place of a config.
 FUNCTION = "function"
@@ -155,6 +158,8 @@ class Sweep:
         config = copy.deepcopy(self.base)
         for key, value in point.items():
             set_key(config, key, copy.deepcopy(value))
+        if self.search:  # Trials rank by their variational energies, so a projection is wasted.
+            config.setdefault(spelling_in(config, "gfmc"), False)
         return config
 
     def chains(self, points: dict[str, Table]) -> list[list[str]]:
@@ -166,6 +171,10 @@ class Sweep:
             others = {key: value for key, value in point.items() if key != self.warm_start}
             chains.setdefault((_name(others), name.endswith(BACK)), []).append(name)
         return list(chains.values())
+
+
+def is_method_key(key: str) -> bool:
+    return key.casefold().split(".")[0] in METHOD_KEYS
 
 
 def read_sweep(config: Table) -> Sweep:

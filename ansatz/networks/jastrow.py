@@ -171,5 +171,8 @@ class JastrowUpdates(NamedTuple):
 def _log_ratio(weights: Array, rows: Array, step: Array, field: Array) -> Array:
     """h·Δx + ½ ΔxᵀWΔx, with Δx = `step` and h = `field` at the positions `rows` of x."""
     among_changed = weights[rows[:, :, None], rows[:, None, :]]
-    response = (step[..., None] * among_changed).sum(axis=-2)
-    return ((field + response / 2) * step).sum(axis=-1)
+    # Written out, the sums join one kernel. As reductions they take a CPU far longer.
+    each = range(rows.shape[-1])
+    response = sum(step[..., k, None] * among_changed[..., k, :] for k in each)
+    terms = (field + response / 2) * step
+    return sum(terms[..., k] for k in each)  # type: ignore[return-value]

@@ -1,8 +1,9 @@
 """Amplitude ratios for local moves: the interface of a fast update, and its generic fallback."""
 
 import dataclasses
+import itertools
 import math
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +49,35 @@ class LowRankUpdates(LocalUpdates, Protocol):
 
     def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
         """log ψ and the ratios, from one pass."""
+
+
+class Carried(NamedTuple):
+    """What a walk knows where it stands.
+
+    log_psi: need only be kept for an image. table: whatever makes the next of these cheap.
+    """
+
+    log_psi: Inexact[Array, " rows"]
+    ratios: Inexact[Array, "rows moves"]
+    table: Any
+
+
+@runtime_checkable
+class Carrying(Protocol):
+    """Updates that follow a walker from hop to hop in O(N²), where solving anew takes O(N³)."""
+
+    def can_carry(self, moves: Moves, is_image: bool) -> bool:
+        """Whether it serves these moves, and gains.
+
+        A walker avoids the nodes of ψ, but not those of one image or term. To carry one of those,
+        it must be able to solve anew for a single row, which takes a branch.
+        """
+
+    def carried(self, table: Any, configs: Array, change: Change, moves: Moves) -> Carried:
+        """After this change to `configs`, from their `table`, or from scratch if that is None.
+
+        The sites of `moves` have a first axis of images, each with an equal share of the rows.
+        """
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -115,8 +145,9 @@ class ProductUpdates:
         is_pair = len(self.parts) == 2 and times is None
         return whole_sweep(self.parts[0], kind, self.parts[1]) if is_pair else None
 
-    def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
-        return math.prod(amplitude_ratios(f, configs, moves, wanted) for f in self.factors)  # type: ignore[return-value]
+    def ratios(self, configs: Array, moves: Moves, wanted: Array, cache: Any = None) -> Array:
+        each = itertools.zip_longest(self.factors, cache or ())
+        return math.prod(amplitude_ratios(f, configs, moves, wanted, cache=x) for f, x in each)  # type: ignore[return-value]
 
 
 def _joined(evaluations: list[Evaluation]) -> Evaluation:
@@ -131,19 +162,22 @@ class ImageUpdates(FullEvaluation):
     """
 
     def ratios(
-        self, configs: Array, moves: Moves, wanted: Array, chosen: Array | None = None
+        self, configs: Array, moves: Moves, wanted: Array, chosen: Any = None, cache: Any = None
     ) -> Array:
+        """cache: of a walk, with the rows of one image after those of another."""
         projection = self.psi.projection
         assert projection is not None and chosen is None
         alone = dataclasses.replace(self.psi, projection=None, angles=projection.angles)
         is_real = self.psi.has_real_amplitudes(configs)
 
-        def term(sites: Array, sources: Array, sign: Array, coefficient: Array) -> list[Array]:
+        def term(
+            sites: Array, sources: Array, sign: Array, coefficient: Array, cache: Any
+        ) -> list[Array]:
             image = sign * configs[:, sites]
             moved = dataclasses.replace(
                 moves, sites=sources[moves.sites], shifts=sign * moves.shifts
             )
-            logs, ratios = _logs_and_ratios(alone, image, moved, wanted)
+            logs, ratios = _logs_and_ratios(alone, image, moved, wanted, cache)
             if particles := projection.particles:
                 logs += 1j * particles.angle(sites, image).astype(logs.real.dtype)
                 factors = _change_of_factor(particles, sites, configs, moves, image, moved)
@@ -152,10 +186,13 @@ class ImageUpdates(FullEvaluation):
             phase = phase.real if is_real else phase
             return [jnp.nan_to_num(logs.real, neginf=LOWEST_LOG), phase, phase[:, None] * ratios]
 
+        def first_of(images: Any) -> Any:
+            return jax.tree.map(lambda x: x[0], images)
+
         def add(totals: list[Array], group: Any) -> tuple[list[Array], None]:
             old_scale, old_sum, old_moved = totals
             if together == 1:
-                scales, values, moved = (x[None] for x in term(*(x[0] for x in group)))
+                scales, values, moved = (x[None] for x in term(*first_of(group)))
             else:
                 scales, values, moved = jax.vmap(term)(*group)
             largest = jnp.maximum(old_scale, scales.max(axis=0))
@@ -164,13 +201,15 @@ class ImageUpdates(FullEvaluation):
             return [largest, old * old_sum + (new * values).sum(axis=0), moved], None
 
         sources = np.argsort(projection.sites, axis=1).astype(np.int32)
-        images = projection.sites, sources, projection.signs, jnp.asarray(projection.coefficients)
+        caches = jax.tree.map(lambda x: x.reshape(len(projection), -1, *x.shape[1:]), cache)
+        coefficients = jnp.asarray(projection.coefficients)
+        images = projection.sites, sources, projection.signs, coefficients, caches
         term = jax.jit(term)  # Traced once, for the shapes and for the loop.
-        first = [x[0] for x in images]
+        first = first_of(images)
         together = side_by_side(len(projection), term, *first)
         start = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, *first))
         start[0] += LOWEST_LOG
-        groups = [x.reshape(-1, together, *x.shape[1:]) for x in images]
+        groups = jax.tree.map(lambda x: x.reshape(-1, together, *x.shape[1:]), images)
         _, total, moved = jax.lax.scan(add, start, groups)[0]
         return moved / total[:, None]
 
@@ -201,15 +240,18 @@ def _change_of_factor(
 
 
 def _logs_and_ratios(
-    psi: Wavefunction, configs: Array, moves: Moves, wanted: Array
+    psi: Wavefunction, configs: Array, moves: Moves, wanted: Array, cache: Any
 ) -> tuple[Array, Array]:
     """log ψ and `amplitude_ratios`, from one pass where the model finds both together."""
     updates = local_updates(psi, moves.sites.shape[1], for_chain=False)
     if isinstance(updates, ProductUpdates):
+        each = itertools.zip_longest(psi.factors, cache or ())
         logs, ratios = zip(
-            *(_logs_and_ratios(f, configs, moves, wanted) for f in psi.factors), strict=True
+            *(_logs_and_ratios(f, configs, moves, wanted, x) for f, x in each), strict=True
         )
         log_psi, found = sum(logs[1:], logs[0]), math.prod(ratios)
+    elif cache:
+        log_psi, found = cache.log_psi, cache.ratios
     elif isinstance(updates, LowRankUpdates):
         log_psi, found = updates.logs_and_ratios(configs, moves, wanted)
     else:
@@ -275,17 +317,26 @@ def _projected_updates(psi: Wavefunction) -> ProjectedUpdates | None:
 
 
 def amplitude_ratios(
-    psi: Wavefunction, configs: Array, moves: Moves, wanted: Array, chosen: Array | None = None
+    psi: Wavefunction,
+    configs: Array,
+    moves: Moves,
+    wanted: Array,
+    chosen: Array | None = None,
+    cache: Any = None,
 ) -> Array:
     """ψ(s′)/ψ(s), sign rule included, where `wanted`, and exactly zero elsewhere.
 
     chosen: each configuration's own moves, in place of the whole table, which fast updates need.
+    cache: that of a walk of this ψ (`walks.py`), which stands at `configs`.
     """
-    if chosen is None:
-        updates = local_updates(psi, moves.sites.shape[1], for_chain=False)
-        ratios = updates.ratios(configs, moves, wanted)
-    else:
+    if chosen is not None:
         ratios = FullEvaluation(psi).ratios(configs, moves, wanted, chosen)
+    else:
+        updates = local_updates(psi, moves.sites.shape[1], for_chain=False)
+        if isinstance(updates, ProductUpdates | ImageUpdates):
+            ratios = updates.ratios(configs, moves, wanted, cache=cache)
+        else:
+            ratios = cache.ratios if cache else updates.ratios(configs, moves, wanted)
     return _with_turns(jnp.where(wanted, ratios, 0), psi.angles, configs, moves, chosen)
 
 

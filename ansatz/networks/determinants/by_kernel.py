@@ -9,17 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ansatz.core.updates import Carried
 from ansatz.networks.determinants import amplitudes
 from ansatz.networks.determinants.backflow import Backflow, Stencil
 from ansatz.networks.determinants.greens_function import Operation
 from ansatz.networks.determinants.jastrow import OccupationUpdates
-from ansatz.networks.pairs.amplitudes import has_kernels
+from ansatz.networks.pairs.amplitudes import HOP_WORK, has_kernels
 from samplers.mcmc.hops import Hops
 from samplers.mcmc.metropolis import Draws, Sweep, WholeSweep
-from samplers.mcmc.moves import Moves
+from samplers.mcmc.moves import Change, Moves
 
-# Of the hidden units that a kernel takes at once.
+# Of the hidden units, or the columns of a Green's function, that a kernel takes at once.
 LANES = 16
+# The operands that a hop updates in place: the logs, the Green's functions and their columns.
+TABLE = 12, 13, 14
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +44,13 @@ class ByKernel:
         return functools.partial(self._swept, site_couplings=couplings) if is_served else None
 
     def _called(
-        self, operation: Operation, configs: Array, own: Any, results: Any, in_place: Any = ()
+        self,
+        operation: Operation,
+        configs: Array,
+        own: Any,
+        results: Any,
+        in_place: Any = (),
+        work: int = 0,
     ) -> Any:
         dtype, stencil = self.orbitals.dtype, self.stencil
         sources, links = stencil.sources_and_links(self.holes)
@@ -59,7 +68,7 @@ class ByKernel:
             np.array([1, 1j][:parts], dtype),
             *own,
         )
-        work = stencil.width * amplitudes.work_of(self.orbitals)
+        work = work or stencil.width * amplitudes.work_of(self.orbitals)
         return amplitudes.worker(dtype)(operation, operands, results, work, in_place)
 
     def _swept(self, sweep: Sweep, configs: Array, site_couplings: Array | None = None) -> Draws:
@@ -93,6 +102,24 @@ class ByKernel:
             jax.ShapeDtypeStruct(wanted.shape, self.orbitals.dtype),
         ]
         return self._called(Operation.RATIOS, configs, own, results)
+
+    def carried(self, table: Any, configs: Array, change: Change, moves: Moves) -> Carried:
+        (rows, modes), count, dtype = configs.shape, self.orbitals.shape[1], self.orbitals.dtype
+        width = count + -count % LANES + LANES // 2  # As in `elimination.new_matrix`.
+        work = HOP_WORK * self.orbitals.size if table else 0
+        table = table or (
+            jnp.full(rows, jnp.nan, complex),  # For these logs the kernel solves anew.
+            jnp.zeros((rows, modes, width), dtype),
+            jnp.zeros((rows, modes), int),
+        )
+        listed = jnp.stack(jnp.broadcast_arrays(moves.sites, moves.shifts), axis=-1)
+        made = jnp.stack([change.sites, change.new - change.old], axis=-1)
+        listed, before, made = (x.astype(jnp.int32) for x in (listed, configs, made))
+        own = jax.lax.collapse(listed, 0, 2), *table, before, made
+        results = *table, jax.ShapeDtypeStruct((rows, len(moves.shifts)), dtype)
+        after = change.apply(configs)
+        *table, ratios = self._called(Operation.HOP, after, own, results, TABLE, work)
+        return Carried(table[0], ratios, table)
 
 
 def _in_lanes(array: Array) -> Array:

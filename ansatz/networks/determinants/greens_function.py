@@ -21,7 +21,7 @@ WIDEST_MOVE = 4
 class Operation(enum.IntEnum):
     """What a kernel is asked to do."""
 
-    AMPLITUDES, DERIVATIVES, RATIOS, SWEEP = range(4)
+    AMPLITUDES, DERIVATIVES, RATIOS, SWEEP, HOP = range(5)
 
 
 class GreensFunction(NamedTuple):

@@ -17,10 +17,11 @@ from ansatz.networks.determinants.elimination import (
     squared,
 )
 from ansatz.networks.determinants.greens_function import Operation
+from ansatz.numerics.kernels.drift import keeps_digits, passes_node
 from ansatz.numerics.kernels.foreign import data, inlined, kernel, length, outer_kernel, workers
 from ansatz.numerics.kernels.lanes import WIDTH, hypotenuse, load, store, total
 
-AMPLITUDES, DERIVATIVES, RATIOS, SWEEP = map(int, Operation)
+AMPLITUDES, DERIVATIVES, RATIOS, SWEEP, HOP = map(int, Operation)
 # The operands of every call, and then those of ratios and sweeps.
 CONFIGS, ORBITALS, HOLES, SOURCES, WEIGHTS = range(5)
 NEIGHBOURS, KINDS, BIASES, EMBEDDING, READOUT, UNITS, MOVES, OWN = range(5, 13)
@@ -189,6 +190,15 @@ def _workspace(orbitals: Array, sites: int, width: int, like: Array) -> Any:
 
 
 @kernel
+def _fill_states(config: Array, states: Array) -> None:
+    spins = len(config) // (len(states) - 1)
+    for site in range(len(states) - 1):
+        states[site] = 0
+        for spin in range(spins):
+            states[site] += (config[spins * site + spin] > 0) << spin
+
+
+@kernel
 def _solve(orbitals: Array, model: Any, config: Array, state: Any, move: Any) -> complex:
     """log ψ and its Green's function, from scratch."""
     (green, columns, states, site_logs), rows, picked = state, move[0], move[1]
@@ -196,10 +206,8 @@ def _solve(orbitals: Array, model: Any, config: Array, state: Any, move: Any) ->
     spins = len(config) // sites
     if np.isnan(angle):
         return complex(-np.inf, 0)
-    for site in range(sites):
-        states[site] = 0
+    _fill_states(config, states)
     for mode in range(len(config)):
-        states[mode // spins] += (config[mode] > 0) << (mode % spins)
         columns[mode] = -1
         for orbital in range(orbitals.shape[1]):
             green[mode, orbital] = orbitals[mode, orbital]
@@ -308,6 +316,12 @@ def _sign(below: Array, flipped: Array) -> int:
     return 1 - 2 * (swaps & 1)
 
 
+@kernel
+def _count_below(config: Array, below: Array) -> None:
+    for mode in range(len(config)):
+        below[mode + 1] = below[mode] + (config[mode] > 0)
+
+
 @outer_kernel
 def _prepared(frame: int, like: Array) -> Any:
     """What ratios and sweeps share. A move lists (mode, shift), and for a sweep what it needs."""
@@ -328,8 +342,7 @@ def _ratios(frame: int, first: int, last: int, like: Array) -> None:
     below = np.zeros(len(orbitals) + 1, np.int64)
     for sample in range(first, last):
         logs[sample], ratios[sample] = _solve(orbitals, model, configs[sample], state, move), 0
-        for mode in range(len(orbitals)):
-            below[mode + 1] = below[mode] + (configs[sample, mode] > 0)
+        _count_below(configs[sample], below)
         if np.isfinite(logs[sample].real):
             _fill_ratios(model, state, move, (moves, wanted[sample], room, below), ratios[sample])
         else:
@@ -339,10 +352,52 @@ def _ratios(frame: int, first: int, last: int, like: Array) -> None:
 @kernel
 def _fill_ratios(model: Any, state: Any, move: Any, asked: Any, ratios: Array) -> None:
     moves, wanted, room, below = asked
+    green, columns, has_backflow = state[0], state[1], len(model[3][6]) >= WIDTH
     for number in range(len(moves)):
-        if wanted[number]:
-            flipped = room[: _list_flipped(moves[number], room)]
+        if not wanted[number]:
+            continue
+        flipped = room[: _list_flipped(moves[number], room)]
+        if has_backflow or len(flipped) != 2:
             ratios[number] = _propose(model, state, flipped, move)[0] * _sign(below, flipped)
+            continue
+        # One entry of G. With no branch on the configuration, it is several times as fast.
+        i, j = flipped[0], flipped[1]
+        lost = i + (j - i) * (columns[i] < 0)
+        gained, is_hop = i + j - lost, (columns[i] < 0) != (columns[j] < 0)
+        sign = 1 - 2 * ((below[i] + below[j] + (lost < gained)) & 1)
+        ratios[number] = is_hop * sign * green[gained, max(columns[lost], 0)]
+
+
+@outer_kernel
+def _hop(frame: int, first: int, last: int, like: Array) -> None:
+    """As `ByKernel.carried`. It reads the ratios while the update has G in the cache."""
+    configs, orbitals, model, moves, room, own, move = _prepared(frame, like)
+    rows, count = len(configs), length(frame, OWN + 8, 1)
+    before = carray(data(frame, OWN + 3), configs.shape, np.int32)
+    made = carray(data(frame, OWN + 4), (rows, len(room), 2), np.int32)
+    logs = carray(data(frame, OWN + 5), rows, np.complex128)
+    greens = carray(data(frame, OWN + 6), (rows, *own[0].shape), like.dtype)
+    columns = carray(data(frame, OWN + 7), configs.shape, np.int64)
+    ratios = carray(data(frame, OWN + 8), (rows, count), like.dtype)
+    below, every = np.zeros(len(orbitals) + 1, np.int64), np.ones(count, np.bool_)
+    for k in range(first, last):
+        state = greens[k], columns[k], own[2], own[3]
+        flipped, ratio = room[: _list_flipped(made[k], room)], like.dtype.type(0)
+        if np.isfinite(logs[k].real) and keeps_digits(greens[k]):
+            _fill_states(before[k], state[2])
+            ratio, replaced, sites = _propose(model, state, flipped, move)
+        if passes_node(ratio):
+            greens[k] = 0  # Its padding too, which may have met a NaN.
+            logs[k] = _solve(orbitals, model, configs[k], state, move)
+        else:
+            _count_below(before[k], below)
+            logs[k] += np.log(complex(ratio * _sign(below, flipped)))
+            _accept(state, flipped, move, replaced, sites)
+        _count_below(configs[k], below)
+        ratios[k], image = np.nan, k * (len(moves) // count) // rows
+        if np.isfinite(logs[k].real):
+            asked = moves[image * count : (image + 1) * count], every, room, below
+            _fill_ratios(model, state, move, asked, ratios[k])
 
 
 @outer_kernel
@@ -470,6 +525,8 @@ def _operate(frame: int, operation: int, first: int, last: int, like: Array) -> 
         _sweep(frame, first, last, like)
     elif operation == RATIOS:
         _ratios(frame, first, last, like)
+    elif operation == HOP:
+        _hop(frame, first, last, like)
     else:
         _amplitudes(frame, operation == DERIVATIVES, first, last, like)
 

@@ -6,12 +6,13 @@ These are in plain JAX, with loops of known length. A CPU's kernels take their p
 import dataclasses
 import functools
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Inexact, Int
 
+from ansatz.core.updates import Carried
 from ansatz.networks.determinants import greens_function
 from ansatz.networks.determinants.backflow import row_weights
 from ansatz.networks.determinants.by_kernel import ByKernel
@@ -62,6 +63,23 @@ class DeterminantUpdates(ByKernel):
         exchange = proposal.pending._replace(is_made=proposal.pending.is_made & accepted[:, None])
         log_density = before.log_density + jnp.where(accepted, proposal.log_ratio, 0)
         return Evaluation(log_density, jax.vmap(Exchange.applied)(exchange, before.cache))
+
+    def can_carry(self, moves: Moves, is_image: bool) -> bool:
+        """With backflow the minors take nine tenths of a hop, and an update much of the rest."""
+        return self.backflow is None and (self.has_kernels or not is_image)
+
+    def carried(self, table: Any, configs: Array, change: Change, moves: Moves) -> Carried:
+        if self.has_kernels:
+            return super().carried(table, configs, change, moves)
+        after = change.apply(configs)
+        if table is None:
+            _, green = jax.vmap(self._solved)(after)
+        else:
+            exchange = jax.vmap(Exchange.of)(table, change.sites, change.old != change.new)
+            green = jax.vmap(Exchange.applied)(exchange, table)
+        read = jax.vmap(jax.vmap(self._ratio, (None, None, 0, 0)), (0, 0, None, None))
+        ratios = read(after, green, moves.sites[0], jnp.asarray(moves.shifts) != 0)
+        return Carried(jnp.full(len(configs), jnp.nan), ratios, green)
 
     def logs_and_ratios(self, configs: Array, moves: Moves, wanted: Array) -> tuple[Array, Array]:
         if self.has_kernels:

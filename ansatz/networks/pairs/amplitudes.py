@@ -21,6 +21,8 @@ Logs = Complex[Array, "batch terms"]
 
 # Of the largest entry, in units of the square root of the rounding.
 JITTER = 0.1
+# A hop waits for memory, about as long as this many multiplications take for each entry.
+HOP_WORK = 16
 
 
 def has_kernels(dtype: Any) -> bool:
@@ -140,6 +142,33 @@ def updated(table: Table, configs: Array, sites: Int[Array, "chains 2"]) -> Tabl
     operands = *table, configs.astype(jnp.int32), sites.astype(jnp.int32)
     worker = _worker(table.entries.dtype)
     return Table(*worker(Operation.EXCHANGE, operands, table, work=0, in_place=(0, 1)))
+
+
+def hopped(
+    pairs: Pairs,
+    before: tuple[Logs, Table] | None,
+    configs: Int[Array, "2 rows sites"],
+    made: Int[Array, "rows 2"],
+    moves: Int[Array, "images moves 2"],
+) -> tuple[Logs, Table, Array]:
+    """The logs, tables and ratios after a move, from those `before` it or else from scratch.
+
+    configs: before and after the move, which reverses the spins on the sites `made`.
+    Plain JAX takes one image, and leaves the logs NaN.
+    """
+    shape, size = (len(made), len(pairs)), pairs.shape[1]
+    logs = jnp.full(shape, jnp.nan, complex)  # For these the kernel solves anew.
+    if not has_kernels(pairs.dtype):
+        table = updated(before[1], configs[0], made) if before else solved(pairs, configs[1])[1]
+        read = jax.vmap(jax.vmap(tables.ratio, (None, None, 0)), (0, None, None))
+        return logs, table, jax.vmap(read, (0, 0, None))(table, configs[1], moves[0])
+    empty = Table(jnp.zeros((*shape, size, size), pairs.dtype), jnp.zeros((*shape, 2 * size), "i4"))
+    logs, table = before or (logs, empty)
+    operands = logs, *table, pairs, *(x.astype(jnp.int32) for x in (configs, made, moves))
+    results = logs, *table, jax.ShapeDtypeStruct((*shape, moves.shape[1]), pairs.dtype)
+    work = pairs.size * (HOP_WORK if before else size)
+    logs, *after, found = _worker(pairs.dtype)(Operation.HOP, operands, results, work, (0, 1, 2))
+    return logs, Table(*after), found
 
 
 def swept(pairs: Array, configs: Array, *operands: Array) -> tuple[Array, Array]:

@@ -10,8 +10,10 @@ import numpy as np
 from numba import carray
 
 from ansatz.networks.pairs.tables import Operation
+from ansatz.numerics.kernels.drift import keeps_digits, passes_node
 from ansatz.numerics.kernels.foreign import (
     data,
+    inlined,
     kernel,
     length,
     outer_kernel,
@@ -23,7 +25,7 @@ from ansatz.numerics.kernels.foreign import (
 DELAY = 4
 # OpenBLAS takes a lock for each product, for which threads with small tables would queue.
 MOST_BYTES_WITHOUT_BLAS = 2**13
-AMPLITUDES, DERIVATIVES, TABLES, RATIOS, EXCHANGE, SWEEP = map(int, Operation)
+AMPLITUDES, DERIVATIVES, TABLES, RATIOS, EXCHANGE, SWEEP, HOP = map(int, Operation)
 Array = np.ndarray
 
 
@@ -197,21 +199,21 @@ def _add_derivatives(
             sums[own_numbers[column]] += own_signs[column] * inverse[places[column], place]
 
 
-@kernel
+@inlined
 def _entry(table: Array, row: int, column: int, work: Any) -> Any:
     """Between moves, at most two exchanges are delayed."""
     left, right = work[0], work[1]
     return table[row, column] - left[0, row] * right[0, column] - left[1, row] * right[1, column]
 
 
-@kernel
+@inlined
 def _minor(table: Array, rows: Any, columns: Any, work: Any) -> Any:
     (a, b), (c, d) = rows, columns
     along = _entry(table, a, c, work) * _entry(table, b, d, work)
     return along - _entry(table, a, d, work) * _entry(table, b, c, work)
 
 
-@kernel
+@inlined
 def _ratio(table: Array, places: Array, config: Array, i: int, j: int, work: Any) -> Any:
     """For reversing the spins i and j, or i alone if they are the same."""
     size, i, j = len(table), np.int64(i), np.int64(j)  # type: ignore[assignment]
@@ -227,6 +229,14 @@ def _ratio(table: Array, places: Array, config: Array, i: int, j: int, work: Any
     removed = _entry(table, places[old_i], at_j, work)
     added = _entry(table, new_i, places[old_j ^ 1], work)
     return _minor(table, (new_i, new_j), (at_i, at_j), work) - removed * added
+
+
+@kernel
+def _fill_ratios(
+    table: Array, places: Array, config: Array, moves: Array, ratios: Array, work: Any
+) -> None:
+    for m in range(len(ratios)):
+        ratios[m] = _ratio(table, places, config, moves[m, 0], moves[m, 1], work)
 
 
 @outer_kernel
@@ -255,15 +265,17 @@ def _from_scratch(frame: int, operation: int, first: int, last: int, like: Array
                 _add_derivatives(table, places, lists, numbers, signs, output)
             elif operation == RATIOS:
                 moves = carray(data(frame, 3), (len(output), 2), np.uint32)
-                for m in range(len(output)):
-                    output[m] = _ratio(table, places, config, moves[m, 0], moves[m, 1], work)
+                _fill_ratios(table, places, config, moves, output, work)
 
 
 @kernel
 def _reverse(
     table: Array, places: Array, config: Array, i: int, j: int, lists: Array, work: Any
-) -> None:
-    """Update the table for reversing the spins i and j, or i alone if they are the same."""
+) -> complex:
+    """Update the table for reversing the spins i and j, or i alone if they are the same.
+
+    Returns the log of ± the ratio, or for a Pfaffian of ± its square.
+    """
     size, dependent, independent = len(table), lists[2], lists[3]
     count = 2 if size == len(config) or i == j else 4
     if size == len(config):
@@ -276,7 +288,7 @@ def _reverse(
             old = 2 * site + (config[site] < 0)
             dependent[k], dependent[k + 1] = size + (old ^ 1), old
             independent[k], independent[k + 1] = size + old, old ^ 1
-    _exchange(table, places, dependent[:count], independent[:count], np.bool_(False), work)
+    return _exchange(table, places, dependent[:count], independent[:count], np.bool_(False), work)
 
 
 @outer_kernel
@@ -293,6 +305,41 @@ def _update(frame: int, first: int, last: int, like: Array) -> None:
         for term in range(terms if i >= 0 else 0):
             _reverse(tables[chain, term], places[chain, term], configs[chain], i, j, lists, work)
             _settle(tables[chain, term], work)
+
+
+@outer_kernel
+def _hop(frame: int, first: int, last: int, like: Array) -> None:
+    """As `amplitudes.hopped`. It reads the ratios while the update has the table in the cache."""
+    rows, terms, size = length(frame, 1, 0), length(frame, 1, 1), length(frame, 1, 2)
+    sites, images, count = length(frame, 4, 2), length(frame, 6, 0), length(frame, 6, 1)
+    pairs = carray(data(frame, 3), (terms, size, size), like.dtype)
+    configs = carray(data(frame, 4), (2, rows, sites), np.int32)
+    made = carray(data(frame, 5), (rows, 2), np.int32)
+    moves = carray(data(frame, 6), (images, count, 2), np.uint32)
+    logs = carray(data(frame, 7), (rows, terms), np.complex128)
+    tables = carray(data(frame, 8), (rows, terms, size, size), like.dtype)
+    all_places = carray(data(frame, 9), (rows, terms, 2 * size), np.uint32)
+    ratios = carray(data(frame, 10), (rows, terms, count), like.dtype)
+    lists, moving = np.zeros((4, size // 2), np.uint32), np.empty((4, 4), np.uint32)
+    work = _workspace(size, like)
+    for row in range(first, last):
+        i, j = np.int64(made[row, 0]), np.int64(made[row, 1])
+        old, new = configs[0, row], configs[1, row]
+        for term in range(terms):
+            table, places, ratio = tables[row, term], all_places[row, term], like.dtype.type(0)
+            if np.isfinite(logs[row, term].real) and keeps_digits(table):
+                ratio = _ratio(table, places, old, i, j, work) if i >= 0 else like.dtype.type(1)
+            if passes_node(ratio):
+                logs[row, term] = _solve(pairs[term], new, size > sites, table, places, lists, work)
+            elif i >= 0:
+                # The pivots share the table's rounding, so a log made of them does not drift
+                # from it. The ratio only chooses among the roots.
+                power = 4 if size > sites else 2
+                step = 2 / power * _reverse(table, places, old, i, j, moving, work)
+                turns = np.rint((np.angle(ratio) - step.imag) * power / (2 * np.pi))
+                logs[row, term] += step + 2j * np.pi * turns / power
+                _settle(table, work)
+            _fill_ratios(table, places, new, moves[row * images // rows], ratios[row, term], work)
 
 
 @kernel
@@ -379,6 +426,8 @@ def _operate(frame: int, operation: int, first: int, last: int, like: Array) -> 
         _update(frame, first, last, like)
     elif operation == SWEEP:
         _sweep(frame, first, last, like)
+    elif operation == HOP:
+        _hop(frame, first, last, like)
     else:
         _from_scratch(frame, operation, first, last, like)
 

@@ -28,7 +28,7 @@ from ansatz.numerics.products import dot
 class Operation(enum.IntEnum):
     """What a kernel is asked to do."""
 
-    AMPLITUDES, DERIVATIVES, TABLES, RATIOS, EXCHANGE, SWEEP = range(6)
+    AMPLITUDES, DERIVATIVES, TABLES, RATIOS, EXCHANGE, SWEEP, HOP = range(7)
 
 
 class Table(NamedTuple):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Inexact
 
+from ansatz.core.updates import Carried
 from ansatz.networks.jastrow import JastrowUpdates
 from ansatz.networks.pairs import amplitudes, tables
 from ansatz.numerics.chunking import map_chunks
@@ -104,6 +105,20 @@ class PairUpdates:
         log_density = outcomes[:, 0] + ((fields[:, 0] + bias) * padded).sum(axis=1)
         acceptance = (outcomes[:, 1] / len(sweep.uniform)).astype(jnp.float32)
         return Draws(after[:, :sites].astype(configs.dtype), log_density, acceptance)
+
+    def can_carry(self, moves: Moves, is_image: bool) -> bool:
+        if moves.sites.shape[1] > self.widest_move or not (self.is_skew or moves.antiparallel):
+            return False
+        return amplitudes.has_kernels(self.pairs.dtype) or not (is_image or len(self.weights) > 1)
+
+    def carried(self, table: Any, configs: Array, change: Change, moves: Moves) -> Carried:
+        both = jnp.stack([self.padded(configs), self.padded(change.apply(configs))])
+        made = _first_and_last(change.sites, change.old != change.new)
+        made = jnp.where(change.is_move[:, None], made, -1)
+        sites = jax.vmap(_first_and_last, (0, None))(moves.sites, jnp.asarray(moves.shifts) != 0)
+        logs, table, ratios = amplitudes.hopped(self.pairs, table, both, made, sites)
+        log_psi, shares = self._summed(logs)
+        return Carried(log_psi, (shares[..., None] * ratios).sum(axis=1), (logs, table))
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         return self.logs_and_ratios(configs, moves, wanted)[1]

@@ -54,7 +54,7 @@ def _run_keys(request: RunRequest) -> Table:
 
 
 def _whole(request: RunRequest, tables: Table) -> Table:
-    config = {"seed": request.seed, "effort": request.effort, "lanczos": request.lanczos}
+    config: Table = {"seed": request.seed, "effort": request.effort, "lanczos": request.lanczos}
     config |= {"gfmc": request.gfmc} | tables
     if excited := request.excited:
         above = [folder_of("excited.above", run) for run in excited.above]

@@ -228,7 +228,7 @@ class ProjectionDriver(Driver[Projecting]):
 
     def result(self, run: Projecting, pause: Pause, resumed_from: list[int]) -> GFMCResult | None:
         """None if the budget was too small to begin."""
-        if not run.forward.count:
+        if not run.forward.segments:
             return None
         found, hamiltonian = self._findings(run), self.hamiltonian
         energy = found.energy.value + hamiltonian.constant
@@ -290,7 +290,7 @@ class ProjectionDriver(Driver[Projecting]):
         arrays |= {"past": forward.past, "sums": forward.sums}
         arrays |= {"moments": forward.moments, "tally": forward.tally}
         record = {name: getattr(run, name) for name in ("guide", "size", "tally", "history")}
-        record |= {"count": forward.count, "goal": dataclasses.asdict(self.goal)}
+        record |= {"segments": forward.segments, "goal": dataclasses.asdict(self.goal)}
         folder.save_checkpoint(len(run.history), encode({"": arrays}, record))
 
     def restored(self, checkpoint: Checkpoint) -> Projecting:
@@ -300,7 +300,7 @@ class ProjectionDriver(Driver[Projecting]):
             return {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
 
         jastrow, past, levels = under("jastrow/"), under("past/"), self.hamiltonian.space.levels
-        sums = under("sums/"), record["count"], arrays["moments"], arrays["tally"]
+        sums = under("sums/"), record["segments"], arrays["moments"], arrays["tally"]
         run = Projecting(
             guide=Guide(*record["guide"]),
             jastrow=JastrowGuide(**jastrow, levels=levels) if jastrow else None,
@@ -314,7 +314,7 @@ class ProjectionDriver(Driver[Projecting]):
         )
         if record["goal"] == dataclasses.asdict(self.goal):
             return run
-        if run.forward.count >= LAG:
+        if run.forward.segments >= LAG:
             return self._after_review(run._replace(tally=run.tally._replace(due=0)))
         return run._replace(tally=run.tally._replace(due=FIRST_LAGS * LAG))
 

@@ -66,7 +66,7 @@ class Past(NamedTuple):
 class Forward(NamedTuple):
     """All that forward walking has gathered since the lag last changed.
 
-    sums: by name, with axes (block, lag, ...). count: the segments in them.
+    sums: by name, with axes (block, lag, ...). segments: how many are in them.
     moments: Σ of 1, a, b, a², b² and ab, for a slow mode a and its value b half a lag later.
     tally: Σ of 1, of the chance that two walkers share an ancestor a lag ago, and of the mean 1/d
         with the weights of a lag later and without.
@@ -74,7 +74,7 @@ class Forward(NamedTuple):
 
     past: Past | None
     sums: Arrays
-    count: int
+    segments: int
     moments: np.ndarray
     tally: np.ndarray
 
@@ -86,7 +86,7 @@ class Forward(NamedTuple):
         """What has been gathered then counts for less, and the ancestors will be more."""
         sums = {name: x / factor for name, x in self.sums.items()}
         tally = self.tally * np.array([1, 1 / factor, 1, 1]) / factor
-        return Forward(None, sums, self.count, self.moments / factor, tally)
+        return Forward(None, sums, self.segments, self.moments / factor, tally)
 
     @property
     def lags(self) -> float:
@@ -143,19 +143,19 @@ class Forward(NamedTuple):
         return Forward(
             past,
             {name: self._added(self.sums.get(name), x) for name, x in new.items()},
-            self.count + 1,
+            self.segments + 1,
             self.moments + np.array([np.ones_like(a), a, b, a * a, b * b, a * b]).mean(axis=1),
             self.tally + np.array([1, shares @ shares, shares @ stays, stays.mean()]),
         )
 
     @property
     def _block_length(self) -> int:
-        return LAG << (self.count // (LAG * MOST_BLOCKS)).bit_length()
+        return LAG << (self.segments // (LAG * MOST_BLOCKS)).bit_length()
 
     def _added(self, blocks: np.ndarray | None, new: np.ndarray) -> np.ndarray:
         if blocks is None:
             return new[None]
-        if self.count % self._block_length:
+        if self.segments % self._block_length:
             return np.concatenate([blocks[:-1], blocks[-1:] + new])
         blocks = blocks[::2] + blocks[1::2] if len(blocks) == MOST_BLOCKS else blocks
         return np.concatenate([blocks, new[None]])

@@ -84,7 +84,7 @@ def amplitudes_of(name: str, log_floor: float, trained: Trained, jastrow: Any) -
     psi = jax.device_get(trained.state.psi)
     if name != "mended":
         return jastrow if name == "jastrow" else psi
-    configs = np.asarray(trained.state.walkers.configs)[:2]
+    configs = jnp.asarray(np.asarray(trained.state.walkers.configs)[:2])
     return bind(_mended_log, (psi, jastrow, np.float64(log_floor)), configs, psi.chunk_size)
 
 
@@ -105,7 +105,7 @@ def _log_moduli(psi: Wavefunction, jastrow: JastrowGuide, configs: Array) -> tup
 
 def _samples(trained: Trained, count: int, rng: np.random.Generator) -> np.ndarray:
     """Of |ψ|², in a random order, from the program that training has compiled."""
-    stage, batches = trained.stage, []
+    stage, batches = trained.stage, list[Any]()
     series = BatchSeries(stage.step_plan, trained.state, stage.sampling.thermalization)
     while not batches or (len(batches) * stage.sampling.samples < 2 * count):
         batches.append(series.next()[0])
@@ -162,7 +162,7 @@ def _trusted_sizes(found: ConnectedElements, hamiltonian: LatticeHamiltonian) ->
 
 def _is_never_zero(psi: Wavefunction, configs: np.ndarray) -> bool:
     """A built-in model with a real log ψ has no zero."""
-    is_complex = jnp.issubdtype(psi.network_dtype(configs), jnp.complexfloating)
+    is_complex = jnp.issubdtype(psi.network_dtype(rows_like(configs, 1)), jnp.complexfloating)
     return psi.model.is_built_in and not is_complex
 
 
@@ -230,6 +230,5 @@ def _disturbed(
     space, moved, rows = hamiltonian.space, configs.copy(), np.arange(0, len(configs), 2)
     sites = rng.integers(space.n_sites, size=len(rows))
     moved[rows, sites] += rng.choice([-2, 2], len(rows))
-    is_in_range = (abs(moved) <= space.values[:, -1]).all(axis=1)
-    moved = np.where(is_in_range[:, None], moved, configs)
+    moved = np.where(abs(moved) <= space.values[:, -1], moved, configs)
     return np.where(space.holds(moved)[:, None], moved, configs)

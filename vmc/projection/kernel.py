@@ -63,7 +63,7 @@ def _summed_rates(bare: Array, steps: Array, ratios: Array, rates: Array, runs: 
         for k in range(RUN):
             part += own[k]
         runs[run] = part
-        total += part
+        total += float(part)
     return total
 
 

@@ -40,9 +40,8 @@ class Series(NamedTuple):
         """With each `count` segments as one. Any that are left over are the first."""
         logs, *sums, walkers = (x[len(x) % count :].reshape(-1, count) for x in self)
         weights = np.exp(logs.cumsum(axis=1) - logs)
-        return Series(
-            logs.sum(axis=1), *((weights * x).sum(axis=1) for x in sums), walkers.mean(axis=1)
-        )
+        time, reference = ((weights * x).sum(axis=1) for x in sums)
+        return Series(logs.sum(axis=1), time, reference, walkers.mean(axis=1))
 
     def sums(self, memory: int, slope: float) -> tuple[np.ndarray, np.ndarray]:
         """Of each segment, the two sides of Σ (E₀ − E) time × slope = Σ (1 − growth).

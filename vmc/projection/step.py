@@ -58,11 +58,11 @@ class Block(NamedTuple):
     parents: of the new walkers. stays: 1/d of the old ones, before their first hop.
     """
 
-    growth: Array
-    time: Array
-    lost: Array
-    parents: Int[Array, " walkers"]
-    stays: Float[Array, " walkers"]
+    growth: Any
+    time: Any
+    lost: Any
+    parents: Int[Any, " walkers"]
+    stays: Float[Any, " walkers"]
 
 
 def walk_of(guide: Wavefunction | JastrowGuide, elements: MatrixElements) -> Walk:
@@ -126,7 +126,9 @@ def take_block(
     hop_key, comb_key = jax.random.split(jax.random.fold_in(key, number))
     uniform = jax.random.uniform(hop_key, (len(configs), plan.hops), float)
     shards = Shards(plan.mesh.size)
-    configs, sums = shards.map(lambda own: _hops(plan, *own, reference), (configs, uniform))
+    configs, sums = shards.map(
+        lambda own: _hops(plan, own[0], own[1], reference), (configs, uniform)
+    )
     is_sound = jnp.isfinite(sums).all(axis=1)
     weights, times, stays = jnp.where(is_sound[:, None], sums, 0).T
 

@@ -76,7 +76,7 @@ def project_each(
             results[path] = project_run(path, watching=watching, **options)
         except InputError as error:
             failures.append(f"{path}: {error}")
-    by_leader(lambda: load_sweep(sweep).save() and None)
+    by_leader(lambda: load_sweep(sweep).save())
     if failures:
         raise InputError("\n".join(failures))
     return results

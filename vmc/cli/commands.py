@@ -267,6 +267,7 @@ def measure(
         list[Path] | None, typer.Option(metavar="DIR", help="Measure the fidelity with this run.")
     ] = None,
     lanczos: Annotated[bool, typer.Option("--lanczos", help="Take one Lanczos step.")] = False,
+    lanczos2: Annotated[bool, typer.Option("--lanczos2", help="Take two Lanczos steps.")] = False,
     samples: Annotated[int, typer.Option(metavar="N", help="The fewest samples to take.")] = 16_384,
     precision: Annotated[
         list[str] | None,
@@ -290,7 +291,7 @@ def measure(
         options = parsed_options(only, named, region, precision or [])
         options["derivatives"] = derivative or []
         options["fidelity_with"] = _at_most_one("--fidelity-with", fidelity_with)
-        options |= {"lanczos": lanczos, "exact": exact}
+        options |= {"lanczos": 2 if lanczos2 else lanczos, "exact": exact}
         measure_folder(folder, samples=samples, max_samples=max_samples, seed=seed, **options)
 
 

@@ -46,9 +46,9 @@ class Result:
         |⟨φ|ψ⟩|² with each.
     lanczos_energy, lanczos_error, lanczos_variance: of (1 + αH)ψ at the best α, if that was asked.
         `energy` and the verdict stay those of the stored state.
-    lanczos2_energy, lanczos2_error, lanczos2_variance: the same after a second step.
-    extrapolated_energy, extrapolated_error: at zero variance, on the line through both states. It
-        is no upper bound, and its error leaves out the curvature of that line.
+    lanczos2_energy, lanczos2_error, lanczos2_variance: the same of (1 + αH + βH²)ψ, where resolved.
+    extrapolated_energy, extrapolated_error: at zero variance, on the line through the last two
+        states with a variance. It is no upper bound, and its error leaves out any curvature.
     gfmc_energy, gfmc_error, gfmc_kind: from Green's function Monte Carlo, guided by the trained
         state. Of the kind "exact" it is the ground state's, and of "fixed_node" an upper bound.
     model, params: the trained state. `model` includes the sign rule and the projection.
@@ -120,6 +120,7 @@ class Result:
         ]
         further = [
             ("after a Lanczos step", self.lanczos_energy, self.lanczos_error),
+            ("after two Lanczos steps", self.lanczos2_energy, self.lanczos2_error),
             ("extrapolated to zero variance", self.extrapolated_energy, self.extrapolated_error),
         ]
         figures += [

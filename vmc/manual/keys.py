@@ -35,7 +35,7 @@ from vmc.runs.analysis import measure
 from vmc.runs.evolve import evolve
 from vmc.runs.ground_state import ground_state
 from vmc.support.checks import Count, Index
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, LanczosSteps
 from vmc.sweeps.plan import Points, Range, Search, Slurm
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.early_stopping import EarlyStopping
@@ -276,7 +276,7 @@ def _sweep() -> list[Section]:
 
 def sections() -> list[Section]:
     """In the order of a config."""
-    top = _like(ground_state, seed=Index, effort=Effort, lanczos=bool)
+    top = _like(ground_state, seed=Index, effort=Effort, lanczos=LanczosSteps)
     return [
         Section("", "These stand before the first table.", top),
         _lattice(),

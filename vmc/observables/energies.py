@@ -1,27 +1,35 @@
-"""The energy, and that after one Lanczos step, both less H's constant."""
+"""The energy, and that after one or two Lanczos steps, all less H's constant."""
+
+import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from ansatz.core.wavefunction import Wavefunction
-from ansatz.numerics.chunking import map_chunks
-from samplers.support.hardware import hardware
-from vmc.observables.jackknife import Arrays, Draw, Probe
-from vmc.operators import blur
+from vmc.observables.jackknife import BLOCKS, Arrays, Draw, Probe, standard_error
+from vmc.observables.krylov import (
+    drawn_to_second_power,
+    drawn_to_third_power,
+    importance,
+    summed_powers,
+)
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.spin_estimator import SpinEstimator
-from vmc.support.devices import compiled
 from vmc.support.tables import Table
 
-CPU_NEIGHBOURS = 2**12
 # Below this spread, relative to E − E∞, the local energies are the network's rounding.
 ROUNDING = 1e-6
 # If H has more moves than this, only some samples are picked, and each makes only a few.
 MOST_SUMMED_MOVES, SAMPLES_PER_PICK, DRAWN_MOVES = 64, 8, 16
-# In standard deviations of the local energy.
-USUAL_DEVIATION = 3
+# The same for a second step, whose picks each cost a sum over all moves for each that they make.
+MOST_TWICE_SUMMED_MOVES, SECOND_DRAWN_MOVES = 16, 4
+# With fewer picks than this, the rare ones that carry ⟨K⁵⟩ may be missing from its error too.
+FEWEST_PICKS = 1024
+# A second step that was asked for takes this many times as long as the first.
+SECOND_COST = 8
+# Drawing a sample takes about as long as this many local energies.
+SAMPLING_COST = 3
+# A change is resolved if it is this many errors.
+CLEAR = 3
 
 
 class Energy(Probe):
@@ -48,69 +56,101 @@ class Energy(Probe):
 class Lanczos(Probe):
     """The lowest energy of (1 + αH)ψ, and its variance. The best α is real, as every ⟨Hⁿ⟩ is.
 
-    With K = H − centre, G is the Gram matrix of ψ, Kψ and K²ψ, from their local values.
+    With K = H − centre, G is the Gram matrix of ψ, Kψ and K²ψ, from their local values. A second
+    step, to (1 + αH + βH²)ψ, adds K³ψ on a few of the samples. What it leaves unresolved is NaN.
+
+    second_cost: the time of the second step over that of the first, or 0 for none.
     """
 
     has_exact = False
 
-    def __init__(self, hamiltonian: LatticeHamiltonian, energy: Energy, seed: int) -> None:
+    def __init__(
+        self, hamiltonian: LatticeHamiltonian, energy: Energy, seed: int, second_cost: int = 0
+    ) -> None:
         self._estimator, self._energy = SpinEstimator(hamiltonian.traceless_elements), energy
-        self._rng, self.about = np.random.default_rng(seed), Table()
-
-    @property
-    def _is_large(self) -> bool:
-        return len(self._estimator.elements.moves) > MOST_SUMMED_MOVES
+        self._moves, self.second_cost = len(self._estimator.elements.moves), second_cost
+        # Each step has its own random numbers, so that a second one leaves the first as it is.
+        self._rngs = {1: np.random.default_rng(seed), 2: np.random.default_rng([seed, 2])}
+        self._first_total, self._picks, self._is_sum = np.zeros((3, 3)), 0, False
+        self.about = Table()
 
     @property
     def energies_per_sample(self) -> int:
-        moves = len(self._estimator.elements.moves)
-        return 1 + (DRAWN_MOVES // SAMPLES_PER_PICK if self._is_large else moves)
+        """Of the first step."""
+        is_large = self._moves > MOST_SUMMED_MOVES
+        return 1 + (DRAWN_MOVES // SAMPLES_PER_PICK if is_large else self._moves)
+
+    @property
+    def picks_per_sample(self) -> float:
+        """Of the second step."""
+        onward = self._moves if self._moves <= MOST_TWICE_SUMMED_MOVES else SECOND_DRAWN_MOVES
+        cost = (1 + onward) * (1 + self._moves)
+        return min(self.second_cost * (SAMPLING_COST + self.energies_per_sample) / cost, 1)
 
     def sums(self, draw: Draw) -> Arrays:
-        is_drawn = self._is_large and not draw.is_sum
-        return {"krylov": self._from_some_moves(draw) if is_drawn else self._from_all_moves(draw)}
+        self._is_sum = draw.is_sum
+        sums = {"krylov": draw.block_sums(self._first_parts(draw))}
+        self._first_total += sums["krylov"].sum(axis=0)
+        if self.second_cost:
+            sums["krylov2"] = draw.block_sums(self._second_parts(draw))
+        return sums
 
-    def _from_some_moves(self, draw: Draw) -> np.ndarray:
-        """A few samples with a large Kψ carry most of ⟨K³⟩, so K²ψ is found for those most often.
+    @property
+    def _draws_first_step(self) -> bool:
+        return self._moves > MOST_SUMMED_MOVES and not self._is_sum
 
-        The noise of the drawn moves is taken out of |K²ψ|², so no entry has a bias.
-        """
-        centre = self._energy.centre_of(draw)
-        once = np.where(draw.weights > 0, draw.energies - centre, 0)
-        variance = np.average(abs(once) ** 2, weights=draw.weights)
-        picked, scales = self._picked(draw.weights * (abs(once) ** 2 + (variance or 1) / 2))
-        uniform = self._rng.random((len(picked), DRAWN_MOVES))
-        twice, noise = jax.device_get(
-            _drawn_krylov(
-                self._estimator, draw.psi, draw.configs[picked], uniform, centre, variance**0.5
+    def _first_parts(self, draw: Draw) -> np.ndarray:
+        """Each sample's part of G."""
+        size, rng, centre = len(draw.configs), self._rngs[1], self._energy.centre_of(draw)
+        if not self._draws_first_step:
+            return self._from_all_moves(draw, 1, size)
+        once, count = _deviations(draw, centre), max(size // SAMPLES_PER_PICK, 1)
+        spread = np.average(abs(once) ** 2, weights=draw.weights) ** 0.5 or 1.0
+        picked, scales = _picked(draw.weights * importance(once, spread), count, rng)
+        uniform = rng.random((count, DRAWN_MOVES))
+        products = drawn_to_second_power(
+            self._estimator, draw.psi, draw.configs[picked], uniform, centre, spread
+        )
+        gram = _by_sample(draw, picked, scales, jax.device_get(products))
+        moments = [np.ones(size), once.real, abs(once) ** 2, gram[:, 1, 2], gram[:, 2, 2]]
+        return np.stack(moments, axis=1)[:, np.add.outer(range(3), range(3))]
+
+    def _second_parts(self, draw: Draw) -> np.ndarray:
+        """All of G comes from the same few samples, since its entries nearly cancel in the gain."""
+        size, rng, centre = len(draw.configs), self._rngs[2], self._energy.centre_of(draw)
+        share = size if draw.is_sum else size * self.picks_per_sample
+        if draw.number % math.ceil(1 / share):  # One pick costs more than a draw may.
+            return np.zeros((size, 4, 4))
+        count = max(round(share), 1)
+        self._picks += count
+        if draw.is_sum or self._moves <= MOST_TWICE_SUMMED_MOVES:
+            return self._from_all_moves(draw, 2, count)
+        # These two only steer the drawing, so their noise does no harm.
+        (norm, *_), (_, second, third), _ = self._first_total
+        spread, slope = ((second / norm) ** 0.5, third / second) if second else (1.0, 0.0)
+        sizes = importance(_deviations(draw, centre), spread)
+        picked, scales = _picked(draw.weights * sizes, count, rng)
+        uniform = rng.random((count, 1 + SECOND_DRAWN_MOVES))
+        products, oversampling = jax.device_get(
+            drawn_to_third_power(
+                self._estimator, draw.psi, draw.configs[picked], uniform, centre, spread, slope
             )
         )
-        third, fourth = (
-            np.bincount(picked, scales * values, len(once))
-            for values in ((once[picked].conj() * twice).real, abs(twice) ** 2 - noise)
-        )
-        moments = np.stack([np.ones(len(once)), once.real, abs(once) ** 2, third, fourth], axis=1)
-        return draw.block_sums(moments[:, np.add.outer(range(3), range(3))])
+        return _by_sample(draw, picked, scales * sizes[picked] / oversampling, products)
 
-    def _picked(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Samples picked in proportion to their sizes, and the scales that make a sum unbiased."""
-        count = max(len(sizes) // SAMPLES_PER_PICK, 1)
-        expected = count * sizes / sizes.sum()
-        marks = np.arange(count) + self._rng.random()
-        picked = np.searchsorted(np.cumsum(expected)[:-1], marks, side="right")
-        return picked, 1 / expected[picked]
-
-    def _from_all_moves(self, draw: Draw) -> np.ndarray:
-        """K²ψ reaches two moves beyond ψ, so the draws, which are blurred once, are again."""
-        centre, uniform = self._energy.centre_of(draw), self._rng.random(len(draw.configs))
+    def _from_all_moves(self, draw: Draw, steps: int, count: int) -> np.ndarray:
+        """The samples are picked evenly, since the blur moves them on."""
+        size, rng = len(draw.configs), self._rngs[steps]
+        picked = np.arange(size) if count == size else _picked(np.ones(size), count, rng)[0]
+        uniform, centre = rng.random((steps, count)), self._energy.centre_of(draw)
         local, factors = jax.device_get(
-            _krylov(self._estimator, draw.psi, draw.configs, uniform, centre, draw.is_sum)
+            summed_powers(
+                self._estimator, draw.psi, draw.configs[picked], uniform, centre, draw.is_sum
+            )
         )
-        # A sample that has landed on a zero of ψ has no weight.
-        sound = np.isfinite(local).all(axis=1) & np.isfinite(factors)
-        local = np.where(sound[:, None], local, 0)
-        draw = draw._replace(weights=np.where(sound, factors * draw.weights, 0))
-        return draw.block_sums((local.conj()[:, :, None] * local[:, None]).real)
+        with np.errstate(invalid="ignore"):
+            products = (local.conj()[:, :, None] * local[:, None]).real
+        return _by_sample(draw, picked, factors * size / count, products)
 
     def values(self, means: Arrays) -> Arrays:
         gram, centre = means["krylov"] / means["krylov"][:, :1, :1], self._energy.centre
@@ -124,94 +164,78 @@ class Lanczos(Probe):
             lowest = np.linalg.eigh(whitening @ steady @ whitening.swapaxes(1, 2))[1][..., 0]
             vectors = np.einsum("rji,rj->ri", whitening, lowest)
         first, second = (np.einsum("ri,rij,rj->r", vectors, m, vectors) for m in (matrix, squared))
-        return {"lanczos_energy": centre + first, "lanczos_variance": second - first**2}
+        energy, variance = centre + first, second - first**2
+        found = {"lanczos_energy": energy, "lanczos_variance": variance}
+        if not self.second_cost:
+            return found
+        unknown = np.full(len(gram), np.nan)
+        is_enough = self._is_sum or self._picks >= FEWEST_PICKS
+        if not (is_enough and (steps := _both_steps(means["krylov2"], centre))):
+            return found | {"lanczos2_energy": unknown, "lanczos2_variance": unknown}
+        gain, left1, left2 = steps
+        if self._draws_first_step:  # The second step's picks have K²ψ without noise.
+            variance = left1 * (gram[:, 1, 1] - gram[:, 0, 1] ** 2)
+        variance2 = variance * left2
+        is_known = _is_clear(gain) and _is_clear(variance) and _is_clear(variance2)
+        return found | {
+            "lanczos_variance": variance,
+            "lanczos2_energy": energy - gain if _is_clear(gain) else unknown,
+            "lanczos2_variance": variance2 if is_known else unknown,
+        }
 
 
-@compiled(static_argnums=5)
-def _krylov(
-    estimator: SpinEstimator,
-    psi: Wavefunction,
-    configs: Array,
-    uniform: Array,
-    centre: float,
-    is_sum: bool,
-) -> tuple[Array, Array]:
-    """1, (Kψ)/ψ and (K²ψ)/ψ after a second blur, and the factor that it puts on each weight.
+def _is_clear(replicas: np.ndarray) -> bool:
+    """Whether a quantity is known to be above zero."""
+    return bool(replicas[0] > CLEAR * standard_error(replicas))
 
-    (K²ψ)(s)/ψ(s) = Σ ⟨s|K|s′⟩ · ψ(s′)/ψ(s) · (Kψ)(s′)/ψ(s′).
+
+def _both_steps(gram: np.ndarray, centre: float) -> tuple[np.ndarray, ...] | None:
+    """E₁ − E₂, Var₁/Var₀ and Var₂/Var₁ in each replica of the jackknife, from G of ψ to K³ψ."""
+    gram = gram / gram[:, :1, :1]
+    # ⟨ψ|Kⁿ⁺¹ψ⟩ is mostly noise near convergence, and ⟨Kψ|Kⁿψ⟩ is the same number.
+    gram[:, 0, 2:] = gram[:, 2:, 0] = gram[:, 1, 1:3]
+    # Noise or rounding may leave no Kψ or K²ψ apart from the vectors before it.
+    minors = np.stack([np.linalg.det(gram[:, :n, :n]) for n in (1, 2, 3)], axis=1)
+    if not (minors[:, 1:] / minors[:, :-1] > (ROUNDING * centre ** np.arange(1, 3)) ** 2).all():
+        return None
+    (energy1, variance1), (energy2, variance2) = (_lowest(gram[:, :n, :n]) for n in (3, 4))
+    return energy1 - energy2, variance1 / minors[:, 1], variance2 / variance1
+
+
+def _lowest(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """⟨K⟩ and the variance of the lowest state in the span of all but G's last vector.
+
+    The noise of the coefficients raises the state's energy, and lowers the minimum that the same
+    samples show by as much. Twice that is added, which gives the energy on fresh samples.
     """
-    table = estimator.elements
-    count = len(table.moves)
-
-    def of_chunk(configs: Array) -> tuple[Array, Array]:
-        connected = estimator.connected(psi, configs)
-        once = connected.energies - centre
-        twice, oversampling = (connected.diagonal - centre) * once, jnp.ones(len(configs))
-        if count:
-            starts = jnp.repeat(configs, count, axis=0)
-            change = table.moves.change(starts, jnp.tile(jnp.arange(count), len(configs)))
-            energies, oversamplings = (
-                values.reshape(-1, count)
-                for values in estimator.with_oversampling(psi, change.apply(starts))
-            )
-            # ψ is exactly zero where its symmetry demands it, and there so is Kψ.
-            terms = _finite(connected.elements * connected.ratios * (energies - centre))
-            twice += terms.sum(axis=1)
-            possible = connected.elements != 0
-            own = blur.oversampling(table, possible, connected.densities)
-            oversampling = blur.oversampling(
-                table, possible, _finite(connected.densities * oversamplings), own
-            )
-        return jnp.stack([jnp.ones_like(once), once, twice], axis=1), oversampling
-
-    moved = configs if is_sum else blur.blurred(table, configs, uniform)
-    local, oversampling = map_chunks(of_chunk, moved, _chunk_size(estimator, count))
-    if is_sum:
-        return local, jnp.ones_like(oversampling)
-    return local, estimator.with_oversampling(psi, configs)[1] / oversampling
+    overlap, squared = gram[:, :-1, :-1], gram[:, 1:, 1:]
+    matrix = (gram[:, 1:, :-1] + gram[:, :-1, 1:]) / 2
+    whitening = np.linalg.inv(np.linalg.cholesky(overlap))
+    levels, states = np.linalg.eigh(whitening @ matrix @ whitening.swapaxes(1, 2))
+    energies, vectors = levels[:, 0], np.einsum("rji,rj->ri", whitening, states[..., 0])
+    # The replicas' coefficients have 1/(BLOCKS − 1) of the variance of those from all samples.
+    shifted = matrix[0] - energies[0] * overlap[0]
+    rise = (BLOCKS - 1) * np.einsum("ri,ij,rj->r", vectors[1:], shifted, vectors[1:]).mean()
+    return energies + 2 * rise, np.einsum("ri,rij,rj->r", vectors, squared, vectors) - energies**2
 
 
-@compiled
-def _drawn_krylov(
-    estimator: SpinEstimator,
-    psi: Wavefunction,
-    configs: Array,
-    uniform: Float[Array, "samples drawn"],
-    centre: float,
-    spread: float,
-) -> tuple[Array, Array]:
-    """An estimate of (K²ψ)/ψ from a few moves, and the variance of that estimate.
-
-    With δ = (Kψ)/ψ and t = ⟨s|K|s′⟩ ψ(s′)/ψ(s), the sum Σ t δ′ is c Σ t + Σ t (δ′ − c), of which
-    only the second part is drawn. One move changes δ little, so c is δ, cut off near a zero of ψ.
-    """
-    table = jax.tree.map(jnp.asarray, estimator.elements)
-
-    def of_chunk(chunk: tuple[Array, Array]) -> tuple[Array, Array]:
-        configs, uniform = chunk
-        connected, count = estimator.connected(psi, configs), uniform.shape[1]
-        once, terms = connected.energies - centre, connected.elements * connected.ratios
-        cut = _finite(once / jnp.hypot(1, abs(once) / (USUAL_DEVIATION * spread)))
-
-        chances = (connected.elements != 0) * blur.chances(table)
-        ends = jnp.cumsum(chances, axis=1)
-        moves = (ends[:, None] > (uniform * ends[:, -1:])[..., None]).argmax(axis=-1)
-        starts = jnp.repeat(configs, count, axis=0)
-        there = estimator(psi, table.moves.change(starts, moves.ravel()).apply(starts))
-        scaled = jnp.take_along_axis(terms / chances * ends[:, -1:], moves, axis=1)
-        drawn = _finite(scaled * (there.reshape(-1, count) - centre - cut[:, None]))
-
-        twice = (connected.diagonal - centre) * once + cut * terms.sum(axis=1) + drawn.mean(axis=1)
-        return twice, drawn.var(axis=1, ddof=1) / count
-
-    return map_chunks(of_chunk, (configs, uniform), _chunk_size(estimator, uniform.shape[1]))
+def _deviations(draw: Draw, centre: float) -> np.ndarray:
+    return np.where(draw.weights > 0, draw.energies - centre, 0)
 
 
-def _chunk_size(estimator: SpinEstimator, neighbours: int) -> int:
-    """How many samples to take at once, if each needs the local energies of this many more."""
-    most = CPU_NEIGHBOURS if hardware().is_cpu else estimator.chunk_size
-    return max(most // max(neighbours, 1), 1)
+def _picked(
+    sizes: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Samples picked in proportion to their sizes, and the scales that make a sum unbiased."""
+    expected = count * sizes / sizes.sum()
+    marks = np.arange(count) + rng.random()
+    picked = np.searchsorted(np.cumsum(expected)[:-1], marks, side="right")
+    return picked, 1 / expected[picked]
 
 
-def _finite(values: Array) -> Array:
-    return jnp.where(jnp.isfinite(values), values, 0)
+def _by_sample(draw: Draw, picked: np.ndarray, scales: np.ndarray, grams: np.ndarray) -> np.ndarray:
+    """Each sample's part of G, from its picks. One that has landed on a zero of ψ has no weight."""
+    sound = np.isfinite(grams).all(axis=(1, 2)) & np.isfinite(scales)
+    parts = np.zeros((len(draw.configs), *grams.shape[1:]))
+    np.add.at(parts, picked[sound], scales[sound, None, None] * grams[sound])
+    return parts

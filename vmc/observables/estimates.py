@@ -10,7 +10,9 @@ from vmc.support.formatting import with_error
 from vmc.support.tables import Table
 
 # Every symmetry of H keeps these, so they need no label.
-INVARIANT = ("energy", "variance", "lanczos_energy", "lanczos_variance")
+INVARIANT = tuple(
+    state + name for state in ("", "lanczos_", "lanczos2_") for name in ("energy", "variance")
+)
 
 
 class Estimate(NamedTuple):

@@ -81,19 +81,20 @@ class Probe(Protocol):
 def jackknife(
     sums: Arrays, values: Callable[[Arrays], Arrays]
 ) -> dict[str, tuple[np.ndarray, ...]]:
-    """θ of all B blocks, and its error: error² = (B − 1) Var(θ with one block left out).
-
-    Student's factor (B − 1)/(B − 3) allows for that variance being an estimate itself.
-    """
+    """θ of all blocks, and its error. The first replica has them all, and the others lack one."""
     replicas = {
         name: blocks.sum(axis=0) - np.concatenate([0 * blocks[:1], blocks])
         for name, blocks in sums.items()
     }
     total = replicas["weight"]
-    factor = (BLOCKS - 1) ** 2 / (BLOCKS - 3)
     with np.errstate(all="ignore"):
         means = {name: (replica.T / total).T for name, replica in replicas.items()}
-        return {
-            name: (theta[0], np.sqrt(factor * (theta[1:] - theta[1]).var(axis=0)))
-            for name, theta in values(means).items()
-        }
+        return {name: (theta[0], standard_error(theta)) for name, theta in values(means).items()}
+
+
+def standard_error(theta: np.ndarray) -> np.ndarray:
+    """From the replicas of B blocks: error² = (B − 1) Var(θ with one block left out).
+
+    Student's factor (B − 1)/(B − 3) allows for that variance being an estimate itself.
+    """
+    return np.sqrt((BLOCKS - 1) ** 2 / (BLOCKS - 3) * (theta[1:] - theta[1]).var(axis=0))

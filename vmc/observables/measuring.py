@@ -31,6 +31,7 @@ LARGEST_RENYI_ERROR = 0.25
 MOST_FRUITLESS_SAMPLES = 2**20
 # A variance with a larger relative error rests on under a hundred of the samples.
 RARE_SAMPLES = 0.1
+SECOND_STEP = ("lanczos2_energy", "lanczos2_variance")
 
 
 def observe(
@@ -71,6 +72,12 @@ def observe(
         alone: list[Probe] = [Energy(), *(x for x in probes if isinstance(x, Renyi))]
         again, *_, still = sampled(draws, alone, {"renyi2": LARGEST_RENYI_ERROR}, count, counts[1])
         found["renyi2"], short = again["renyi2"], list(dict.fromkeys(short + still))
+    if unresolved := [x for x in SECOND_STEP if x in found and np.isnan(found[x][0])]:
+        found = {name: x for name, x in found.items() if name not in unresolved}
+        notes.append(
+            f"The samples do not resolve {' or '.join(unresolved)}, which is left out. More of "
+            "them may, unless the state is nearly exact."
+        )
     known = {}
     if exact and on_lattice(hamiltonian):
         activity.doing("working out the exact values")
@@ -80,7 +87,7 @@ def observe(
         name: Estimate(_unboxed(value), _unboxed(error), _unboxed(known.get(name)))
         for name, (value, error) in found.items()
     }
-    for name in every.keys() & {"energy", "lanczos_energy"}:
+    for name in every.keys() & {"energy", "lanczos_energy", "lanczos2_energy"}:
         every[name] = _shifted(every[name], hamiltonian.constant)
     estimates = {name: x for name, x in every.items() if not name.startswith(OWN)}
     averaged = frozenset(name for name in estimates if OWN + name in every)

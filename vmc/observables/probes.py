@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 from vmc.engine.trained import Trained
-from vmc.observables.energies import Energy, Lanczos
+from vmc.observables.energies import SECOND_COST, Energy, Lanczos
 from vmc.observables.functions import OwnFunction
 from vmc.observables.jackknife import Probe
 from vmc.observables.overlaps import Renyi
@@ -23,6 +23,7 @@ from vmc.operators.algebra import Operator
 from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.support import activity
 from vmc.support.checks import Whole, pick, validate
+from vmc.support.efforts import LanczosSteps
 from vmc.support.errors import InputError
 from vmc.symmetry.full_group import FullGroup
 
@@ -44,7 +45,7 @@ Groups = Annotated[list[str], 'a list of groups, such as ["correlations"]']
 Region = Annotated[list[Whole], "a list of sites, such as [0, 1, 2]"]
 
 BUILT_IN_NAMES = re.compile(
-    r"(lanczos_)?(energy|variance)|[sm][xyz]|(staggered_)?(mz_abs|mz2|binder)|sxsx|sysy|szsz"
+    r"(lanczos2?_)?(energy|variance)|[sm][xyz]|(staggered_)?(mz_abs|mz2|binder)|sxsx|sysy|szsz"
     r"|(bond_)?ss|structure_factor(_z)?|total_spin_squared|dimer|renyi2|fidelity"
 )
 PARTICLE_NAMES = re.compile(
@@ -58,7 +59,7 @@ def probes_for(
     groups: Sequence[str] | None,
     own: Mapping[str, Operator | Callable[[Any], Any]],
     region: Sequence[int] | None,
-    lanczos: bool,
+    lanczos: LanczosSteps,
     seed: int,
     group: FullGroup | None = None,
 ) -> list[Probe]:
@@ -84,13 +85,13 @@ def probes_for(
             probes.append(OwnFunction(name, each, space, group))
     if region is not None:
         probes.append(Renyi(validate("region", region, Region), trained.spin_hamiltonian.space))
-    if validate("lanczos", lanczos, bool):
+    if steps := validate("lanczos", lanczos, LanczosSteps):
         if trained.is_excited:
             raise InputError(
                 "A Lanczos step would pull an excited state down towards the ground state. "
                 "Leave it out."
             )
-        probes.append(Lanczos(trained.spin_hamiltonian, energy, seed))
+        probes.append(Lanczos(trained.spin_hamiltonian, energy, seed, SECOND_COST * (steps == 2)))
     return probes
 
 

@@ -15,6 +15,7 @@ from vmc.runs.load import Run, as_trained, named
 from vmc.sampling.settings import MAX_FINAL_SAMPLES
 from vmc.support.checks import Count, Index, Positive, validate
 from vmc.support.devices import full_precision
+from vmc.support.efforts import LanczosSteps
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
@@ -30,7 +31,7 @@ def measure(
     operators: Mapping[str, Operator] | None = None,
     region: Sequence[int] | None = None,
     fidelity_with: Run | None = None,
-    lanczos: bool = False,
+    lanczos: LanczosSteps = False,
     samples: int = DEFAULT_SAMPLES,
     precision: float | Mapping[str, float] | None = None,
     max_samples: int | None = None,
@@ -60,7 +61,7 @@ def measure(
     operators: your own, by name, as in {zz = "Z(0) @ Z(3)"}.
     region: the sites whose second Rényi entropy is wanted.
     fidelity_with: another run on the same lattice, for the fidelity |⟨φ|ψ⟩|² with it.
-    lanczos: whether to add the energy after one Lanczos step.
+    lanczos: true to add the energy after one Lanczos step, or 2 for that after two as well.
     samples: the fewest to take.
     precision: sample on until the errors are this small. Give one number, or some by name. What
         would take over 2²⁷ samples is refused.

@@ -28,7 +28,7 @@ from vmc.sampling.settings import SamplerSettings
 from vmc.support import activity
 from vmc.support.checks import validate
 from vmc.support.devices import full_precision
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, LanczosSteps
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -49,7 +49,7 @@ def ground_state(
     model: Any = None,
     *,
     effort: Effort = "normal",
-    lanczos: bool | None = None,
+    lanczos: LanczosSteps | None = None,
     params: PyTree | None = None,
     sampler: SamplerSettings | None = None,
     optimizer: Any = None,
@@ -74,7 +74,8 @@ def ground_state(
         Hamiltonian. A built-in one gains the phases that a complex H needs, and if it comes with
         `params`, any biases.
     effort: "quick", "normal" or "high". It trades time for accuracy where there are no stages.
-    lanczos: whether to end with a Lanczos step. By default only high effort does.
+    lanczos: true to end with one Lanczos step, or 2 for two. By default only high effort takes one,
+        and a second if that is resolved in about twice the time.
     params: where to start, as `model.init` returns them. A plain function needs them. With no
         `model`, they go to the default model that has such parameters, or else to an RBM.
     sampler: `Metropolis()`, `ExactSum()`, or `Direct()`, which is the default for a normalised

@@ -17,7 +17,7 @@ from vmc.runs.migration import how_sector_was_left, migrated
 from vmc.runs.runner import Stored
 from vmc.storage.folder import CONFIG, RunFolder, stored_survey
 from vmc.support.checks import Index, validate
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, LanczosSteps
 from vmc.support.tables import Table, flattened, overridden, section, with_known_keys
 from vmc.training.defaults import with_more_effort
 from vmc.training.number_sectors import in_lowest_sector
@@ -67,7 +67,7 @@ def steps_asked(held: Stored, stored: Table, config: Table, modules: Path) -> in
 def with_effort_asked(held: Stored, stored: Table, config: Table, modules: Path) -> Table:
     """A stored config, with further stages if this one asks for more effort."""
     config, done = with_known_keys(config, RUN_TABLES), stored.get("effort", "normal")
-    if (lanczos := validate("lanczos", config.get("lanczos"), bool | None)) is not None:
+    if (lanczos := validate("lanczos", config.get("lanczos"), LanczosSteps | None)) is not None:
         stored = stored | {"lanczos": lanczos}
     wanted = validate("effort", effort_asked(held.folder.path, stored, config), Effort)
     if wanted == done:

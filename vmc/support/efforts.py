@@ -1,9 +1,10 @@
 """How much time a run may trade for accuracy."""
 
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 Effort = Literal["quick", "normal", "high"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
+LanczosSteps = Annotated[bool | Literal[2], "true for one step, 2 for two, or false"]
 
 
 def efforts_between(done: Effort | None, wanted: Effort) -> tuple[Effort, ...]:

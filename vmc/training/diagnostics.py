@@ -48,8 +48,8 @@ def conclude(
     excited = plan.lower.findings(trained, measurement) if plan.lower else Findings([], [])
     lanczos, lanczos_warnings = LanczosStep(), list[str]()
     if plan.ends_with_lanczos:
-        seed = plan.request.seed
-        lanczos, lanczos_warnings = lanczos_step(trained, measurement, seed, between_batches)
+        seed, asked = plan.request.seed, plan.request.lanczos
+        lanczos, lanczos_warnings = lanczos_step(trained, measurement, seed, between_batches, asked)
     warnings = [
         *plan_warnings(plan),
         *run.notes,

@@ -11,7 +11,7 @@ from vmc.engine.model_checks import PARAMETER_COPIES
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.families.costs import MEASURING_SHARE
 from vmc.support.formatting import count_text
-from vmc.training.lanczos_step import RELATIVE_COST
+from vmc.training.lanczos_step import RELATIVE_COST, second_cost
 from vmc.training.plan import PlannedStage, RunPlan
 
 COMPILING_SECONDS = 10
@@ -50,7 +50,8 @@ def _outline(plan: RunPlan, stage_index: int, steps_done: int) -> list[str]:
     """A line for each stage, and one for the time that is left, where that can be told."""
     stages = plan.stages[stage_index:]
     lines = [f"  {n}. {_described(stage)}" for n, stage in enumerate(stages, stage_index + 1)]
-    lines += ["  then a Lanczos step"] * plan.ends_with_lanczos
+    lanczos = "two Lanczos steps" if plan.request.lanczos == 2 else "a Lanczos step"
+    lines += [f"  then {lanczos}"] * plan.ends_with_lanczos
     seconds = sum(_seconds(plan, stage, stage is stages[0], steps_done) for stage in stages)
     time = "" if math.isnan(seconds) else f", about {_minutes(seconds)} more on two fast cores"
     return [f"the plan{time}:", *lines, *_how_to_spend_a_gpu(plan)]
@@ -108,7 +109,8 @@ def _seconds(plan: RunPlan, stage: PlannedStage, has_begun: bool, steps_done: in
         images = 1
     batches: float = prepared.end - max(prepared.start, steps_done)
     if stage is plan.stages[-1]:
-        passes = 1 + plan.ends_with_lanczos * RELATIVE_COST
+        second = second_cost(plan.request.lanczos, sampling.batches.is_exact)
+        passes = 1 + plan.ends_with_lanczos * RELATIVE_COST * (1 + second)
         batches += MEASURING_SHARE * passes * sampling.final_batches
     seconds = batches * sampling.samples * cost.per_sample(images, sampling.samples)
     seconds += 0 if has_begun else cost.solver

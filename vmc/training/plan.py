@@ -136,7 +136,7 @@ class RunPlan:
     @property
     def ends_with_lanczos(self) -> bool:
         if self.request.lanczos is not None:
-            return self.request.lanczos
+            return bool(self.request.lanczos)
         is_possible = on_lattice(self.hamiltonian) is not None and not self.lower
         is_exact = self.seeks_ground_state and self.family.starts_exact(self.hamiltonian)
         return is_possible and not is_exact and self.request.effort == "high"

@@ -14,7 +14,7 @@ from vmc.families.family import Family
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice, Signs
 from vmc.support.checks import Count, Index, validate
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, LanczosSteps
 from vmc.symmetry.sector_survey import SectorSurvey
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
@@ -52,7 +52,7 @@ class RunRequest:
     hamiltonian: AnyHamiltonian
     model: Family | None = None
     effort: Effort = "normal"
-    lanczos: bool | None = None
+    lanczos: LanczosSteps | None = None
     params: PyTree | None = None
     stored: StoredVariables | None = None
     start_from: str | None = None

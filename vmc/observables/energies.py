@@ -30,6 +30,8 @@ SECOND_COST = 8
 SAMPLING_COST = 3
 # A change is resolved if it is this many errors.
 CLEAR = 3
+# A variance with a larger relative error rests on under a hundred of the samples.
+RARE_SAMPLES = 0.1
 
 
 class Energy(Probe):
@@ -164,29 +166,35 @@ class Lanczos(Probe):
             lowest = np.linalg.eigh(whitening @ steady @ whitening.swapaxes(1, 2))[1][..., 0]
             vectors = np.einsum("rji,rj->ri", whitening, lowest)
         first, second = (np.einsum("ri,rij,rj->r", vectors, m, vectors) for m in (matrix, squared))
-        energy, variance = centre + first, second - first**2
-        found = {"lanczos_energy": energy, "lanczos_variance": variance}
+        found = {"lanczos_energy": centre + first, "lanczos_variance": second - first**2}
         if not self.second_cost:
             return found
+        return self._with_second_step(found, gram[:, 1, 1] - gram[:, 0, 1] ** 2, means["krylov2"])
+
+    def _with_second_step(self, found: Arrays, variance0: np.ndarray, gram: np.ndarray) -> Arrays:
+        """The picks give what the step changes, and the first step's samples what it starts from."""
         unknown = np.full(len(gram), np.nan)
+        found = found | {"lanczos2_energy": unknown, "lanczos2_variance": unknown}
         is_enough = self._is_sum or self._picks >= FEWEST_PICKS
-        if not (is_enough and (steps := _both_steps(means["krylov2"], centre))):
-            return found | {"lanczos2_energy": unknown, "lanczos2_variance": unknown}
+        if not (is_enough and (steps := _both_steps(gram, self._energy.centre))):
+            return found
         gain, left1, left2 = steps
-        if self._draws_first_step:  # The second step's picks have K²ψ without noise.
-            variance = left1 * (gram[:, 1, 1] - gram[:, 0, 1] ** 2)
-        variance2 = variance * left2
-        is_known = _is_clear(gain) and _is_clear(variance) and _is_clear(variance2)
-        return found | {
-            "lanczos_variance": variance,
-            "lanczos2_energy": energy - gain if _is_clear(gain) else unknown,
-            "lanczos2_variance": variance2 if is_known else unknown,
-        }
+        if self._draws_first_step:  # These picks have K²ψ without the noise of drawn moves.
+            found["lanczos_variance"] = left1 * variance0
+        if _is_clear(gain):
+            found["lanczos2_energy"] = found["lanczos_energy"] - gain
+            variance1, is_rare = (
+                found["lanczos_variance"],
+                not _is_clear(variance0, 1 / RARE_SAMPLES),
+            )
+            if _is_clear(variance1) and _is_clear(variance1 * left2) and not is_rare:
+                found["lanczos2_variance"] = variance1 * left2
+        return found
 
 
-def _is_clear(replicas: np.ndarray) -> bool:
+def _is_clear(replicas: np.ndarray, errors: float = CLEAR) -> bool:
     """Whether a quantity is known to be above zero."""
-    return bool(replicas[0] > CLEAR * standard_error(replicas))
+    return bool(replicas[0] > errors * standard_error(replicas))
 
 
 def _both_steps(gram: np.ndarray, centre: float) -> tuple[np.ndarray, ...] | None:

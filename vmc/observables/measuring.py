@@ -8,7 +8,7 @@ import numpy as np
 from vmc.engine.trained import Trained, check_same_sites
 from vmc.observables.averaging import OWN, Averaged, Averaging
 from vmc.observables.drawing import Draws, DrawSource, exact_draw
-from vmc.observables.energies import Energy
+from vmc.observables.energies import RARE_SAMPLES, Energy
 from vmc.observables.estimates import Estimate, Observables
 from vmc.observables.jackknife import Arrays, Draw, Probe, jackknife
 from vmc.observables.overlaps import Fidelity, Renyi
@@ -29,8 +29,6 @@ MARGIN, LARGEST_GROWTH = 1.15, 8
 LARGEST_RENYI_ERROR = 0.25
 # An error that is not finite after this many samples will hardly become so.
 MOST_FRUITLESS_SAMPLES = 2**20
-# A variance with a larger relative error rests on under a hundred of the samples.
-RARE_SAMPLES = 0.1
 SECOND_STEP = ("lanczos2_energy", "lanczos2_variance")
 
 

@@ -85,6 +85,17 @@ def rayleigh(matrix, log_psi):
     return (psi.conj() @ matrix @ psi).real / (psi.conj() @ psi).real
 
 
+def lanczos_steps(matrix, psi):
+    """The energies and the variances of a vector after no, one and two Lanczos steps."""
+    krylov = np.linalg.qr(np.stack([psi, matrix @ psi, matrix @ (matrix @ psi)], axis=1))[0]
+    found = []
+    for span in (krylov[:, :size] for size in (1, 2, 3)):
+        levels, vectors = np.linalg.eigh(span.conj().T @ matrix @ span)
+        lowest = span @ vectors[:, 0]
+        found.append((levels[0], np.linalg.norm(matrix @ lowest - levels[0] * lowest) ** 2))
+    return np.transpose(found)
+
+
 def to_reals(tree):
     """Each leaf in turn; of a complex one, its real and then its imaginary part."""
     parts = [[x.real, x.imag] if np.iscomplexobj(x) else [x] for x in jax.tree.leaves(tree)]

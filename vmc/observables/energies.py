@@ -121,9 +121,9 @@ class Lanczos(Probe):
         """All of G comes from the same few samples, since its entries nearly cancel in the gain."""
         size, rng, centre = len(draw.configs), self._rngs[2], self._energy.centre_of(draw)
         share = size if draw.is_sum else size * self.picks_per_sample
-        if draw.number % math.ceil(1 / share):  # One pick costs more than a draw may.
+        if draw.number % max(int(1 / share), 1):  # One pick costs more than a draw may.
             return np.zeros((size, 4, 4))
-        count = max(round(share), 1)
+        count = math.ceil(share)
         self._picks += count
         if draw.is_sum or self._moves <= MOST_TWICE_SUMMED_MOVES:
             return self._from_all_moves(draw, 2, count)
@@ -172,7 +172,7 @@ class Lanczos(Probe):
         return self._with_second_step(found, gram[:, 1, 1] - gram[:, 0, 1] ** 2, means["krylov2"])
 
     def _with_second_step(self, found: Arrays, variance0: np.ndarray, gram: np.ndarray) -> Arrays:
-        """The picks give what the step changes, and the first step's samples what it starts from."""
+        """The picks give what the second step changes, and all samples what it starts from."""
         unknown = np.full(len(gram), np.nan)
         found = found | {"lanczos2_energy": unknown, "lanczos2_variance": unknown}
         is_enough = self._is_sum or self._picks >= FEWEST_PICKS
@@ -183,11 +183,8 @@ class Lanczos(Probe):
             found["lanczos_variance"] = left1 * variance0
         if _is_clear(gain):
             found["lanczos2_energy"] = found["lanczos_energy"] - gain
-            variance1, is_rare = (
-                found["lanczos_variance"],
-                not _is_clear(variance0, 1 / RARE_SAMPLES),
-            )
-            if _is_clear(variance1) and _is_clear(variance1 * left2) and not is_rare:
+            variance1, is_common = found["lanczos_variance"], _is_clear(variance0, 1 / RARE_SAMPLES)
+            if is_common and _is_clear(variance1) and _is_clear(variance1 * left2):
                 found["lanczos2_variance"] = variance1 * left2
         return found
 

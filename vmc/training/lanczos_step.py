@@ -87,21 +87,21 @@ def lanczos_step(
     changes = _Changes(trained, energy, seed, cost, between_batches)
     affordable = RELATIVE_COST * sampling.final_batches * sampling.samples
     samples = max(affordable // changes.energies_per_sample, FEWEST_SAMPLES)
-    second_doubts = []
+    second_warnings = []
     if cost and not sampling.batches.is_exact and samples * changes.picks_per_sample < FEWEST_PICKS:
         enough = FEWEST_PICKS / changes.picks_per_sample * changes.energies_per_sample
         changes.second_cost = 0
-        second_doubts = [
+        second_warnings = [
             "The second Lanczos step has too few samples to be tried. Set sampler.final_samples "
             f"to at least {2 ** math.ceil(math.log2(enough / RELATIVE_COST))}."
         ]
     found = observe(trained, [energy, changes], samples=samples, max_samples=samples, seed=seed)
     warnings = [f"In the Lanczos step: {warning}" for warning in found.warnings]
-    steps, doubts = _first_step(found, measurement)
+    steps, first_warnings = _first_step(found, measurement)
     if changes.second_cost:
-        steps, second_doubts = _with_second_step(steps, found, measurement)
+        steps, second_warnings = _with_second_step(steps, found, measurement)
     # A second step that nobody asked for is left out without a word.
-    return steps, warnings + doubts + (second_doubts if asked else [])
+    return steps, warnings + first_warnings + (second_warnings if asked else [])
 
 
 def _lowered(measurement: Measurement, found: Observables, name: str) -> tuple[float, float]:
@@ -118,18 +118,20 @@ def _first_step(found: Observables, measurement: Measurement) -> tuple[LanczosSt
     if not math.isfinite(sum(after)):
         return LanczosStep(), ["The Lanczos step has no error bar. Raise sampler.final_samples."]
     if not _is_clear(found, "gain"):
-        return LanczosStep(*after), [
+        warning = (
             f"The Lanczos step gains {gain.value:.2g} ± {gain.error:.2g}, which is no clear gain, "
             "so quote the plain energy. Unless the state is exact, more sampler.final_samples may "
             "show one."
-        ]
+        )
+        return LanczosStep(*after), [warning]
     if _is_clear(found, "fall") and fall <= 1:
         variance = measurement.variance * (1 - fall)
         return LanczosStep(*after, variance, *_lowered(measurement, found, "whole_gain")), []
-    return LanczosStep(*after), [
+    warning = (
         "The variance after the Lanczos step is not known to be lower, so it is left out, and so "
         "is the extrapolation to zero variance. More sampler.final_samples may settle that."
-    ]
+    )
+    return LanczosStep(*after), [warning]
 
 
 def _with_second_step(
@@ -137,10 +139,11 @@ def _with_second_step(
 ) -> tuple[LanczosStep, list[str]]:
     energy, error = _lowered(measurement, found, "gain2")
     if not (math.isfinite(energy + error) and _is_clear(found, "gain")):
-        return steps, [
+        warning = (
             "The second Lanczos step is not resolved, so it is left out. Unless one step already "
             "gives the exact state, more sampler.final_samples may resolve it."
-        ]
+        )
+        return steps, [warning]
     steps = steps._replace(lanczos2_energy=energy, lanczos2_error=error)
     if steps.extrapolated_energy is not None and _is_clear(found, "fall2"):
         intercept, intercept_error = _lowered(measurement, found, "whole_gain2")
@@ -152,8 +155,9 @@ def _with_second_step(
     if steps.extrapolated_energy is not None and steps.extrapolated_energy > energy:
         # The ground state lies below the second step, so the first line is known to miss it.
         steps = steps._replace(extrapolated_energy=None, extrapolated_error=None)
-    return steps, [
+    warning = (
         "The variance after the second Lanczos step is not resolved or is no lower, so it is left "
         "out, and any extrapolation rests on the first step. More sampler.final_samples may "
         "settle that."
-    ]
+    )
+    return steps, [warning]

@@ -21,7 +21,7 @@ from vmc.support.devices import compiled
 CPU_NEIGHBOURS = 2**12
 # In standard deviations.
 USUAL_DEVIATION = 3
-# On J1-J2 6×6 this leaves a third less variance than moves that are drawn evenly.
+# Every move keeps this share of a chance, relative to one to a typical configuration.
 EVEN_SHARE = 0.3
 
 

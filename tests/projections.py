@@ -11,7 +11,12 @@ FEW = vmc.Metropolis(samples=256, final_samples=1024)
 
 def untrained(hamiltonian, model=None, steps=0, **options):
     """A state that has hardly been trained, if at all."""
-    options = {"sampler": FEW, "gfmc": False, "progress": False, "symmetry": vmc.Symmetry()} | options
+    options = {
+        "sampler": FEW,
+        "gfmc": False,
+        "progress": False,
+        "symmetry": vmc.Symmetry(),
+    } | options
     model = model or {"kind": "rbm", "alpha": 1}
     return vmc.ground_state(hamiltonian, model, steps=steps, **options)
 

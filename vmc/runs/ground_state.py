@@ -30,7 +30,7 @@ from vmc.sampling.settings import SamplerSettings
 from vmc.support import activity
 from vmc.support.checks import validate
 from vmc.support.devices import full_precision
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, LanczosSteps
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -51,7 +51,7 @@ def ground_state(
     model: Any = None,
     *,
     effort: Effort = "normal",
-    lanczos: bool | None = None,
+    lanczos: LanczosSteps | None = None,
     gfmc: bool | float | None = None,
     params: PyTree | None = None,
     sampler: SamplerSettings | None = None,
@@ -77,7 +77,8 @@ def ground_state(
         Hamiltonian. A built-in one gains the phases that a complex H needs, and if it comes with
         `params`, any biases.
     effort: "quick", "normal" or "high". It trades time for accuracy where there are no stages.
-    lanczos: whether to end with a Lanczos step. By default only high effort does.
+    lanczos: true to end with one Lanczos step, or 2 for two. By default only high effort takes one,
+        and a second if that is resolved in about twice the time.
     gfmc: whether to end with Green's function Monte Carlo, or the relative error that it must
         reach. By default normal effort does where that is exact, unless diagonalisation answers,
         and high effort also with a sign problem.

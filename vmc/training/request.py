@@ -15,7 +15,7 @@ from vmc.families.family import Family
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice, Signs
 from vmc.support.checks import Count, Index, Precision, validate
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, LanczosSteps
 from vmc.symmetry.sector_survey import SectorSurvey
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
@@ -65,7 +65,7 @@ class RunRequest:
     hamiltonian: AnyHamiltonian
     model: Family | None = None
     effort: Effort = "normal"
-    lanczos: bool | None = None
+    lanczos: LanczosSteps | None = None
     gfmc: Projecting | None = None
     params: PyTree | None = None
     stored: StoredVariables | None = None

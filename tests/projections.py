@@ -103,7 +103,7 @@ def exact_values(hamiltonian):
 
 
 def deviations(found, exact):
-    """In errors, by name. Of an array, a few entries stand for all. What cannot vary is left out."""
+    """In errors, by name. A few entries stand for an array. What cannot vary is left out."""
     pairs = {"energy": (found.energy - exact["energy"], found.error)}
     for name in exact.keys() & found.observables.keys():
         value, error, _ = found.observables[name]

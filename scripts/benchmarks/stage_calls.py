@@ -30,6 +30,12 @@ from vmc.observables.energies import Energy, Lanczos
 from vmc.observables.measuring import JOINED_SAMPLES
 from vmc.observables.probes import probes_for
 from vmc.operators.on_lattice import on_lattice
+from vmc.operators.signs import choose_signs
+from vmc.projection.control import MOST_FIRST_WALKERS
+from vmc.projection.fitting import MOST_FEATURES
+from vmc.projection.guides import most_hops
+from vmc.projection.jastrow import JastrowGuide
+from vmc.projection.step import WalkPlan, block_of_hops
 from vmc.runs.evolution_folder import planned
 from vmc.runs.load import read_run
 from vmc.support.tables import Table
@@ -109,7 +115,10 @@ def _of_run(plan: RunPlan) -> Stages:
             yield f"training {number}", calls_of(advance, stage.step_plan, state, 1)
     measuring = stage.step_plan, state, Stream.MEASURING, 0, 0
     yield "final measurement", calls_of(draw_batch, *measuring)
-    yield from _of_measuring(plan, Trained(stage, state, planned_stage.sector))
+    trained = Trained(stage, state, planned_stage.sector)
+    yield from _of_measuring(plan, trained)
+    if on_lattice(plan.hamiltonian) and not plan.lower:
+        yield from _of_projection(trained)
 
 
 def _of_measuring(plan: RunPlan, trained: Trained) -> Stages:
@@ -127,6 +136,22 @@ def _of_measuring(plan: RunPlan, trained: Trained) -> Stages:
     if plan.ends_with_lanczos or plan.request.own_model is None:
         lanczos = Lanczos(trained.spin_hamiltonian, Energy(), 0)
         yield "Lanczos step", calls_of(lanczos.sums, draw)
+
+
+def _of_projection(trained: Trained) -> Stages:
+    """One block of its most hops, under each guide that it may choose."""
+    hamiltonian, mesh = trained.spin_hamiltonian, trained.stage.step_plan.mesh
+    space, guides = hamiltonian.space, dict[str, Any](state=trained.state.psi)
+    is_exact, size = choose_signs(hamiltonian, "auto").positive, space.n_sites * space.levels
+    if is_exact and size <= MOST_FEATURES:
+        weights = np.zeros((size, size), np.float32)
+        guides["Jastrow factor"] = JastrowGuide(weights, weights[0], space.levels)
+    configs = np.resize(trained.state.walkers.configs, (MOST_FIRST_WALKERS, space.n_sites))
+    for name, guide in guides.items():
+        hops = most_hops(hamiltonian)
+        plan = WalkPlan(hamiltonian.traceless_elements, guide, 1.0, is_exact, hops, mesh)
+        arguments = plan, configs, jax.random.key(0), 0, 0.0
+        yield f"projection by the {name}", [Call(block_of_hops, arguments)]
 
 
 def _of_evolution(config: Table, modules: Path) -> Stages:

@@ -12,7 +12,7 @@ import numpy as np
 
 from vmc.observables.estimates import Estimate
 from vmc.projection.diagonal import DiagonalObservables
-from vmc.projection.forward import Forward
+from vmc.projection.forward import AtLag, Forward
 from vmc.projection.guides import Guide
 from vmc.projection.series import LAG, Energy, Series, energy_of
 from vmc.support.errors import InputError
@@ -30,7 +30,7 @@ GOOD_MEMORY, MOST_MEMORY = 0.15, 0.3
 # A level that is too slow to be seen, with half of the state's weight, adds at most this over the
 # imaginary time to the energy, whatever its gap.
 SLOW_LEVEL = 0.4
-# In errors: a change that is clear, and a drift that leaves the energy unknown.
+# In errors: a change that is clear, and one that is beyond doubt.
 CLEAR, WILD = 3, 5
 # Aiming past the goal keeps a run from ending on an error that is small by luck.
 MARGIN = 1.15
@@ -118,6 +118,32 @@ class Findings(NamedTuple):
         return "the energy was still drifting" if is_drifting else None
 
 
+def _share_left(memory: float) -> float:
+    """The bias that is left, over what the second half of a lag changed.
+
+    That half cut the bias by the factor `memory`, and so would each further one.
+    """
+    return max(memory / (1 - memory), 1 / 3)
+
+
+def _pure(whole: AtLag, half: AtLag, memory: float, memory_error: float) -> Estimate:
+    """With its bias in its error. Half the lag has less noise, and may be long enough."""
+    options = [Estimate(whole.value, np.hypot(whole.noise, _share_left(memory) * whole.change))]
+    # Over half the time, no mixture of decays has more than the root of its memory.
+    if (shorter := math.sqrt(memory + memory_error)) <= MOST_MEMORY:
+        seen = abs(whole.change) - 2 * whole.change_noise
+        bias = np.maximum(_share_left(shorter) * abs(half.change), seen)
+        options.append(Estimate(half.value, np.hypot(half.noise, bias)))
+    return min(options, key=lambda x: np.max(x.error))
+
+
+def _is_changing(found: AtLag, memory: float) -> bool:
+    """At its largest entry. A longer lag starts anew, so noise must not pass for a change."""
+    peak = np.unravel_index(abs(np.nan_to_num(found.value)).argmax(), found.value.shape)
+    floor = max(WILD * found.change_noise[peak], found.noise[peak] / _share_left(memory), 1e-9)
+    return bool(abs(found.change[peak]) > floor)
+
+
 def findings(
     series: Series, forward: Forward, observables: DiagonalObservables, is_exact: bool
 ) -> Findings:
@@ -132,13 +158,9 @@ def findings(
     pure, is_changing = {}, False
     has_pure = is_resolved and forward.ancestors >= FEW_ANCESTORS
     if has_pure and forward.lags >= FEWEST_PURE_BLOCKS:
-        # What the first half of the lag left, the second cut by `memory`, and so would a third.
-        share = max(memory / (1 - memory), 1 / 3)
-        for name, (value, noise, change, change_noise) in forward.estimates(observables).items():
-            pure[name] = Estimate(value, np.hypot(noise, share * change))
-            peak = np.unravel_index(abs(np.nan_to_num(value)).argmax(), value.shape)
-            floor = max(CLEAR * change_noise[peak], noise[peak] / share, 1e-9)
-            is_changing |= bool(abs(change[peak]) > floor)
+        for name, (whole, half) in forward.estimates(observables).items():
+            pure[name] = _pure(whole, half, memory, memory_error)
+            is_changing |= _is_changing(whole, memory)
     return Findings(
         energy=energy,
         error=error,

@@ -13,8 +13,8 @@ from vmc.observables.jackknife import Arrays, jackknife
 from vmc.projection.diagonal import DiagonalObservables
 from vmc.projection.series import DROPPED_LAGS, DROPPED_SHARE, LAG
 
-# Sums are kept at the whole lag and at half of it, whose difference shows what is still changing.
-LAGS = (LAG, LAG // 2)
+# Sums are kept at each of these. The difference between two shows what is still changing.
+LAGS = (LAG, LAG // 2, LAG // 4)
 # A block is one lag long at first. At this many, each two become one.
 MOST_BLOCKS = 48
 SLOW_MODES = 16
@@ -61,6 +61,15 @@ class Past(NamedTuple):
     stays: np.ndarray
     watched: np.ndarray
     ancestors: np.ndarray
+
+
+class AtLag(NamedTuple):
+    """A pure estimate, and what the second half of its lag has changed, each with its noise."""
+
+    value: np.ndarray
+    noise: np.ndarray
+    change: np.ndarray
+    change_noise: np.ndarray
 
 
 class Forward(NamedTuple):
@@ -160,20 +169,26 @@ class Forward(NamedTuple):
         blocks = blocks[::2] + blocks[1::2] if len(blocks) == MOST_BLOCKS else blocks
         return np.concatenate([blocks, new[None]])
 
-    def estimates(self, observables: DiagonalObservables) -> dict[str, tuple[np.ndarray, ...]]:
-        """By name: the value, its error, what the second half of the lag changed, and its error."""
+    def estimates(self, observables: DiagonalObservables) -> dict[str, list[AtLag]]:
+        """By name: after the whole lag, and after half of it."""
         start = int(DROPPED_SHARE * len(self.sums["weight"]))
         sums = {f"at {name}": x[start:] for name, x in self.sums.items()}
 
         def values(means: Arrays) -> Arrays:
-            whole, half = (
+            by_lag = [
                 observables.values(
                     {name: (means[f"at {name}"][:, k].T / weight).T for name in self.sums}
                 )
                 for k, weight in enumerate(means["at weight"].T)
-            )
-            return whole | {f"change of {k}": x - half.get(k, x) for k, x in whole.items()}
+            ]
+            found = {}
+            for name in filter(lambda name: all(name in x for x in by_lag), by_lag[0]):
+                whole, half, quarter = (x[name] for x in by_lag)
+                found[name] = np.stack([whole, whole - half, half, half - quarter], axis=1)
+            return found
 
         found = jackknife(sums | {"weight": np.ones(len(sums["at weight"]))}, values)
-        names = [name for name in found if f"change of {name}" in found]
-        return {name: (*found[name], *found[f"change of {name}"]) for name in names}
+        return {
+            name: [AtLag(x[k], noise[k], x[k + 1], noise[k + 1]) for k in (0, 2)]
+            for name, (x, noise) in found.items()
+        }

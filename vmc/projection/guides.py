@@ -114,6 +114,10 @@ def _samples(trained: Trained, count: int, rng: np.random.Generator) -> np.ndarr
     return rng.permutation(configs[np.searchsorted(np.cumsum(weights)[:-1], teeth, "right")])
 
 
+def most_hops(hamiltonian: LatticeHamiltonian) -> int:
+    return int(np.clip(hamiltonian.n_sites // 2, FEWEST_HOPS, MOST_HOPS))
+
+
 def _described(
     name: str, hamiltonian: LatticeHamiltonian, found: ConnectedElements, is_exact: bool
 ) -> Guide:
@@ -128,8 +132,7 @@ def _described(
     paces = SLOWING * np.maximum(potential - energy, least_rate)
     # Near a node E_loc is huge, and so is d. Their ratio is what changes a weight.
     spread, pace = float(np.std((energies - energy) / paces)), float(np.median(paces))
-    most = np.clip(hamiltonian.n_sites // 2, FEWEST_HOPS, MOST_HOPS)
-    hops = int(np.clip(WEIGHT_SPREAD / max(spread, 1e-9), FEWEST_HOPS, most))
+    hops = int(np.clip(WEIGHT_SPREAD / max(spread, 1e-9), FEWEST_HOPS, most_hops(hamiltonian)))
     return Guide(name, 0.0, energy, least_rate, pace, 2 * (spread * pace) ** 2 / scale, 0.0, hops)
 
 

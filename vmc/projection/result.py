@@ -28,7 +28,8 @@ class GFMCResult:
     guide: "state" for the trained state, "mended" for the same with any zeros filled in, or
         "jastrow" for a Jastrow factor that is fitted to it.
     walkers, hops: their number, and all the hops that they made.
-    time, lag: the imaginary time that the energy is a mean over, and that of forward walking.
+    time, lag: the imaginary time that the energy is a mean over, and the longest of forward
+        walking.
     ancestors: the effective number that the walkers have, one lag earlier.
     population_bias: what the finite number of walkers had added to the energy. It is removed.
     n_sites, step: of the run, and the step at which its training ended.
@@ -69,7 +70,7 @@ class GFMCResult:
         if self.observables:
             whose = "the ground state" if is_exact else "the fixed-node Hamiltonian's ground state"
             lines.append(
-                f"in {whose}, by forward walking over a time of {self.lag:.3g}, from "
+                f"in {whose}, by forward walking for a time of up to {self.lag:.3g}, from "
                 f"{self.ancestors:.0f} ancestors:"
             )
             lines += [f"  {name:24}{estimate}" for name, estimate in self.observables.items()]

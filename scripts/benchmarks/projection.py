@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,15 +63,16 @@ def to_an_energy(name: str, seed: int, out: Path) -> dict[str, Any]:
     started = time.perf_counter()
     command = [sys.executable, "-m", "vmc", "run", config, "--out", out / name]
     subprocess.run(command, check=True, stdout=sys.stderr)
-    seconds, result = time.perf_counter() - started, vmc.load(out / name)
-    assert result.gfmc_energy and result.gfmc_error, result.warnings
-    off = (result.gfmc_energy - case.reference) / math.hypot(result.gfmc_error, case.error)
+    seconds = time.perf_counter() - started
+    result = json.loads((out / name / "result.json").read_bytes())
+    energy, error = result["gfmc_energy"], result["gfmc_error"]
+    off = (energy - case.reference) / math.hypot(error, case.error)
     return {
         "case": name,
         "s": round(seconds),
-        "trained": result.energy,
-        "projected": result.gfmc_energy,
-        "error": result.gfmc_error,
+        "trained": result["energy"],
+        "projected": energy,
+        "error": error,
         "errors_off": round(off, 1),
     }
 
@@ -78,7 +80,7 @@ def to_an_energy(name: str, seed: int, out: Path) -> dict[str, Any]:
 def seconds_per_product() -> float:
     """Of two float32 arrays that stay in a core's cache, for each entry."""
     a, b = np.ones((2, 2**15), np.float32)
-    return workloads.median_seconds(lambda: np.multiply(a, b, out=a), 200) / len(a)
+    return min(timeit.repeat(lambda: np.multiply(a, b, out=a), number=100)) / (100 * len(a))
 
 
 def cost_of_a_hop(side: int, walkers: int = 2048) -> dict[str, Any]:
@@ -98,7 +100,7 @@ def cost_of_a_hop(side: int, walkers: int = 2048) -> dict[str, Any]:
     def microseconds(guide: Any) -> float:
         plan = replicated(WalkPlan(elements, guide, 1.0, True, MOST_HOPS, mesh), mesh)
         block = plan, configs, jax.random.key(0), 0, -0.6 * sites
-        seconds = workloads.median_seconds(lambda: jax.block_until_ready(block_of_hops(*block)), 5)
+        seconds = workloads.median_seconds(lambda: jax.block_until_ready(block_of_hops(*block)), 9)
         return round(1e6 * seconds * cores / (walkers * MOST_HOPS), 3)
 
     row = {"sites": sites, "plain_us": microseconds(guide)}

@@ -12,7 +12,7 @@ import numpy as np
 
 from vmc.observables.estimates import Estimate
 from vmc.projection.diagonal import DiagonalObservables
-from vmc.projection.forward import AtLag, Forward
+from vmc.projection.forward import AtLag, Forward, Tilt
 from vmc.projection.guides import Guide
 from vmc.projection.series import LAG, Energy, Series, energy_of
 from vmc.support.errors import InputError
@@ -22,11 +22,18 @@ FEWEST_WALKERS, MOST_FIRST_WALKERS, MOST_WALKERS = 128, 4096, 2**16
 # Lags: before the first look at new settings, for an energy, and for pure estimates.
 FIRST_LAGS, FEWEST_LAGS, PURE_LAGS = 3, 12, 30
 FEWEST_PURE_BLOCKS = 12
-MOST_BLOCKS_IN_A_SEGMENT = 2**12
+MOST_BLOCKS_IN_A_SEGMENT, MOST_MENDINGS = 2**12, 24
 # The variance of the growth that is put back is about one over the ancestors.
 MANY_ANCESTORS, GOOD_ANCESTORS, FEW_ANCESTORS, FEWEST_ANCESTORS = 50, 10, 4, 2.5
 # Of a slow mode over half a lag: what is aimed at, and the most for which there are pure estimates.
 GOOD_MEMORY, MOST_MEMORY = 0.15, 0.3
+# A guide with a larger tilt is mended, if it can be.
+GOOD_TILT = 0.08
+# So many mendings show a soft mode.
+SOFT_MENDINGS = 4
+# Otherwise the walkers must reach into its tail. From this tilt on they need more ancestors, by a
+# factor e for each step, up to the most.
+LARGE_TILT, TILT_STEP, MOST_TILT_FACTOR = 0.15, 0.1, 40
 # A level that is too slow to be seen, with half of the state's weight, adds at most this over the
 # imaginary time to the energy, whatever its gap.
 SLOW_LEVEL = 0.4
@@ -105,6 +112,12 @@ class Findings(NamedTuple):
     pure_lags: float
     is_resolved: bool
     wants_longer_lag: bool
+    tilt: Tilt
+
+    @property
+    def useful_ancestors(self) -> float:
+        steps = max(self.tilt.size - 2 * self.tilt.error - LARGE_TILT, 0) / TILT_STEP
+        return self.ancestors / math.exp(min(steps, math.log(MOST_TILT_FACTOR)))
 
     @property
     def doubt(self) -> str | None:
@@ -112,6 +125,8 @@ class Findings(NamedTuple):
         drift, error = self.energy.drift
         if self.ancestors < FEWEST_ANCESTORS:
             return f"the walkers descend from only {self.ancestors:.1f} ancestors"
+        if self.useful_ancestors < FEWEST_ANCESTORS:
+            return "the guide keeps the walkers from much of the ground state"
         if self.lags < FEWEST_LAGS:
             return "the walk was too short"
         is_drifting = abs(drift) > WILD * error + ROUNDING * abs(self.energy.value)
@@ -145,20 +160,30 @@ def _is_changing(found: AtLag, memory: float) -> bool:
 
 
 def findings(
-    series: Series, forward: Forward, observables: DiagonalObservables, is_exact: bool
+    series: Series,
+    forward: Forward,
+    observables: DiagonalObservables,
+    is_exact: bool,
+    mendings: int,
 ) -> Findings:
     energy, (memory, memory_error) = energy_of(series, forward.slope), forward.memory
     is_resolved, (drift, drift_error) = memory <= MOST_MEMORY, energy.drift
     # With too short a memory, as much bias again may be left as has been removed.
     population = abs(energy.remainder if is_resolved else energy.correction)
+    tilt = forward.tilt(energy.value if observables.has_sum_rule else None)
+    if observables.has_sum_rule:  # A mode that is held z spreads off costs about z² times its gap.
+        miss = 2 * max(tilt.size - tilt.error, 0)
+        population = math.hypot(population, miss**2 / (2 * series.lag))
     too_short = SLOW_LEVEL / energy.time if is_exact and not is_resolved else 0
     drift = drift if abs(drift) > CLEAR * drift_error else 0
     error = math.hypot(energy.error, population, too_short, drift, ROUNDING * energy.value)
 
     pure, is_changing = {}, False
-    has_pure = is_resolved and forward.ancestors >= FEW_ANCESTORS
+    # Few walkers shun the noisy side of a soft mode, and only a sum rule can tell by how much.
+    is_soft = mendings >= SOFT_MENDINGS and not observables.has_sum_rule
+    has_pure = is_resolved and forward.ancestors >= (MANY_ANCESTORS if is_soft else FEW_ANCESTORS)
     if has_pure and forward.lags >= FEWEST_PURE_BLOCKS:
-        for name, (whole, half) in forward.estimates(observables).items():
+        for name, (whole, half) in forward.estimates(observables, energy).items():
             pure[name] = _pure(whole, half, memory, memory_error)
             is_changing |= _is_changing(whole, memory)
     return Findings(
@@ -167,10 +192,11 @@ def findings(
         population_error=population,
         observables=pure,
         ancestors=forward.ancestors,
-        lags=series.walkers.sum() / series.walkers[-1] / LAG,
+        lags=float(series.walkers.sum() / series.walkers[-1] / LAG),
         pure_lags=forward.lags,
         is_resolved=is_resolved,
         wants_longer_lag=is_changing or memory - 2 * memory_error > GOOD_MEMORY,
+        tilt=tilt,
     )
 
 
@@ -195,6 +221,7 @@ class Review(NamedTuple):
     spent: float
     is_exact: bool
     may_add_walkers: bool
+    mendings: int
 
     def _lags_for(self, name: str) -> float:
         """Further ones, to reach that precision. Where it has no estimate yet, to have one."""
@@ -213,6 +240,14 @@ class Review(NamedTuple):
         budget = max(self.goal.seconds, 2 * (self.spent + needed) * bool(self.goal.precision))
         return budget - self.spent
 
+    @property
+    def mends_tilt(self) -> bool:
+        """Whether to start anew with a better guide. Only a Jastrow factor can be changed."""
+        seconds = PURE_LAGS * self.size.seconds_per_lag(self.guide)
+        _, size, error, _ = self.found.tilt
+        is_needed = self.guide.name == "jastrow" and size > max(GOOD_TILT, 2 * error)
+        return is_needed and self.mendings < MOST_MENDINGS and seconds <= self._seconds_left
+
     def larger_size(self) -> Size | None:
         """A longer lag, or more walkers, if that is needed and the budget has room for it."""
         found, (walkers, blocks) = self.found, self.size
@@ -223,15 +258,17 @@ class Review(NamedTuple):
 
         options = []
         if found.wants_longer_lag and blocks < MOST_BLOCKS_IN_A_SEGMENT:
-            halved = found.ancestors / 2
+            halved = found.useful_ancestors / 2
             factors = [x for x in (factor(halved), 1) if x * halved >= FEW_ANCESTORS]
             options += [(Size(walkers * x, 2 * blocks), PURE_LAGS) for x in factors]
         is_biased = found.lags >= PURE_LAGS and found.population_error > self.wanted_error / 2
         is_biased &= found.population_error > found.energy.error / 2
         # A long walk costs no more with twice the walkers, and each bias is half as large.
-        is_long = found.ancestors < MANY_ANCESTORS and self.lags_left() > 4 * PURE_LAGS
-        if (more := max(factor(found.ancestors), min(1 + (is_biased or is_long), most))) > 1:
-            lags = FEWEST_LAGS if found.ancestors < FEW_ANCESTORS else PURE_LAGS
+        is_long = found.useful_ancestors < MANY_ANCESTORS and (
+            self.lags_left() > 4 * PURE_LAGS or self.mendings >= SOFT_MENDINGS
+        )
+        if (more := max(factor(found.useful_ancestors), min(1 + (is_biased or is_long), most))) > 1:
+            lags = FEWEST_LAGS if found.useful_ancestors < FEW_ANCESTORS else PURE_LAGS
             options.append((Size(walkers * more, blocks), lags))
         for size, lags in options:
             if lags * size.seconds_per_lag(self.guide) <= self._seconds_left:
@@ -241,7 +278,7 @@ class Review(NamedTuple):
     def lags_left(self) -> float:
         """At the present size, or 0 if it has finished."""
         found, goal, seconds = self.found, self.goal, self.size.seconds_per_lag(self.guide)
-        if found.ancestors < FEWEST_ANCESTORS:
+        if found.useful_ancestors < FEWEST_ANCESTORS:
             return 0 if goal.is_optional else max(FEWEST_LAGS - found.lags, 0)
         needs = {name: self._lags_for(name) for name in goal.precision}
         for name, lags in needs.items():

@@ -23,6 +23,7 @@ from vmc.operators.expansion import Expansion
 from vmc.operators.matrix_elements import tabulate
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.projection.sum_rule import couplings_along_z
 from vmc.projection.symmetries import Symmetries, classes, pair_classes
 from vmc.support.errors import InputError
 
@@ -60,6 +61,8 @@ class DiagonalObservables:
         self._own = {name: self._function(name, each) for name, each in own.items()}
         self._patterns = order_patterns(hamiltonian) if space.can_turn_spins else {}
         self._waves, waves = plane_waves(hamiltonian.lattice)
+        self._couplings = couplings_along_z(hamiltonian) if is_singlet else None
+        self.has_sum_rule = self._couplings is not None
         self.about = geometry(hamiltonian) | waves
 
         # The entries s and then −s, so that a symmetry which reverses them only permutes those.
@@ -91,6 +94,12 @@ class DiagonalObservables:
         patterns = np.reshape([*self._patterns.values()], (-1, self._hamiltonian.n_sites))
         return spins_along_z(self._space, configs) @ patterns.T / self._hamiltonian.n_sites
 
+    def potential(self, configs: np.ndarray) -> np.ndarray:
+        """The V of the sum rule, or zeros if there is none."""
+        if self._couplings is None:
+            return np.zeros(len(configs))
+        return ((self._couplings @ configs.T) * configs.T).sum(axis=0)
+
     def sums(self, configs: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
         """Σ weight × value over the configurations."""
         own = self.own_values(self._symmetries.at_random(configs, rng)) if self._own else {}
@@ -98,6 +107,7 @@ class DiagonalObservables:
         x, weights = configs[weights > 0].astype(float), weights[weights > 0]
         sums |= {
             "weight": weights.sum(),
+            "potential": weights @ self.potential(x),
             "singles": self.singles.packed(np.r_[weights @ x, -weights @ x]),
             "moments": np.tensordot(weights, abs(self.orders(x))[..., None] ** POWERS, 1),
         }

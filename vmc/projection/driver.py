@@ -52,13 +52,15 @@ class Tally(NamedTuple):
     """reference: the E of the step. blocks, hops, seconds, lost: totals, with the cost as modelled.
 
     due: the segments until the next review, or 0 at the end. expected: the seconds at that end.
-    error: of the energy at the last review.
+    energy, error: at the last review. mendings: how often the guide's tilt was evened out.
     """
 
     reference: float
     due: int
     expected: float
+    energy: float | None = None
     error: float | None = None
+    mendings: int = 0
     blocks: int = 0
     hops: int = 0
     seconds: float = 0.0
@@ -94,7 +96,7 @@ class ProjectionDriver(Driver[Projecting]):
         named = {pick("precision: the name", k, known): x for k, x in goal.precision.items()}
         self.goal = dataclasses.replace(goal, precision=named)
         self._key = jax.random.fold_in(jax.random.key(options.seed), Stream.PROJECTING)
-        self._plan: WalkPlan | None = None
+        self._plan: tuple[JastrowGuide | None, WalkPlan] | None = None
 
     def _wanted_error(self, energy_less_constant: float) -> float:
         """Relative to |E|, unless a constant in H has made that huge or has cancelled it."""
@@ -128,7 +130,7 @@ class ProjectionDriver(Driver[Projecting]):
         )
 
     def walk_plan(self, run: Projecting) -> WalkPlan:
-        if self._plan is None:
+        if self._plan is None or self._plan[0] is not run.jastrow:
             guide, elements, mesh = run.guide, self.hamiltonian.traceless_elements, sample_mesh()
             amplitudes = amplitudes_of(guide.name, guide.log_floor, self.trained, run.jastrow)
             if guide.name == "jastrow":
@@ -136,8 +138,8 @@ class ProjectionDriver(Driver[Projecting]):
             plan = WalkPlan(
                 elements, amplitudes, guide.least_rate, self.case.is_exact, guide.hops, mesh
             )
-            self._plan = replicated(plan, mesh)
-        return self._plan
+            self._plan = run.jastrow, replicated(plan, mesh)
+        return self._plan[1]
 
     def is_finished(self, run: Projecting) -> bool:
         return not run.tally.due
@@ -158,7 +160,7 @@ class ProjectionDriver(Driver[Projecting]):
             "percent": min(int(100 * tally.seconds / max(tally.expected, 1e-9)), 99)
             if tally.due
             else 100,
-            "energy": tally.reference + self.hamiltonian.constant,
+            "energy": (tally.energy or tally.reference) + self.hamiltonian.constant,
             "error": tally.error,
             "walkers": run.size.walkers,
         }
@@ -201,11 +203,13 @@ class ProjectionDriver(Driver[Projecting]):
         return run._replace(configs=configs, series=series, forward=forward, tally=tally)
 
     def _findings(self, run: Projecting) -> Findings:
-        return control.findings(run.series, run.forward, self.observables, self.case.is_exact)
+        return control.findings(
+            run.series, run.forward, self.observables, self.case.is_exact, run.tally.mendings
+        )
 
     def _after_review(self, run: Projecting) -> Projecting:
         found, rival = self._findings(run), self.goal.rival
-        tally = run.tally._replace(error=found.error)
+        tally = run.tally._replace(energy=found.energy.value, error=found.error)
         review = Review(
             found=found,
             goal=self.goal,
@@ -215,10 +219,19 @@ class ProjectionDriver(Driver[Projecting]):
             spent=tally.seconds,
             is_exact=self.case.is_exact,
             may_add_walkers=not self.options.walkers,
+            mendings=tally.mendings,
         )
         lowest = found.energy.value + self.hamiltonian.constant - control.CLEAR * found.error
         if rival is not None and not found.doubt and lowest > rival:
             return run
+        if review.mends_tilt and run.jastrow:
+            form = run.modes.form(found.tilt.mode, self.observables)
+            return run._replace(
+                jastrow=run.jastrow.times(*(found.tilt.slope * x for x in form)),
+                series=Series.empty(),
+                forward=Forward.empty(),
+                tally=tally._replace(due=(FIRST_LAGS + 2) * LAG, mendings=tally.mendings + 1),
+            )
         if size := review.larger_size():
             return _enlarged(run, size)._replace(tally=tally._replace(due=FIRST_LAGS * LAG))
         lags = review.lags_left()
@@ -247,7 +260,7 @@ class ProjectionDriver(Driver[Projecting]):
             walkers=run.size.walkers,
             hops=run.tally.hops,
             time=found.energy.time,
-            lag=LAG * float(np.median(run.series.time)),
+            lag=run.series.lag,
             ancestors=found.ancestors,
             population_bias=-found.energy.correction,
             n_sites=hamiltonian.n_sites,

@@ -11,13 +11,16 @@ import numpy as np
 
 from vmc.observables.jackknife import Arrays, jackknife
 from vmc.projection.diagonal import DiagonalObservables
-from vmc.projection.series import DROPPED_LAGS, DROPPED_SHARE, LAG
+from vmc.projection.series import DROPPED_LAGS, DROPPED_SHARE, LAG, Energy
+from vmc.projection.sum_rule import corrected
 
 # Sums are kept at each of these. The difference between two shows what is still changing.
 LAGS = (LAG, LAG // 2, LAG // 4)
 # A block is one lag long at first. At this many, each two become one.
 MOST_BLOCKS = 48
 SLOW_MODES = 16
+# What is watched: the two slow modes, the V of a sum rule, and the squares of the order parameters.
+SQUARE, LINEAR, POTENTIAL, FIRST_ORDER = range(4)
 
 
 class SlowModes(NamedTuple):
@@ -48,7 +51,32 @@ class SlowModes(NamedTuple):
     def at(self, configs: np.ndarray, observables: DiagonalObservables) -> np.ndarray:
         x = configs - self.mean
         own = [((x @ self.square) ** 2).sum(axis=1), x @ self.linear]
-        return np.column_stack([*own, observables.orders(configs) ** 2])
+        return np.column_stack(
+            [*own, observables.potential(configs), observables.orders(configs) ** 2]
+        )
+
+    def form(self, mode: int, observables: DiagonalObservables) -> tuple[np.ndarray, np.ndarray]:
+        """The A and b with which one of them is sᵀAs + b·s, but for a constant."""
+        if mode == LINEAR:
+            return np.zeros((len(self.mean),) * 2), self.linear
+        if mode == SQUARE:
+            matrix = self.square @ self.square.T
+            return matrix, -2 * matrix @ self.mean
+        pattern = observables.orders(np.eye(len(self.mean)))[:, mode - FIRST_ORDER]
+        return np.outer(pattern, pattern), 0 * pattern
+
+
+class Tilt(NamedTuple):
+    """How far the ground state lies from the walkers along one slow mode.
+
+    size: the pure mean less the walkers' own, over their spread. error: of that.
+    slope: the guide that would even that out has a factor exp(slope × mode) more.
+    """
+
+    mode: int
+    size: float
+    error: float
+    slope: float
 
 
 class Past(NamedTuple):
@@ -121,6 +149,25 @@ class Forward(NamedTuple):
         largest = ((ab - a * b)[varies] / spreads[varies]).max(initial=0)
         return float(largest), float((2 * self.ancestors * self.tally[0] / LAGS[1]) ** -0.5)
 
+    def tilt(self, energy: float | None) -> Tilt:
+        """The largest, as half a lag shows it. With the energy, it is what the sum rule misses."""
+        _, a, b, _, bb, _ = self.moments / self.moments[0]
+        variances = np.where(bb - b**2 > 1e-9 * bb + 1e-20, bb - b**2, np.inf)
+        shifts, is_square = (a - b) / np.sqrt(variances), np.arange(len(a)) != LINEAR
+        # A guide that is too wide only costs time. A narrow one hides a part of the ground state.
+        sizes = np.where(is_square & (shifts < 0), -shifts / 3, abs(shifts))
+        if energy is not None:  # Order along z lowers V. The miss is a whole shift, and no half.
+            potential = self.sums["potential"][:, 1].sum() / self.sums["weight"][:, 1].sum()
+            shifts[SQUARE] = (potential - energy / 3) / np.sqrt(variances[POTENTIAL]) / 2
+            sizes = abs(shifts) * (np.arange(len(a)) == SQUARE)
+        sizes[POTENTIAL] = 0
+        mode = int(sizes.argmax())
+        shift = float(np.clip(shifts[mode], -1, 0.5))
+        if is_square[mode] and shift > 0:
+            # Half a lag shows about half of it, and a variance outgrows its slope.
+            shift = 2 * shift / (1 + 2 * np.sqrt(2) * shift)
+        return Tilt(mode, float(sizes[mode]), self.memory[1], shift / variances[mode] ** 0.5)
+
     def after(
         self,
         newest: Past,
@@ -169,26 +216,37 @@ class Forward(NamedTuple):
         blocks = blocks[::2] + blocks[1::2] if len(blocks) == MOST_BLOCKS else blocks
         return np.concatenate([blocks, new[None]])
 
-    def estimates(self, observables: DiagonalObservables) -> dict[str, list[AtLag]]:
+    def estimates(self, observables: DiagonalObservables, energy: Energy) -> dict[str, list[AtLag]]:
         """By name: after the whole lag, and after half of it."""
         start = int(DROPPED_SHARE * len(self.sums["weight"]))
-        sums = {f"at {name}": x[start:] for name, x in self.sums.items()}
+        sums = {name: x[start:] for name, x in self.sums.items()}
+        plain = _at_each_lag(sums, observables)
+        if not observables.has_sum_rule:
+            return plain
+        sums, inflation, share = corrected(sums, energy.value, energy.error)
+        found = _at_each_lag(sums, observables)
+        for name, each in found.items():
+            for k, own in enumerate(each):
+                doubt = share[k] * (own.value - plain[name][k].value)
+                each[k] = own._replace(noise=np.hypot(inflation[k] * own.noise, doubt))
+        return found
 
-        def values(means: Arrays) -> Arrays:
-            by_lag = [
-                observables.values(
-                    {name: (means[f"at {name}"][:, k].T / weight).T for name in self.sums}
-                )
-                for k, weight in enumerate(means["at weight"].T)
-            ]
-            found = {}
-            for name in filter(lambda name: all(name in x for x in by_lag), by_lag[0]):
-                whole, half, quarter = (x[name] for x in by_lag)
-                found[name] = np.stack([whole, whole - half, half, half - quarter], axis=1)
-            return found
 
-        found = jackknife(sums | {"weight": np.ones(len(sums["at weight"]))}, values)
-        return {
-            name: [AtLag(x[k], noise[k], x[k + 1], noise[k + 1]) for k in (0, 2)]
-            for name, (x, noise) in found.items()
-        }
+def _at_each_lag(sums: Arrays, observables: DiagonalObservables) -> dict[str, list[AtLag]]:
+    def values(means: Arrays) -> Arrays:
+        by_lag = [
+            observables.values({name: (means[f"at {name}"][:, k].T / weight).T for name in sums})
+            for k, weight in enumerate(means["at weight"].T)
+        ]
+        found = {}
+        for name in filter(lambda name: all(name in x for x in by_lag), by_lag[0]):
+            whole, half, quarter = (x[name] for x in by_lag)
+            found[name] = np.stack([whole, whole - half, half, half - quarter], axis=1)
+        return found
+
+    blocks = {f"at {name}": x for name, x in sums.items()}
+    found = jackknife(blocks | {"weight": np.ones(len(sums["weight"]))}, values)
+    return {
+        name: [AtLag(x[k], noise[k], x[k + 1], noise[k + 1]) for k in (0, 2)]
+        for name, (x, noise) in found.items()
+    }

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ansatz.numerics.products import dot
@@ -36,6 +37,13 @@ class JastrowGuide:
         old, new = (level_index(values, self.levels) for values in (change.old, change.new))
         first = change.sites * self.levels
         return first + old, first + new.clip(0, self.levels - 1)
+
+    def times(self, matrix: np.ndarray, vector: np.ndarray) -> "JastrowGuide":
+        """With a further factor exp(sᵀAs + b·s), for a symmetric A."""
+        values, own = np.arange(1 - self.levels, self.levels, 2), np.diag(matrix)
+        weights = self.weights + 2 * np.kron(matrix - np.diag(own), np.outer(values, values))
+        bias = self.bias + np.kron(own, values**2) + np.kron(vector, values)
+        return JastrowGuide(weights.astype(np.float32), bias.astype(np.float32), self.levels)
 
     def __call__(self, configs: Array) -> Float[Array, " batch"]:
         x = self.features(configs)

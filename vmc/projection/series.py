@@ -33,6 +33,11 @@ class Series(NamedTuple):
     def empty(cls) -> "Series":
         return cls(*np.zeros((4, 0)))
 
+    @property
+    def lag(self) -> float:
+        """In imaginary time."""
+        return LAG * float(np.median(self.time))
+
     def then(self, other: "Series") -> "Series":
         return Series(*map(np.append, self, other))
 

@@ -12,7 +12,7 @@ from vmc.projection.driver import Options, ProjectionDriver
 from vmc.projection.result import GFMCResult
 from vmc.storage.best_energy import best_energies
 from vmc.support.efforts import efforts_between
-from vmc.support.errors import InputError
+from vmc.support.errors import InputError, RunError
 from vmc.training.plan import RunPlan
 
 # It takes a projection to its end, in memory or in the run's folder.
@@ -53,7 +53,7 @@ def final_projection(
         driver.goal = dataclasses.replace(goal, seconds=goal.seconds / 2, rival=rival)
     try:
         found = carry_out(driver)
-    except InputError as error:  # The trained state is worth a result all the same.
+    except (InputError, RunError) as error:  # The trained state is worth a result all the same.
         return None, [f"There is no projection. {error}"]
     if found and (found.is_controlled or not is_default):
         return found if found.is_controlled else None, [] if is_default else found.warnings

@@ -14,6 +14,7 @@ from oracles import thorough
 import vmc
 from vmc.runs.projection import project_run
 from vmc.runs.runner import Watching
+from vmc.storage.folder import RunFolder
 from vmc.support.devices import full_precision
 from vmc.support.errors import Stopped
 
@@ -85,8 +86,7 @@ def test_a_finer_precision_goes_on_and_a_coarser_one_takes_nothing_away(copy):
     assert fine.error <= 3e-6 * abs(fine.energy) < coarse.error and fine.hops > coarse.hops
     assert again.summary() == fine.summary() == projected(folder)
     assert len(list((folder / "gfmc").iterdir())) == 1
-    loaded = vmc.load(folder)
-    assert (loaded.energy, loaded.gfmc_energy) == (before["energy"], fine.energy)
+    assert result_in(folder) == before and RunFolder(folder).result()["gfmc_energy"] == fine.energy
 
 
 @thorough

@@ -41,6 +41,9 @@ SLOW_LEVEL = 0.4
 CLEAR, WILD = 3, 5
 # Aiming past the goal keeps a run from ending on an error that is small by luck.
 MARGIN = 1.15
+# Rare configurations lower the energy. A short walk misses them, and ends too high with an error
+# that is too small. So it takes at least (sites / this)² seconds of one core, up to the second.
+SITES_PER_ROOT_SECOND, MOST_LEAST_SECONDS = 14, 30
 # Of the host, for each block.
 SECONDS_PER_BLOCK = 4e-4
 # Of one core: about four months.
@@ -222,6 +225,7 @@ class Review(NamedTuple):
     is_exact: bool
     may_add_walkers: bool
     mendings: int
+    n_sites: int
 
     def _lags_for(self, name: str) -> float:
         """Further ones, to reach that precision. Where it has no estimate yet, to have one."""
@@ -288,6 +292,8 @@ class Review(NamedTuple):
                     f"take about {lags * seconds / 86400:.2g} days of one core. Ask for less."
                 )
         wishes = [self._lags_for("energy"), (PURE_LAGS - found.pure_lags) * found.is_resolved]
+        least = min((self.n_sites / SITES_PER_ROOT_SECOND) ** 2, MOST_LEAST_SECONDS)
+        wishes.append(least / seconds - found.lags)
         if self.is_exact:
             wishes.append(found.lags * (1 / (self.wanted_error * found.energy.time) - 1))
         affordable = math.floor(min(max(wishes), self._seconds_left / seconds))

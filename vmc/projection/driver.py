@@ -220,6 +220,7 @@ class ProjectionDriver(Driver[Projecting]):
             is_exact=self.case.is_exact,
             may_add_walkers=not self.options.walkers,
             mendings=tally.mendings,
+            n_sites=self.hamiltonian.n_sites,
         )
         lowest = found.energy.value + self.hamiltonian.constant - control.CLEAR * found.error
         if rival is not None and not found.doubt and lowest > rival:

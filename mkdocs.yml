@@ -28,6 +28,7 @@ nav:
       - learn/frustrated_magnet.md
       - learn/own_wavefunction.md
       - learn/sweep.md
+      - learn/order_parameter.md
       - method.md
       - netket.md
   - Guide:
@@ -39,6 +40,7 @@ nav:
       - guide/symmetry.md
       - guide/verdict.md
       - guide/observables.md
+      - guide/projection.md
       - guide/evolution.md
       - guide/python.md
       - guide/sweeps.md

@@ -61,7 +61,7 @@ def to_an_energy(name: str, seed: int, out: Path) -> dict[str, Any]:
     tables = {"lattice": case.lattice, "hamiltonian": case.hamiltonian}
     config.write_text(tomli_w.dumps({"gfmc": case.precision, "seed": seed} | tables))
     started = time.perf_counter()
-    command = [sys.executable, "-m", "vmc", "run", config, "--out", out / name]
+    command = [sys.executable, "-m", "vmc", "run", str(config), "--out", str(out / name)]
     subprocess.run(command, check=True, stdout=sys.stderr)
     seconds = time.perf_counter() - started
     result = json.loads((out / name / "result.json").read_bytes())
@@ -94,7 +94,7 @@ def cost_of_a_hop(side: int, walkers: int = 2048) -> dict[str, Any]:
     weights = rng.normal(0, 0.2 / side, (2 * sites,) * 2).astype(np.float32)
     weights = (weights + weights.T) * (1 - np.kron(np.eye(sites), np.ones((2, 2)))).astype("f")
     guide = JastrowGuide(weights, np.zeros(2 * sites, np.float32), 2)
-    configs = rng.permuted(np.resize(np.int32([1, -1]), (walkers, sites)), axis=1)
+    configs = rng.permuted(np.tile(np.array([1, -1], np.int32), (walkers, sites // 2)), axis=1)
     cores = max(hardware().cores, 1) if hardware().is_cpu else 1
 
     def microseconds(guide: Any) -> float:

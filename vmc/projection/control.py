@@ -258,7 +258,9 @@ class Review(NamedTuple):
         most = MOST_WALKERS // walkers if self.may_add_walkers else 1
 
         def factor(ancestors: float) -> int:
-            return min(1 + (ancestors < GOOD_ANCESTORS) + 2 * (ancestors < FEW_ANCESTORS), most)
+            return min(
+                4 if ancestors < FEW_ANCESTORS else 2 if ancestors < GOOD_ANCESTORS else 1, most
+            )
 
         options = []
         if found.wants_longer_lag and blocks < MOST_BLOCKS_IN_A_SEGMENT:
@@ -271,7 +273,8 @@ class Review(NamedTuple):
         is_long = found.useful_ancestors < MANY_ANCESTORS and (
             self.lags_left() > 4 * PURE_LAGS or self.mendings >= SOFT_MENDINGS
         )
-        if (more := max(factor(found.useful_ancestors), min(1 + (is_biased or is_long), most))) > 1:
+        more = max(factor(found.useful_ancestors), min(2 if is_biased or is_long else 1, most))
+        if more > 1:
             lags = FEWEST_LAGS if found.useful_ancestors < FEW_ANCESTORS else PURE_LAGS
             options.append((Size(walkers * more, blocks), lags))
         for size, lags in options:

@@ -209,3 +209,15 @@ def starting_amplitudes(hamiltonian: LatticeHamiltonian) -> np.ndarray:
     on_site = np.bincount(np.ravel(moves.sites), joint.ravel(), hamiltonian.n_sites)
     least = np.maximum(np.sqrt(on_site / hamiltonian.energy_scale) / 2, SMALLEST_AMPLITUDE)
     return np.log(np.maximum(abs(best_product_state(hamiltonian).amplitudes), least[:, None]))
+
+
+def product_bound(hamiltonian: LatticeHamiltonian) -> float | None:
+    """The energy of a product state within H's own space, which the ground state cannot exceed."""
+    if hamiltonian.space.is_fermionic:
+        return None
+    best = best_product_state(hamiltonian)
+    if hamiltonian.space.total_sz is None and not hamiltonian.space.is_constrained:
+        return best.energy
+    if not hamiltonian.space.holds(best.config):
+        return None
+    return float(hamiltonian.elements.diagonal(best.config[None])[0].real)

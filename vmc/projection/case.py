@@ -31,6 +31,8 @@ class Case(NamedTuple):
 
     def statements(self) -> list[str]:
         """What the observables are means over."""
+        if not self.symmetries.space.can_turn_spins:
+            return ["Values are means over the symmetries of H."]
         said = ["Values are means over the symmetries of H that keep the z axis."]
         sz = self.symmetries.space.fixed_sz
         if self.is_singlet:

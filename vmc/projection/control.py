@@ -204,12 +204,21 @@ def findings(
 
 
 def shortfalls(found: Findings, goal: Goal, wanted_error: float) -> dict[str, float]:
-    """Each error that is asked for, over its goal. That of an array is relative to its peak."""
+    """Each error that is asked for, over its goal. That of an array is relative to its peak.
+
+    It is infinite with no estimate yet, and NaN where the value gives no scale.
+    """
     ratios = {"energy": found.error / wanted_error}
     for name in goal.precision.keys() - {"energy"}:
-        value, error, _ = found.observables.get(name, Estimate(0, math.inf))
-        size, error = goal.precision[name] * np.max(abs(value)), np.max(error)
-        ratios[name] = 0.0 if error < 1e-12 else float(error / size) if size else math.inf
+        if name not in found.observables:
+            ratios[name] = math.inf
+            continue
+        size, error = (float(np.max(abs(x))) for x in found.observables[name][:2])
+        if error < 1e-12:
+            ratios[name] = 0.0
+        else:
+            has_scale = math.isfinite(size) and size > CLEAR * error
+            ratios[name] = error / (goal.precision[name] * size) if has_scale else math.nan
     return ratios
 
 
@@ -236,13 +245,20 @@ class Review(NamedTuple):
         return done * (MARGIN * ratio**2 - 1) if ratio > 1 else 0
 
     @property
-    def _seconds_left(self) -> float:
-        """A precision that was asked for raises the budget to what it needs, with room to spare."""
-        if self.goal.precision.keys() - {"energy"}:
-            return MOST_SECONDS - self.spent
+    def _budget_left(self) -> float:
+        """A precision of the energy raises the budget to what it needs, with room to spare."""
         needed = self._lags_for("energy") * self.size.seconds_per_lag(self.guide)
-        budget = max(self.goal.seconds, 2 * (self.spent + needed) * bool(self.goal.precision))
+        budget = max(
+            self.goal.seconds, 2 * (self.spent + needed) * ("energy" in self.goal.precision)
+        )
         return budget - self.spent
+
+    @property
+    def _seconds_left(self) -> float:
+        """There is no limit while an observable lacks its precision."""
+        ratios = shortfalls(self.found, self.goal, self.wanted_error)
+        is_lacking = any(ratio > 1 for name, ratio in ratios.items() if name != "energy")
+        return MOST_SECONDS - self.spent if is_lacking else self._budget_left
 
     @property
     def mends_tilt(self) -> bool:
@@ -299,5 +315,5 @@ class Review(NamedTuple):
         wishes.append(least / seconds - found.lags)
         if self.is_exact:
             wishes.append(found.lags * (1 / (self.wanted_error * found.energy.time) - 1))
-        affordable = math.floor(min(max(wishes), self._seconds_left / seconds))
+        affordable = math.floor(min(max(wishes), self._budget_left / seconds))
         return max(affordable, FEWEST_LAGS - found.lags, *needs.values(), 0)

@@ -100,6 +100,7 @@ class DiagonalObservables:
             return np.zeros(len(configs))
         return ((self._couplings @ configs.T) * configs.T).sum(axis=0)
 
+    @np.errstate(invalid="ignore")  # A function of the user's may not be finite.
     def sums(self, configs: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Arrays:
         """Σ weight × value over the configurations."""
         own = self.own_values(self._symmetries.at_random(configs, rng)) if self._own else {}

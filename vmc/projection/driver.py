@@ -13,10 +13,11 @@ from vmc.engine.blocks import LogRow
 from vmc.engine.driver import Driver, Pause
 from vmc.engine.step import Stream
 from vmc.engine.trained import Trained
+from vmc.exact.product_states import product_bound
 from vmc.observables.estimates import Estimate, Observables
 from vmc.projection import control
 from vmc.projection.by_kernel import for_kernel
-from vmc.projection.case import case_of
+from vmc.projection.case import Case, case_of
 from vmc.projection.control import FEWEST_LAGS, FIRST_LAGS, Findings, Goal, Review, Size
 from vmc.projection.diagonal import DiagonalObservables
 from vmc.projection.forward import Forward, Past, SlowModes
@@ -86,9 +87,11 @@ class ProjectionDriver(Driver[Projecting]):
 
     name, progress_key, end = "projection", "percent", 100
 
-    def __init__(self, trained: Trained, options: Options, goal: Goal) -> None:
+    def __init__(
+        self, trained: Trained, options: Options, goal: Goal, case: Case | None = None
+    ) -> None:
         self.trained, self.options, self.goal = trained, options, goal
-        self.hamiltonian, self.case = trained.spin_hamiltonian, case_of(trained)
+        self.hamiltonian, self.case = trained.spin_hamiltonian, case or case_of(trained)
         self.observables = DiagonalObservables(
             self.hamiltonian, self.case.symmetries, options.own, self.case.is_singlet
         )
@@ -269,7 +272,10 @@ class ProjectionDriver(Driver[Projecting]):
         )
 
     def _misfit(self, energy: float, error: float) -> str | None:
-        """A projection can only lower the energy."""
+        """A projection can only lower the energy, and an exact one lies below every state."""
+        bound = product_bound(self.hamiltonian) if self.case.is_exact else None
+        if bound is not None and energy > bound + SLACK * error:
+            return "a product state lies lower, so the walkers have stayed in another phase"
         result = self.trained.result
         if result and energy > result.energy + SLACK * math.hypot(error, result.error or 0):
             return "the energy lies above that of the trained state"
@@ -295,14 +301,17 @@ class ProjectionDriver(Driver[Projecting]):
                 "Ask for a precision in one of them by name, which lengthens it."
             )
         ratios = control.shortfalls(found, self.goal, self._wanted_error(found.energy.value))
-        for name in (name for name, ratio in ratios.items() if 1 < ratio < math.inf):
-            yield f"The error of {name} is {ratios[name]:.2g} times its goal. {cure}."
+        for name, ratio in ratios.items():
+            if math.isnan(ratio):
+                yield f"{name} is zero within its error, or not finite, so no precision fits it."
+            elif 1 < ratio < math.inf:
+                yield f"The error of {name} is {ratio:.2g} times its goal. {cure}."
 
     def save(self, folder: RunFolder, run: Projecting) -> None:
         forward = run.forward
         arrays = {name: getattr(run, name) for name in ("jastrow", "modes", "configs", "series")}
         arrays |= {"past": forward.past, "sums": forward.sums}
-        arrays |= {"moments": forward.moments, "tally": forward.tally}
+        arrays |= {"moments": forward.moments, "lineage": forward.lineage}
         record = {name: getattr(run, name) for name in ("guide", "size", "tally", "history")}
         record |= {"segments": forward.segments, "goal": dataclasses.asdict(self.goal)}
         folder.save_checkpoint(len(run.history), encode({"": arrays}, record))
@@ -314,7 +323,7 @@ class ProjectionDriver(Driver[Projecting]):
             return {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
 
         jastrow, past, levels = under("jastrow/"), under("past/"), self.hamiltonian.space.levels
-        sums = under("sums/"), record["segments"], arrays["moments"], arrays["tally"]
+        sums = under("sums/"), record["segments"], arrays["moments"], arrays["lineage"]
         run = Projecting(
             guide=Guide(*record["guide"]),
             jastrow=JastrowGuide(**jastrow, levels=levels) if jastrow else None,

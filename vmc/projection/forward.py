@@ -105,7 +105,7 @@ class Forward(NamedTuple):
 
     sums: by name, with axes (block, lag, ...). segments: how many are in them.
     moments: Σ of 1, a, b, a², b² and ab, for a slow mode a and its value b half a lag later.
-    tally: Σ of 1, of the chance that two walkers share an ancestor a lag ago, and of the mean 1/d
+    lineage: Σ of 1, of the chance that two walkers share an ancestor a lag ago, and of the mean 1/d
         with the weights of a lag later and without.
     """
 
@@ -113,7 +113,7 @@ class Forward(NamedTuple):
     sums: Arrays
     segments: int
     moments: np.ndarray
-    tally: np.ndarray
+    lineage: np.ndarray
 
     @classmethod
     def empty(cls) -> "Forward":
@@ -122,23 +122,23 @@ class Forward(NamedTuple):
     def with_more_walkers(self, factor: int) -> "Forward":
         """What has been gathered then counts for less, and the ancestors will be more."""
         sums = {name: x / factor for name, x in self.sums.items()}
-        tally = self.tally * np.array([1, 1 / factor, 1, 1]) / factor
-        return Forward(None, sums, self.segments, self.moments / factor, tally)
+        lineage = self.lineage * np.array([1, 1 / factor, 1, 1]) / factor
+        return Forward(None, sums, self.segments, self.moments / factor, lineage)
 
     @property
     def lags(self) -> float:
         """How long the present walkers would have taken to gather as much."""
-        return float(self.tally[0] / LAG)
+        return float(self.lineage[0] / LAG)
 
     @property
     def ancestors(self) -> float:
         """The effective number that the walkers have, a lag ago."""
-        return float(self.tally[0] / self.tally[1])
+        return float(self.lineage[0] / self.lineage[1])
 
     @property
     def slope(self) -> float:
         """As in `Series.sums`."""
-        return float(self.tally[2] / self.tally[3]) if self.tally[0] else 1.0
+        return float(self.lineage[2] / self.lineage[3]) if self.lineage[0] else 1.0
 
     @property
     def memory(self) -> tuple[float, float]:
@@ -147,7 +147,7 @@ class Forward(NamedTuple):
         spreads = (aa - a**2).clip(0) ** 0.5 * (bb - b**2).clip(0) ** 0.5
         varies = spreads > 1e-9 * aa + 1e-20
         largest = ((ab - a * b)[varies] / spreads[varies]).max(initial=0)
-        return float(largest), float((2 * self.ancestors * self.tally[0] / LAGS[1]) ** -0.5)
+        return float(largest), float((2 * self.ancestors * self.lineage[0] / LAGS[1]) ** -0.5)
 
     def tilt(self, energy: float | None) -> Tilt:
         """The largest, as half a lag shows it. With the energy, it is what the sum rule misses."""
@@ -201,7 +201,7 @@ class Forward(NamedTuple):
             {name: self._added(self.sums.get(name), x) for name, x in new.items()},
             self.segments + 1,
             self.moments + np.array([np.ones_like(a), a, b, a * a, b * b, a * b]).mean(axis=1),
-            self.tally + np.array([1, shares @ shares, shares @ stays, stays.mean()]),
+            self.lineage + np.array([1, shares @ shares, shares @ stays, stays.mean()]),
         )
 
     @property

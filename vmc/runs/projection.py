@@ -19,7 +19,7 @@ from vmc.projection.guides import GuideChoice
 from vmc.projection.result import GFMCResult
 from vmc.runs.load import Run, as_trained
 from vmc.runs.runner import Opened, Watching, run_in_folder, run_in_memory
-from vmc.storage.folder import GFMC, write_atomically
+from vmc.storage.folder import GFMC, RunFolder, write_atomically
 from vmc.support.checks import Index, Precision, validate
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
@@ -32,6 +32,8 @@ Walkers = Annotated[int, Field(ge=16, le=MOST_WALKERS), f"a whole number from 16
 # Of one core, where no precision is asked for: about five minutes on two.
 SECONDS = 600
 CHECKPOINTS = "gfmc"
+# An error so many times the stored one. A smaller ratio would pick the errors that are low by luck.
+WORSE = 2
 
 
 def project_run(
@@ -80,10 +82,30 @@ def carry_out(driver: ProjectionDriver, out: Path | None, watching: Watching) ->
     # Another guide, seed or observable is another walk, and takes nothing away from this one.
     folder = out / CHECKPOINTS / "{step}_{digest}".format(**plan)
     result = run_in_folder(folder, plan, out, lambda _: Opened(driver, plan), watching)
-    if result and (result.is_controlled or not driver.goal.is_optional):
-        content = json.dumps(result.summary(), allow_nan=False) + "\n"
-        by_leader(lambda: write_atomically(out / GFMC, content.encode()))
-    return result
+    if not result or (driver.goal.is_optional and not result.is_controlled):
+        return result
+    if by_leader(lambda: _store(result, RunFolder(out))):
+        return result
+    warning = f"{GFMC} keeps the energy of an earlier projection, which is the better one."
+    return dataclasses.replace(result, warnings=[*result.warnings, warning])
+
+
+def _store(result: GFMCResult, folder: RunFolder) -> bool:
+    """Whether its energy is now the run's. Each observable is kept from the better walk."""
+    new, old = result.summary(), folder.projection(result.step)
+    is_worse = old and (not result.is_controlled or result.error > WORSE * old["error"])
+    first, second = (old, new) if old and is_worse else (new, old or new)
+    observables = dict(first["observables"])
+    for name, entry in second["observables"].items():
+        if name not in observables or _error(observables[name]) > WORSE * _error(entry):
+            observables[name] = entry
+    content = json.dumps(first | {"observables": observables}, allow_nan=False) + "\n"
+    write_atomically(folder.path / GFMC, content.encode())
+    return not is_worse
+
+
+def _error(entry: Table) -> float:
+    return float(np.max(np.array(entry["error"], float)))
 
 
 def _digest(driver: ProjectionDriver) -> str:

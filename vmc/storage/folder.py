@@ -38,7 +38,7 @@ INFO, OBSERVABLES, GFMC = "run.json", "observables.json", "gfmc.json"
 SWEEP_CONFIG, POINTS = "sweep.toml", "points.toml"
 CHECKPOINTS_KEPT = 2
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-RESTORE = "Restore it from a copy, or move the run's folder away and run again."
+RESTORE = "Restore it from a copy, or move the folder that holds it away and run again."
 
 
 class RunFolder:

@@ -12,7 +12,7 @@ from vmc.runs.load import Run, named
 from vmc.runs.projection import project_run
 from vmc.runs.runner import Watching
 from vmc.support import activity
-from vmc.support.errors import InputError
+from vmc.support.errors import InputError, RunError
 from vmc.support.processes import by_leader, is_leader
 from vmc.support.tables import Table
 from vmc.sweeps.records import SweepFolder, runs_in
@@ -74,7 +74,7 @@ def project_each(
             print(f"{path}:", flush=True)
         try:
             results[path] = project_run(path, watching=watching, **options)
-        except InputError as error:
+        except (InputError, RunError) as error:
             failures.append(f"{path}: {error}")
     by_leader(lambda: load_sweep(sweep).save())
     if failures:

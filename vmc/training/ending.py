@@ -6,7 +6,7 @@ from collections.abc import Callable
 from vmc.engine.result import Result
 from vmc.engine.trained import Trained
 from vmc.families.schedule import BUDGETS
-from vmc.projection.case import why_not
+from vmc.projection.case import case_of, why_not
 from vmc.projection.control import Goal
 from vmc.projection.driver import Options, ProjectionDriver
 from vmc.projection.result import GFMCResult
@@ -32,32 +32,38 @@ def final_projection(
     plan: RunPlan, trained: Trained, unjudged: Result, carry_out: CarryOut
 ) -> tuple[GFMCResult | None, list[str]]:
     """The projection, if it is wanted and its bias is under control, and its warnings."""
-    asked, is_default = plan.request.gfmc, plan.request.gfmc is None
+    is_default = plan.request.gfmc is None
     is_cut_short = unjudged.stopped_early and not plan.request.early_stopping
     if not plan.may_project or (is_default and is_cut_short):
         return None, []
-    if reason := why_not(trained):
-        return None, [] if is_default else [f"There is no projection. {reason}"]
-    goal = Goal(
-        precision={} if isinstance(asked, bool | None) else {"energy": asked},
-        seconds=budget(plan),
-        is_optional=is_default,
-    )
-    trained = dataclasses.replace(trained, result=unjudged)
-    driver = ProjectionDriver(trained, Options(seed=plan.request.seed), goal)
-    if is_default and not driver.case.is_exact:
-        if plan.request.effort != "high":
-            return None, []
-        # It competes with the Lanczos steps, and so gets about their time.
-        rival = best_energies([unjudged.summary()])[0].value
-        driver.goal = dataclasses.replace(goal, seconds=goal.seconds / 2, rival=rival)
+    if is_default and why_not(trained):
+        return None, []
     try:
-        found = carry_out(driver)
+        driver = _driver(plan, dataclasses.replace(trained, result=unjudged), unjudged)
+        found = driver and carry_out(driver)
     except (InputError, RunError) as error:  # The trained state is worth a result all the same.
-        return None, [f"There is no projection. {error}"]
-    if found and (found.is_controlled or not is_default):
-        return found if found.is_controlled else None, [] if is_default else found.warnings
-    return None, [
-        "The run's budget was too small to bring a projection's bias under control, so its energy "
-        "is variational. vmc gfmc takes longer, and may succeed."
-    ] * driver.case.is_exact
+        warning = f"There is no projection at the end of this run. {error}"
+        return None, [warning]
+    if found and not is_default:
+        return found if found.is_controlled else None, found.warnings
+    if found and found.is_controlled:  # Nobody asked for a precision, or for observables.
+        return found, [text for text in found.warnings if "not finite" in text]
+    if driver and driver.case.is_exact:
+        warning = (
+            "A projection could not bring its bias under control within the run's budget, so the "
+            "energy is variational. vmc gfmc takes longer, and either succeeds or says why not."
+        )
+        return None, [warning]
+    return None, []
+
+
+def _driver(plan: RunPlan, trained: Trained, unjudged: Result) -> ProjectionDriver | None:
+    asked, case, seconds, rival = plan.request.gfmc, case_of(trained), budget(plan), None
+    if asked is None and not case.is_exact:
+        if plan.request.effort != "high":
+            return None
+        # It competes with the Lanczos steps, and so gets about their time.
+        seconds, rival = seconds / 2, best_energies([unjudged.summary()])[0].value
+    precision = {} if isinstance(asked, bool | None) else {"energy": asked}
+    goal = Goal(precision=precision, seconds=seconds, is_optional=asked is None, rival=rival)
+    return ProjectionDriver(trained, Options(seed=plan.request.seed), goal, case)

@@ -10,7 +10,7 @@ from ansatz.derivatives.batched import log_amplitudes
 from vmc.engine.measurement import Measurement
 from vmc.engine.result import APPROXIMATE_BELOW, CONVERGED_BELOW, Verdict
 from vmc.exact.operator_chain import is_narrow
-from vmc.exact.product_states import best_product_state
+from vmc.exact.product_states import best_product_state, product_bound
 from vmc.exact.wells import gain_from_other_wells, has_several_wells
 from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice, with_open_sector
@@ -169,15 +169,9 @@ def _lower_states(plan: RunPlan, measurement: Measurement) -> dict[str, float]:
         wells = cast(ContinuousHamiltonian, plan.hamiltonian)
         gain = gain_from_other_wells(wells, measurement.configs, measurement.weights)
         return {"other_well": gain}
-    if not (hamiltonian := on_lattice(plan.hamiltonian)) or hamiltonian.space.is_fermionic:
-        return {}
-    best = best_product_state(hamiltonian)
-    if hamiltonian.space.total_sz is None and not hamiltonian.space.is_constrained:
-        return {"product_state": measurement.energy - best.energy}
-    if not hamiltonian.space.holds(best.config):
-        return {}
-    classical = hamiltonian.elements.diagonal(best.config[None])[0].real
-    return {"product_state": measurement.energy - classical}
+    hamiltonian = on_lattice(plan.hamiltonian)
+    bound = product_bound(hamiltonian) if hamiltonian else None
+    return {} if bound is None else {"product_state": measurement.energy - bound}
 
 
 def _other_sz(plan: RunPlan, measurement: Measurement) -> dict[str, float]:

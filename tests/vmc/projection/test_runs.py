@@ -88,6 +88,13 @@ def test_a_finer_precision_goes_on_and_a_coarser_one_takes_nothing_away(copy):
     assert len(list((folder / "gfmc").iterdir())) == 1
     assert result_in(folder) == before and RunFolder(folder).result()["gfmc_energy"] == fine.energy
 
+    poorer = vmc.gfmc(
+        folder, {"energy": 1e-3, "odd": 0.1}, functions={"odd": lambda s: s[0]}, progress=False
+    )
+    assert "no precision fits" in poorer.warnings[0] and "keeps" in poorer.warnings[1]
+    stored = projected(folder)
+    assert stored["energy"] == fine.energy and {"odd", "szsz"} <= stored["observables"].keys()
+
 
 @thorough
 def test_a_run_too_large_to_diagonalise_ends_with_it_and_measures_its_verdict(command, monkeypatch):

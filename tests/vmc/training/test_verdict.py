@@ -97,6 +97,7 @@ def test_a_state_in_the_wrong_well_is_caught_though_its_variance_is_tiny(exact_h
     assert result.evidence["residual"] < 0.01 and result.verdict == "unconverged"
     assert result.excess == pytest.approx(2 * 8 * 0.01 / 0.8, rel=0.02)
     assert 'ansatz.start = "product"' in result.warnings[-1]
+    assert result.gfmc_energy is None  # Its walkers stay in that well too.
 
 
 @pytest.mark.parametrize("seed", range(4))

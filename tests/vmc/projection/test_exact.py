@@ -42,7 +42,9 @@ def test_pure_estimates_from_a_poor_guide_are_those_of_the_ground_state(name, gu
 
 
 @thorough
-def test_32_and_1024_walkers_agree_once_their_bias_is_removed():
+def test_32_and_1024_walkers_agree_once_their_bias_is_removed(monkeypatch):
+    monkeypatch.setattr("vmc.projection.control.MOST_MENDINGS", 0)  # The guide stays poor.
+    monkeypatch.setattr("vmc.projection.control.MOST_TILT_FACTOR", 1)
     ring = models.ising(lattices.chain(8), h=1.5)
     state, exact = untrained(ring), exact_values(ring)
     few, many = (vmc.gfmc(state, 1e-3, walkers=n, progress=False) for n in (32, 1024))

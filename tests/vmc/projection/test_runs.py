@@ -82,15 +82,14 @@ def test_a_stopped_or_killed_projection_resumes_to_the_same_result(copy):
 def test_a_finer_precision_goes_on_and_a_coarser_one_takes_nothing_away(copy):
     folder = copy("run")
     before = result_in(folder)
-    coarse, fine, again = (vmc.gfmc(folder, x, progress=False) for x in (1e-3, 3e-6, 1e-3))
-    assert fine.error <= 3e-6 * abs(fine.energy) < coarse.error and fine.hops > coarse.hops
+    coarse, fine, again = (vmc.gfmc(folder, x, progress=False) for x in (1e-3, 1e-4, 1e-3))
+    assert fine.error <= 1e-4 * abs(fine.energy) and fine.hops > 2 * coarse.hops
     assert again.summary() == fine.summary() == projected(folder)
     assert len(list((folder / "gfmc").iterdir())) == 1
     assert result_in(folder) == before and RunFolder(folder).result()["gfmc_energy"] == fine.energy
 
-    poorer = vmc.gfmc(
-        folder, {"energy": 1e-3, "odd": 0.1}, functions={"odd": lambda s: s[0]}, progress=False
-    )
+    options = {"functions": {"odd": lambda s: s[0]}, "walkers": 128, "progress": False}
+    poorer = vmc.gfmc(folder, {"energy": 1e-2, "odd": 0.1}, **options)
     assert "no precision fits" in poorer.warnings[0] and "keeps" in poorer.warnings[1]
     stored = projected(folder)
     assert stored["energy"] == fine.energy and {"odd", "szsz"} <= stored["observables"].keys()

@@ -29,6 +29,7 @@ QUICK = {"sampler": vmc.Metropolis(samples=32, final_samples=1024), "progress": 
 def exact_hidden(monkeypatch):
     monkeypatch.setattr("vmc.training.plan.is_quick", lambda hamiltonian: False)
     monkeypatch.setattr("vmc.training.diagnostics.known_energy", lambda hamiltonian: None)
+    monkeypatch.setattr("vmc.training.plan.RunPlan.may_project", property(lambda x: x.request.gfmc))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,8 @@ def test_a_state_in_the_wrong_well_is_caught_though_its_variance_is_tiny(exact_h
     assert result.evidence["residual"] < 0.01 and result.verdict == "unconverged"
     assert result.excess == pytest.approx(2 * 8 * 0.01 / 0.8, rel=0.02)
     assert 'ansatz.start = "product"' in result.warnings[-1]
-    assert result.gfmc_energy is None  # Its walkers stay in that well too.
+    projected = vmc.gfmc(result, 1e-2, progress=False)  # Its walkers stay in that well too.
+    assert not projected.is_controlled and "a product state lies lower" in projected.warnings[-1]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -145,13 +145,13 @@ def _of_projection(trained: Trained) -> Stages:
     is_exact, size = choose_signs(hamiltonian, "auto").positive, space.n_sites * space.levels
     if is_exact and size <= MOST_FEATURES:
         weights = np.zeros((size, size), np.float32)
-        guides["Jastrow factor"] = JastrowGuide(weights, weights[0], space.levels)
+        guides["jastrow"] = JastrowGuide(weights, weights[0], space.levels)
     configs = np.resize(trained.state.walkers.configs, (MOST_FIRST_WALKERS, space.n_sites))
     for name, guide in guides.items():
-        hops = most_hops(hamiltonian)
+        hops = most_hops(hamiltonian, name)
         plan = WalkPlan(hamiltonian.traceless_elements, guide, 1.0, is_exact, hops, mesh)
         arguments = plan, configs, jax.random.key(0), 0, 0.0
-        yield f"projection by the {name}", [Call(block_of_hops, arguments)]
+        yield f"projection: {name}", [Call(block_of_hops, arguments)]
 
 
 def _of_evolution(config: Table, modules: Path) -> Stages:

@@ -35,6 +35,8 @@ LEAST_RATE_SHARE = 0.3
 WEIGHT_SPREAD = 0.7
 # Past the most, a determinant's cache would drift.
 FEWEST_HOPS, MOST_HOPS = 4, 40
+# One hop of a projected pair state launches a thousand kernels.
+MOST_GPU_HOPS = 6
 # Seconds of plain JAX for each entry of H's tables that a hop reads.
 SECONDS_PER_ENTRY = 8e-9
 # Samples that no fit has seen, on which the guides are compared.
@@ -114,8 +116,9 @@ def _samples(trained: Trained, count: int, rng: np.random.Generator) -> np.ndarr
     return rng.permutation(configs[np.searchsorted(np.cumsum(weights)[:-1], teeth, "right")])
 
 
-def most_hops(hamiltonian: LatticeHamiltonian) -> int:
-    return int(np.clip(hamiltonian.n_sites // 2, FEWEST_HOPS, MOST_HOPS))
+def most_hops(hamiltonian: LatticeHamiltonian, guide_name: str) -> int:
+    most = MOST_HOPS if hardware().is_cpu or guide_name == "jastrow" else MOST_GPU_HOPS
+    return int(np.clip(hamiltonian.n_sites // 2, FEWEST_HOPS, most))
 
 
 def _described(
@@ -132,7 +135,9 @@ def _described(
     paces = SLOWING * np.maximum(potential - energy, least_rate)
     # Near a node E_loc is huge, and so is d. Their ratio is what changes a weight.
     spread, pace = float(np.std((energies - energy) / paces)), float(np.median(paces))
-    hops = int(np.clip(WEIGHT_SPREAD / max(spread, 1e-9), FEWEST_HOPS, most_hops(hamiltonian)))
+    hops = int(
+        np.clip(WEIGHT_SPREAD / max(spread, 1e-9), FEWEST_HOPS, most_hops(hamiltonian, name))
+    )
     return Guide(name, 0.0, energy, least_rate, pace, 2 * (spread * pace) ** 2 / scale, 0.0, hops)
 
 

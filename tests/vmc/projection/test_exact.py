@@ -42,15 +42,16 @@ def test_pure_estimates_from_a_poor_guide_are_those_of_the_ground_state(name, gu
 
 
 @thorough
-def test_32_and_1024_walkers_agree_once_their_bias_is_removed(monkeypatch):
+@pytest.mark.parametrize(("precision", "errors"), [(1e-3, 1), slow(3e-4, 4)])
+def test_32_and_1024_walkers_agree_once_their_bias_is_removed(precision, errors, monkeypatch):
     monkeypatch.setattr("vmc.projection.control.MOST_MENDINGS", 0)  # The guide stays poor.
     monkeypatch.setattr("vmc.projection.control.MOST_TILT_FACTOR", 1)
     ring = models.ising(lattices.chain(8), h=1.5)
     state, exact = untrained(ring), exact_values(ring)
-    few, many = (vmc.gfmc(state, 1e-3, walkers=n, progress=False) for n in (32, 1024))
+    few, many = (vmc.gfmc(state, precision, walkers=n, progress=False) for n in (32, 1024))
     for found in (few, many):
         assert found.energy == pytest.approx(exact["energy"], abs=3.5 * found.error)
-    assert few.population_bias > 4 * few.error
+    assert few.population_bias > errors * few.error
     assert 1 < few.ancestors < 32 < many.ancestors < 1024
 
 

@@ -26,7 +26,7 @@ def case(name):
     ("name", "guide"),
     [
         ("a guide with a zero", "auto"),
-        pytest.param("a guide with a zero", "state", marks=thorough),
+        slow("a guide with a zero", "state"),
         slow("a collapsed guide", "auto"),
         slow("two parities", "auto"),
     ],

@@ -71,7 +71,9 @@ def test_a_ring_too_large_to_diagonalise_is_judged_rightly():
         (rbm, 600, "converged"),
         (None, None, "converged"),
     ]:
-        result = vmc.ground_state(ising(chain(32), h=1), model, steps=steps, progress=False)
+        result = vmc.ground_state(
+            ising(chain(32), h=1), model, steps=steps, gfmc=False, progress=False
+        )
         true = (result.energy - exact) / result.excess_scale
         assert result.exact_energy is None and result.verdict == verdict
         assert true / 3 - 1e-4 < result.excess < 5 * true + 2e-4

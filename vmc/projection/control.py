@@ -29,11 +29,11 @@ MANY_ANCESTORS, GOOD_ANCESTORS, FEW_ANCESTORS, FEWEST_ANCESTORS = 50, 10, 4, 2.5
 GOOD_MEMORY, MOST_MEMORY = 0.15, 0.3
 # A guide with a larger tilt is mended, if it can be.
 GOOD_TILT = 0.08
-# So many mendings show a soft mode.
-SOFT_MENDINGS = 4
 # Otherwise the walkers must reach into its tail. From this tilt on they need more ancestors, by a
 # factor e for each step, up to the most.
 LARGE_TILT, TILT_STEP, MOST_TILT_FACTOR = 0.15, 0.1, 40
+# So many mendings show a soft mode.
+SOFT_MENDINGS = 4
 # A level that is too slow to be seen, with half of the state's weight, adds at most this over the
 # imaginary time to the energy, whatever its gap.
 SLOW_LEVEL = 0.4
@@ -247,11 +247,10 @@ class Review(NamedTuple):
     @property
     def _budget_left(self) -> float:
         """A precision of the energy raises the budget to what it needs, with room to spare."""
+        if "energy" not in self.goal.precision:
+            return self.goal.seconds - self.spent
         needed = self._lags_for("energy") * self.size.seconds_per_lag(self.guide)
-        budget = max(
-            self.goal.seconds, 2 * (self.spent + needed) * ("energy" in self.goal.precision)
-        )
-        return budget - self.spent
+        return max(self.goal.seconds, 2 * (self.spent + needed)) - self.spent
 
     @property
     def _seconds_left(self) -> float:

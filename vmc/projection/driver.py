@@ -35,7 +35,7 @@ from vmc.support.errors import RunError
 
 # Of one core, between two chances to save and to stop.
 SECONDS_PER_STEP = 1.0
-# In errors: how far above the trained state's energy, or off the exact one, noise can take it.
+# In errors: how far noise can take the energy above a variational one.
 SLACK = 4
 
 
@@ -90,7 +90,7 @@ class ProjectionDriver(Driver[Projecting]):
     def __init__(
         self, trained: Trained, options: Options, goal: Goal, case: Case | None = None
     ) -> None:
-        self.trained, self.options, self.goal = trained, options, goal
+        self.trained, self.options = trained, options
         self.hamiltonian, self.case = trained.spin_hamiltonian, case or case_of(trained)
         self.observables = DiagonalObservables(
             self.hamiltonian, self.case.symmetries, options.own, self.case.is_singlet

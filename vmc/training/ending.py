@@ -34,12 +34,10 @@ def final_projection(
     """The projection, if it is wanted and its bias is under control, and its warnings."""
     is_default = plan.request.gfmc is None
     is_cut_short = unjudged.stopped_early and not plan.request.early_stopping
-    if not plan.may_project or (is_default and is_cut_short):
-        return None, []
-    if is_default and why_not(trained):
+    if not plan.may_project or (is_default and (is_cut_short or why_not(trained))):
         return None, []
     try:
-        driver = _driver(plan, dataclasses.replace(trained, result=unjudged), unjudged)
+        driver = _driver(plan, trained, unjudged)
         found = driver and carry_out(driver)
     except (InputError, RunError) as error:  # The trained state is worth a result all the same.
         warning = f"There is no projection at the end of this run. {error}"
@@ -66,4 +64,5 @@ def _driver(plan: RunPlan, trained: Trained, unjudged: Result) -> ProjectionDriv
         seconds, rival = seconds / 2, best_energies([unjudged.summary()])[0].value
     precision = {} if isinstance(asked, bool | None) else {"energy": asked}
     goal = Goal(precision=precision, seconds=seconds, is_optional=asked is None, rival=rival)
+    trained = dataclasses.replace(trained, result=unjudged)
     return ProjectionDriver(trained, Options(seed=plan.request.seed), goal, case)

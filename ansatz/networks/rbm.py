@@ -31,6 +31,8 @@ FEW_SAMPLES = 2
 # Of log ψ, between the translations that a larger cell gives up. Exact copies of a filter would
 # get the same gradient, and never part.
 SPLIT_SPREAD = 0.02
+# Of their random size, the weights of hidden units that join a trained machine.
+FAINT, FAINT_WITH_ANCHOR = 0.3, 0.02
 
 
 class RBM(nn.Module):
@@ -126,6 +128,25 @@ class RBM(nn.Module):
         return {"params": params}
 
     @nn.nowrap
+    def grown_from(self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int) -> Any:
+        """The variables for nearly the same state as one with fewer hidden units."""
+        if not (isinstance(smaller, RBM) and smaller.clone(alpha=self.alpha) == self):
+            return None
+        old, new = jax.device_get([variables["params"], fresh["params"]])
+        units, weights = old["weights"].shape[1], new["weights"]
+        if units > weights.shape[1]:
+            return None
+        # An anchor alone leaves ψ flat. With none, a unit is of second order in its weights.
+        has_anchors = self.spin == 0.5 and self.anchor
+        is_anchor = abs(weights) == abs(weights).max(axis=0)
+        faint = FAINT_WITH_ANCHOR if has_anchors else FAINT
+        weights = np.where(is_anchor & bool(has_anchors), weights, faint * weights)
+        grown = old | {"weights": np.hstack([old["weights"], weights[:, units:]])}
+        if self.bias:
+            grown["hidden_bias"] = np.append(old["hidden_bias"], faint * new["hidden_bias"][units:])
+        return {"params": grown}
+
+    @nn.nowrap
     def gram(self, variables: PyTree, left: Array, right: Array, real_dtype: Any) -> Array:
         """O(left) O(right)† with no Jacobian: (x·x′ + 1)(t·t̄′) + x·x′, where t = tanh θ."""
         machine = self.local_updates(variables)
@@ -212,7 +233,9 @@ class SymmetricRBM(RBM):
 
     @nn.nowrap
     def grown_from(self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int) -> Any:
-        """The variables for nearly the same state as one with a smaller cell, or a real one."""
+        """The variables for nearly the same state as one with a smaller cell too, or real."""
+        if wider := RBM.grown_from(self, smaller, variables, fresh, sites):
+            return wider
         if not isinstance(smaller, SymmetricRBM) or smaller.bias != self.bias:
             return None
         if self.taps or smaller.taps:

@@ -5,22 +5,22 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from vmc.config.file import EVOLUTION
-from vmc.support.checks import pick
-from vmc.support.efforts import EFFORTS
+from vmc.support.checks import validate
+from vmc.support.efforts import Effort, multiple
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, flattened
 
 MOST_SHOWN = 12
 
 
-def effort_asked(folder: Path, stored: Table, config: Table) -> str:
+def effort_asked(folder: Path, stored: Table, config: Table) -> Effort:
     """The effort that a config asks of a stored run. None asks for at least the normal one."""
-    done = stored.get("effort", "normal")
+    done = validate("effort", stored.get("effort", "normal"), Effort)
     if (given := flattened(config).get("effort")) is None:
-        return max(done, "normal", key=EFFORTS.index)
-    if EFFORTS.index(wanted := pick("effort =", given, EFFORTS)) < EFFORTS.index(done):
+        return max(done, "normal", key=multiple)
+    if multiple(wanted := validate("effort", given, Effort)) < multiple(done):
         refuse_changes(folder, {"effort": done}, {"effort": wanted}, [], "Choose another folder.")
-    return wanted
+    return max(done, wanted, key=multiple)
 
 
 def refuse_changes(folder: Path, old: Table, new: Table, free: Iterable[str], cure: str) -> None:

@@ -20,7 +20,7 @@ from vmc.engine.stages import Stage
 from vmc.engine.step import State, StepPlan, Stream, draw_batch
 from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian, local_estimator
-from vmc.optimizers.settings import Gradient, as_settings, near_classical_state
+from vmc.optimizers.settings import Gradient, as_settings
 from vmc.optimizers.update import UpdateRule
 from vmc.sampling.batches import Walkers
 from vmc.sampling.settings import OwnChains, SampleCounts, Sampling
@@ -127,12 +127,10 @@ def prepare_stage(
     start: int = 0,
     extra_steps: int = 0,
     chunk_size: int | None = None,
-    is_near_classical: bool = False,
 ) -> PreparedStage:
     """Check a stage and work out its defaults. Call it inside `full_precision`.
 
     The model is only traced here, on shapes. extra_steps: after the schedule, at its final rate.
-    is_near_classical: whether it starts from a product state, which allows a higher default rate.
     """
     with errors_under("sampler"):
         sampling = (settings.sampler or SampleCounts()).resolve(hamiltonian, model)
@@ -145,10 +143,7 @@ def prepare_stage(
     optimizer = _with_subsampling_checked(as_settings(settings.optimizer), sampling, settings.steps)
     subsampled = local_estimator(hamiltonian, optimizer.terms) if optimizer.terms else None
     gradient_rows = rows_like(configs, optimizer.minibatch or sampling.samples)
-    has_default_rate = not optimizer.learning_rate
     optimizer = optimizer.resolve(hamiltonian, psi, gradient_rows)
-    if is_near_classical and has_default_rate:
-        optimizer = near_classical_state(optimizer, hamiltonian)  # type: ignore[arg-type]
     rule = optimizer.rule(settings.steps, start)
     _check_optax(rule, psi, optimizer)
 

@@ -20,6 +20,7 @@ from vmc.operators.algebra import Operator
 from vmc.operators.expansion import Expansion
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.checks import Count, validate
+from vmc.support.efforts import level
 from vmc.support.errors import InputError
 from vmc.support.formatting import count_text
 from vmc.support.tables import Table, errors_under, take, with_known_keys
@@ -218,7 +219,7 @@ def _default(
             raise InputError(models.NO_PHASES.format(network.name, cure))
     keys = with_known_keys(keys or {}, ["kind", "parameters"])
     budgets = validate("parameters", keys.get("parameters"), Count | models.Sizes | None)
-    budgets = np.unique(budgets or models.BUDGETS[request.effort]).tolist()
+    budgets = np.unique(budgets or models.BUDGETS[level(request.effort)]).tolist()
     table = {"kind": DEFAULT_KIND, "parameters": budgets}
     # A copy's residual says little of when it should grow, so it starts at the largest size.
     return models.default_schedule(hamiltonian, start, budgets[-1:] if is_copy else budgets, table)

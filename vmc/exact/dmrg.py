@@ -208,7 +208,7 @@ def overlap(first: MatrixProductState, second: MatrixProductState) -> float:
     return float(abs(block.item()) ** 2)
 
 
-def _normalised(state: MatrixProductState) -> MatrixProductState:
+def normalised(state: MatrixProductState) -> MatrixProductState:
     state = state._replace(tensors=list(state.tensors), charges=list(state.charges))
     for k in range(len(state.tensors) - 1):
         state.split(k, state.pair(k), len(state.charges[k + 1]))
@@ -237,9 +237,9 @@ def swept(
     identities = [np.eye(hamiltonian.space.levels)[None, None]] * len(operators)
     environments = [
         _Environment(operators),
-        *(_Environment(identities, _normalised(x)) for x in lower),
+        *(_Environment(identities, normalised(x)) for x in lower),
     ]
-    sweeper = _Sweeper(_normalised(start), environments, penalty)
+    sweeper = _Sweeper(normalised(start), environments, penalty)
     bonds = [model.bond]
     while bonds[0] // 2 > max(map(len, sweeper.state.charges)):
         bonds.insert(0, bonds[0] // 2)

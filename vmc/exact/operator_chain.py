@@ -11,6 +11,8 @@ from vmc.operators.on_lattice import LatticeHamiltonian
 MOST_STATES_AT_A_CUT, MOST_SITES = 81, 1024
 # Of the off-diagonal terms on a site. DMRG keeps every tail, at a cost that grows as N³.
 WEAK_TAIL, MOST_SITES_WITH_TAILS = 0.02, 128
+# Folding a ring costs accuracy on every site. Leaving one long bond costs it only at that seam.
+MOST_FOLDED_SITES = 256
 
 
 class Line(NamedTuple):
@@ -59,6 +61,8 @@ def _narrowest(hamiltonian: LatticeHamiltonian, joined: np.ndarray) -> Line:
             # Folded, a ring has no term that spans the whole line.
             folded = np.minimum(2 * (along - along.min()), 2 * (along.max() - along) + 1)
             orders += [np.argsort(key, kind="stable") for key in (along, folded)]
+        if crystal.periodic.all() and len(crystal.periods) == 1 and len(joined) > MOST_FOLDED_SITES:
+            orders = orders[:1]
 
     def cost(order: np.ndarray) -> tuple[int, int, int]:
         ordered, places = joined[np.ix_(order, order)], np.arange(len(order))

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from vmc.families.family import Family, Need, Suggestion, errors_in_factor
+from vmc.families.family import Entrant, Family, Need, Suggestion, errors_in_factor
 from vmc.families.fermions.family import BCSFamily, OccupationFamily, SlaterFamily
+from vmc.families.fermions.pairing import BogoliubovFamily
 from vmc.families.flows import (
     CircleFlowFamily,
     CouplingFlowFamily,
@@ -18,6 +19,7 @@ from vmc.families.flows import (
     RingFlowFamily,
     WellsFlowFamily,
 )
+from vmc.families.local import LocalFamily
 from vmc.families.matrix_product import MatrixProductFamily
 from vmc.families.networks import (
     AutoregressiveFamily,
@@ -32,6 +34,7 @@ from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import choose_signs
 from vmc.support.checks import pick, validate
+from vmc.support.efforts import MULTIPLES
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, arguments_for, errors_under, overridden, take, with_known_keys
 
@@ -40,11 +43,13 @@ Factors = Annotated[list[Any], 'a list of models, such as ["jastrow", {kind = "r
 # The first to suggest itself for a Hamiltonian is its default.
 FAMILIES: list[type[Family]] = [
     MatrixProductFamily,
+    LocalFamily,
     SymmetricRBMFamily,
     PfaffianFamily,
     PairFamily,
     SlaterFamily,
     BCSFamily,
+    BogoliubovFamily,
     RBMFamily,
     JastrowFamily,
     OccupationFamily,
@@ -72,6 +77,11 @@ def families_for(hamiltonian: AnyHamiltonian) -> dict[str, type[Family]]:
 def suggestion_for(hamiltonian: AnyHamiltonian) -> Suggestion:
     suggestions = (each.suggest(hamiltonian) for each in families_for(hamiltonian).values())
     return next(filter(None, suggestions))
+
+
+def entrants_for(hamiltonian: AnyHamiltonian) -> list[Entrant]:
+    """The rivals of that suggestion."""
+    return [x for each in families_for(hamiltonian).values() for x in each.entrants(hamiltonian)]
 
 
 def _unnamed_kind(hamiltonian: AnyHamiltonian) -> str:
@@ -137,10 +147,12 @@ def family_holding(hamiltonian: AnyHamiltonian, params: PyTree) -> Family | None
     """The default model that has such parameters, so that `params=` alone can go on with it."""
     need, key = Need(hamiltonian, choose_signs(hamiltonian, "auto")), jax.random.key(0)
     suggested, config = suggestion_for(hamiltonian).family, hamiltonian.space.random_configs(key, 1)
-    for smaller in suggested.variants(hamiltonian) if suggested.is_scheduled else []:
+    rivals = [each.family for each in entrants_for(hamiltonian) if each.sign_rule == "auto"]
+    for smaller in [*(suggested.variants(hamiltonian) if suggested.is_scheduled else []), *rivals]:
         with contextlib.suppress(InputError):  # It is too large to have been a default.
-            larger = dataclasses.replace(smaller, **smaller.filled(need).enlarged(hamiltonian))
-            for family in (smaller, larger):
+            family = smaller
+            for stage in smaller.filled(need).stages_for(hamiltonian, list(MULTIPLES)):
+                family = dataclasses.replace(family, **stage.model or {})
                 model = family.filled(need).model(hamiltonian)
                 fits = _shapes(jax.eval_shape(model.init, key, config)) == _shapes(params)
                 if fits and _has_same_boundaries(model.init(key, config), params):

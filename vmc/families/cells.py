@@ -118,12 +118,14 @@ def doubled_cell(hamiltonian: LatticeHamiltonian) -> list[Any] | None:
 
 
 def larger(crystal: Crystal | None, cell: Any) -> list[list[Any]]:
-    """The whole cluster and the doubled cell, as far as they are larger than this one."""
+    """The whole cluster, and this cell doubled or stretched along an axis, the largest first."""
     if crystal is None or cell is None:
         return []
     edges = edges_of(crystal, cell)
-    both = spanned_by(crystal, crystal.periods), spanned_by(crystal, 2 * edges)
-    return [as_key(each) for each in both if cell_count(each) > cell_count(edges)]
+    stretches = [1 + (n - 1) * row for n in (2, 3, 5) for row in np.eye(len(edges), dtype=int)]
+    shifts = [crystal.periods, 2 * edges, *(each[:, None] * edges for each in stretches)]
+    found = sorted((spanned_by(crystal, each) for each in shifts), key=lambda x: -cell_count(x))
+    return [as_key(each) for each in found if cell_count(each) > cell_count(edges)]
 
 
 def pair_cells(hamiltonian: LatticeHamiltonian) -> list[list[Any] | None]:

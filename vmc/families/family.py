@@ -16,12 +16,14 @@ from ansatz.networks.growth import grown
 from vmc.engine.stages import Stage
 from vmc.engine.trained import Trained
 from vmc.families import cells
+from vmc.families.budgets import BUDGETS, Budget
 from vmc.families.costs import Cost
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.operators.signs import Signs
+from vmc.operators.signs import SignRuleChoice, Signs
+from vmc.optimizers.settings import SPRING
 from vmc.support.checks import DType, Settings
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, Level, levels_between
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, without_none
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -43,6 +45,17 @@ class Suggestion(NamedTuple):
 
     family: "Family"
     reason: str
+
+
+class Entrant(NamedTuple):
+    """A rival of the default model.
+
+    energy: of a start on which training gains next to nothing. It races only where that is low.
+    """
+
+    family: "Family"
+    sign_rule: SignRuleChoice = "auto"
+    energy: float = -np.inf
 
 
 class Beginning(NamedTuple):
@@ -113,6 +126,15 @@ class Family(Settings):
         """Itself with any keys, if it is the default for this H. The first in `FAMILIES` wins."""
         return None
 
+    @classmethod
+    def entrants(cls, hamiltonian: Any) -> list[Entrant]:
+        """Those of its kind that may end lower than the default for this H, and so race it."""
+        return []
+
+    def phase_name(self, hamiltonian: Any) -> str | None:
+        """What its start has, such as an order, if it is likely to stay in that phase."""
+        return None
+
     def above(self, lower: Sequence[Trained]) -> Self | None:
         """The suggested keys for a level above these states, if it suits one."""
         return None
@@ -177,16 +199,30 @@ class Family(Settings):
         """Whether it has a `stage_for` each effort. Any other model gets `plain_stage`."""
         return False
 
-    def stage_for(self, hamiltonian: Any, effort: Effort) -> Stage:
+    def budget(self, hamiltonian: Any, effort: Level) -> Budget:
+        return BUDGETS[effort]
+
+    def stage_for(self, hamiltonian: Any, effort: Level) -> Stage:
         """The stage that brings it to an effort, from the one below."""
         raise NotImplementedError
 
-    def further_stages(self, hamiltonian: Any, efforts: Sequence[Effort], asked: Table) -> Any:
-        """Those that a finished run takes for more effort. asked: the user's keys."""
-        return [self.stage_for(hamiltonian, effort) for effort in efforts]
+    def optimizer_for(self, hamiltonian: Any, effort: Level) -> SPRING:
+        return SPRING()
 
-    def enlarged(self, hamiltonian: Any) -> Table:
-        """The keys that change at high effort."""
+    def stages_for(self, hamiltonian: Any, efforts: Sequence[Level]) -> list[Stage]:
+        """One after another, each for the model as the last has left it."""
+        family, stages = self, list[Stage]()
+        for effort in efforts:
+            stages.append(family.stage_for(hamiltonian, effort))
+            family = dataclasses.replace(family, **stages[-1].model or {})
+        return stages
+
+    def further_stages(self, hamiltonian: Any, done: Effort, wanted: Effort, asked: Table) -> Any:
+        """Those that a finished run takes for more effort. asked: the user's keys."""
+        return self.stages_for(hamiltonian, levels_between(done, wanted))
+
+    def enlarged(self, hamiltonian: Any, budget: Budget) -> Table:
+        """The keys that change for a stage with this budget."""
         return {}
 
     def own_cost(self, hamiltonian: Any) -> Cost | None:

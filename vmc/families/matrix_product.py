@@ -15,15 +15,17 @@ from vmc.engine.trained import Trained
 from vmc.exact.dmrg import MatrixProductState, overlap, swept
 from vmc.exact.dmrg_starts import LEAST_OVERLAP, best_start, ground_start
 from vmc.exact.operator_chain import is_narrow, narrowest_line
+from vmc.exact.seams import with_seam_joined
+from vmc.families.budgets import BUDGETS
 from vmc.families.costs import Cost, weight_of
 from vmc.families.family import Beginning, Family, Need, Suggestion, dtype_with_signs
 from vmc.families.rbm import why_an_rbm_is_enough
-from vmc.families.schedule import BUDGETS, final_samples
+from vmc.families.schedule import final_samples
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.optimizers.settings import SR
 from vmc.sampling.settings import SampleCounts
 from vmc.support.checks import NUMBER, DType, Index
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, Level, level, multiple
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -32,8 +34,8 @@ Bond = Annotated[int, Field(ge=1, le=1024), NUMBER, "a whole number from 1 to 10
 
 # A gigabyte of float64.
 MOST_MATRIX_ENTRIES = 2**27
-BONDS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
-LARGEST_BONDS: dict[Effort, int] = {"quick": 48, "normal": 128, "high": 256}
+BONDS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+LARGEST_BONDS: dict[Level, int] = {"quick": 48, "normal": 128, "high": 256}
 # DMRG has converged, so a few small steps are enough to show that nothing is left to gain.
 POLISHING_STEPS, POLISHING_SAMPLES, POLISHING_SHIFT = 20, 256, 0.1
 # In units of one over the energy scale.
@@ -47,7 +49,7 @@ class MatrixProductFamily(Family):
     bond: the size of the matrices. By default it is the largest that fits the effort, or 32
         if there are stages.
     order: the sites as the product visits them. By default it is the narrowest order found, so a
-        ring is folded.
+        ring of up to 256 sites is folded.
     dtype: of the parameters. By default they are complex only for a complex H.
     start: "dmrg" for the density-matrix renormalisation group, or "random".
     """
@@ -125,7 +127,7 @@ class MatrixProductFamily(Family):
     def is_scheduled(self) -> bool:
         return self.start == "dmrg"  # A random start leaves nothing to polish.
 
-    def stage_for(self, hamiltonian: Any, effort: Effort) -> Stage:
+    def stage_for(self, hamiltonian: Any, effort: Level) -> Stage:
         final = final_samples(BUDGETS[effort], self.own_cost(hamiltonian).per_sample(1))
         rate = POLISHING_RATE / hamiltonian.energy_scale
         return Stage(
@@ -135,10 +137,10 @@ class MatrixProductFamily(Family):
             symmetry=Symmetry(),
         )
 
-    def further_stages(self, hamiltonian: Any, efforts: Sequence[Effort], asked: Table) -> Any:
+    def further_stages(self, hamiltonian: Any, done: Effort, wanted: Effort, asked: Table) -> Any:
         """DMRG goes to the last bond at once."""
-        bond = asked.get("bond") or max(bond_for(hamiltonian, efforts[-1]), self.bond or 0)
-        stage = dataclasses.replace(self, bond=bond).stage_for(hamiltonian, efforts[-1])
+        bond = asked.get("bond") or max(bond_for(hamiltonian, wanted), self.bond or 0)
+        stage = dataclasses.replace(self, bond=bond).stage_for(hamiltonian, level(wanted))
         return [dataclasses.replace(stage, model={"bond": bond})]
 
     def own_cost(self, hamiltonian: Any) -> Cost:
@@ -155,12 +157,15 @@ def dmrg_seconds(hamiltonian: LatticeHamiltonian, bond: int) -> float:
     (_, width, tail_width), levels = narrowest_line(hamiltonian), hamiltonian.space.levels
     channels, weight = 2 + 3 * width + tail_width, weight_of(dtype_with_signs(hamiltonian))
     products = levels**2 * bond**2 * (channels * bond + levels * tail_width**2)
-    return hamiltonian.space.n_sites * (0.1 + 3e-9 * weight * products)
+    return hamiltonian.space.n_sites * (0.05 + 3e-9 * weight * products)
 
 
 def bond_for(hamiltonian: LatticeHamiltonian, effort: Effort) -> int:
     """The largest whose sweeps fit the budget."""
-    seconds, largest = BUDGETS[effort].training, LARGEST_BONDS[effort]
+    named, space = level(effort), hamiltonian.space
+    more = multiple(effort) / multiple(named)
+    seconds, largest = more * BUDGETS[named].training, LARGEST_BONDS[named] * more ** (1 / 3)
+    largest = min(largest, (MOST_MATRIX_ENTRIES / space.n_sites / space.levels) ** 0.5)
     fitting = [x for x in BONDS if x <= largest and dmrg_seconds(hamiltonian, x) <= seconds]
     return max(fitting, default=BONDS[0])
 
@@ -182,7 +187,8 @@ def _swept(beginning: Beginning, model: MatrixProduct, may_restart: bool = True)
         else:
             fresh = ground_start(hamiltonian, model, seed)
         if not ends or overlap(ends[0][0], fresh.state) < LEAST_OVERLAP:
-            ends.append(swept(hamiltonian, model, fresh.state, lower, penalty))
+            joined = with_seam_joined(hamiltonian, model, fresh.state)
+            ends.append(swept(hamiltonian, model, joined, lower, penalty))
     state, _ = min(ends, key=lambda end: end[1][-1])
     return state.as_variables(model)
 

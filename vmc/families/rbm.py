@@ -5,24 +5,27 @@ from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PyTree
 
 from ansatz.networks.rbm import RBM, SymmetricRBM
 from vmc.engine.prepared_stage import parameter_key
 from vmc.exact.diagonalization import is_quick
+from vmc.exact.operator_chain import is_narrow
 from vmc.exact.product_states import is_near_classical, starting_amplitudes
 from vmc.families import cells, tiling
+from vmc.families.budgets import Budget
 from vmc.families.cells import Cell
 from vmc.families.costs import Cost, feature_count, weight_of
-from vmc.families.family import Beginning, Family, Need, Suggestion, fitted_to
+from vmc.families.family import Beginning, Entrant, Family, Need, Suggestion, fitted_to
 from vmc.families.networks import JastrowFamily
-from vmc.families.schedule import PROJECTIONS, Budget, ScheduledFamily, jacobian_units
+from vmc.families.schedule import PROJECTIONS, ScheduledFamily, jacobian_units
 from vmc.operators.on_lattice import LatticeHamiltonian
-from vmc.operators.signs import choose_signs
+from vmc.operators.signs import Signs, best_fitting_rule, choose_signs
 from vmc.support.checks import DType, Index, Positive, Real
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Effort, Level
 from vmc.support.errors import InputError
-from vmc.support.tables import Table, without_none
+from vmc.support.tables import Table
 from vmc.symmetry.orbits import can_tabulate
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
@@ -30,8 +33,10 @@ from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 MOST_IMAGE_SITES = 12_000
 # The hidden units that a projected step should evaluate for its Jacobian.
 UNITS_PER_STEP = 500_000
-# The cost of an RBM of particles, whose hops have no kernel, against one of spins.
+# The cost of an RBM of particles, or one with factors, whose sweep has no kernel, against one with.
 WITHOUT_KERNELS = 5
+# Of the off-diagonal terms, just over what a sign rule fits if all lie in frustrated triangles.
+SHARE_IN_A_TRIANGLE = 0.68
 
 
 def why_an_rbm_is_enough(hamiltonian: LatticeHamiltonian, or_classical: bool = True) -> str | None:
@@ -51,10 +56,11 @@ def rbm_because(reason: str) -> Suggestion:
 def _cost(family: Any, hamiltonian: LatticeHamiltonian) -> Cost:
     sites, moves = hamiltonian.space.n_sites, len(hamiltonian.elements.moves)
     units, weight = family.alpha * sites, weight_of(family.dtype)
-    slowdown = WITHOUT_KERNELS if hamiltonian.space.has_particles else 1
+    slowdown = WITHOUT_KERNELS if hamiltonian.space.has_particles or family.factors else 1
+    # A projected machine sweeps all of its images.
     return Cost.of(
-        sweep=slowdown * (5e-3 * weight * units * sites),
-        image=slowdown * (5 + 1e-3 * weight * units * moves),
+        sweep=0.15 * slowdown * sites,
+        image=5 + weight * units * (4e-4 * slowdown * sites + 1.7e-4 * moves + 0.015),
         parameters=weight * units * feature_count(hamiltonian) / family.copy_count(hamiltonian),
     )
 
@@ -143,6 +149,9 @@ class RBMFamily(Family):
         own = rbm.near_product_state(own, starting_amplitudes(beginning.hamiltonian))
         return beginning.holding(rbm, own) if self.factors else own
 
+    def enlarged(self, hamiltonian: Any, budget: Budget) -> Table:
+        return {"alpha": 2 * self.alpha} if self.alpha and budget.growth == "any" else {}
+
     def own_cost(self, hamiltonian: Any) -> Cost:
         return _cost(self, hamiltonian)
 
@@ -200,12 +209,43 @@ class SymmetricRBMFamily(ScheduledFamily):
             )
         return None
 
+    @classmethod
+    def entrants(cls, hamiltonian: Any) -> list[Entrant]:
+        """Shared filters train far sooner than free weights, also where H only nearly repeats."""
+        space, lattice = hamiltonian.space, hamiltonian.lattice
+        if space.has_particles or why_an_rbm_is_enough(hamiltonian, or_classical=False):
+            return []
+        if not (lattice and lattice.whole) or is_narrow(hamiltonian) or cls.suggest(hamiltonian):
+            return []
+        cell = cells.own_cell(hamiltonian)
+        if cell and hamiltonian.crystal.periodic.all():
+            family = cls(cell=cell)
+        elif hamiltonian.crystal and not hamiltonian.crystal.periodic.all():
+            family = cls(padded=True)
+        else:  # Disorder or vacancies, which a weight for each pair of sites takes up.
+            family = cls(padded=True, factors=(JastrowFamily(),))
+        if choose_signs(hamiltonian, "auto").positive:
+            return [Entrant(family)]
+        angles, share = best_fitting_rule(hamiltonian)
+        if share > SHARE_IN_A_TRIANGLE:  # A magnet that orders has few further signs to learn.
+            bias = fitted_to(Need(hamiltonian, Signs(None, positive=True)))["bias"]
+            return [Entrant(dataclasses.replace(family, bias=bias), angles.tolist())]
+        return [] if space.spin == 0.5 else [Entrant(family)]
+
+    def sized_for(self, hamiltonian: Any, effort: Effort) -> Self:
+        """Its factors take its cell, and so repeat as it does."""
+        repeats = hamiltonian.crystal and hamiltonian.crystal.periodic.any() and not self.padded
+        return self.filling(cell=1) if self.factors and repeats else self
+
     def with_defaults(self, need: Need) -> Self:
-        is_open = not tiling.crystal_of(need.hamiltonian).periodic.any()
+        crystal = need.hamiltonian.crystal
+        is_open = not (crystal and crystal.periodic.any())
         return self.filling(padded=is_open and self.cell is None, **fitted_to(need))
 
     def network(self, hamiltonian: Any) -> SymmetricRBM:
-        translations = cells.translations(tiling.crystal_of(hamiltonian), self.cell or 1)
+        translations = np.arange(hamiltonian.space.n_sites)[None]
+        if hamiltonian.crystal or not self.padded:
+            translations = cells.translations(tiling.crystal_of(hamiltonian), self.cell or 1)
         if self.padded and self.cell is not None:
             raise InputError("A padded RBM has a copy of its filters for every cell. Remove cell.")
         return SymmetricRBM(
@@ -215,20 +255,25 @@ class SymmetricRBMFamily(ScheduledFamily):
             **self.picked("alpha", "dtype", "bias", "init_scale", "anchor"),
         )
 
-    def projection_budget(self, hamiltonian: Any, effort: Effort) -> Budget:
-        """It is the default where the signs are known, and so is the sector before any training."""
-        return self.budget(hamiltonian, effort)
+    def projection_budget(self, hamiltonian: Any, effort: Level) -> Budget | None:
+        """Where the signs are known, so is the sector before any training."""
+        if choose_signs(hamiltonian, "auto").positive:
+            return self.budget(hamiltonian, effort)
+        return super().projection_budget(hamiltonian, effort)
 
     def projections(self, hamiltonian: Any) -> list[list[str]]:
         """Without biases it is even under spin inversion already."""
         return [keys for keys in PROJECTIONS if self.bias or "spin_inversion" not in keys]
 
-    def enlarged(self, hamiltonian: Any) -> Table:
-        """Its cell is doubled. If it is padded, it gains a Jastrow factor for the edges."""
-        if self.padded:
-            return {} if self.factors else {"factors": (JastrowFamily(),)}
-        is_smallest = self.cell == cells.own_cell(hamiltonian)
-        return without_none({"cell": cells.doubled_cell(hamiltonian)}) if is_smallest else {}
+    def enlarged(self, hamiltonian: Any, budget: Budget) -> Table:
+        """Its cell is doubled, or if it is padded it gains a Jastrow factor. Later so is alpha."""
+        if budget.growth != "any":
+            return {}
+        if self.padded and not self.factors:
+            return {"factors": (JastrowFamily(),)}
+        is_smallest = not self.padded and self.cell == cells.own_cell(hamiltonian)
+        cell = cells.doubled_cell(hamiltonian) if is_smallest else None
+        return {"cell": cell} if cell not in (None, self.cell) else {"alpha": 2 * self.alpha}
 
     def own_cost(self, hamiltonian: Any) -> Cost:
         return _cost(self, hamiltonian)
@@ -238,5 +283,5 @@ class SymmetricRBMFamily(ScheduledFamily):
 
     def copy_count(self, hamiltonian: Any) -> int:
         if self.padded:
-            return len(hamiltonian.crystal.cells)
+            return len(hamiltonian.lattice.whole.crystal.cells)
         return self.translation_count(hamiltonian)

@@ -3,57 +3,23 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from vmc.engine.stages import Stage
+from vmc.families.budgets import Budget
 from vmc.families.costs import MEASURING_SHARE
 from vmc.families.family import Family
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.optimizers.settings import SPRING
-from vmc.sampling.settings import Metropolis, SampleCounts
-from vmc.support.efforts import Effort
+from vmc.sampling.settings import MAX_FINAL_SAMPLES, Metropolis, SampleCounts
+from vmc.support.efforts import Level
 from vmc.support.errors import InputError
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
-
-class Budget(NamedTuple):
-    """Of one stage.
-
-    training, measuring: seconds of one core, by `costs`.
-    least_total: the fewest samples over all steps, which limits the images of a projection.
-    steps, samples: the most of a stage, and of a step.
-    shift_share: of the usual diagonal shift. A new factor learns only under a small one.
-    """
-
-    training: float
-    measuring: float
-    least_total: int
-    steps: int
-    samples: int
-    momentum: float = 0.8
-    shift_share: float = 1.0
-
-
-# With compiling, these add up to about 1, 5 and 45 minutes on two cores.
-BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(training=35, measuring=8, least_total=64_000, steps=250, samples=1024),
-    "normal": Budget(training=100, measuring=25, least_total=20_000, steps=150, samples=1024),
-    "high": Budget(
-        training=1900,
-        measuring=120,
-        least_total=200_000,
-        steps=800,
-        samples=2048,
-        momentum=0.9,
-        shift_share=0.15,
-    ),
-}
-# The rate, in units of one over the energy scale, and the bounds on the shift, for particles.
-PARTICLE_RATE, PARTICLE_SHIFTS = 0.25, (0.003, 0.02)
-# A parameter that n places share has an entry of S that is n times as large.
+# The first shift. A parameter that n places share has an entry of S that is n times as large.
 SHIFT_PER_COPY, SHIFTS = 3e-3, (0.02, 0.1)
 # However costly the model, a stage takes this much, or it would learn nothing.
 FEWEST_STEPS, FEWEST_SAMPLES = 30, 128
@@ -83,10 +49,7 @@ class ScheduledFamily(Family):
     def is_scheduled(self) -> bool:
         return True
 
-    def budget(self, hamiltonian: Any, effort: Effort) -> Budget:
-        return BUDGETS[effort]
-
-    def projection_budget(self, hamiltonian: Any, effort: Effort) -> Budget | None:
+    def projection_budget(self, hamiltonian: Any, effort: Level) -> Budget | None:
         """What limits a stage's projection. A state that is yet to be trained knows no sector."""
         return None if effort == "quick" else self.budget(hamiltonian, effort)
 
@@ -102,37 +65,41 @@ class ScheduledFamily(Family):
         """How many translations leave the model as it is."""
         return self.copy_count(hamiltonian)
 
-    def stage_for(self, hamiltonian: Any, effort: Effort) -> Stage:
+    def stage_for(self, hamiltonian: Any, effort: Level) -> Stage:
         budget = self.budget(hamiltonian, effort)
-        changes = self.enlarged(hamiltonian) if effort == "high" else {}
+        changes = self.enlarged(hamiltonian, budget)
         larger = dataclasses.replace(self, **changes)
-        symmetry, seconds = larger.largest_projection(hamiltonian, effort)
+        symmetry, seconds = larger.largest_projection(
+            hamiltonian, larger.projection_budget(hamiltonian, effort)
+        )
         total = budget.training / seconds
         samples = _rounded(total / budget.steps, 2 * FEWEST_SAMPLES, budget.samples)
         samples = samples if total >= FEWEST_STEPS * samples else FEWEST_SAMPLES
         counts = {"samples": samples, "final_samples": final_samples(budget, seconds)}
-
-        of_particles = hamiltonian.space.has_particles
-        shift = SHIFT_PER_COPY * larger.copy_count(hamiltonian)
-        shift = float(np.clip(shift, *(PARTICLE_SHIFTS if of_particles else SHIFTS)))
         return Stage(
             steps=int(np.clip(round(total / samples, -1), FEWEST_STEPS, budget.steps)),
             sampler=dataclasses.replace(self.chains(hamiltonian), **counts),  # type: ignore[arg-type]
-            optimizer=SPRING(
-                momentum=budget.momentum,
-                diag_shift=round(budget.shift_share * shift, 3),
-                learning_rate=PARTICLE_RATE / hamiltonian.energy_scale if of_particles else None,
-            ),
+            optimizer=larger.optimizer_for(hamiltonian, effort),
             symmetry=symmetry,
             model=changes or None,
         )
 
-    def largest_projection(self, hamiltonian: Any, effort: Effort) -> tuple[Symmetry, float]:
+    def optimizer_for(self, hamiltonian: Any, effort: Level) -> SPRING:
+        budget = self.budget(hamiltonian, effort)
+        shift = float(np.clip(SHIFT_PER_COPY * self.copy_count(hamiltonian), *SHIFTS))
+        return SPRING(
+            momentum=budget.momentum,
+            diag_shift=round(budget.shift_share * shift, 3),
+            schedule="plateau",
+            adapts=["learning_rate", "diag_shift"],
+        )
+
+    def largest_projection(self, hamiltonian: Any, budget: Budget | None) -> tuple[Symmetry, float]:
         """The one that leaves it enough samples, and the seconds that a sample then takes."""
         cost = self.cost(hamiltonian) or self.own_cost(hamiltonian)
         assert cost
         symmetry, images = Symmetry(), 1
-        if budget := self.projection_budget(hamiltonian, effort):
+        if budget:
             own = self.translation_count(hamiltonian)
             for keys in reversed(self.projections(hamiltonian)):
                 count = _order(hamiltonian, tuple(keys)) // (own if "momentum" in keys else 1)
@@ -176,14 +143,18 @@ def _plain_steps(hamiltonian: AnyHamiltonian, images: int) -> int:
     return min(max(affordable, FEWEST_PLAIN_STEPS), MOST_PLAIN_STEPS)
 
 
-def plain_stage(last: Stage, hamiltonian: AnyHamiltonian, images: int, effort: Effort) -> Stage:
+def with_more_samples(sampler: Any, factor: int) -> Any:
+    sampler = sampler or SampleCounts()
+    counts = {key: vars(sampler).get(key) for key in ("samples", "final_samples", "chains")}
+    more = {key: min(factor * count, MAX_FINAL_SAMPLES) for key, count in counts.items() if count}
+    return dataclasses.replace(sampler, **more)
+
+
+def plain_stage(last: Stage, hamiltonian: AnyHamiltonian, images: int, effort: Level) -> Stage:
     """For a model with no schedule: a stage like the last, or a longer one with more samples."""
     steps = _plain_steps(hamiltonian, images)
     if effort != "high":
         share = QUICK_SHARE if effort == "quick" else 1
         return dataclasses.replace(last, steps=round(share * steps), model=None)
-    sampler = last.sampler or SampleCounts()
-    counts = {key: vars(sampler).get(key) for key in ("samples", "final_samples", "chains")}
-    more = {key: HIGH_SAMPLES * count for key, count in counts.items() if count}
-    sampler = dataclasses.replace(sampler, **more)
+    sampler = with_more_samples(last.sampler, HIGH_SAMPLES)
     return dataclasses.replace(last, steps=HIGH_STEPS * steps, sampler=sampler, model=None)

@@ -30,9 +30,13 @@ def crystal_of(hamiltonian: LatticeHamiltonian) -> Crystal:
 
 def taps(hamiltonian: LatticeHamiltonian) -> Table:
     """For each cell, a number for where each site lies from it. Its own sites come first."""
-    patches, offsets, _ = map(np.array, tiling(hamiltonian, 1))
+    crystal, kept = hamiltonian.crystal, np.ones(hamiltonian.space.n_sites, bool)
+    if not crystal and hamiltonian.lattice and (whole := hamiltonian.lattice.whole):
+        crystal, kept = whole.crystal, whole.numbers >= 0  # A vacancy is read as no site.
+    patches, offsets, _ = map(np.array, _tiling(crystal or crystal_of(hamiltonian), 1))
     offsets, members = (offsets - offsets[0, 0]) % (offsets.max() + 1), patches.shape[1]
-    return as_table((offsets[..., None] * members + np.arange(members)).reshape(len(offsets), -1))
+    numbers = (offsets[..., None] * members + np.arange(members)).reshape(len(offsets), -1)
+    return as_table(numbers[:, kept])
 
 
 def default_patch(hamiltonian: LatticeHamiltonian) -> int:
@@ -42,7 +46,10 @@ def default_patch(hamiltonian: LatticeHamiltonian) -> int:
 
 
 def tiling(hamiltonian: LatticeHamiltonian, patch: int | list[int]) -> Tiling:
-    crystal = crystal_of(hamiltonian)
+    return _tiling(crystal_of(hamiltonian), patch)
+
+
+def _tiling(crystal: Crystal, patch: int | list[int]) -> Tiling:
     longest = np.gcd.reduce(crystal.periods, axis=0)
     if np.shape(patch) not in ((), longest.shape) or (longest % patch).any():
         valid = [[n for n in range(1, length + 1) if length % n == 0] for length in longest]

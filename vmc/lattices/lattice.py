@@ -84,6 +84,11 @@ class Lattice:
     def __repr__(self) -> str:
         return f"Lattice({self.n_sites} sites)"
 
+    @property
+    def whole(self) -> Images | None:
+        """The cells that its sites were taken from, and their numbers here. A vacancy has −1."""
+        return self._images
+
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of sites once, as rows (i, j), and its minimum-image distance."""
         return self._pairs.sites, self._pairs.distances

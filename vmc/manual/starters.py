@@ -43,7 +43,7 @@ TEMPLATE = """\
 {formula}
 
 seed = 0
-effort = "normal"  # "quick", "normal" or "high", which trades time for accuracy
+effort = "normal"  # "quick", "high" or a multiple of normal, which trades time for accuracy
 
 [lattice]
 {kinds}

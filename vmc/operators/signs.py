@@ -23,6 +23,8 @@ SignRuleChoice = (
 )
 
 PROBES = 96
+# The lowest modes of the bonds, each of which gives a pattern of signs to try.
+SOFT_MODES = 6
 
 
 class Signs(NamedTuple):
@@ -92,6 +94,28 @@ def choose_signs(any_hamiltonian: AnyHamiltonian, choice: SignRuleChoice) -> Sig
     return Signs(
         tuple(angles.tolist()) if angles.any() else None, probe.frustration(angles) < 1e-10
     )
+
+
+def best_fitting_rule(hamiltonian: LatticeHamiltonian) -> tuple[np.ndarray, float]:
+    """Half turns that make the largest share of the off-diagonal elements negative, and that share.
+
+    Unlike "auto", this may give up the strongest bonds for many weaker ones, as stripes do.
+    """
+    probe = Probe(hamiltonian)
+    is_odd = probe.shifts % 2 == 1
+    is_bond = is_odd.sum(axis=1) == 2
+    couplings = np.zeros((probe.n_sites,) * 2)
+    first, second = probe.sites[is_bond][is_odd[is_bond]].reshape(-1, 2).T
+    np.add.at(couplings, (first, second), probe.elements[is_bond].real.sum(axis=1))
+    couplings += couplings.T
+    rules = [_half_turns(probe)]
+    for mode in np.linalg.eigh(couplings)[1].T[:SOFT_MODES]:
+        signs = np.where(mode > 0, 1, -1)
+        while (costs := signs * (couplings @ signs)).max() > 1e-9 * abs(couplings).max():
+            signs[costs.argmax()] *= -1
+        rules.append(math.pi * (signs != signs[0]))
+    angles = min(rules, key=lambda rule: round(probe.frustration(rule), 10))
+    return angles, 1 - probe.frustration(angles) / 2
 
 
 def holds_rule(hamiltonian: AnyHamiltonian, model: Any, choice: SignRuleChoice) -> bool:

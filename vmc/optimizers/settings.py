@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import jax
 import optax as optax_library
@@ -11,10 +11,9 @@ import optax as optax_library
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
 from samplers.support.hardware import hardware
-from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.optimizers.solver import choose_solve_space
-from vmc.optimizers.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
+from vmc.optimizers.update import Adapted, NaturalGradient, Schedule, ScheduleShape, UpdateRule
 from vmc.support.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
 from vmc.support.errors import InputError
 
@@ -34,8 +33,6 @@ BUILT_OPTIMIZERS = (optax_library.GradientTransformation, optax_library.MultiSte
 ADAPTIVE_RATE = 0.003
 # The penalty's noise and the nodes make an excited state unstable at the smaller shift.
 SHIFT, EXCITED_SHIFT = 1e-3, 1e-2
-# The ratio of all terms on a site to the off-diagonal ones, past which H is stiff.
-STIFF, LARGEST_SPEED_UP = 10, 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +44,7 @@ class Gradient(Settings):
     options: further arguments of that optimiser, such as {b1 = 0.8}.
     learning_rate: by default 0.1/ε for natural gradients, 0.05/ε for plain "sgd", and otherwise
         0.003. Here ε is the largest summed norm of the terms on one site.
-    schedule: how the rate falls over a stage.
+    schedule: how the rate falls over a stage. A "plateau" holds it for the first half.
     final_rate_fraction: the share of the rate that is left at the end.
     warmup_steps: the first steps, over which the rate rises from zero.
     max_step_norm: a longer change of the parameters is shortened to this length.
@@ -119,6 +116,9 @@ class SR(Gradient):
     solver: whether to solve with a matrix over the "parameters", with one over the "samples", or by
         conjugate gradients. "auto" takes the cheapest.
     gram_precision: of the products that make up that matrix. The solve is always in float64.
+    adapts: which of "learning_rate" and "diag_shift" only begin at their values, and then follow
+        what the steps measure. By default those that you leave out, unless the schedule is
+        constant or `optax` is not "sgd".
     """
 
     optax: Any = "sgd"
@@ -126,6 +126,20 @@ class SR(Gradient):
     diag_shift: Positive | None = None
     solver: Literal["auto", "parameters", "samples", "cg"] = "auto"
     gram_precision: Literal["float32", "float64"] = "float32"
+    adapts: list[Adapted] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.adapts and self.optax != "sgd":
+            raise InputError('adapts needs optax = "sgd". Leave one of them out.')
+
+    def with_open_keys_adapted(self) -> Self:
+        """Call it before anything fills those keys in."""
+        if self.adapts is not None:
+            return self
+        can_adapt = self.optax == "sgd" and self.schedule != "constant"
+        left_open = [key for key in get_args(Adapted) if can_adapt and not vars(self)[key]]
+        return dataclasses.replace(self, adapts=left_open)
 
     def resolve(
         self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
@@ -133,7 +147,7 @@ class SR(Gradient):
         factorised = bool(psi.fast_gram) and not isinstance(self, MARCH)
         coordinates = Coordinates.of(psi, configs)
         space = choose_solve_space(self.solver, psi, coordinates, configs, factorised, hardware())
-        resolved = super().resolve(hamiltonian, psi, configs)
+        resolved = Gradient.resolve(self.with_open_keys_adapted(), hamiltonian, psi, configs)
         return dataclasses.replace(resolved, solver=space, diag_shift=self.diag_shift or SHIFT)
 
     def _relative_rate(self, samples_per_parameter: float) -> float:
@@ -149,7 +163,14 @@ class SR(Gradient):
     def _natural(self) -> NaturalGradient:
         assert self.solver != "auto" and self.diag_shift
         momentum, beta = self._memory()
-        return NaturalGradient(self.diag_shift, momentum, beta, self.solver, self.gram_precision)
+        return NaturalGradient(
+            self.diag_shift,
+            momentum,
+            beta,
+            self.solver,
+            self.gram_precision,
+            (*(self.adapts or ()),),
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -183,20 +204,6 @@ def for_excited_state(optimizer: Any) -> Gradient:
     if isinstance(settings, SR):
         return dataclasses.replace(settings, diag_shift=settings.diag_shift or EXCITED_SHIFT)
     return settings
-
-
-def near_classical_state(optimizer: Gradient, hamiltonian: LatticeHamiltonian) -> Gradient:
-    """A default rate, raised where huge diagonal terms have made it too slow for the rest of H.
-
-    Near a classical state flips are rare and far apart. One costs at most 2ε, so a rate of 0.4/ε
-    is still stable.
-    """
-    if optimizer.optax != "sgd" or not optimizer.learning_rate:
-        return optimizer
-    flipping = hamiltonian.off_diagonal_norm / hamiltonian.n_sites
-    factor = hamiltonian.energy_scale / (STIFF * flipping) if flipping else 1
-    rate = optimizer.learning_rate * min(max(factor, 1), LARGEST_SPEED_UP)
-    return dataclasses.replace(optimizer, learning_rate=rate)
 
 
 def as_settings(optimizer: Any) -> Gradient:

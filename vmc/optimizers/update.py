@@ -11,9 +11,11 @@ from jaxtyping import Array, Inexact, PyTree
 
 from ansatz.geometry.tensor import GeometricTensor
 from samplers.support.pytree import pytree, static
+from vmc.optimizers.pace import Hindsight, Pace, longest_step
 from vmc.optimizers.solver import SolveSpace, least_squares
 
-ScheduleShape = Literal["cosine", "linear", "constant"]
+ScheduleShape = Literal["cosine", "linear", "plateau", "constant"]
+Adapted = Literal["learning_rate", "diag_shift"]
 
 # Keeps MARCH from giving an unbounded scale to a parameter whose direction never changes.
 SMALLEST_RELATIVE_MOMENT = 1e-4
@@ -31,20 +33,29 @@ class Schedule:
     shape: ScheduleShape = static()
 
     def __call__(self, step: Array | int) -> Array:
+        return self.rate * self.share(step)
+
+    def share(self, step: Array | int) -> Array:
         step = step - self.start  # type: ignore[assignment]
         done = jnp.clip((step - self.warmup) / jnp.maximum(self.horizon - self.warmup, 1), 0, 1)
         done = jnp.where(step >= self.horizon, 1, done)
-        left = {"cosine": jnp.cos(jnp.pi * done / 2) ** 2, "linear": 1 - done, "constant": 1}
+        left = {
+            "cosine": jnp.cos(jnp.pi * done / 2) ** 2,
+            "linear": 1 - done,
+            "plateau": jnp.minimum(2 - 2 * done, 1),
+            "constant": 1,
+        }
         decay: Any = left[self.shape]
         ramp = jnp.minimum((step + 1) / (self.warmup + 1), 1)
-        return self.rate * ramp * (1 - (1 - self.final_fraction) * (1 - decay))
+        return ramp * (1 - (1 - self.final_fraction) * (1 - decay))
 
 
 class Memory(NamedTuple):
-    """What the natural gradient keeps: its last direction and MARCH's second moment, if used."""
+    """What the natural gradient keeps, as far as it is used: MARCH's is the second moment."""
 
     direction: PyTree | None = None
     moment: PyTree | None = None
+    pace: Pace | None = None
 
 
 @pytree
@@ -60,18 +71,24 @@ class NaturalGradient:
     beta: float | None
     space: SolveSpace = static()
     product_dtype: str = static()
+    adapts: tuple[Adapted, ...] = static(default=())
+
+    @property
+    def kept(self) -> float:
+        return 0.0 if self.momentum is None else self.momentum
 
     def init(self, params: PyTree) -> Memory:
         zeros = jax.tree.map(jnp.zeros_like, params)
         return Memory(
-            None if self.momentum is None else zeros,
+            zeros if self.adapts or self.momentum is not None else None,
             None if self.beta is None else jax.tree.map(jnp.real, zeros),
+            Pace.at_first() if self.adapts else None,
         )
 
     def direction(
         self, memory: Memory, tensor: GeometricTensor, residuals: Array
-    ) -> tuple[PyTree, Memory, Array]:
-        """δₖ, the memory for the next step, and whether the solve was inexact."""
+    ) -> tuple[PyTree, Memory, Array, Hindsight | None]:
+        """δₖ, the next memory, whether the solve was inexact, and how δₖ₋₁ looks by now."""
         scale = None if self.beta is None else _march_scale(memory.moment)
         tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype, scale=scale)
         needs_jacobian = self.space == "parameters" or (
@@ -79,13 +96,15 @@ class NaturalGradient:
         )
         if needs_jacobian and tensor.is_worth_holding:
             tensor = tensor.holding()
-        if self.momentum is not None:
-            guess = _times(self.momentum, memory.direction)
-            residuals = residuals - dataclasses.replace(tensor, scale=None).jvp(guess)
-        direction, inexact = least_squares(tensor, residuals, jnp.asarray(self.shift), self.space)
-        if self.momentum is None:
-            return direction, memory, inexact
-        direction = jax.tree.map(operator.add, direction, guess)
+        shift = jnp.asarray(self.shift) * (memory.pace.shift if memory.pace else 1)
+        if memory.direction is None:
+            direction, inexact = least_squares(tensor, residuals, shift, self.space)
+            return direction, memory, inexact, None
+        seen = dataclasses.replace(tensor, scale=None).jvp(memory.direction)
+        hindsight = Hindsight.of(seen, residuals, tensor.weights)
+        kept = self.kept
+        direction, inexact = least_squares(tensor, residuals - kept * seen, shift, self.space)
+        direction = jax.tree.map(operator.add, direction, _times(kept, memory.direction))
         moment = memory.moment
         if self.beta is not None:
             moment = jax.tree.map(
@@ -94,7 +113,7 @@ class NaturalGradient:
                 direction,
                 memory.direction,
             )
-        return direction, Memory(direction, moment), inexact
+        return direction, Memory(direction, moment, memory.pace), inexact, hindsight
 
 
 class OptimizerState(NamedTuple):
@@ -138,7 +157,13 @@ class UpdateRule:
         """New parameters and state, and whether the solve was inexact. The gradient is ⟨O† r⟩."""
         params = tensor.psi.params
         if self.natural:
-            direction, memory, inexact = self.natural.direction(state.memory, tensor, residuals)
+            found = self.natural.direction(state.memory, tensor, residuals)
+            direction, memory, inexact, hindsight = found
+            if (pace := memory.pace) and hindsight:
+                direction = _times(pace.rate, direction)
+                memory = memory._replace(
+                    pace=self._adapted(pace, hindsight, memory.direction, step)
+                )
         else:
             # Not `tensor.vjp`, whose centring would bias the gradient of a minibatch.
             direction = tensor.pull_uncentred(tensor.weights * residuals)
@@ -146,11 +171,22 @@ class UpdateRule:
         updates, optax_state = self.transformed(direction, state.optax, params, step)
         return optax.apply_updates(params, updates), OptimizerState(memory, optax_state), inexact
 
+    def _adapted(self, pace: Pace, seen: Hindsight, direction: PyTree, step: Array) -> Pace:
+        assert self.natural
+        length = self.schedule.rate * pace.rate * jnp.maximum(_norm(direction), seen.size)
+        share = self.damping * self.schedule.share(step)
+        longest = longest_step(self.max_step_norm, self.natural.kept)
+        rate, shift = pace.after(seen.slope, length, longest, share)
+        return Pace(
+            rate if "learning_rate" in self.natural.adapts else pace.rate,
+            shift if "diag_shift" in self.natural.adapts else pace.shift,
+        )
+
     def transformed(
         self, direction: PyTree, state: optax.OptState, params: PyTree, step: Array | int
     ) -> tuple[PyTree, optax.OptState]:
         updates, new_state = self._optax(self.schedule(step)).update(direction, state, params)
-        norm = jnp.sqrt(sum((abs(u).astype(float) ** 2).sum() for u in jax.tree.leaves(updates)))
+        norm = _norm(updates)
         # A float64 rate must not change the dtypes that the training loop carries.
         new_state = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new_state, state)
         return _times(self.damping * jnp.minimum(1, self.max_step_norm / norm), updates), new_state
@@ -175,6 +211,10 @@ def _on_real_arrays(transform: optax.GradientTransformation) -> optax.GradientTr
         return jax.tree.map(restored, updates, direction), state
 
     return optax.GradientTransformation(lambda p: transform.init(jax.tree.map(joined, p)), update)
+
+
+def _norm(tree: PyTree) -> Array:
+    return jnp.sqrt(sum((abs(leaf).astype(float) ** 2).sum() for leaf in jax.tree.leaves(tree)))
 
 
 def _times(factor: Any, tree: PyTree) -> PyTree:

@@ -10,6 +10,8 @@ from samplers.support.limits import core_count
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.request import leaves_model_open
 from vmc.families.catalogue import FAMILIES, suggestion_for
+from vmc.support.checks import validate
+from vmc.support.efforts import Effort, level
 from vmc.support.tables import Table, flattened
 
 MOST_DEVICES = 8
@@ -24,7 +26,10 @@ def share_among_cores(config: Table, modules: Path) -> None:
     keys = {key: str(value).casefold() for key, value in flattened(config).items()}
     has_chosen = "JAX_NUM_CPU_DEVICES" in os.environ or jax.distributed.is_initialized()
     has_chosen |= "device_count" in os.environ.get("XLA_FLAGS", "")
-    if has_chosen or keys.get("effort") != "high":
+    if (
+        has_chosen
+        or level(validate("effort", flattened(config).get("effort", 1), Effort)) != "high"
+    ):
         return
     if leaves_model_open(config) and not keys.keys() & {"ansatz.start_from", "ansatz.sign_rule"}:
         hamiltonian = build_hamiltonian(config, modules).hamiltonian

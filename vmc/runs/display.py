@@ -48,7 +48,7 @@ class _Display:
 
     def listen(self, before: Logged, after: Logged, rows: list[LogRow]) -> None:
         if news := self._driver.news(before, after):
-            self._first = None  # The pace has changed.
+            self._first, self.total = None, self._driver.end  # The pace has changed.
             print(news, file=sys.stderr if news.startswith("warning:") else sys.stdout, flush=True)
         if rows and self._driver.is_shown(rows[-1]):
             self._show(rows[-1])

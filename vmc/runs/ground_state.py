@@ -34,7 +34,7 @@ from vmc.support.efforts import Effort, LanczosSteps
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.symmetry.quantum_numbers import Symmetry
-from vmc.training.choosing import choose_plan
+from vmc.training.choosing import choose_run
 from vmc.training.driver import TrainingDriver
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
@@ -76,7 +76,8 @@ def ground_state(
         gives the keys of a built-in one, as in {"kind": "resnet"}. By default it is chosen from the
         Hamiltonian. A built-in one gains the phases that a complex H needs, and if it comes with
         `params`, any biases.
-    effort: "quick", "normal" or "high". It trades time for accuracy where there are no stages.
+    effort: "quick", "normal" or "high", or a multiple of the normal one. The names stand for 0.25,
+        1 and 15. It trades time for accuracy where there are no stages.
     lanczos: true to end with one Lanczos step, or 2 for two. By default only high effort takes one,
         and a second if that is resolved in about twice the time.
     gfmc: whether to end with Green's function Monte Carlo, or the relative error that it must
@@ -141,9 +142,11 @@ def ground_state(
         # The keys of a run to start from are merged with the caller's, as tables.
         asked = None if start_from is not None else request
         if out is None:
-            plan = choose_plan(asked or read_run(config, writer.modules))
+            plan, head_start, _ = choose_run(asked or read_run(config, writer.modules))
             project = functools.partial(carry_out, out=None, watching=watching)
-            result = run_in_memory(TrainingDriver(plan, bool(callbacks), project), watching)
+            head_start = None if watching.sees_every_step else head_start
+            driver = TrainingDriver(plan, bool(callbacks), project, head_start)
+            result = run_in_memory(driver, watching)
         else:
             result = train_in_folder(config, writer.modules, Path(out), watching, asked)
             result = _with_state(result, Path(out), config)

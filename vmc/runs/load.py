@@ -21,6 +21,7 @@ from vmc.runs.migration import lacks_later_keys, migrated, own_code_warnings
 from vmc.storage.checkpoint import Checkpoint, latest, lost_end_warning
 from vmc.storage.folder import RunFolder, stored_survey
 from vmc.support.devices import full_precision
+from vmc.support.efforts import Reserve
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table, without_none
 from vmc.training.driver import stored_stage, stored_state
@@ -78,6 +79,7 @@ def stored_plan(
 ) -> RunPlan:
     """What a folder's config and run.json say, whatever the defaults are by now."""
     request = read_run(config, modules, checkpoint)
+    request = dataclasses.replace(request, reserve=Reserve(**info.get("reserve") or {}))
     if signs := info.get("signs"):
         angles = tuple(signs["angles"] or ()) or None
         request = dataclasses.replace(request, signs=Signs(angles, signs["positive"]))

@@ -9,6 +9,7 @@ from typing import Any
 
 from vmc.config.changes import effort_asked, refuse_changes
 from vmc.config.file import RUN_TABLES, set_key
+from vmc.config.request import leaves_model_open
 from vmc.config.stages import TABLES, read_stage
 from vmc.config.writing import plan_config
 from vmc.operators.on_lattice import with_open_sector
@@ -17,9 +18,10 @@ from vmc.runs.migration import how_sector_was_left, migrated
 from vmc.runs.runner import Stored
 from vmc.storage.folder import CONFIG, RunFolder, stored_survey
 from vmc.support.checks import Index, validate
-from vmc.support.efforts import Effort, LanczosSteps
+from vmc.support.efforts import LanczosSteps
 from vmc.support.tables import Table, flattened, overridden, section, with_known_keys
 from vmc.training.defaults import with_more_effort
+from vmc.training.further import with_reserve
 from vmc.training.number_sectors import in_lowest_sector
 from vmc.training.planning import plan_run
 from vmc.training.request import Projecting, RunRequest
@@ -64,22 +66,25 @@ def steps_asked(held: Stored, stored: Table, config: Table, modules: Path) -> in
     return total if steps is None else steps
 
 
-def with_effort_asked(held: Stored, stored: Table, config: Table, modules: Path) -> Table:
-    """A stored config, with further stages if this one asks for more effort."""
+def with_effort_asked(
+    held: Stored, stored: Table, config: Table, modules: Path
+) -> tuple[Table, Table]:
+    """A stored config with further stages if this one asks for more effort, and its reserve."""
     config, done = with_known_keys(config, RUN_TABLES), stored.get("effort", "normal")
     if (lanczos := validate("lanczos", config.get("lanczos"), LanczosSteps | None)) is not None:
         stored = stored | {"lanczos": lanczos}
     if (gfmc := validate("gfmc", config.get("gfmc"), Projecting | None)) is not None:
         stored = stored | {"gfmc": gfmc}
-    wanted = validate("effort", effort_asked(held.folder.path, stored, config), Effort)
-    if wanted == done:
-        return stored
+    if (wanted := effort_asked(held.folder.path, stored, config)) == done:
+        return stored, {}
     plan = stored_plan(stored, held.info, modules, held.checkpoint)
     # The tables of a config with stages, such as the stored one, speak only of those stages.
     own = {} if "stages" in config else config
     asked = flattened(own.get("ansatz", {}))
-    request = with_more_effort(plan, wanted, read_stage(own, steps=0), asked)
-    return plan_config(plan_run(request).request)
+    given = read_stage(own, steps=0)
+    raised = plan_run(with_more_effort(plan, wanted, given, asked))
+    request = with_reserve(raised, given, not leaves_model_open(own), before=plan).request
+    return plan_config(request), {"reserve": dataclasses.asdict(request.reserve)}
 
 
 def _filled_today(held: Stored, stored: Table, config: Table, modules: Path) -> Table:

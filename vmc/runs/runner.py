@@ -41,6 +41,10 @@ class Watching:
     is_pruned: Callable[[], bool] = lambda: False
     save_every: float | None = None
 
+    @property
+    def sees_every_step(self) -> bool:
+        return bool(self.listeners) or self.tensorboard is not None
+
 
 class Stored(NamedTuple):
     """What a folder holds. info: its run.json. damage: warnings of newer, unsound checkpoints."""

@@ -17,12 +17,12 @@ from vmc.runs.migration import migrated, missing_survey, own_code_warnings
 from vmc.runs.projection import carry_out
 from vmc.runs.rerun import config_digest, steps_asked, with_effort_asked
 from vmc.runs.runner import Opened, Stored, Watching, run_in_folder
-from vmc.storage.folder import stored_survey
+from vmc.storage.folder import RunFolder, stored_survey
 from vmc.storage.stored_names import as_stored
 from vmc.support.errors import InputError
 from vmc.support.processes import by_leader, is_leader
 from vmc.support.tables import Table
-from vmc.training.choosing import choose_plan
+from vmc.training.choosing import choose_run
 from vmc.training.driver import TrainingDriver
 from vmc.training.plan import RunPlan
 from vmc.training.request import RunRequest
@@ -33,18 +33,24 @@ def train_in_folder(
 ) -> Result:
     """request: the same as the config, from a caller in Python."""
     project = functools.partial(carry_out, out=out, watching=watching)
+
+    def keep(plan: RunPlan) -> None:
+        config, folder = plan_config(plan.request), RunFolder(out)
+        by_leader(lambda: folder.save(config, folder.info() | _findings(plan)))
+
     driver_of = functools.partial(
-        TrainingDriver, stepwise=bool(watching.listeners), project=project
+        TrainingDriver, stepwise=bool(watching.listeners), project=project, keep=keep
     )
 
     def open_run(stored: Stored | None) -> Opened:
         if stored:
             return _reopened(stored, config, modules, driver_of)
-        plan = choose_plan(_as_written(request, config, modules))
+        plan, head_start, _ = choose_run(_as_written(request, config, modules))
         info = OwnCode.of(plan).stored() | _findings(plan)
         info["modules"] = str(modules.resolve()) if info["fingerprint"] else ""
         info["config_digest"] = config_digest(config)
-        return Opened(driver_of(plan), plan_config(plan.request), info)
+        driver = driver_of(plan, head_start=None if watching.sees_every_step else head_start)
+        return Opened(driver, plan_config(plan.request), info)
 
     return run_in_folder(out, config, modules, open_run, watching)
 
@@ -70,7 +76,8 @@ def _reopened(
     if steps > stored["optimizer"]["steps"]:
         stored["optimizer"].setdefault("horizon", stored["optimizer"]["steps"])
         stored["optimizer"]["steps"] = steps
-    stored = with_effort_asked(held, stored, config, modules)
+    stored, raised = with_effort_asked(held, stored, config, modules)
+    info |= raised
     if stored.get("effort") != before.get("effort"):
         info.setdefault("steps_before_more_effort", steps)
     if result and stored != before:
@@ -105,4 +112,9 @@ def _findings(plan: RunPlan) -> Table:
     request = plan.request
     survey = dataclasses.asdict(request.survey) if request.survey else None
     signs = request.signs and {"angles": request.signs.angles, "positive": request.signs.positive}
-    return {"notes": list(request.notes), "sz_survey": survey, "signs": signs}
+    return {
+        "notes": list(request.notes),
+        "sz_survey": survey,
+        "signs": signs,
+        "reserve": dataclasses.asdict(request.reserve),
+    }

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from vmc.support.efforts import Reserve
 from vmc.support.errors import DamagedFile
 from vmc.symmetry.sector_survey import SectorSurvey
 
@@ -58,6 +59,7 @@ class Info(Versioned):
     notes: list[str] = []
     sz_survey: SectorSurvey | None = None
     signs: _Signs | None = None
+    reserve: Reserve | None = None
     inputs: _Inputs | None = None  # An evolution has them, and no other run.
 
 

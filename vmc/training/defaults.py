@@ -11,7 +11,7 @@ from vmc.families.schedule import THERMALIZATION, plain_stage
 from vmc.operators.signs import choose_signs
 from vmc.optimizers.settings import SR
 from vmc.sampling.settings import Metropolis, SampleCounts
-from vmc.support.efforts import Effort, efforts_between
+from vmc.support.efforts import Effort, level, levels_between
 from vmc.support.tables import Table, errors_under, without_none
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.excited import LowerStates
@@ -62,8 +62,10 @@ def with_schedule(request: RunRequest) -> RunRequest:
     """
     hamiltonian, effort, given = request.hamiltonian, request.effort, request.settings
     family = request.family
-    if request.stages or not (request.reasons or family.is_scheduled_when_named):
+    if request.stages:
         return request
+    if not (request.reasons or family.is_scheduled_when_named):
+        return _trained_as_by_default(request) if request.starts_afresh else request
     with errors_under("ansatz"):
         family = family.sized_for(hamiltonian, effort)
         if not family.is_scheduled:
@@ -74,16 +76,30 @@ def with_schedule(request: RunRequest) -> RunRequest:
     if filled.starts_exact(hamiltonian) and not is_other_state:
         return dataclasses.replace(request, stages=[_with_given(EXACT_STAGE, given)])
     is_from_scratch = request.starts_afresh and not filled.solver
-    efforts = efforts_between(None, effort) if is_from_scratch else [effort]
+    efforts = levels_between(None, effort) if is_from_scratch else [level(effort)]
     stages: list[Stage] = []
-    for each in efforts:
+    for own in filled.stages_for(hamiltonian, efforts):
         # A state that has yet to be trained cannot choose its sector.
         is_first_of_several = not stages and len(efforts) > 1
         changes = dataclasses.replace(given, symmetry=None) if is_first_of_several else given
-        stages.append(_with_given(filled.stage_for(hamiltonian, each), changes))
+        stages.append(_with_given(own, changes))
     if not is_from_scratch and stages[0].model:  # The parameters are those of the smaller model.
         stages.insert(0, dataclasses.replace(stages[0], steps=0, model=None))
     return dataclasses.replace(request, model=family, stages=stages, settings=Stage(steps=0))
+
+
+def _trained_as_by_default(request: RunRequest) -> RunRequest:
+    """A named model keeps its form and its one stage, and takes its family's optimiser."""
+    hamiltonian, given = request.hamiltonian, request.settings
+    with errors_under("ansatz"):
+        family = request.family.sized_for(hamiltonian, request.effort)
+        filled = family.filled(Need(hamiltonian, choose_signs(hamiltonian, "auto")))
+        filled.model(hamiltonian)
+    own = Stage(steps=0, optimizer=filled.optimizer_for(hamiltonian, "quick"))
+    optimizer = _with_given(own, Stage(steps=0, optimizer=given.optimizer)).optimizer
+    return dataclasses.replace(
+        request, model=family, settings=dataclasses.replace(given, optimizer=optimizer)
+    )
 
 
 def _with_given(own: Stage, given: Stage) -> Stage:
@@ -95,7 +111,7 @@ def _with_given(own: Stage, given: Stage) -> Stage:
         sampler = _filled(sampler, own.sampler, "final_samples", "moves")
     if isinstance(optimizer, SR):
         rate = ["learning_rate"] if optimizer.optax == "sgd" else []
-        optimizer = _filled(optimizer, own.optimizer, "diag_shift", *rate)
+        optimizer = _filled(optimizer.with_open_keys_adapted(), own.optimizer, "diag_shift", *rate)
     changes = Stage(steps=own.steps, sampler=sampler, optimizer=optimizer, symmetry=given.symmetry)
     return changes.over(own)
 
@@ -111,12 +127,12 @@ def with_more_effort(plan: RunPlan, effort: Effort, given: Stage, asked: Table) 
     given, asked: what the user has set for the stages and under [ansatz], which holds in those too.
     """
     request, hamiltonian, last = plan.request, plan.hamiltonian, plan.stages[-1]
-    stages, efforts = list(request.stages), efforts_between(request.effort, effort)
+    stages, efforts = list(request.stages), levels_between(request.effort, effort)
     stages[-1] = dataclasses.replace(stages[-1], steps=last.prepared.end - last.prepared.start)
     if last.family.starts_exact(hamiltonian) and plan.seeks_ground_state:
         further = [EXACT_STAGE] * len(efforts)
     elif last.family.is_scheduled:
-        further = last.family.further_stages(hamiltonian, efforts, asked)
+        further = last.family.further_stages(hamiltonian, request.effort, effort, asked)
     else:
         further, images = [], len(plan.sectors.symmetries.group)
         for each in efforts:

@@ -14,6 +14,7 @@ MOST_SKIPS_IN_A_ROW = 10
 LARGEST_RISE, RISE_IN_ERRORS = 0.1, 5
 MOST_ROLLBACKS, STEP_FACTOR = 5, 0.2
 COLLAPSE_STEPS, COLLAPSE_FACTOR, LEAST_LIVELY_ACCEPTANCE = 5, 50, 0.1
+OUTBURST_STEPS, OUTBURST_FACTOR = 9, 30
 
 
 class Rollback(NamedTuple):
@@ -37,7 +38,23 @@ def symptom(rows: list[LogRow], hamiltonian: AnyHamiltonian, may_rise: bool = Fa
     if len(rows) < WINDOW:
         return None
     rise = None if may_rise else _rise(rows, hamiltonian)
-    return rise or _collapse(rows)
+    return rise or _collapse(rows) or _outburst(rows, hamiltonian)
+
+
+def _outburst(rows: list[LogRow], hamiltonian: AnyHamiltonian) -> str | None:
+    """A message if the variance of H has leapt, and is of the size of the energy itself.
+
+    Chains that find a spurious peak of |ψ| can give any energy, also one far below the true.
+    """
+
+    def variance_of(some: list[LogRow]) -> float:
+        return float(np.median([row["variance"] or 0 for row in some]))
+
+    before, latest = variance_of(rows[-2 * WINDOW :][:WINDOW]), variance_of(rows[-OUTBURST_STEPS:])
+    scale = depth(hamiltonian, _medians(rows[-2 * WINDOW :][:WINDOW])[0])
+    if latest > max(OUTBURST_FACTOR * before, scale**2 / hamiltonian.n_sites):
+        return f"the variance rose from {before:.3g} to {latest:.3g} by step {rows[-1]['step']}"
+    return None
 
 
 def _collapse(rows: list[LogRow]) -> str | None:

@@ -1,6 +1,7 @@
 """Training as a driver: stage after stage, in blocks of steps that roll back if they diverge."""
 
 import dataclasses
+from collections.abc import Callable
 
 from vmc.engine.blocks import Stepper
 from vmc.engine.driver import Driver, Pause
@@ -18,7 +19,8 @@ from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.diagnostics import conclude
 from vmc.training.divergence import MOST_ROLLBACKS, STEP_FACTOR, WINDOW, Rollback, symptom
 from vmc.training.ending import CarryOut
-from vmc.training.outline import introduction
+from vmc.training.further import extended
+from vmc.training.outline import described, introduction
 from vmc.training.plan import RunPlan
 from vmc.training.state import RunState, after_growth, first_parameters
 from vmc.training.symmetry_sectors import enter_best_sector
@@ -32,16 +34,26 @@ class TrainingDriver(Driver[RunState]):
     """Call it inside `full_precision`.
 
     stepwise: whether a block is a single step. project: without it, no projection follows.
+    head_start: the run after its first steps, if a race has taken those.
+    keep: stores the plan whenever that gains a stage.
     """
 
     def __init__(
-        self, plan: RunPlan, stepwise: bool = False, project: CarryOut | None = None
+        self,
+        plan: RunPlan,
+        stepwise: bool = False,
+        project: CarryOut | None = None,
+        head_start: RunState | None = None,
+        keep: Callable[[RunPlan], None] = lambda plan: None,
     ) -> None:
-        self._project = project
+        self._project, self._head_start, self._keep = project, head_start, keep
+        self._longer: RunPlan | None = None
         self.plan, self.end, self._stepwise = plan, plan.total_steps, stepwise
-        self._stepper = Stepper(stepwise)
+        self._stepper, self._planned_stages, self._reason = Stepper(stepwise), len(plan.stages), ""
 
     def init(self) -> RunState:
+        if self._head_start:
+            return self._head_start
         if self.plan.lower:
             self.plan.lower.check()
         started = dataclasses.replace(self.plan, params=first_parameters(self.plan))
@@ -51,9 +63,11 @@ class TrainingDriver(Driver[RunState]):
         self._stepper = Stepper(self._stepwise)
         return run._replace(stage=run.stage.with_step(objective=self.plan.objective()))
 
-    def step(self, run: RunState) -> RunState:
+    def step(self, run: RunState, most: int = WINDOW) -> RunState:
         stage, state, done = run.stage, run.state, run.steps_done
         if run.ends_stage:
+            if run.stage_index == len(self.plan.stages) - 1:
+                run = self._with_further_stage(run)
             entered = enter_best_sector(self.plan, run.stage_index + 1, run)
             return self._ready(after_growth(self.plan, entered))
         if done == stage.start:
@@ -61,7 +75,7 @@ class TrainingDriver(Driver[RunState]):
             state = stage.thermalized(state)
         activity.doing(f"taking step {done + 1}")
         end_of_window = min(done + WINDOW - (done - stage.start) % WINDOW, stage.end)
-        state, rows = self._stepper.next_block(stage, state, most=end_of_window - done)
+        state, rows = self._stepper.next_block(stage, state, min(most, end_of_window - done))
         run = run._replace(state=state, history=run.history + rows)
         return _after_window(self.plan, run) if run.steps_done == end_of_window else run
 
@@ -70,7 +84,17 @@ class TrainingDriver(Driver[RunState]):
             return False
         early = self.plan.request.early_stopping
         is_converged = early is not None and early.is_met(run.stage_history, self.plan.hamiltonian)
-        return run.ends_stage or is_converged
+        if not run.ends_stage:
+            return is_converged
+        self._longer = self._longer or extended(self.plan, run)
+        return self._longer is None
+
+    def _with_further_stage(self, run: RunState) -> RunState:
+        assert self._longer
+        self.plan, self.end, self._longer = self._longer, self._longer.total_steps, None
+        self._keep(self.plan)
+        self._reason = f"{self.plan.request.reasons[0]}: {described(self.plan.stages[-1])} follow"
+        return run._replace(sector=self.plan.sectors.symmetries.sector(Symmetry.of(run.sector)))
 
     def result(self, run: RunState, pause: Pause, resumed_from: list[int]) -> Result:
         result = conclude(self.plan, run, pause, self._project)
@@ -104,7 +128,10 @@ class TrainingDriver(Driver[RunState]):
         if after.rollbacks != before.rollbacks:
             _, text, is_restart = after.rollbacks[-1]
             return text if is_restart else f"warning: {text}"
-        return self._heading(after) if after.stage_index != before.stage_index else None
+        if after.stage_index == before.stage_index:
+            return None
+        reason = [self._reason] if after.stage_index >= self._planned_stages else []
+        return "\n".join([*reason, self._heading(after)])
 
     def _heading(self, run: RunState) -> str:
         text, stages = run.stage.description, len(self.plan.stages)

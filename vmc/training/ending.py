@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from vmc.engine.result import Result
 from vmc.engine.trained import Trained
-from vmc.families.schedule import BUDGETS
+from vmc.families.budgets import BUDGETS, NORMAL_SECONDS
 from vmc.projection.case import case_of, why_not
 from vmc.projection.control import Goal
 from vmc.projection.driver import Options, ProjectionDriver
 from vmc.projection.result import GFMCResult
 from vmc.storage.best_energy import best_energies
-from vmc.support.efforts import efforts_between
+from vmc.support.efforts import level, multiple
 from vmc.support.errors import InputError, RunError
 from vmc.training.plan import RunPlan
 
@@ -23,9 +23,8 @@ SHARE_OF_BUDGET = 1 / 3
 
 def budget(plan: RunPlan) -> float:
     """Seconds of one core. Quick effort, which projects only if asked, gets those of normal."""
-    efforts = efforts_between(None, "high" if plan.request.effort == "high" else "normal")
-    training = sum(BUDGETS[effort].training for effort in efforts)
-    return SHARE_OF_BUDGET * (training + BUDGETS[efforts[-1]].measuring)
+    training = NORMAL_SECONDS * max(multiple(plan.request.effort), 1)
+    return SHARE_OF_BUDGET * (training + BUDGETS["normal"].measuring)
 
 
 def final_projection(
@@ -58,7 +57,7 @@ def final_projection(
 def _driver(plan: RunPlan, trained: Trained, unjudged: Result) -> ProjectionDriver | None:
     asked, case, seconds, rival = plan.request.gfmc, case_of(trained), budget(plan), None
     if asked is None and not case.is_exact:
-        if plan.request.effort != "high":
+        if level(plan.request.effort) != "high":
             return None
         # It competes with the Lanczos steps, and so gets about their time.
         seconds, rival = seconds / 2, best_energies([unjudged.summary()])[0].value

@@ -10,10 +10,13 @@ from samplers.support.hardware import hardware
 from vmc.engine.model_checks import PARAMETER_COPIES
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.families.costs import MEASURING_SHARE
+from vmc.support.efforts import level
 from vmc.support.formatting import count_text
 from vmc.training.ending import budget
+from vmc.training.further import may_go_on
 from vmc.training.lanczos_step import RELATIVE_COST, second_cost
 from vmc.training.plan import PlannedStage, RunPlan
+from vmc.training.progress import stage_seconds
 
 COMPILING_SECONDS = 10
 # What a second core brings a pair state or a determinant. The other models keep to one.
@@ -50,10 +53,15 @@ def introduction(
 def _outline(plan: RunPlan, stage_index: int, steps_done: int) -> list[str]:
     """A line for each stage, and one for the time that is left, where that can be told."""
     stages = plan.stages[stage_index:]
-    lines = [f"  {n}. {_described(stage)}" for n, stage in enumerate(stages, stage_index + 1)]
+    lines = [f"  {n}. {described(stage)}" for n, stage in enumerate(stages, stage_index + 1)]
+    if may_go_on(plan):
+        most = _minutes(plan.request.reserve.seconds / _cores(plan))
+        time = f", for up to about {most} on top" if plan.family.cost(plan.hamiltonian) else ""
+        lines.append(f"  then further stages while they pay{time}")
     lanczos = "two Lanczos steps" if plan.request.lanczos == 2 else "a Lanczos step"
     lines += [f"  then {lanczos}"] * plan.ends_with_lanczos
-    seconds = sum(_seconds(plan, stage, stage is stages[0], steps_done) for stage in stages)
+    indices = range(stage_index, len(plan.stages))
+    seconds = sum(_seconds(plan, index, index == stage_index, steps_done) for index in indices)
     if plan.may_project:
         lines.append("  then a projection by Green's function Monte Carlo")
         seconds += COMPILING_SECONDS + budget(plan) / TWO_CORES / (
@@ -70,7 +78,9 @@ def _how_to_spend_a_gpu(plan: RunPlan) -> list[str]:
         return []
     if plan.family.solver:
         return [f"{plan.family.solver} does most of this plan on the CPU, whatever the effort"]
-    cures = ['effort = "high"'] if request.effort != "high" and not plan.has_own_stages else []
+    cures = (
+        ['effort = "high"'] if level(request.effort) != "high" and not plan.has_own_stages else []
+    )
     cures += [f"sampler.samples = {GPU_SAMPLES}"] * (sampling.samples < GPU_SAMPLES)
     advice = f"this plan is sized for a CPU: to make use of the GPU, set {' and '.join(cures)}"
     return [advice] if cures else []
@@ -96,7 +106,7 @@ def _minutes(seconds: float) -> str:
     return f"{round(seconds, -1):.0f} seconds"
 
 
-def _described(stage: PlannedStage) -> str:
+def described(stage: PlannedStage) -> str:
     prepared = stage.prepared
     network, _, projection = unwrap(prepared.model)
     text = f"{prepared.end - prepared.start:,} steps of {network.name}"
@@ -105,19 +115,19 @@ def _described(stage: PlannedStage) -> str:
     return text + (f", projected with up to {len(projection)} images" if projection else "")
 
 
-def _seconds(plan: RunPlan, stage: PlannedStage, has_begun: bool, steps_done: int) -> float:
+def _seconds(plan: RunPlan, index: int, has_begun: bool, steps_done: int) -> float:
     """NaN for a model that has not been timed."""
-    hamiltonian, prepared, family = plan.hamiltonian, stage.prepared, stage.family
-    if not (cost := family.cost(hamiltonian)):
+    prepared, family = plan.stages[index].prepared, plan.stages[index].family
+    if not (cost := family.cost(plan.hamiltonian)):
         return math.nan
-    sampling, images = prepared.sampling, len(prepared.psi.projection or [None])
-    if prepared.tabulating(stage.sector).step_plan.orbits:  # No state is evaluated twice.
-        images = 1
     batches: float = prepared.end - max(prepared.start, steps_done)
-    if stage is plan.stages[-1]:
-        second = second_cost(plan.request.lanczos, sampling.batches.is_exact)
+    if index == len(plan.stages) - 1:
+        second = second_cost(plan.request.lanczos, prepared.sampling.batches.is_exact)
         passes = 1 + plan.ends_with_lanczos * RELATIVE_COST * (1 + second)
-        batches += MEASURING_SHARE * passes * sampling.final_batches
-    seconds = batches * sampling.samples * cost.per_sample(images, sampling.samples)
-    seconds += 0 if has_begun else cost.solver
-    return COMPILING_SECONDS + seconds / (TWO_CORES if family.has_threads else 1)
+        batches += MEASURING_SHARE * passes * prepared.sampling.final_batches
+    seconds = stage_seconds(plan, index, batches) + (0 if has_begun else cost.solver)
+    return COMPILING_SECONDS + seconds / _cores(plan)
+
+
+def _cores(plan: RunPlan) -> float:
+    return TWO_CORES if plan.family.has_threads else 1

@@ -25,6 +25,7 @@ from vmc.operators.protocol import AnyHamiltonian, Charge
 from vmc.operators.signs import choose_signs
 from vmc.spaces.spins import SpinSpace
 from vmc.support import activity
+from vmc.support.efforts import level
 from vmc.support.errors import InputError
 from vmc.support.tables import errors_under
 from vmc.symmetry.groups import Sector
@@ -143,14 +144,14 @@ class RunPlan:
             return bool(self.request.lanczos)
         is_possible = on_lattice(self.hamiltonian) is not None and not self.lower
         is_exact = self.seeks_ground_state and self.family.starts_exact(self.hamiltonian)
-        return is_possible and not is_exact and self.request.effort == "high"
+        return is_possible and not is_exact and level(self.request.effort) == "high"
 
     @property
     def may_project(self) -> bool:
         """Whether Green's function Monte Carlo is to follow. It may yet prove to be too costly."""
         if self.request.gfmc is not None:
             return bool(self.request.gfmc)
-        hamiltonian, effort = on_lattice(self.hamiltonian), self.request.effort
+        hamiltonian, effort = on_lattice(self.hamiltonian), level(self.request.effort)
         if not hamiltonian or self.lower or effort == "quick" or is_quick(hamiltonian):
             return False
         if not len(hamiltonian.elements.moves) or self.family.starts_exact(hamiltonian):
@@ -262,7 +263,6 @@ def _built_stages(request: RunRequest, sectors: Sectors) -> tuple[PlannedStage, 
             start=start,
             extra_steps=request.extra_steps if number == len(request.stages) else 0,
             chunk_size=chunk_size,
-            is_near_classical=request.starts_afresh and request.family.starts_classical,
         )
         settings = dataclasses.replace(
             stage,

@@ -15,7 +15,7 @@ from vmc.operators.on_lattice import on_lattice, with_open_sector
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import Signs, choose_signs
 from vmc.optimizers.settings import for_excited_state
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Level, level
 from vmc.support.tables import errors_under
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.defaults import with_default_model, with_schedule
@@ -44,7 +44,8 @@ def plan_run(asked: RunRequest) -> RunPlan:
     images = len(sectors.symmetries.group)
 
     if not request.stages:
-        efforts: list[Effort] = ["normal", "high"] if request.effort == "high" else [request.effort]
+        named = level(request.effort)
+        efforts: list[Level] = ["normal", "high"] if named == "high" else [named]
         stages = [plain_stage(stages[0], hamiltonian, images, each) for each in efforts]
     need = Need(hamiltonian, signs._replace(positive=sectors.is_positive), images)
     family, stages = _with_models_filled(request, scaled_to(request.steps, stages), need)

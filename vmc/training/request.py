@@ -15,7 +15,7 @@ from vmc.families.family import Family
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice, Signs
 from vmc.support.checks import Count, Index, Precision, validate
-from vmc.support.efforts import Effort, LanczosSteps
+from vmc.support.efforts import Effort, LanczosSteps, Reserve
 from vmc.symmetry.sector_survey import SectorSurvey
 from vmc.training.early_stopping import EarlyStopping
 from vmc.training.excited import Excited
@@ -58,6 +58,7 @@ class RunRequest:
     extra_steps: beyond those, at the last stage's final rate.
     open_run: gives the state of each entry of `excited.above`.
     survey: the search that has put the Hamiltonian in its sector, if the user left that open.
+    reserve: what is left of its effort, for stages that are added as it goes.
     notes: warnings that arose while the request was read.
     reasons: why the model is what it is, if the user has left it open.
     """
@@ -83,6 +84,7 @@ class RunRequest:
     open_run: Callable[[Any], Trained] = trained_state
     early_stopping: EarlyStopping | None = None
     survey: SectorSurvey | None = None
+    reserve: Reserve = dataclasses.field(default_factory=Reserve)
     notes: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()
 

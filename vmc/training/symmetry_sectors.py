@@ -32,7 +32,7 @@ def enter_best_sector(plan: RunPlan, index: int, before: RunState | None) -> Run
         return enter_stage(plan, index, sector, before)
     if before is None:  # Ranking needs a state to project.
         before = enter_stage(plan, index, plan.sectors.symmetries.sector(symmetry), None)
-    elif plan.symmetry(index - 1) == symmetry and plan.stages[index].settings.model is not None:
+    elif plan.symmetry(index - 1) == symmetry and (index > 1 or plan.stages[index].settings.model):
         return enter_stage(plan, index, before.sector, before, before.notes)
     if len(candidates) == 1:
         ranking: Ranking = []

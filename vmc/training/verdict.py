@@ -19,7 +19,7 @@ from vmc.operators.particles.mean_field import fermi_gap, lowest_orbitals
 from vmc.projection.control import CLEAR
 from vmc.projection.result import GFMCResult
 from vmc.support import activity
-from vmc.support.efforts import EFFORTS
+from vmc.support.efforts import MULTIPLES, multiple
 from vmc.training.plan import RunPlan
 from vmc.training.plan_warnings import unsearched_symmetries
 from vmc.training.residual import estimated_excess
@@ -222,9 +222,10 @@ def _cure(
     if causes <= {"sampling", "level_order", "error_bar"}:
         return "The other warnings say why."
     effort, has_schedule = plan.request.effort, plan.family.holds_signs and plan.family.is_scheduled
-    if has_schedule and effort != EFFORTS[-1] and "product_state" not in causes:
-        higher = EFFORTS[EFFORTS.index(effort) + 1]
-        return f'Set effort = "{higher}". In the same folder, that goes on from this state.'
+    if has_schedule and "product_state" not in causes:
+        names = [f'"{name}"' for name, size in MULTIPLES.items() if size > multiple(effort)]
+        higher = names[0] if names else f"{MORE_STEPS * multiple(effort):g}"
+        return f"Set effort = {higher}. In the same folder, that goes on from this state."
     is_falling = _fall(run) > TELLING_SHARE * size or run.steps_done < FEWEST_STEPS
     if spanning and not (plan.lower or is_falling):
         return f"Training across sectors sticks between them. {one_sector}"

@@ -1,8 +1,8 @@
-"""A sum of machines of spins ½, as the CPU's kernels take it.
+"""A sum of machines, as the CPU's kernels take it.
 
-Reversing spin i multiplies a machine by gᵢ Πⱼ (Pⱼ + Qⱼ Tᵢⱼ), where P, Q = sigmoid(±2θ),
-Tᵢⱼ = exp(4 sᵢ Wᵢⱼ) and gᵢ = exp(−2 sᵢ (aᵢ + Σⱼ Wᵢⱼ)). For two spins, g and T are products. After a
-move, P and Q T are divided by their sum. So a whole sweep takes no exponential.
+A change of one site's level multiplies a machine by g Πⱼ (Pⱼ + Qⱼ Tⱼ), where P, Q = sigmoid(±2θ),
+Tⱼ = exp(−2Δθⱼ) and g = exp(a·Δx + Σⱼ Δθⱼ). For two sites, g and T are products. After a move, P and
+Q T are divided by their sum. So a whole sweep takes no exponential.
 
 A kernel gives NaN where a number has left the range of its dtype, and the plain path steps in.
 """
@@ -13,23 +13,27 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Inexact
 
+from ansatz.networks.encoding import config_features, site_features
 from ansatz.numerics.hyperbolic import Parts, parts, sigmoids, unit
 from ansatz.numerics.kernels.call_frame import can_call_kernels
 from ansatz.numerics.products import dot
 from samplers.mcmc.metropolis import Draws, Sweep
-from samplers.mcmc.moves import Moves
+from samplers.mcmc.moves import Moves, level_index, level_values
 from samplers.mcmc.targets import choose
 
 # A smaller machine's step takes less time than the kernels take to load.
 FEWEST_WEIGHTS = 4096
-# Past this, one factor of T could lose its digits while the product does not.
-LARGEST_WEIGHT = 10.0
+# Of θ. Past this, one factor of T could lose its digits while the product does not.
+LARGEST_STEP = 20.0
+# The tables grow as the square of the levels.
+MOST_LEVELS = 6
 
 
 def has_kernels(weights: Array, levels: int) -> bool:
-    return levels == 2 and weights.size >= FEWEST_WEIGHTS and can_call_kernels()
+    return levels <= MOST_LEVELS and weights.size >= FEWEST_WEIGHTS and can_call_kernels()
 
 
 def serves(moves: Moves) -> bool:
@@ -40,10 +44,11 @@ def serves(moves: Moves) -> bool:
 class Machines:
     """shares: from configurations to log |ψ|², and to each machine's part of ψ."""
 
-    weights: Inexact[Array, "sites images hidden"]
+    weights: Inexact[Array, "visible images hidden"]
     hidden_bias: Inexact[Array, " hidden"]
-    visible_bias: Inexact[Array, "sites images"]
+    visible_bias: Inexact[Array, "visible images"]
     shares: Callable[[Array], tuple[Array, Array]]
+    levels: int
 
     def ratios(
         self, configs: Array, moves: Moves, wanted: Bool[Array, "batch moves"], plainly: Callable
@@ -84,7 +89,7 @@ class Machines:
         after, outcomes = kernels.worker(self.weights.dtype)(kernels.SWEEP, operands, results, work)
         before = self.shares(configs)[0]
         found = Draws(
-            after.astype(configs.dtype),
+            (2 * after - (self.levels - 1)).astype(configs.dtype),
             (before + outcomes[:, 0]).astype(before.dtype),
             outcomes[:, 1].astype(jnp.float32) / proposals,
         )
@@ -93,32 +98,43 @@ class Machines:
             is_lost.any(), lambda: choose(is_lost, sweep.plainly(), found), lambda: found
         )
 
+    def _steps(self, weights: Array) -> Inexact[Array, "sites changes *columns"]:
+        """Δx · weights for each site, old level and other level. A last site does not exist."""
+        values, others = jnp.asarray(level_values(self.levels)), ~np.eye(self.levels, dtype=bool)
+        features = site_features(values, self.levels, weights.dtype)
+        old, new = np.nonzero(others)
+        by_site = weights.reshape(-1, self.levels - 1, *weights.shape[1:])
+        by_site = jnp.pad(by_site, [(0, 1), *[(0, 0)] * weights.ndim])
+        steps = (features[new] - features[old]).reshape(len(old), -1, *[1] * (weights.ndim - 1))
+        return sum(steps[:, k] * by_site[:, None, k] for k in range(self.levels - 1))  # type: ignore[return-value]
+
     def _operands(self, configs: Array, moves: Moves) -> tuple[Array, ...]:
-        """What both kernels begin with. A last site that does not exist pads moves of one spin."""
+        """What both kernels begin with. The site that does not exist pads moves of one site."""
         from ansatz.numerics.kernels.lanes import WIDTH, packed
 
         padding = 0, -self.weights.shape[-1] % WIDTH
-        weights = jnp.pad(self.weights, [(0, 1), (0, 0), padding])
-        linear = jnp.pad(self.visible_bias, [(0, 1), (0, 0)]) + weights.astype(complex).sum(axis=-1)
-        signs = jnp.array([-1, 1], jnp.float32)[:, None]
-        is_tame = abs(weights.real).max() < LARGEST_WEIGHT
-        tables = _exp(tuple(4 * signs[..., None] * part[:, None] for part in parts(weights)))
-        prefactors = jnp.where(is_tame, jnp.exp(-2 * signs * linear[:, None]), jnp.nan)
+        weights = jnp.pad(self.weights, [(0, 0), (0, 0), padding])
+        steps = tuple(map(self._steps, parts(weights)))
+        tables = _exp(tuple(-2 * part for part in steps))
+        linear = self._steps(self.visible_bias + weights.astype(complex).sum(axis=-1))
+        prefactors = jnp.where(abs(steps[0]).max() < LARGEST_STEP, jnp.exp(linear), jnp.nan)
 
-        x = configs.astype(weights.real.dtype)
-        by_part = zip(parts(weights[:-1]), parts(jnp.pad(self.hidden_bias, padding)), strict=True)
+        x = config_features(configs, self.levels, weights.dtype)
+        by_part = zip(parts(weights), parts(jnp.pad(self.hidden_bias, padding)), strict=True)
         theta = tuple(
             dot(x, part.reshape(len(part), -1)).reshape(len(x), *part.shape[1:]) + bias
             for part, bias in by_part
         )
-        sites = jnp.where(jnp.asarray(moves.shifts) != 0, moves.sites, configs.shape[1])
-        sites = jnp.pad(sites, [(0, 0), (0, 2 - sites.shape[1])], constant_values=configs.shape[1])
+        shifts = jnp.pad(jnp.asarray(moves.shifts), [(0, 0), (0, 2 - moves.shifts.shape[1])])
+        sites = jnp.pad(moves.sites, [(0, 0), (0, 2 - moves.sites.shape[1])])
+        sites = jnp.where(shifts != 0, sites, configs.shape[1])
         shares = self.shares(configs)[1].astype(complex)
         # The kernels check neither a dtype nor an index.
         assert all(part.dtype == x.dtype for part in theta)
-        spins = jnp.where(configs > 0, jnp.int32(1), jnp.int32(-1))
+        levels = jnp.clip(level_index(configs.astype(jnp.int32), self.levels), 0, self.levels - 1)
         cache: Any = map(packed, (tables, *sigmoids(theta)))
-        return *cache, prefactors, shares, spins, sites.astype(jnp.int32)
+        table = sites.astype(jnp.int32), shifts.astype(jnp.int32)
+        return *cache, prefactors, shares, levels, *table
 
 
 def _exp(exponent: Parts) -> Array:

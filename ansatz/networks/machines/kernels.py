@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from ansatz.numerics.kernels.foreign import data, kernel, length, outer_kernel, workers
+from ansatz.numerics.kernels.foreign import data, inlined, kernel, length, outer_kernel, workers
 from ansatz.numerics.kernels.lanes import WIDTH, load, product, smaller, smallest, store
+from ansatz.numerics.kernels.move_lists import moves_by_site
 
 RATIOS, SWEEP = range(2)
-TABLES, P, Q, PREFACTORS, SHARES, CONFIGS, MOVES, OWN = range(8)
+TABLES, P, Q, PREFACTORS, SHARES, CONFIGS, MOVES, SHIFTS, OWN = range(9)
 # Numbers below this are too near the end of float32's range to be trusted.
 TINY = 1e-34
 Array = np.ndarray
@@ -17,9 +18,10 @@ Array = np.ndarray
 
 @outer_kernel
 def _arrays(frame: int, like: Array) -> Any:
-    """What both kernels are given. `tables` and `prefactors` have a row for each site and spin."""
+    """What both kernels get. `tables` and `prefactors` have a row for each site and change."""
     batch, sites = length(frame, CONFIGS, 0), length(frame, CONFIGS, 1)
-    images, rows = length(frame, P, 1), 2 * (sites + 1)
+    images, changes, count = length(frame, P, 1), length(frame, TABLES, 1), length(frame, MOVES, 0)
+    rows, top = changes * (sites + 1), int(changes**0.5)  # There are top · (top + 1) changes.
     units = images * length(frame, P, 2) * WIDTH
     return (
         carray(data(frame, TABLES), (rows, units), like.dtype),
@@ -28,7 +30,11 @@ def _arrays(frame: int, like: Array) -> Any:
         carray(data(frame, Q), (batch, units), like.dtype),
         carray(data(frame, SHARES), (batch, images), np.complex128),
         carray(data(frame, CONFIGS), (batch, sites), np.int32),
-        carray(data(frame, MOVES), (length(frame, MOVES, 0), 2), np.uint32),
+        (
+            carray(data(frame, MOVES), (count, 2), np.uint32),
+            carray(data(frame, SHIFTS), (count, 2), np.int32),
+            top,
+        ),
     )
 
 
@@ -73,100 +79,101 @@ def _accept(p: Array, q: Array, one: Array, other: Array) -> bool:
     return smallest(least).real > TINY
 
 
-@kernel
-def _row(spins: Array, site: int) -> int:
-    return 2 * site + (spins[site] > 0)
+@inlined
+def _row(levels: Array, moves: Any, move: int, end: int) -> int:
+    """Of the tables, for what a move does to one of its two sites."""
+    sites, shifts, top = moves
+    site, shift = np.int64(sites[move, end]), shifts[move, end]
+    if top == 1:
+        return 2 * site + levels[site]
+    return (site * (top + 1) + levels[site]) * top + levels[site] + shift - (shift > 0)
 
 
 @outer_kernel
 def _ratios(frame: int, first: int, last: int, like: Array) -> None:
     tables, prefactors, p, q, shares, configs, moves = _arrays(frame, like)
-    wanted = carray(data(frame, OWN), (len(configs), len(moves)), np.int8)
+    wanted = carray(data(frame, OWN), (len(configs), len(moves[0])), np.int8)
     found = carray(data(frame, OWN + 1), wanted.shape, np.complex128)
-    spins, terms = np.zeros(configs.shape[1] + 1, np.int32), np.empty_like(shares[0])
-    chosen = np.empty(len(moves) + 1, np.uint32)
+    levels, terms = np.zeros(configs.shape[1] + 1, np.int32), np.empty_like(shares[0])
+    chosen = np.empty(len(moves[0]) + 1, np.uint32)
     for row in range(first, last):
         _ratios_of_one(
             (tables, prefactors),
             (p[row], q[row], shares[row]),
             (configs[row], moves, wanted[row]),
-            (spins, terms, chosen),
+            (levels, terms, chosen),
             found[row],
         )
 
 
 @kernel
 def _ratios_of_one(model: Any, state: Any, question: Any, scratch: Any, found: Array) -> None:
-    (config, moves, wanted), (spins, terms, chosen) = question, scratch
-    for site in range(len(config)):
-        spins[site] = config[site]
+    (config, moves, wanted), (levels, terms, chosen) = question, scratch
+    _copy(config, levels)
     count, is_in_range = 0, _is_in_range(state[0], state[1])
-    for move in range(len(moves)):  # With no branch, which half of the moves would mislead.
+    for move in range(len(wanted)):  # With no branch, which half of the moves would mislead.
         found[move], chosen[count] = 0, move
         count += wanted[move]
     for move in chosen[:count]:
-        one, other = _row(spins, moves[move, 0]), _row(spins, moves[move, 1])
+        one, other = _row(levels, moves, move, 0), _row(levels, moves, move, 1)
         found[move] = _ratio(model, state, one, other, terms) if is_in_range else np.nan
 
 
-@outer_kernel
-def _partners(moves: Array, sites: int) -> Array:
-    """For each site, those that it can be exchanged with, padded with the one that has no spin."""
-    counts = np.zeros(sites + 1, np.int64)
-    for move in range(len(moves)):
-        counts[moves[move, 0]] += 1
-        counts[moves[move, 1]] += 1
-    most = 0
-    for site in range(sites):
-        most = max(most, counts[site])
-    partners = np.full((sites, most), sites, np.uint32)
-    for move in range(len(moves)):
-        for end in range(2):
-            site = moves[move, end]
-            if site < sites:
-                counts[site] -= 1
-                partners[site, counts[site]] = moves[move, 1 - end]
-    return partners
+@inlined
+def _is_allowed(levels: Array, moves: Any, move: int) -> bool:
+    """Of a move that can be forbidden, which for spins ½ is an exchange."""
+    sites, shifts, top = moves
+    one, other = levels[sites[move, 0]], levels[sites[move, 1]]
+    if top == 1:
+        return one != other
+    one, other = one + shifts[move, 0], other + shifts[move, 1]
+    return (one >= 0) & (one <= top) & (other >= 0) & (other <= top)
+
+
+@inlined
+def _make(levels: Array, moves: Any, move: int, direction: int, by_site: Array) -> int:
+    """Make a move or take it back, and return how many more of those listed are then forbidden."""
+    (sites, shifts, top), more = moves, 0
+    for end in range(2):
+        site = sites[move, end]
+        if shifts[move, end] == 0:
+            continue
+        listed, allowed = by_site[site, 0], 0
+        for k in range(1, listed + 1):
+            allowed += _is_allowed(levels, moves, by_site[site, k])
+        if top == 1:  # Each exchange of a reversed spin is allowed just if it was not.
+            levels[site], more = 1 - levels[site], more + 2 * allowed - listed
+            continue
+        levels[site], more = levels[site] + direction * shifts[move, end], more + allowed
+        for k in range(1, listed + 1):
+            more -= _is_allowed(levels, moves, by_site[site, k])
+    return more
 
 
 @kernel
-def _reverse(spins: Array, site: int, partners: Array) -> int:
-    """Reverse a spin, and return by how much that raises the number of forbidden exchanges."""
-    spins[site], field = -spins[site], 0
-    for k in range(partners.shape[1]):
-        field += spins[partners[site, k]]
-    return spins[site] * field
-
-
-@kernel
-def _run_chain(model: Any, state: Any, table: Any, noise: Any, spins: Array, terms: Array) -> Any:
+def _run_chain(model: Any, state: Any, table: Any, noise: Any, levels: Array, terms: Array) -> Any:
     """The proposals of `Chains.sweep`. It returns the change of log |ψ|², and the moves made."""
-    (moves, partners, log_chances), (drawn, thresholds, beta) = table, noise
-    (p, q, shares), only_exchanges = state, drawn.shape[1] > 1
+    (moves, by_site, unlisted, log_chances), (drawn, thresholds, beta) = table, noise
+    (p, q, shares), can_be_forbidden = state, drawn.shape[1] > 1
     change, made, forbidden = 0.0, 0, 0
     if not _is_in_range(p, q):
         return np.nan, 0
-    for move in range(len(moves) if only_exchanges else 0):
-        forbidden += spins[moves[move, 0]] == spins[moves[move, 1]]
+    for move in range(len(moves[0]) if can_be_forbidden else 0):
+        forbidden += not _is_allowed(levels, moves, move)
 
     for step in range(len(thresholds)):
         move = drawn[step, -1]
         for k in range(drawn.shape[1] - 2, -1, -1):
-            candidate = drawn[step, k]
-            move = candidate if spins[moves[candidate, 0]] != spins[moves[candidate, 1]] else move
-        i, j = moves[move, 0], moves[move, 1]
-        if only_exchanges and spins[i] == spins[j]:
+            move = drawn[step, k] if _is_allowed(levels, moves, drawn[step, k]) else move
+        if can_be_forbidden and not _is_allowed(levels, moves, move):
             continue
-        first, second = _row(spins, i), _row(spins, j)
+        first, second = _row(levels, moves, move, 0), _row(levels, moves, move, 1)
         ratio = _ratio(model, state, first, second, terms)
         density = ratio.real**2 + ratio.imag**2
         if not density < np.inf:
             return np.nan, 0
-        log_ratio, after = np.log(density), forbidden
-        if only_exchanges:
-            after += _reverse(spins, i, partners) + _reverse(spins, j, partners)
-        else:
-            spins[i], spins[j] = -spins[i], -spins[j]
+        log_ratio = np.log(density)
+        after = forbidden + _make(levels, moves, move, 1, by_site if can_be_forbidden else unlisted)
         if thresholds[step] < beta * log_ratio + (log_chances[after] - log_chances[forbidden]):
             if not _accept(p, q, model[0][first], model[0][second]):
                 return np.nan, 0
@@ -174,7 +181,7 @@ def _run_chain(model: Any, state: Any, table: Any, noise: Any, spins: Array, ter
                 shares[image] = terms[image] * ratio.conjugate() * (1 / density)
             change, made, forbidden = change + log_ratio, made + 1, after
         else:
-            spins[i], spins[j] = -spins[i], -spins[j]
+            _make(levels, moves, move, -1, unlisted)
     return change, made
 
 
@@ -191,22 +198,23 @@ def _sweep(frame: int, first: int, last: int, like: Array) -> None:
     drawn = carray(data(frame, OWN), (chains, proposals, length(frame, OWN, 2)), np.uint32)
     thresholds = carray(data(frame, OWN + 1), (chains, proposals), np.float32)
     betas = carray(data(frame, OWN + 2), chains, np.float64)
-    log_chances = carray(data(frame, OWN + 3), len(moves) + 1, np.float32)
+    log_chances = carray(data(frame, OWN + 3), len(moves[0]) + 1, np.float32)
     ends = carray(data(frame, OWN + 4), (chains, sites), np.int32)
     outcomes = carray(data(frame, OWN + 5), (chains, 2), np.float64)
 
-    table = moves, _partners(moves, sites), log_chances
+    by_site = moves_by_site(moves[0], sites)
+    table = moves, by_site, np.zeros_like(by_site), log_chances
     state = np.empty_like(p[0]), np.empty_like(q[0]), np.empty_like(shares[0])
-    spins, terms = np.zeros(sites + 1, np.int32), np.empty_like(shares[0])
+    levels, terms = np.zeros(sites + 1, np.int32), np.empty_like(shares[0])
     for chain in range(first, last):
         _copy(p[chain], state[0])
         _copy(q[chain], state[1])
         _copy(shares[chain], state[2])
-        _copy(configs[chain], spins)
+        _copy(configs[chain], levels)
         noise = drawn[chain], thresholds[chain], betas[chain]
-        change, made = _run_chain((tables, prefactors), state, table, noise, spins, terms)
+        change, made = _run_chain((tables, prefactors), state, table, noise, levels, terms)
         outcomes[chain, 0], outcomes[chain, 1] = change, made
-        _copy(spins, ends[chain])
+        _copy(levels, ends[chain])
 
 
 def _operate(frame: int, operation: int, first: int, last: int, like: Array) -> None:

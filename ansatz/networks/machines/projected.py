@@ -90,7 +90,7 @@ class ProjectedRBMUpdates(Reevaluating):
 
     def _machines(self) -> Machines:
         weights = self.weights.swapaxes(1, 2)
-        return Machines(weights, self.hidden_bias, self.visible_bias, self._shares)
+        return Machines(weights, self.hidden_bias, self.visible_bias, self._shares, self.levels)
 
     def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
         is_served = kind is Moves and times is None and has_kernels(self.weights, self.levels)

@@ -98,7 +98,8 @@ class RBMUpdates(Reevaluating):
         def shares(configs: Array) -> tuple[Array, Array]:
             return self.evaluate(configs).log_density, jnp.ones((len(configs), 1))
 
-        return Machines(self.weights[:, None], self.hidden_bias, self.visible_bias[:, None], shares)
+        weights, visible_bias = self.weights[:, None], self.visible_bias[:, None]
+        return Machines(weights, self.hidden_bias, visible_bias, shares, self.levels)
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         if has_kernels(self.weights, self.levels) and serves(moves):

@@ -218,6 +218,12 @@ class PairState(nn.Module):
         }
 
     @nn.nowrap
+    def with_pairs(self, matrix: np.ndarray) -> PyTree:
+        """The variables for this F. Without translations, it includes any partners' sites."""
+        sites = len(matrix) // (1 + self.mixes_sz)
+        return self._variables(matrix, len(self.translations[0]) if self.translations else sites)
+
+    @nn.nowrap
     def from_mean_field(
         self, hopping: ArrayLike, pairing: ArrayLike | None = None, field: ArrayLike | None = None
     ) -> PyTree:

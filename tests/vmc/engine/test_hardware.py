@@ -23,6 +23,8 @@ from vmc.support.devices import full_precision
 RING = vmc.lattices.chain(8)
 FRUSTRATED, ISING = vmc.models.j1j2(RING, J2=0.3), vmc.models.ising(RING, h=1)
 TWO_FLIPS = ISING + sum(0.3 * vmc.Y(site) @ vmc.Y(site + 1) for site in range(7))
+SPIN_1 = vmc.models.heisenberg(RING, spin=1, total_sz=0)
+SPIN_1_IN_A_FIELD = vmc.models.heisenberg(RING, spin=1, field=[0.4, 0, 0])
 
 
 def without_kernels():
@@ -69,16 +71,20 @@ def sampled_and_estimated(hamiltonian, model, params):
     [
         pytest.param(TWO_FLIPS, "float32", 0.3, 1, id="one flip or two"),
         pytest.param(FRUSTRATED, "complex64", 0.3, 3, id="projected", marks=thorough),
+        pytest.param(SPIN_1, "float32", 0.2, 1, id="spin 1"),
+        pytest.param(SPIN_1_IN_A_FIELD, "complex64", 0.2, 3, id="spin 1, projected"),
+        slow(vmc.models.heisenberg(RING, spin=[0.5, 1.5] * 4), "float32", 0.2, 1),
         pytest.param(ISING, "float32", 3, 1, id="near the limit", marks=thorough),
         pytest.param(ISING, "float32", 12, 1, id="past the limit", marks=thorough),
     ],
 )
 def test_every_form_draws_and_estimates_alike(hamiltonian, dtype, scale, images, every_size, x64):
-    model = ansatz.RBM(alpha=2.5, dtype=dtype)
+    model = ansatz.RBM(alpha=2.5, dtype=dtype, spin=hamiltonian.space.spin)
     if images > 1:
         shifts = [np.roll(range(8), shift) for shift in range(images)]
         model = ansatz.Projected(model, shifts, [1, 1j, np.exp(2j)])
-    params = randomised(jax.eval_shape(model.init, jax.random.key(0), basis(8)), scale)
+    first = hamiltonian.space.first_config()[None]
+    params = randomised(jax.eval_shape(model.init, jax.random.key(0), first), scale)
     with without_kernels():
         configs, energies = sampled_and_estimated(hamiltonian, model, params)
     for device in (every_size, H100):

@@ -20,7 +20,7 @@ from vmc.families.widening import widened
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.spaces.spins import SpinSpace
 from vmc.support.checks import Count
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Level
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.symmetry.groups import Group, Sector
@@ -29,7 +29,7 @@ from vmc.symmetry.projecting import Projector
 from vmc.symmetry.quantum_numbers import FLIP, Symmetries, Symmetry
 
 # The parameters of each size. An evolution takes the next when its residual asks for that.
-BUDGETS: dict[Effort, list[int]] = {
+BUDGETS: dict[Level, list[int]] = {
     "quick": [180],
     "normal": [180, 720, 1600],
     "high": [180, 720, 1600, 5000],

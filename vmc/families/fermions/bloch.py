@@ -24,6 +24,11 @@ def antiperiodic_axes(hamiltonian: ParticleHamiltonian) -> np.ndarray | None:
     return None if abs(np.sin(twist)).max() > 1e-12 else np.cos(twist) < 0
 
 
+def repeating_cell(hamiltonian: ParticleHamiltonian) -> Any:
+    """That of H, or None if the orbitals can share no translations."""
+    return None if antiperiodic_axes(hamiltonian) is None else cells.own_cell(hamiltonian)
+
+
 class Bloch:
     """M(k)[a, b] = Σⱼ exp(ik·(rⱼ − rₐ)) M[a, j], over the copies j of mode b of the cell."""
 

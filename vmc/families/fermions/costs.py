@@ -2,7 +2,7 @@
 
 import math
 
-from vmc.families.fermions.stencils import stencil_for
+from vmc.families.stencils import stencil_for
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 
 # Of the moves of H, and of the proposals. Against one site's stencil, the sites near a move.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 from pydantic import Field
 
@@ -13,34 +14,36 @@ from ansatz.networks.determinants.states import Determinant
 from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import is_quick
 from vmc.families import cells
+from vmc.families.budgets import BUDGETS, Budget
 from vmc.families.cells import Cell
 from vmc.families.costs import Cost, weight_of
-from vmc.families.family import Beginning, Family, Need, Suggestion
-from vmc.families.fermions import orbitals
+from vmc.families.family import Beginning, Entrant, Family, Need, Suggestion
+from vmc.families.fermions import orbitals, orders
 from vmc.families.fermions.bloch import antiperiodic_axes
 from vmc.families.fermions.costs import determinant_cost
+from vmc.families.fermions.mean_fields import likely_pairing, turned_into_plane
 from vmc.families.fermions.rows import Rows
-from vmc.families.fermions.stencils import stencil_for
 from vmc.families.networks import JastrowFamily
-from vmc.families.schedule import BUDGETS, PROJECTIONS, THERMALIZATION, Budget, ScheduledFamily
+from vmc.families.schedule import PROJECTIONS, THERMALIZATION, ScheduledFamily
+from vmc.families.stencils import stencil_for
 from vmc.lattices.crystal import DISTANCE_TOLERANCE
 from vmc.operators.algebra import gain_of
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.sampling.settings import Metropolis
 from vmc.support import activity
 from vmc.support.checks import NUMBER, Count, DType, pick
-from vmc.support.efforts import Effort
+from vmc.support.efforts import Level
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
-OrbitalStart = Literal["mean_field", "random"]
+OrbitalStart = Literal["mean_field", "polarised", "random"]
 Hidden = Annotated[int, Field(ge=0, le=1024), NUMBER, "a number of hidden units, from 0 to 1024"]
 Terms = Annotated[list[str], Field(min_length=1), f"a list of any of {', '.join(TERMS)}"]
-USUAL_REACH, HIDDEN, HIDDEN_AT_HIGH_EFFORT = 2, 32, 64
+USUAL_REACH, HIDDEN, MOST_HIDDEN = 2, 32, 1024
 # Microseconds for a sample. Backflow may take that long, or this many times the time without it.
 QUICK_SAMPLE, SLOWDOWN, HIGH_EFFORT_FACTOR = 1300, 2, 3
 # Backflow learns with many short steps. Here `least_total` is for each site.
-FERMION_BUDGETS: dict[Effort, Budget] = {
+FERMION_BUDGETS: dict[Level, Budget] = {
     "quick": Budget(training=40, measuring=8, least_total=1500, steps=150, samples=256),
     "normal": Budget(training=130, measuring=30, least_total=1500, steps=300, samples=1024),
     "high": BUDGETS["high"]._replace(least_total=6000, steps=1000, shift_share=0.3),
@@ -48,6 +51,7 @@ FERMION_BUDGETS: dict[Effort, Budget] = {
 WITHOUT_MOMENTUM = [["point_group", "spin_inversion"], ["point_group"], ["spin_inversion"]]
 # Against random orbitals. It gives free ones a part in every sector.
 ORBITAL_NOISE = 0.1
+RACED_ORDERS = 2
 
 
 def _site_translations(hamiltonian: ParticleHamiltonian, cell: Any) -> Any:
@@ -84,6 +88,11 @@ class DeterminantFamily(ScheduledFamily):
             )
         if self.reach != USUAL_REACH and not self.backflow:
             raise InputError("reach is that of the backflow, and there is none. Set backflow = 32.")
+        if self.start == "polarised" and not (self.mixes_spins and space.can_turn_spins):
+            raise InputError(
+                'start = "polarised" is for electrons, in a Slater determinant that mixes their '
+                'spins. Set kind = "slater", and leave mixes_spins out.'
+            )
         orbitals.check_size(hamiltonian)
         cell = self.cell if self.translation_count(hamiltonian) > 1 else None
         if cell is not None and antiperiodic is None:
@@ -112,25 +121,34 @@ class DeterminantFamily(ScheduledFamily):
         return self
 
     def first_parameters(self, beginning: Beginning) -> PyTree | None:
-        if beginning.params is not None or self.start != "mean_field":
+        if beginning.params is not None or self.start == "random":
             return beginning.params
         activity.doing("finding the mean field to start from")
-        model = beginning.network.networks[0].source
-        found = orbitals.first_orbitals(beginning.hamiltonian, model, self.cell)
+        hamiltonian, model = beginning.hamiltonian, beginning.network.networks[0].source
         fresh = beginning.fresh(jax.random.key(beginning.seed))
         own = fresh[0] if self.factors else fresh
-        if not model.translations and (beginning.is_projected or beginning.lower is not None):
-            found = found + ORBITAL_NOISE * own["reference"]["orbitals"]
-        return beginning.holding(model, model.with_orbitals(own, found))
+        if (found := self.named_orbitals(hamiltonian)) is None:
+            found = orbitals.first_orbitals(hamiltonian, model, self.cell)
+            if not model.translations and (beginning.is_projected or beginning.lower is not None):
+                found = found + ORBITAL_NOISE * own["reference"]["orbitals"]
+        variables = beginning.holding(model, model.with_orbitals(own, found))
+        for factor in variables[1:] if self.factors and self.start == "mean_field" else ():
+            if "gutzwiller" in (params := factor.get("params", {})):
+                params["gutzwiller"] = params["gutzwiller"] + orbitals.first_gutzwiller(hamiltonian)
+        return variables
+
+    def named_orbitals(self, hamiltonian: Any) -> np.ndarray | None:
+        """Those of a start that its keys name, in place of the usual one."""
+        return None
 
     def starts_exact(self, hamiltonian: Any) -> bool:
         return hamiltonian.is_free and self.start == "mean_field" and not self.is_paired
 
-    def budget(self, hamiltonian: Any, effort: Effort) -> Budget:
+    def budget(self, hamiltonian: Any, effort: Level) -> Budget:
         budget = FERMION_BUDGETS[effort]
         return budget._replace(least_total=budget.least_total * hamiltonian.n_sites)
 
-    def projection_budget(self, hamiltonian: Any, effort: Effort) -> Budget | None:
+    def projection_budget(self, hamiltonian: Any, effort: Level) -> Budget | None:
         """Where diagonalisation tells the sector, the first two stages take the same projection."""
         is_known = effort == "quick" and is_quick(hamiltonian)
         return super().projection_budget(hamiltonian, "normal" if is_known else effort)
@@ -142,11 +160,11 @@ class DeterminantFamily(ScheduledFamily):
     def chains(self, hamiltonian: Any) -> Metropolis:
         return Metropolis(thermalization=THERMALIZATION)
 
-    def enlarged(self, hamiltonian: Any) -> Table:
+    def enlarged(self, hamiltonian: Any, budget: Budget) -> Table:
         """Backflow gains hidden units, and reaches further if that is affordable."""
-        if not self.backflow:
+        if not self.backflow or budget.growth != "any":
             return {}
-        hidden = max(HIDDEN_AT_HIGH_EFFORT, self.backflow)
+        hidden = min(2 * self.backflow, MOST_HIDDEN)
         larger = self.with_backflow(hamiltonian, hidden, margin=1, allowance=HIGH_EFFORT_FACTOR)
         keys = {"backflow": hidden, "reach": max(larger.reach, self.reach)}
         return {key: value for key, value in keys.items() if value != vars(self)[key]}
@@ -180,15 +198,80 @@ class SlaterFamily(DeterminantFamily):
     cell: the state repeats over this many cells along each axis. By default it is chosen from the
         mean field. The whole cluster leaves every orbital free.
     dtype: of the parameters. By default they are complex only for a complex H.
-    mixes_spins: whether an orbital may hold both spins.
+    mixes_spins: whether an orbital may hold both spins. By default only if `order` or `start` has
+        magnetic order, which then lies in the plane.
     backflow: the hidden units of the backflow on each site. The default model has 32.
     reach: the distance shells that the backflow sees.
-    start: "mean_field" for Hartree–Fock or BCS, or "random".
+    start: "mean_field" for Hartree–Fock or BCS, "polarised" for a ferromagnet, or "random".
+    order: starts from this one of the ordered states that Hartree–Fock finds on larger cells, such
+        as stripes. The lowest is 1.
     """
 
-    mixes_spins: bool = False
+    mixes_spins: bool | None = None  # type: ignore[assignment]
+    order: Count | None = None
 
     kind = "slater"
+
+    def with_defaults(self, need: Need) -> Self:
+        hamiltonian, own = need.hamiltonian, self
+        if self.start == "polarised":
+            crystal = hamiltonian.crystal
+            own = self.filling(mixes_spins=True, cell=crystal and cells.as_key(crystal.periods))
+        elif order := self._order(hamiltonian):
+            is_unpolarised = hamiltonian.space.fixed_sz == 0
+            own = self.filling(mixes_spins=order.has_spins and is_unpolarised, cell=order.cell)
+        return DeterminantFamily.with_defaults(own.filling(mixes_spins=False), need)
+
+    def _order(self, hamiltonian: Any) -> orders.Order | None:
+        if self.order is None:
+            return None
+        if self.start != "mean_field":
+            raise InputError(f'order is a mean field, and start = "{self.start}". Remove one.')
+        if self.order > len(found := orders.ordered_states(hamiltonian)):
+            cure = f"Use at most {len(found)}." if found else "Remove it."
+            raise InputError(
+                f"order = {self.order}, but Hartree–Fock finds {len(found)} ordered states. {cure}"
+            )
+        return found[self.order - 1]
+
+    def named_orbitals(self, hamiltonian: Any) -> np.ndarray | None:
+        if self.start == "polarised":
+            return orders.polarised_orbitals(hamiltonian)
+        if not (order := self._order(hamiltonian)):
+            return None
+        if self.mixes_spins:
+            return turned_into_plane(hamiltonian, order.state)
+        if order.state.numbers != hamiltonian.space.numbers:
+            raise InputError(f"order = {self.order} tilts the spins. Leave mixes_spins out.")
+        return order.state.orbitals
+
+    def phase_name(self, hamiltonian: Any) -> str | None:
+        if self.start == "polarised":
+            return "all spins aligned"
+        order = self._order(hamiltonian)
+        return order.name if order else "the mean field of a small cell"
+
+    @classmethod
+    def entrants(cls, hamiltonian: Any) -> list[Entrant]:
+        """A ferromagnet, and the lowest orders that the default does not hold already."""
+        space, plain = hamiltonian.space, cls()
+        if hamiltonian.is_free or not 0 < sum(space.numbers) < space.n_sites:
+            return []
+        plain = plain.with_backflow(hamiltonian)
+        found = []
+        if len(space.numbers) == 2 and all(space.numbers):
+            aligned = orders.polarised_orbitals(hamiltonian)
+            energy = hamiltonian.mean_field.energy(aligned @ aligned.conj().T)
+            found.append(Entrant(dataclasses.replace(plain, start="polarised"), energy=energy))
+        if is_quick(hamiltonian):
+            return found
+        states, highest = orders.ordered_states(hamiltonian)[:RACED_ORDERS], np.inf
+        if default := cls.suggest(hamiltonian):
+            highest = orbitals.usual_energy(
+                hamiltonian, bool(default.family.keys.get("mixes_spins"))
+            )
+        count = sum(x.state.energy < highest - orders.resolution(hamiltonian) for x in states)
+        return found + [Entrant(dataclasses.replace(plain, order=k + 1)) for k in range(count)]
 
     @classmethod
     def suggest(cls, hamiltonian: Any) -> Suggestion | None:
@@ -211,6 +294,9 @@ class BCSFamily(DeterminantFamily):
 
     kind = "bcs"
     is_paired = True
+
+    def phase_name(self, hamiltonian: Any) -> str:
+        return f"{likely_pairing(hamiltonian)[0]} pairing"
 
     @classmethod
     def suggest(cls, hamiltonian: Any) -> Suggestion | None:

@@ -10,7 +10,12 @@ from scipy.special import expit
 from vmc.families.fermions.bloch import Bloch, Blocks
 from vmc.lattices.periodic_images import shortest_jumps
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
-from vmc.operators.particles.mean_field import Matrix, fermi_gap, levels_and_orbitals
+from vmc.operators.particles.mean_field import (
+    Matrix,
+    fermi_gap,
+    levels_and_orbitals,
+    lowest_orbitals,
+)
 
 # In units of the free bandwidth. Cooling lets one order grow at a time, and so leaves no domains.
 HOTTEST, COLDEST, SEED = 0.05, 0.002, 1e-3
@@ -18,6 +23,8 @@ ITERATIONS, MIXING = 150, 0.5
 # Of the interaction. With all of it, Hartree–Fock orders far more than the true state does.
 STRENGTH = 0.5
 STRONG_BOND = 0.7
+# In units of the energy scale.
+SAME_ENERGY = 1e-8
 
 
 class HartreeFock(NamedTuple):
@@ -26,6 +33,11 @@ class HartreeFock(NamedTuple):
     one_body: Matrix
     energy: float
     gap: float
+    numbers: tuple[int, ...]
+
+    @property
+    def orbitals(self) -> np.ndarray:
+        return lowest_orbitals(self.one_body, self.numbers)
 
 
 def bandwidth(hamiltonian: ParticleHamiltonian) -> float:
@@ -54,13 +66,17 @@ def _thermal_density(one_body: Blocks, numbers: tuple[int, ...], temperature: fl
 
 
 def hartree_fock(
-    hamiltonian: ParticleHamiltonian, cell: Any, mixes_spins: bool = False, may_order: bool = True
+    hamiltonian: ParticleHamiltonian,
+    cell: Any,
+    mixes_spins: bool = False,
+    may_order: bool = True,
+    seed: int = 0,
 ) -> HartreeFock:
     """The self-consistent state that repeats with a cell. Weak random fields seed any order."""
     mean_field, width = hamiltonian.mean_field, bandwidth(hamiltonian)
     numbers = hamiltonian.space.numbers
     numbers = (sum(numbers),) if mixes_spins else numbers
-    rng, bloch = np.random.default_rng(0), Bloch(hamiltonian, cell)
+    rng, bloch = np.random.default_rng(seed), Bloch(hamiltonian, cell)
     one_body = mean_field.free_levels()
     sites = np.arange(len(one_body)) // hamiltonian.space.modes_per_site
     is_kicked = sites[:, None] == sites if len(numbers) == 1 else np.eye(len(sites), dtype=bool)
@@ -74,7 +90,8 @@ def hartree_fock(
         thermal = _thermal_density(bloch.blocks(one_body), numbers, temperature)
         blocks = blocks + MIXING * (thermal - blocks)
     density, one_body = bloch.matrix(blocks), bloch.matrix(bloch.blocks(one_body))
-    return HartreeFock(one_body, mean_field.energy(density, STRENGTH), fermi_gap(one_body, numbers))
+    energy = mean_field.energy(density, STRENGTH)
+    return HartreeFock(one_body, energy, fermi_gap(one_body, numbers), numbers)
 
 
 def spin_fields(one_body: Matrix) -> Float[np.ndarray, "sites 2"]:
@@ -83,25 +100,39 @@ def spin_fields(one_body: Matrix) -> Float[np.ndarray, "sites 2"]:
     return np.column_stack([(levels[::2] - levels[1::2]) / 2, np.diagonal(one_body, 1)[::2].real])
 
 
-def turned_into_plane(one_body: Matrix) -> Matrix:
-    """With the main axis of its spins along x. A Jastrow factor along z adds their fluctuations."""
-    z, x = np.linalg.svd(spin_fields(one_body), full_matrices=False)[2][0]
+def turned_into_plane(hamiltonian: ParticleHamiltonian, state: HartreeFock) -> np.ndarray:
+    """Its orbitals, with the main axis of their spins along x if that costs no energy.
+
+    A Jastrow factor along z then adds their fluctuations.
+    """
+    z, x = np.linalg.svd(spin_fields(state.one_body), full_matrices=False)[2][0]
     half = (np.pi / 2 - np.arctan2(x, z)) / 2
     rotation = [[np.cos(half), -np.sin(half)], [np.sin(half), np.cos(half)]]
-    turn = np.kron(np.eye(len(one_body) // 2), rotation)
-    return turn @ one_body @ turn.T
+    both = state.orbitals, np.kron(np.eye(hamiltonian.n_sites), rotation) @ state.orbitals
+    before, after = (hamiltonian.mean_field.energy(each @ each.conj().T) for each in both)
+    return both[bool(after < before + SAME_ENERGY * hamiltonian.energy_scale)]
+
+
+def on_site_repulsion(hamiltonian: ParticleHamiltonian) -> float:
+    """The U of electrons on the first site, or 0 if no two may share one."""
+    space = hamiltonian.space
+    if len(space.site_states) < 4:
+        return 0.0
+    empty, up, down, both = (
+        hamiltonian.mean_field.energy(np.diag(np.pad(1.0 * each, (0, space.n_sites - 2))))
+        for each in space.site_states
+    )
+    return both + empty - up - down
 
 
 def likely_pairing(hamiltonian: ParticleHamiltonian) -> tuple[str, np.ndarray]:
     """The Δ of singlets: on each site if they attract there, or else on the strongest bonds."""
     sites, lattice, mean_field = hamiltonian.n_sites, hamiltonian.lattice, hamiltonian.mean_field
-    empty, up, down, both = (
-        mean_field.energy(np.diag(np.pad([float(a), b], (0, 2 * sites - 2))))
-        for a, b in hamiltonian.space.site_states[[0, 1, 2, -1]].tolist()
-    )
     hopping = -mean_field.free_levels()[::2, ::2].real * (1 - np.eye(sites))
-    attracts = len(hamiltonian.space.site_states) == 4 and both + empty < up + down - 1e-9
-    if attracts or not hopping.any():
+    if (
+        on_site_repulsion(hamiltonian) < -SAME_ENERGY * hamiltonian.energy_scale
+        or not hopping.any()
+    ):
         return "on-site", np.eye(sites)
     # The hopping carries the signs of an antiperiodic boundary.
     bonds = hopping / abs(hopping).max() * (abs(hopping) > STRONG_BOND * abs(hopping).max())

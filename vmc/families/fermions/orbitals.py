@@ -8,7 +8,7 @@ import numpy as np
 from ansatz.networks.determinants.states import Determinant
 from vmc.families import cells
 from vmc.families.fermions import mean_fields
-from vmc.families.fermions.bloch import antiperiodic_axes
+from vmc.families.fermions.bloch import repeating_cell
 from vmc.families.fermions.mean_fields import HartreeFock, hartree_fock
 from vmc.lattices.crystal import cell_count, spanned_by
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
@@ -17,6 +17,7 @@ from vmc.support.errors import InputError
 
 # In bandwidths: the gap of an insulator, the field of a magnet, and the gaps of first pairs.
 LEAST_GAP, LEAST_FIELD, WEAK_PAIRING, STRONG_PAIRING = 0.02, 0.01, 0.02, 0.1
+LARGEST_GUTZWILLER = 2.0
 # Up to this many entries, every orbital is free. A projection then gains far more.
 MOST_FREE_ENTRIES = 1024
 # Memory and time grow as the square and the cube of this.
@@ -37,15 +38,10 @@ def is_small(hamiltonian: ParticleHamiltonian) -> bool:
     return space.n_sites * orbitals <= MOST_FREE_ENTRIES
 
 
-def _own_cell(hamiltonian: ParticleHamiltonian) -> Any:
-    """None if the orbitals can share no translations."""
-    return None if antiperiodic_axes(hamiltonian) is None else cells.own_cell(hamiltonian)
-
-
 @functools.lru_cache(maxsize=8)
 def _ordered(hamiltonian: ParticleHamiltonian, mixes_spins: bool) -> tuple[HartreeFock, Any]:
     """The lowest Hartree–Fock state in the cell of H doubled or tripled, and that cell."""
-    crystal, own, options = hamiltonian.crystal, _own_cell(hamiltonian), list[Any]([None])
+    crystal, own, options = hamiltonian.crystal, repeating_cell(hamiltonian), list[Any]([None])
     if crystal and own:
         edges = cells.edges_of(crystal, own)
         multiples = [spanned_by(crystal, k * edges) for k in (2, 3)]
@@ -65,6 +61,11 @@ def is_magnetic_insulator(hamiltonian: ParticleHamiltonian) -> bool:
     return bool(is_insulator and is_magnet and _is_commensurate(hamiltonian))
 
 
+def usual_energy(hamiltonian: ParticleHamiltonian, mixes_spins: bool) -> float:
+    """That of the Hartree–Fock state which a Slater determinant starts from by default."""
+    return _ordered(hamiltonian, mixes_spins)[0].energy
+
+
 def _is_commensurate(hamiltonian: ParticleHamiltonian) -> bool:
     """Whether the filling is a simple fraction. At any other, a gap is one of the finite size."""
     total, sites = sum(hamiltonian.space.numbers), hamiltonian.n_sites
@@ -77,7 +78,7 @@ def default_cell(hamiltonian: ParticleHamiltonian, is_paired: bool, mixes_spins:
     crystal = hamiltonian.crystal
     if crystal is None:
         return None
-    whole, own = cells.as_key(crystal.periods), _own_cell(hamiltonian)
+    whole, own = cells.as_key(crystal.periods), repeating_cell(hamiltonian)
     if not (own and hamiltonian.space.numbers) or is_small(hamiltonian) or hamiltonian.is_free:
         return whole
     if is_paired:
@@ -92,7 +93,7 @@ def first_orbitals(hamiltonian: ParticleHamiltonian, model: Determinant, cell: A
     if hamiltonian.is_free and not model.is_paired:
         return lowest_orbitals(hamiltonian.mean_field.free_levels(), numbers)
     if model.is_paired:
-        one_body = hartree_fock(hamiltonian, _own_cell(hamiltonian), may_order=False).one_body
+        one_body = hartree_fock(hamiltonian, repeating_cell(hamiltonian), may_order=False).one_body
         name, pairing = mean_fields.likely_pairing(hamiltonian)
         size = width * (STRONG_PAIRING if name == "on-site" else WEAK_PAIRING)
         return mean_fields.paired_orbitals(one_body, size * pairing, numbers)
@@ -104,5 +105,13 @@ def first_orbitals(hamiltonian: ParticleHamiltonian, model: Determinant, cell: A
     if not is_mixed:
         return lowest_orbitals(state.one_body, numbers)
     if numbers[0] != numbers[1] or not is_magnetic_insulator(hamiltonian):
-        return lowest_orbitals(hartree_fock(hamiltonian, _own_cell(hamiltonian)).one_body, numbers)
-    return lowest_orbitals(mean_fields.turned_into_plane(state.one_body), model.numbers)
+        return lowest_orbitals(
+            hartree_fock(hamiltonian, repeating_cell(hamiltonian)).one_body, numbers
+        )
+    return mean_fields.turned_into_plane(hamiltonian, state)
+
+
+def first_gutzwiller(hamiltonian: ParticleHamiltonian) -> float:
+    """The weight of a doubly occupied site in log ψ. In a Hubbard metal it ends near −U/W."""
+    weight = -mean_fields.on_site_repulsion(hamiltonian) / mean_fields.bandwidth(hamiltonian)
+    return float(np.clip(weight, -LARGEST_GUTZWILLER, 0))

@@ -12,6 +12,7 @@ from ansatz.networks.jastrow import Jastrow
 from ansatz.networks.pairs.states import MOST_SITES, PairDeterminant, PairPfaffian, PairState
 from vmc.engine.race import Entry, Round, race
 from vmc.families import cells
+from vmc.families.budgets import SAMPLES_PER_PARAMETER, Budget
 from vmc.families.cells import Antiperiodic, Cell
 from vmc.families.costs import Cost, weight_of
 from vmc.families.family import Beginning, Family, Need, Suggestion, dtype_with_signs
@@ -198,22 +199,33 @@ class PairFamily(ScheduledFamily):
     def chains(self, hamiltonian: Any) -> Metropolis:
         return Metropolis(moves=pair_moves(hamiltonian), thermalization=THERMALIZATION)
 
-    def enlarged(self, hamiltonian: Any) -> Table:
-        """If it has only a Jastrow factor, it gains a larger cell, an RBM, or both.
+    def enlarged(self, hamiltonian: Any, budget: Budget) -> Table:
+        """It gains a larger cell, an RBM or hidden units for that, or both.
 
         Under a projection the cell gains far more, so it comes first.
         """
-        if [factor.kind for factor in self.factors] != [JastrowFamily.kind]:
+        kinds = [factor.kind for factor in self.factors]
+        has_rbm = len(kinds) == 2 and kinds[1] in (RBMFamily.kind, SymmetricRBMFamily.kind)
+        if budget.growth == "none" or kinds[: len(kinds) - has_rbm] != [JastrowFamily.kind]:
             return {}
 
         def symmetries_with(changes: Table) -> set[str]:
+            """None, if they leave too few samples for its parameters."""
             changed = dataclasses.replace(self, **changes)
-            return set(changed.largest_projection(hamiltonian, "high")[0].asked)
+            symmetry, seconds = changed.largest_projection(hamiltonian, budget)
+            needed = SAMPLES_PER_PARAMETER * changed.own_cost(hamiltonian).parameters
+            return set(symmetry.asked) if needed * seconds <= budget.training else set()
 
         options = ({"cell": cell} for cell in cells.larger(hamiltonian.crystal, self.cell))
-        larger = next((x for x in options if symmetries_with(x) >= {"momentum", "point_group"}), {})
+        wanted = symmetries_with({}) if budget.growth == "cell" else set()
+        wanted |= {"momentum", "point_group"}
+        larger = next((x for x in options if symmetries_with(x) >= wanted), {})
+        if budget.growth == "cell":
+            return larger
         rbm = _rbm_factor(hamiltonian, larger.get("cell", self.cell))
-        both = larger | {"factors": (*self.factors, rbm)}
+        if has_rbm:
+            rbm = dataclasses.replace(self.factors[1], alpha=2 * self.factors[1].alpha)
+        both = larger | {"factors": (self.factors[0], rbm)}
         return larger if larger and symmetries_with(both) != symmetries_with(larger) else both
 
     def own_cost(self, hamiltonian: Any) -> Cost:

@@ -21,6 +21,7 @@ from vmc.operators.move_choice import next_odd
 from vmc.operators.on_lattice import LatticeHamiltonian, site_count
 from vmc.operators.particles.hop_choice import hops_for
 from vmc.operators.particles.mean_field import MeanField, lowest_orbitals
+from vmc.operators.particles.quasiparticles import self_consistent_vacuum
 from vmc.operators.particles.twists import Untwisted, check_phases, check_twist_is_felt
 from vmc.operators.protocol import AnyHamiltonian, Charge, MarkovChain, MoveChoice
 from vmc.spaces.particles import FermionSpace, ParticleSpace, bosons, fermions
@@ -252,14 +253,21 @@ class ParticleHamiltonian(LatticeHamiltonian):
     @property
     def is_free(self) -> bool:
         """Whether it is of fermions in fixed numbers that do not interact."""
+        return bool(self.space.numbers) and self.is_quadratic
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether it is of fermions that do not interact."""
         space = self.space
-        if not (space.is_fermionic and space.numbers and space.double_occupancy):
+        if not (space.is_fermionic and space.double_occupancy):
             return False
         return space.n_sites <= MOST_FREE_MODES and self.mean_field.is_free
 
     @functools.cached_property
     def exact_energy(self) -> float | None:
-        """For free fermions, that of the lowest levels."""
+        """For free fermions, that of the lowest levels, or of no quasiparticles."""
+        if self.is_quadratic and not self.conserves_sz:
+            return self.mean_field.energy(self_consistent_vacuum(self.mean_field, 1).contractions)
         if not self.is_free:
             return None
         orbitals = lowest_orbitals(self.mean_field.free_levels(), self.space.numbers)

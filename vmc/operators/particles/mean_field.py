@@ -16,7 +16,8 @@ CONTRACTIONS = PAIRINGS + [(sign, second, first) for sign, first, second in PAIR
 class MeanField:
     """H as a constant plus products of two and of four operators. Longer ones are left out.
 
-    Of M modes, operator m is c†ₘ and operator M + m is cₘ. A state is known by ρ[i, j] = ⟨c†ⱼ cᵢ⟩.
+    Of M modes, operator m is c†ₘ and operator M + m is cₘ. A state is known by ρ[i, j] = ⟨c†ⱼ cᵢ⟩,
+    or if it has pairing, by the larger matrix of all ⟨a b⟩.
     """
 
     def __init__(self, operator: Operator, space: FermionSpace) -> None:
@@ -33,17 +34,30 @@ class MeanField:
 
     def _contractions(self, density: Matrix, pairs: np.ndarray) -> np.ndarray:
         """⟨a b⟩ for each pair of operators."""
+        if len(density) > self.space.n_sites:
+            return density[tuple(pairs)]
         (a_removes, b_removes), (i, j) = np.divmod(pairs, len(density))
         values = np.where(a_removes, (i == j) - density[i, j], density[j, i])
         return values * (a_removes != b_removes)
 
-    def one_body(self, density: Matrix, strength: float = 1.0) -> Matrix:
-        """The h of Σ h[i, j] c†ᵢ cⱼ, with this share of the interaction."""
+    def _decoupled(self, state: Matrix, strength: float) -> tuple[np.ndarray, ...]:
+        """The couplings and the pairs of operators that are left when two of four are averaged."""
         parts, (couplings, operators) = [self._two], self._four
         for sign, left, others in CONTRACTIONS:
-            values = sign * strength * couplings * self._contractions(density, operators[others])
+            values = sign * strength * couplings * self._contractions(state, operators[others])
             parts.append((values, operators[left]))
-        values, pairs = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        return tuple(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+
+    def couplings(self, state: Matrix, strength: float = 1.0) -> np.ndarray:
+        """The K of Σ K[a, b] · a b over all operators, which holds pairing too."""
+        values, pairs = self._decoupled(state, strength)
+        matrix = np.zeros((2 * self.space.n_sites,) * 2, complex)
+        np.add.at(matrix, tuple(pairs), values)
+        return np.real_if_close(matrix)
+
+    def one_body(self, density: Matrix, strength: float = 1.0) -> Matrix:
+        """The h of Σ h[i, j] c†ᵢ cⱼ, with this share of the interaction."""
+        values, pairs = self._decoupled(density, strength)
         (a_removes, b_removes), modes = np.divmod(pairs, len(density))
         values = np.real_if_close(values * (b_removes - a_removes))
         matrix = np.zeros(density.shape, values.dtype)

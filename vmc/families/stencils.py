@@ -1,4 +1,4 @@
-"""The sites that a backflow network sees around each site."""
+"""The sites that a backflow or a local network sees around each site."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def stencil_for(hamiltonian: ParticleHamiltonian, reach: int) -> Stencil:
     if lattice and lattice.crystal:
         (neighbours, twists), kinds = _by_cell(lattice, reach), len(lattice.crystal.basis)
     else:
-        neighbours, kinds = _by_site(_distance_ranks(hamiltonian) <= reach), sites
+        neighbours, kinds = _by_site(distance_ranks(hamiltonian) <= reach), sites
         twists = np.zeros(neighbours.shape)
     translations = cells.translations(hamiltonian.site_crystal, cells.own_cell(hamiltonian))
     classes = site_orbits(as_table(translations), sites)
@@ -50,7 +50,7 @@ def _by_cell(lattice: Lattice, reach: int) -> tuple[np.ndarray, np.ndarray]:
     return neighbours, twists
 
 
-def _distance_ranks(hamiltonian: ParticleHamiltonian) -> np.ndarray:
+def distance_ranks(hamiltonian: ParticleHamiltonian) -> np.ndarray:
     """The shell in which each site lies from each other. With no distances, H's bonds are one."""
     lattice, sites = hamiltonian.lattice, hamiltonian.n_sites
     if lattice and len(lattice.shell_distances):

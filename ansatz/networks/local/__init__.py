@@ -1,0 +1,1 @@
+"""A small network on the surroundings of each site."""

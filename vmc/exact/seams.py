@@ -30,14 +30,20 @@ def with_seam_joined(
     operators = [each.copy() for each in operator_chain(seam, order)]
     operators[0][0, 1] -= sum(seam.term_norms.values()) * np.eye(hamiltonian.space.levels)
 
-    tensors, charges, shifts = [], [state.charges[0]], np.zeros(1, int)
+    # A channel may both raise and lower the charge, so each is split by what it has added so far.
+    tensors, charges, channels = [], [state.charges[0]], [(0, 0)]
     for k, (operator, tensor) in enumerate(zip(operators, state.tensors, strict=True)):
-        left, right, after, before = np.nonzero(operator)
-        gained = shifts[left] + state.quanta[k, after] - state.quanta[k, before]
-        shifts = np.zeros(operator.shape[1], int)
-        shifts[right] = gained
-        product = np.einsum("lrab,ibj->liarj", operator, tensor)
-        tensors.append(product.reshape(len(operator) * len(tensor), tensor.shape[1], -1))
-        charges.append((shifts[:, None] + state.charges[k + 1]).ravel())
+        gains = state.quanta[k, :, None] - state.quanta[k]
+        reached = {
+            (int(right), int(added + gains[after, before]))
+            for left, added in channels
+            for right, after, before in zip(*np.nonzero(operator[left]), strict=True)
+        }
+        following = sorted(reached) if k < sites - 1 else [(0, 0)]
+        split = [[operator[a, b] * (gains == y - x) for b, y in following] for a, x in channels]
+        product = np.einsum("lrab,ibj->liarj", np.array(split), tensor)
+        tensors.append(product.reshape(len(channels) * len(tensor), tensor.shape[1], -1))
+        charges.append(np.concatenate([added + state.charges[k + 1] for _, added in following]))
+        channels = following
     joined = normalised(MatrixProductState(tensors, charges, state.quanta))
     return normalised(joined.reversed()).reversed()

@@ -36,7 +36,7 @@ STIFFEST = 1.5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LocalFamily(ScheduledFamily):
-    """A small network on each site, which sees those near it, times a Jastrow factor of densities.
+    """A small network on each site, which sees those near it, and a Jastrow factor. For bosons.
 
     hidden: the hidden units on each site.
     reach: the distance shells that a site sees. By default as many as hold up to 15 sites.

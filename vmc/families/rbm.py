@@ -35,6 +35,7 @@ MOST_IMAGE_SITES = 12_000
 UNITS_PER_STEP = 500_000
 # The cost of an RBM of particles, or one with factors, whose sweep has no kernel, against one with.
 WITHOUT_KERNELS = 5
+PER_PADDED_TAP = 5e-9
 # Of the off-diagonal terms, just over what a sign rule fits if all lie in frustrated triangles.
 SHARE_IN_A_TRIANGLE = 0.68
 
@@ -154,6 +155,13 @@ class RBMFamily(Family):
 
     def own_cost(self, hamiltonian: Any) -> Cost:
         return _cost(self, hamiltonian)
+
+    def cost(self, hamiltonian: Any) -> Cost | None:
+        """Alone, its Gram matrix needs no Jacobian, and costs what one row of weights would."""
+        whole = super().cost(hamiltonian)
+        if not whole or self.factors or not choose_signs(hamiltonian, "auto").positive:
+            return whole
+        return whole._replace(parameters=2 * whole.parameters // feature_count(hamiltonian))
 
 
 def _hidden_units_per_site(need: Need) -> float:
@@ -276,7 +284,10 @@ class SymmetricRBMFamily(ScheduledFamily):
         return {"cell": cell} if cell not in (None, self.cell) else {"alpha": 2 * self.alpha}
 
     def own_cost(self, hamiltonian: Any) -> Cost:
-        return _cost(self, hamiltonian)
+        """Padded filters are up to twice as long along each axis, which slows their gradient."""
+        cost = _cost(self, hamiltonian)
+        padding = PER_PADDED_TAP * hamiltonian.space.n_sites**2 * bool(self.padded)
+        return cost._replace(image=cost.image + padding)
 
     def translation_count(self, hamiltonian: Any) -> int:
         return cells.copies_of(hamiltonian.crystal, self.cell or 1)

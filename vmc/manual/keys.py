@@ -178,9 +178,9 @@ def _family(family: type[Family]) -> Choice:
     return Choice(family.kind, _summary(family), keys)
 
 
-def _families(space: str) -> list[Choice]:
+def _families(*spaces: str) -> list[Choice]:
     families = sorted(FAMILIES, key=lambda family: family.kind)
-    return [_family(each) for each in families if each.spaces[0] == space]
+    return [_family(each) for each in families if each.spaces[0] in spaces]
 
 
 def _wavefunctions() -> list[Section]:
@@ -209,7 +209,7 @@ def _wavefunctions() -> list[Section]:
     of_flows = "A flow is a program that draws x, so it needs no Markov chain."
     table = functools.partial(Section, "ansatz", is_open=True)
     return [
-        table(meaning, shared, _families("spins"), part="spins and bosons"),
+        table(meaning, shared, _families("spins", "bosons"), part="spins and bosons"),
         table(of_fermions, choices=_families("fermions"), part="fermions"),
         table(of_flows, choices=_families("coordinates"), part="real coordinates"),
         table("Any other kind is first fitted to the start.", choices=moving, part="an evolution"),

@@ -106,7 +106,8 @@ def best_fitting_rule(hamiltonian: LatticeHamiltonian) -> tuple[np.ndarray, floa
     is_bond = is_odd.sum(axis=1) == 2
     couplings = np.zeros((probe.n_sites,) * 2)
     first, second = probe.sites[is_bond][is_odd[is_bond]].reshape(-1, 2).T
-    np.add.at(couplings, (first, second), probe.elements[is_bond].real.sum(axis=1))
+    signed = probe.strengths * np.sign(probe.elements.real.sum(axis=1))
+    np.add.at(couplings, (first, second), signed[is_bond])
     couplings += couplings.T
     rules = [_half_turns(probe)]
     for mode in np.linalg.eigh(couplings)[1].T[:SOFT_MODES]:
@@ -114,8 +115,12 @@ def best_fitting_rule(hamiltonian: LatticeHamiltonian) -> tuple[np.ndarray, floa
         while (costs := signs * (couplings @ signs)).max() > 1e-9 * abs(couplings).max():
             signs[costs.argmax()] *= -1
         rules.append(math.pi * (signs != signs[0]))
-    angles = min(rules, key=lambda rule: round(probe.frustration(rule), 10))
-    return angles, 1 - probe.frustration(angles) / 2
+
+    def share(angles: np.ndarray) -> float:
+        fits = probe.rotated(angles).real.sum(axis=1) < 0
+        return round(float(probe.strengths @ fits / probe.strengths.sum()), 10)
+
+    return (angles := max(rules, key=share)), share(angles)
 
 
 def holds_rule(hamiltonian: AnyHamiltonian, model: Any, choice: SignRuleChoice) -> bool:

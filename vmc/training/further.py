@@ -44,7 +44,7 @@ NEGLIGIBLE = 5e-5
 # A change of the energy counts from this many errors, and this share of the excess.
 CLEAR, TELLING_SHARE = 2.0, 0.25
 # The parts of a stage. A plateau of the rate ends with the third.
-PARTS = 6
+PARTS, SHORTEST_LOG = 6, 24
 # Of a stage, and against the one before.
 FEWEST_STEPS, MOST_STEPS, MOST_STEPS_FACTOR = 100, 10**5, 2
 # Past this the solve of the natural gradient outgrows the rest of a step.
@@ -142,7 +142,7 @@ def may_go_on(plan: RunPlan) -> bool:
 
 def extended(plan: RunPlan, run: RunState) -> RunPlan | None:
     """For a run at the end of its plan: the plan with one more stage, if that would pay."""
-    if not may_go_on(plan) or len(run.stage_history) < 2 * PARTS:
+    if not may_go_on(plan) or len(run.stage_history) < SHORTEST_LOG:
         return None
     reserve, spent = plan.request.reserve, sum(_seconds(plan, k) for k in range(len(plan.stages)))
     is_last = reserve.seconds < (1 + SHORTEST) * GROWTH * spent
@@ -205,7 +205,7 @@ def _sized(plan: RunPlan, seconds: float, most_steps: int) -> Stage:
         if seconds < most_steps * _seconds(plan, -1, 1, 2 * factor):
             break
         factor *= 2
-    steps = int(np.clip(seconds / _seconds(plan, -1, 1, factor), 2 * PARTS, MOST_STEPS))
+    steps = int(np.clip(seconds / _seconds(plan, -1, 1, factor), SHORTEST_LOG, MOST_STEPS))
     optimizer = stage.optimizer
     if isinstance(optimizer, SR) and optimizer.solver != "cg":  # The cheaper one may be another.
         optimizer = dataclasses.replace(optimizer, solver="auto")

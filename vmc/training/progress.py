@@ -9,7 +9,7 @@ from vmc.engine.blocks import LogRow
 from vmc.training.plan import RunPlan
 
 # Successive steps share their chains and nearly their parameters, so this many count as one.
-CORRELATED_STEPS = 2
+CORRELATED_STEPS = 3
 
 
 class Level(NamedTuple):
@@ -23,9 +23,10 @@ class Level(NamedTuple):
 def level_of(rows: list[LogRow]) -> Level:
     known = [(row["energy"], row["variance"]) for row in rows if not row["skipped"]]
     energies, variances = np.array(known, float).reshape(-1, 2).T
-    if len(energies) < 2 or not np.isfinite(energies).all():
+    if len(energies) < 3 or not np.isfinite(energies).all():
         return Level(math.inf, 0.0, math.inf)
-    error = energies.std(ddof=1) * (CORRELATED_STEPS / len(energies)) ** 0.5
+    # From the differences of successive steps, in which a steady fall is no noise.
+    error = (np.diff(energies).var() / 2 * CORRELATED_STEPS / len(energies)) ** 0.5
     return Level(float(energies.mean()), float(error), float(np.median(variances)))
 
 

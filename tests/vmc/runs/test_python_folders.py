@@ -124,7 +124,7 @@ def test_out_changes_no_plan(hamiltonian, arguments, tmp_path, monkeypatch):
 
     plans = []
     for module, out in [("ground_state", None), ("training_folder", tmp_path / "run")]:
-        monkeypatch.setattr(f"vmc.runs.{module}.choose_plan", described)
+        monkeypatch.setattr(f"vmc.runs.{module}.choose_run", described)
         with pytest.raises(Planned) as planned:
             vmc.ground_state(hamiltonian, out=out, progress=False, **arguments)
         plans.append(planned.value.args)

@@ -321,8 +321,15 @@ def test_loading_says_what_is_amiss(tmp_path):
 )
 def test_only_a_large_rise_outside_the_noise_is_divergence(late, error, diverged):
     energies = [-1.0] * 25 + [-2.0] * 25 + [late] * 20 + [5.0] * 5
-    same = {"step": 1, "error": error, "skipped": False, "acceptance": 0.5}
+    same = {"step": 1, "error": error, "skipped": False, "acceptance": 0.5, "variance": 0.1}
     rows = [same | {"energy": energy} for energy in energies]
+    assert bool(symptom(rows, heisenberg(chain(4)))) == diverged
+
+
+@pytest.mark.parametrize(("late", "diverged"), [(0.5, False), (1e4, True)])
+def test_a_leap_of_the_variance_is_divergence_though_the_energy_falls(late, diverged):
+    sound = {"step": 1, "energy": -2.0, "error": 0.01, "skipped": False, "acceptance": 0.5}
+    rows = [sound | {"variance": 0.001}] * 40 + [sound | {"energy": -50.0, "variance": late}] * 10
     assert bool(symptom(rows, heisenberg(chain(4)))) == diverged
 
 

@@ -11,6 +11,7 @@ from oracles import ROOT, rayleigh, sector_matrix, thorough
 import vmc
 from vmc import lattices
 from vmc.families import schedule
+from vmc.families.budgets import BUDGETS
 from vmc.families.catalogue import built, family_holding, suggestion_for
 from vmc.families.family import Need
 from vmc.families.pairs.family import PairFamily
@@ -22,8 +23,8 @@ FRUSTRATED = j1j2(lattices.chain(8), J2=0.3)
 
 @pytest.fixture
 def small_budgets(monkeypatch):
-    for effort, budget in schedule.BUDGETS.items():
-        monkeypatch.setitem(schedule.BUDGETS, effort, budget._replace(steps=30, samples=256))
+    for effort, budget in BUDGETS.items():
+        monkeypatch.setitem(BUDGETS, effort, budget._replace(steps=30, samples=256))
     monkeypatch.setattr(schedule, "MOST_FINAL", schedule.FEWEST_FINAL)
 
 
@@ -67,7 +68,7 @@ def test_a_projection_is_sized_by_its_sector_and_not_by_the_whole_group():
 )
 def test_high_effort_enlarges_the_cell_as_far_as_the_projection_allows(extent, changes):
     hamiltonian = j1j2(lattices.square(extent), J2=0.5)
-    grown = PairFamily().filled(Need(hamiltonian)).enlarged(hamiltonian)
+    grown = PairFamily().filled(Need(hamiltonian)).enlarged(hamiltonian, BUDGETS["high"])
     assert changes in (grown, grown.keys())
 
 
@@ -186,7 +187,9 @@ def test_a_chain_gets_its_gap_from_two_matrix_product_states(command, small_budg
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ("effort=extreme", "one of: quick, normal, high"),
+        ("effort=extreme", "'high', or a multiple of the normal"),
+        ("effort=0.1", "from 0.25 up"),
+        ("effort=true", "from 0.25 up"),
         ("ansatz.kind=pairs ansatz.cell=3", "does not tile"),
         ("ansatz.kind=pairs ansatz.cell=1000000000", "does not tile"),
         ("ansatz.kind=pairs ansatz.total_spin=5", "Use at most 4"),
@@ -196,7 +199,7 @@ def test_a_chain_gets_its_gap_from_two_matrix_product_states(command, small_budg
         ("ansatz.kind=pairs ansatz.antiperiodic=[true,true]", "one value for each axis"),
         ("ansatz.kind=pairs ansatz.factors=['rbn']", "factors, entry 1"),
         ("ansatz.kind=pairs ansatz.factors=['mps']", "so it comes first"),
-        ("stages=[{steps=9},{steps=1,ansatz={alpha=9}}]", "Stage 2: RBM cannot take over"),
+        ("stages=[{steps=9},{steps=1,ansatz={alpha=1}}]", "Stage 2: RBM cannot take over"),
         ("ansatz.kind=mps ansatz.bond=5000", "from 1 to 1024"),
         ("ansatz.kind=mps ansatz.order=[0,1]", "each site from 0 to 7 once"),
     ],

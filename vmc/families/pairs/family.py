@@ -204,7 +204,7 @@ class PairFamily(ScheduledFamily):
 
         Under a projection the cell gains far more, so it comes first.
         """
-        kinds = [factor.kind for factor in self.factors]
+        kinds = [factor.kind for factor in self.factors or ()]
         has_rbm = len(kinds) == 2 and kinds[1] in (RBMFamily.kind, SymmetricRBMFamily.kind)
         if budget.growth == "none" or kinds[: len(kinds) - has_rbm] != [JastrowFamily.kind]:
             return {}

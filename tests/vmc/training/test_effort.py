@@ -1,0 +1,92 @@
+"""The race, the pace of the steps, and the stages that an effort adds while they pay."""
+
+import json
+import tomllib
+
+import pytest
+from commands import cli, log_in, outcome, run_stopping
+from oracles import thorough
+
+import vmc
+from vmc import lattices
+from vmc.families import schedule
+from vmc.models import ising, t_j
+from vmc.support.efforts import level, levels_between
+from vmc.support.errors import Stopped
+from vmc.training import further
+
+CONFIG = """
+[lattice]
+kind = "chain"
+extent = 10
+[hamiltonian]
+model = "heisenberg"
+[sampler]
+final_samples = 2048
+"""
+
+
+def test_a_number_passes_the_named_efforts_below_it():
+    assert [level(x) for x in (0.25, 0.9, "normal", 14.9, 15, 1e4)] == [
+        *["quick"] * 2,
+        *["normal"] * 2,
+        *["high"] * 2,
+    ]
+    assert levels_between(0.5, 20) == ["normal", "high"] and levels_between("normal", 4) == []
+
+
+def test_the_rate_recovers_from_one_that_is_far_too_low_unless_it_is_given():
+    hamiltonian, excess = ising(lattices.chain(6), h=1), {}
+    for adapts in (None, ["learning_rate"]):
+        optimizer = vmc.SR(learning_rate=1e-3, adapts=adapts)
+        options = {"sampler": vmc.ExactSum(), "optimizer": optimizer, "progress": False}
+        result = vmc.ground_state(hamiltonian, steps=100, **options)
+        excess[bool(adapts)] = 1 - result.energy / result.exact_energy
+    assert excess[True] < 1e-4 < 1e-2 < excess[False]
+
+
+@thorough
+def test_the_race_finds_nagaokas_ferromagnet_and_its_steps_count(capsys):
+    hamiltonian = t_j(lattices.square([3, 2], False), J=0, electrons=[3, 2])
+    result = vmc.ground_state(hamiltonian)
+    assert result.energy == pytest.approx(result.exact_energy, rel=1e-6)
+    ranking = [line for line in capsys.readouterr().out.splitlines() if "steps of kind" in line]
+    assert len(ranking) == 2 and "all spins aligned" in ranking[0]
+    rows = []
+    followed = vmc.ground_state(hamiltonian, callbacks=[lambda row, *_: rows.append(row)])
+    assert rows == result.history and followed.energy == result.energy
+
+
+@thorough
+def test_further_stages_are_stored_and_resume_to_the_same_end(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(schedule, "MOST_PLAIN_STEPS", 40)
+    monkeypatch.setattr(further, "NEGLIGIBLE", 0)
+    monkeypatch.setattr(further, "FEWEST_STEPS", 30)
+    monkeypatch.setattr(further, "SAMPLES_PER_PARAMETER", 1)
+    monkeypatch.setattr(further, "NORMAL_SECONDS", 1)
+    config, whole, broken = "effort = 4\n" + CONFIG, tmp_path / "whole", tmp_path / "broken"
+    result = run_stopping(config, whole, lambda: False)
+    assert "further stages while they pay" in capsys.readouterr().out
+    stored = tomllib.loads((whole / "config.toml").read_text())
+    assert len(stored["stages"]) > 1 and stored["optimizer"]["steps"] == result.steps > 40
+    assert not result.stopped_early
+    assert result.energy == pytest.approx(result.exact_energy, rel=1e-3)
+
+    def is_in_a_further_stage():
+        return (broken / "log.jsonl").exists() and len(log_in(broken)) > 50
+
+    with pytest.raises(Stopped):
+        run_stopping(config, broken, is_in_a_further_stage)
+    run_stopping(config, broken, lambda: False)
+    assert outcome(broken) == outcome(whole)
+    vmc.load(whole)
+    assert "already holds" in cli("run", whole / "config.toml", "--out", whole).stdout
+
+    left = json.loads((whole / "run.json").read_text())["reserve"]["seconds"]
+    lower = tmp_path / "lower.toml"
+    lower.write_text("effort = 2\n" + CONFIG)
+    assert left < 3 and cli("run", lower, "--out", whole).exit_code == 2
+    raised = run_stopping("effort = 12\n" + CONFIG, whole, lambda: False)
+    assert raised.history[: result.steps] == result.history and raised.resumed_from == [
+        result.steps
+    ]

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import jax
@@ -34,7 +35,6 @@ from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import choose_signs
 from vmc.support.checks import pick, validate
-from vmc.support.efforts import MULTIPLES
 from vmc.support.errors import InputError
 from vmc.support.tables import Table, arguments_for, errors_under, overridden, take, with_known_keys
 
@@ -62,6 +62,7 @@ FAMILIES: list[type[Family]] = [
     CouplingFlowFamily,
     GaussianFamily,
 ]
+MOST_LOOKED_AT = 80
 # Keys of [ansatz] that the run reads, whatever the kind.
 RUN_KEYS = ["sign_rule", "chunk_size", "start_from"]
 
@@ -143,21 +144,36 @@ def built(hamiltonian: AnyHamiltonian, keys: Any) -> tuple[Any, Table]:
     return family.model(hamiltonian), family.table
 
 
-def family_holding(hamiltonian: AnyHamiltonian, params: PyTree) -> Family | None:
+def family_holding(hamiltonian: AnyHamiltonian, params: PyTree) -> Entrant | None:
     """The default model that has such parameters, so that `params=` alone can go on with it."""
     need, key = Need(hamiltonian, choose_signs(hamiltonian, "auto")), jax.random.key(0)
-    suggested, config = suggestion_for(hamiltonian).family, hamiltonian.space.random_configs(key, 1)
-    rivals = [each.family for each in entrants_for(hamiltonian) if each.sign_rule == "auto"]
-    for smaller in [*(suggested.variants(hamiltonian) if suggested.is_scheduled else []), *rivals]:
+    config = hamiltonian.space.random_configs(key, 1)
+    for entrant in itertools.islice(_reachable(need), MOST_LOOKED_AT):
         with contextlib.suppress(InputError):  # It is too large to have been a default.
-            family = smaller
-            for stage in smaller.filled(need).stages_for(hamiltonian, list(MULTIPLES)):
-                family = dataclasses.replace(family, **stage.model or {})
-                model = family.filled(need).model(hamiltonian)
-                fits = _shapes(jax.eval_shape(model.init, key, config)) == _shapes(params)
-                if fits and _has_same_boundaries(model.init(key, config), params):
-                    return family
+            model = entrant.family.filled(need).model(hamiltonian)
+            fits = _shapes(jax.eval_shape(model.init, key, config)) == _shapes(params)
+            if fits and _has_same_boundaries(model.init(key, config), params):
+                return entrant
     return None
+
+
+def _reachable(need: Need) -> Iterator[Entrant]:
+    """What a default run can end with: each entrant, then those enlarged once, and so on."""
+    hamiltonian = need.hamiltonian
+    if not on_lattice(hamiltonian):
+        return
+    suggested = suggestion_for(hamiltonian).family
+    waiting = [*map(Entrant, suggested.variants(hamiltonian)), *entrants_for(hamiltonian)]
+    for entrant in waiting:  # The list grows.
+        yield entrant
+        family = entrant.family
+        normal, high = (family.budget(hamiltonian, name) for name in ("normal", "high"))
+        with contextlib.suppress(InputError):
+            filled = family.filled(need)
+            for budget in (normal, high, normal.stretched(normal.training)):
+                larger = dataclasses.replace(family, **filled.enlarged(hamiltonian, budget))
+                if all(larger != each.family for each in waiting):
+                    waiting.append(entrant._replace(family=larger))
 
 
 def _shapes(variables: PyTree) -> Any:

@@ -35,6 +35,8 @@ MOST_IMAGE_SITES = 12_000
 UNITS_PER_STEP = 500_000
 # The cost of an RBM of particles, or one with factors, whose sweep has no kernel, against one with.
 WITHOUT_KERNELS = 5
+# Past this, more hidden units gain next to nothing.
+MOST_ALPHA = 64
 PER_PADDED_TAP = 5e-9
 # Of the off-diagonal terms, just over what a sign rule fits if all lie in frustrated triangles.
 SHARE_IN_A_TRIANGLE = 0.68
@@ -151,7 +153,8 @@ class RBMFamily(Family):
         return beginning.holding(rbm, own) if self.factors else own
 
     def enlarged(self, hamiltonian: Any, budget: Budget) -> Table:
-        return {"alpha": 2 * self.alpha} if self.alpha and budget.growth == "any" else {}
+        can_grow = self.alpha and self.alpha < MOST_ALPHA and budget.growth == "any"
+        return {"alpha": 2 * (self.alpha or 0)} if can_grow else {}
 
     def own_cost(self, hamiltonian: Any) -> Cost:
         return _cost(self, hamiltonian)
@@ -281,7 +284,9 @@ class SymmetricRBMFamily(ScheduledFamily):
             return {"factors": (JastrowFamily(),)}
         is_smallest = not self.padded and self.cell == cells.own_cell(hamiltonian)
         cell = cells.doubled_cell(hamiltonian) if is_smallest else None
-        return {"cell": cell} if cell not in (None, self.cell) else {"alpha": 2 * self.alpha}
+        if cell not in (None, self.cell):
+            return {"cell": cell}
+        return {"alpha": 2 * self.alpha} if self.alpha < MOST_ALPHA else {}
 
     def own_cost(self, hamiltonian: Any) -> Cost:
         """Padded filters are up to twice as long along each axis, which slows their gradient."""

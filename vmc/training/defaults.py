@@ -34,8 +34,10 @@ def with_default_model(request: RunRequest, lower: LowerStates | None) -> RunReq
         return request
     if request.params is None:
         family, reason = _suggestion(request, lower)
-    elif holding := family_holding(hamiltonian, request.params):
-        family, reason = holding, "the model is the default one that has such parameters"
+    elif (holding := family_holding(hamiltonian, request.params)) and holding.family != RBMFamily():
+        family, reason = holding.family, "the model is the default one that has such parameters"
+        if request.sign_rule == "auto":
+            request = dataclasses.replace(request, sign_rule=holding.sign_rule)
     else:
         return dataclasses.replace(request, model=family_of(hamiltonian, {}))
     return dataclasses.replace(request, model=family, reasons=(reason,))

@@ -75,7 +75,7 @@ def with_reserve(
         seconds=max(left + added - planned - raced, 0),
         may_enlarge=not is_named or (family.is_scheduled and family.is_scheduled_when_named),
         may_project=given.symmetry is None,
-        may_add_samples=not has_counts,
+        may_add_samples=not has_counts and getattr(given.optimizer, "solver", "auto") == "auto",
     )
     return plan.with_findings(reserve=reserve)
 
@@ -207,7 +207,7 @@ def _sized(plan: RunPlan, seconds: float, most_steps: int) -> Stage:
         factor *= 2
     steps = int(np.clip(seconds / _seconds(plan, -1, 1, factor), SHORTEST_LOG, MOST_STEPS))
     optimizer = stage.optimizer
-    if isinstance(optimizer, SR) and optimizer.solver != "cg":  # The cheaper one may be another.
+    if isinstance(optimizer, SR) and plan.request.reserve.may_add_samples:  # Another may be cheaper.
         optimizer = dataclasses.replace(optimizer, solver="auto")
     sampler = with_more_samples(stage.sampler, factor)
     return dataclasses.replace(stage, steps=steps, sampler=sampler, optimizer=optimizer)
@@ -218,7 +218,6 @@ def _at_its_pace(settings: Stage, run: RunState) -> Any:
     optimizer, pace = settings.optimizer, run.state.optimizer.memory.pace
     if not (isinstance(optimizer, SR) and pace):
         return optimizer
-    rate, shift = np.array([optimizer.learning_rate, optimizer.diag_shift]) * np.array(pace)
-    return dataclasses.replace(
-        optimizer, learning_rate=float(f"{rate:.2g}"), diag_shift=float(f"{shift:.2g}")
-    )
+    factors = {"learning_rate": float(pace.rate), "diag_shift": float(pace.shift)}
+    reached = {key: vars(optimizer)[key] * factors[key] for key in optimizer.adapts or ()}
+    return dataclasses.replace(optimizer, **{key: float(f"{x:.2g}") for key, x in reached.items()})  # type: ignore[arg-type]

@@ -84,19 +84,20 @@ def test_only_keys_of_a_model_keep_the_run_from_choosing_one(x64):
     [
         (heisenberg(lattices.chain(30)), {"kind": "mps", "bond": 24}),
         (heisenberg(lattices.chain(30)), {}),
+        (heisenberg(lattices.square(6)), {"kind": "symmetric_rbm", "cell": [2, 2], "alpha": 8}),
         pytest.param(
             j1j2(lattices.square(6), J2=0.5),
             {"kind": "pairs", "cell": [2, 2], "antiperiodic": [True, False]},
             marks=thorough,
         ),
     ],
-    ids=["mps", "rbm", "pairs"],
+    ids=["mps", "rbm", "enlarged twice", "pairs"],
 )
 def test_parameters_alone_tell_which_default_they_are_from(hamiltonian, table, x64):
     model = built(hamiltonian, table)[0]
     params = jax.jit(model.init)(jax.random.key(3), hamiltonian.space.first_config()[None])
     found = family_holding(hamiltonian, params)
-    assert table.items() <= found.table.items() if table else found is None
+    assert table.items() <= found.family.table.items() if table else found is None
 
 
 @thorough

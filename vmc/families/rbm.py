@@ -22,6 +22,7 @@ from vmc.families.networks import JastrowFamily
 from vmc.families.schedule import PROJECTIONS, ScheduledFamily, jacobian_units
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.signs import Signs, best_fitting_rule, choose_signs
+from vmc.optimizers.settings import SPRING
 from vmc.support.checks import DType, Index, Positive, Real
 from vmc.support.efforts import Effort, Level
 from vmc.support.errors import InputError
@@ -151,6 +152,10 @@ class RBMFamily(Family):
         own = jax.tree.map(jnp.asarray, fresh[0] if self.factors else fresh)
         own = rbm.near_product_state(own, starting_amplitudes(beginning.hamiltonian))
         return beginning.holding(rbm, own) if self.factors else own
+
+    def optimizer_for(self, hamiltonian: Any, effort: Level) -> SPRING:
+        """From a random start, faster steps lose the configurations whose signs are still wrong."""
+        return SPRING(adapts=["learning_rate", "diag_shift"] if self.starts_classical else None)
 
     def enlarged(self, hamiltonian: Any, budget: Budget) -> Table:
         can_grow = self.alpha and self.alpha < MOST_ALPHA and budget.growth == "any"

@@ -23,6 +23,8 @@ from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 SHIFT_PER_COPY, SHIFTS = 3e-3, (0.02, 0.1)
 # However costly the model, a stage takes this much, or it would learn nothing.
 FEWEST_STEPS, FEWEST_SAMPLES = 30, 128
+# A shorter stage is all descent, which the adaptation would only slow.
+STEPS_TO_ADAPT = 100
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
 # Sweeps for a state that starts from a mean field, whose chains settle quickly.
 THERMALIZATION = 10
@@ -76,10 +78,14 @@ class ScheduledFamily(Family):
         samples = _rounded(total / budget.steps, 2 * FEWEST_SAMPLES, budget.samples)
         samples = samples if total >= FEWEST_STEPS * samples else FEWEST_SAMPLES
         counts = {"samples": samples, "final_samples": final_samples(budget, seconds)}
+        steps = int(np.clip(round(total / samples, -1), FEWEST_STEPS, budget.steps))
+        optimizer = larger.optimizer_for(hamiltonian, effort)
+        if steps < STEPS_TO_ADAPT:
+            optimizer = dataclasses.replace(optimizer, adapts=None, schedule="cosine")
         return Stage(
-            steps=int(np.clip(round(total / samples, -1), FEWEST_STEPS, budget.steps)),
+            steps=steps,
             sampler=dataclasses.replace(self.chains(hamiltonian), **counts),  # type: ignore[arg-type]
-            optimizer=larger.optimizer_for(hamiltonian, effort),
+            optimizer=optimizer,
             symmetry=symmetry,
             model=changes or None,
         )

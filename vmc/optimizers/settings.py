@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 import jax
 import optax as optax_library
@@ -117,8 +117,8 @@ class SR(Gradient):
         conjugate gradients. "auto" takes the cheapest.
     gram_precision: of the products that make up that matrix. The solve is always in float64.
     adapts: which of "learning_rate" and "diag_shift" only begin at their values, and then follow
-        what the steps measure. By default those that you leave out, unless the schedule is
-        constant or `optax` is not "sgd".
+        what the steps measure. Most built-in models adapt those that you leave out. Others adapt
+        none by default.
     """
 
     optax: Any = "sgd"
@@ -133,21 +133,13 @@ class SR(Gradient):
         if self.adapts and self.optax != "sgd":
             raise InputError('adapts needs optax = "sgd". Leave one of them out.')
 
-    def with_open_keys_adapted(self) -> Self:
-        """Call it before anything fills those keys in."""
-        if self.adapts is not None:
-            return self
-        can_adapt = self.optax == "sgd" and self.schedule != "constant"
-        left_open = [key for key in get_args(Adapted) if can_adapt and not vars(self)[key]]
-        return dataclasses.replace(self, adapts=left_open)
-
     def resolve(
         self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
     ) -> Self:
         factorised = bool(psi.fast_gram) and not isinstance(self, MARCH)
         coordinates = Coordinates.of(psi, configs)
         space = choose_solve_space(self.solver, psi, coordinates, configs, factorised, hardware())
-        resolved = Gradient.resolve(self.with_open_keys_adapted(), hamiltonian, psi, configs)
+        resolved = super().resolve(hamiltonian, psi, configs)
         return dataclasses.replace(resolved, solver=space, diag_shift=self.diag_shift or SHIFT)
 
     def _relative_rate(self, samples_per_parameter: float) -> float:

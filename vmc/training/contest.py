@@ -33,8 +33,6 @@ RANKING = "a race has chosen the model, and ranks them so:"
 FEWEST_STEPS = 40
 # In errors of the difference.
 CLEAR = 2.5
-# Of the stage after the race, what the losers' steps must leave.
-LEAST_LEFT = 0.5
 # Of H, in units of the energy scale. No step leads away from such a state.
 EIGENSTATE_SPREAD = 1e-4
 UNTRIED = Level(math.inf, 0, math.inf)
@@ -134,8 +132,9 @@ def raced(request: RunRequest, favourite: RunPlan) -> Outcome:
     losers = [each for each in latest.values() if each.run and each.driver is not winner.driver]
     seconds = sum(stage_seconds(x.driver.plan, 0, x.run.steps_done) for x in losers if x.run)
     plan = _with_ranking(winner, losers)
-    if request.steps is None:
-        plan = _without_seconds(plan, math.inf if winner.is_eigenstate else seconds)
+    if winner.is_eigenstate and request.steps is None:  # Further stages could gain nothing.
+        shorter = dataclasses.replace(plan.request, stages=plan.request.stages[:1])
+        plan = RunPlan.of(shorter, plan.sectors, None)
     return Outcome(plan, winner.run, seconds)
 
 
@@ -151,16 +150,6 @@ def _with_ranking(winner: _Entrant, losers: list[_Entrant]) -> RunPlan:
         if _are_close(winner.level, each.level)
     ]
     return plan.with_findings(reasons=(RANKING, *lines), notes=(*plan.request.notes, *notes[:1]))
-
-
-def _without_seconds(plan: RunPlan, seconds: float) -> RunPlan:
-    """With its second stage shorter by these seconds. If they are infinite, with only the first."""
-    first, *others = plan.request.stages
-    if others and seconds < math.inf:
-        share = max(1 - seconds / stage_seconds(plan, 1), LEAST_LEFT)
-        others[0] = dataclasses.replace(others[0], steps=round(share * others[0].steps))
-    stages = [first, *others] if seconds < math.inf else [first]
-    return RunPlan.of(dataclasses.replace(plan.request, stages=stages), plan.sectors, None)
 
 
 def _are_close(one: Level, other: Level) -> bool:

@@ -66,8 +66,9 @@ def with_schedule(request: RunRequest) -> RunRequest:
     family = request.family
     if request.stages:
         return request
-    if not (request.reasons or family.is_scheduled_when_named):
-        return _trained_as_by_default(request) if request.starts_afresh else request
+    if isinstance(family, RBMFamily) or not (request.reasons or family.is_scheduled_when_named):
+        is_usual = request.starts_afresh and not request.excited
+        return _in_one_stage(request) if is_usual else request
     with errors_under("ansatz"):
         family = family.sized_for(hamiltonian, effort)
         if not family.is_scheduled:
@@ -90,8 +91,8 @@ def with_schedule(request: RunRequest) -> RunRequest:
     return dataclasses.replace(request, model=family, stages=stages, settings=Stage(steps=0))
 
 
-def _trained_as_by_default(request: RunRequest) -> RunRequest:
-    """A named model keeps its form and its one stage, and takes its family's optimiser."""
+def _in_one_stage(request: RunRequest) -> RunRequest:
+    """A model that takes no schedule still takes its family's optimiser."""
     hamiltonian, given = request.hamiltonian, request.settings
     with errors_under("ansatz"):
         family = request.family.sized_for(hamiltonian, request.effort)
@@ -113,7 +114,11 @@ def _with_given(own: Stage, given: Stage) -> Stage:
         sampler = _filled(sampler, own.sampler, "final_samples", "moves")
     if isinstance(optimizer, SR):
         rate = ["learning_rate"] if optimizer.optax == "sgd" else []
-        optimizer = _filled(optimizer.with_open_keys_adapted(), own.optimizer, "diag_shift", *rate)
+        if optimizer.adapts is None and rate and optimizer.schedule != "constant":
+            adapted = getattr(own.optimizer, "adapts", None) or []
+            left_open = [key for key in adapted if not vars(optimizer)[key]]
+            optimizer = dataclasses.replace(optimizer, adapts=left_open or None)
+        optimizer = _filled(optimizer, own.optimizer, "diag_shift", *rate)
     changes = Stage(steps=own.steps, sampler=sampler, optimizer=optimizer, symmetry=given.symmetry)
     return changes.over(own)
 

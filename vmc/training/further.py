@@ -207,7 +207,7 @@ def _sized(plan: RunPlan, seconds: float, most_steps: int) -> Stage:
         factor *= 2
     steps = int(np.clip(seconds / _seconds(plan, -1, 1, factor), SHORTEST_LOG, MOST_STEPS))
     optimizer = stage.optimizer
-    if isinstance(optimizer, SR) and plan.request.reserve.may_add_samples:  # Another may be cheaper.
+    if isinstance(optimizer, SR) and plan.request.reserve.may_add_samples:  # It may change.
         optimizer = dataclasses.replace(optimizer, solver="auto")
     sampler = with_more_samples(stage.sampler, factor)
     return dataclasses.replace(stage, steps=steps, sampler=sampler, optimizer=optimizer)

@@ -64,7 +64,7 @@ def test_a_projection_is_sized_by_its_sector_and_not_by_the_whole_group():
 
 
 @pytest.mark.parametrize(
-    ("extent", "changes"), [(6, {"cell": [6, 6]}), (8, {"cell": [4, 4]}), (10, {"factors"})]
+    ("extent", "changes"), [(6, {"cell": [6, 6]}), (8, {"cell", "factors"}), (10, {"factors"})]
 )
 def test_high_effort_enlarges_the_cell_as_far_as_the_projection_allows(extent, changes):
     hamiltonian = j1j2(lattices.square(extent), J2=0.5)
@@ -84,7 +84,10 @@ def test_only_keys_of_a_model_keep_the_run_from_choosing_one(x64):
     [
         (heisenberg(lattices.chain(30)), {"kind": "mps", "bond": 24}),
         (heisenberg(lattices.chain(30)), {}),
-        (heisenberg(lattices.square(6)), {"kind": "symmetric_rbm", "cell": [2, 2], "alpha": 8}),
+        (
+            heisenberg(lattices.square(6)),
+            {"kind": "symmetric_rbm", "cell": [2, 2], "alpha": 8, "bias": False},
+        ),
         pytest.param(
             j1j2(lattices.square(6), J2=0.5),
             {"kind": "pairs", "cell": [2, 2], "antiperiodic": [True, False]},

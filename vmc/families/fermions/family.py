@@ -24,11 +24,12 @@ from vmc.families.fermions.costs import determinant_cost
 from vmc.families.fermions.mean_fields import likely_pairing, turned_into_plane
 from vmc.families.fermions.rows import Rows
 from vmc.families.networks import JastrowFamily
-from vmc.families.schedule import PROJECTIONS, THERMALIZATION, ScheduledFamily
+from vmc.families.schedule import PROJECTIONS, SHIFT_PER_COPY, THERMALIZATION, ScheduledFamily
 from vmc.families.stencils import stencil_for
 from vmc.lattices.crystal import DISTANCE_TOLERANCE
 from vmc.operators.algebra import gain_of
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.optimizers.settings import SPRING
 from vmc.sampling.settings import Metropolis
 from vmc.support import activity
 from vmc.support.checks import NUMBER, Count, DType, pick
@@ -52,6 +53,8 @@ WITHOUT_MOMENTUM = [["point_group", "spin_inversion"], ["point_group"], ["spin_i
 # Against random orbitals. It gives free ones a part in every sector.
 ORBITAL_NOISE = 0.1
 RACED_ORDERS = 2
+# The rate, in units of one over the energy scale, and the bounds on the shift.
+RATE, SHIFTS = 0.25, (0.003, 0.02)
 
 
 def _site_translations(hamiltonian: ParticleHamiltonian, cell: Any) -> Any:
@@ -147,6 +150,16 @@ class DeterminantFamily(ScheduledFamily):
     def budget(self, hamiltonian: Any, effort: Level) -> Budget:
         budget = FERMION_BUDGETS[effort]
         return budget._replace(least_total=budget.least_total * hamiltonian.n_sites)
+
+    def optimizer_for(self, hamiltonian: Any, effort: Level) -> SPRING:
+        """Backflow learns best from longer steps than an adapted pace would take."""
+        budget = self.budget(hamiltonian, effort)
+        shift = float(np.clip(SHIFT_PER_COPY * self.copy_count(hamiltonian), *SHIFTS))
+        return SPRING(
+            momentum=budget.momentum,
+            diag_shift=round(budget.shift_share * shift, 3),
+            learning_rate=RATE / hamiltonian.energy_scale,
+        )
 
     def projection_budget(self, hamiltonian: Any, effort: Level) -> Budget | None:
         """Where diagonalisation tells the sector, the first two stages take the same projection."""

@@ -49,6 +49,7 @@ class PairState(nn.Module):
 
     spin: ClassVar[float] = 0.5
     mixes_sz: ClassVar[bool]  # Whether F also pairs parallel spins.
+    has_parity: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.dtype is not None:
@@ -166,7 +167,7 @@ class PairState(nn.Module):
         )
         is_skew = self.mixes_sz or self.total_spin is not None
         pairs = amplitudes.jittered(values[:, numbers] * signs, is_skew)
-        return PairUpdates(pairs, weights, self._padded, is_skew)
+        return PairUpdates(pairs, weights, self._padded, is_skew, self.has_parity)
 
     @nn.nowrap
     def _sites(self, signs: Array) -> int:
@@ -277,3 +278,9 @@ class PairPfaffian(PairState):
     """
 
     mixes_sz = True
+
+
+class BogoliubovState(PairPfaffian):
+    """A Pfaffian whose spins are the occupations of fermions, with their parity fixed by F."""
+
+    has_parity = True

@@ -21,6 +21,9 @@ from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Proposal, choose
 from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 
+# The changes of log |ψ|² past which a move leaves or enters a zero that only the jitter has lifted.
+LEAVING_A_ZERO, ENTERING_A_ZERO = 14.0, -25.0
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PairUpdates:
@@ -28,12 +31,15 @@ class PairUpdates:
 
     A chain builds its tables anew at every sweep, so rounding has no time to grow.
     padded: adds the sites that hold unpaired spins' partners to some configurations.
+    has_parity: whether ψ is zero, but for its jitter, at one parity of the spins that are up,
+        and perhaps in other whole sectors.
     """
 
     pairs: amplitudes.Pairs
     weights: Float[np.ndarray, " terms"]
     padded: Callable[[Array], Array]
     is_skew: bool
+    has_parity: bool = False
 
     widest_move, widest_ratio = 2, 4
 
@@ -54,6 +60,9 @@ class PairUpdates:
         log_ratio = jnp.log(abs(terms.sum(axis=1)) ** 2)
         if not self.is_skew:  # A determinant is zero at any other Sᶻ.
             log_ratio = jnp.where(old[:, 0] != old[:, 1], log_ratio, -jnp.inf)
+        if self.has_parity:  # A table would not survive there, so chains may only leave.
+            least = jnp.where(sites[:, 0] == sites[:, 1], LEAVING_A_ZERO, ENTERING_A_ZERO)
+            log_ratio = jnp.where(log_ratio < least, -jnp.inf, log_ratio)
         is_move = is_changed.any(axis=1)
         return Proposal(jnp.where(is_move, log_ratio, 0), (is_move, sites, terms, moved))
 
@@ -70,7 +79,9 @@ class PairUpdates:
     def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
         has_kernel = len(self.weights) == 1 and amplitudes.has_kernels(self.pairs.dtype)
         quadratic = times.quadratic if isinstance(times, JastrowUpdates) else None
-        is_served = has_kernel and kind is Moves and (times is None or quadratic)
+        is_served = (
+            has_kernel and kind is Moves and not self.has_parity and (times is None or quadratic)
+        )
         return functools.partial(self._swept, quadratic=quadratic) if is_served else None
 
     def _swept(

@@ -2,10 +2,13 @@
 
 import json
 import tomllib
+from unittest import mock
 
+import numpy as np
 import pytest
 from commands import cli, log_in, outcome, run_stopping
-from oracles import thorough
+from fock import fock_matrix
+from oracles import rayleigh, thorough
 
 import vmc
 from vmc import lattices
@@ -90,3 +93,23 @@ def test_further_stages_are_stored_and_resume_to_the_same_end(tmp_path, monkeypa
     assert raised.history[: result.steps] == result.history and raised.resumed_from == [
         result.steps
     ]
+
+
+@thorough
+@pytest.mark.parametrize("V", [0, 0.6])
+def test_a_bogoliubov_state_is_measured_within_its_parity(V, x64):
+    ring = lattices.chain(10)
+    operator = vmc.term(ring, "n n", V, shell=1) + vmc.term(ring, "n", -0.5, sites="all")
+    for operators, coupling in [("cdag c", -1), ("c c", 0.7)]:
+        operator += vmc.term(ring, operators, coupling, shell=1, add_conjugate=True)
+    hamiltonian = vmc.ParticleHamiltonian(operator, ring, particles="any")
+    sampler = vmc.Metropolis(samples=256, final_samples=8192, power=0.3)
+    with mock.patch("vmc.symmetry.orbits.MAX_CODES", 0):
+        stages = [vmc.Stage(steps=60 if V else 1, sampler=sampler)]
+        result = vmc.ground_state(
+            hamiltonian, {"kind": "bogoliubov"}, stages=stages, progress=False
+        )
+    matrix, configs = fock_matrix(operator, hamiltonian.space)
+    own = rayleigh(matrix, result.log_psi(configs))
+    assert abs(result.energy - own) < 4 * result.error + 1e-9 and result.error < 2e-3
+    assert own == pytest.approx(np.linalg.eigvalsh(matrix)[0], rel=1e-3 if V else 1e-7)

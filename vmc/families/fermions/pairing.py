@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from jaxtyping import PyTree
 
-from ansatz.networks.pairs.states import MOST_SITES, PairPfaffian
+from ansatz.networks.pairs.states import MOST_SITES, BogoliubovState
 from vmc.exact.diagonalization import is_quick
 from vmc.families.costs import Cost, weight_of
 from vmc.families.family import Beginning, Entrant, Need, Suggestion, dtype_with_signs
@@ -61,7 +61,7 @@ class BogoliubovFamily(ScheduledFamily):
         parity, dtype = self.parity or _parity(_vacuum(hamiltonian)), dtype_with_signs(hamiltonian)
         return self.filling(parity=parity, dtype=dtype, factors=(OccupationFamily(),))
 
-    def network(self, hamiltonian: Any) -> PairPfaffian:
+    def network(self, hamiltonian: Any) -> BogoliubovState:
         if hamiltonian.space.numbers:
             raise InputError(
                 "kind = 'bogoliubov' has no fixed number of fermions. Use kind = 'bcs' or 'slater'."
@@ -70,7 +70,7 @@ class BogoliubovFamily(ScheduledFamily):
             raise InputError(
                 f"dtype = '{self.dtype}' cannot hold the phases of this H. Use 'complex64'."
             )
-        return PairPfaffian(dtype=self.dtype)
+        return BogoliubovState(dtype=self.dtype)
 
     def first_parameters(self, beginning: Beginning) -> PyTree | None:
         if beginning.params is not None:
@@ -103,7 +103,7 @@ def _parity(vacuum: Vacuum) -> Parity:
 
 
 def _pair_matrix(vacuum: Vacuum) -> np.ndarray:
-    """F of a `PairPfaffian`, whose spin up is an occupied mode.
+    """F of a `BogoliubovState`, whose spin up is an occupied mode.
 
     The modes that differ from a likely configuration pair by G. The others pair by a matrix whose
     Pfaffians are all 1, and the signs (−1)ⁱ undo the sorting of the modes into these two kinds.

@@ -26,8 +26,8 @@ from vmc.training.progress import Level, level_of, stage_seconds
 from vmc.training.request import RunRequest
 from vmc.training.state import RunState
 
-# For each round: the share of its first stage that an entrant has then taken, and how many enter.
-ROUNDS = [(0.25, None), (0.5, 3), (1.0, 2)]
+# For each round: the share of its first stage that a rival has then taken, and how many enter.
+ROUNDS = [(0.25, None), (0.5, 2), (1.0, 1)]
 RANKING = "a race has chosen the model, and ranks them so:"
 # A race of fewer steps would tell nothing.
 FEWEST_STEPS = 40
@@ -106,7 +106,7 @@ def raced(request: RunRequest, favourite: RunPlan) -> Outcome:
     if not (is_long_enough and (rivals := entrants_for(favourite.hamiltonian))):
         return Outcome(favourite)
     first = _Entrant(TrainingDriver(favourite)).trained(ROUNDS[0][0])
-    entrants = [first]
+    entrants = list[_Entrant]()
     for rival in rivals:
         if rival.energy < first.level.energy + first.level.error:
             with contextlib.suppress(InputError):  # It does not suit the user's settings.
@@ -114,19 +114,23 @@ def raced(request: RunRequest, favourite: RunPlan) -> Outcome:
                     request, model=rival.family, sign_rule=rival.sign_rule, reasons=(RANKING,)
                 )
                 entrants.append(_Entrant(TrainingDriver(plan_run(asked))))
-    if len(entrants) == 1:
+    if not entrants:
         return Outcome(favourite, first.run)
-    latest: dict[TrainingDriver, _Entrant] = {}
+    latest = {first.driver: first}
 
-    def compare(share: float, entrants: list[_Entrant]) -> list[Entry[_Entrant]]:
-        if len(entrants) > 1:
-            entrants = [each.trained(share) for each in entrants]
-        latest.update({each.driver: each for each in entrants})
-        leader = min(each.level.energy + CLEAR * each.level.error for each in entrants)
-        return [Entry(x.level.energy, x) for x in entrants if x.run and x.lowest_hope <= leader]
+    def compare(share: float, rivals: list[_Entrant]) -> list[Entry[_Entrant]]:
+        """The favourite stays to the end, as it is often one that starts slowly and ends low."""
+        if not rivals:
+            return []
+        both = [each.trained(share) for each in (latest[first.driver], *rivals)]
+        latest.update({each.driver: each for each in both})
+        leader = min(each.level.energy + CLEAR * each.level.error for each in both)
+        return [Entry(x.level.energy, x) for x in both[1:] if x.run and x.lowest_hope <= leader]
 
     rounds = [Round(functools.partial(compare, share), kept) for share, kept in ROUNDS]
-    if not (finalists := [entry.candidate for entry in race(entrants, rounds)]):
+    finalists = [entry.candidate for entry in race(entrants, rounds)]
+    finalists = sorted([latest[first.driver], *finalists], key=lambda each: each.level.energy)
+    if not finalists[0].run:
         return Outcome(favourite)  # Its own run will say what went wrong.
     winner = finalists[0]
     losers = [each for each in latest.values() if each.run and each.driver is not winner.driver]

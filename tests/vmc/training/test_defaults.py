@@ -16,6 +16,7 @@ from vmc.families.catalogue import built, family_holding, suggestion_for
 from vmc.families.family import Need
 from vmc.families.pairs.family import PairFamily
 from vmc.models import heisenberg, ising, j1j2
+from vmc.operators.signs import choose_signs
 
 RING = '[lattice]\nkind = "chain"\nextent = 8\n[hamiltonian]\nmodel = "j1j2"\nJ2 = 0.3\n'
 FRUSTRATED = j1j2(lattices.chain(8), J2=0.3)
@@ -100,7 +101,11 @@ def test_parameters_alone_tell_which_default_they_are_from(hamiltonian, table, x
     model = built(hamiltonian, table)[0]
     params = jax.jit(model.init)(jax.random.key(3), hamiltonian.space.first_config()[None])
     found = family_holding(hamiltonian, params)
-    assert table.items() <= found.family.table.items() if table else found is None
+    if not table:
+        assert found is None
+        return
+    filled = found.family.filled(Need(hamiltonian, choose_signs(hamiltonian, "auto")))
+    assert table.items() <= filled.table.items()
 
 
 @thorough

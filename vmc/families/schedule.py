@@ -23,8 +23,8 @@ from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 SHIFT_PER_COPY, SHIFTS = 3e-3, (0.02, 0.1)
 # However costly the model, a stage takes this much, or it would learn nothing.
 FEWEST_STEPS, FEWEST_SAMPLES = 30, 128
-# With fewer steps, or samples for each parameter, a stage is all descent. Adapting would slow it.
-STEPS_TO_ADAPT, SAMPLES_TO_ADAPT = 100, 10
+# With fewer samples for each parameter, a stage is all descent, which adapting would only slow.
+SAMPLES_TO_ADAPT = 10
 FEWEST_FINAL, MOST_FINAL = 2**11, 2**17
 # Sweeps for a state that starts from a mean field, whose chains settle quickly.
 THERMALIZATION = 10
@@ -81,7 +81,7 @@ class ScheduledFamily(Family):
         steps = int(np.clip(round(total / samples, -1), FEWEST_STEPS, budget.steps))
         optimizer = larger.optimizer_for(hamiltonian, effort)
         cost = larger.cost(hamiltonian) or larger.own_cost(hamiltonian)
-        if steps < STEPS_TO_ADAPT or (cost and total < SAMPLES_TO_ADAPT * cost.parameters):
+        if cost and total < SAMPLES_TO_ADAPT * cost.parameters:
             optimizer = dataclasses.replace(optimizer, adapts=None, schedule="cosine")
         return Stage(
             steps=steps,

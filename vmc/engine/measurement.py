@@ -151,14 +151,17 @@ def _by_chain(values: Array, batch: Batch) -> np.ndarray:
 
 
 def measure_energy(
-    stage: PreparedStage, state: State, between_batches: Callable[[], None] = lambda: None
+    stage: PreparedStage,
+    state: State,
+    between_batches: Callable[[], None] = lambda: None,
+    batches: int | None = None,
 ) -> Measurement:
     """The energy from fresh samples, with the parameters frozen.
 
-    It takes more samples than were asked for if those cannot support an error bar.
+    batches: in place of the stage's own. It takes more if those cannot support an error bar.
     """
     drawing, sampling = _Drawing(stage, state, between_batches), stage.sampling
-    count = sampling.final_batches
+    count = batches or sampling.final_batches
     while True:
         measurement, flaws = _measured(stage, state, drawing.series(count))
         most = LENGTHENING * sampling.final_batches

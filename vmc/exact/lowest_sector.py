@@ -104,6 +104,22 @@ class SectorSearch:
             self.look_at([self.sectors[k] for k in np.flatnonzero(is_near)], estimate)
             before = here
 
+    def look_closer(self, estimate: Callable[[LatticeHamiltonian], Estimate], most: int) -> None:
+        """Estimate a few levels anew, from the lowest up, while they are too close to tell."""
+        rough = {level.sector for level in self._levels.values() if level.uncertainty}
+        for _ in range(most):
+            lowest = self._lowest_found()
+            close = [
+                level.sector
+                for level in sorted(self._levels.values(), key=lambda level: level.energy)
+                if level.energy - lowest.energy < max(level.uncertainty, lowest.uncertainty)
+            ]
+            if len(close) < 2 or not (waiting := [each for each in close if each in rough]):
+                return
+            rough.remove(waiting[0])
+            del self._levels[waiting[0]]
+            self.look_at(waiting[:1], estimate)
+
     def _lowest_found(self) -> Level:
         """Of equally low levels, that of the first sector."""
         levels = [self._levels[sector] for sector in self.sectors if sector in self._levels]

@@ -52,6 +52,12 @@ BUDGETS: dict[Level, Budget] = {
         growth="any",
     ),
 }
+# With no signs to learn, what is left are soft modes. They need many steps more than many samples.
+LONG_BUDGETS: dict[Level, Budget] = {
+    "quick": BUDGETS["quick"]._replace(steps=400, samples=256),
+    "normal": BUDGETS["normal"]._replace(steps=800, samples=512),
+    "high": BUDGETS["high"]._replace(steps=2500, shift_share=0.5),
+}
 NORMAL_SECONDS = BUDGETS["quick"].training + BUDGETS["normal"].training
 # Over all steps of a stage. With fewer, noise in the parameters undoes what they could gain.
 SAMPLES_PER_PARAMETER = 25

@@ -1,6 +1,8 @@
-"""The family of bosons with no sign problem: a small network on the surroundings of each site."""
+"""The family for H with no sign problem: a small network on the surroundings of each site."""
 
 import dataclasses
+import functools
+import math
 from typing import Annotated, Any, Self
 
 import jax
@@ -8,77 +10,83 @@ import numpy as np
 from jaxtyping import PyTree
 from pydantic import Field
 
-from ansatz.networks.local.state import LocalNetwork
-from ansatz.networks.sharing import sharing
+from ansatz.networks.local.state import LocalNetwork, Surroundings
+from ansatz.networks.sharing import sharing, site_orbits
 from vmc.families import cells
-from vmc.families.budgets import Budget
+from vmc.families.budgets import LONG_BUDGETS, Budget
 from vmc.families.costs import Cost
 from vmc.families.family import Beginning, Suggestion
-from vmc.families.rbm import why_an_rbm_is_enough
-from vmc.families.schedule import ScheduledFamily
-from vmc.families.stencils import distance_ranks, stencil_for
-from vmc.operators.particles.hamiltonian import ParticleHamiltonian
-from vmc.operators.signs import choose_signs
+from vmc.families.pairs.mean_fields import exchange_strengths
+from vmc.families.rbm import is_for_a_local_network
+from vmc.families.schedule import THERMALIZATION, ScheduledFamily
+from vmc.families.stencils import distance_ranks, steps_by_cell
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.sampling.settings import Metropolis
 from vmc.support.checks import NUMBER, Count
 from vmc.support.efforts import Level
 from vmc.support.tables import Table
 
-MOST_HIDDEN = 1024
-Hidden = Annotated[int, Field(ge=1, le=MOST_HIDDEN), NUMBER, "a whole number from 1 to 1024"]
+MOST_HIDDEN = 256
+Hidden = Annotated[int, Field(ge=1, le=MOST_HIDDEN), NUMBER, "a whole number from 1 to 256"]
 # The default reach is the largest with which a site sees no more than this many.
 MOST_SEEN = 15
-# Near a Mott state few hops are accepted, and in the kernel they cost little.
-PROPOSALS_PER_SITE = 3
+# Of the pairs with a Jastrow weight of their own. The further ones only share one by distance.
+MOST_PAIRS = 6000
+# Near a Mott state few hops are accepted.
+PROPOSALS_PER_BOSON_SITE = 2
 # Of the curvature of log ψ in one site's occupation. A larger one would freeze the chains.
 STIFFEST = 1.5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LocalFamily(ScheduledFamily):
-    """A small network on each site, which sees those near it, and a Jastrow factor. For bosons.
+    """A network of two layers on each site, which sees those near it, and a Jastrow factor.
 
-    hidden: the hidden units on each site.
-    reach: the distance shells that a site sees. By default as many as hold up to 15 sites.
+    hidden: the hidden units of each layer on each site.
+    reach: the distance shells that the first layer sees. By default as many as hold up to 15 sites.
+        The second sees the nearest.
     """
 
     hidden: Hidden = LocalNetwork.hidden
     reach: Count | None = None
 
     kind = "local"
-    spaces = ("bosons",)
     size_key = "hidden"
     has_threads = True
+    # Its second layer learns only under a small shift, which long steps must not be left to raise.
+    shifts, adapts = (1e-3, 1e-3), ("learning_rate",)
 
     @classmethod
     def suggest(cls, hamiltonian: Any) -> Suggestion | None:
-        if why_an_rbm_is_enough(hamiltonian) or not hamiltonian.space.numbers:
-            return None
-        reason = "the bosons have no sign problem, so the model is a local network"
-        return Suggestion(cls(), reason) if choose_signs(hamiltonian, "auto").positive else None
+        reason = "H has no sign problem, so the model is a local network"
+        return Suggestion(cls(), reason) if is_for_a_local_network(hamiltonian) else None
 
     def with_defaults(self, need: Any) -> Self:
-        seen = np.sort(distance_ranks(need.hamiltonian), axis=1)[:, :MOST_SEEN]
-        return self.filling(reach=int(np.clip(seen[:, -1].min() - 1, 1, MOST_SEEN)))
+        ranks = np.sort(distance_ranks(need.hamiltonian), axis=1)
+        first_unseen = ranks[:, min(MOST_SEEN, len(ranks)) - 1].min()
+        return self.filling(reach=int(np.clip(first_unseen - 1, 1, MOST_SEEN)))
 
     def network(self, hamiltonian: Any) -> LocalNetwork:
-        stencil, pairs = stencil_for(hamiltonian, self.reach or 1), _pair_numbers(hamiltonian)
-        return LocalNetwork(stencil, cells.as_table(pairs), hamiltonian.space.spin, self.hidden)
+        space, middle = hamiltonian.space, (hamiltonian.space.levels - 1) / 2
+        if space.has_particles and space.levels > 2:
+            filling = space.numbers[0] / space.n_sites if space.numbers else 1
+            middle = float(np.clip(round(filling), 1, space.levels - 2))
+        around = _surroundings(hamiltonian, self.reach or 1)
+        return LocalNetwork(around, space.spin, middle, self.hidden)
 
     def first_parameters(self, beginning: Beginning) -> PyTree | None:
-        if beginning.params is not None:
+        if beginning.params is not None or not beginning.hamiltonian.space.has_particles:
             return beginning.params
-        model, fresh = (
-            beginning.network.networks[0].source,
-            beginning.fresh(jax.random.key(beginning.seed)),
-        )
-        own = fresh[0] if self.factors else fresh
-        return beginning.holding(
-            model, model.with_product_state(own, _gutzwiller(beginning.hamiltonian))
-        )
+        model = beginning.network.networks[0].source
+        fresh = beginning.fresh(jax.random.key(beginning.seed))
+        own, logs = fresh[0] if self.factors else fresh, _gutzwiller(beginning.hamiltonian)
+        return beginning.holding(model, model.with_product_state(own, logs))
 
     def chains(self, hamiltonian: Any) -> Metropolis:
-        return Metropolis(sweep_size=PROPOSALS_PER_SITE * hamiltonian.n_sites | 1)
+        return Metropolis(sweep_size=_proposals(hamiltonian), thermalization=2 * THERMALIZATION)
+
+    def budget(self, hamiltonian: Any, effort: Level) -> Budget:
+        return LONG_BUDGETS[effort]
 
     def projection_budget(self, hamiltonian: Any, effort: Level) -> Budget | None:
         """Its images cost as much as samples, and gain less, until those are plenty."""
@@ -95,29 +103,84 @@ class LocalFamily(ScheduledFamily):
         return len(hamiltonian.crystal.cells) if hamiltonian.crystal else 1
 
     def own_cost(self, hamiltonian: Any) -> Cost:
-        stencil, sites = stencil_for(hamiltonian, self.reach or 1), hamiltonian.n_sites
-        inputs = stencil.width * hamiltonian.space.levels * self.hidden
-        move = 0.1 + 1e-3 * stencil.width * self.hidden
+        around, sites = _surroundings(hamiltonian, self.reach or 1), hamiltonian.n_sites
+        shapes = around.parameter_shapes(hamiltonian.space.levels, self.hidden)
+        mixing, inputs = math.prod(shapes["mixing"][1:]), math.prod(shapes["embedding"][1:])
+        move = 0.2 + 4e-5 * len(around.neighbours[0]) * mixing
+        gradient = sites * (5e-4 * (mixing + inputs) + 5e-3 * sites)
+        share = 0.5 if hamiltonian.space.levels == 2 else 0.8  # Of the moves, that are possible.
         return Cost.of(
-            sweep=PROPOSALS_PER_SITE * sites * (0.2 + move),
-            image=0.6 * len(hamiltonian.elements.moves) * move + 8e-4 * sites * inputs,
-            parameters=stencil.kinds * inputs + (max(stencil.classes) + 1) * self.hidden,
+            sweep=_proposals(hamiltonian) * (0.1 + move),
+            image=share * len(hamiltonian.elements.moves) * move + gradient,
+            parameters=sum(map(math.prod, shapes.values())),
         )
 
 
-def _pair_numbers(hamiltonian: ParticleHamiltonian) -> np.ndarray:
-    """Pairs share a weight if they are translates on a torus, or elsewhere equally far apart."""
-    crystal, cell = hamiltonian.crystal, cells.own_cell(hamiltonian)
-    if crystal and cell and crystal.periodic.all():
-        moved = cells.as_table(cells.translations(crystal, cell))
-        numbers = sharing(moved, (), hamiltonian.n_sites, parity=1).numbers
+def _proposals(hamiltonian: LatticeHamiltonian) -> int:
+    per_site = PROPOSALS_PER_BOSON_SITE if hamiltonian.space.has_particles else 1
+    return per_site * hamiltonian.n_sites | 1
+
+
+@functools.lru_cache(maxsize=8)
+def _surroundings(hamiltonian: LatticeHamiltonian, reach: int) -> Surroundings:
+    """With no unit cells, the k-th nearest site of each takes the same weights."""
+    lattice, sites, ranks = hamiltonian.lattice, hamiltonian.n_sites, distance_ranks(hamiltonian)
+    np.fill_diagonal(ranks, 0)
+    if lattice and (whole := lattice.whole):
+        places = np.argsort(whole.numbers)[-sites:]
+        numbers = np.append(np.where(whole.numbers < 0, sites, whole.numbers), sites)
+        neighbours = numbers[steps_by_cell(lattice, reach)[0][places]]
+        kinds = np.unique(places % len(whole.crystal.basis), return_inverse=True)[1]
+        nearest = steps_by_cell(lattice, 1)[0].shape[1]
     else:
-        numbers = distance_ranks(hamiltonian)
-    np.fill_diagonal(numbers := numbers.copy(), -1)
-    return np.unique(numbers, return_inverse=True)[1].reshape(numbers.shape)
+        order = np.argsort(ranks, axis=1, kind="stable")[:, : (ranks <= reach).sum(axis=1).max()]
+        neighbours = np.where(np.take_along_axis(ranks, order, 1) <= reach, order, sites)
+        kinds, nearest = np.zeros(sites, int), min((ranks <= 1).sum(axis=1).max(), MOST_SEEN)
+    moved = (
+        cells.as_table(cells.translations(hamiltonian.crystal, cell))
+        if (cell := cells.own_cell(hamiltonian))
+        else ()
+    )
+    pairs = sharing(moved, (), sites, parity=1).numbers
+    shells = ranks if len(moved) < sites / len(set(kinds)) else 0 * np.isfinite(ranks)
+    return Surroundings(
+        neighbours=cells.as_table(neighbours),
+        nearest=int(nearest),
+        kinds=tuple(kinds.tolist()),
+        classes=tuple(site_orbits(moved, sites).tolist()),
+        bonds=_excess_of_bonds(hamiltonian, neighbours, kinds),
+        shells=_renumbered(shells, shells > 0),
+        pairs=_renumbered(pairs, (ranks > 0) & (ranks <= _furthest(pairs, ranks))),
+    )
 
 
-def _gutzwiller(hamiltonian: ParticleHamiltonian) -> np.ndarray:
+def _excess_of_bonds(
+    hamiltonian: LatticeHamiltonian, neighbours: np.ndarray, kinds: np.ndarray
+) -> Any:
+    """Over the mean of those with the same weights, in units of the mean of all."""
+    strengths = np.pad(exchange_strengths(hamiltonian), (0, 1), constant_values=np.nan)
+    bonds = np.ma.masked_invalid(np.take_along_axis(strengths[:-1], neighbours, axis=1))
+    if not bonds.any():
+        return ()
+    usual = np.ma.stack([bonds[kinds == kind].mean(axis=0) for kind in range(kinds.max() + 1)])
+    excess = ((bonds - usual[kinds]) / bonds[bonds > 0].mean()).filled(0).round(3)
+    return cells.as_table(excess) if excess.any() else ()
+
+
+def _furthest(pairs: np.ndarray, ranks: np.ndarray) -> float:
+    """The last shell that keeps the pairs' own weights within `MOST_PAIRS`."""
+    own = np.sort(ranks.ravel()[np.unique(pairs, return_index=True)[1]])
+    return min(own[MOST_PAIRS] - 1, own[np.isfinite(own)][-1]) if len(own) > MOST_PAIRS else np.inf
+
+
+def _renumbered(numbers: np.ndarray, is_kept: np.ndarray) -> Any:
+    """From 1 up, with 0 for those that are not kept."""
+    found = np.zeros(numbers.shape, int)
+    found[is_kept] = 1 + np.unique(numbers[is_kept], return_inverse=True)[1]
+    return cells.as_table(found) if is_kept.any() else ()
+
+
+def _gutzwiller(hamiltonian: Any) -> np.ndarray:
     """log of the amplitude of each occupation, for one site in the phases of all others.
 
     It is the ground state of (U/2)(n − n̄)² − K cos φ for small φ: −½ √(U/K) (n − n̄)².

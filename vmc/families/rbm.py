@@ -53,6 +53,21 @@ def why_an_rbm_is_enough(hamiltonian: LatticeHamiltonian, or_classical: bool = T
     return "the state is nearly classical" if is_classical else None
 
 
+def is_for_a_local_network(hamiltonian: LatticeHamiltonian) -> bool:
+    """With no sign problem and a conserved number, that ends lower than any RBM.
+
+    Spins ½ on a torus are the exception: there an RBM's filters do as well for less.
+    """
+    space, crystal = hamiltonian.space, hamiltonian.crystal
+    is_conserved = space.numbers if space.has_particles else hamiltonian.conserves_sz
+    has_kernel = not (space.is_constrained or isinstance(space.spin, tuple))
+    if not (is_conserved and has_kernel) or why_an_rbm_is_enough(hamiltonian):
+        return False
+    is_torus = crystal and crystal.periodic.all() and cells.own_cell(hamiltonian)
+    is_exception = is_torus and space.levels == 2 and not space.has_particles
+    return not is_exception and choose_signs(hamiltonian, "auto").positive
+
+
 def rbm_because(reason: str) -> Suggestion:
     return Suggestion(RBMFamily(), f"{reason}, so the model is an RBM")
 
@@ -241,7 +256,7 @@ class SymmetricRBMFamily(ScheduledFamily):
         else:  # Disorder or vacancies, which a weight for each pair of sites takes up.
             family = cls(padded=True, factors=(JastrowFamily(),))
         if choose_signs(hamiltonian, "auto").positive:
-            return [Entrant(family)]
+            return [] if is_for_a_local_network(hamiltonian) else [Entrant(family)]
         angles, share = best_fitting_rule(hamiltonian)
         if share > SHARE_IN_A_TRIANGLE:  # A magnet that orders has few further signs to learn.
             bias = fitted_to(Need(hamiltonian, Signs(None, positive=True)))["bias"]

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from vmc.families.costs import MEASURING_SHARE
 from vmc.families.family import Family
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import AnyHamiltonian
+from vmc.optimizers.pace import Adapted
 from vmc.optimizers.settings import SPRING
 from vmc.sampling.settings import MAX_FINAL_SAMPLES, Metropolis, SampleCounts
 from vmc.support.efforts import Level
@@ -20,7 +21,7 @@ from vmc.support.errors import InputError
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
 # The first shift. A parameter that n places share has an entry of S that is n times as large.
-SHIFT_PER_COPY, SHIFTS = 3e-3, (0.02, 0.1)
+SHIFT_PER_COPY = 3e-3
 # However costly the model, a stage takes this much, or it would learn nothing.
 FEWEST_STEPS, FEWEST_SAMPLES = 30, 128
 # With fewer samples for each parameter, a stage is all descent, which adapting would only slow.
@@ -46,6 +47,10 @@ UNITS_PER_RUN = 10**8
 
 class ScheduledFamily(Family):
     """A family whose stages are sized by its cost: the projection, then the samples and steps."""
+
+    # The bounds on its first shift, and what then adapts.
+    shifts: ClassVar[tuple[float, float]] = (0.02, 0.1)
+    adapts: ClassVar[tuple[Adapted, ...]] = ("learning_rate", "diag_shift")
 
     @property
     def is_scheduled(self) -> bool:
@@ -93,12 +98,12 @@ class ScheduledFamily(Family):
 
     def optimizer_for(self, hamiltonian: Any, effort: Level) -> SPRING:
         budget = self.budget(hamiltonian, effort)
-        shift = float(np.clip(SHIFT_PER_COPY * self.copy_count(hamiltonian), *SHIFTS))
+        shift = float(np.clip(SHIFT_PER_COPY * self.copy_count(hamiltonian), *self.shifts))
         return SPRING(
             momentum=budget.momentum,
-            diag_shift=round(budget.shift_share * shift, 3),
-            schedule="plateau",
-            adapts=["learning_rate", "diag_shift"],
+            diag_shift=round(budget.shift_share * shift, 4),
+            schedule="plateau" if self.adapts else "cosine",
+            adapts=list(self.adapts) or None,
         )
 
     def largest_projection(self, hamiltonian: Any, budget: Budget | None) -> tuple[Symmetry, float]:

@@ -10,6 +10,7 @@ from vmc.lattices.crystal import DISTANCE_TOLERANCE
 from vmc.lattices.joinings import joinings_at
 from vmc.lattices.lattice import Lattice
 from vmc.operators.move_choice import connected_bonds
+from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 
 
@@ -17,7 +18,7 @@ def stencil_for(hamiltonian: ParticleHamiltonian, reach: int) -> Stencil:
     """The first `reach` distance shells. Sites share their weights where the lattice has cells."""
     lattice, sites = hamiltonian.lattice, hamiltonian.n_sites
     if lattice and lattice.crystal:
-        (neighbours, twists), kinds = _by_cell(lattice, reach), len(lattice.crystal.basis)
+        (neighbours, twists), kinds = steps_by_cell(lattice, reach), len(lattice.crystal.basis)
     else:
         neighbours, kinds = _by_site(distance_ranks(hamiltonian) <= reach), sites
         twists = np.zeros(neighbours.shape)
@@ -26,10 +27,13 @@ def stencil_for(hamiltonian: ParticleHamiltonian, reach: int) -> Stencil:
     return Stencil(as_table(neighbours), as_table(twists), kinds, tuple(classes.tolist()))
 
 
-def _by_cell(lattice: Lattice, reach: int) -> tuple[np.ndarray, np.ndarray]:
-    """The same steps from every cell, nearest first, and the twist that each crosses."""
-    crystal, sites = lattice.crystal, lattice.n_sites
-    assert crystal
+def steps_by_cell(lattice: Lattice, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same steps from every cell, nearest first, and the twist that each crosses.
+
+    Vacancies count as sites.
+    """
+    assert lattice.whole
+    crystal, sites = lattice.whole.crystal, len(lattice.whole.numbers)
     members, home = len(crystal.basis), (0,) * len(crystal.periods)
     joinings = [(member, (*home, member), 0 * crystal.basis[0]) for member in range(members)]
     joinings += [x for d in lattice.shell_distances[:reach] for x in joinings_at(crystal, d)]
@@ -50,7 +54,7 @@ def _by_cell(lattice: Lattice, reach: int) -> tuple[np.ndarray, np.ndarray]:
     return neighbours, twists
 
 
-def distance_ranks(hamiltonian: ParticleHamiltonian) -> np.ndarray:
+def distance_ranks(hamiltonian: LatticeHamiltonian) -> np.ndarray:
     """The shell in which each site lies from each other. With no distances, H's bonds are one."""
     lattice, sites = hamiltonian.lattice, hamiltonian.n_sites
     if lattice and len(lattice.shell_distances):
@@ -58,7 +62,7 @@ def distance_ranks(hamiltonian: ParticleHamiltonian) -> np.ndarray:
         shells = 1 + np.searchsorted(lattice.shell_distances, distances * (1 - DISTANCE_TOLERANCE))
     else:
         bonds = connected_bonds(hamiltonian.space, hamiltonian.elements)
-        pairs, shells = np.array(bonds) // hamiltonian.space.modes_per_site, np.ones(len(bonds))
+        pairs, shells = np.array(bonds) // (hamiltonian.space.n_sites // sites), np.ones(len(bonds))
     ranks = np.full((sites, sites), np.inf)
     ranks[pairs[:, 0], pairs[:, 1]] = ranks[pairs[:, 1], pairs[:, 0]] = shells
     return ranks

@@ -9,10 +9,13 @@ The shift. It is the multiplier that bounds a step's length among the parameters
 log ψ is nearly linear in them. So it rises while steps are long, and falls while they are short.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+Adapted = Literal["learning_rate", "diag_shift"]
 
 # The ηω that is aimed at.
 OVERSHOOT = 0.3
@@ -23,7 +26,7 @@ LONGEST_STRIDE = 0.75
 # For each step, in the logarithm: the response to a mismatch, and the largest rise and fall.
 RESPONSE, RISE, FALL = 0.3, 0.15, 0.3
 SHIFT_RESPONSE = 0.1
-# Of the first values.
+# Of the named values.
 RATES, SHIFTS = (0.03, 30.0), (0.1, 300.0)
 
 
@@ -49,7 +52,7 @@ class Hindsight(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """Factors on the rate and on the shift that a stage began with."""
+    """Factors on the rate and on the shift that a stage names."""
 
     rate: Float[Array, ""]
     shift: Float[Array, ""]
@@ -57,6 +60,11 @@ class Pace(NamedTuple):
     @classmethod
     def at_first(cls) -> "Pace":
         return cls(jnp.ones((), float), jnp.ones((), float))
+
+    def limited_to(self, adapts: Sequence[Adapted]) -> "Pace":
+        """With a factor of 1 on whatever does not adapt."""
+        pairs = zip(get_args(Adapted), self, strict=True)
+        return Pace(*(x if key in adapts else jnp.ones_like(x) for key, x in pairs))
 
     def after(self, slope: Array, length: Array, longest: Array, share: Array) -> "Pace":
         """For the next step.

@@ -12,8 +12,9 @@ from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.coordinates import Coordinates
 from samplers.support.hardware import hardware
 from vmc.operators.protocol import AnyHamiltonian
+from vmc.optimizers.pace import Adapted
 from vmc.optimizers.solver import choose_solve_space
-from vmc.optimizers.update import Adapted, NaturalGradient, Schedule, ScheduleShape, UpdateRule
+from vmc.optimizers.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
 from vmc.support.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
 from vmc.support.errors import InputError
 

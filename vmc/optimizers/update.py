@@ -11,11 +11,10 @@ from jaxtyping import Array, Inexact, PyTree
 
 from ansatz.geometry.tensor import GeometricTensor
 from samplers.support.pytree import pytree, static
-from vmc.optimizers.pace import Hindsight, Pace, longest_step
+from vmc.optimizers.pace import Adapted, Hindsight, Pace, longest_step
 from vmc.optimizers.solver import SolveSpace, least_squares
 
 ScheduleShape = Literal["cosine", "linear", "plateau", "constant"]
-Adapted = Literal["learning_rate", "diag_shift"]
 
 # Keeps MARCH from giving an unbounded scale to a parameter whose direction never changes.
 SMALLEST_RELATIVE_MOMENT = 1e-4
@@ -177,10 +176,7 @@ class UpdateRule:
         share = self.damping * self.schedule.share(step)
         longest = longest_step(self.max_step_norm, self.natural.kept)
         rate, shift = pace.after(seen.slope, length, longest, share)
-        return Pace(
-            rate if "learning_rate" in self.natural.adapts else pace.rate,
-            shift if "diag_shift" in self.natural.adapts else pace.shift,
-        )
+        return Pace(rate, shift).limited_to(self.natural.adapts)
 
     def transformed(
         self, direction: PyTree, state: optax.OptState, params: PyTree, step: Array | int

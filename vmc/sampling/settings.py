@@ -91,7 +91,8 @@ class Metropolis(Settings):
         configurations more often. "auto" lowers it as far as the weights allow.
     thermalization: the sweeps that are discarded before training, and again before measuring.
     final_samples: the samples behind the reported energy. By default 256 × `samples`, or 48 × for a
-        projected state. More are drawn if these cannot support an error bar.
+        projected state. More are drawn if these cannot support an error bar. A default run may
+        take fewer than its default, if they give all the precision that its state deserves.
     """
 
     samples: Count = 512

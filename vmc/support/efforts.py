@@ -21,12 +21,13 @@ LanczosSteps = Annotated[bool | Literal[2], "true for one step, 2 for two, or fa
 
 @dataclasses.dataclass(frozen=True)
 class Reserve:
-    """The seconds of one core that a plan leaves unspent, and what further stages may change."""
+    """The seconds of one core that a plan leaves unspent, and what the run may yet change."""
 
     seconds: float = 0.0
     may_enlarge: bool = False
     may_project: bool = False
     may_add_samples: bool = False
+    may_measure_less: bool = False
 
 
 def multiple(effort: Effort) -> float:

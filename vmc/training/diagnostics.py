@@ -16,6 +16,7 @@ from vmc.support.errors import RunError
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.training.ending import CarryOut, final_projection
 from vmc.training.excited import Findings
+from vmc.training.further import needed_batches
 from vmc.training.lanczos_step import LanczosStep, lanczos_step
 from vmc.training.plan import RunPlan
 from vmc.training.plan_warnings import plan_warnings
@@ -37,7 +38,7 @@ def conclude(
     configs = state.walkers.configs
     if fault := own_fast_path_fault(state.psi, configs, stage.step_plan, stage.sampling):
         raise RunError(f"On the trained parameters, {fault}")
-    measurement = measure_energy(stage, state, between_batches)
+    measurement = measure_energy(stage, state, between_batches, needed_batches(plan, run))
     if not math.isfinite(measurement.energy):
         raise RunError(
             f"The final energy is {measurement.energy}. Lower optimizer.learning_rate, or check "

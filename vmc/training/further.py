@@ -7,7 +7,7 @@ it is. If noise held the energy up, it gets more samples. If neither, the model 
 import dataclasses
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,14 +22,13 @@ from vmc.families.schedule import (
     ScheduledFamily,
     with_more_samples,
 )
-from vmc.operators.on_lattice import on_lattice
-from vmc.operators.protocol import depth
 from vmc.optimizers.settings import SR
 from vmc.sampling.settings import SampleCounts
 from vmc.support.efforts import Effort, Reserve, level, multiple
 from vmc.support.errors import InputError
+from vmc.training.divergence import WINDOW
 from vmc.training.plan import RunPlan
-from vmc.training.progress import Level, level_of, stage_seconds
+from vmc.training.progress import Level, energy_at_stake, level_of, rough_excess, stage_seconds
 from vmc.training.sectors import Sectors
 from vmc.training.state import RunState
 
@@ -37,8 +36,6 @@ from vmc.training.state import RunState
 GROWTH = 3
 # Of the stage before. A shorter one could not settle as far as that did.
 SHORTEST = 0.5
-# The excess as a share of the energy is about this times the V-score.
-EXCESS_PER_V_SCORE = 0.2
 # At normal effort, the share of the energy that is not worth more training.
 NEGLIGIBLE = 5e-5
 # A change of the energy counts from this many errors, and this share of the excess.
@@ -49,6 +46,9 @@ PARTS, SHORTEST_LOG = 6, 24
 FEWEST_STEPS, MOST_STEPS, MOST_STEPS_FACTOR = 100, 10**5, 2
 # Past this the solve of the natural gradient outgrows the rest of a step.
 MOST_SAMPLES = 2**13
+# The error that a final measurement aims at: of the excess, and at most of the energy.
+ERROR_SHARE, LARGEST_ERROR = 0.05, 2e-4
+CORRELATED_SAMPLES, FEWEST_FINAL_SAMPLES = 1.5, 2**13
 COUNTS = ("samples", "chains")
 
 
@@ -70,12 +70,14 @@ def with_reserve(
         planned = seconds_of(level(effort)) - (seconds_of(level(done)) if done else 0)
     added = seconds_of(effort) - (seconds_of(done) if done else 0)
     left = before.request.reserve.seconds if before else 0
-    has_counts = any(vars(given.sampler).get(key) for key in COUNTS) if given.sampler else False
+    counts = vars(given.sampler) if given.sampler else {}
+    has_counts = any(counts.get(key) for key in COUNTS)
     reserve = Reserve(
         seconds=max(left + added - planned - raced, 0),
         may_enlarge=not is_named or (family.is_scheduled and family.is_scheduled_when_named),
         may_project=given.symmetry is None,
         may_add_samples=not has_counts and getattr(given.optimizer, "solver", "auto") == "auto",
+        may_measure_less=not counts.get("final_samples"),
     )
     return plan.with_findings(reserve=reserve)
 
@@ -111,8 +113,8 @@ class Trend(NamedTuple):
         _, early, plateau, *_, end = parts(run.stage.start, run.stage.end)
         earlier = plan.stages[run.stage_index - 1].prepared
         before = parts(earlier.start, earlier.end)[-1] if run.stage_index else early
-        scale = _scale(plan.hamiltonian, end.energy)
-        excess = EXCESS_PER_V_SCORE * plan.hamiltonian.n_sites * end.variance / scale
+        scale = energy_at_stake(plan.hamiltonian, end.energy)
+        excess = rough_excess(plan.hamiltonian, end)
 
         def fell(first: Level, second: Level, least: float) -> bool:
             error = float(np.hypot(first.error, second.error))
@@ -126,10 +128,21 @@ class Trend(NamedTuple):
         )
 
 
-def _scale(hamiltonian: Any, energy: float) -> float:
-    """Of the energy that is at stake. Huge diagonal terms, as of a blockade, add nothing to it."""
-    on_sites, whole = on_lattice(hamiltonian), depth(hamiltonian, energy)
-    return min(whole, on_sites.off_diagonal_norm or whole) if on_sites else whole
+def needed_batches(plan: RunPlan, run: RunState) -> int:
+    """Of the final measurement: enough for an error well below the excess, and at most the plan's.
+
+    It goes by the log, since a measurement that chose its own length would be biased.
+    """
+    sampling, latest = run.stage.sampling, level_of(run.stage_history[-WINDOW:])
+    excess, scale = (
+        rough_excess(plan.hamiltonian, latest),
+        energy_at_stake(plan.hamiltonian, latest.energy),
+    )
+    error = min(ERROR_SHARE * excess, LARGEST_ERROR * scale) / multiple(plan.request.effort) ** 0.5
+    if not (plan.request.reserve.may_measure_less and 0 < error < math.inf):
+        return sampling.final_batches
+    samples = max(CORRELATED_SAMPLES * latest.variance / error**2, FEWEST_FINAL_SAMPLES)
+    return min(math.ceil(samples / sampling.samples), sampling.final_batches)
 
 
 def may_go_on(plan: RunPlan) -> bool:
@@ -150,7 +163,7 @@ def extended(plan: RunPlan, run: RunState) -> RunPlan | None:
     if (trend := Trend.of(plan, run)).is_negligible:
         return None
     settings = plan.stages[-1].settings
-    same = dataclasses.replace(settings, model=None, optimizer=_at_its_pace(settings, run))
+    same = dataclasses.replace(settings, model=None)
     was_enlarged_in_vain = settings.model is not None and not trend.has_gained
     may_enlarge = not (trend.is_falling or was_enlarged_in_vain)
     if may_enlarge and (longer := _with_larger_model(plan, same, seconds)):
@@ -211,13 +224,3 @@ def _sized(plan: RunPlan, seconds: float, most_steps: int) -> Stage:
         optimizer = dataclasses.replace(optimizer, solver="auto")
     sampler = with_more_samples(stage.sampler, factor)
     return dataclasses.replace(stage, steps=steps, sampler=sampler, optimizer=optimizer)
-
-
-def _at_its_pace(settings: Stage, run: RunState) -> Any:
-    """The optimiser, to begin with the rate and the shift that it had come to."""
-    optimizer, pace = settings.optimizer, run.state.optimizer.memory.pace
-    if not (isinstance(optimizer, SR) and pace):
-        return optimizer
-    factors = {"learning_rate": float(pace.rate), "diag_shift": float(pace.shift)}
-    reached = {key: vars(optimizer)[key] * factors[key] for key in optimizer.adapts or ()}
-    return dataclasses.replace(optimizer, **{key: float(f"{x:.2g}") for key, x in reached.items()})  # type: ignore[arg-type]

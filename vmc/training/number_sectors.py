@@ -23,6 +23,7 @@ from vmc.exact.dmrg_starts import best_start
 from vmc.exact.lowest_sector import Estimate, SectorSearch, joins_sectors
 from vmc.exact.operator_chain import is_narrow
 from vmc.exact.product_states import best_product_state
+from vmc.families.catalogue import suggestion_for
 from vmc.families.family import Family, Need
 from vmc.families.fermions.family import SlaterFamily
 from vmc.families.matrix_product import MatrixProductFamily
@@ -31,7 +32,7 @@ from vmc.operators.on_lattice import ONE_SECTOR, LatticeHamiltonian, with_open_s
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian, of_fermions
 from vmc.operators.particles.mean_field import levels_and_orbitals
 from vmc.operators.protocol import Charge
-from vmc.sampling.settings import Metropolis
+from vmc.sampling.settings import Metropolis, SampleCounts
 from vmc.symmetry.quantum_numbers import Symmetry
 from vmc.symmetry.sector_survey import SectorSurvey
 from vmc.training.driver import TrainingDriver
@@ -42,6 +43,8 @@ from vmc.training.residual import estimated_excess
 
 TRIAL_SAMPLER = Metropolis(samples=256, thermalization=20, final_samples=4096)
 TRIAL_BOND = 32
+# The sectors that the default model then compares, if the small one cannot.
+MOST_CLOSER_LOOKS, CLOSER_COUNTS = 5, SampleCounts(samples=256, final_samples=4096)
 # Of the scale. A state that is further from any eigenstate says little of where the lowest one is.
 LARGEST_TRUSTED_EXCESS = 0.1
 # Rounds of Hartree–Fock for a first guess at the filling, and the share of each new density.
@@ -164,13 +167,15 @@ def next_level_survey(
 def _by_descent(search: SectorSearch) -> SectorSurvey:
     largest, symmetry = search.largest, search.symmetry
     suits_dmrg = is_narrow(largest) and not (symmetry.asked or largest.space.is_fermionic)
-    roughly = _by_dmrg if suits_dmrg else functools.partial(_by_trial, symmetry=symmetry)
+    roughly = _by_dmrg if suits_dmrg else functools.partial(_by_small_model, symmetry=symmetry)
 
     def estimate(hamiltonian: LatticeHamiltonian) -> Estimate:
         return search.exactly(hamiltonian) if is_quick(hamiltonian) else roughly(hamiltonian)
 
     search.look_at(_likely(search), estimate)
     search.descend(estimate)
+    if not (suits_dmrg or symmetry.asked):
+        search.look_closer(_by_default_model, MOST_CLOSER_LOOKS)
     return search.survey("DMRG" if suits_dmrg else "short trials")
 
 
@@ -200,11 +205,7 @@ def _hartree_fock_filling(hamiltonian: ParticleHamiltonian) -> list[float]:
     return [np.diagonal(density)[block::blocks].real.sum() for block in range(blocks)]
 
 
-def _by_trial(hamiltonian: LatticeHamiltonian, symmetry: Symmetry) -> Estimate:
-    """The energy of a small model less its estimated excess.
-
-    The excess is taken as known to a half, and the energy to two error bars.
-    """
+def _by_small_model(hamiltonian: LatticeHamiltonian, symmetry: Symmetry) -> Estimate:
     model: Family = RBMFamily(alpha=hamiltonian.space.levels - 1, bias=True)
     sampler = TRIAL_SAMPLER
     if hamiltonian.space.is_fermionic:
@@ -212,7 +213,20 @@ def _by_trial(hamiltonian: LatticeHamiltonian, symmetry: Symmetry) -> Estimate:
     elif not (hamiltonian.space.has_particles or hamiltonian.constraints):
         # With no proposals s → −s, the trials of all sectors share one compiled step.
         sampler = dataclasses.replace(sampler, moves="exchange")
-    settings = Stage(steps=0, sampler=sampler, symmetry=symmetry)
+    return _by_trial(hamiltonian, model, Stage(steps=0, sampler=sampler, symmetry=symmetry))
+
+
+def _by_default_model(hamiltonian: LatticeHamiltonian) -> Estimate:
+    family = suggestion_for(hamiltonian).family
+    model = better.family if (better := family.searched(None, hamiltonian, seed=0)) else family
+    return _by_trial(hamiltonian, model, Stage(steps=0, sampler=CLOSER_COUNTS, symmetry=Symmetry()))
+
+
+def _by_trial(hamiltonian: LatticeHamiltonian, model: Family, settings: Stage) -> Estimate:
+    """The energy after a short training, less its estimated excess.
+
+    The excess is taken as known to a half, and the energy to two error bars.
+    """
     request = RunRequest(
         hamiltonian=hamiltonian, model=model, effort="quick", settings=settings, steps=TRIAL_STEPS
     )

@@ -18,6 +18,7 @@ from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.step import State, Stream
 from vmc.families.family import SAMPLES_FOR_GROWTH, Beginning
 from vmc.support import activity
+from vmc.support.devices import replicated
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -85,6 +86,8 @@ def enter_stage(
         has_samples = not before.stage.step_plan.batches.is_exact
         chains = before.state.walkers.configs if has_samples else None
         state = stage.first_state(seed, _carried(plan, index, stage, before), chains)
+        if stage.model == before.stage.model:  # Another may have far stiffer directions.
+            state = _at_pace_of(before.state, stage, state)
     if state.psi.projection and _vanishes(state.psi, np.asarray(state.walkers.configs)):
         raise InputError(
             f"Nothing is left of the model when it is projected on {Symmetry.of(sector)}: it has "
@@ -101,6 +104,15 @@ def enter_stage(
         anchors=(state, state),
         rollbacks=before.rollbacks if before else (),
     )
+
+
+def _at_pace_of(before: State, stage: PreparedStage, state: State) -> State:
+    """With the factors on the rate and the shift that were found, if both stages adapt those."""
+    pace, optimizer = before.optimizer.memory.pace, state.optimizer
+    if not (pace and optimizer.memory.pace):
+        return state
+    pace = replicated(pace.limited_to(stage.step_plan.rule.natural.adapts), stage.step_plan.mesh)  # type: ignore[union-attr]
+    return state._replace(optimizer=optimizer._replace(memory=optimizer.memory._replace(pace=pace)))
 
 
 def _beginning(plan: RunPlan, index: int, params: PyTree | None, is_projected: bool) -> Beginning:

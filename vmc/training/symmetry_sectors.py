@@ -15,10 +15,19 @@ from vmc.support import activity
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
 from vmc.symmetry.quantum_numbers import Symmetry
+from vmc.training.divergence import WINDOW
 from vmc.training.plan import RunPlan
+from vmc.training.progress import level_of, rough_excess
 from vmc.training.state import RunState, enter_stage
 
 RANKING_SAMPLES = 1024
+# Trials of the ground state's sector: how many, and the share of the stage's steps that each takes.
+MOST_TRIALS, TRIAL_SHARE = 3, 1 / 7
+FEWEST_TRIAL_STEPS, TRIAL_SAMPLES_PER_PARAMETER = 12, 5
+# On more sites, the lowest levels of the sectors lie closer than a state lies above any of them.
+MOST_SITES_FOR_TRIALS = 64
+# How far behind a sector may start, in units of the excess of the state that is projected.
+REACH = 3
 
 # Sectors with their energies, the lowest first.
 Ranking = Sequence[tuple[float, Sector]]
@@ -34,16 +43,21 @@ def enter_best_sector(plan: RunPlan, index: int, before: RunState | None) -> Run
         before = enter_stage(plan, index, plan.sectors.symmetries.sector(symmetry), None)
     elif plan.symmetry(index - 1) == symmetry and (index > 1 or plan.stages[index].settings.model):
         return enter_stage(plan, index, before.sector, before, before.notes)
-    if len(candidates) == 1:
-        ranking: Ranking = []
-    elif plan.lower:
-        ranking = _ranking_by_trials(plan, index, candidates, before)
-    else:
+    # An excited state that was trained in one sector has no part in the others to rank them by.
+    ranking: Ranking = []
+    rivals, steps = candidates, max(min(plan.stages[index].settings.steps, TRIAL_STEPS), 1)
+    if len(candidates) > 1 and not plan.lower:
         ranking = _ranking_by_projection(plan, candidates, before)
+        steps = round(TRIAL_SHARE * plan.stages[index].settings.steps)
+        rivals = _within_reach(plan, index, ranking, before, steps)
+    reason = f"it gave the lowest projected energy at step {before.steps_done}"
+    if len(rivals) > 1 and (trials := _trials(plan, index, rivals, before, steps)):
+        ranking = [(energy, run.sector) for energy, run in trials]
+        before, reason = trials[0].candidate, "it gave the lowest energy in short trials"
     sector = ranking[0][1] if ranking else candidates[0]
     level = "next level" if plan.lower else "ground state"
-    reason = _reason(plan, index, ranking, before.steps_done)
-    note = f"The sector {Symmetry.of(sector)} may not be the {level}'s: {reason}"
+    doubt = _doubt(plan, index, ranking, reason)
+    note = f"The sector {Symmetry.of(sector)} may not be the {level}'s: {doubt}"
     return enter_stage(plan, index, sector, before, notes=(note,))
 
 
@@ -85,39 +99,48 @@ def _ranking_by_projection(plan: RunPlan, sectors: list[Sector], run: RunState) 
     return rank_sectors(sectors, own, configs, weights, log_psi_and_energies)
 
 
-def _ranking_by_trials(
-    plan: RunPlan, index: int, sectors: list[Sector], before: RunState
-) -> Ranking:
-    """The energy after a short trial in each sector.
+def _within_reach(
+    plan: RunPlan, index: int, ranking: Ranking, before: RunState, steps: int
+) -> list[Sector]:
+    """Those that training may yet bring lowest, if trials of so many steps could tell.
 
-    An excited state that was trained in one sector has no part in the others to rank them by.
+    A state that was trained near one sector has only a poor part in the others.
     """
-    steps = max(min(plan.stages[index].settings.steps, TRIAL_STEPS), 1)
+    prepared, hamiltonian = plan.stages[index].prepared, plan.hamiltonian
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(prepared.psi.params))
+    is_fed = steps * prepared.sampling.samples >= TRIAL_SAMPLES_PER_PARAMETER * parameters
+    if not is_fed or steps < FEWEST_TRIAL_STEPS or hamiltonian.n_sites > MOST_SITES_FOR_TRIALS:
+        return []
+    reach = REACH * rough_excess(hamiltonian, level_of(before.stage_history[-WINDOW:]))
+    return [sector for energy, sector in ranking[:MOST_TRIALS] if energy - ranking[0][0] < reach]
 
-    def tried(sectors: list[Sector]) -> list[Entry[Sector]]:
+
+def _trials(
+    plan: RunPlan, index: int, sectors: list[Sector], before: RunState, steps: int
+) -> list[Entry[RunState]]:
+    """The state after a short trial in each sector, the lowest first."""
+
+    def tried(sectors: list[Sector]) -> list[Entry[RunState]]:
         entries = []
         for sector in sectors:
             activity.doing(f"trying the sector {Symmetry.of(sector)}")
             with contextlib.suppress(InputError):  # Nothing is left of the model there.
                 start = enter_stage(plan, index, sector, before)
                 stage = start.stage.with_step(objective=plan.objective())
-                entries.append(Entry(trial(stage, start.state, steps)[1], sector))
+                state, energy = trial(stage, start.state, steps)
+                entries += [Entry(energy, start._replace(state=state))] * math.isfinite(energy)
         return entries
 
-    return race(sectors, [Round(tried)])
+    return race(sectors, [Round(tried)])  # type: ignore[arg-type]
 
 
-def _reason(plan: RunPlan, index: int, ranking: Ranking, step: int) -> str:
+def _doubt(plan: RunPlan, index: int, ranking: Ranking, reason: str) -> str:
     """Why a sector was taken that is not certain to be the right one."""
     if plan.exact_state(index):
         return "diagonalisation finds that in a sector which this model cannot reach."
     if not ranking:
         return "it is the only one that this model reaches. Name it to confirm."
-    if plan.lower:
-        reason = "it gave the lowest energy in short trials. "
-    else:
-        reason = f"it gave the lowest projected energy at step {step}. "
     if len(ranking) > 1:
         (lowest, _), (second, rival) = ranking[:2]
-        reason += f"Next, higher by {second - lowest:.2g}, was {Symmetry.of(rival)}. "
-    return reason + "Name sectors under [symmetry] to compare them."
+        reason += f". Next, higher by {second - lowest:.2g}, was {Symmetry.of(rival)}"
+    return f"{reason}. Name sectors under [symmetry] to compare them."

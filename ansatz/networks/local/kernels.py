@@ -1,7 +1,4 @@
-"""The ratios and the sweep of a `LocalNetwork`, as CPU kernels.
-
-A move changes θ only on the sites that see one of its own, so it costs the same on any lattice.
-"""
+"""The values, the ratios and the sweep of a `LocalNetwork`, as CPU kernels."""
 
 from typing import Any
 
@@ -10,38 +7,70 @@ import jax.numpy as jnp
 import numpy as np
 from numba import carray
 
+from ansatz.networks.local.changes import Layer, Model, State, begin, keep, log_psi, tried, undo
 from ansatz.numerics.kernels.foreign import data, inlined, kernel, length, outer_kernel, workers
-from ansatz.numerics.kernels.lanes import WIDTH, filled, hypotenuse, load, store, total
+from ansatz.numerics.kernels.lanes import WIDTH
 from ansatz.numerics.kernels.move_lists import moves_by_site
-from samplers.mcmc.moves import level_index
+from ansatz.numerics.products import contract
+from samplers.mcmc.hops import Hops, value_bounds
+from samplers.mcmc.moves import level_index, move_table
 
-RATIOS, SWEEP = range(2)
-EMBEDDING, BIASES, READOUT, ON_SITE, PAIRS, VALUES, SEEN_BY, CONFIGS, SITES, SHIFTS, OWN = range(11)
+LOGS, RATIOS, SWEEP = range(3)
+EMBEDDING, MIXING, BY_SITE, ON_SITE, PAIRS, VALUES, LISTS, CONFIGS, SITES, SHIFTS, OWN = range(11)
+STRIDE = 16
 Array = np.ndarray
 
 
+def _lists(weights: Any) -> Array:
+    """`sees`, `seen_by` and `mixed_by` of a `Model`."""
+    (sites, width), nearest = weights.neighbours.shape, weights.mixing.shape[1]
+    viewers, slots = np.nonzero(weights.neighbours < sites)
+    seen, kinds, is_near = (
+        weights.neighbours[viewers, slots],
+        weights.kinds[viewers],
+        slots < nearest,
+    )
+    embedded = (viewers if weights.gains.shape[-1] > 1 else kinds) * width + slots
+    entries = [
+        (viewers, seen, embedded),
+        (seen, viewers, embedded),
+        (seen[is_near], viewers[is_near], (kinds * nearest + slots)[is_near]),
+    ]
+    lists = np.zeros((3, sites, max(np.bincount(seen).max(), width) + 1, 2), int)
+    for rows, (owners, *columns) in zip(lists, entries, strict=True):
+        for site, row in enumerate(rows):
+            own = np.column_stack(columns)[owners == site]
+            row[0], row[1 : len(own) + 1] = len(own), own
+    return lists
+
+
 def _operands(weights: Any, configs: Any, moves: Any) -> tuple[Any, ...]:
-    """Each site is seen by a list of (site, row of the embedding), which a site of −1 ends."""
-    (sites, width), (kinds, _, levels, hidden) = weights.neighbours.shape, weights.embedding.shape
-    seen_by = np.full((sites, np.bincount(weights.neighbours.ravel())[:sites].max() + 1, 2), -1)
-    for site, rows in enumerate(seen_by):
-        viewers, slots = np.nonzero(weights.neighbours == site)
-        rows[: len(viewers)] = np.column_stack(
-            [viewers, (viewers % kinds * width + slots) * levels]
-        )
+    def padded(array: Any, axes: int = 1) -> Any:
+        padding = 0, -array.shape[-1] % WIDTH
+        return jnp.pad(array, [(0, 0)] * (array.ndim - axes) + [padding] * axes)
 
-    def padded(array: Any) -> Any:
-        return jnp.pad(array.reshape(-1, hidden), ((0, 0), (0, -hidden % WIDTH)))
-
-    by_site = padded(weights.embedding), padded(weights.biases)
-    readout = padded(jnp.tile(weights.readout, (sites // kinds, 1)))
-    numbers = seen_by, level_index(configs, levels), moves.sites, moves.shifts
-    floats = *by_site, readout, weights.on_site, weights.pairs, weights.values
+    embedding, gains = weights.embedding, weights.gains
+    embedding = embedding.reshape(*embedding.shape[:3], gains.shape[-1], -1, embedding.shape[-1])
+    embedding = contract("ns,kwsgih,mi->kwgnmh", weights.sides, embedding, weights.inputs)
+    if gains.shape[-1] > 1:  # No two sites then have the same weights.
+        embedding = contract("swg,swgnmh->swnmh", gains, embedding[weights.kinds])
+    by_site = jnp.concatenate([weights.biases, weights.readout], axis=1).swapaxes(0, 1)
+    units = padded(embedding).ravel(), padded(weights.mixing, 2).ravel(), padded(by_site)
+    numbers = _lists(weights), level_index(configs, len(weights.values)), moves.sites, moves.shifts
+    floats = *units, weights.on_site, weights.pairs, weights.values
     return *floats, *(jnp.asarray(each, jnp.int32) for each in numbers)
 
 
 def _work(weights: Any) -> int:
-    return 8 * weights.embedding[0, :, 0].size
+    return 2 * weights.neighbours.shape[1] * weights.mixing[0].size
+
+
+def logs(weights: Any, configs: Any) -> Any:
+    """log ψ."""
+    operands = _operands(weights, configs, move_table([((0, 0),)], 2, antiparallel=False))
+    result = jax.ShapeDtypeStruct(configs.shape[:1], jnp.float32)
+    work = configs.shape[1] * weights.mixing[0].size
+    return worker(np.dtype("float32"))(LOGS, operands, [result], work)[0]
 
 
 def log_ratios(weights: Any, configs: Any, moves: Any, wanted: Any) -> Any:
@@ -52,13 +81,20 @@ def log_ratios(weights: Any, configs: Any, moves: Any, wanted: Any) -> Any:
 
 
 def swept(weights: Any, configs: Any, sweep: Any) -> tuple[Any, Any]:
-    """The configurations after the proposals of `Chains.sweep` with `Hops`, and the moves made."""
+    """The configurations after the proposals of `Chains.sweep`, and the moves made."""
     moves, levels = sweep.moves, len(weights.values)
-    bounds = jnp.stack([moves.lowest, moves.highest], axis=-1).astype(jnp.int32)
+    possible = jnp.arange(len(moves) + 1, dtype=jnp.float32)
+    if is_ranked := isinstance(moves, Hops):
+        bounds, log_chances = (moves.lowest, moves.highest), -jnp.log(jnp.maximum(possible, 1))
+    else:
+        bounds = value_bounds(moves.shifts * (levels > 2), levels)
+        log_chances = moves.log_chance_at(1 - possible / len(moves))
     operands = (
         *_operands(weights, configs, moves),
-        level_index(bounds, levels),
-        sweep.candidates[:, 0].T,
+        level_index(jnp.stack(bounds, axis=-1).astype(jnp.int32), levels),
+        log_chances,
+        np.array([is_ranked, moves.antiparallel], np.int32),
+        sweep.candidates.transpose(2, 0, 1),
         jnp.log1p(-sweep.uniform).T,
         jnp.broadcast_to(sweep.beta, len(configs)).astype(float),
     )
@@ -72,112 +108,82 @@ def swept(weights: Any, configs: Any, sweep: Any) -> tuple[Any, Any]:
 
 
 @outer_kernel
+def _layer(sites: int, hidden: int) -> Layer:
+    units = np.empty((4, sites * hidden), np.float32)
+    touched, is_touched = np.empty(sites + 2, np.uint32), np.zeros(sites, np.bool_)
+    return Layer(units[0], units[1], units[2], units[3], touched, is_touched)
+
+
+@outer_kernel
 def _arrays(frame: int) -> Any:
-    """The model, the moves, and room for one configuration's state and for a trial move."""
+    """The model, room for the state of one configuration, and the sites and shifts of the moves."""
     sites, levels = length(frame, ON_SITE, 0), length(frame, ON_SITE, 1)
-    hidden, shape = length(frame, BIASES, 1), (length(frame, SITES, 0), length(frame, SITES, 1))
-    model = (
-        carray(data(frame, EMBEDDING), length(frame, EMBEDDING, 0) * hidden, np.float32),
-        carray(data(frame, BIASES), sites * hidden, np.float32),
-        carray(data(frame, READOUT), sites * hidden, np.float32),
-        carray(data(frame, ON_SITE), (sites, levels), np.float32),
-        carray(data(frame, PAIRS), (sites, sites), np.float32),
-        carray(data(frame, VALUES), levels, np.float32),
-        carray(data(frame, SEEN_BY), (sites, length(frame, SEEN_BY, 1), 2), np.int32),
+    hidden, shape = length(frame, BY_SITE, 2), (length(frame, SITES, 0), length(frame, SITES, 1))
+    by_site = carray(data(frame, BY_SITE), (4, sites * hidden), np.float32)
+    lists = carray(data(frame, LISTS), (3, sites, length(frame, LISTS, 2), 2), np.uint32)
+    model = Model(
+        embedding=carray(data(frame, EMBEDDING), length(frame, EMBEDDING, 0), np.float32),
+        mixing=carray(data(frame, MIXING), length(frame, MIXING, 0), np.float32),
+        first_biases=by_site[0],
+        second_biases=by_site[1],
+        first_readout=by_site[2],
+        second_readout=by_site[3],
+        on_site=carray(data(frame, ON_SITE), (sites, levels), np.float32),
+        pairs=carray(data(frame, PAIRS), (sites, sites), np.float32),
+        values=carray(data(frame, VALUES), levels, np.float32),
+        sees=lists[0],
+        seen_by=lists[1],
+        mixed_by=lists[2],
+        blocks=hidden // WIDTH,
     )
-    moves = (
-        carray(data(frame, SITES), shape, np.int32),
-        carray(data(frame, SHIFTS), shape, np.int32),
+    state = State(
+        levels=np.empty(sites, np.int32),
+        field=np.empty(sites, np.float32),
+        first=_layer(sites, hidden),
+        second=_layer(sites, hidden),
+        old=np.empty(shape[1], np.int32),
+        rise=np.empty(hidden, np.float32),
     )
-    # The levels, θ, its activation, and the field of the pairs.
-    units, field = np.empty((4, sites * hidden), np.float32), np.empty(sites, np.float32)
-    state = np.empty(sites, np.int32), units[0], units[1], field
-    # The sites that are touched and whether each is, their θ and its activation, and new levels.
-    touched, new = np.empty(sites, np.int32), np.empty(shape[1], np.int32)
-    return model, moves, state, (touched, np.zeros(sites, np.bool_), units[2], units[3], new)
+    moved = carray(data(frame, SITES), shape, np.int32)
+    return model, state, (moved, carray(data(frame, SHIFTS), shape, np.int32))
+
+
+@outer_kernel
+def _logs(frame: int, first: int, last: int) -> None:
+    model, state, _ = _arrays(frame)
+    configs = carray(data(frame, CONFIGS), (length(frame, CONFIGS, 0), len(state.levels)), np.int32)
+    found = carray(data(frame, OWN), len(configs), np.float32)
+    for row in range(first, last):
+        begin(model, state, configs[row])
+        found[row] = log_psi(model, state)
 
 
 @kernel
-def _begin(model: Any, state: Any, config: Array) -> None:
-    (embedding, biases, _, _, pairs, values, seen_by), (levels, theta, active, field) = model, state
-    blocks = len(theta) // len(levels) // WIDTH
-    for k in range(len(theta)):
-        theta[k] = biases[k]
-    for site in range(len(levels)):
-        levels[site], field[site] = config[site], 0
-    for site in range(len(levels)):
-        k = 0
-        while seen_by[site, k, 0] >= 0:
-            to, row = seen_by[site, k, 0] * blocks, (seen_by[site, k, 1] + levels[site]) * blocks
-            for b in range(blocks):
-                store(theta, to + b, load(theta, to + b) + load(embedding, row + b))
-            k += 1
-        for other in range(len(levels)):
-            field[other] += pairs[site, other] * values[levels[site]]
-    for b in range(len(theta) // WIDTH):
-        store(active, b, load(theta, b) + hypotenuse(load(theta, b)))
-
-
-@inlined
-def _try(model: Any, state: Any, moves: Any, move: int, trial: Any) -> tuple[float, int]:
-    """The change of log ψ, and how many sites the move touches."""
-    embedding, _, readout, on_site, pairs, values, seen_by = model
-    (levels, theta, active, field), (touched, is_touched, new_theta, new_active, new) = state, trial
-    (sites, shifts), blocks = moves, len(theta) // len(levels) // WIDTH
-    minus, count, change = filled(np.float32(-1)), 0, 0.0
-    for end in range(len(new)):
-        site, shift = sites[move, end], shifts[move, end]
-        old = levels[site]
-        new[end] = old if shift == 0 else 1 - old if len(values) == 2 else old + shift
-        if shift == 0:
-            continue
-        step = values[new[end]] - values[old]
-        change += on_site[site, new[end]] - on_site[site, old]
-        change += step * (field[site] + pairs[site, site] * step / 2)
-        for earlier in range(end):
-            other = sites[move, earlier]
-            change += step * pairs[site, other] * (values[new[earlier]] - values[levels[other]])
-        k = 0
-        while seen_by[site, k, 0] >= 0:
-            viewer, row = seen_by[site, k, 0], seen_by[site, k, 1]
-            source = new_theta if is_touched[viewer] else theta
-            for b in range(blocks):
-                gained = load(embedding, (row + new[end]) * blocks + b)
-                moved = gained + minus * load(embedding, (row + old) * blocks + b)
-                store(new_theta, viewer * blocks + b, load(source, viewer * blocks + b) + moved)
-            if not is_touched[viewer]:
-                touched[count], is_touched[viewer] = viewer, True
-                count += 1
-            k += 1
-    network = filled(np.float32(0))
-    for k in range(count):
-        is_touched[touched[k]] = False
-        for b in range(touched[k] * blocks, (touched[k] + 1) * blocks):
-            after = load(new_theta, b) + hypotenuse(load(new_theta, b))
-            store(new_active, b, after)
-            network = network + load(readout, b) * (after + minus * load(active, b))
-    return change + total(network), count
-
-
-@kernel
-def _ratios_of_one(model: Any, state: Any, moves: Any, trial: Any, wanted: Any, found: Any) -> None:
+def _ratios_of_one(model: Model, state: State, moves: Any, wanted: Array, found: Array) -> None:
+    sites, shifts = moves
     for move in range(len(wanted)):
-        found[move] = _try(model, state, moves, move, trial)[0] if wanted[move] else 0.0
+        found[move] = 0
+        if wanted[move]:
+            found[move] = tried(model, state, sites[move], shifts[move])
+            undo(state, sites[move], shifts[move])
 
 
 @outer_kernel
 def _ratios(frame: int, first: int, last: int) -> None:
-    model, moves, state, trial = _arrays(frame)
-    configs = carray(data(frame, CONFIGS), (length(frame, CONFIGS, 0), len(state[0])), np.int32)
+    model, state, moves = _arrays(frame)
+    configs = carray(data(frame, CONFIGS), (length(frame, CONFIGS, 0), len(state.levels)), np.int32)
     wanted = carray(data(frame, OWN), (len(configs), len(moves[0])), np.int8)
     found = carray(data(frame, OWN + 1), wanted.shape, np.float64)
     for row in range(first, last):
-        _begin(model, state, configs[row])
-        _ratios_of_one(model, state, moves, trial, wanted[row], found[row])
+        begin(model, state, configs[row])
+        _ratios_of_one(model, state, moves, wanted[row], found[row])
 
 
 @inlined
-def _is_possible(levels: Array, sites: Array, bounds: Array, move: int) -> int:
+def _is_possible(levels: Array, sites: Array, table: Any, move: int) -> int:
+    bounds, is_antiparallel = table[:2]
+    if is_antiparallel:
+        return 1 if levels[sites[move, 0]] != levels[sites[move, 1]] else 0
     is_possible = True
     for end in range(sites.shape[1]):
         level = levels[sites[move, end]]
@@ -186,79 +192,92 @@ def _is_possible(levels: Array, sites: Array, bounds: Array, move: int) -> int:
 
 
 @inlined
-def _swap_levels(levels: Array, moves: Any, move: int, new: Array, table: Any) -> int:
-    """Exchange a move's levels with `new`, and return how many more moves are then possible."""
-    (sites, shifts), (bounds, by_site, possible), more = moves, table, 0
-    for end in range(len(new)):
-        if shifts[move, end]:
-            levels[sites[move, end]], new[end] = new[end], levels[sites[move, end]]
-    for end in range(len(new)):
+def _recount(levels: Array, moves: Any, move: int, table: Any) -> int:
+    """After a move was made or undone: how many more moves are possible."""
+    (sites, shifts), (by_site, possible), more = moves, table[2:], 0
+    for end in range(sites.shape[1]):
         site = sites[move, end]
-        for k in range(1, by_site[site, 0] + 1):
+        for k in range(1, by_site[site, 0] + 1 if shifts[move, end] else 0):
             other = by_site[site, k]
-            now = _is_possible(levels, sites, bounds, other)
+            now = _is_possible(levels, sites, table, other)
             more, possible[other] = more + now - possible[other], now
     return more
 
 
+@inlined
+def _proposed(drawn: Array, is_ranked: bool, possible: Array, count: int) -> int:
+    """As `propose` of `Hops` or of `Moves` does."""
+    if is_ranked:
+        move, rank = 0, drawn[0] % count
+        while move + STRIDE < len(possible):  # Whole strides are summed at once.
+            within = 0
+            for k in range(STRIDE):
+                within += possible[np.uint64(move + k)]
+            if within > rank:
+                break
+            move, rank = move + STRIDE, rank - within
+        while rank >= possible[move]:
+            move, rank = move + 1, rank - possible[move]
+        return move
+    move = drawn[-1]
+    for k in range(len(drawn) - 2, -1, -1):
+        move = drawn[k] if possible[drawn[k]] else move
+    return move
+
+
 @kernel
-def _run_chain(model: Any, state: Any, moves: Any, trial: Any, table: Any, noise: Any) -> int:
-    (pairs, values), (levels, theta, active, field) = model[4:6], state
-    (touched, _, new_theta, new_active, new), (bounds, _, possible) = trial, table
-    (drawn, thresholds, beta), blocks = noise, len(theta) // len(levels) // WIDTH
+def _run_chain(model: Model, state: State, moves: Any, table: Any, rule: Any, noise: Any) -> int:
+    (sites, shifts), possible, levels = moves, table[3], state.levels
+    (is_ranked, log_chances), (drawn, thresholds, beta) = rule, noise
     count, made = 0, 0
     for move in range(len(possible)):
-        possible[move] = _is_possible(levels, moves[0], bounds, move)
+        possible[move] = _is_possible(levels, sites, table, move)
         count += possible[move]
     for step in range(len(drawn) if count else 0):
-        move, rank = -1, drawn[step] % count
-        while rank >= 0:
-            move += 1
-            rank -= possible[move]
-        change, near = _try(model, state, moves, move, trial)
-        after = count + _swap_levels(levels, moves, move, new, table)
-        if not thresholds[step] < 2 * beta * change + np.log(count / after):
-            _swap_levels(levels, moves, move, new, table)
+        move = _proposed(drawn[step], is_ranked, possible, count)
+        if not possible[move]:
             continue
-        for k in range(near):
-            for b in range(touched[k] * blocks, (touched[k] + 1) * blocks):
-                store(theta, b, load(new_theta, b))
-                store(active, b, load(new_active, b))
-        for end in range(len(new)):
-            if moves[1][move, end]:
-                site = moves[0][move, end]
-                rise = values[levels[site]] - values[new[end]]
-                for other in range(len(levels)):
-                    field[other] += pairs[site, other] * rise
-        count, made = after, made + 1
+        change = tried(model, state, sites[move], shifts[move])
+        after = count + _recount(levels, moves, move, table)
+        if thresholds[step] < 2 * beta * change + (log_chances[after] - log_chances[count]):
+            keep(model, state, sites[move], shifts[move])
+            count, made = after, made + 1
+        else:
+            undo(state, sites[move], shifts[move])
+            _recount(levels, moves, move, table)
     return made
 
 
 @outer_kernel
 def _sweep(frame: int, first: int, last: int) -> None:
-    model, moves, state, trial = _arrays(frame)
-    chains, sites, proposals = length(frame, CONFIGS, 0), len(state[0]), length(frame, OWN + 1, 1)
+    model, state, moves = _arrays(frame)
+    chains, sites, count = length(frame, CONFIGS, 0), len(state.levels), len(moves[0])
+    proposals, candidates = length(frame, OWN + 3, 1), length(frame, OWN + 3, 2)
     configs = carray(data(frame, CONFIGS), (chains, sites), np.int32)
-    bounds = carray(data(frame, OWN), (len(moves[0]), moves[0].shape[1], 2), np.int32)
-    drawn = carray(data(frame, OWN + 1), (chains, proposals), np.int32)
-    thresholds = carray(data(frame, OWN + 2), (chains, proposals), np.float32)
-    betas = carray(data(frame, OWN + 3), chains, np.float64)
-    ends = carray(data(frame, OWN + 4), (chains, sites), np.int32)
-    made = carray(data(frame, OWN + 5), chains, np.float32)
-    table = bounds, moves_by_site(moves[0], sites), np.empty(len(bounds), np.int8)
+    bounds = carray(data(frame, OWN), (count, moves[0].shape[1], 2), np.int32)
+    log_chances = carray(data(frame, OWN + 1), count + 1, np.float32)
+    is_ranked, is_antiparallel = carray(data(frame, OWN + 2), 2, np.int32)
+    drawn = carray(data(frame, OWN + 3), (chains, proposals, candidates), np.int32)
+    thresholds = carray(data(frame, OWN + 4), (chains, proposals), np.float32)
+    betas = carray(data(frame, OWN + 5), chains, np.float64)
+    ends = carray(data(frame, OWN + 6), (chains, sites), np.int32)
+    made = carray(data(frame, OWN + 7), chains, np.float32)
+    table = bounds, is_antiparallel, moves_by_site(moves[0], sites), np.empty(count, np.int8)
     for chain in range(first, last):
-        _begin(model, state, configs[chain])
+        begin(model, state, configs[chain])
         noise = drawn[chain], thresholds[chain], betas[chain]
-        made[chain] = _run_chain(model, state, moves, trial, table, noise)
+        made[chain] = _run_chain(model, state, moves, table, (is_ranked, log_chances), noise)
         for site in range(sites):
-            ends[chain, site] = state[0][site]
+            ends[chain, site] = state.levels[site]
 
 
 def _operate(frame: int, operation: int, first: int, last: int, like: Array) -> None:
     if operation == SWEEP:
         _sweep(frame, first, last)
-    else:
+    elif operation == RATIOS:
         _ratios(frame, first, last)
+    else:
+        _logs(frame, first, last)
 
 
 worker = workers("local", _operate)

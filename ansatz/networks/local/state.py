@@ -1,4 +1,4 @@
-"""The sum of a small network over the sites, each of which sees only those near it."""
+"""A network of two layers on each site, which sees only those near it, and a Jastrow factor."""
 
 import dataclasses
 import math
@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from ansatz.networks.determinants.backflow import Stencil
 from ansatz.networks.encoding import Table, check_configs, level_count
 from ansatz.numerics.chunking import map_chunks
 from ansatz.numerics.kernels.call_frame import can_call_kernels
@@ -21,78 +20,149 @@ from samplers.mcmc.moves import Moves, level_index
 from samplers.mcmc.targets import Evaluation, Reevaluating
 from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 
-# The first weights of a unit, on its own site and one neighbour, and on the others.
-ATTENDED, FAINT = 0.7, 0.1
-NEAREST_SLOTS = 5
-# A factor on the inputs, whose gradient goes through a readout that starts at zero and stays small.
-INPUT_GAIN = 3.0
-# On the weights of pairs, each of which is shared by many.
-PAIR_GAIN = 0.25
+# Factors on the parameters. With them, each kind changes the state about as much as the others.
+MIXING_GAIN, READOUT_GAIN, PAIR_GAIN = 1 / 3, 0.25, 0.25
+FIRST_BIAS = 0.3
+# The level of a site is below the middle one, at it, or above.
+SIDES = 3
+
+
+class Surroundings(NamedTuple):
+    """Which sites each one sees, and which share their weights.
+
+    neighbours: a row for each site, from itself outwards. One past the last site is no site.
+    nearest: how many of those the second layer sees.
+    kinds: the number of each site's shared weights.
+    classes: that of its own biases and readout, which take up edges and disorder.
+    bonds: how much stronger the bond to each neighbour is than usual. Empty if none is.
+    shells, pairs: for each two sites, the numbers of a Jastrow weight that all at their distance
+        share, and of one of their own. Either may be empty, and 0 is no weight.
+    """
+
+    neighbours: Table
+    nearest: int
+    kinds: tuple[int, ...]
+    classes: tuple[int, ...]
+    bonds: tuple[tuple[float, ...], ...]
+    shells: Table
+    pairs: Table
+
+    @property
+    def gains(self) -> Float[np.ndarray, "sites width gains"]:
+        """Each input counts once as it is, and once more by any excess of its bond."""
+        gains = [np.ones(np.shape(self.neighbours))] + [np.array(self.bonds)] * bool(self.bonds)
+        return np.stack(gains, axis=-1).astype(np.float32)
+
+    def parameter_shapes(self, levels: int, hidden: int) -> dict[str, tuple[int, ...]]:
+        kinds, classes, width = max(self.kinds) + 1, max(self.classes) + 1, len(self.neighbours[0])
+        has_edges = np.max(self.neighbours) == len(self.neighbours)
+        inputs = min(levels - 1, 2) * self.gains.shape[-1]
+        shapes = {
+            "embedding": (kinds, width, min(levels, SIDES), inputs, hidden),
+            "mixing": (kinds, self.nearest, hidden, hidden),
+            "biases": (kinds, 2, hidden),
+            "readout": (kinds, 2, hidden),
+            "edges": (kinds * has_edges, width, hidden),
+            "by_bonds": (kinds * bool(self.bonds), 2, width, hidden),
+            "own": (classes * (classes > kinds), 2, hidden),
+            "on_site": (classes, levels),
+            "shells": (int(np.max(self.shells, initial=0)),),
+            "pairs": (int(np.max(self.pairs, initial=0)),),
+        }
+        return {name: shape for name, shape in shapes.items() if math.prod(shape)}
 
 
 class LocalNetwork(nn.Module):
-    """log ψ = Σᵢ [aᵢ(nᵢ) + r · (θᵢ + √(1 + θᵢ²))] + ½ Σᵢⱼ vᵢⱼ (nᵢ − n̄)(nⱼ − n̄), for levels n.
+    """log ψ = Σᵢ [aᵢ(nᵢ) + rᵢ · g(θᵢ) + r′ᵢ · g(φᵢ)] + ½ Σᵢⱼ vᵢⱼ (nᵢ − n̄)(nⱼ − n̄), for levels n.
 
-    θᵢ = bᵢ + Σₖ wₖ(n of the k-th site that i sees). The readout r starts at zero, so training
-    begins from the product state of `with_product_state`.
+    θᵢ = bᵢ + Σₖ wₖ(nᵢ, nⱼ) and φᵢ = b′ᵢ + Σₖ Wₖ g(θⱼ), where j is the k-th site that i sees, and
+    g(x) = x + √(1 + x²) − 1. A weight w depends on which side of n̄ the level nᵢ lies, and is linear
+    in nⱼ on either side. The readouts start at zero, so training begins from the product state
+    of `with_product_state`.
 
-    pairs: for each two sites, the number of their v.
+    middle: n̄, counted from the lowest level.
     """
 
-    stencil: Stencil
-    pairs: Table
+    surroundings: Surroundings
     spin: float
+    middle: float
     hidden: int = 16
 
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch sites"]) -> Float[Array, "*batch"]:
         self.check_configs(configs)
-        stencil, levels, zeros = self.stencil, level_count(self.spin), nn.initializers.zeros
-        classes = max(stencil.classes) + 1
-
-        def first_embedding(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-            slots, units = np.arange(stencil.width)[:, None, None], np.arange(self.hidden)
-            is_attended = (slots == 0) | (slots == units % NEAREST_SLOTS)
-            sizes = np.where(is_attended, ATTENDED, FAINT) / INPUT_GAIN
-            return sizes.astype(dtype) * jax.random.normal(key, shape, dtype)
-
-        starts = {
-            "embedding": (first_embedding, (stencil.kinds, stencil.width, levels, self.hidden)),
-            "biases": (zeros, (classes, self.hidden)),
-            "readout": (zeros, (stencil.kinds, self.hidden)),
-            "on_site": (zeros, (classes, levels)),
-            "pairs": (zeros, (int(np.max(self.pairs)) + 1,)),
+        levels = level_count(self.spin)
+        sizes = {
+            "embedding": self._falling_off(),
+            "mixing": (self.surroundings.nearest * self.hidden) ** -0.5 / MIXING_GAIN,
+            "biases": FIRST_BIAS,
         }
-        params = {name: self.param(name, *start, jnp.float32) for name, start in starts.items()}
+
+        def first(key: Array, shape: tuple[int, ...], size: Any) -> Array:
+            return np.float32(size) * jax.random.normal(key, shape, jnp.float32)
+
+        params = {
+            name: self.param(name, first, shape, sizes.get(name, 0))
+            for name, shape in self.surroundings.parameter_shapes(levels, self.hidden).items()
+        }
         reference = self.variable("reference", "logs", jnp.zeros, levels, jnp.float32).value
-        weights = self._weights(params, reference)
-        return weights.log_psi(jnp.reshape(configs, (-1, configs.shape[-1]))).reshape(
-            configs.shape[:-1]
-        )
+        rows = jnp.reshape(configs, (-1, configs.shape[-1]))
+        return self._weights(params, reference).log_psi(rows).reshape(configs.shape[:-1])
+
+    @nn.nowrap
+    def _falling_off(self) -> np.ndarray:
+        """Both the first size of an embedding and its gain, so that near sites count most."""
+        slots = np.arange(len(self.surroundings.neighbours[0]), dtype=np.float32)
+        return (1 + slots / 3)[:, None, None, None] ** -0.5
 
     @nn.nowrap
     def _weights(self, params: PyTree, reference: Array) -> "Weights":
-        """Inputs count from their means in the reference, so that they do not move the biases."""
-        classes, chances = np.array(self.stencil.classes, np.int32), jax.nn.softmax(2 * reference)
-        embedding = INPUT_GAIN * params["embedding"]
-        values = jnp.arange(len(reference), dtype=reference.dtype)
+        around, values = self.surroundings, np.arange(len(reference)) - np.float32(self.middle)
+        neighbours, kinds, classes = (
+            np.array(each, np.int32) for each in (around.neighbours, around.kinds, around.classes)
+        )
+        biases, readout = _by_site(params["biases"], kinds), _by_site(params["readout"], kinds)
+        if "edges" in params:
+            is_missing = (neighbours == len(kinds))[..., None]
+            biases = biases.at[:, 0].add(
+                (_by_site(params["edges"], kinds) * is_missing).sum(axis=1) / 2
+            )
+        if "by_bonds" in params:
+            shifts = contract(
+                "skwh,sw->skh", _by_site(params["by_bonds"], kinds), around.gains[..., 1]
+            )
+            biases = biases + shifts
+        if "own" in params:
+            biases = biases.at[:, 0].add(params["own"][classes, 0])
+            readout = readout.at[:, 1].add(params["own"][classes, 1])
+        pairs = sum(
+            jnp.pad(params[name], (1, 0))[np.array(numbers, np.int32)]
+            for name, numbers in (("shells", around.shells), ("pairs", around.pairs))
+            if name in params
+        )
+        sides, inputs = _sides_and_inputs(values)
         return Weights(
-            neighbours=np.array(self.stencil.neighbours, np.int32),
-            embedding=embedding - contract("kwlh,l->kwh", embedding, chances)[:, :, None],
-            biases=INPUT_GAIN * params["biases"][classes],
-            readout=params["readout"] / math.sqrt(self.hidden),
-            on_site=params["on_site"][classes] + reference,
-            pairs=PAIR_GAIN * params["pairs"][np.array(self.pairs, np.int32)],
-            values=values - dot(values, chances),
+            neighbours=neighbours,
+            kinds=kinds,
+            sides=sides,
+            inputs=inputs,
+            gains=around.gains,
+            values=values.astype(np.float32),
+            embedding=self._falling_off() * params["embedding"],
+            mixing=MIXING_GAIN * params["mixing"],
+            biases=biases,
+            readout=READOUT_GAIN * readout,
+            on_site=_by_site(params["on_site"], classes) + reference,
+            pairs=PAIR_GAIN * (pairs + jnp.zeros((len(kinds),) * 2, jnp.float32)),
         )
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
         check_configs(configs, self.spin)
-        if configs.shape[-1] != len(self.pairs):
+        if configs.shape[-1] != (sites := len(self.surroundings.kinds)):
             raise ValueError(
-                f"The network has {len(self.pairs)} sites, and a configuration has "
-                f"{configs.shape[-1]}. Build the model for this Hamiltonian."
+                f"The network has {sites} sites, and a configuration has {configs.shape[-1]}. "
+                "Build the model for this Hamiltonian."
             )
 
     @nn.nowrap
@@ -108,39 +178,77 @@ class LocalNetwork(nn.Module):
 
     @nn.nowrap
     def grown_from(self, smaller: nn.Module, variables: PyTree, fresh: PyTree, sites: int) -> Any:
-        """The variables for the state of one with fewer hidden units."""
+        """The variables for the state of one with fewer hidden units. No old unit sees the new."""
         if not isinstance(smaller, LocalNetwork) or smaller.clone(hidden=self.hidden) != self:
             return None
         if smaller.hidden > self.hidden:
             return None
-        params, old = jax.tree.map(np.array, [fresh["params"], variables["params"]])
-        old["readout"] *= math.sqrt(self.hidden / smaller.hidden)
-        for name, array in old.items():
-            params[name][..., : array.shape[-1]] = array
+        params = jax.tree.map(np.array, fresh["params"])
+        params["mixing"][..., : smaller.hidden] = 0
+        for name, old in variables["params"].items():
+            params[name][tuple(map(slice, old.shape))] = old
         return {**variables, "params": params}
 
 
+def _sides_and_inputs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each level: its side of the middle, one-hot, and its distance below and above that."""
+    if len(values) == 2:
+        return np.eye(2, dtype=np.float32), np.array([[-1], [1]], np.float32)
+    sides = np.sign(values)[:, None] == [-1, 0, 1]
+    inputs = np.maximum(np.outer(values, [-1, 1]), 0) / max(-values[0], 1)
+    return sides.astype(np.float32), inputs.astype(np.float32)
+
+
+def _by_site(array: Array, numbers: np.ndarray) -> Array:
+    """The rows of these numbers. As a product, its gradient needs no scatter."""
+    return contract("sk,k...->s...", np.eye(len(array), dtype=np.float32)[numbers], array)
+
+
+def _activation(x: Array) -> Array:
+    return x + jnp.sqrt(1 + x**2) - 1
+
+
 class Weights(NamedTuple):
-    """Those of the formula. A neighbour past the last site is no site, and adds nothing."""
+    """Those of the formula: wₖ(n, m) = `sides`[n] · `embedding`[kind, k] · `gains` ⊗ `inputs`[m]."""
 
     neighbours: Int[np.ndarray, "sites width"]
-    embedding: Float[Array, "kinds width levels hidden"]
-    biases: Float[Array, "sites hidden"]
-    readout: Float[Array, "kinds hidden"]
+    kinds: Int[np.ndarray, " sites"]
+    sides: Float[np.ndarray, "levels sides"]
+    inputs: Float[np.ndarray, "levels inputs"]
+    gains: Float[np.ndarray, "sites width gains"]
+    values: Float[np.ndarray, " levels"]
+    embedding: Float[Array, "kinds width sides gains*inputs hidden"]
+    mixing: Float[Array, "kinds nearest hidden hidden"]
+    biases: Float[Array, "sites 2 hidden"]
+    readout: Float[Array, "sites 2 hidden"]
     on_site: Float[Array, "sites levels"]
     pairs: Float[Array, "sites sites"]
-    values: Float[Array, " levels"]
 
     def log_psi(self, configs: Int[Array, "batch sites"]) -> Float[Array, " batch"]:
-        kinds, width, levels, hidden = self.embedding.shape
-        own = jax.nn.one_hot(level_index(configs, levels), levels, dtype=self.values.dtype)
-        seen = jnp.pad(own, ((0, 0), (0, 1), (0, 0)))[:, self.neighbours]
-        seen = seen.reshape(len(configs), -1, kinds, width * levels)
-        theta = contract("bckx,kxh->bckh", seen, self.embedding.reshape(kinds, -1, hidden))
-        theta += self.biases.reshape(-1, kinds, hidden)
-        network = ((theta + jnp.sqrt(1 + theta**2)).sum(axis=1) * self.readout).sum(axis=(1, 2))
-        x = dot(own, self.values)
-        return network + (own * self.on_site).sum(axis=(1, 2)) + (dot(x, self.pairs) * x).sum(1) / 2
+        levels, nearest = len(self.values), self.mixing.shape[1]
+        own = jax.nn.one_hot(level_index(configs, levels), levels, dtype=self.pairs.dtype)
+        seen = self._seen(dot(own, jnp.asarray(self.inputs)), self.neighbours.shape[1])
+        seen = (self.gains[..., None] * seen[..., None, :]).reshape(*seen.shape[:-1], -1)
+        gated = seen[:, :, :, None] * dot(own, jnp.asarray(self.sides))[:, :, None, :, None]
+        first = _activation(self._by_kind(gated, self.embedding) + self.biases[:, 0])
+        phi = self._by_kind(self._seen(first, nearest), self.mixing) + self.biases[:, 1]
+        network = first * self.readout[:, 0] + _activation(phi) * self.readout[:, 1]
+        x = dot(own, jnp.asarray(self.values))
+        jastrow = (own * self.on_site).sum(axis=(1, 2)) + (dot(x, self.pairs) * x).sum(axis=1) / 2
+        return network.sum(axis=(1, 2)) + jastrow
+
+    def _seen(self, array: Array, width: int) -> Float[Array, "batch sites width channels"]:
+        return jnp.pad(array, ((0, 0), (0, 1), (0, 0)))[:, self.neighbours[:, :width]]
+
+    def _by_kind(self, inputs: Array, weights: Array) -> Float[Array, "batch sites hidden"]:
+        """Each site's inputs times the weights of its kind."""
+        inputs = inputs.reshape(*inputs.shape[:2], -1)
+        weights = weights.reshape(len(weights), inputs.shape[-1], -1)
+        if len(weights) == 1:
+            return contract("bsx,xh->bsh", inputs, weights[0])
+        members = [np.flatnonzero(self.kinds == kind) for kind in range(len(weights))]
+        parts = [dot(inputs[:, sites], weights[kind]) for kind, sites in enumerate(members)]
+        return jnp.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(members))]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -154,11 +262,15 @@ class LocalNetworkUpdates(Reevaluating):
         return self.weights.embedding.dtype == jnp.float32 and can_call_kernels()
 
     def evaluate(self, configs: Array) -> Evaluation:
+        if self._has_kernels:
+            from ansatz.networks.local.kernels import logs  # Numba is slow to import.
+
+            return Evaluation(2 * logs(self.weights, configs))
         return Evaluation(2 * self.weights.log_psi(configs))
 
     def ratios(self, configs: Array, moves: Moves, wanted: Array) -> Array:
         if self._has_kernels:
-            from ansatz.networks.local.kernels import log_ratios  # Numba is slow to import.
+            from ansatz.networks.local.kernels import log_ratios
 
             return jnp.exp(log_ratios(self.weights, configs, moves, wanted))
 
@@ -167,13 +279,14 @@ class LocalNetworkUpdates(Reevaluating):
             moved = moves.change(rows, jnp.arange(len(moves))).apply(rows)
             return self.weights.log_psi(moved) - self.weights.log_psi(config[None])
 
-        _, width, levels, hidden = self.weights.embedding.shape
-        row_bytes = 4 * len(moves) * configs.shape[1] * (width * levels + hidden)
+        inputs = self.weights.embedding[0, ..., 0].size + self.weights.mixing[0, ..., 0].size
+        row_bytes = 4 * len(moves) * configs.shape[1] * inputs
         rows = hardware().rows_that_fit(row_bytes, CPU_CACHE_BUDGET)
         return jnp.exp(map_chunks(jax.vmap(of_one), configs, rows).astype(float))
 
     def whole_sweep(self, kind: type[Moves], times: Any = None) -> WholeSweep | None:
-        return self._swept if kind is Hops and times is None and self._has_kernels else None
+        is_served = kind in (Moves, Hops) and times is None and self._has_kernels
+        return self._swept if is_served else None
 
     def _swept(self, sweep: Sweep, configs: Array) -> Draws:
         from ansatz.networks.local.kernels import swept

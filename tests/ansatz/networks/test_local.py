@@ -7,15 +7,22 @@ import pytest
 from ansatz.core.updates import FullEvaluation
 from ansatz.core.wavefunction import bind
 from samplers.support.hardware import H100, shaped_for
-from vmc import lattices
+from vmc import disordered, lattices
 from vmc.families.catalogue import built
-from vmc.models import bose_hubbard
+from vmc.models import bose_hubbard, heisenberg, ising
 
 CASES = {
     "torus": bose_hubbard(lattices.square([4, 3]), U=6, particles=12, max_occupation=3),
     "open, hard core": bose_hubbard(
         lattices.honeycomb([3, 2], False), U=0, particles=5, max_occupation=1
     ),
+    "spins 1, listed sites": heisenberg(
+        lattices.edge_list([[k, (k + 1) % 6] for k in range(6)]), spin=1
+    ),
+    "vacancies and random bonds": disordered(
+        heisenberg(lattices.honeycomb([3, 3], [False, True])), seed=1, dilution=0.12, bonds=0.5
+    ),
+    "flips": ising(lattices.chain(7), h=1),
 }
 
 
@@ -24,22 +31,35 @@ def perturbed(hamiltonian, hidden=20):
     key, rng = jax.random.key(0), np.random.default_rng(0)
     configs = jax.numpy.asarray(hamiltonian.space.random_configs(key, 24))
     variables = jax.tree.map(
-        lambda x: (x + 0.15 * rng.normal(size=x.shape)).astype(x.dtype), model.init(key, configs)
+        lambda x: (x + 0.1 * rng.normal(size=x.shape)).astype(x.dtype), model.init(key, configs)
     )
     return model, variables, configs
 
 
-def test_it_is_the_sum_that_its_formula_says(x64):
-    model, variables, configs = perturbed(CASES["open, hard core"])
+@pytest.mark.parametrize("name", ["torus", "open, hard core", "vacancies and random bonds"])
+def test_it_is_the_sum_that_its_formula_says(name, x64):
+    model, variables, configs = perturbed(CASES[name])
     weights = jax.tree.map(np.asarray, model.local_updates(variables).weights)
+
+    def g(x):
+        return x + np.hypot(1, x) - 1
+
     for config, found in zip(configs[:3], model.apply(variables, configs[:3]), strict=True):
-        levels, kinds = (config + 1) // 2, len(weights.readout)
+        levels, first = (config + len(weights.values) - 1) // 2, []
         expected = weights.values[levels] @ weights.pairs @ weights.values[levels] / 2
-        for site, seen in enumerate(weights.neighbours):
-            rows = [(k, levels[other]) for k, other in enumerate(seen) if other < len(levels)]
-            theta = weights.biases[site] + sum(weights.embedding[site % kinds][x] for x in rows)
-            expected += weights.readout[site % kinds] @ (theta + np.hypot(1, theta))
-            expected += weights.on_site[site, levels[site]]
+        seen = [
+            [(k, j) for k, j in enumerate(row) if j < len(levels)] for row in weights.neighbours
+        ]
+        for i, kind in enumerate(weights.kinds):
+            own = weights.embedding[kind, :, weights.sides[levels[i]].argmax()]
+            theta = sum(
+                np.kron(weights.gains[i, k], weights.inputs[levels[j]]) @ own[k] for k, j in seen[i]
+            )
+            first.append(g(weights.biases[i, 0] + theta))
+        for i, mixing in enumerate(weights.mixing[weights.kinds]):
+            phi = sum(first[j] @ mixing[k] for k, j in seen[i] if k < len(mixing))
+            expected += weights.readout[i, 0] @ first[i] + weights.on_site[i, levels[i]]
+            expected += weights.readout[i, 1] @ g(weights.biases[i, 1] + phi)
         assert found == pytest.approx(expected, abs=1e-4)
 
 

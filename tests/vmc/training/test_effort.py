@@ -49,6 +49,29 @@ def test_the_rate_recovers_from_one_that_is_far_too_low_unless_it_is_given():
 
 
 @thorough
+def test_a_stage_with_the_same_model_goes_on_at_the_pace_that_was_found():
+    optimizer = vmc.SR(learning_rate=1e-3, adapts=["learning_rate"], schedule="constant")
+    options = {"sampler": vmc.ExactSum(), "optimizer": optimizer, "progress": False}
+    whole, halves = (
+        vmc.ground_state(ising(lattices.chain(6), h=1), stages=stages, **options)
+        for stages in ([vmc.Stage(steps=40)], [vmc.Stage(steps=20)] * 2)
+    )
+    assert halves.energy == pytest.approx(whole.energy, rel=1e-3)
+
+
+@thorough
+def test_a_poor_state_is_measured_no_longer_than_it_deserves_unless_asked(monkeypatch):
+    monkeypatch.setattr(schedule, "MOST_PLAIN_STEPS", 25)
+    hamiltonian, options = ising(lattices.chain(8), h=1), {"gfmc": False, "progress": False}
+    short, full = (
+        vmc.ground_state(hamiltonian, {"kind": "jastrow"}, sampler=sampler, **options)
+        for sampler in (None, vmc.Metropolis(final_samples=2**17))
+    )
+    assert short.error > 1.5 * full.error
+    assert short.error < (short.energy - short.exact_energy) / 3
+
+
+@thorough
 def test_the_race_finds_nagaokas_ferromagnet_and_its_steps_count(capsys):
     hamiltonian = t_j(lattices.square([3, 2], False), J=0, electrons=[3, 2])
     result = vmc.ground_state(hamiltonian)

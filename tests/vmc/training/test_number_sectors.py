@@ -265,6 +265,25 @@ def test_the_walk_passes_local_minima_at_even_numbers_in_few_strides():
     assert len(looked_at) < 30
 
 
+def test_sectors_that_are_too_close_to_tell_get_a_closer_look_and_no_others():
+    rough, closer, looked_at = (
+        {0: -5.0, 1: -5.1, 2: -4.95, 3: -2.0},
+        {0: -5.2, 1: -5.1, 2: -4.9},
+        [],
+    )
+
+    def better(hamiltonian):
+        looked_at.append(hamiltonian.sector)
+        return Estimate(closer[hamiltonian.sector], 0.01)
+
+    search = SectorSearch(heisenberg(chain(6), field=1), vmc.Symmetry())
+    search.look_at(rough, lambda hamiltonian: Estimate(rough[hamiltonian.sector], 0.2))
+    search.look_closer(better, most=5)
+    survey = search.survey("short trials")
+    assert looked_at == [1, 0] and survey.lowest == 0
+    assert not list(survey.warnings(0))
+
+
 def test_a_question_that_stays_open_is_said_to():
     levels = (Level(0, -17.70, 0.05), Level(1, -17.68, 0.01))
     close = SectorSurvey(asked="default", method="short trials", lowest=0, levels=levels)

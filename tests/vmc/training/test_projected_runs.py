@@ -14,6 +14,7 @@ from vmc.families.catalogue import built
 from vmc.models import heisenberg, ising, j1j2
 from vmc.symmetry import orbits
 from vmc.symmetry.quantum_numbers import Symmetries
+from vmc.training import symmetry_sectors
 
 QUICK = {"sampler": Metropolis(samples=128, final_samples=4096), "progress": False}
 AUTO = Symmetry(momentum="auto", point_group="auto", spin_inversion="auto")
@@ -49,6 +50,24 @@ def test_an_odd_ring_finds_its_momentum_by_a_search_and_says_so(monkeypatch):
     assert result.symmetry["momentum"] in ([2], [5]) and result.steps == 300
     assert result.energy == pytest.approx(energy, rel=1e-6)
     assert "may not be the ground state's" in " ".join(result.warnings)
+
+
+@pytest.mark.thorough
+def test_trials_overturn_a_sector_that_the_projected_energy_has_favoured(monkeypatch):
+    def misleading(plan, sectors, run):
+        by_momentum = {Symmetry.of(sector).momentum[0]: sector for sector in sectors}
+        return [(0.0, by_momentum[0]), (0.0, by_momentum[3])]
+
+    ring = heisenberg(lattices.chain(6))
+    energy = vmc.diagonalize(ring).energy
+    assert vmc.diagonalize(ring, Symmetry(momentum=0)).energy > 0.9 * energy
+    monkeypatch.setattr(exact, "QUICK_ENTRIES", 0)
+    monkeypatch.setattr(symmetry_sectors, "_ranking_by_projection", misleading)
+    stages = [vmc.Stage(steps=10), vmc.Stage(steps=200, symmetry=Symmetry(momentum="auto"))]
+    result = vmc.ground_state(ring, {"kind": "rbm"}, sign_rule="none", stages=stages, **QUICK)
+    assert result.symmetry["momentum"] == [3] and result.steps == 210
+    assert result.energy == pytest.approx(energy, rel=1e-3)
+    assert "in short trials" in " ".join(result.warnings)
 
 
 @pytest.mark.thorough

@@ -24,7 +24,7 @@ from vmc.families.fermions.costs import determinant_cost
 from vmc.families.fermions.mean_fields import likely_pairing, turned_into_plane
 from vmc.families.fermions.rows import Rows
 from vmc.families.networks import JastrowFamily
-from vmc.families.schedule import PROJECTIONS, SHIFT_PER_COPY, THERMALIZATION, ScheduledFamily
+from vmc.families.schedule import PROJECTIONS, THERMALIZATION, ScheduledFamily
 from vmc.families.stencils import stencil_for
 from vmc.lattices.crystal import DISTANCE_TOLERANCE
 from vmc.operators.algebra import gain_of
@@ -53,8 +53,8 @@ WITHOUT_MOMENTUM = [["point_group", "spin_inversion"], ["point_group"], ["spin_i
 # Against random orbitals. It gives free ones a part in every sector.
 ORBITAL_NOISE = 0.1
 RACED_ORDERS = 2
-# The rate, in units of one over the energy scale, and the bounds on the shift.
-RATE, SHIFTS = 0.25, (0.003, 0.02)
+# In units of one over the energy scale. Backflow learns best from longer steps than would adapt.
+RATE = 0.25
 
 
 def _site_translations(hamiltonian: ParticleHamiltonian, cell: Any) -> Any:
@@ -71,6 +71,7 @@ class DeterminantFamily(ScheduledFamily):
 
     spaces = ("fermions",)
     holds_signs = has_threads = True
+    shifts, adapts = (0.003, 0.02), ()
     is_paired: ClassVar[bool] = False
     mixes_spins = cast(bool, False)
 
@@ -152,14 +153,8 @@ class DeterminantFamily(ScheduledFamily):
         return budget._replace(least_total=budget.least_total * hamiltonian.n_sites)
 
     def optimizer_for(self, hamiltonian: Any, effort: Level) -> SPRING:
-        """Backflow learns best from longer steps than an adapted pace would take."""
-        budget = self.budget(hamiltonian, effort)
-        shift = float(np.clip(SHIFT_PER_COPY * self.copy_count(hamiltonian), *SHIFTS))
-        return SPRING(
-            momentum=budget.momentum,
-            diag_shift=round(budget.shift_share * shift, 3),
-            learning_rate=RATE / hamiltonian.energy_scale,
-        )
+        usual = super().optimizer_for(hamiltonian, effort)
+        return dataclasses.replace(usual, learning_rate=RATE / hamiltonian.energy_scale)
 
     def projection_budget(self, hamiltonian: Any, effort: Level) -> Budget | None:
         """Where diagonalisation tells the sector, the first two stages take the same projection."""
@@ -283,7 +278,8 @@ class SlaterFamily(DeterminantFamily):
             highest = orbitals.usual_energy(
                 hamiltonian, bool(default.family.keys.get("mixes_spins"))
             )
-        count = sum(x.state.energy < highest - orders.resolution(hamiltonian) for x in states)
+        highest -= orders.resolution(hamiltonian)
+        count = sum(each.state.energy < highest for each in states)
         return found + [Entrant(dataclasses.replace(plain, order=k + 1)) for k in range(count)]
 
     @classmethod

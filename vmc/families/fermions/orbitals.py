@@ -103,11 +103,9 @@ def first_orbitals(hamiltonian: ParticleHamiltonian, model: Determinant, cell: A
     else:
         state = hartree_fock(hamiltonian, cell, is_mixed)
     if not is_mixed:
-        return lowest_orbitals(state.one_body, numbers)
+        return state.orbitals
     if numbers[0] != numbers[1] or not is_magnetic_insulator(hamiltonian):
-        return lowest_orbitals(
-            hartree_fock(hamiltonian, repeating_cell(hamiltonian)).one_body, numbers
-        )
+        return hartree_fock(hamiltonian, repeating_cell(hamiltonian)).orbitals
     return mean_fields.turned_into_plane(hamiltonian, state)
 
 

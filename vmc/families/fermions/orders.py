@@ -62,10 +62,10 @@ def ordered_states(hamiltonian: ParticleHamiltonian) -> list[Order]:
     can_tilt = len(numbers) == 2 and numbers[0] == numbers[1]
     tries = [(False, seed) for seed in range(SEEDS)] + [(True, 0)] * can_tilt
     uniform = hartree_fock(hamiltonian, repeating_cell(hamiltonian), may_order=False).one_body
-    found: list[Order] = []
+    found, same = list[Order](), resolution(hamiltonian)
     for cell, (mixes_spins, seed) in itertools.product(_cells(hamiltonian), tries):
         state = hartree_fock(hamiltonian, cell, mixes_spins, seed=seed)
-        is_new = all(abs(state.energy - x.state.energy) > resolution(hamiltonian) for x in found)
+        is_new = all(abs(state.energy - x.state.energy) > same for x in found)
         if is_new and abs(state.one_body - uniform).max() > LEAST_FIELD * width:
             found.append(_described(hamiltonian, state, cell, uniform))
     return sorted(found, key=lambda order: order.state.energy)

@@ -48,7 +48,7 @@ BUDGETS: dict[Level, Budget] = {
         steps=800,
         samples=2048,
         momentum=0.9,
-        shift_share=0.15,
+        shift_share=0.3,
         growth="any",
     ),
 }

@@ -16,7 +16,7 @@ from vmc.families import cells
 from vmc.families.budgets import LONG_BUDGETS, Budget
 from vmc.families.costs import Cost
 from vmc.families.family import Beginning, Suggestion
-from vmc.families.pairs.mean_fields import exchange_strengths
+from vmc.families.pairs.mean_fields import exchange_strengths, jastrow_shapes
 from vmc.families.rbm import is_for_a_local_network
 from vmc.families.schedule import THERMALIZATION, ScheduledFamily
 from vmc.families.stencils import distance_ranks, steps_by_cell
@@ -136,21 +136,21 @@ def _surroundings(hamiltonian: LatticeHamiltonian, reach: int) -> Surroundings:
         order = np.argsort(ranks, axis=1, kind="stable")[:, : (ranks <= reach).sum(axis=1).max()]
         neighbours = np.where(np.take_along_axis(ranks, order, 1) <= reach, order, sites)
         kinds, nearest = np.zeros(sites, int), min((ranks <= 1).sum(axis=1).max(), MOST_SEEN)
-    moved = (
-        cells.as_table(cells.translations(hamiltonian.crystal, cell))
-        if (cell := cells.own_cell(hamiltonian))
-        else ()
-    )
-    pairs = sharing(moved, (), sites, parity=1).numbers
-    shells = ranks if len(moved) < sites / len(set(kinds)) else 0 * np.isfinite(ranks)
+    moved: Any = ()
+    if cell := cells.own_cell(hamiltonian):
+        moved = cells.as_table(cells.translations(hamiltonian.crystal, cell))
+    classes, pairs = site_orbits(moved, sites), sharing(moved, (), sites, parity=1).numbers
+    is_irregular = classes.max() > kinds.max()
+    patterns = jastrow_shapes(hamiltonian).round(4) if is_irregular else ()
     return Surroundings(
         neighbours=cells.as_table(neighbours),
         nearest=int(nearest),
         kinds=tuple(kinds.tolist()),
-        classes=tuple(site_orbits(moved, sites).tolist()),
+        classes=tuple(classes.tolist()),
         bonds=_excess_of_bonds(hamiltonian, neighbours, kinds),
-        shells=_renumbered(shells, shells > 0),
+        shells=_renumbered(ranks, (ranks > 0) & is_irregular),
         pairs=_renumbered(pairs, (ranks > 0) & (ranks <= _furthest(pairs, ranks))),
+        patterns=tuple(map(cells.as_table, patterns)),
     )
 
 

@@ -38,6 +38,8 @@ UNITS_PER_STEP = 500_000
 WITHOUT_KERNELS = 5
 # Past this, more hidden units gain next to nothing.
 MOST_ALPHA = 64
+# On more, the budget of normal effort cannot train twice the usual hidden units.
+MOST_SITES_FOR_MORE_UNITS = 120
 PER_PADDED_TAP = 5e-9
 # Of the off-diagonal terms, just over what a sign rule fits if all lie in frustrated triangles.
 SHARE_IN_A_TRIANGLE = 0.68
@@ -56,7 +58,7 @@ def why_an_rbm_is_enough(hamiltonian: LatticeHamiltonian, or_classical: bool = T
 def is_for_a_local_network(hamiltonian: LatticeHamiltonian) -> bool:
     """With no sign problem and a conserved number, that ends lower than any RBM.
 
-    Spins ½ on a torus are the exception: there an RBM's filters do as well for less.
+    Spins ½ whose cells are all alike are the exception: an RBM's filters do better there.
     """
     space, crystal = hamiltonian.space, hamiltonian.crystal
     is_conserved = space.numbers if space.has_particles else hamiltonian.conserves_sz
@@ -64,7 +66,8 @@ def is_for_a_local_network(hamiltonian: LatticeHamiltonian) -> bool:
     if not (is_conserved and has_kernel) or why_an_rbm_is_enough(hamiltonian):
         return False
     is_torus = crystal and crystal.periodic.all() and cells.own_cell(hamiltonian)
-    is_exception = is_torus and space.levels == 2 and not space.has_particles
+    is_spin_half = space.levels == 2 and not space.has_particles
+    is_exception = is_spin_half and (is_torus or cells.is_uniform(hamiltonian))
     return not is_exception and choose_signs(hamiltonian, "auto").positive
 
 
@@ -187,6 +190,13 @@ class RBMFamily(Family):
         return whole._replace(parameters=2 * whole.parameters // feature_count(hamiltonian))
 
 
+def _first_alpha(hamiltonian: LatticeHamiltonian) -> float:
+    """Of a default with shared weights. Spins ½ that exchange need more than a field's flips do."""
+    is_exchange = hamiltonian.conserves_sz and hamiltonian.space.levels == 2
+    is_doubled = is_exchange and hamiltonian.n_sites <= MOST_SITES_FOR_MORE_UNITS
+    return SymmetricRBMFamily.alpha * (1 + is_doubled)
+
+
 def _hidden_units_per_site(need: Need) -> float:
     """More where they cost little: 2 to 8 for each feature of a site, or fewer if projected."""
     space = need.hamiltonian.space
@@ -230,12 +240,12 @@ class SymmetricRBMFamily(ScheduledFamily):
             # A Jastrow factor binds a full site to an empty one, which an RBM learns slowly.
             factors = (JastrowFamily(cell=cell),) if hamiltonian.space.has_particles else None
             return Suggestion(
-                cls(cell=cell, factors=factors),
+                cls(cell=cell, factors=factors, alpha=_first_alpha(hamiltonian)),
                 "the signs are known and H repeats, so the model is an RBM with its translations",
             )
         if hamiltonian.conserves_sz and cells.is_uniform(hamiltonian):
             return Suggestion(
-                cls(padded=True),
+                cls(padded=True, alpha=_first_alpha(hamiltonian)),
                 "the signs are known and all cells are alike, so the model is a convolutional RBM",
             )
         return None
@@ -260,7 +270,12 @@ class SymmetricRBMFamily(ScheduledFamily):
         angles, share = best_fitting_rule(hamiltonian)
         if share > SHARE_IN_A_TRIANGLE:  # A magnet that orders has few further signs to learn.
             bias = fitted_to(Need(hamiltonian, Signs(None, positive=True)))["bias"]
-            return [Entrant(dataclasses.replace(family, bias=bias), angles.tolist())]
+            return [
+                Entrant(
+                    dataclasses.replace(family, bias=bias, alpha=_first_alpha(hamiltonian)),
+                    angles.tolist(),
+                )
+            ]
         return [] if space.spin == 0.5 else [Entrant(family)]
 
     def sized_for(self, hamiltonian: Any, effort: Effort) -> Self:

@@ -47,6 +47,10 @@ class _Entrant(NamedTuple):
     fall: float = 0.0
 
     @property
+    def steps_done(self) -> int:
+        return self.run.steps_done if self.run else 0
+
+    @property
     def phase_name(self) -> str | None:
         return self.driver.plan.family.phase_name(self.driver.plan.hamiltonian)
 
@@ -81,7 +85,7 @@ class _Entrant(NamedTuple):
     @property
     def line(self) -> str:
         energy = with_error(self.level.energy, self.level.error)
-        return f"{energy} after {self.run and self.run.steps_done} steps of {self.name}"
+        return f"{energy} after {self.steps_done} steps of {self.name}"
 
 
 def _last_thirds(rows: list[LogRow]) -> tuple[list[LogRow], list[LogRow]]:
@@ -134,7 +138,7 @@ def raced(request: RunRequest, favourite: RunPlan) -> Outcome:
         return Outcome(favourite)  # Its own run will say what went wrong.
     winner = finalists[0]
     losers = [each for each in latest.values() if each.run and each.driver is not winner.driver]
-    seconds = sum(stage_seconds(x.driver.plan, 0, x.run.steps_done) for x in losers if x.run)
+    seconds = sum(stage_seconds(each.driver.plan, 0, each.steps_done) for each in losers)
     plan = _with_ranking(winner, losers)
     if winner.is_eigenstate and request.steps is None:  # Further stages could gain nothing.
         shorter = dataclasses.replace(plan.request, stages=plan.request.stages[:1])

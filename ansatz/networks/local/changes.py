@@ -16,7 +16,7 @@ Array = np.ndarray
 class Model(NamedTuple):
     """`Weights`, with the hidden units of the sites one after another, in blocks of `WIDTH`.
 
-    embedding: a row for each kind or site, slot, level of the site that sees, and level that it sees.
+    embedding: a row for each kind or site, slot, own level, and level that is seen.
     mixing: one for each kind, slot and unit that is seen.
     sees, seen_by, mixed_by: for each site, how many rows follow, and then rows of another site and
         the number of the kind and slot.

@@ -23,6 +23,9 @@ from samplers.support.hardware import CPU_CACHE_BUDGET, hardware
 # Factors on the parameters. With them, each kind changes the state about as much as the others.
 MIXING_GAIN, READOUT_GAIN, PAIR_GAIN = 1 / 3, 0.25, 0.25
 FIRST_BIAS = 0.3
+# On those of one site or pair. At 1 they soak up the noise, and shared ones learn far more slowly.
+OWN_GAIN = 0.25
+BY_KIND = "biases", "readout", "on_site", "edges", "by_bonds"
 # The level of a site is below the middle one, at it, or above.
 SIDES = 3
 
@@ -37,6 +40,8 @@ class Surroundings(NamedTuple):
     bonds: how much stronger the bond to each neighbour is than usual. Empty if none is.
     shells, pairs: for each two sites, the numbers of a Jastrow weight that all at their distance
         share, and of one of their own. Either may be empty, and 0 is no weight.
+    patterns: further matrices of Jastrow weights, each with one factor. They and `shells` are for
+        a cluster whose translations do not share the weights of `pairs`.
     """
 
     neighbours: Table
@@ -46,6 +51,7 @@ class Surroundings(NamedTuple):
     bonds: tuple[tuple[float, ...], ...]
     shells: Table
     pairs: Table
+    patterns: tuple[tuple[tuple[float, ...], ...], ...]
 
     @property
     def gains(self) -> Float[np.ndarray, "sites width gains"]:
@@ -65,9 +71,11 @@ class Surroundings(NamedTuple):
             "edges": (kinds * has_edges, width, hidden),
             "by_bonds": (kinds * bool(self.bonds), 2, width, hidden),
             "own": (classes * (classes > kinds), 2, hidden),
-            "on_site": (classes, levels),
+            "on_site": (kinds, levels),
+            "own_on_site": (classes * (classes > kinds), levels),
             "shells": (int(np.max(self.shells, initial=0)),),
             "pairs": (int(np.max(self.pairs, initial=0)),),
+            "patterns": (len(self.patterns),),
         }
         return {name: shape for name, shape in shapes.items() if math.prod(shape)}
 
@@ -118,28 +126,21 @@ class LocalNetwork(nn.Module):
     @nn.nowrap
     def _weights(self, params: PyTree, reference: Array) -> "Weights":
         around, values = self.surroundings, np.arange(len(reference)) - np.float32(self.middle)
-        neighbours, kinds, classes = (
-            np.array(each, np.int32) for each in (around.neighbours, around.kinds, around.classes)
-        )
-        biases, readout = _by_site(params["biases"], kinds), _by_site(params["readout"], kinds)
-        if "edges" in params:
+        neighbours, kinds = np.array(around.neighbours, np.int32), np.array(around.kinds, np.int32)
+        shared = {name: _by_site(params[name], kinds) for name in BY_KIND if name in params}
+        biases, readout, on_site = shared["biases"], shared["readout"], shared["on_site"]
+        if "edges" in shared:
             is_missing = (neighbours == len(kinds))[..., None]
-            biases = biases.at[:, 0].add(
-                (_by_site(params["edges"], kinds) * is_missing).sum(axis=1) / 2
+            biases = biases.at[:, 0].add((shared["edges"] * is_missing).sum(axis=1) / 2)
+        if "by_bonds" in shared:
+            biases += contract(
+                "skwh,sw->skh", shared["by_bonds"], jnp.asarray(around.gains[..., 1])
             )
-        if "by_bonds" in params:
-            shifts = contract(
-                "skwh,sw->skh", _by_site(params["by_bonds"], kinds), around.gains[..., 1]
-            )
-            biases = biases + shifts
         if "own" in params:
-            biases = biases.at[:, 0].add(params["own"][classes, 0])
-            readout = readout.at[:, 1].add(params["own"][classes, 1])
-        pairs = sum(
-            jnp.pad(params[name], (1, 0))[np.array(numbers, np.int32)]
-            for name, numbers in (("shells", around.shells), ("pairs", around.pairs))
-            if name in params
-        )
+            classes = np.array(around.classes, np.int32)
+            biases = biases.at[:, 0].add(OWN_GAIN * params["own"][classes, 0])
+            readout = readout.at[:, 1].add(OWN_GAIN * params["own"][classes, 1])
+            on_site += OWN_GAIN * params["own_on_site"][classes]
         sides, inputs = _sides_and_inputs(values)
         return Weights(
             neighbours=neighbours,
@@ -152,9 +153,24 @@ class LocalNetwork(nn.Module):
             mixing=MIXING_GAIN * params["mixing"],
             biases=biases,
             readout=READOUT_GAIN * readout,
-            on_site=_by_site(params["on_site"], classes) + reference,
-            pairs=PAIR_GAIN * (pairs + jnp.zeros((len(kinds),) * 2, jnp.float32)),
+            on_site=on_site + reference,
+            pairs=PAIR_GAIN * self._jastrow(params),
         )
+
+    @nn.nowrap
+    def _jastrow(self, params: PyTree) -> Float[Array, "sites sites"]:
+        def matrix(name: str, numbers: Table) -> Array:
+            if not numbers:
+                return jnp.zeros((len(around.kinds),) * 2, jnp.float32)
+            return jnp.pad(params[name], (1, 0))[np.array(numbers, np.int32)]
+
+        around = self.surroundings
+        if not around.patterns:
+            return matrix("pairs", around.pairs)
+        patterns = contract(
+            "p,pij->ij", params["patterns"], jnp.array(around.patterns, jnp.float32)
+        )
+        return patterns + matrix("shells", around.shells) + OWN_GAIN * matrix("pairs", around.pairs)
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
@@ -209,7 +225,7 @@ def _activation(x: Array) -> Array:
 
 
 class Weights(NamedTuple):
-    """Those of the formula: wₖ(n, m) = `sides`[n] · `embedding`[kind, k] · `gains` ⊗ `inputs`[m]."""
+    """Those of the formula, with wₖ(n, m) = sides[n] · embedding[kind, k] · gains ⊗ inputs[m]."""
 
     neighbours: Int[np.ndarray, "sites width"]
     kinds: Int[np.ndarray, " sites"]

@@ -37,7 +37,7 @@ def small_budgets(monkeypatch):
         (j1j2(lattices.square([16, 2], [True, False]), J2=0.5), "mps"),
         (heisenberg(lattices.square(6)), "symmetric_rbm"),
         (ising(lattices.square(6), h=0.3), None),
-        (heisenberg(lattices.square(8, False)), "local"),
+        (heisenberg(lattices.square(8, False)), "symmetric_rbm"),
         (heisenberg(lattices.square(6), spin=1), "local"),
         (heisenberg(lattices.square(8, False)) + 0.3 * vmc.Sz(0) @ vmc.Sz(1), "local"),
         (heisenberg(lattices.kagome(4)), "pairs"),

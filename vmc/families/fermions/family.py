@@ -47,7 +47,7 @@ QUICK_SAMPLE, SLOWDOWN, HIGH_EFFORT_FACTOR = 1300, 2, 3
 FERMION_BUDGETS: dict[Level, Budget] = {
     "quick": Budget(training=40, measuring=8, least_total=1500, steps=150, samples=256),
     "normal": Budget(training=130, measuring=30, least_total=1500, steps=300, samples=1024),
-    "high": BUDGETS["high"]._replace(least_total=6000, steps=1000, shift_share=0.3),
+    "high": BUDGETS["high"]._replace(least_total=6000, steps=1000),
 }
 WITHOUT_MOMENTUM = [["point_group", "spin_inversion"], ["point_group"], ["spin_inversion"]]
 # Against random orbitals. It gives free ones a part in every sector.

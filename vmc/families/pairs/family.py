@@ -71,6 +71,8 @@ class PairFamily(ScheduledFamily):
     kind = "pairs"
     spaces = ("spins",)
     holds_signs = has_threads = wants_devices = True
+    # A shift that rose with the length of the steps ended no lower, and mostly higher.
+    shifts, adapts = (3e-3, 3e-3), ("learning_rate",)
     mixes_sz: ClassVar[bool] = False
 
     def __hash__(self) -> int:

@@ -56,7 +56,7 @@ BUDGETS: dict[Level, Budget] = {
 LONG_BUDGETS: dict[Level, Budget] = {
     "quick": BUDGETS["quick"]._replace(steps=400, samples=256),
     "normal": BUDGETS["normal"]._replace(steps=800, samples=512),
-    "high": BUDGETS["high"]._replace(steps=2500, shift_share=0.5),
+    "high": BUDGETS["high"]._replace(least_total=10**6, steps=2500, shift_share=0.5),
 }
 NORMAL_SECONDS = BUDGETS["quick"].training + BUDGETS["normal"].training
 # Over all steps of a stage. With fewer, noise in the parameters undoes what they could gain.

@@ -85,7 +85,7 @@ def test_easy_models_have_no_rivals_and_a_diluted_magnet_has_shared_filters(x64)
         heisenberg(lattices.kagome(4)),
     )
     assert [entrants_for(each) for each in easy] == [[], [], []]
-    diluted = vmc.disordered(heisenberg(lattices.square(8)), seed=1, dilution=0.1)
+    diluted = vmc.disordered(vmc.models.ising(lattices.square(8), h=3), seed=1, dilution=0.1)
     (entrant,) = entrants_for(diluted)
     rbm, _ = built(diluted, entrant.family.table)[0].factors
     whole = built(heisenberg(lattices.square(8)), {"kind": "symmetric_rbm", "padded": True})[0]

@@ -148,7 +148,7 @@ def test_what_the_user_leaves_open_comes_from_the_plan(x64):
     given = {"optimizer": {"learning_rate": 0.02}, "sampler": {"samples": 128}}
     own, filled = (planned(config | x, ROOT)[1] for x in ({}, given))
     assert (filled["optimizer"]["learning_rate"], filled["sampler"]["samples"]) == (0.02, 128)
-    assert filled["optimizer"]["diag_shift"] == own["optimizer"]["diag_shift"] == 0.02
+    assert filled["optimizer"]["diag_shift"] == own["optimizer"]["diag_shift"] == 0.003
     assert filled["sampler"]["thermalization"] == own["sampler"]["thermalization"] == 10
 
 

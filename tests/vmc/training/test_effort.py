@@ -61,14 +61,14 @@ def test_a_stage_with_the_same_model_goes_on_at_the_pace_that_was_found():
 
 @thorough
 def test_a_poor_state_is_measured_no_longer_than_it_deserves_unless_asked(monkeypatch):
-    monkeypatch.setattr(schedule, "MOST_PLAIN_STEPS", 25)
-    hamiltonian, options = ising(lattices.chain(8), h=1), {"gfmc": False, "progress": False}
+    monkeypatch.setattr(schedule, "MOST_PLAIN_STEPS", 80)
+    hamiltonian, options = ising(lattices.chain(32), h=1), {"effort": "quick", "progress": False}
     short, full = (
         vmc.ground_state(hamiltonian, {"kind": "jastrow"}, sampler=sampler, **options)
         for sampler in (None, vmc.Metropolis(final_samples=2**17))
     )
     assert short.error > 1.5 * full.error
-    assert short.error < (short.energy - short.exact_energy) / 3
+    assert short.error < (short.energy + 2 / np.sin(np.pi / 64)) / 3
 
 
 @thorough

@@ -55,6 +55,10 @@ class PreparedStage:
         devices = f"{self.step_plan.mesh.size} {jax.default_backend()}"
         return f"{self.sampling.samples:,} {terms}, on {devices}"
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.psi.params))
+
     def tabulating(self, sector: Sector) -> Self:
         """The same, with a table of amplitudes if that saves work. The model is in `sector`."""
         hamiltonian, sampling = on_lattice(self.hamiltonian), self.sampling

@@ -9,7 +9,6 @@ import itertools
 import math
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from vmc.engine.stages import Stage, symmetry_of
@@ -205,8 +204,7 @@ def _with_larger_model(plan: RunPlan, same: Stage, seconds: float) -> RunPlan | 
     except InputError:  # It is past a limit.
         return None
     prepared, steps = longer.stages[-1].prepared, seconds / _seconds(longer, -1, steps=1)
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(prepared.psi.params))
-    is_fed = steps * prepared.sampling.samples >= SAMPLES_PER_PARAMETER * parameters
+    is_fed = steps * prepared.sampling.samples >= SAMPLES_PER_PARAMETER * prepared.parameter_count
     return longer if is_fed and steps >= FEWEST_STEPS else None
 
 

@@ -2,8 +2,6 @@
 
 import math
 
-import jax
-
 from ansatz.core.wrappers import unwrap
 from ansatz.numerics.inspection import tree_bytes
 from samplers.support.hardware import hardware
@@ -34,12 +32,11 @@ def introduction(
     """The space, the model, and what is left of the plan for a run that stands in this stage."""
     space, network = plan.hamiltonian.space, unwrap(stage.model).network
     survey, rule = plan.request.survey, "a sign rule" if plan.sign_rule else "no sign rule"
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(stage.psi.params))
     lines = [
         f"{space}: {count_text(space.dimension)} states",
         *(survey.announcements(plan.sector) if survey else []),
         *plan.request.reasons,
-        f"{network.name} with {parameters:,} parameters and {rule}",
+        f"{network.name} with {stage.parameter_count:,} parameters and {rule}",
     ]
     if network.own_fast_paths:
         lines.append(f"its own fast paths: {', '.join(network.own_fast_paths)}")
@@ -91,7 +88,7 @@ def expected_bytes(plan: RunPlan) -> float:
 
     def of_stage(stage: PreparedStage) -> float:
         samples, params = stage.sampling.samples, stage.psi.params
-        side = min(samples, sum(leaf.size for leaf in jax.tree.leaves(params)))
+        side = min(samples, stage.parameter_count)
         rows = 0 if stage.psi.fast_gram else min(samples, stage.psi.model_rows)
         final = BYTES_PER_FINAL_SAMPLE * samples * stage.sampling.final_batches
         return (PARAMETER_COPIES + 4 * rows) * tree_bytes(params) + 64 * side**2 + final

@@ -107,8 +107,8 @@ def _within_reach(
     A state that was trained near one sector has only a poor part in the others.
     """
     prepared, hamiltonian = plan.stages[index].prepared, plan.hamiltonian
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(prepared.psi.params))
-    is_fed = steps * prepared.sampling.samples >= TRIAL_SAMPLES_PER_PARAMETER * parameters
+    needed = TRIAL_SAMPLES_PER_PARAMETER * prepared.parameter_count
+    is_fed = steps * prepared.sampling.samples >= needed
     if not is_fed or steps < FEWEST_TRIAL_STEPS or hamiltonian.n_sites > MOST_SITES_FOR_TRIALS:
         return []
     reach = REACH * rough_excess(hamiltonian, level_of(before.stage_history[-WINDOW:]))
@@ -128,7 +128,8 @@ def _trials(
                 start = enter_stage(plan, index, sector, before)
                 stage = start.stage.with_step(objective=plan.objective())
                 state, energy = trial(stage, start.state, steps)
-                entries += [Entry(energy, start._replace(state=state))] * math.isfinite(energy)
+                if math.isfinite(energy):
+                    entries.append(Entry(energy, start._replace(state=state)))
         return entries
 
     return race(sectors, [Round(tried)])  # type: ignore[arg-type]

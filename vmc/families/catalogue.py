@@ -75,9 +75,12 @@ def families_for(hamiltonian: AnyHamiltonian) -> dict[str, type[Family]]:
     return found
 
 
+def _suggestions(hamiltonian: AnyHamiltonian) -> Iterator[Suggestion]:
+    return filter(None, (each.suggest(hamiltonian) for each in families_for(hamiltonian).values()))
+
+
 def suggestion_for(hamiltonian: AnyHamiltonian) -> Suggestion:
-    suggestions = (each.suggest(hamiltonian) for each in families_for(hamiltonian).values())
-    return next(filter(None, suggestions))
+    return next(_suggestions(hamiltonian))
 
 
 def entrants_for(hamiltonian: AnyHamiltonian) -> list[Entrant]:
@@ -158,12 +161,13 @@ def family_holding(hamiltonian: AnyHamiltonian, params: PyTree) -> Entrant | Non
 
 
 def _reachable(need: Need) -> Iterator[Entrant]:
-    """What a default run can end with: each entrant, then those enlarged once, and so on."""
+    """Each model that suits H, then those enlarged once, and so on."""
     hamiltonian = need.hamiltonian
     if not on_lattice(hamiltonian):
         return
-    suggested = suggestion_for(hamiltonian).family
-    waiting = [*map(Entrant, suggested.variants(hamiltonian)), *entrants_for(hamiltonian)]
+    first, *others = (each.family.variants(hamiltonian) for each in _suggestions(hamiltonian))
+    rivals = [*entrants_for(hamiltonian), *map(Entrant, itertools.chain(*others))]
+    waiting = [*map(Entrant, first), *rivals]
     for entrant in waiting:  # The list grows.
         yield entrant
         family = entrant.family

@@ -1,7 +1,6 @@
 """The family for H with no sign problem: a small network on the surroundings of each site."""
 
 import dataclasses
-import functools
 import math
 from typing import Annotated, Any, Self
 
@@ -10,16 +9,13 @@ import numpy as np
 from jaxtyping import PyTree
 from pydantic import Field
 
-from ansatz.networks.local.state import LocalNetwork, Surroundings
-from ansatz.networks.sharing import sharing, site_orbits
-from vmc.families import cells
+from ansatz.networks.local.state import LocalNetwork
 from vmc.families.budgets import LONG_BUDGETS, Budget
 from vmc.families.costs import Cost
 from vmc.families.family import Beginning, Suggestion
-from vmc.families.pairs.mean_fields import exchange_strengths, jastrow_shapes
-from vmc.families.rbm import is_for_a_local_network
+from vmc.families.regimes import is_for_a_local_network
 from vmc.families.schedule import THERMALIZATION, ScheduledFamily
-from vmc.families.stencils import distance_ranks, steps_by_cell
+from vmc.families.surroundings import default_reach, surroundings
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.sampling.settings import Metropolis
 from vmc.support.checks import NUMBER, Count
@@ -28,10 +24,6 @@ from vmc.support.tables import Table
 
 MOST_HIDDEN = 256
 Hidden = Annotated[int, Field(ge=1, le=MOST_HIDDEN), NUMBER, "a whole number from 1 to 256"]
-# The default reach is the largest with which a site sees no more than this many.
-MOST_SEEN = 15
-# Of the pairs with a Jastrow weight of their own. The further ones only share one by distance.
-MOST_PAIRS = 6000
 # Near a Mott state few hops are accepted.
 PROPOSALS_PER_BOSON_SITE = 2
 # Of the curvature of log ψ in one site's occupation. A larger one would freeze the chains.
@@ -62,16 +54,13 @@ class LocalFamily(ScheduledFamily):
         return Suggestion(cls(), reason) if is_for_a_local_network(hamiltonian) else None
 
     def with_defaults(self, need: Any) -> Self:
-        ranks = np.sort(distance_ranks(need.hamiltonian), axis=1)
-        first_unseen = ranks[:, min(MOST_SEEN, len(ranks)) - 1].min()
-        return self.filling(reach=int(np.clip(first_unseen - 1, 1, MOST_SEEN)))
+        return self.filling(reach=default_reach(need.hamiltonian))
 
     def network(self, hamiltonian: Any) -> LocalNetwork:
-        space, middle = hamiltonian.space, (hamiltonian.space.levels - 1) / 2
-        if space.has_particles and space.levels > 2:
-            filling = space.numbers[0] / space.n_sites if space.numbers else 1
-            middle = float(np.clip(round(filling), 1, space.levels - 2))
-        around = _surroundings(hamiltonian, self.reach or 1)
+        space = hamiltonian.space
+        is_soft_core = space.has_particles and space.levels > 2
+        middle = float(_usual_occupation(space)) if is_soft_core else (space.levels - 1) / 2
+        around = surroundings(hamiltonian, self.reach or 1)
         return LocalNetwork(around, space.spin, middle, self.hidden)
 
     def first_parameters(self, beginning: Beginning) -> PyTree | None:
@@ -103,7 +92,7 @@ class LocalFamily(ScheduledFamily):
         return len(hamiltonian.crystal.cells) if hamiltonian.crystal else 1
 
     def own_cost(self, hamiltonian: Any) -> Cost:
-        around, sites = _surroundings(hamiltonian, self.reach or 1), hamiltonian.n_sites
+        around, sites = surroundings(hamiltonian, self.reach or 1), hamiltonian.n_sites
         shapes = around.parameter_shapes(hamiltonian.space.levels, self.hidden)
         mixing, inputs = math.prod(shapes["mixing"][1:]), math.prod(shapes["embedding"][1:])
         move = 0.2 + 4e-5 * len(around.neighbours[0]) * mixing
@@ -121,63 +110,10 @@ def _proposals(hamiltonian: LatticeHamiltonian) -> int:
     return per_site * hamiltonian.n_sites | 1
 
 
-@functools.lru_cache(maxsize=8)
-def _surroundings(hamiltonian: LatticeHamiltonian, reach: int) -> Surroundings:
-    """With no unit cells, the k-th nearest site of each takes the same weights."""
-    lattice, sites, ranks = hamiltonian.lattice, hamiltonian.n_sites, distance_ranks(hamiltonian)
-    np.fill_diagonal(ranks, 0)
-    if lattice and (whole := lattice.whole):
-        places = np.argsort(whole.numbers)[-sites:]
-        numbers = np.append(np.where(whole.numbers < 0, sites, whole.numbers), sites)
-        neighbours = numbers[steps_by_cell(lattice, reach)[0][places]]
-        kinds = np.unique(places % len(whole.crystal.basis), return_inverse=True)[1]
-        nearest = steps_by_cell(lattice, 1)[0].shape[1]
-    else:
-        order = np.argsort(ranks, axis=1, kind="stable")[:, : (ranks <= reach).sum(axis=1).max()]
-        neighbours = np.where(np.take_along_axis(ranks, order, 1) <= reach, order, sites)
-        kinds, nearest = np.zeros(sites, int), min((ranks <= 1).sum(axis=1).max(), MOST_SEEN)
-    moved: Any = ()
-    if cell := cells.own_cell(hamiltonian):
-        moved = cells.as_table(cells.translations(hamiltonian.crystal, cell))
-    classes, pairs = site_orbits(moved, sites), sharing(moved, (), sites, parity=1).numbers
-    is_irregular = classes.max() > kinds.max()
-    patterns = jastrow_shapes(hamiltonian).round(4) if is_irregular else ()
-    return Surroundings(
-        neighbours=cells.as_table(neighbours),
-        nearest=int(nearest),
-        kinds=tuple(kinds.tolist()),
-        classes=tuple(classes.tolist()),
-        bonds=_excess_of_bonds(hamiltonian, neighbours, kinds),
-        shells=_renumbered(ranks, (ranks > 0) & is_irregular),
-        pairs=_renumbered(pairs, (ranks > 0) & (ranks <= _furthest(pairs, ranks))),
-        patterns=tuple(map(cells.as_table, patterns)),
-    )
-
-
-def _excess_of_bonds(
-    hamiltonian: LatticeHamiltonian, neighbours: np.ndarray, kinds: np.ndarray
-) -> Any:
-    """Over the mean of those with the same weights, in units of the mean of all."""
-    strengths = np.pad(exchange_strengths(hamiltonian), (0, 1), constant_values=np.nan)
-    bonds = np.ma.masked_invalid(np.take_along_axis(strengths[:-1], neighbours, axis=1))
-    if not bonds.any():
-        return ()
-    usual = np.ma.stack([bonds[kinds == kind].mean(axis=0) for kind in range(kinds.max() + 1)])
-    excess = ((bonds - usual[kinds]) / bonds[bonds > 0].mean()).filled(0).round(3)
-    return cells.as_table(excess) if excess.any() else ()
-
-
-def _furthest(pairs: np.ndarray, ranks: np.ndarray) -> float:
-    """The last shell that keeps the pairs' own weights within `MOST_PAIRS`."""
-    own = np.sort(ranks.ravel()[np.unique(pairs, return_index=True)[1]])
-    return min(own[MOST_PAIRS] - 1, own[np.isfinite(own)][-1]) if len(own) > MOST_PAIRS else np.inf
-
-
-def _renumbered(numbers: np.ndarray, is_kept: np.ndarray) -> Any:
-    """From 1 up, with 0 for those that are not kept."""
-    found = np.zeros(numbers.shape, int)
-    found[is_kept] = 1 + np.unique(numbers[is_kept], return_inverse=True)[1]
-    return cells.as_table(found) if is_kept.any() else ()
+def _usual_occupation(space: Any) -> int:
+    """The nearest to the filling that has room for one boson more and one less."""
+    filling = space.numbers[0] / space.n_sites if space.numbers else 1
+    return int(np.clip(round(filling), 1, space.levels - 2))
 
 
 def _gutzwiller(hamiltonian: Any) -> np.ndarray:
@@ -189,8 +125,7 @@ def _gutzwiller(hamiltonian: Any) -> np.ndarray:
     if space.levels < 3 or not space.numbers:
         return np.zeros(space.levels)
     filling = space.numbers[0] / sites
-    near = int(np.clip(round(filling), 1, space.levels - 2))
-    occupations = np.full((3, sites), near)
+    occupations = np.full((3, sites), _usual_occupation(space))
     occupations[:, 0] += [-1, 0, 1]
     configs = 2 * occupations - (space.levels - 1)
     repulsion = max(hamiltonian.elements.diagonal(configs).real @ [1, -2, 1], 0)

@@ -19,7 +19,7 @@ from vmc.exact.seams import with_seam_joined
 from vmc.families.budgets import BUDGETS
 from vmc.families.costs import Cost, weight_of
 from vmc.families.family import Beginning, Family, Need, Suggestion, dtype_with_signs
-from vmc.families.rbm import why_an_rbm_is_enough
+from vmc.families.regimes import why_an_rbm_is_enough
 from vmc.families.schedule import final_samples
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.optimizers.settings import SR

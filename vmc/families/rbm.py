@@ -19,6 +19,7 @@ from vmc.families.cells import Cell
 from vmc.families.costs import Cost, feature_count, weight_of
 from vmc.families.family import Beginning, Entrant, Family, Need, Suggestion, fitted_to
 from vmc.families.networks import JastrowFamily
+from vmc.families.regimes import is_for_a_local_network, why_an_rbm_is_enough
 from vmc.families.schedule import PROJECTIONS, ScheduledFamily, jacobian_units
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.signs import Signs, best_fitting_rule, choose_signs
@@ -43,32 +44,6 @@ MOST_SITES_FOR_MORE_UNITS = 120
 PER_PADDED_TAP = 5e-9
 # Of the off-diagonal terms, just over what a sign rule fits if all lie in frustrated triangles.
 SHARE_IN_A_TRIANGLE = 0.68
-
-
-def why_an_rbm_is_enough(hamiltonian: LatticeHamiltonian, or_classical: bool = True) -> str | None:
-    """The other families of spins and bosons leave these cases to it."""
-    if is_quick(hamiltonian):
-        return "the system is small"
-    if not len(hamiltonian.elements.moves):
-        return "H moves no spins"
-    is_classical = or_classical and is_near_classical(hamiltonian)
-    return "the state is nearly classical" if is_classical else None
-
-
-def is_for_a_local_network(hamiltonian: LatticeHamiltonian) -> bool:
-    """With no sign problem and a conserved number, that ends lower than any RBM.
-
-    Spins ½ whose cells are all alike are the exception: an RBM's filters do better there.
-    """
-    space, crystal = hamiltonian.space, hamiltonian.crystal
-    is_conserved = space.numbers if space.has_particles else hamiltonian.conserves_sz
-    has_kernel = not (space.is_constrained or isinstance(space.spin, tuple))
-    if not (is_conserved and has_kernel) or why_an_rbm_is_enough(hamiltonian):
-        return False
-    is_torus = crystal and crystal.periodic.all() and cells.own_cell(hamiltonian)
-    is_spin_half = space.levels == 2 and not space.has_particles
-    is_exception = is_spin_half and (is_torus or cells.is_uniform(hamiltonian))
-    return not is_exception and choose_signs(hamiltonian, "auto").positive
 
 
 def rbm_because(reason: str) -> Suggestion:
@@ -277,6 +252,10 @@ class SymmetricRBMFamily(ScheduledFamily):
                 )
             ]
         return [] if space.spin == 0.5 else [Entrant(family)]
+
+    def variants(self, hamiltonian: Any) -> list[Self]:
+        alphas = dict.fromkeys([self.alpha, SymmetricRBMFamily.alpha])
+        return [dataclasses.replace(self, alpha=alpha) for alpha in alphas]
 
     def sized_for(self, hamiltonian: Any, effort: Effort) -> Self:
         """Its factors take its cell, and so repeat as it does."""

@@ -91,13 +91,15 @@ def test_only_keys_of_a_model_keep_the_run_from_choosing_one(x64):
             heisenberg(lattices.square(6)),
             {"kind": "symmetric_rbm", "cell": [2, 2], "alpha": 8, "bias": False},
         ),
+        (heisenberg(lattices.square(6)), {"kind": "symmetric_rbm", "alpha": 4, "bias": False}),
+        (heisenberg(lattices.square(4), spin=1), {"kind": "symmetric_rbm", "alpha": 4}),
         pytest.param(
             j1j2(lattices.square(6), J2=0.5),
             {"kind": "pairs", "cell": [2, 2], "antiperiodic": [True, False]},
             marks=thorough,
         ),
     ],
-    ids=["mps", "rbm", "enlarged twice", "pairs"],
+    ids=["mps", "rbm", "enlarged twice", "fewer units", "not the first choice", "pairs"],
 )
 def test_parameters_alone_tell_which_default_they_are_from(hamiltonian, table, x64):
     model = built(hamiltonian, table)[0]

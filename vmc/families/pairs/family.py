@@ -15,10 +15,11 @@ from vmc.families import cells
 from vmc.families.budgets import SAMPLES_PER_PARAMETER, Budget
 from vmc.families.cells import Antiperiodic, Cell
 from vmc.families.costs import Cost, weight_of
+from vmc.families.exchange import exchange_strengths
 from vmc.families.family import Beginning, Family, Need, Suggestion, dtype_with_signs
 from vmc.families.networks import JastrowFamily
 from vmc.families.pairs.majorana_fields import has_bond_dependent_axes
-from vmc.families.pairs.mean_fields import classical_order, exchange_strengths
+from vmc.families.pairs.mean_fields import classical_order
 from vmc.families.pairs.starts import (
     PairStart,
     best_fluxes,
@@ -27,7 +28,8 @@ from vmc.families.pairs.starts import (
     pair_moves,
     pair_variables,
 )
-from vmc.families.rbm import RBMFamily, SymmetricRBMFamily, why_an_rbm_is_enough
+from vmc.families.rbm import RBMFamily, SymmetricRBMFamily
+from vmc.families.regimes import why_an_rbm_is_enough
 from vmc.families.schedule import THERMALIZATION, ScheduledFamily
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.signs import choose_signs

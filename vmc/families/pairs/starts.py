@@ -16,8 +16,9 @@ from ansatz.networks.jastrow import Jastrow
 from ansatz.numerics.sharding import ONE_DEVICE
 from samplers.support.hardware import hardware
 from vmc.engine.race import Entry, Round, race
+from vmc.families.exchange import jastrow_shapes
 from vmc.families.pairs.majorana_fields import has_bond_dependent_axes, parton_mean_field
-from vmc.families.pairs.mean_fields import classical_order, flux_patterns, jastrow_shapes
+from vmc.families.pairs.mean_fields import classical_order, flux_patterns
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import MoveChoice
 from vmc.operators.spin_estimator import SpinEstimator

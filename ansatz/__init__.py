@@ -8,7 +8,9 @@ from ansatz.derivatives.batched import (
     chunked_vjp,
     log_derivatives,
 )
+from ansatz.derivatives.expectation import expectation
 from ansatz.geometry.tensor import geometric_tensor
+from ansatz.geometry.transformations import march, natural_gradient, spring
 from ansatz.networks.autoregressive import Autoregressive
 from ansatz.networks.flows import CircleFlow, CouplingFlow, Flow, GaussianFlow, RingFlow
 from ansatz.networks.jastrow import Jastrow
@@ -35,7 +37,11 @@ __all__ = [
     "chunked_apply",
     "chunked_value_and_grad",
     "chunked_vjp",
+    "expectation",
     "geometric_tensor",
     "log_derivatives",
+    "march",
+    "natural_gradient",
+    "spring",
     "vjp",
 ]

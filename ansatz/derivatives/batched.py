@@ -51,6 +51,24 @@ def normalised_weights(weights: Any, batch_shape: tuple[int, ...]) -> Array:
     return jnp.where(flat < 0, jnp.nan, flat) / flat.sum()
 
 
+def without_nodes(configs: Array, weights: Array) -> Array:
+    """Put the likeliest configuration in place of those of weight zero, where O is infinite."""
+    configs = jnp.asarray(configs)
+    return jnp.where(weights[:, None] > 0, configs, configs[jnp.argmax(weights)])
+
+
+def weighted_rows(
+    configs: Array, weights: Any, batch_shape: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """The rows of a batch and constant weights that sum to 1, which are equal if none are given."""
+    if weights is not None:
+        weights = jax.lax.stop_gradient(normalised_weights(weights, batch_shape))
+        return without_nodes(configs, weights), weights
+    if len(configs) < 2:
+        raise ValueError("configs holds 1 sample, expected at least 2: one gives no gradient.")
+    return jnp.asarray(configs), jnp.full(len(configs), 1 / len(configs), float)
+
+
 def chunked_apply(
     model: Any, params: PyTree, configs: Array, chunk_size: int | None = None
 ) -> Array:

@@ -19,11 +19,14 @@ from ansatz.derivatives.batched import (
     pull_back,
     push_forward,
     sample_gradients,
+    without_nodes,
 )
 from ansatz.derivatives.coordinates import Coordinates
 from ansatz.derivatives.factors import FactoredGradient
 from ansatz.geometry.gram import Group, Outer, Summed, Written, held_products, jacobian_products
+from ansatz.geometry.solve_space import CG_STEPS, CG_TOLERANCE, SolveSpace, choose_solve_space
 from ansatz.numerics.centring import centred, centred_cotangent, centred_products, centred_rows
+from ansatz.numerics.cholesky import rough_inverse
 from ansatz.numerics.chunking import map_chunks, sum_chunks
 from ansatz.numerics.conjugate_gradients import conjugate_gradients
 from ansatz.numerics.inspection import tree_bytes
@@ -75,6 +78,11 @@ class GeometricTensor:
         """Whether `gram` does without the Jacobian, or without that of some dense layers."""
         return bool(self.psi.fast_gram) or any(self._gradient.layers)
 
+    def ready_for(self, space: SolveSpace) -> "GeometricTensor":
+        """The same tensor, with its Jacobian held if a solve there gains by that."""
+        needs_jacobian = space == "parameters" or (space == "samples" and not self.is_factored)
+        return self.holding() if needs_jacobian and self.is_worth_holding else self
+
     def holding(self) -> "GeometricTensor":
         """The same tensor. If the Jacobian fits one block, it is formed once for every use."""
         configs, weights = self._own_samples()
@@ -97,15 +105,57 @@ class GeometricTensor:
         return self.vjp(self.weights * self.jvp(self._like_params(tangent)))
 
     def solve(
-        self, vector: PyTree, shift: float | Array, tolerance: float = 1e-4, max_steps: int = 300
+        self,
+        vector: PyTree,
+        shift: float | Array,
+        tolerance: float = CG_TOLERANCE,
+        max_steps: int = CG_STEPS,
     ) -> tuple[PyTree, Array]:
-        """(S + shift)⁻¹ · vector by conjugate gradients, and the relative residual reached."""
+        """(S + shift)⁻¹ · vector, and the relative residual reached."""
+        return _solved(self, self._like_params(vector), shift, tolerance, max_steps)
 
-        def shifted(flat: Array) -> Array:
-            return self.ravel(self @ self.unravel(flat)) + (shift * flat).astype(flat.dtype)
+    def solve_in(
+        self, space: SolveSpace, vector: PyTree, shift: Any, tolerance: Any, max_steps: Any
+    ) -> tuple[PyTree, Array]:
+        """By conjugate gradients, which need only a step or two after a matrix's inverse.
 
-        solution, residual = conjugate_gradients(shifted, self.ravel(vector), tolerance, max_steps)
+        Over the samples that is (S + λ)⁻¹ = (1 − A†(AA† + λ)⁻¹A)/λ. Alone, this difference would
+        lose most digits in single precision.
+        """
+
+        def times(flat: Array) -> Array:
+            return self.ravel(self @ self.unravel(flat))
+
+        guess: Callable[[Array], Array] = jnp.asarray
+        if space == "parameters":
+            matrix = self.dense()
+            times, guess = functools.partial(dot, matrix), self._inverse(matrix, shift)[0]
+        elif space == "samples":
+            gram = self.gram()
+            inverse, used = self._inverse(self.shards.joined(gram, gram.shape[1]), shift)
+
+            def guess(flat: Array) -> Array:
+                rows = self.to_gram_rows(self.jvp(self.unravel(flat)))
+                seen = self.from_gram_rows(inverse(self.shards.joined(rows, gram.shape[1])))
+                return (flat - self.ravel(seen)) / used
+
+        solution, residual = conjugate_gradients(
+            lambda flat: times(flat) + shift * flat, self.ravel(vector), tolerance, max_steps, guess
+        )
         return self.unravel(solution), residual
+
+    def _inverse(self, matrix: Array, shift: Array) -> tuple[Callable[[Array], Array], Array]:
+        rounding = max(float(jnp.finfo(x.dtype).eps) for x in jax.tree.leaves(self.psi.params))
+        return rough_inverse(matrix, shift, rounding)
+
+    def to_gram_rows(self, values: Array) -> Array:
+        """√p times a value for each sample, in the order of this device's rows of `gram`."""
+        return self.coordinates.to_rows(self.shards.own_terms(jnp.sqrt(self.weights) * values))
+
+    def from_gram_rows(self, rows: Array) -> PyTree:
+        """A† times a vector over all the rows of `gram`."""
+        values = jax.vmap(self.coordinates.from_rows)(rows.reshape(self.shards.count, -1))
+        return self.vjp(jnp.sqrt(self.weights) * values.ravel()[: len(self.weights)])
 
     def dense(self) -> Array:
         """S as a matrix over the parameters."""
@@ -258,6 +308,14 @@ class GeometricTensor:
         return [*_joined(written), *factored]
 
 
+@jax.jit
+def _solved(
+    tensor: GeometricTensor, vector: PyTree, shift: Array, tolerance: Array, max_steps: Array
+) -> tuple[PyTree, Array]:
+    space = choose_solve_space("auto", tensor.psi, tensor.configs, tensor.scale is not None)
+    return tensor.ready_for(space).solve_in(space, vector, shift, tolerance, max_steps)
+
+
 def _joined(columns: list[Array]) -> list[Written]:
     """Narrow groups as one, for which a copy costs less than a product each."""
     narrow = [group for group in columns if group.shape[-1] < NARROW_GROUP]
@@ -297,9 +355,3 @@ def geometric_tensor(
     return GeometricTensor(
         psi, without_nodes(rows, weights), weights, None, coordinates, block_size
     )
-
-
-def without_nodes(configs: Array, weights: Array) -> Array:
-    """Put the likeliest configuration in place of those of weight zero, where O is infinite."""
-    configs = jnp.asarray(configs)
-    return jnp.where(weights[:, None] > 0, configs, configs[jnp.argmax(weights)])

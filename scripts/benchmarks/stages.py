@@ -15,8 +15,8 @@ import workloads
 
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.geometry.tensor import GeometricTensor
+from ansatz.numerics.cholesky import cholesky_solve
 from ansatz.numerics.inspection import flop_count, tree_bytes
-from vmc.optimizers.cholesky import cholesky_solve
 from vmc.support.devices import compiled, full_precision
 from vmc.training.state import RunState
 

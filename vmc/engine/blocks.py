@@ -45,4 +45,5 @@ class Stepper:
 def _log_row(step: int, record: Record, constant: float) -> LogRow:
     record = record._replace(energy=record.energy + constant)
     numbers = {name: finite_or_none(value) for name, value in record._asdict().items()}
+    del numbers["loss"]  # Only a loop of the user's has one.
     return {"step": step, **numbers, **{name: bool(numbers[name]) for name in FLAGS}}

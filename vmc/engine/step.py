@@ -14,13 +14,13 @@ from jaxtyping import Array, PyTree
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from ansatz.derivatives.coordinates import Coordinates
+from ansatz.derivatives.surrogate import energy_residuals
 from ansatz.geometry.tensor import GeometricTensor
 from ansatz.numerics.sharding import Shards
 from samplers.programs.plates import plate
 from samplers.support.hardware import hardware
 from samplers.support.pytree import pytree, static
-from vmc.engine.objective import Objective
-from vmc.engine.surrogate import energy_residuals
+from vmc.engine.objective import Loss, Objective
 from vmc.operators.blur import BLUR
 from vmc.operators.protocol import LocalEstimator
 from vmc.optimizers.update import OptimizerState, UpdateRule
@@ -95,7 +95,10 @@ class StepPlan:
 
 
 class Record(NamedTuple):
-    """A step's estimates, at the parameters that it started from, and less H's constant."""
+    """A step's estimates, at the parameters that it started from, and less H's constant.
+
+    loss: the value of a `Loss`, and NaN for any other objective.
+    """
 
     energy: Array
     error: Array
@@ -103,6 +106,7 @@ class Record(NamedTuple):
     acceptance: Array
     skipped: Array
     inexact_solve: Array
+    loss: Array
 
 
 def _key(state: State, stream: int, index: int | Array) -> Array:
@@ -210,7 +214,12 @@ def _learn(plan: StepPlan, state: State, samples: _Samples) -> tuple[State, Arra
     tensor = GeometricTensor(
         state.psi, configs, weights, None, plan.coordinates, plan.block_size, plan.shards
     )
-    params, optimizer, is_inexact = plan.rule.apply(state.optimizer, tensor, residuals, state.step)
+    loss, force = jnp.full((), jnp.nan), None
+    if isinstance(plan.objective, Loss):
+        loss, force = plan.objective.value_and_gradient(state.psi, batch)
+    params, optimizer, is_inexact = plan.rule.apply(
+        state.optimizer, tensor, residuals, state.step, force
+    )
     is_finite = _all_finite((values, params, optimizer))
     before = state.psi.params, state.optimizer
     params, optimizer = optax.tree.where(is_finite, (params, optimizer), before)
@@ -223,6 +232,7 @@ def _learn(plan: StepPlan, state: State, samples: _Samples) -> tuple[State, Arra
         acceptance=batch.acceptance.mean(),
         skipped=~is_finite,
         inexact_solve=is_inexact,
+        loss=loss,
     )
     psi = state.psi.with_params(params)
     state = state._replace(psi=psi, optimizer=optimizer, step=state.step + 1)

@@ -37,6 +37,10 @@ class LocalEstimator(Protocol):
     ) -> Inexact[Array, " samples"]:
         """(Hψ)(s) / ψ(s) for each configuration, or an unbiased estimate from its own key."""
 
+    def differentiable(self, psi: Wavefunction, configs: Array) -> Inexact[Array, " samples"]:
+        """The same, in a form that has a gradient in the parameters."""
+        return self(psi, configs)
+
     def blurred(self, configs: Array, uniform: Array, probability: Array) -> Array:
         """The configurations, each moved as H would move it if its `uniform` is below that."""
         return configs

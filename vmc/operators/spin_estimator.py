@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Inexact
 
 from ansatz.core.updates import amplitude_ratios
 from ansatz.core.wavefunction import Wavefunction
+from ansatz.derivatives.variation import variation
 from ansatz.numerics.chunking import map_chunks
 from samplers.programs.plates import plate
 from samplers.support.hardware import hardware
@@ -50,6 +51,23 @@ class SpinEstimator(LocalEstimator):
 
     def __call__(self, psi: Wavefunction, configs: Array, keys: Array | None = None) -> Array:
         return self.with_oversampling(psi, configs, keys)[0]
+
+    def differentiable(self, psi: Wavefunction, configs: Array) -> Array:
+        """∂E_loc(s) = Σ ⟨s|H|s′⟩ ψ(s′)/ψ(s) · (O(s′) − O(s)), with ratios from any fast path."""
+
+        def of_chunk(chunk: Array) -> Array:
+            connected = self.connected(jax.lax.stop_gradient(psi), chunk)
+            terms = connected.elements * connected.ratios
+            if not terms.size:
+                return connected.energies
+            moved = self.elements.moves.changes(chunk).apply(chunk[:, None])
+            # O need not be finite where a move is forbidden, or leads to a zero of ψ.
+            moved = jnp.where(terms[..., None] != 0, moved, chunk[:, None])
+            there = variation(psi, jax.lax.collapse(moved, 0, 2)).reshape(terms.shape)
+            change = there - variation(psi, chunk)[:, None]
+            return connected.energies + (terms * change).sum(axis=-1)
+
+        return map_chunks(of_chunk, configs, self.chunk_size)
 
     def blurred(self, configs: Array, uniform: Array, probability: Array) -> Array:
         def of_chunk(chunk: tuple[Array, Array]) -> Array:

@@ -10,7 +10,7 @@ log ψ is nearly linear in them. So it rises while steps are long, and falls whi
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -45,10 +45,12 @@ class Hindsight(NamedTuple):
     slope: Float[Array, ""]
 
     @classmethod
-    def of(cls, changes: Array, residuals: Array, weights: Array) -> "Hindsight":
-        """changes: (O − ⟨O⟩)·δ for each sample."""
+    def of(cls, changes: Array, residuals: Array, weights: Array, further: Any = 0) -> "Hindsight":
+        """changes: (O − ⟨O⟩)·δ for each sample. further: any slope beside that of the residuals."""
         square = weights @ abs(changes) ** 2
-        return cls(jnp.sqrt(square), weights @ (changes.conj() * residuals).real / square)
+        return cls(
+            jnp.sqrt(square), (weights @ (changes.conj() * residuals).real + further) / square
+        )
 
 
 class Pace(NamedTuple):

@@ -9,12 +9,11 @@ import jax
 import optax as optax_library
 
 from ansatz.core.wavefunction import Wavefunction
-from ansatz.derivatives.coordinates import Coordinates
-from samplers.support.hardware import hardware
+from ansatz.geometry.natural import NaturalGradient
+from ansatz.geometry.solve_space import choose_solve_space
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.optimizers.pace import Adapted
-from vmc.optimizers.solver import choose_solve_space
-from vmc.optimizers.update import NaturalGradient, Schedule, ScheduleShape, UpdateRule
+from vmc.optimizers.update import Schedule, ScheduleShape, UpdateRule
 from vmc.support.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
 from vmc.support.errors import InputError
 
@@ -137,9 +136,10 @@ class SR(Gradient):
     def resolve(
         self, hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: jax.ShapeDtypeStruct
     ) -> Self:
-        factorised = bool(psi.fast_gram) and not isinstance(self, MARCH)
-        coordinates = Coordinates.of(psi, configs)
-        space = choose_solve_space(self.solver, psi, coordinates, configs, factorised, hardware())
+        try:
+            space = choose_solve_space(self.solver, psi, configs, isinstance(self, MARCH))
+        except ValueError as error:
+            raise InputError(str(error)) from None
         resolved = super().resolve(hamiltonian, psi, configs)
         return dataclasses.replace(resolved, solver=space, diag_shift=self.diag_shift or SHIFT)
 
@@ -156,14 +156,10 @@ class SR(Gradient):
     def _natural(self) -> NaturalGradient:
         assert self.solver != "auto" and self.diag_shift
         momentum, beta = self._memory()
-        return NaturalGradient(
-            self.diag_shift,
-            momentum,
-            beta,
-            self.solver,
-            self.gram_precision,
-            (*(self.adapts or ()),),
-        )
+        return NaturalGradient(self.diag_shift, momentum, beta, self.solver, self.gram_precision)
+
+    def rule(self, steps: int, start: int = 0) -> UpdateRule:
+        return dataclasses.replace(super().rule(steps, start), adapts=tuple(self.adapts or ()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

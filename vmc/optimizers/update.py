@@ -1,7 +1,6 @@
 """From the energy's residuals to new parameters: gradient → natural gradient → Optax."""
 
 import dataclasses
-import operator
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -9,15 +8,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Inexact, PyTree
 
+from ansatz.geometry.natural import NaturalGradient, Past, times
 from ansatz.geometry.tensor import GeometricTensor
 from samplers.support.pytree import pytree, static
 from vmc.optimizers.pace import Adapted, Hindsight, Pace, longest_step
-from vmc.optimizers.solver import SolveSpace, least_squares
 
 ScheduleShape = Literal["cosine", "linear", "plateau", "constant"]
-
-# Keeps MARCH from giving an unbounded scale to a parameter whose direction never changes.
-SMALLEST_RELATIVE_MOMENT = 1e-4
 
 
 @pytree
@@ -57,64 +53,6 @@ class Memory(NamedTuple):
     pace: Pace | None = None
 
 
-@pytree
-class NaturalGradient:
-    """δₖ = argmin ⟨|(O − ⟨O⟩)·δ − r|²⟩ + shift·|D⁻¹(δ − μ δₖ₋₁)|², for residuals r.
-
-    SR has μ = 0 and D = 1, and SPRING has μ > 0. MARCH also has D = (v / mean v)^(−1/4), where
-    vₖ = β vₖ₋₁ + |δₖ − δₖ₋₁|². `space` is that of the solve.
-    """
-
-    shift: float
-    momentum: float | None
-    beta: float | None
-    space: SolveSpace = static()
-    product_dtype: str = static()
-    adapts: tuple[Adapted, ...] = static(default=())
-
-    @property
-    def kept(self) -> float:
-        return 0.0 if self.momentum is None else self.momentum
-
-    def init(self, params: PyTree) -> Memory:
-        zeros = jax.tree.map(jnp.zeros_like, params)
-        return Memory(
-            zeros if self.adapts or self.momentum is not None else None,
-            None if self.beta is None else jax.tree.map(jnp.real, zeros),
-            Pace.at_first() if self.adapts else None,
-        )
-
-    def direction(
-        self, memory: Memory, tensor: GeometricTensor, residuals: Array
-    ) -> tuple[PyTree, Memory, Array, Hindsight | None]:
-        """δₖ, the next memory, whether the solve was inexact, and how δₖ₋₁ looks by now."""
-        scale = None if self.beta is None else _march_scale(memory.moment)
-        tensor = dataclasses.replace(tensor, product_dtype=self.product_dtype, scale=scale)
-        needs_jacobian = self.space == "parameters" or (
-            self.space == "samples" and not tensor.is_factored
-        )
-        if needs_jacobian and tensor.is_worth_holding:
-            tensor = tensor.holding()
-        shift = jnp.asarray(self.shift) * (memory.pace.shift if memory.pace else 1)
-        if memory.direction is None:
-            direction, inexact = least_squares(tensor, residuals, shift, self.space)
-            return direction, memory, inexact, None
-        seen = dataclasses.replace(tensor, scale=None).jvp(memory.direction)
-        hindsight = Hindsight.of(seen, residuals, tensor.weights)
-        kept = self.kept
-        direction, inexact = least_squares(tensor, residuals - kept * seen, shift, self.space)
-        direction = jax.tree.map(operator.add, direction, _times(kept, memory.direction))
-        moment = memory.moment
-        if self.beta is not None:
-            moment = jax.tree.map(
-                lambda v, new, old: v + abs(new - old) ** 2,
-                _times(self.beta, moment),
-                direction,
-                memory.direction,
-            )
-        return direction, Memory(direction, moment, memory.pace), inexact, hindsight
-
-
 class OptimizerState(NamedTuple):
     memory: Memory
     optax: optax.OptState
@@ -134,6 +72,7 @@ class UpdateRule:
     transform: Any = static()
     options: tuple[tuple[str, Any], ...] = static()
     damping: float = 1.0
+    adapts: tuple[Adapted, ...] = static(default=())
 
     def _optax(self, rate: Array | float) -> optax.GradientTransformation:
         """Optax sees only real arrays, so a complex model steps as its (re, im) twin does."""
@@ -143,7 +82,9 @@ class UpdateRule:
         return optax.contrib.split_real_and_imaginary(named)  # Checkpoints hold its state.
 
     def init(self, params: PyTree) -> OptimizerState:
-        memory = self.natural.init(params) if self.natural else Memory()
+        memory = Memory(*self.natural.init(params)) if self.natural else Memory()
+        if self.adapts:  # The pace is read off the last direction, with or without momentum.
+            memory = Memory(jax.tree.map(jnp.zeros_like, params), memory.moment, Pace.at_first())
         return OptimizerState(memory, self._optax(self.schedule.rate).init(params))
 
     def apply(
@@ -152,20 +93,28 @@ class UpdateRule:
         tensor: GeometricTensor,
         residuals: Inexact[Array, " samples"],
         step: Array,
+        force: PyTree | None = None,
     ) -> tuple[PyTree, OptimizerState, Array]:
-        """New parameters and state, and whether the solve was inexact. The gradient is ⟨O† r⟩."""
-        params = tensor.psi.params
+        """New parameters and state, and whether the solve was inexact.
+
+        The gradient is ⟨O† r⟩ for the residuals r, plus any force.
+        """
+        params, (last, moment, pace) = tensor.psi.params, state.memory
         if self.natural:
-            found = self.natural.direction(state.memory, tensor, residuals)
-            direction, memory, inexact, hindsight = found
-            if (pace := memory.pace) and hindsight:
-                direction = _times(pace.rate, direction)
-                memory = memory._replace(
-                    pace=self._adapted(pace, hindsight, memory.direction, step)
-                )
+            shift = jnp.asarray(self.natural.shift) * (pace.shift if pace else 1)
+            natural = dataclasses.replace(self.natural, shift=shift)
+            found = natural.direction(Past(last, moment), tensor, residuals, force)
+            direction, inexact = found.tangent, found.inexact
+            if pace and found.seen is not None:
+                further = 0 if force is None else optax.tree.vdot(last, force).real
+                hindsight = Hindsight.of(found.seen, residuals, tensor.weights, further)
+                direction = times(pace.rate, direction)
+                pace = self._adapted(pace, hindsight, found.tangent, step)
+            memory = Memory(*found.past, pace)
         else:
             # Not `tensor.vjp`, whose centring would bias the gradient of a minibatch.
             direction = tensor.pull_uncentred(tensor.weights * residuals)
+            direction = direction if force is None else jax.tree.map(jnp.add, direction, force)
             memory, inexact = state.memory, jnp.zeros((), bool)
         updates, optax_state = self.transformed(direction, state.optax, params, step)
         return optax.apply_updates(params, updates), OptimizerState(memory, optax_state), inexact
@@ -176,7 +125,7 @@ class UpdateRule:
         share = self.damping * self.schedule.share(step)
         longest = longest_step(self.max_step_norm, self.natural.kept)
         rate, shift = pace.after(seen.slope, length, longest, share)
-        return Pace(rate, shift).limited_to(self.natural.adapts)
+        return Pace(rate, shift).limited_to(self.adapts)
 
     def transformed(
         self, direction: PyTree, state: optax.OptState, params: PyTree, step: Array | int
@@ -185,7 +134,7 @@ class UpdateRule:
         norm = _norm(updates)
         # A float64 rate must not change the dtypes that the training loop carries.
         new_state = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new_state, state)
-        return _times(self.damping * jnp.minimum(1, self.max_step_norm / norm), updates), new_state
+        return times(self.damping * jnp.minimum(1, self.max_step_norm / norm), updates), new_state
 
 
 def _on_real_arrays(transform: optax.GradientTransformation) -> optax.GradientTransformation:
@@ -211,18 +160,3 @@ def _on_real_arrays(transform: optax.GradientTransformation) -> optax.GradientTr
 
 def _norm(tree: PyTree) -> Array:
     return jnp.sqrt(sum((abs(leaf).astype(float) ** 2).sum() for leaf in jax.tree.leaves(tree)))
-
-
-def _times(factor: Any, tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: (factor * leaf).astype(leaf.dtype), tree)
-
-
-def _march_scale(moment: PyTree) -> PyTree:
-    leaves = jax.tree.leaves(moment)
-    mean = sum(v.sum() for v in leaves) / sum(v.size for v in leaves)
-
-    def scale(v: Array) -> Array:
-        relative = jnp.where(mean > 0, v / mean, 1)
-        return (jnp.maximum(relative, SMALLEST_RELATIVE_MOMENT) ** -0.25).astype(v.dtype)
-
-    return jax.tree.map(scale, moment)

@@ -14,10 +14,11 @@ from jaxtyping import Array, Float, Inexact, PyTree, Real
 
 from ansatz.core.wavefunction import Wavefunction, bind
 from ansatz.core.wrappers import SignRule, unwrap
-from ansatz.derivatives.batched import flatten_batch, normalised_weights, pull_back
-from ansatz.geometry.tensor import without_nodes
+from ansatz.derivatives.batched import flatten_batch, weighted_rows
+from ansatz.derivatives.expectation import is_within_expectation
+from ansatz.derivatives.surrogate import energy_losses
+from ansatz.derivatives.variation import refusing_derivatives, variation
 from ansatz.numerics.sharding import ONE_DEVICE
-from vmc.engine.surrogate import energy_losses
 from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import Hamiltonian, as_hamiltonian
 from vmc.operators.on_lattice import ONE_SECTOR, LatticeHamiltonian, on_lattice, with_open_sector
@@ -112,12 +113,15 @@ def local_energies(
     chunk_size: int | None = None,
     within: LatticeHamiltonian | None = None,
 ) -> Inexact[Array, "*batch"]:
-    """E_loc(s) = (Hψ)(s) / ψ(s). The gradient of their mean is not the energy's: use `energy`."""
+    """E_loc(s) = (Hψ)(s) / ψ(s). It can be differentiated only inside `ansatz.expectation`."""
     rows, batch_shape = flatten_batch(configs)
     hamiltonian = _acting_on(hamiltonian, model, rows, within)
     psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
-    psi = _refusing_derivatives(_NOT_THE_ENERGY, psi)
-    energies = _local_energies(local_estimator(hamiltonian), psi, rows)
+    if is_within_expectation():
+        energies = _differentiable(local_estimator(hamiltonian), psi, rows)
+    else:
+        psi = refusing_derivatives(_NOT_THE_ENERGY, psi)
+        energies = _local_energies(local_estimator(hamiltonian), psi, rows)
     return hamiltonian.constant + energies.reshape(batch_shape)
 
 
@@ -153,17 +157,10 @@ def energy(
     hamiltonian = _acting_on(hamiltonian, model, rows, within)
     psi, rows = _bound(hamiltonian, model, params, rows, chunk_size)
     is_exact = weights is not None
-    if not is_exact and len(rows) < 2:
-        raise ValueError("configs holds 1 sample, expected at least 2: one gives no gradient.")
-    if is_exact:
-        weights = jax.lax.stop_gradient(normalised_weights(weights, batch_shape))
-        rows = without_nodes(rows, weights)
-    else:
-        weights = jnp.full(len(rows), 1 / len(rows), float)
+    rows, weights = weighted_rows(rows, weights, batch_shape)
     estimator = local_estimator(hamiltonian)
     energies = _local_energies(estimator, jax.lax.stop_gradient(psi), rows)
-    log_psi = _variation(psi.params, jax.lax.stop_gradient(psi), rows)
-    losses = energy_losses(log_psi, energies, weights, is_exact)
+    losses = energy_losses(variation(psi, rows), energies, weights, is_exact)
     return hamiltonian.constant + (weights * losses).sum()
 
 
@@ -216,39 +213,13 @@ def _local_energies(estimator: LocalEstimator, psi: Wavefunction, configs: Array
     return estimator(psi, configs)
 
 
-@jax.custom_vjp
-def _variation(params: PyTree, psi: Wavefunction, configs: Array) -> Array:
-    """log ψ less its own value: zeros, with the gradient of log ψ, which is taken in chunks."""
-    return jnp.zeros(len(configs), psi.network_dtype(configs))
+@jax.jit
+def _differentiable(estimator: LocalEstimator, psi: Wavefunction, configs: Array) -> Array:
+    return estimator.differentiable(psi, configs)
 
 
-def _forward(params: PyTree, psi: Wavefunction, configs: Array) -> tuple[Array, Any]:
-    psi = psi.with_params(_refusing_derivatives(_FIRST_ORDER_ONLY, params))
-    return jnp.zeros(len(configs), psi.network_dtype(configs)), (psi, configs)
-
-
-def _backward(saved: Any, cotangent: Array) -> tuple[Any, ...]:
-    psi, configs = saved
-    return pull_back(psi, configs, cotangent, conjugate=False, real=True), None, None
-
-
-_variation.defvjp(_forward, _backward)
-
-_FIRST_ORDER_ONLY = (
-    "vmc.energy has a first derivative only: a second one would leave out how the samples and "
-    "local energies change. For curvature, use ansatz.geometric_tensor."
-)
 _NOT_THE_ENERGY = (
     "vmc.local_energies cannot be differentiated: the gradient of their mean leaves out how |ψ|² "
-    "changes, and is not the energy's. Differentiate vmc.energy, or stop the gradient at params."
+    "changes, and is not the energy's. Differentiate vmc.energy, call it inside "
+    "ansatz.expectation, or stop the gradient at params."
 )
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _refusing_derivatives(reason: str, tree: PyTree) -> PyTree:
-    return tree
-
-
-@_refusing_derivatives.defjvp
-def _refuse(reason: str, primals: Any, tangents: Any) -> Any:
-    raise TypeError(reason)

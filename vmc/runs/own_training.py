@@ -13,7 +13,7 @@ from jaxtyping import Array, PyTree
 
 from ansatz.core.wrappers import unwrap
 from ansatz.numerics.pullback import is_inexact
-from vmc.engine.objective import Objective, as_objective
+from vmc.engine.objective import Loss, Objective, as_objective
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.stages import Stage
 from vmc.engine.step import Record, State, StepPlan, Stream, sampling_step, take_step
@@ -26,7 +26,7 @@ from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice, choose_signs
 from vmc.operators.spin_estimator import SpinEstimator
-from vmc.optimizers.settings import as_settings
+from vmc.optimizers.settings import SPRING, as_settings
 from vmc.runs.other_couplings import Choices, elements_at
 from vmc.support.checks import Count, validate
 from vmc.support.devices import as_key, known_values, outside_any_trace, sharded
@@ -67,7 +67,8 @@ class Training:
 
     hamiltonian, model, optimizer, sign_rule, chunk_size: as in `ground_state`.
     sampler: as there, or a `Sampler` of your own.
-    objective: an `Objective`, to minimise in place of the energy.
+    objective: what to minimise in place of the energy. It is an `Objective`, or a function
+        `loss(model, params, configs, weights)` that returns one number, as `vmc.energy` does.
     steps: the length of the optimiser's schedule. By default the rate stays constant.
     """
 
@@ -78,19 +79,22 @@ class Training:
         *,
         sampler: Any = None,
         optimizer: Any = None,
-        objective: Objective | None = None,
+        objective: Objective | Callable[..., Array] | None = None,
         steps: int | None = None,
         sign_rule: SignRuleChoice = "auto",
         chunk_size: int | None = None,
     ) -> None:
-        hamiltonian, optimizer = as_hamiltonian(hamiltonian), as_settings(optimizer)
+        hamiltonian, minimised = as_hamiltonian(hamiltonian), as_objective(objective)
+        if optimizer is None and isinstance(minimised, Loss):  # Its units need not be those of H.
+            optimizer = SPRING(adapts=["learning_rate"])
+        optimizer = as_settings(optimizer)
         if validate("steps", steps, Count | None) is None:
             optimizer = dataclasses.replace(optimizer, schedule="constant", all_terms_steps=0)
         self._request = RunRequest(
             hamiltonian=hamiltonian,
             model=asked_family(hamiltonian, suited_to(hamiltonian, model, None)[0]),
             stages=[Stage(steps=steps or ENDLESS, sampler=sampler, optimizer=optimizer)],
-            objective=as_objective(objective),
+            objective=minimised,
             sign_rule=sign_rule,
             chunk_size=chunk_size,
         )
@@ -130,7 +134,8 @@ class Training:
         """The state after one update, and estimates at the parameters that it started from.
 
         Those are the total `energy`, its `error`, the `variance` of H and the `acceptance`. A step
-        that is not finite is `skipped`, and moves only the chains.
+        that is not finite is `skipped`, and moves only the chains. If the objective is a
+        function, `loss` is its value.
         """
         with jax.default_matmul_precision("highest"):  # A GPU would round products to TF32.
             return _step(self._ready(state.params).stage.step_plan, state)
@@ -160,8 +165,11 @@ def _prepared(asked: RunRequest, params: PyTree | None) -> _Prepared:
     signs = choose_signs(asked.hamiltonian, rule)
     plan = choose_plan(dataclasses.replace(asked, params=params, sign_rule=rule, signs=signs))
     run = TrainingDriver(plan).init()  # It checks the model, and any fast paths of the user's.
+    stage, model = run.stage, plan.as_given(run.stage.model)
+    if isinstance(asked.objective, Loss):
+        stage = stage.with_step(objective=asked.objective.of(model))
     # NumPy's arrays take the precision of the caller.
-    stage = dataclasses.replace(run.stage, step_plan=jax.device_get(run.stage.step_plan))
+    stage = dataclasses.replace(stage, step_plan=jax.device_get(stage.step_plan))
 
     @functools.cache
     def start() -> PyTree | None:
@@ -174,7 +182,7 @@ def _prepared(asked: RunRequest, params: PyTree | None) -> _Prepared:
         is_guided = not (plan.family.holds_signs or unwrap(stage.model).network.has_own_signs)
         is_real = is_guided and has_default_dtype and signs.positive
         choices = Choices(given, planned, is_guided and asked.sign_rule == "auto", is_real)
-    return _Prepared(stage, plan.as_given(stage.model), start, choices, rule == "auto")
+    return _Prepared(stage, model, start, choices, rule == "auto")
 
 
 def _untrained(request: RunRequest, params: PyTree | None) -> PyTree | None:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Real
 
 from ansatz.core.updates import is_summed_by_image, local_updates
 from ansatz.core.wavefunction import Wavefunction
-from ansatz.geometry.tensor import without_nodes
+from ansatz.derivatives.batched import without_nodes
 from ansatz.numerics.chunking import map_chunks
 from ansatz.numerics.inspection import tree_bytes
 from ansatz.numerics.sharding import Shards

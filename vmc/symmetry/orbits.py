@@ -11,8 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from ansatz.core.model import Model
 from ansatz.core.updates import has_fast_updates
 from ansatz.core.wavefunction import Wavefunction
-from ansatz.derivatives.batched import log_amplitudes
-from ansatz.geometry.tensor import without_nodes
+from ansatz.derivatives.batched import log_amplitudes, without_nodes
 from ansatz.numerics.sharding import Shards
 from samplers.mcmc.moves import CONFIG_DTYPE, level_index
 from samplers.support.hardware import LARGEST_CHUNK

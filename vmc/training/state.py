@@ -111,7 +111,7 @@ def _at_pace_of(before: State, stage: PreparedStage, state: State) -> State:
     pace, optimizer = before.optimizer.memory.pace, state.optimizer
     if not (pace and optimizer.memory.pace):
         return state
-    pace = replicated(pace.limited_to(stage.step_plan.rule.natural.adapts), stage.step_plan.mesh)  # type: ignore[union-attr]
+    pace = replicated(pace.limited_to(stage.step_plan.rule.adapts), stage.step_plan.mesh)
     return state._replace(optimizer=optimizer._replace(memory=optimizer.memory._replace(pace=pace)))
 
 

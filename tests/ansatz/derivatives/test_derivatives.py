@@ -82,7 +82,8 @@ def test_the_three_forms_of_the_geometric_tensor(name, chunk_size, x64):
     solution, residual = tensor.solve(vector, 0.1, tolerance=1e-9)
     shifted = metric + 0.1 * np.eye(len(metric))
     assert_close(shifted @ to_reals(solution), to_reals(vector))
-    assert residual < 1e-9 < tensor.solve(vector, 0.1, max_steps=1)[1]
+    assert residual < 1e-9
+    assert tensor.solve(vector, 0.1, max_steps=0)[1] == 1
 
     if name == "holomorphic":  # Each complex column stands for two real ones.
         expected = centred @ centred.conj().T / 2

@@ -13,11 +13,11 @@ import ansatz
 import vmc
 import vmc.symmetry.orbits
 from ansatz.networks.machines import by_kernel
+from ansatz.numerics import cholesky
 from ansatz.numerics.inspection import flop_count
 from samplers.support.hardware import H100, hardware, shaped_for
 from vmc.config.file import read_config
 from vmc.engine.step import training_step
-from vmc.optimizers import cholesky
 from vmc.support.devices import full_precision
 
 RING = vmc.lattices.chain(8)

@@ -11,11 +11,11 @@ import ansatz
 import vmc
 from ansatz.core.wavefunction import bind
 from ansatz.derivatives.batched import pull_back
+from ansatz.derivatives.surrogate import energy_residuals
 from samplers.programs import plates, subsets
 from vmc import X, Y, Z
 from vmc.engine import step
 from vmc.engine.prepared_stage import prepare_stage
-from vmc.engine.surrogate import energy_residuals
 from vmc.operators.protocol import local_estimator
 
 RING = vmc.lattices.chain(SITES)

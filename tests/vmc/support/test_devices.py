@@ -35,14 +35,14 @@ from vmc.support.devices import full_precision
 
 ON_DEVICES = """
 import json, sys, ansatz, ansatz.derivatives.factors, vmc, vmc.symmetry.orbits
-import vmc.optimizers.cholesky
+import ansatz.numerics.cholesky
 from oracles import to_reals
 from toy_models import layered, layered_params, toy
 ring, chains = vmc.models.heisenberg(vmc.lattices.chain(4)), {"samples": 24, "chains": 12}
 mixed = dict(zip(("model", "params"), toy("mixed")))
 dense = {"model": layered, "params": layered_params(float)}
 ansatz.derivatives.factors.FEWEST_WEIGHTS = 100
-vmc.optimizers.cholesky.NARROWEST_PANEL = 7
+ansatz.numerics.cholesky.NARROWEST_PANEL = 7
 cases = {
     "layers": dense | {"optimizer": vmc.SR(solver="samples")},
     "scaled layers": dense | {"optimizer": vmc.MARCH(solver="samples")},

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, PyTree
 
 from ansatz.core.wavefunction import Wavefunction
+from ansatz.geometry.solver import least_squares
 from ansatz.numerics.centring import centred
 from vmc.evolution.stepping.samples import Geometry, Reweighted, Samples, norm
 from vmc.operators.protocol import LocalEstimator
-from vmc.optimizers.solver import least_squares
 from vmc.support.devices import on_mesh
 
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-4, 1e6

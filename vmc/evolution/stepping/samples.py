@@ -13,15 +13,16 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Complex, Float, Inexact, Int
 
 from ansatz.core.wavefunction import Wavefunction
-from ansatz.derivatives.batched import log_amplitudes
+from ansatz.derivatives.batched import log_amplitudes, without_nodes
 from ansatz.derivatives.coordinates import Coordinates
 from ansatz.geometry.features import FeatureTensor, featured_factor
-from ansatz.geometry.tensor import GeometricTensor, without_nodes
+from ansatz.geometry.solve_space import SolveSpace
+from ansatz.geometry.solver import Tensor
+from ansatz.geometry.tensor import GeometricTensor
 from ansatz.numerics.sharding import Shards
 from samplers.support.pytree import pytree, static
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.operators.protocol import LocalEstimator
-from vmc.optimizers.solver import SolveSpace, Tensor
 from vmc.sampling.batches import Batch
 from vmc.support.devices import on_mesh, replicated
 from vmc.support.errors import InputError

@@ -13,10 +13,10 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ansatz.core.wavefunction import Wavefunction
+from ansatz.geometry.solver import filtered_least_squares
 from ansatz.numerics.centring import centred
 from vmc.evolution.stepping.samples import Geometry, Samples, norm
 from vmc.operators.protocol import LocalEstimator
-from vmc.optimizers.solver import filtered_least_squares
 from vmc.support.devices import on_mesh
 
 # Kutta's 3/8 rule, of order 4. A fifth stage at the end of the step gives a rule of order 3.

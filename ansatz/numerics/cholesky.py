@@ -1,10 +1,11 @@
 """Cholesky's solve of a shifted Hermitian matrix, whose rows are shared among the devices."""
 
 import itertools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_factor, cho_solve, solve_triangular
 from jaxtyping import Array, Inexact
 
 from ansatz.numerics.kernels.call_frame import can_call_kernels
@@ -13,6 +14,8 @@ from ansatz.numerics.sharding import ONE_DEVICE, Shards
 from samplers.support.hardware import hardware
 
 MAX_RETRIES = 8
+# Of a matrix's norm, by which rounding may have moved its eigenvalues.
+ROUNDINGS = 8
 # Every device repeats the work on a panel's diagonal block, and every panel is compiled anew.
 NARROWEST_PANEL, MOST_PANELS = 1024, 16
 # Below this a CPU's threads gain less than it costs to load their kernel.
@@ -46,6 +49,16 @@ def cholesky_solve(
     start = jnp.zeros((), jnp.int32), jnp.asarray(shift, diagonal.dtype), unsolved
     tries, _, solution = hardware().loop_while(failed, attempt, start, usual=1)
     return solution, tries > 1
+
+
+def rough_inverse(
+    matrix: Array, shift: Array, rounding: float
+) -> tuple[Callable[[Array], Array], Array]:
+    """x ↦ (matrix + λ)⁻¹ x, and λ: the shift, or more if that would drown in the rounding."""
+    floor = ROUNDINGS * max(rounding, float(jnp.finfo(matrix.dtype).eps)) * jnp.linalg.norm(matrix)
+    used = jnp.maximum(shift, floor).astype(floor.dtype)
+    factor = cho_factor(matrix + used * jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+    return lambda vector: cho_solve(factor, vector), used
 
 
 def _solved(rows: Rows, target: Array, shift: Array, shards: Shards) -> Array:

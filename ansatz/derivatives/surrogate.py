@@ -8,6 +8,11 @@ from ansatz.numerics.centring import centred
 from samplers.programs.surrogate import score_term
 
 
+def unbiased_deviations(values: Array, weights: Float[Array, " samples"], is_exact: bool) -> Array:
+    """ℓ − ⟨ℓ⟩, times n/(n − 1) for n samples: independent ones then give an unbiased covariance."""
+    return centred(values, weights) * (1 if is_exact else len(values) / (len(values) - 1))
+
+
 def energy_losses(
     log_psi: Inexact[Array, " samples"],
     energies: Inexact[Array, " samples"],
@@ -18,15 +23,13 @@ def energy_losses(
     """Re E_loc + score_term(log |ψ|², Re Δ) + 2 Im Δ · δ arg ψ, with Δ = E_loc − ⟨E_loc⟩.
 
     Their weighted mean is the energy, and its gradient is ∇E = 2 Re ⟨O* Δ⟩; higher derivatives are
-    not the energy's. Centring stands in for the score of ψ's unknown norm. For n samples Δ is
-    scaled by n/(n − 1), which removes the bias of centring when they are independent.
+    not the energy's. Centring stands in for the score of ψ's unknown norm.
     Deviations beyond `clip` times their mean size are shortened to that.
     """
     deviations = centred(energies, weights)
     limit = clip * (weights @ abs(deviations))
     deviations = jnp.where(abs(deviations) > limit, limit * jnp.sign(deviations), deviations)
-    unbiasing = 1 if is_exact else len(energies) / (len(energies) - 1)
-    deviations = centred(deviations, weights) * unbiasing
+    deviations = unbiased_deviations(deviations, weights, is_exact)
     phase = log_psi.imag - jax.lax.stop_gradient(log_psi.imag)
     modulus = score_term(2 * log_psi.real, deviations.real)
     return energies.real + modulus + 2 * deviations.imag * phase

@@ -7,10 +7,12 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ansatz.core.protocols import CHECKED, Eliminating, Signed, Symmetric
+from ansatz.core.projection import OfAllImages, Projection
+from ansatz.core.protocols import CHECKED, Eliminating, Equivariant, Signed, Symmetric
 from ansatz.numerics.pullback import is_inexact
 
 P = TypeVar("P")
@@ -68,6 +70,26 @@ class Model:
         """As in `Symmetric`."""
         symmetric = self.offering(Symmetric)
         return complex(symmetric.eigenvalue(permutation, flip)) if symmetric else 0
+
+    def passes(self, projection: Projection) -> int:
+        """How many times it is run for all the images of one configuration."""
+        return len(projection) if self._places(projection) is None else len(set(projection.signs))
+
+    def all_images(self, variables: PyTree, projection: Projection) -> OfAllImages | None:
+        """What `Projection.log_terms` may use, if the model is `Equivariant` under those images."""
+        if (places := self._places(projection)) is None:
+            return None
+        signs, passes = np.unique(projection.signs, return_inverse=True)
+
+        def logs(configs: Array) -> Array:
+            each = [self.source.log_images(variables, int(sign) * configs) for sign in signs]
+            return jnp.hstack(each)[:, passes * each[0].shape[1] + places]
+
+        return logs
+
+    def _places(self, projection: Projection) -> np.ndarray | None:
+        equivariant = self.uses_fast_paths and self.offering(Equivariant)
+        return equivariant.places(projection.sites) if equivariant else None
 
     def row_bytes(self, variables: PyTree) -> int:
         """As in `Eliminating`."""

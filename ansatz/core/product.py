@@ -1,10 +1,8 @@
 """A product of wavefunctions."""
 
-import math
 from typing import Any
 
 import jax
-import numpy as np
 from jaxtyping import Array, PyTree
 
 from ansatz.core.model import Model
@@ -71,11 +69,6 @@ class Product(Model):
 
     def row_bytes(self, variables: PyTree) -> int:
         return sum(network.row_bytes(own) for network, own in self._each(variables))
-
-    def eigenvalue(self, permutation: np.ndarray, flip: bool) -> complex:
-        if any(part.angles or part.projection for part in self.parts):
-            return 0
-        return math.prod(network.eigenvalue(permutation, flip) for network in self.networks)
 
 
 class Modulated(Product):

@@ -11,6 +11,9 @@ from jaxtyping import Array, Inexact, Int
 from ansatz.core.particle_signs import ParticleImages
 from ansatz.numerics.sums import log_sum_and_shares
 
+# From configurations to log f at each of their images, with axes (batch, images).
+OfAllImages = Callable[[Array], Array]
+
 
 class Projection:
     """ψ(s) = Σ_g c_g exp(i φ·s_g / 2) f(s_g), with the images s_g = `signs[g]` · s[`sites[g]`].
@@ -60,10 +63,15 @@ class Projection:
         signs = jnp.asarray(self.signs, configs.dtype)[image, None]
         return signs * jnp.take_along_axis(configs, sources, axis=1)
 
-    def log_terms(self, log_f: Callable[[Array], Array], configs: Array) -> Array:
-        """The logarithm of each term, with axes (batch, images)."""
+    def log_terms(
+        self, log_f: Callable[[Array], Array], configs: Array, of_all: OfAllImages | None = None
+    ) -> Array:
+        """The logarithm of each term, with axes (batch, images). of_all: a shortcut for log_f."""
         images = jnp.asarray(configs)[:, self.sites] * self.signs[:, None].astype(configs.dtype)
-        terms = log_f(images.reshape(-1, images.shape[-1])).reshape(images.shape[:-1])
+        if of_all:
+            terms = of_all(configs)
+        else:
+            terms = log_f(images.reshape(-1, images.shape[-1])).reshape(images.shape[:-1])
         real_dtype = terms.real.dtype
         if self.angles is not None:
             angles = jnp.asarray(self.angles, real_dtype)
@@ -73,5 +81,7 @@ class Projection:
             terms += 1j * each.astype(real_dtype)
         return terms + self.log_coefficients(real_dtype)
 
-    def __call__(self, log_f: Callable[[Array], Array], configs: Array) -> Inexact[Array, " batch"]:
-        return log_sum_and_shares(self.log_terms(log_f, configs))[0]
+    def __call__(
+        self, log_f: Callable[[Array], Array], configs: Array, of_all: OfAllImages | None = None
+    ) -> Inexact[Array, " batch"]:
+        return log_sum_and_shares(self.log_terms(log_f, configs, of_all))[0]

@@ -51,6 +51,16 @@ class Symmetric(Protocol):
         """ψ(±s[permutation]) / ψ(s), if that is one number at any parameters, and otherwise 0."""
 
 
+class Equivariant(Protocol):
+    """One pass gives log ψ at every image of a configuration under a group of permutations."""
+
+    def log_images(self, variables: PyTree, configs: Array) -> Array:
+        """With axes (batch, element)."""
+
+    def places(self, permutations: np.ndarray) -> np.ndarray | None:
+        """The number of each permutation among the elements, or None unless all are there."""
+
+
 class Eliminating(Protocol):
     """It solves a matrix for each configuration, so its gradients are worth keeping."""
 

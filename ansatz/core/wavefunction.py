@@ -45,7 +45,8 @@ class Wavefunction:
     @property
     def chunk_size(self) -> int:
         """How many configurations to give `network` at once."""
-        return max(self.model_rows // len(self.projection or [None]), 1)
+        passes = self.model.passes(self.projection) if self.projection else 1
+        return max(self.model_rows // passes, 1)
 
     @property
     def fast_gram(self) -> FastGram | None:
@@ -85,7 +86,8 @@ class Wavefunction:
         """The part of log ψ that depends on the parameters, for one chunk."""
         if self.projection is None:
             return self.unprojected(params, configs)
-        return self.projection(functools.partial(self.unprojected, params), configs)
+        of_all = self.model.all_images(self.with_params(params).variables, self.projection)
+        return self.projection(functools.partial(self.unprojected, params), configs, of_all)
 
     def unprojected(self, params: PyTree, configs: Array) -> Inexact[Array, " batch"]:
         if self.projection and len(configs) > self.model_rows:

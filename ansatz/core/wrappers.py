@@ -33,7 +33,8 @@ def log_psi_of(model: Any, variables: PyTree, configs: Array) -> Array:
     if projection is None:
         return with_sign_rule(log_f(configs), angles, configs)
     rows = jnp.reshape(configs, (-1, configs.shape[-1]))
-    return with_sign_rule(projection(log_f, rows), angles, rows).reshape(configs.shape[:-1])
+    projected = projection(log_f, rows, network.all_images(variables, projection))
+    return with_sign_rule(projected, angles, rows).reshape(configs.shape[:-1])
 
 
 @dataclasses.dataclass(frozen=True)

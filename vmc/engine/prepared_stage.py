@@ -28,6 +28,7 @@ from vmc.support.devices import replicated, sample_mesh
 from vmc.support.errors import InputError
 from vmc.support.tables import errors_under
 from vmc.symmetry import orbits
+from vmc.symmetry.declared import broken_invariance
 from vmc.symmetry.groups import Sector
 
 ALL_TERMS_SHARE = 0.02
@@ -111,9 +112,14 @@ class PreparedStage:
         self.hamiltonian.check_wavefunction(psi, configs[0], self.sampling.is_drawn)
         if isinstance(self.sampling.settings, OwnChains):
             self.sampling.settings.check_sweep(self.hamiltonian, psi, configs)
-        if fault := own_fast_path_fault(psi, configs, self.step_plan, self.sampling):
+        if fault := self.false_claim(psi, configs):
             raise InputError(fault)
         return replicated(state, self.step_plan.mesh)
+
+    def false_claim(self, psi: Wavefunction, configs: Array) -> str | None:
+        """A message if a user's model has a wrong fast path, or declares a false symmetry."""
+        fault = own_fast_path_fault(psi, configs, self.step_plan, self.sampling)
+        return fault or broken_invariance(self.hamiltonian, psi, configs)
 
     def thermalized(self, state: State) -> State:
         """The state with its chains brought to equilibrium, as the first step needs them."""

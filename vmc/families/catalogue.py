@@ -24,6 +24,7 @@ from vmc.families.local import LocalFamily
 from vmc.families.matrix_product import MatrixProductFamily
 from vmc.families.networks import (
     AutoregressiveFamily,
+    GroupCNNFamily,
     JastrowFamily,
     ResNetFamily,
     TransformerFamily,
@@ -55,6 +56,7 @@ FAMILIES: list[type[Family]] = [
     OccupationFamily,
     ResNetFamily,
     TransformerFamily,
+    GroupCNNFamily,
     AutoregressiveFamily,
     RingFlowFamily,
     CircleFlowFamily,

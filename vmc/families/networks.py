@@ -3,8 +3,11 @@
 import dataclasses
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+
 from ansatz.networks.autoregressive import Autoregressive
 from ansatz.networks.deep import ResNet, Transformer
+from ansatz.networks.group_cnn import GroupCNN
 from ansatz.networks.jastrow import Jastrow
 from vmc.families import cells, tiling
 from vmc.families.cells import Cell
@@ -12,6 +15,9 @@ from vmc.families.costs import Cost, feature_count, weight_of
 from vmc.families.family import Family, Need, fitted_to
 from vmc.support.checks import Count, DType, Index, Positive
 from vmc.support.errors import InputError
+from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
+
+SPACE_GROUP = Symmetry.open_in(["momentum", "point_group"])
 
 RealDType = Literal["float32", "float64"]
 Patch = Annotated[
@@ -107,6 +113,48 @@ class TransformerFamily(Family):
         patches, offsets, _ = tiling.tiling(hamiltonian, self.patch or 1)
         keys = self.picked("width", "depth", "phase", "dtype", "heads")
         return Transformer(patches, offsets, spin=hamiltonian.space.spin, **keys)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroupCNNFamily(Family):
+    """A convolutional network on the space group of H. One pass gives all of its images.
+
+    width: the features for each element of the group.
+    depth: the layers after the first.
+    """
+
+    width: Count = GroupCNN.width
+    depth: Index = GroupCNN.depth
+    phase: bool | None = None
+    dtype: RealDType = "float32"
+
+    kind = "group_cnn"
+    spaces = "spins", "bosons", "fermions"
+    size_key = "width"
+
+    def with_defaults(self, need: Need) -> Self:
+        return self.filling(phase=not need.signs.positive)
+
+    def default_symmetry(self, need: Need) -> Symmetry:
+        return SPACE_GROUP
+
+    def network(self, hamiltonian: Any) -> GroupCNN:
+        """Sorted, so that each weight keeps its meaning however the group is found."""
+        asked = Symmetry(momentum="auto"), SPACE_GROUP
+        shifts, whole = (Symmetries(hamiltonian, [each]).group for each in asked)
+        if len(whole) == 1:
+            raise InputError(
+                "kind = 'group_cnn' needs translations or a point group, and H keeps none. Use "
+                "kind = 'resnet' or 'local'."
+            )
+        subgroup = np.array([whole.number(element) for element in shifts.elements])
+        cosets = whole.permutations[whole.cosets(np.arange(len(whole)), subgroup)]
+        return GroupCNN(
+            translations=tuple(sorted(cells.as_table(shifts.permutations))),
+            operations=tuple(sorted(min(cells.as_table(coset)) for coset in cosets)),
+            spin=hamiltonian.space.spin,
+            **self.picked("width", "depth", "phase", "dtype"),
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

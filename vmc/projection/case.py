@@ -56,7 +56,7 @@ def why_not(trained: Trained) -> str | None:
     angles = proven_sign_rule(hamiltonian)
     if angles is not None and not hamiltonian.particle_images:
         symmetries = quantum_numbers.Symmetries(hamiltonian, [named])
-        projector = Projector(symmetries.group, hamiltonian.space, tuple(angles.tolist()))
+        projector = Projector(symmetries, tuple(angles.tolist()))
         is_above = not projector.holds_rule(symmetries.sector(named))
     else:
         lowest = None if own is None else known_energy(hamiltonian)

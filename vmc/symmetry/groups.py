@@ -45,6 +45,9 @@ class Group:
     def __len__(self) -> int:
         return len(self.elements)
 
+    def __contains__(self, element: np.ndarray) -> bool:
+        return self._codes(element[None])[0] in self._numbers
+
     def _codes(self, elements: np.ndarray) -> list[int]:
         return (elements @ self._place_values).tolist()
 

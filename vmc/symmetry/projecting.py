@@ -7,14 +7,21 @@ import numpy as np
 
 from ansatz.core.wrappers import Projected, SignRule, unwrap
 from vmc.spaces.spins import SpinSpace
-from vmc.symmetry.groups import Group, Sector
+from vmc.symmetry.declared import own_eigenvalues
+from vmc.symmetry.groups import Sector
+from vmc.symmetry.quantum_numbers import Symmetries
 
 
 class Projector:
     """Projects on the sectors of one group, with no image that the model's own symmetry repeats."""
 
-    def __init__(self, group: Group, space: SpinSpace, angles: tuple[float, ...] | None) -> None:
-        self.group, self.space, self.angles = group, space, angles
+    def __init__(self, symmetries: Symmetries, angles: tuple[float, ...] | None) -> None:
+        self.group, self.angles, self._hamiltonian = (
+            symmetries.group,
+            angles,
+            symmetries.hamiltonian,
+        )
+        self.space: SpinSpace = self._hamiltonian.space
         self._eigenvalues: dict[Any, np.ndarray] = {}
 
     @functools.cached_property
@@ -40,8 +47,9 @@ class Projector:
         network = unwrap(model).network
         if network not in self._eigenvalues:
             elements = zip(self.group.permutations[1:], self.group.flips[1:], strict=True)
+            eigenvalue = own_eigenvalues(self._hamiltonian, network)
             # A model knows only how it changes under a plain permutation.
-            own = [1, *(0 if self.group.particles else network.eigenvalue(*x) for x in elements)]
+            own = [1, *(0 if self.group.particles else eigenvalue(*x) for x in elements)]
             self._eigenvalues[network] = self.rule_eigenvalues * own
         return self._eigenvalues[network]
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator
 
 from vmc.engine.blocks import LogRow
-from vmc.engine.fast_paths import own_fast_path_fault
 from vmc.engine.measurement import Measurement, measure_energy, resolution
 from vmc.engine.result import Result, finite_or_none
 from vmc.engine.sampling_warnings import COLLAPSE_WARNING
@@ -35,8 +34,7 @@ def conclude(
 ) -> Result:
     """Measure the trained state, judge it, and gather every reason to doubt the number."""
     hamiltonian, stage, state = plan.hamiltonian, run.stage, run.state
-    configs = state.walkers.configs
-    if fault := own_fast_path_fault(state.psi, configs, stage.step_plan, stage.sampling):
+    if fault := stage.false_claim(state.psi, state.walkers.configs):
         raise RunError(f"On the trained parameters, {fault}")
     measurement = measure_energy(stage, state, between_batches, needed_batches(plan, run))
     if not math.isfinite(measurement.energy):

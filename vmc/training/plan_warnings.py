@@ -9,6 +9,7 @@ from ansatz.core.wrappers import unwrap
 from ansatz.derivatives.coordinates import Coordinates
 from vmc.exact.diagonalization import is_quick
 from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
+from vmc.symmetry.declared import own_eigenvalues
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 from vmc.training.plan import RunPlan
 
@@ -68,9 +69,10 @@ def unsearched_symmetries(plan: RunPlan) -> list[str]:
 
 
 def _fixes_momentum(hamiltonian: LatticeHamiltonian, model: Any) -> bool:
-    """Whether a built-in network is invariant under some translation."""
+    """Whether a network is known to be invariant under some translation."""
     network, _, projection = unwrap(model)
     if projection or not (crystal := hamiltonian.crystal):
         return False
+    eigenvalue = own_eigenvalues(hamiltonian, network)
     shifts = np.unique(crystal.cells * crystal.periodic, axis=0)
-    return any(network.eigenvalue(crystal.translation(s), False) for s in shifts if s.any())
+    return any(eigenvalue(crystal.translation(s), False) for s in shifts if s.any())

@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from ansatz.core.wrappers import InSector, SignRule, own_rule, unwrap
 from vmc.engine.stages import Stage, symmetry_of
 from vmc.families.family import Family
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import Signs, choose_signs, holds_rule
-from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 from vmc.support.tables import errors_under
 from vmc.symmetry.groups import Sector
@@ -69,10 +68,9 @@ class Sectors:
         with errors_under("symmetry"):
             self.symmetries = Symmetries(request.hamiltonian, map(symmetry_of, stages))
             named = [self.symmetries.sector(symmetry_of(stage)) for stage in stages]
-        group, space = self.symmetries.group, cast(SpinSpace, request.hamiltonian.space)
         self.rule = rule
-        self.signs = Projector(group, space, rule.outer_angles)
-        self.projector = Projector(group, space, None) if rule.is_left_out else self.signs
+        self.signs = Projector(self.symmetries, rule.outer_angles)
+        self.projector = Projector(self.symmetries, None) if rule.is_left_out else self.signs
         # Only the ground state is free of signs.
         may_be_positive = rule.signs.positive and not request.excited
         self.is_positive = may_be_positive and all(map(self.signs.holds_rule, named))

@@ -35,7 +35,7 @@ def fermions(hamiltonian, is_projected=False, **keys):
     if is_projected:
         symmetry = vmc.Symmetry(momentum=[1] * len(hamiltonian.crystal.periods))
         symmetries = Symmetries(hamiltonian, [symmetry])
-        projector = Projector(symmetries.group, hamiltonian.space, None)
+        projector = Projector(symmetries, None)
         model = projector.project(model, symmetries.sector(symmetry))
     return hamiltonian, model
 

@@ -94,7 +94,7 @@ def test_a_projected_state_has_its_momentum_and_the_dense_local_energies(name):
     hamiltonian, model, variables, matrix, configs = random_state(name, cell=None)
     symmetry = vmc.Symmetry(momentum=[1] * len(hamiltonian.crystal.periods))
     symmetries = Symmetries(hamiltonian, [symmetry])
-    projector = Projector(symmetries.group, hamiltonian.space, None)
+    projector = Projector(symmetries, None)
     projected = projector.project(model, symmetries.sector(symmetry))
     psi = assert_local_energies(hamiltonian, projected, variables, matrix, configs)
     inside, outside = (

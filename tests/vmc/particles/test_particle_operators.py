@@ -169,7 +169,7 @@ def test_a_state_projected_with_pairing_has_its_momentum_and_its_ratios(name, si
     hamiltonian, asked = paired(chain(sites).twisted("pi"), name), vmc.Symmetry(momentum=1)
     space, symmetries = hamiltonian.space, Symmetries(hamiltonian, [asked])
     network = ansatz.RBM(spin=space.spin, dtype="complex128")
-    model = Projector(symmetries.group, space, None).project(network, symmetries.sector(asked))
+    model = Projector(symmetries, None).project(network, symmetries.sector(asked))
     matrix, configs = fock_matrix(hamiltonian.operator, space)
     rng, fresh = np.random.default_rng(0), network.init(jax.random.key(0), configs[:1])
     params = jax.tree.map(lambda x: x + 0.1 * rng.normal(size=x.shape), fresh)

@@ -165,7 +165,7 @@ def projected(
         return given, sector
     if unwrap(given.model).projection:
         raise InputError("The model is projected already. Leave out the symmetry.")
-    projector = Projector(symmetries.group, hamiltonian.space, None)
+    projector = Projector(symmetries, None)
     if not projector.reaches(given.model, sector):
         raise symmetries.refusal(symmetry, "holds no part of this model")
     return Bound(projector.project(given.model, sector), given.variables), sector

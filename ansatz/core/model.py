@@ -88,8 +88,10 @@ class Model:
         return logs
 
     def _places(self, projection: Projection) -> np.ndarray | None:
-        equivariant = self.uses_fast_paths and self.offering(Equivariant)
-        return equivariant.places(projection.sites) if equivariant else None
+        equivariant = self.offering(Equivariant)
+        return (
+            equivariant.places(projection.sites) if equivariant and self.uses_fast_paths else None
+        )
 
     def row_bytes(self, variables: PyTree) -> int:
         """As in `Eliminating`."""

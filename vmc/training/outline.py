@@ -15,6 +15,7 @@ from vmc.training.further import may_go_on
 from vmc.training.lanczos_step import RELATIVE_COST, second_cost
 from vmc.training.plan import PlannedStage, RunPlan
 from vmc.training.progress import stage_seconds
+from vmc.training.symmetry_sectors import likely_trials, trial_steps
 
 COMPILING_SECONDS = 10
 # What a second core brings a pair state or a determinant. The other models keep to one.
@@ -122,8 +123,10 @@ def _seconds(plan: RunPlan, index: int, has_begun: bool, steps_done: int) -> flo
         second = second_cost(plan.request.lanczos, prepared.sampling.batches.is_exact)
         passes = 1 + plan.ends_with_lanczos * RELATIVE_COST * (1 + second)
         batches += MEASURING_SHARE * passes * prepared.sampling.final_batches
+    trials = 0 if has_begun else likely_trials(plan, index)
+    batches += trials * trial_steps(plan, index)
     seconds = stage_seconds(plan, index, batches) + (0 if has_begun else cost.solver)
-    return COMPILING_SECONDS + seconds / _cores(plan)
+    return max(trials, 1) * COMPILING_SECONDS + seconds / _cores(plan)
 
 
 def _cores(plan: RunPlan) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from vmc.engine.race import TRIAL_STEPS, Entry, Round, race, trial
 from vmc.engine.step import Stream, draw_batch, evaluate
+from vmc.exact.diagonalization import is_quick
 from vmc.exact.sector_choice import rank_sectors, sectors_holding
 from vmc.support import activity
 from vmc.support.errors import InputError
@@ -48,8 +49,8 @@ def enter_best_sector(plan: RunPlan, index: int, before: RunState | None) -> Run
     rivals, steps = candidates, max(min(plan.stages[index].settings.steps, TRIAL_STEPS), 1)
     if len(candidates) > 1 and not plan.lower:
         ranking = _ranking_by_projection(plan, candidates, before)
-        steps = round(TRIAL_SHARE * plan.stages[index].settings.steps)
-        rivals = _within_reach(plan, index, ranking, before, steps)
+        steps = trial_steps(plan, index)
+        rivals = _within_reach(plan, ranking, before) if steps else []
     reason = f"it gave the lowest projected energy at step {before.steps_done}"
     if len(rivals) > 1 and (trials := _trials(plan, index, rivals, before, steps)):
         ranking = [(energy, run.sector) for energy, run in trials]
@@ -99,19 +100,31 @@ def _ranking_by_projection(plan: RunPlan, sectors: list[Sector], run: RunState) 
     return rank_sectors(sectors, own, configs, weights, log_psi_and_energies)
 
 
-def _within_reach(
-    plan: RunPlan, index: int, ranking: Ranking, before: RunState, steps: int
-) -> list[Sector]:
-    """Those that training may yet bring lowest, if trials of so many steps could tell.
+def trial_steps(plan: RunPlan, index: int) -> int:
+    """Of each sector's trial before a stage, or 0 if so few could not tell the sectors apart."""
+    prepared = plan.stages[index].prepared
+    steps = round(TRIAL_SHARE * plan.stages[index].settings.steps)
+    needed = TRIAL_SAMPLES_PER_PARAMETER * prepared.parameter_count
+    is_enough = steps >= FEWEST_TRIAL_STEPS and steps * prepared.sampling.samples >= needed
+    return steps if is_enough and plan.hamiltonian.n_sites <= MOST_SITES_FOR_TRIALS else 0
+
+
+def likely_trials(plan: RunPlan, index: int) -> int:
+    """How many sectors to expect trials of before a stage. There may be none, or one more."""
+    is_open = "auto" in plan.symmetry(index).asked.values()
+    is_new = index == 0 or plan.symmetry(index - 1) != plan.symmetry(index)
+    is_certain = plan.sectors.is_positive or is_quick(plan.hamiltonian)
+    return (MOST_TRIALS - 1) * (
+        is_open and is_new and not is_certain and trial_steps(plan, index) > 0
+    )
+
+
+def _within_reach(plan: RunPlan, ranking: Ranking, before: RunState) -> list[Sector]:
+    """Those that training may yet bring lowest.
 
     A state that was trained near one sector has only a poor part in the others.
     """
-    prepared, hamiltonian = plan.stages[index].prepared, plan.hamiltonian
-    needed = TRIAL_SAMPLES_PER_PARAMETER * prepared.parameter_count
-    is_fed = steps * prepared.sampling.samples >= needed
-    if not is_fed or steps < FEWEST_TRIAL_STEPS or hamiltonian.n_sites > MOST_SITES_FOR_TRIALS:
-        return []
-    reach = REACH * rough_excess(hamiltonian, level_of(before.stage_history[-WINDOW:]))
+    reach = REACH * rough_excess(plan.hamiltonian, level_of(before.stage_history[-WINDOW:]))
     return [sector for energy, sector in ranking[:MOST_TRIALS] if energy - ranking[0][0] < reach]
 
 

@@ -30,6 +30,7 @@ class Model:
 
     def __init__(self, source: Any) -> None:
         self.source, self.name = source, getattr(source, "__name__", type(source).__name__)
+        self.invariant_under = getattr(source, "invariant_under", None)
         try:
             hash(source)
             self._identity: Hashable = source

@@ -19,6 +19,7 @@ class NNXModel(Model):
         graph, self._state = nnx.split(module)
         super().__init__(graph)
         self.name = type(module).__name__
+        self.invariant_under = getattr(module, "invariant_under", None)
 
     def init(self, key: Array, configs: Array) -> PyTree:
         return jax.tree.map(jnp.asarray, self._state)

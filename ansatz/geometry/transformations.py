@@ -1,7 +1,8 @@
 """Natural gradients for a training loop of your own, as one call or as Optax transformations."""
 
 import dataclasses
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,13 @@ from ansatz.derivatives.surrogate import energy_residuals
 from ansatz.geometry.natural import NaturalGradient, Past
 from ansatz.geometry.solve_space import choose_solve_space
 from ansatz.geometry.tensor import GeometricTensor, pick_block_size
+
+
+class NaturalState(NamedTuple):
+    """inexact: whether the last solve had to raise the shift, or stopped far from the answer."""
+
+    past: Past
+    inexact: Array
 
 
 def natural_gradient(
@@ -38,7 +46,16 @@ def natural_gradient(
     weights: |ψ|², up to a factor, if `configs` lists every state once.
     """
     update = _transformation(model, shift, None, None, chunk_size).update
-    return update(local_values, Past(), params, configs=configs, weights=weights)[0]
+    start: Any = NaturalState(Past(), jnp.zeros((), bool))
+    direction, state = update(local_values, start, params, configs=configs, weights=weights)
+    if not isinstance(inexact := state[1], Tracer) and inexact:  # type: ignore[index]
+        warnings.warn(
+            f"The natural gradient could not be solved at shift={shift}, and is only rough. Raise "
+            "the shift, turn x64 on, or check that the local values are finite.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return direction
 
 
 def spring(
@@ -78,8 +95,9 @@ def _transformation(
             raise ValueError(f"{name}={decay!r} is not valid: expected at least 0, and below 1.")
     natural = NaturalGradient(shift, momentum, beta, "samples")
 
-    def init(params: PyTree) -> Past:
-        return natural.init(unwrap(model).network.trainable(params))
+    def init(params: PyTree) -> NaturalState:
+        past = natural.init(unwrap(model).network.trainable(params))
+        return NaturalState(past, jnp.zeros((), bool))
 
     def update(
         local_values: Any,
@@ -89,7 +107,7 @@ def _transformation(
         configs: Array | None = None,
         weights: Array | None = None,
         **_: Any,
-    ) -> tuple[PyTree, Past]:
+    ) -> tuple[PyTree, NaturalState]:
         if configs is None or not hasattr(local_values, "shape"):
             raise ValueError(
                 "A natural gradient needs the samples and their local values, and no gradient. "
@@ -100,7 +118,7 @@ def _transformation(
         values = flatten_like("local_values", local_values, batch_shape)
         psi = bind(model, params, rows, chunk_size)
         batch = weighted_rows(rows, weights, batch_shape)
-        return _direction(natural, state, psi, *batch, values, weights is not None)
+        return _direction(natural, state.past, psi, *batch, values, weights is not None)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -114,7 +132,7 @@ def _direction(
     weights: Array,
     values: Array,
     is_exact: bool,
-) -> tuple[PyTree, Past]:
+) -> tuple[PyTree, NaturalState]:
     space = choose_solve_space("auto", psi, configs, is_scaled=natural.beta is not None)
     coordinates, weights = Coordinates.of(psi, configs), weights.astype(float)
     block_size = pick_block_size(psi, coordinates)
@@ -123,4 +141,6 @@ def _direction(
     residuals = energy_residuals(values, weights, is_exact, jnp.inf)
     found = dataclasses.replace(natural, space=space).direction(past, tensor, residuals)
     unmoved = jax.tree.map(jnp.zeros_like, psi.constants)
-    return dataclasses.replace(psi, params=found.tangent, constants=unmoved).variables, found.past
+    return dataclasses.replace(
+        psi, params=found.tangent, constants=unmoved
+    ).variables, NaturalState(found.past, found.inexact)

@@ -114,6 +114,8 @@ class Family(Settings):
     wants_devices: ClassVar[bool] = False
     # Whether its schedule holds also where the user has named its kind.
     is_scheduled_when_named: ClassVar[bool] = True
+    # Whether it takes its `default_symmetry` also in the user's stages, and with given parameters.
+    needs_projection: ClassVar[bool] = False
     # These are keys of some families, and factors take them over.
     cell, dtype = cast(Any, None), cast(Any, None)
     # So is this. Three of its values mean something to the run: "search", "product" and "random".

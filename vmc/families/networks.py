@@ -18,6 +18,9 @@ from vmc.support.errors import InputError
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
 SPACE_GROUP = Symmetry.open_in(["momentum", "point_group"])
+NO_PRODUCT = (
+    "In a product, 'group_cnn' would take a pass for each image. Use it alone, or use 'resnet'."
+)
 
 RealDType = Literal["float32", "float64"]
 Patch = Annotated[
@@ -131,8 +134,14 @@ class GroupCNNFamily(Family):
     kind = "group_cnn"
     spaces = "spins", "bosons", "fermions"
     size_key = "width"
+    needs_projection = True
+
+    def as_factor_of(self, first: Family) -> Self:
+        raise InputError(NO_PRODUCT)
 
     def with_defaults(self, need: Need) -> Self:
+        if self.factors:
+            raise InputError(NO_PRODUCT)
         return self.filling(phase=not need.signs.positive)
 
     def default_symmetry(self, need: Need) -> Symmetry:

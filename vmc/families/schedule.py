@@ -142,7 +142,7 @@ def final_samples(budget: Budget, seconds: float) -> int:
 
 def jacobian_units(hamiltonian: AnyHamiltonian, images: int) -> int:
     """The hidden units behind a projected step's Jacobian, at one for each site."""
-    configs = min(SampleCounts.samples * images, hamiltonian.space.dimension)
+    configs = min(Metropolis.samples * images, hamiltonian.space.dimension)
     return int(configs) * hamiltonian.space.n_sites
 
 
@@ -158,6 +158,8 @@ def _plain_steps(hamiltonian: AnyHamiltonian, images: int) -> int:
 def with_more_samples(sampler: Any, factor: int) -> Any:
     sampler = sampler or SampleCounts()
     counts = {key: vars(sampler).get(key) for key in ("samples", "final_samples", "chains")}
+    if isinstance(sampler, SampleCounts):
+        counts["samples"] = sampler.samples or Metropolis.samples
     more = {key: min(factor * count, MAX_FINAL_SAMPLES) for key, count in counts.items() if count}
     return dataclasses.replace(sampler, **more)
 

@@ -26,7 +26,7 @@ from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.signs import SignRuleChoice, choose_signs
 from vmc.operators.spin_estimator import SpinEstimator
-from vmc.optimizers.settings import SPRING, as_settings
+from vmc.optimizers.settings import SPRING, Gradient, as_settings
 from vmc.runs.other_couplings import Choices, elements_at
 from vmc.support.checks import Count, validate
 from vmc.support.devices import as_key, known_values, outside_any_trace, sharded
@@ -88,6 +88,8 @@ class Training:
         if optimizer is None and isinstance(minimised, Loss):  # Its units need not be those of H.
             optimizer = SPRING(adapts=["learning_rate"])
         optimizer = as_settings(optimizer)
+        if isinstance(minimised, Loss):
+            _refuse_keys_of_the_energy(optimizer)
         if validate("steps", steps, Count | None) is None:
             optimizer = dataclasses.replace(optimizer, schedule="constant", all_terms_steps=0)
         self._request = RunRequest(
@@ -119,6 +121,11 @@ class Training:
         ready = self._ready(params)
         stage, elements, constant = ready.stage, None, ready.stage.hamiltonian.constant
         if couplings is not None:
+            if isinstance(self._request.objective, Loss):
+                raise InputError(
+                    "couplings would not reach the Hamiltonian that your loss function uses. Make "
+                    "a Training for each value."
+                )
             if not ready.choices:
                 raise InputError("couplings are for a lattice. Make a Training for each potential.")
             elements, constant = elements_at(ready.choices, couplings)  # type: ignore[assignment]
@@ -195,6 +202,12 @@ def _untrained(request: RunRequest, params: PyTree | None) -> PyTree | None:
         return unwrap(request.own_model).network.init(key, configs)
     except (ValueError, TypeError, IndexError, FlaxError):  # Planning names any other cause.
         return _stand_ins(params, is_inexact)
+
+
+def _refuse_keys_of_the_energy(optimizer: Gradient) -> None:
+    for key in ("terms", "minibatch", "clip_energies"):
+        if getattr(optimizer, key) != getattr(Gradient, key):
+            raise InputError(f"The optimiser's {key} has no effect on a loss function. Remove it.")
 
 
 def _refuse_learned_rule(request: RunRequest, params: PyTree) -> None:

@@ -19,6 +19,7 @@ from vmc.sampling.own import OwnBatches
 from vmc.support.checks import NUMBER, Count, Index, Positive, Settings
 from vmc.support.errors import InputError
 from vmc.support.formatting import count_text
+from vmc.support.tables import without_none
 
 Power = Annotated[float, Field(gt=0, le=2), NUMBER, "a number above 0 and at most 2"]
 
@@ -214,12 +215,12 @@ class ExactSum(Settings):
 class SampleCounts(Settings):
     """`Direct` for a model that draws its own samples, and otherwise `Metropolis`."""
 
-    samples: Count = 512
+    samples: Count | None = None
     final_samples: Count | None = None
 
     def chosen(self, hamiltonian: AnyHamiltonian, model: Any) -> Direct | Metropolis:
         is_direct = draws(model) and not hamiltonian.space.is_constrained
-        return (Direct if is_direct else Metropolis)(**vars(self))
+        return (Direct if is_direct else Metropolis)(**without_none(vars(self)))
 
     def resolve(self, hamiltonian: AnyHamiltonian, model: Any) -> Sampling:
         return self.chosen(hamiltonian, model).resolve(hamiltonian, model)

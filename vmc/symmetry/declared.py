@@ -1,10 +1,12 @@
 """What a model is invariant under: what a built-in one knows, and what a user's declares."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ansatz.core.model import Model
@@ -17,7 +19,6 @@ from vmc.support.checks import pick
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Group, as_element
 
-ATTRIBUTE = "invariant_under"
 CHECKED_CONFIGS = 9
 # Fresh parameters can have a symmetry that training will break, as biases of zero do.
 NOISE = 0.03
@@ -36,14 +37,23 @@ def own_eigenvalues(
         return lambda *element: math.prod(each(*element) for each in factors)
     if not (generators := _declared(hamiltonian, network)):
         return network.eigenvalue
-    group = Group(hamiltonian.space.n_sites, [element for _, element in generators])
-    return lambda *element: as_element(*element) in group
+
+    @functools.cache
+    def group() -> Group:
+        """Listed only if a symmetry is asked about."""
+        try:
+            return Group(hamiltonian.space.n_sites, [element for _, element in generators])
+        except InputError:
+            raise InputError(
+                f"{network.name}.invariant_under gives too many symmetries to list. Leave some out."
+            ) from None
+
+    return lambda *element: as_element(*element) in group()
 
 
 def _declared(hamiltonian: AnyHamiltonian, network: Model) -> list[tuple[str, np.ndarray]]:
     """Elements that generate all that it declares, each with its name."""
-    entries = getattr(network.source, ATTRIBUTE, None)
-    if entries is None:
+    if (entries := network.invariant_under) is None:
         return []
     try:
         if not (on_sites := on_lattice(hamiltonian)):
@@ -51,7 +61,7 @@ def _declared(hamiltonian: AnyHamiltonian, network: Model) -> list[tuple[str, np
         listed = entries if isinstance(entries, list | tuple | set | np.ndarray) else [entries]
         return [found for entry in listed for found in _elements(on_sites, entry)]
     except InputError as error:
-        raise InputError(f"{network.name}.{ATTRIBUTE}: {error}") from None
+        raise InputError(f"{network.name}.invariant_under: {error}") from None
 
 
 def _elements(hamiltonian: Any, entry: Any) -> Iterator[tuple[str, np.ndarray]]:
@@ -100,13 +110,14 @@ def broken_invariance(hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: A
         for each in (bare, bare.with_params(nearby)):
             logs = np.asarray(_log_network(each, np.concatenate([rows, *images])))
             own, *moved = logs.reshape(-1, len(rows))
-            rounding = TOLERANCE * np.finfo(logs.dtype).eps * np.sqrt(1 + abs(own))
+            coarsest = max(jnp.finfo(x.dtype).eps for x in [logs, *jax.tree.leaves(each.params)])
+            rounding = TOLERANCE * float(coarsest) * np.sqrt(1 + abs(own))
             for (name, _), other in zip(generators, moved, strict=True):
                 # Near a zero of ψ a single configuration may be all rounding.
                 if np.mean(abs(np.expm1(other - own)) > rounding) > 0.25:
                     return (
                         f"{factor.model.name} is not invariant under {name}, although its "
-                        f"{ATTRIBUTE} says so. Take that out of the list, or correct the model."
+                        "invariant_under says so. Take that out of the list, or correct the model."
                     )
     return None
 

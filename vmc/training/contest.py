@@ -16,6 +16,7 @@ from vmc.engine.blocks import LogRow
 from vmc.engine.race import Entry, Round, race
 from vmc.families.catalogue import entrants_for
 from vmc.families.family import Family
+from vmc.families.schedule import FEWEST_STEPS
 from vmc.support import activity
 from vmc.support.errors import InputError, RunError
 from vmc.support.formatting import with_error
@@ -29,8 +30,8 @@ from vmc.training.state import RunState
 # For each round: the share of its first stage that a rival has then taken, and how many enter.
 ROUNDS = [(0.25, None), (0.5, 2), (1.0, 1)]
 RANKING = "a race has chosen the model, and ranks them so:"
-# A race of fewer steps would tell nothing.
-FEWEST_STEPS = 40
+# Of a round. Its last third must give a mean and an error.
+SHORTEST_ROUND = 10
 # In errors of the difference.
 CLEAR = 2.5
 # Of H, in units of the energy scale. No step leads away from such a state.
@@ -71,7 +72,8 @@ class _Entrant(NamedTuple):
 
     def trained(self, share: float) -> "_Entrant":
         """After this share of its first stage. One that fails has lost."""
-        steps = math.ceil(share * self.driver.plan.stages[0].prepared.end)
+        whole = self.driver.plan.stages[0].prepared.end
+        steps = min(max(math.ceil(share * whole), SHORTEST_ROUND), whole)
         try:
             run = self.run or self.driver.init()
             while run.steps_done < steps and not self.is_eigenstate:

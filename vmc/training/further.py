@@ -1,7 +1,8 @@
 """Training until it stops paying: the stages that follow the planned ones, while budget is left.
 
 Each is chosen from the log of the last one. If the energy was still falling, the model goes on as
-it is. If noise held the energy up, it gets more samples. If neither, the model is enlarged.
+it is. Otherwise it is enlarged, if the budget can train that. If not, and noise held the energy
+up, it gets more samples.
 """
 
 import dataclasses
@@ -22,7 +23,7 @@ from vmc.families.schedule import (
     with_more_samples,
 )
 from vmc.optimizers.settings import SR
-from vmc.sampling.settings import SampleCounts
+from vmc.sampling.settings import Metropolis
 from vmc.support.efforts import Effort, Reserve, level, multiple
 from vmc.support.errors import InputError
 from vmc.training.divergence import WINDOW
@@ -87,7 +88,7 @@ def _seconds(plan: RunPlan, index: int, steps: int | None = None, factor: int = 
         return seconds
     prepared = plan.stages[index].prepared
     samples = (steps or prepared.end - prepared.start) * factor * prepared.sampling.samples
-    return NORMAL_SECONDS * samples / (MOST_PLAIN_STEPS * SampleCounts.samples)
+    return NORMAL_SECONDS * samples / (MOST_PLAIN_STEPS * Metropolis.samples)
 
 
 def seconds_of(effort: Effort) -> float:
@@ -166,10 +167,10 @@ def extended(plan: RunPlan, run: RunState) -> RunPlan | None:
     was_enlarged_in_vain = settings.model is not None and not trend.has_gained
     may_enlarge = not (trend.is_falling or was_enlarged_in_vain)
     if may_enlarge and (longer := _with_larger_model(plan, same, seconds)):
-        reason = "the energy had settled, so the state is enlarged"
+        reason = "the energy had stopped falling, so the state is enlarged"
     elif trend.has_gained or trend.is_falling or trend.is_noisy:
         longer = _with_stage(plan, same)
-        reason = "noise held the energy up" if trend.is_noisy else "the energy was still falling"
+        reason = "noise held the energy up" if trend.is_noisy else "the last stage still gained"
     else:
         return None
     most_steps = max(settings.steps, FEWEST_STEPS) * (1 if trend.is_noisy else MOST_STEPS_FACTOR)

@@ -93,7 +93,8 @@ def hides_sign_rule(request: RunRequest, params: PyTree | None, least_rise: floa
 def _stages(request: RunRequest, signs: Signs) -> list[Stage]:
     """The stages, with the symmetry and the shift that the user has left open."""
     symmetry = Symmetry()
-    if request.starts_afresh and not request.stages and request.settings.symmetry is None:
+    is_usual = request.starts_afresh and not request.stages
+    if (is_usual or request.family.needs_projection) and request.settings.symmetry is None:
         symmetry = request.family.default_symmetry(Need(request.hamiltonian, signs))
     stages = [stage.over(Stage(steps=0, symmetry=symmetry)) for stage in request.whole_stages]
     if not request.excited:

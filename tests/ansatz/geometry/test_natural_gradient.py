@@ -118,6 +118,8 @@ def test_bad_input_is_named():
         ansatz.natural_gradient(model, params, CONFIGS, jnp.ones(16), shift=0)
     with pytest.raises(ValueError, match=r"local_values has shape \(3,\)"):
         ansatz.natural_gradient(model, params, CONFIGS, jnp.ones(3))
+    with pytest.warns(RuntimeWarning, match="could not be solved"):
+        ansatz.natural_gradient(model, params, CONFIGS, jnp.full(16, jnp.nan))
     with pytest.raises(ValueError, match="momentum=1 is not valid"):
         ansatz.spring(model, momentum=1)
     optimizer = ansatz.spring(model)

@@ -128,6 +128,15 @@ def test_a_local_value_that_is_not_local_is_refused():
         ansatz.expectation(lambda p, s: model(p, s).mean(), model, params, configs)
 
 
+def test_what_would_not_reach_a_loss_is_refused():
+    hamiltonian = vmc.models.ising(RING, h=1.5)
+    options = {"objective": functools.partial(variance, hamiltonian), "sampler": vmc.ExactSum()}
+    with pytest.raises(vmc.InputError, match="terms has no effect"):
+        vmc.Training(hamiltonian, ansatz.RBM(), optimizer=vmc.SR(terms=2), **options)
+    with pytest.raises(vmc.InputError, match="couplings would not reach"):
+        vmc.Training(hamiltonian, ansatz.RBM(), **options).init(jax.random.key(0), None, {"h": 1})
+
+
 def trained(hamiltonian, loss, length, **options):
     model = ansatz.RBM(alpha=2, dtype="complex64", bias=True)
     training = vmc.Training(hamiltonian, model, objective=loss, **options)

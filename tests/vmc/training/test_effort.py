@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -13,10 +14,13 @@ from oracles import rayleigh, thorough
 import vmc
 from vmc import lattices
 from vmc.families import schedule
+from vmc.families.fermions.family import FERMION_BUDGETS
 from vmc.models import ising, t_j
+from vmc.runs.load import read_run
 from vmc.support.efforts import level, levels_between
 from vmc.support.errors import Stopped
 from vmc.training import further
+from vmc.training.planning import plan_run
 
 CONFIG = """
 [lattice]
@@ -136,3 +140,27 @@ def test_a_bogoliubov_state_is_measured_within_its_parity(V, x64):
     own = rayleigh(matrix, result.log_psi(configs))
     assert abs(result.energy - own) < 4 * result.error + 1e-9 and result.error < 2e-3
     assert own == pytest.approx(np.linalg.eigvalsh(matrix)[0], rel=1e-3 if V else 1e-7)
+
+
+@thorough
+def test_a_rival_with_few_steps_still_gets_an_energy(capsys):
+    hamiltonian = t_j(lattices.square([3, 2], False), J=0, electrons=[3, 2])
+    budgets = {"quick": FERMION_BUDGETS["quick"]._replace(steps=30)}
+    with mock.patch.dict(FERMION_BUDGETS, budgets):
+        result = vmc.ground_state(hamiltonian, effort="quick")
+    ranking = [line for line in capsys.readouterr().out.splitlines() if "steps of kind" in line]
+    assert "all spins aligned" in ranking[0]
+    assert result.energy == pytest.approx(result.exact_energy, rel=1e-4)
+
+
+def test_final_samples_alone_leave_the_samples_of_each_stage(x64):
+    square = '[lattice]\nkind = "square"\nextent = 6\n[hamiltonian]\nmodel = "heisenberg"\n'
+    usual, given = (
+        [
+            stage.prepared.sampling
+            for stage in plan_run(read_run(tomllib.loads(text), Path())).stages
+        ]
+        for text in (square, square + "[sampler]\nfinal_samples = 4096\n")
+    )
+    assert [each.samples for each in given] == [each.samples for each in usual] != [512, 512]
+    assert given[-1].settings.final_samples == 4096

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from oracles import randomised, rayleigh, sector_matrix, thorough
 
 import ansatz
@@ -30,6 +31,16 @@ class Convolution(nn.Module):
         x = jnp.stack([jnp.roll(spins, k, axis=-1) for k in range(4)], axis=-1)[:, :: self.stride]
         x = nn.Dense(6, use_bias=not self.is_even, kernel_init=nn.initializers.normal(0.3))(x)
         return jnp.log(jnp.cosh(x)).sum(axis=(1, 2))
+
+
+class InNNX(nnx.Module):
+    invariant_under = ("translations",)
+
+    def __init__(self):
+        self.layer = nnx.Linear(8, 3, rngs=nnx.Rngs(0))
+
+    def __call__(self, spins):
+        return jnp.tanh(self.layer(spins)).sum(axis=-1)
 
 
 def projected(hamiltonian, model, symmetry):
@@ -61,6 +72,7 @@ def test_a_projection_skips_what_is_declared_and_is_the_same_state(model, images
     ("model", "message"),
     [
         (Convolution("translations", stride=2), r"not invariant under the translation by \[1\]"),
+        (InNNX(), "InNNX is not invariant"),
         (Convolution("point_group"), "not invariant under reflection"),
         (Convolution("spin_inversion"), "not invariant under spin_inversion"),  # But at the start.
         (Convolution("translation"), "invariant_under: .*translations"),
@@ -107,6 +119,11 @@ def test_one_pass_of_a_group_cnn_gives_every_image(hamiltonian, symmetry, x64):
     amplitudes = jax.jit(lambda psi: jnp.exp(psi(configs)))
     assert np.ptp(abs(amplitudes(fast))) > 1e-3
     np.testing.assert_allclose(amplitudes(fast), amplitudes(fast.without_fast_paths()), atol=1e-9)
+
+
+def test_a_group_cnn_is_projected_in_a_loop_of_the_users_too():
+    training = vmc.Training(models.ising(lattices.chain(6), h=1), {"kind": "group_cnn", "width": 2})
+    assert len(unwrap(training.model).projection) == 12
 
 
 def test_a_group_cnn_needs_a_group():

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -76,8 +77,11 @@ class ScheduledFamily(Family):
         budget = self.budget(hamiltonian, effort)
         changes = self.enlarged(hamiltonian, budget)
         larger = dataclasses.replace(self, **changes)
+        before = self.projection_budget(hamiltonian, "normal") if effort == "high" else None
         symmetry, seconds = larger.largest_projection(
-            hamiltonian, larger.projection_budget(hamiltonian, effort)
+            hamiltonian,
+            larger.projection_budget(hamiltonian, effort),
+            kept=self.largest_projection(hamiltonian, before)[0].asked,
         )
         total = budget.training / seconds
         samples = _rounded(total / budget.steps, 2 * FEWEST_SAMPLES, budget.samples)
@@ -106,8 +110,13 @@ class ScheduledFamily(Family):
             adapts=list(self.adapts) or None,
         )
 
-    def largest_projection(self, hamiltonian: Any, budget: Budget | None) -> tuple[Symmetry, float]:
-        """The one that leaves it enough samples, and the seconds that a sample then takes."""
+    def largest_projection(
+        self, hamiltonian: Any, budget: Budget | None, kept: Collection[str] = ()
+    ) -> tuple[Symmetry, float]:
+        """The one that leaves it enough samples, and the seconds that a sample then takes.
+
+        kept: the symmetries of an earlier stage. Without them, its state would be lost.
+        """
         cost = self.cost(hamiltonian) or self.own_cost(hamiltonian)
         assert cost
         symmetry, images = Symmetry(), 1
@@ -116,7 +125,7 @@ class ScheduledFamily(Family):
             for keys in reversed(self.projections(hamiltonian)):
                 count = _order(hamiltonian, tuple(keys)) // (own if "momentum" in keys else 1)
                 is_affordable = cost.per_sample(count) * budget.least_total <= budget.training
-                if count > images and is_affordable:
+                if count > images and (is_affordable or set(keys) == set(kept)):
                     symmetry, images = Symmetry.open_in(keys), count
         return symmetry, cost.per_sample(images)
 

@@ -15,6 +15,8 @@ from vmc.training.state import RunState
 MOST_RESTARTS = 5
 # The lowest level has a weight of at most Var(H) / (E − E₀)² in a state.
 LEAST_WEIGHT = 0.25
+# Of the excess, within a third of a window. A state that is still far off has a small weight too.
+LARGEST_FALL = 0.05
 # Far from the seeds that users give.
 SEED_STRIDE = 2**31
 
@@ -32,7 +34,9 @@ def is_trapped(plan: RunPlan, run: RunState) -> bool:
         return False
     excess = energy - exact.energy
     is_high = excess > CONVERGED_BELOW * hamiltonian.scale_of(exact.energy - hamiltonian.constant)
-    return bool(is_high and variance < LEAST_WEIGHT * excess**2)
+    _, earlier, latest = map(np.median, np.array_split(np.array(rows, float)[:, 0], 3))
+    has_settled = earlier - latest < LARGEST_FALL * excess
+    return bool(is_high and has_settled and variance < LEAST_WEIGHT * excess**2)
 
 
 def restarted(plan: RunPlan, run: RunState) -> RunState:

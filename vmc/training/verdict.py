@@ -244,7 +244,7 @@ def _cure(
             f'built-in RBM with ansatz.start = "product", or {longer}.'
         )
     if is_falling:
-        return f"The energy was still falling, so {longer}."
+        return f"The energy was still falling, so {longer}. Or raise effort in the same folder."
     if plan.lower and not plan.symmetry(-1).asked:
         return 'Training may have found a higher level. Set each key of [symmetry] to "auto".'
     return (

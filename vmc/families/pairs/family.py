@@ -33,8 +33,10 @@ from vmc.families.regimes import why_an_rbm_is_enough
 from vmc.families.schedule import THERMALIZATION, ScheduledFamily
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.signs import choose_signs
+from vmc.optimizers.settings import SPRING
 from vmc.sampling.settings import Metropolis
 from vmc.support.checks import Count, DType, Index
+from vmc.support.efforts import Level
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 
@@ -46,6 +48,9 @@ FACTOR_ALPHA = 2.0
 CLEAR_GAIN = 0.01
 # Up to this size a run draws tens of samples for each entry of F, enough to train them all.
 MOST_SITES_UNSHARED = 64
+# At high effort the images leave a step few samples. Bolder steps doubled the variance by their
+# noise, and the end of the stage could not take that out again.
+QUIET_STEPS = SPRING(momentum=0.8, diag_shift=0.01, schedule="cosine")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -202,6 +207,9 @@ class PairFamily(ScheduledFamily):
 
     def chains(self, hamiltonian: Any) -> Metropolis:
         return Metropolis(moves=pair_moves(hamiltonian), thermalization=THERMALIZATION)
+
+    def optimizer_for(self, hamiltonian: Any, effort: Level) -> SPRING:
+        return QUIET_STEPS if effort == "high" else super().optimizer_for(hamiltonian, effort)
 
     def enlarged(self, hamiltonian: Any, budget: Budget) -> Table:
         """It gains a larger cell, an RBM or hidden units for that, or both.

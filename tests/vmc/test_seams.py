@@ -161,7 +161,7 @@ class Infidelity:
 def test_a_new_space_trains_a_new_network_through_its_fast_update(capsys, monkeypatch):
     calls, ratio = [], ModeUpdates.ratio
     monkeypatch.setattr("vmc.engine.prepared_stage.own_fast_path_fault", lambda *_: None)
-    monkeypatch.setattr("vmc.training.diagnostics.own_fast_path_fault", lambda *_: None)
+    monkeypatch.setattr("vmc.engine.prepared_stage.own_fast_path_fault", lambda *_: None)
     monkeypatch.setattr(ModeUpdates, "ratio", lambda *given: calls.append(1) or ratio(*given))
     fast = vmc.ground_state(PXP(), Mode(), sampler=SAMPLER, steps=100)
     assert calls and "its own fast paths: local_updates" in capsys.readouterr().out

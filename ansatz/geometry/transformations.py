@@ -48,7 +48,7 @@ def natural_gradient(
     update = _transformation(model, shift, None, None, chunk_size).update
     start: Any = NaturalState(Past(), jnp.zeros((), bool))
     direction, state = update(local_values, start, params, configs=configs, weights=weights)
-    if not isinstance(inexact := state[1], Tracer) and inexact:  # type: ignore[index]
+    if not isinstance(inexact := state[1], Tracer) and inexact:
         warnings.warn(
             f"The natural gradient could not be solved at shift={shift}, and is only rough. Raise "
             "the shift, turn x64 on, or check that the local values are finite.",

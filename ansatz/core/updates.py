@@ -109,7 +109,7 @@ class FullEvaluation(Reevaluating):
             )
             move = column if chosen is None else chosen[row, column]
             moved = moves.change(configs[row], move).apply(configs[row])
-            ratio = jnp.exp(self.psi.network(self.psi.params, moved) - log_psi[row])
+            ratio = jnp.exp(self.psi.log_network(moved) - log_psi[row])
             # Added to zeros, since a GPU sets complex128 entries one after another.
             return ratios.at[chunk].add(ratio, mode="drop")
 

@@ -12,12 +12,14 @@ from jaxtyping import Array, Inexact, PyTree
 from ansatz.core.model import Model
 from ansatz.core.product import Product
 from ansatz.core.projection import Projection
-from ansatz.core.protocols import FastGram, OnSites, Signed
+from ansatz.core.protocols import FastGram, FastUpdates, OnSites, Signed
 from ansatz.core.wrappers import unwrap, with_sign_rule
+from ansatz.numerics.any_network.rows import OfRows, by_kernel
 from ansatz.numerics.chunking import check_chunk_size, depends_on_batch, map_chunks
 from ansatz.numerics.holomorphy import is_holomorphic
 from ansatz.numerics.inspection import Shaped, pick_chunk_size, rows_like
 from ansatz.numerics.pullback import is_inexact
+from ansatz.numerics.sums import log_sum_and_shares
 from ansatz.numerics.tracing import at_current_precision, fingerprint, with_private_constants
 from samplers.support.pytree import pytree, static
 
@@ -110,7 +112,27 @@ class Wavefunction:
 
     def log_network(self, configs: Array) -> Inexact[Array, " batch"]:
         """`network` at the current parameters, for any number of configurations."""
-        return map_chunks(lambda chunk: self.network(self.params, chunk), configs, self.chunk_size)
+        return map_chunks(self._log_chunk, configs, self.chunk_size)
+
+    def log_terms(self, configs: Array) -> Inexact[Array, "batch images"]:
+        """The logarithm of each term of its projection, for one chunk."""
+        assert self.projection is not None
+        of_all = None
+        if self.model.all_images(self.variables, self.projection):
+            of_all = functools.partial(self._quickly, _all_images)
+        return self.projection.log_terms(self.without_projection().log_network, configs, of_all)
+
+    def _log_chunk(self, configs: Array) -> Array:
+        if self.projection:
+            return log_sum_and_shares(self.log_terms(configs))[0]
+        return self._quickly(_network, configs)
+
+    def _quickly(self, function: OfRows, configs: Array) -> Array:
+        """A model with fast updates is seldom evaluated in full, and gains nothing by the kernel."""
+        is_black_box = not any(each.offering(FastUpdates) for each in self.model.networks)
+        if is_black_box and self.model.uses_fast_paths and not is_inexact(configs):
+            return _by_kernel(function, self, configs)
+        return function(self, configs)
 
     def network_dtype(self, configs: Shaped) -> np.dtype:
         return jax.eval_shape(Wavefunction.log_network, self, rows_like(configs, 1)).dtype
@@ -174,9 +196,11 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
     if model.is_built_in:
         return dataclasses.replace(psi, projection=projection)
     few = rows_like(configs, min(psi.chunk_size, 2))
-    digest = fingerprint(lambda psi, rows: psi.network(psi.params, rows), psi, few)
+    digest = fingerprint(_network, psi, few)
     psi = dataclasses.replace(psi, model=model.fingerprinted(digest))
-    if psi.chunk_size > 1 and depends_on_batch(functools.partial(_log_network, psi), configs, psi):
+    if psi.chunk_size > 1 and depends_on_batch(
+        functools.partial(compiled_log_network, psi), configs, psi
+    ):
         raise ValueError(
             "The model's log ψ of a configuration depends on the rest of the batch, so it is no "
             "wavefunction. Put batch normalisation and dropout in evaluation mode (model.eval() in "
@@ -185,4 +209,17 @@ def bind(model: Any, variables: PyTree, configs: Array, chunk_size: int | None) 
     return dataclasses.replace(psi, projection=projection)
 
 
-_log_network = jax.jit(Wavefunction.log_network)
+def _network(psi: Wavefunction, configs: Array) -> Array:
+    return psi.network(psi.params, configs)
+
+
+def _all_images(psi: Wavefunction, configs: Array) -> Array:
+    return psi.model.all_images(psi.variables, psi.projection)(configs)  # type: ignore[arg-type, misc]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _by_kernel(function: OfRows, psi: Wavefunction, configs: Array) -> Array:
+    return by_kernel(lambda psi, row: function(psi, row[None])[0], psi, configs, function)
+
+
+compiled_log_network = jax.jit(Wavefunction.log_network)

@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ansatz.numerics.chunking import even_chunks, in_chunks, sum_chunks, take_chunk
+from ansatz.numerics.kernels.call_frame import can_call_kernels
 from ansatz.numerics.products import row_products, weighted_sum
 from ansatz.numerics.sharding import Shards
 from samplers.support.hardware import hardware
@@ -26,6 +27,8 @@ MOST_STRIPS = 4
 NARROWEST_STRIP = 128
 # Two strips of this many columns stay in a CPU's second-level cache.
 COLUMNS_AT_ONCE = 2048
+# From this many multiplications in a layer, the kernel saves more time than it takes to load.
+KERNEL_WORK = 10**8
 
 Pairs = list[tuple[int, int]]
 
@@ -94,6 +97,33 @@ class Summed(NamedTuple):
         zeros = [jnp.zeros(shape, centres[0].dtype) for shape in shapes]
         inputs = [strip.left.T for strip in strips], centres, strips[0].scale
         return jax.lax.scan(add, zeros, jax.tree.map(by_turn, inputs))[0]
+
+    def square_by_kernel(self, centre: Array) -> Array | None:
+        """The products of its own rows, part after part, or None if the kernel does not serve."""
+        dtype, (samples, parts, _, narrow), wide = centre.dtype, self.left.shape, centre.shape[-1]
+        rows = samples * parts
+        is_large = rows**2 * narrow * wide >= KERNEL_WORK
+        if not (
+            is_large and dtype in (np.float32, np.float64) and can_call_kernels(in_double=False)
+        ):
+            return None
+        from ansatz.geometry.summed_kernel import SIDE, TILE_ROWS, WIDTH, worker
+
+        def in_vectors(factor: Array) -> Array:
+            padding = [(0, -samples % (TILE_ROWS * WIDTH)), (0, 0), (0, 0), (0, 0)]
+            factor = jnp.pad(factor.astype(dtype), padding)
+            return factor.reshape(-1, WIDTH, *factor.shape[1:]).transpose(2, 0, 4, 3, 1)
+
+        left, right = in_vectors(self.left), in_vectors(self.right)
+        scale = jnp.ones((narrow, wide), dtype) if self.scale is None else self.scale.astype(dtype)
+        vectors = parts * left.shape[1]
+        threads = worker(dtype).threads(narrow * wide // SIDE**2, rows**2 * SIDE**2 // WIDTH)
+        shapes = (threads, vectors, vectors, WIDTH, WIDTH), (threads, vectors, SIDE**2, WIDTH)
+        results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+        tiles = worker(dtype).on_threads(0, (left, right, centre, scale), results, threads)[0]
+        lower = jnp.tril(tiles.sum(axis=0).swapaxes(1, 2).reshape(vectors * WIDTH, -1))
+        square = (lower + jnp.tril(lower, -1).T).reshape(parts, -1, parts, len(lower) // parts)
+        return square[:, :samples, :, :samples].reshape(rows, rows)
 
 
 Group = Written | Outer | Summed
@@ -178,8 +208,13 @@ def _tile(groups: list[Group], others: list[Group] | None, centres: list[PyTree]
     every = [(i, j) for i in range(count) for j in range(count)]
     pairs = [(i, count + j) for i, j in every] if others else [(i, j) for i, j in every if j <= i]
 
-    totals: list[Array] = []
+    totals, squares = list[Array](), list[Array]()
     for index, centre in enumerate(centres):
+        group = groups[index]
+        if isinstance(group, Summed) and not others:
+            if (square := group.square_by_kernel(centre)) is not None:
+                squares.append(square)
+                continue
         blocks = [groups[index], others[index]] if others else [groups[index]]
         strips = [_strip(block, place) for block in blocks for place in places]
         # One group at a time, so that each reuses the memory of the one before.
@@ -187,10 +222,11 @@ def _tile(groups: list[Group], others: list[Group] | None, centres: list[PyTree]
         own = [jax.tree.map(operator.itemgetter(part), centre) for _, part in places * len(blocks)]
         products = blocks[0].products(strips, own, pairs)
         totals = list(map(operator.add, totals, products)) if totals else products
-    found = {(i, j % count): total for (i, j), total in zip(pairs, totals, strict=True)}
-    tiles = [found[i, j] if (i, j) in found else found[j, i].conj().T for i, j in every]
-    matrix = jnp.block([tiles[i * count : (i + 1) * count] for i in range(count)])
-    return matrix.reshape(parts, samples, parts, samples)
+    if totals:
+        found = {(i, j % count): total for (i, j), total in zip(pairs, totals, strict=True)}
+        tiles = [found[i, j] if (i, j) in found else found[j, i].conj().T for i, j in every]
+        squares.append(jnp.block([tiles[i * count : (i + 1) * count] for i in range(count)]))
+    return _total(squares).reshape(parts, samples, parts, samples)
 
 
 def _strip(group: Group, place: tuple[slice, int]) -> Group:

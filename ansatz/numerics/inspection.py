@@ -106,12 +106,16 @@ def flop_count(fun: Callable[..., PyTree], *args: PyTree) -> float:
     """
     with shaped_for(H100):  # A CPU's kernels would hide their work.
         equations = jax.make_jaxpr(fun)(*args).jaxpr.eqns
-    return max(sum(map(_operations, equations)), 2 * sum(x.size for x in jax.tree.leaves(args)))
+    return max(operations_in(equations), 2 * sum(x.size for x in jax.tree.leaves(args)))
+
+
+def operations_in(equations: list[JaxprEqn]) -> float:
+    return sum(map(_operations, equations))
 
 
 def _operations(equation: JaxprEqn) -> float:
     name, params = equation.primitive.name, equation.params
-    if inner := [sum(map(_operations, jaxpr.eqns)) for jaxpr in jaxprs_in_params(params)]:
+    if inner := [operations_in(jaxpr.eqns) for jaxpr in jaxprs_in_params(params)]:
         return max(inner) * params.get("length", 1)
     if name in MOVES_ONLY:
         return 0

@@ -17,7 +17,10 @@ SIDE = 6
 
 
 def inputs(samples: int) -> tuple[Any, Any, jax.Array, jax.Array]:
-    model, (first, second, third) = workloads.user_vit(SIDE), jax.random.split(jax.random.key(0), 3)
+    model, (first, second, third) = (
+        workloads.black_box(SIDE),
+        jax.random.split(jax.random.key(0), 3),
+    )
     configs = jax.random.rademacher(first, (samples, SIDE**2), jnp.int32)
     cotangent = jax.random.normal(second, (samples,), jnp.complex64)
     return model, jax.jit(model.init)(third, configs[:1]), configs, cotangent

@@ -49,6 +49,10 @@ if couplings["model"] == "ising":
     spins = nk.hilbert.Spin(0.5, side**2)
     operator = nk.operator.IsingJax(spins, nearest, h=couplings["h"], J=-1.0, dtype=np.float32)
     sampler = nk.sampler.MetropolisLocal(spins, **chains)
+elif couplings["model"] == "heisenberg":
+    spins = nk.hilbert.Spin(0.5, side**2, total_sz=0)
+    operator = nk.operator.Heisenberg(spins, nearest, J=1 / 4, dtype=np.float32).to_jax_operator()
+    sampler = nk.sampler.MetropolisExchange(spins, graph=nearest, **chains)
 elif couplings["model"] == "hubbard":
     numbers = tuple(couplings["electrons"])
     modes = nk.hilbert.SpinOrbitalFermions(side**2, s=0.5, n_fermions_per_spin=numbers)
@@ -70,7 +74,7 @@ if ansatz["kind"] == "rbm":
 elif ansatz["kind"] == "slater":
     model = SlaterJastrow(modes, side)
 else:
-    model = workloads.user_vit(side)
+    model = workloads.black_box(side, ansatz["kind"])
 
 state = nk.vqs.MCState(
     sampler,

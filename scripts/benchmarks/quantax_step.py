@@ -60,8 +60,8 @@ elif ansatz["kind"] == "slater":  # Of its determinants, only the general one ha
     model = qtx.model.GeneralJastrow(jastrow, qtx.model.GeneralDet())
 else:
     model = FromFlax(
-        workloads.user_vit(side).init(jax.random.key(0), jnp.ones(side**2)),
-        workloads.user_vit(side),
+        workloads.black_box(side).init(jax.random.key(0), jnp.ones(side**2)),
+        workloads.black_box(side),
     )
 
 state = qtx.state.Variational(model, max_parallel=(args.chunk, args.chunk_bwd or samples))

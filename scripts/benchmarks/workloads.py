@@ -25,7 +25,11 @@ from vmc.training.planning import plan_run
 from vmc.training.state import RunState
 
 CONFIGS = Path(__file__).parents[2] / "vmc/examples"
-WORKLOADS = ("ising_rbm", "j1j2_rbm", "j1j2_vit", "j1j2_pairs", "j1j2_projected", "hubbard_slater")
+BLACK_BOXES = ("j1j2_vit", "heisenberg_cnn")
+WORKLOADS = (
+    *("ising_rbm", "j1j2_rbm", "j1j2_pairs", "j1j2_projected", "hubbard_slater"),
+    *BLACK_BOXES,
+)
 GPU_SIZE = ["lattice.extent=[10, 10]", "sampler.samples=4096", "sampler.sweep_size=100"]
 # For rehearsals, whose times mean nothing.
 SMALL_SIZE = ["sampler.samples=64", "sampler.chains=64"]
@@ -46,7 +50,7 @@ def workload_config(workload: str, size: str, overrides: Sequence[str] = ()) -> 
     elif size == "gpu" and workload == "j1j2_projected":
         overrides = ["sampler.samples=2048", *overrides]
     elif size == "gpu":
-        side = ["ansatz.side=10"] if workload == "j1j2_vit" else []
+        side = ["ansatz.side=10"] if workload in BLACK_BOXES else []
         chains = ["sampler.chains=4096"] if workload in ("j1j2_pairs", "hubbard_slater") else []
         filling = ["hamiltonian.electrons=[44, 44]", "ansatz.cell=[10, 10]"]
         filling = filling if workload == "hubbard_slater" else []
@@ -54,9 +58,9 @@ def workload_config(workload: str, size: str, overrides: Sequence[str] = ()) -> 
     return read_config(CONFIGS / f"bench_{workload}.toml", overrides)
 
 
-def user_vit(side: int) -> Any:
-    """The black-box transformer of the `j1j2_vit` workload."""
-    return import_named("kind", "user_vit:UserViT", CONFIGS)(side)
+def black_box(side: int, kind: str = "user_vit:UserViT") -> Any:
+    """One of the networks that every engine gets as a user's own."""
+    return import_named("kind", kind, CONFIGS)(side)
 
 
 def planned(config: dict[str, Any]) -> RunPlan:

@@ -1,7 +1,6 @@
 """Where a step's configurations come from: Markov chains, the model itself, or a sum over all."""
 
 import dataclasses
-import functools
 from typing import NamedTuple, Protocol
 
 import jax
@@ -197,7 +196,7 @@ def _spread_over_images(
     configs = projection.from_image(image, configs)
 
     def log_weights(chunk: Array) -> Array:
-        terms = projection.log_terms(functools.partial(psi.unprojected, psi.params), chunk)
+        terms = psi.log_terms(chunk)
         rounding = jax.nn.logsumexp(terms.real, axis=1) + np.log(NODE * jnp.finfo(terms.dtype).eps)
         terms = terms.astype(jnp.promote_types(terms.dtype, float))
         drawn = jax.nn.logsumexp(2 * beta * terms.real, axis=1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ansatz.core.model import Model
 from ansatz.core.product import Product
-from ansatz.core.wavefunction import Wavefunction
+from ansatz.core.wavefunction import Wavefunction, compiled_log_network
 from vmc.lattices.point_group import point_operations
 from vmc.operators.on_lattice import on_lattice
 from vmc.operators.protocol import AnyHamiltonian
@@ -108,7 +108,7 @@ def broken_invariance(hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: A
             lambda x, rng=rng: (x + NOISE * rng.normal(size=x.shape)).astype(x.dtype), bare.params
         )
         for each in (bare, bare.with_params(nearby)):
-            logs = np.asarray(_log_network(each, np.concatenate([rows, *images])))
+            logs = np.asarray(compiled_log_network(each, np.concatenate([rows, *images])))
             own, *moved = logs.reshape(-1, len(rows))
             coarsest = max(jnp.finfo(x.dtype).eps for x in [logs, *jax.tree.leaves(each.params)])
             rounding = TOLERANCE * float(coarsest) * np.sqrt(1 + abs(own))
@@ -120,6 +120,3 @@ def broken_invariance(hamiltonian: AnyHamiltonian, psi: Wavefunction, configs: A
                         "invariant_under says so. Take that out of the list, or correct the model."
                     )
     return None
-
-
-_log_network = jax.jit(Wavefunction.log_network)

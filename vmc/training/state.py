@@ -1,6 +1,5 @@
 """Where a run stands, and where it stands as it enters a stage."""
 
-import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -190,4 +189,4 @@ def _vanishes(psi: Wavefunction, configs: np.ndarray) -> bool:
 @jax.jit
 def _log_terms(psi: Wavefunction, configs: np.ndarray) -> jax.Array:
     assert psi.projection
-    return psi.projection.log_terms(functools.partial(psi.unprojected, psi.params), configs)  # type: ignore[arg-type]
+    return psi.log_terms(configs)

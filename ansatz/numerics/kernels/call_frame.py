@@ -31,9 +31,12 @@ _RESULTS = [np.arange(20, 27, dtype=np.int32), np.arange(30, 42, dtype=np.float3
 _handlers: list[object] = []  # XLA holds only their addresses.
 
 
-def can_call_kernels() -> bool:
-    """Whether this device has kernels, and they fit. Ask it last, as it imports Numba."""
-    return hardware().has_kernels and _kernels_fit()
+def can_call_kernels(in_double: bool = True) -> bool:
+    """Whether this device has kernels, and they fit. Ask it last, as it imports Numba.
+
+    in_double: whether they take 64-bit numbers, which JAX has only with x64 on.
+    """
+    return (hardware().has_kernels if in_double else hardware().cores > 0) and _kernels_fit()
 
 
 @functools.cache

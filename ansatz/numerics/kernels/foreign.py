@@ -49,7 +49,16 @@ _LARGEST_PRODUCT = 2**18
 _WORK_PER_THREAD = 2 * 10**6
 
 # The addresses of the workers. Compiled code holds none, so that it can be kept on disk.
-_FAMILIES = ("pairs", "cholesky", "machines", "determinants", "projection", "local")
+_FAMILIES = (
+    "pairs",
+    "cholesky",
+    "machines",
+    "determinants",
+    "projection",
+    "local",
+    "any_network",
+    "gram",
+)
 _DTYPES = ("float64", "complex128", "float32", "complex64")
 _WORKERS = (ctypes.c_int64 * (len(_FAMILIES) * len(_DTYPES)))()
 llvmlite.binding.add_symbol("psigrad_workers", ctypes.addressof(_WORKERS))

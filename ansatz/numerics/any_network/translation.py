@@ -1,0 +1,194 @@
+"""From the traced program of one configuration to the kernel's instructions.
+
+An equation is one of four kinds. Those that are the same for every configuration are left to JAX,
+and give the kernel its weights and constants. Of the others, the kernel takes all that it knows,
+and JAX those that come before it, such as on integers, and after it, such as on complex numbers.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import Tracer
+from jax.extend.core import JaxprEqn, Literal, Var
+
+from ansatz.numerics.any_network import layouts
+from ansatz.numerics.any_network.formulas import FORMULAS, operand_count
+from ansatz.numerics.any_network.instructions import Instruction
+from ansatz.numerics.any_network.kernel import Tile, operations
+from samplers.programs.tracing import Program, evaluate
+
+PRODUCTS = ("dot_general", "conv_general_dilated")
+REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}
+SYNONYMS = {"add_any": "add", "and": "min", "or": "max"}
+# A larger network has layers that XLA runs well, and instructions that outgrow the caches.
+MOST_LABELS = 2**22
+
+
+class TooLargeError(Exception):
+    pass
+
+
+class Translation:
+    """The row is the last argument of the program.
+
+    shared, before, after: the equations that JAX runs once, and for each row.
+    constants, inputs: the labels of what the kernel is given. labels: those and all it works out.
+    weights: the right factors of products, each with the function that puts it in tiles.
+    """
+
+    def __init__(self, program: Program, dtype: np.dtype) -> None:
+        self.program, self.dtype = program, dtype
+        self.shared, self.before, self.after = (list[JaxprEqn]() for _ in range(3))
+        self.instructions = list[Instruction]()
+        self.constants: list[tuple[Any, np.ndarray]] = []
+        self.inputs: dict[Var, np.ndarray] = {}
+        self.labels: dict[Var, np.ndarray] = {}
+        self.weights: list[tuple[Any, Callable[[Any], Any]]] = []
+        self._label_count = self._weight_count = 1  # The first of each is the zero that pads.
+        self._makers = {var: each for each in program.jaxpr.eqns for var in each.outvars}
+        self._of_row, self._late = {program.jaxpr.invars[-1]}, set[Var]()
+        self._worked_out = set[Var]()
+
+        for equation in program.jaxpr.eqns:
+            variables = {var for var in equation.invars if isinstance(var, Var)}
+            if not variables & self._of_row:
+                self.shared.append(equation)
+                continue
+            self._of_row.update(equation.outvars)
+            if not variables & self._late and (results := self._translated(equation)):
+                self.labels.update(zip(equation.outvars, results, strict=True))
+                self._worked_out.update(equation.outvars)
+            elif variables & (self._late | self._worked_out):
+                self.after.append(equation)
+                self._late.update(equation.outvars)
+            else:
+                self.before.append(equation)
+
+    @property
+    def outputs(self) -> list[Var]:
+        """What JAX needs from the kernel."""
+        needed = [*(var for each in self.after for var in each.invars), *self.program.jaxpr.outvars]
+        return list(
+            dict.fromkeys(x for x in needed if isinstance(x, Var) and x in self._worked_out)
+        )
+
+    def _translated(self, equation: JaxprEqn) -> list[np.ndarray] | None:
+        """The labels of its results, or None if the kernel cannot run it."""
+        name, params = equation.primitive.name, equation.params
+        name = SYNONYMS.get(name, name)
+        operands = equation.invars[: 1 if name in layouts.INDEXING else None]
+        avals: list[Any] = [var.aval for var in (*operands, *equation.outvars)]
+        if not all(getattr(x, "dtype", None) in (self.dtype, bool) and x.size for x in avals):
+            return None
+        is_real, shape = all(aval.dtype == self.dtype for aval in avals), avals[-1].shape
+        if name in layouts.MOVES | layouts.INDEXING:
+            makes_truths = avals[0].dtype != bool and avals[-1].dtype == bool
+            return None if makes_truths else self._moved(equation, operands)
+        if name in PRODUCTS and is_real and params.get("batch_group_count", 1) == 1:
+            return [self._product(equation)]
+        if name in REDUCTIONS and is_real:
+            return [self._reduced(REDUCTIONS[name], self._labels_of(operands[0]), params["axes"])]
+        if name == "integer_pow" and params["y"] > 0:
+            return [self._power(self._labels_of(operands[0]), params["y"])]
+        if name in FORMULAS and len(operands) == operand_count(name):
+            arrays = [np.broadcast_to(self._labels_of(var), shape) for var in operands]
+            return [self._elementwise(name, *arrays)]
+        return None
+
+    def _new(self, shape: tuple[int, ...]) -> np.ndarray:
+        first, self._label_count = self._label_count, self._label_count + math.prod(shape)
+        if self._label_count > MOST_LABELS:
+            raise TooLargeError
+        return np.arange(first, self._label_count, dtype=np.int32).reshape(shape)
+
+    def _labels_of(self, var: Any) -> np.ndarray:
+        if isinstance(var, Var) and var in self.labels:
+            return self.labels[var]
+        maker = self._makers.get(var) if isinstance(var, Var) else None
+        if maker and maker.primitive.name == "broadcast_in_dim" and var not in self._of_row:
+            return layouts.moved(maker, [self._labels_of(maker.invars[0])])[0]
+        labels = self._new(var.aval.shape)
+        if isinstance(var, Var):
+            self.labels[var] = labels
+        if self._is_of_row(var):
+            self.inputs[var] = labels
+        else:
+            self.constants.append((var, labels))
+        return labels
+
+    def _is_of_row(self, var: Any) -> bool:
+        return isinstance(var, Var) and var in self._of_row
+
+    def _value_of(self, var: Any) -> np.ndarray | None:
+        """If it depends on no argument of the program."""
+        if isinstance(var, Literal):
+            return np.asarray(var.val)
+        if maker := self._makers.get(var):
+            operands = [self._value_of(each) for each in maker.invars]
+            if any(operand is None for operand in operands):
+                return None
+            with jax.ensure_compile_time_eval():
+                return np.asarray(evaluate(maker, operands)[maker.outvars.index(var)])
+        consts = dict(zip(self.program.jaxpr.constvars, self.program.consts, strict=True))
+        is_known = var in consts and not isinstance(consts[var], Tracer)
+        return np.asarray(consts[var]) if is_known else None
+
+    def _moved(self, equation: JaxprEqn, operands: Any) -> list[np.ndarray] | None:
+        others = equation.invars[len(operands) :]
+        indices: list[Any] = [None if self._is_of_row(x) else self._value_of(x) for x in others]
+        if any(index is None for index in indices):
+            return None
+        results = layouts.moved(equation, [*map(self._labels_of, operands), *indices])
+        return results if all(labels.min() >= 0 for labels in results) else None
+
+    def _elementwise(self, name: str, *operands: np.ndarray) -> np.ndarray:
+        result = self._new(operands[0].shape)
+        self.instructions.append(Instruction(name, result.ravel(), [x.ravel() for x in operands]))
+        return result
+
+    def _power(self, base: np.ndarray, exponent: int) -> np.ndarray:
+        if exponent == 1:
+            return base
+        square = self._elementwise("square", self._power(base, exponent // 2))
+        return self._elementwise("mul", square, base) if exponent % 2 else square
+
+    def _reduced(self, name: str, labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+        """In pairs, which also keeps the rounding of a long sum small."""
+        terms = np.moveaxis(labels, axes, range(len(axes)))
+        terms = terms.reshape(-1, *terms.shape[len(axes) :])
+        while half := len(terms) // 2:
+            paired = self._elementwise(name, terms[:half], terms[half : 2 * half])
+            terms = np.concatenate([paired, terms[2 * half :]])
+        return np.asarray(terms[0])
+
+    def _product(self, equation: JaxprEqn) -> np.ndarray:
+        *arrangements, restored = layouts.as_matrices(equation)
+        sides = list(zip(equation.invars, arrangements, strict=True))
+        # Weights belong on the right. A convolution's image cannot go there: its windows repeat.
+        is_swapped = equation.primitive.name == "dot_general" and not self._is_of_row(sides[0][0])
+        (first, arrange_first), (second, arrange) = sides[::-1] if is_swapped else sides
+        left, by_weights = arrange_first(self._labels_of(first)), not self._is_of_row(second)
+        matrices, rows, terms = left.shape
+        columns = second.aval.size // (matrices * terms)  # type: ignore[attr-defined]
+
+        def tiles_needed(tile: Tile) -> tuple[int, int]:
+            return math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
+
+        tiles = [each for each in operations(self.dtype) if isinstance(each, Tile)]
+        tiles = [each for each in tiles if each.by_weights == by_weights]
+        tile = min(tiles, key=lambda each: math.prod(tiles_needed(each)))
+        down, across = tiles_needed(tile)
+        operands = [layouts.in_tiles(left, tile.rows)]
+        header = matrices, down, across, terms, self._weight_count
+        if by_weights:
+            self.weights.append((second, lambda x: layouts.in_tiles(arrange(x), tile.columns)))
+            self._weight_count += matrices * across * terms * tile.columns
+        else:
+            operands.append(layouts.in_tiles(arrange(self._labels_of(second)), tile.columns))
+        result = self._new((matrices, down, across, tile.rows, tile.columns))
+        self.instructions.append(Instruction(tile, result, operands, header))
+        whole = result.swapaxes(2, 3).reshape(matrices, down * tile.rows, -1)[:, :rows, :columns]
+        return restored(whole.swapaxes(1, 2) if is_swapped else whole)

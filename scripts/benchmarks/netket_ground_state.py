@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import runpy
 from pathlib import Path
 
 import jax
@@ -13,15 +14,20 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--out", type=Path, required=True, help="a folder for log.jsonl")
 parser.add_argument("--side", type=int, required=True)
 parser.add_argument("--J2", type=float, default=0.0)
-parser.add_argument("--model", choices=("invariant", "projected", "gcnn"), required=True)
+parser.add_argument(
+    "--model", choices=("invariant", "projected", "gcnn", "cnn", "vit"), required=True
+)
 parser.add_argument("--group", choices=("translation", "space"), default="translation")
 parser.add_argument("--width", type=int, default=2, help="α, or the features of a layer")
+parser.add_argument("--mode", choices=("irreps", "fft"), default="irreps", help="of the gcnn")
 parser.add_argument("--samples", type=int, default=512)
 parser.add_argument("--sweep", type=int, help="proposals between samples; by default the sites")
 parser.add_argument("--rate", type=float, default=0.05)
 parser.add_argument("--shift", type=float, default=1e-3)
 parser.add_argument("--momentum", type=float)
 parser.add_argument("--longest-step", type=float, default=0.3)
+parser.add_argument("--chunk", type=int, default=1024, help="configurations in a forward pass")
+parser.add_argument("--on-the-fly", action="store_true", help="do not store the Jacobian")
 parser.add_argument("--steps", type=int, default=1000)
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
@@ -43,8 +49,19 @@ if args.model == "invariant":
     )
 elif args.model == "projected":
     model = nk.nn.blocks.SymmExpSum(nk.models.RBM(dtype, alpha=args.width), group)
+elif args.model == "gcnn":
+    model = nk.models.GCNN(
+        square,
+        layers=2,
+        features=args.width,
+        mode=args.mode,
+        param_dtype=dtype,
+        complex_output=bool(args.J2),
+    )
 else:
-    model = nk.models.GCNN(group, layers=2, features=args.width, mode="irreps", param_dtype=dtype)
+    # By its path, since the time of importing psigrad is not NetKet's.
+    file = Path(__file__).parents[2] / f"vmc/examples/user_{args.model}.py"
+    model = runpy.run_path(str(file))[{"cnn": "UserCNN", "vit": "UserViT"}[args.model]](args.side)
 
 sampler = nk.sampler.MetropolisExchange(
     spins, graph=bonds, n_chains=args.samples, sweep_size=args.sweep
@@ -54,7 +71,7 @@ state = nk.vqs.MCState(
     model,
     n_samples=args.samples,
     n_discard_per_chain=0,
-    chunk_size=1024,
+    chunk_size=args.chunk,
     seed=args.seed,
     sampler_seed=args.seed,
 )
@@ -65,7 +82,7 @@ driver = nk.driver.VMC_SR(
     diag_shift=args.shift,
     momentum=args.momentum,
     variational_state=state,
-    on_the_fly=False,
+    on_the_fly=args.on_the_fly,
 )
 
 args.out.mkdir(parents=True, exist_ok=True)

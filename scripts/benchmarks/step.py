@@ -26,6 +26,11 @@ PEERS = {
             "netket --dense --packed --chunk 256",
             "quantax --chunk 256",
         ],
+        "heisenberg_cnn": [
+            "netket --dense --packed --chunk 1024",
+            "netket --dense --packed --chunk 256",
+            "netket --dense --packed --chunk 4096",
+        ],
         "j1j2_pairs": ["quantax --chunk 4096", "quantax --chunk 512"],
         "hubbard_slater": [
             "netket --dense --packed --chunk 1024",
@@ -39,6 +44,7 @@ PEERS = {
         "j1j2_vit": [
             f"{peer} --chunk 32768 --chunk-bwd 512" for peer in ("netket --packed", "quantax")
         ],
+        "heisenberg_cnn": ["netket --dense --packed --chunk 32768"],
         "j1j2_pairs": ["quantax --chunk 65536"],
         "hubbard_slater": ["netket --dense --packed --chunk 32768", "quantax --chunk 65536"],
     },

@@ -46,24 +46,19 @@ def sectors_holding(exact: ExactState, sectors: list[Sector], space: SpinSpace) 
 
 
 def rank_sectors(
-    sectors: list[Sector],
-    own: Sector,
-    configs: np.ndarray,
-    weights: np.ndarray,
-    evaluate: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    sectors: list[Sector], own: Sector, weights: np.ndarray, at_images: Callable[[np.ndarray], Any]
 ) -> list[tuple[float, Sector]]:
     """The energy of a state's projection on each sector where it has weight, the lowest first.
 
-    own: the sector that the state is in already. evaluate: gives its log ψ and local energies.
+    own: the sector that the state is in already. weights: of its samples.
+    at_images: gives log Uψ and the local energies of Uψ at those, for each U of some elements.
     """
     group = own.group
-    log_psi, energies = np.full((2, len(group), len(configs)), np.nan, complex)
+    log_psi, energies = np.full((2, len(group), len(weights)), np.nan, complex)
     needed = np.unique(np.concatenate([sector.members for sector in sectors]))
-    for coset in group.cosets(needed, own.members):
-        images = group.images(coset[0], configs)
-        log_psi[coset], energies[coset] = evaluate(images)
-        log_psi[coset] += 1j * group.angles(coset[0], images)
-        log_psi[coset] += np.log(own.characters[own.members])[:, None]
+    cosets = group.cosets(needed, own.members)
+    log_psi[cosets], energies[cosets] = np.asarray(at_images(cosets[:, 0]))[:, :, None]
+    log_psi[cosets] += np.log(own.characters[own.members])[:, None]
     amplitudes = np.nan_to_num(np.exp(log_psi - np.nanmax(log_psi.real, axis=0)))
     shares, totals = _weights_and_energies(sectors, amplitudes, energies, weights / weights.sum())
     found = np.flatnonzero(shares > LEAST_WEIGHT)

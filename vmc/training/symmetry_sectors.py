@@ -1,18 +1,27 @@
 """Which symmetry sector a stage trains in: by a theorem, diagonalisation, projection or trials."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from ansatz.core.projection import Projection
+from ansatz.core.wavefunction import Wavefunction
+from ansatz.numerics.chunking import map_chunks
 from vmc.engine.race import TRIAL_STEPS, Entry, Round, race, trial
 from vmc.engine.step import Stream, draw_batch, evaluate
 from vmc.exact.diagonalization import is_quick
 from vmc.exact.sector_choice import rank_sectors, sectors_holding
+from vmc.operators.matrix_elements import MatrixElements
+from vmc.operators.on_lattice import on_lattice
 from vmc.support import activity
+from vmc.support.devices import compiled
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
 from vmc.symmetry.quantum_numbers import Symmetry
@@ -88,16 +97,43 @@ def _ranking_by_projection(plan: RunPlan, sectors: list[Sector], run: RunState) 
         batch, _, state = draw_batch(step_plan, state, Stream.RANKING, index, discard)
         batches.append(jax.device_get(batch))
 
-    def log_psi_and_energies(configs: np.ndarray) -> Any:
-        parts = np.split(configs, len(batches))
-        return np.concatenate([evaluate(step_plan, state, part) for part in parts], axis=1)
+    def at_image(element: int) -> np.ndarray:
+        images = group.images(element, configs)
+        parts = [evaluate(step_plan, state, part) for part in np.split(images, len(batches))]
+        log_psi, energies = np.concatenate(parts, axis=1)
+        return np.array([log_psi + 1j * group.angles(element, images), energies])
+
+    def at_images(elements: np.ndarray) -> Any:
+        psi, signs = state.psi, 1 - 2 * group.flips[elements]
+        images = Projection(
+            group.permutations[elements], signs, np.ones(len(signs)), psi.angles, group.particles
+        )
+        if psi.projection or psi.model.passes(images) == len(images):
+            return np.stack([at_image(element) for element in elements], axis=1)
+        psi = dataclasses.replace(psi, angles=None, projection=images)
+        return _in_one_pass(on_lattice(plan.hamiltonian).traceless_elements, psi, configs)  # type: ignore[union-attr]
 
     configs = np.concatenate([batch.configs for batch in batches])
     weights = np.concatenate([batch.weights for batch in batches])
-    own = run.sector
+    own, group = run.sector, run.sector.group
     if len(own.members) == 1:
         own = plan.sectors.projector.own_sector(plan.stages[run.stage_index].network)
-    return rank_sectors(sectors, own, configs, weights, log_psi_and_energies)
+    return rank_sectors(sectors, own, weights, at_images)
+
+
+@compiled
+def _in_one_pass(table: MatrixElements, psi: Wavefunction, configs: Array) -> Array:
+    """log Uψ and its local energies for each U of a projection, if a pass gives all the images."""
+
+    def of_chunk(chunk: Array) -> Array:
+        neighbours, elements = table.neighbours(chunk)
+        logs = map_chunks(psi.log_terms, jax.lax.collapse(neighbours, 0, 2), psi.chunk_size)
+        logs = logs.reshape(*elements.shape, -1)
+        energies = (elements[..., None] * jnp.exp(logs - logs[:, :1])).sum(axis=1)
+        return jnp.stack([logs[:, 0], energies], axis=1)
+
+    rows = max(psi.chunk_size // (len(table.moves) + 1), 1)
+    return jnp.moveaxis(map_chunks(of_chunk, configs, rows), 0, -1)
 
 
 def trial_steps(plan: RunPlan, index: int) -> int:

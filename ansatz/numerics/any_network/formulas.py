@@ -102,6 +102,7 @@ FORMULAS: dict[str, Callable[..., Vector]] = {
     "cosh": _cosh,
     "log": _log,
     "log1p": _log1p,
+    "is_finite": lambda x: x.called("fabs").where("<", math.inf, 1, 0),
     "select_n": lambda which, no, yes: which.where("==", 0, no, yes),
     **{name: _comparison(relation) for name, relation in _RELATIONS.items()},
 }

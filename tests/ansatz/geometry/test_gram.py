@@ -13,7 +13,9 @@ from toy_models import SITES, layered, layered_params
 import ansatz
 import ansatz.derivatives.factors
 import ansatz.geometry.gram
+import ansatz.numerics.kernels.foreign
 import vmc
+from samplers.support.hardware import hardware, shaped_for
 
 CONFIGS = basis(SITES)[:13]
 WEIGHTS = np.random.default_rng(0).dirichlet(np.ones(len(CONFIGS)))
@@ -63,6 +65,25 @@ def test_against_central_differences(model, params, chunk_size, scaled, small_is
     np.testing.assert_allclose(gram, expected, atol=1e-8 * abs(expected).max())
 
 
+@pytest.mark.parametrize(("model", "scaled", "cores"), [(layered, True, 1), (real_part, False, 3)])
+def test_the_kernel_gives_the_plain_products(
+    model, scaled, cores, small_is_large, monkeypatch, x64
+):
+    monkeypatch.setattr(ansatz.geometry.gram, "KERNEL_WORK", 0)
+    monkeypatch.setattr(ansatz.numerics.kernels.foreign, "_WORK_PER_THREAD", 1)
+    params, configs = layered_params(float), basis(SITES)[:45]
+    tensor = ansatz.geometric_tensor(model, params, configs)
+    if scaled:
+        tensor = dataclasses.replace(tensor, scale=jax.tree.map(abs, randomised(params, 1.0)))
+    grams = []
+    for count in (cores, 0):
+        with shaped_for(dataclasses.replace(hardware(), cores=count)):
+            traced = jax.jit(type(tensor).gram).trace(tensor)
+            assert ("ffi_call" in str(traced.jaxpr)) == bool(count)
+            grams.append(traced.lower().compile()(tensor))
+    np.testing.assert_allclose(*grams, atol=1e-12 * abs(grams[1]).max())
+
+
 class Mixer(nn.Module):
     @nn.compact
     def __call__(self, s):
@@ -72,7 +93,8 @@ class Mixer(nn.Module):
 
 
 @thorough
-def test_float32_gives_the_float64_step_on_trained_parameters(x64):
+def test_float32_gives_the_float64_step_on_trained_parameters(monkeypatch, x64):
+    monkeypatch.setattr(ansatz.geometry.gram, "KERNEL_WORK", 0)
     hamiltonian = vmc.models.j1j2(vmc.lattices.chain(12), J2=0.4)
     sampler = vmc.Metropolis(samples=256, final_samples=256)
     result = vmc.ground_state(hamiltonian, Mixer(), sampler=sampler, steps=60, progress=False)

@@ -1,0 +1,224 @@
+"""The kernel that runs any real network, against JAX itself and against NumPy."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from oracles import randomised, thorough
+
+import ansatz
+import vmc
+from ansatz.numerics.any_network import rows as any_network
+from ansatz.numerics.any_network import translation
+from samplers.support.hardware import hardware, shaped_for
+from vmc.examples.user_cnn import UserCNN
+from vmc.examples.user_vit import UserViT
+
+SPINS = np.random.default_rng(0).choice([-1, 1], (37, 16)).astype(np.int32)
+
+
+@pytest.fixture(autouse=True)
+def small_is_large(monkeypatch):
+    monkeypatch.setattr(any_network, "LEAST_WORK", 0)
+    monkeypatch.setattr(any_network, "OPERATIONS_AT_ONCE", 1e-6)
+
+
+def with_cores(count):
+    return shaped_for(dataclasses.replace(hardware(), cores=count))
+
+
+def both_ways(of_row, shared, rows, uses_kernel=True):
+    plainly = jax.vmap(of_row, (None, 0))
+    traced = jax.jit(lambda *x: any_network.by_kernel(of_row, *x, plainly)).trace(shared, rows)
+    assert ("ffi_call" in str(traced.jaxpr)) == uses_kernel
+    return traced.lower().compile()(shared, rows), jax.jit(plainly)(shared, rows)
+
+
+FUNCTIONS = {
+    jnp.exp: np.exp,
+    jnp.expm1: np.expm1,
+    jnp.log: np.log,
+    jnp.log1p: np.log1p,
+    jnp.tanh: np.tanh,
+    jnp.cosh: np.cosh,
+    jnp.sqrt: np.sqrt,
+    jax.lax.rsqrt: lambda x: 1 / np.sqrt(x),
+    jax.nn.sigmoid: lambda x: 1 / (1 + np.exp(-x)),
+    jax.nn.softplus: lambda x: np.logaddexp(x, 0),
+    jax.nn.relu: lambda x: np.maximum(x, 0),
+    jax.nn.elu: lambda x: np.where(x > 0, x, np.expm1(x)),
+    lambda x: jnp.minimum(2, -(x**5)): lambda x: np.minimum(2, -(x**5)),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_functions_are_good_to_a_few_roundings_and_keep_infinities(dtype, x64):
+    limits = np.finfo(dtype)
+    sizes = np.r_[np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 1.2 * np.log(limits.max), 4000)]
+    x = np.r_[sizes, -sizes, 1 + np.linspace(-0.5, 0.5, 999), -1, np.inf, -np.inf, np.nan]
+    x = x.astype(dtype)
+    found, _ = both_ways(lambda _, x: [function(x) for function in FUNCTIONS], (), x)
+    with np.errstate(all="ignore"):
+        expected = [
+            function(x.astype(np.longdouble)).astype(dtype) for function in FUNCTIONS.values()
+        ]
+    for values, exact in zip(found, expected, strict=True):
+        np.testing.assert_allclose(values, exact, rtol=5 * limits.eps, atol=2 * limits.tiny)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_convolution(seed, x64):
+    rng = np.random.default_rng(seed)
+    space, groups = "xyz"[: rng.integers(1, 4)], int(rng.integers(1, 3))
+
+    def numbers(low, high):
+        return [int(n) for n in rng.integers(low, high, len(space))]
+
+    def array(axes, *sizes):
+        order = "".join(rng.permutation(list(axes)))
+        return order, rng.normal(size=[sizes[axes.index(axis)] for axis in order])
+
+    image_axes, image = array("NC" + space, 2, 3 * groups, *numbers(7, 9))
+    filter_axes, filters = array("OI" + space, 5 * groups, 3, *numbers(1, 4))
+    layout = image_axes, filter_axes, "".join(rng.permutation(list("NC" + space)))
+    padding = list(zip(numbers(-1, 3), numbers(-1, 3), strict=True))
+    options = numbers(1, 3), padding, numbers(1, 3), numbers(1, 3), layout, groups
+
+    def of_row(filters, image):
+        own = filters * image.sum() if seed % 2 else filters
+        return jax.lax.conv_general_dilated(image, own, *options)
+
+    found, expected = both_ways(of_row, filters, rng.normal(size=(17, *image.shape)))
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "subscripts", ["ab,bc->ac", "abc,dcb->da", "abc,adc->dba", "a,b->ab", "ab,ab"]
+)
+def test_any_product_with_the_weights_on_either_side_or_on_neither(subscripts, x64):
+    rng, sizes = np.random.default_rng(1), {"a": 4, "b": 29, "c": 5, "d": 10}
+    shapes = [[sizes[axis] for axis in axes] for axes in subscripts.split("-")[0].split(",")]
+    weights = [rng.normal(size=shape) for shape in shapes]
+
+    def of_row(weights, x):
+        own = [jnp.tanh(each * x) for each in weights]
+        pairs = (own[0], weights[1]), (weights[0], own[1]), own
+        return [jnp.einsum(subscripts, *pair) for pair in pairs]
+
+    for found, expected in zip(*both_ways(of_row, weights, rng.normal(size=20)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+class Attention(nn.Module):
+    @nn.compact
+    def __call__(self, s):
+        x = nn.Embed(2, 8)((s + 1) // 2)[:, np.random.default_rng(0).permutation(16)]
+        x += nn.MultiHeadDotProductAttention(2)(nn.LayerNorm()(x), mask=np.tri(16, dtype=bool)[None, None])
+        x = jnp.roll(x, 1, axis=1)[:, ::-2] * jnp.stack(jnp.split(x, 2, axis=1)).max(axis=0)
+        return nn.Dense(2)(nn.silu(x).mean(axis=1)) @ jnp.array([1, 1j], jnp.complex64)
+
+
+class Skipping(nnx.Module):
+    """Its integers are read both before the kernel and after it."""
+
+    def __init__(self):
+        self.layer = nnx.Linear(16, 30, rngs=nnx.Rngs(0))
+        self.dropout = nnx.Dropout(0.1, deterministic=True, rngs=nnx.Rngs(1))
+
+    def __call__(self, s):
+        hidden = self.dropout(nnx.leaky_relu(self.layer(s)))
+        return jnp.sin(hidden).sum(axis=-1) * (s[:, 0] > 0)
+
+
+@pytest.mark.parametrize(
+    "model", [UserCNN(4), UserViT(4, width=16, depth=1), Attention(), Skipping()]
+)
+def test_networks_and_their_gradients(model, either_precision):
+    is_linen = isinstance(model, nn.Module)
+    params = randomised(jax.jit(model.init)(jax.random.key(0), SPINS), 0.3) if is_linen else None
+
+    def logs(params):
+        return ansatz.chunked_apply(model, params, SPINS)
+
+    assert "ffi_call" in str(jax.make_jaxpr(logs)(params))
+    found = logs(params)
+    with with_cores(0):
+        np.testing.assert_allclose(found, logs(params), rtol=2e-5, atol=2e-5)
+    if is_linen and not either_precision:
+        gradient = jax.jit(jax.grad(lambda p: logs(p).real.sum()))(params)
+        expected = jax.jit(jax.grad(lambda p: model.apply(p, SPINS).real.sum()))(params)
+        jax.tree.map(lambda *x: np.testing.assert_allclose(*x, 1e-4, 1e-3), gradient, expected)
+
+
+def layer(weights, s):
+    return jnp.tanh(s.astype(weights.dtype) @ weights)
+
+
+WEIGHTS = np.random.default_rng(2).normal(size=(16, 40)).astype(np.float32)
+
+
+def test_the_threads_and_the_batch_change_no_bit():
+    found = []
+    for cores, rows in [(1, SPINS), (3, SPINS), (2, SPINS[5:])]:
+        with with_cores(cores):
+            found.append(both_ways(layer, WEIGHTS, rows)[0][-32:])
+    np.testing.assert_array_equal(found[0], found[1])
+    np.testing.assert_array_equal(found[0], found[2])
+
+
+def test_several_sets_of_weights_side_by_side():
+    def logs(weights):
+        return any_network.by_kernel(layer, weights, SPINS, layer)
+
+    several = np.stack([WEIGHTS, -2 * WEIGHTS])
+    np.testing.assert_allclose(jax.vmap(logs)(several), np.tanh(SPINS @ several), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda x: jnp.take(x, np.array([3, 99]), fill_value=7.0),
+        lambda x: x[jnp.argmax(x[:3])],
+        lambda x: x.astype(bool) * x.astype(jnp.float16),
+        lambda x: jnp.cumsum(x) ** -2,
+        lambda x: (x[:0].sum(), x, jnp.ones(2)),
+    ],
+)
+def test_jax_finishes_what_the_kernel_cannot(after):
+    found, expected = both_ways(lambda w, s: after(2 + layer(w / 9, s)), WEIGHTS, SPINS)
+    jax.tree.map(lambda *x: np.testing.assert_allclose(*x, rtol=2e-3), found, expected)
+
+
+def test_complex_and_huge_networks_stay_with_jax(monkeypatch):
+    np.testing.assert_array_equal(*both_ways(layer, 0.1j * WEIGHTS, SPINS, uses_kernel=False))
+    monkeypatch.setattr(translation, "MOST_LABELS", 50)
+    np.testing.assert_array_equal(*both_ways(layer, WEIGHTS, SPINS, uses_kernel=False))
+
+
+def test_a_number_that_the_model_closes_over_has_its_gradient():
+    def total(scale):
+        return ansatz.chunked_apply(lambda w, s: layer(scale * w, s).sum(-1), WEIGHTS, SPINS).sum()
+
+    theta = SPINS @ WEIGHTS
+    assert jax.grad(total)(1.0) == pytest.approx((theta / np.cosh(theta) ** 2).sum(), rel=1e-3)
+
+
+@thorough
+@pytest.mark.parametrize(
+    "model", [UserCNN(4), UserViT(4, width=16, depth=1), {"kind": "group_cnn", "width": 2}]
+)
+def test_local_energies_of_a_trained_state(model, x64):
+    hamiltonian = vmc.models.heisenberg(vmc.lattices.square(4), total_sz=0)
+    sampler = vmc.Metropolis(samples=128, final_samples=128)
+    result = vmc.ground_state(hamiltonian, model, sampler=sampler, steps=60, progress=False)
+    assert result.energy == pytest.approx(result.exact_energy, rel=0.03)
+    state = hamiltonian, result.model, result.params
+    configs = vmc.sample(jax.random.key(0), *state, sampler=sampler)
+    assert "ffi_call" in str(jax.make_jaxpr(lambda s: vmc.local_energies(*state, s))(configs))
+    found = vmc.local_energies(*state, configs)
+    with with_cores(0):
+        np.testing.assert_allclose(found, vmc.local_energies(*state, configs), atol=5e-4)

@@ -54,6 +54,7 @@ class GeometricTensor:
     scale: a tree of positive factors that multiply the columns of A, or None.
     product_dtype: the real dtype in which Jacobians are multiplied, if above the model's.
     held: O − ⟨O⟩ of this device's samples in groups of columns, if `holding` has kept it.
+    factors: their O as `FactoredGradient` gives it for each leaf, if `ready_for` has kept that.
     """
 
     psi: Wavefunction
@@ -65,6 +66,7 @@ class GeometricTensor:
     shards: Shards = static(default=ONE_DEVICE)
     product_dtype: str = static(default="float32")
     held: list[Array] | None = None
+    factors: list[list[Array]] | None = None
 
     @property
     def is_worth_holding(self) -> bool:
@@ -80,8 +82,13 @@ class GeometricTensor:
 
     def ready_for(self, space: SolveSpace) -> "GeometricTensor":
         """The same tensor, with its Jacobian held if a solve there gains by that."""
-        needs_jacobian = space == "parameters" or (space == "samples" and not self.is_factored)
-        return self.holding() if needs_jacobian and self.is_worth_holding else self
+        if space == "parameters" or (space == "samples" and not self.is_factored):
+            return self.holding() if self.is_worth_holding else self
+        own = self._own_samples()[0]
+        is_real = not any(map(is_complex, jax.tree.leaves(self.psi.params)))
+        if space == "cg" or self.psi.fast_gram or not is_real or len(own) > self.block_size:
+            return self
+        return dataclasses.replace(self, factors=self._factors_of(own))
 
     def holding(self) -> "GeometricTensor":
         """The same tensor. If the Jacobian fits one block, it is formed once for every use."""
@@ -210,8 +217,22 @@ class GeometricTensor:
             rows = self.shards.joined(rows, len(self.configs))
             return self._widen(self.coordinates.from_rows(rows.T.ravel()))
         tangent = self.scaled(tangent)
-        values = self.shards.map(lambda own: push_forward(self.psi, own, tangent), self.configs)
+        if self.factors is None:
+            values = self.shards.map(lambda own: push_forward(self.psi, own, tangent), self.configs)
+        else:
+            rows = self.shards.joined(self._through_factors(tangent), len(self.configs))
+            values = self.coordinates.from_rows(rows.T.ravel())
         return centred(values, self.weights)
+
+    def _through_factors(self, tangent: PyTree) -> Array:
+        """O·δ for this device's samples, with axes (sample, part)."""
+        each = zip(self._gradient.layers, self.factors or (), jax.tree.leaves(tangent), strict=True)
+        return sum(  # type: ignore[return-value]
+            (contract("spti,ij->sptj", arrays[0], layer.arranged(leaf)) * arrays[1]).sum((2, 3))
+            if layer
+            else contract("spi,i->sp", arrays[0], leaf.ravel())
+            for layer, arrays, leaf in each
+        )
 
     def vjp(self, values: Array) -> PyTree:
         """Σₛ (O − ⟨O⟩)† v, the real part of it at real leaves: the adjoint of `jvp`."""
@@ -226,8 +247,14 @@ class GeometricTensor:
 
     def pull_uncentred(self, values: Array) -> PyTree:
         """Σₛ O† v, with no scale."""
-        configs, cotangent = self._own_samples()[0], self.shards.own_terms(values).conj()
-        return self.shards.total(pull_back(self.psi, configs, cotangent, conjugate=True, real=True))
+        configs, own = self._own_samples()[0], self.shards.own_terms(values)
+        if self.factors is None:
+            return self.shards.total(pull_back(self.psi, configs, own.conj(), True, real=True))
+        like = jax.eval_shape(self._through_factors, self.psi.params)
+        rows = self.coordinates.to_rows(own).reshape(-1, len(own)).T.astype(like.dtype)
+        return self.shards.total(
+            jax.linear_transpose(self._through_factors, self.psi.params)(rows)[0]
+        )
 
     def scaled(self, tree: PyTree) -> PyTree:
         return tree if self.scale is None else jax.tree.map(operator.mul, tree, self.scale)
@@ -281,16 +308,18 @@ class GeometricTensor:
     def _gradient(self) -> FactoredGradient:
         return FactoredGradient.of(self.psi, self.configs, self.coordinates is Coordinates.SPLIT)
 
+    def _factors_of(self, configs: Array) -> list[list[Array]]:
+        cotangents = part_cotangents(self.coordinates is Coordinates.SPLIT)
+        of_parts = jax.vmap(jax.vmap(self._gradient.at, (0, None)), (None, 0), 1)
+        return map_chunks(lambda chunk: of_parts(chunk, cotangents), configs, self.psi.chunk_size)
+
     def _groups(self, configs: Array) -> list[Group]:
         """This device's share of the columns of O, for every one of `configs`."""
 
         def traded(own: Array) -> Array:
             return self.shards.by_columns(own, len(configs))
 
-        cotangents = part_cotangents(self.coordinates is Coordinates.SPLIT)
-        of_parts = jax.vmap(jax.vmap(self._gradient.at, (0, None)), (None, 0), 1)
-        own = self.shards.own(configs)[0]
-        leaves = map_chunks(lambda chunk: of_parts(chunk, cotangents), own, self.psi.chunk_size)
+        leaves = self.factors or self._factors_of(self.shards.own(configs)[0])
         leaves = jax.tree.map(self._for_products, leaves)
         scales = jax.tree.leaves(self.scale) or [None] * len(leaves)
         written, factored = [], list[Group]()

@@ -5,7 +5,7 @@ instruction lists the slots that it reads and writes, so the kernel knows nothin
 one compiled kernel serves every network.
 """
 
-import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numba
@@ -18,10 +18,14 @@ from numba.extending import intrinsic
 from ansatz.numerics.any_network.formulas import FORMULAS, operand_count
 from ansatz.numerics.kernels.foreign import data, length, workers
 from ansatz.numerics.kernels.lanes import WIDTH, filled, store
-from ansatz.numerics.kernels.vectors import Vector, tile_columns, tile_of_products
+from ansatz.numerics.kernels.vectors import Vector, tile_columns, tile_of_products, vector_type
 
 # The kernel's arrays: what it reads, and then what it writes.
 CODE, WEIGHTS, CONSTANTS, INPUTS, OUTPUTS, MEMORY = range(6)
+LOAD, STORE = "load", "store"
+STEPS = [LOAD, STORE, *FORMULAS]
+# The elements that a chain holds in the registers.
+GROUP = 8
 
 
 class Tile(NamedTuple):
@@ -35,11 +39,10 @@ class Tile(NamedTuple):
     by_weights: bool
 
 
-@functools.cache
-def operations(dtype: np.dtype) -> list[str | Tile]:
-    """An instruction begins with its place in this list."""
+def tiles(dtype: np.dtype) -> list[Tile]:
+    """A product's instruction begins with its tile's number, from 1. A chain's begins with 0."""
     columns = tile_columns(dtype)
-    return [*FORMULAS, Tile(3, columns, True), Tile(1, 3 * columns, True), Tile(3, columns, False)]
+    return [Tile(3, columns, True), Tile(1, 3 * columns, True), Tile(3, columns, False)]
 
 
 class _Writer:
@@ -66,14 +69,42 @@ class _Writer:
     def weight(self, index: Any) -> Vector:
         return Vector.filled(self.builder, self.builder.gep(self.weights, [index]), self.dtype)
 
-    def elementwise(self, name: str, start: Any) -> Any:
-        """The words are a count, and for each element the slots of its result and its operands."""
-        count, first, words = self.word(start), self.at(start, 1), 1 + operand_count(name)
-        with cgutils.for_range(self.builder, count) as loop:
-            own = self.at(first, loop.index, words)
-            result = FORMULAS[name](*(self.read(self.at(own, k)) for k in range(1, words)))
-            result.store(self.slot(own))
-        return self.at(first, count, words)
+    def chain(self, start: Any) -> Any:
+        """Elementwise steps, each on the result of the last, for a group of elements at a time.
+
+        The words are the numbers of groups and of steps, the steps, and the slots that each takes.
+        """
+        builder, groups, count = self.builder, self.word(start), self.word(self.at(start, 1))
+        steps = self.at(start, 2)
+        position = cgutils.alloca_once_value(builder, self.at(steps, count))
+        held = [cgutils.alloca_once(builder, vector_type(self.dtype)) for _ in range(GROUP)]
+        with cgutils.for_range(builder, groups), cgutils.for_range(builder, count) as step:
+            first = builder.load(position)
+            for name in self.cases(self.word(self.at(steps, step.index)), STEPS):
+                slots = 1 if name in (LOAD, STORE) else operand_count(name) - 1
+                for element, register in enumerate(held):
+                    own = [self.at(first, k * GROUP + element) for k in range(slots)]
+                    value = Vector(builder, builder.load(register), self.dtype)
+                    if name == STORE:
+                        value.store(self.slot(own[0]))
+                    elif name == LOAD:
+                        value = self.read(own[0])
+                    else:
+                        value = FORMULAS[name](value, *map(self.read, own))
+                    builder.store(value.value, register)
+                builder.store(self.at(first, slots * GROUP), position)
+        return builder.load(position)
+
+    def cases(self, number: Any, options: list[Any]) -> Iterator[Any]:
+        """What is written while an option is yielded runs if `number` is its place in the list."""
+        builder, after = self.builder, self.builder.append_basic_block()
+        switch = builder.switch(number, after)
+        for place, option in enumerate(options):
+            switch.add_case(number.type(place), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            yield option
+            builder.branch(after)
+        builder.position_at_end(after)
 
     def product(self, tile: Tile, start: Any) -> Any:
         """The words are five numbers, and the slots of the left factor, the right and the result.
@@ -117,19 +148,10 @@ def _execute(typing_context: Any, code: Any, weights: Any, memory: Any, position
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         arrays = zip(signature.args[:3], arguments[:3], strict=True)
         pointers = [context.make_array(kind)(context, builder, x).data for kind, x in arrays]
-        writer, after = _Writer(builder, dtype, pointers), builder.append_basic_block()
-        following = cgutils.alloca_once_value(builder, arguments[3])
-        start = writer.at(arguments[3], 1)
-        switch = builder.switch(writer.word(arguments[3]), after)
-        for number, operation in enumerate(operations(dtype)):
-            switch.add_case(start.type(number), case := builder.append_basic_block())
-            builder.position_at_end(case)
-            if isinstance(operation, Tile):
-                builder.store(writer.product(operation, start), following)
-            else:
-                builder.store(writer.elementwise(operation, start), following)
-            builder.branch(after)
-        builder.position_at_end(after)
+        writer, position = _Writer(builder, dtype, pointers), arguments[3]
+        start, following = writer.at(position, 1), cgutils.alloca_once_value(builder, position)
+        for tile in writer.cases(writer.word(position), [None, *tiles(dtype)]):
+            builder.store(writer.product(tile, start) if tile else writer.chain(start), following)
         return builder.load(following)
 
     return types.intp(code, weights, memory, types.intp), generate

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -70,13 +70,18 @@ def _compiled(program: Program) -> Callable[[list[Array], Array], list[Array]] |
     parts = None
     with contextlib.suppress(TooLargeError):
         parts = Translation(program, dtype)
-    if not (parts and parts.instructions and parts.outputs):
+    if not (parts and parts.operations and parts.outputs):
         return None
     left_over = operations_in(parts.before + parts.after)
     work = operations_in(program.jaxpr.eqns) - operations_in(parts.shared)
     given = [np.array(ZERO), *(labels for _, labels in parts.constants), *parts.inputs.values()]
     outputs = [parts.labels[var] for var in parts.outputs]
-    code = assembled(parts.instructions, _joined(given), _joined(outputs), dtype)
+    code = assembled(
+        parts.operations,
+        np.concatenate(given, None),
+        np.concatenate(outputs, None),
+        parts.label_count,
+    )
     if left_over > (1 - LEAST_SHARE) * work or code.slots * WIDTH * dtype.itemsize > MOST_BYTES:
         return None
 
@@ -127,10 +132,6 @@ def _compiled(program: Program) -> Callable[[list[Array], Array], list[Array]] |
         return of_each_row(parts.before + parts.after, {row_var: rows} | own, program.jaxpr.outvars)
 
     return call
-
-
-def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([array.ravel() for array in arrays])
 
 
 def _read(known: dict[Var, Any], var: Any) -> Any:

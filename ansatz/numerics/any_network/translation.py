@@ -16,8 +16,8 @@ from jax.extend.core import JaxprEqn, Literal, Var
 
 from ansatz.numerics.any_network import layouts
 from ansatz.numerics.any_network.formulas import FORMULAS, operand_count
-from ansatz.numerics.any_network.instructions import Instruction
-from ansatz.numerics.any_network.kernel import Tile, operations
+from ansatz.numerics.any_network.instructions import Elementwise, Instruction
+from ansatz.numerics.any_network.kernel import Tile, tiles
 from samplers.programs.tracing import Program, evaluate
 
 PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -42,12 +42,12 @@ class Translation:
     def __init__(self, program: Program, dtype: np.dtype) -> None:
         self.program, self.dtype = program, dtype
         self.shared, self.before, self.after = (list[JaxprEqn]() for _ in range(3))
-        self.instructions = list[Instruction]()
+        self.operations = list[Elementwise | Instruction]()
         self.constants: list[tuple[Any, np.ndarray]] = []
         self.inputs: dict[Var, np.ndarray] = {}
         self.labels: dict[Var, np.ndarray] = {}
         self.weights: list[tuple[Any, Callable[[Any], Any]]] = []
-        self._label_count = self._weight_count = 1  # The first of each is the zero that pads.
+        self.label_count = self._weight_count = 1  # The first of each is the zero that pads.
         self._makers = {var: each for each in program.jaxpr.eqns for var in each.outvars}
         self._of_row, self._late = {program.jaxpr.invars[-1]}, set[Var]()
         self._worked_out = set[Var]()
@@ -58,7 +58,10 @@ class Translation:
                 self.shared.append(equation)
                 continue
             self._of_row.update(equation.outvars)
-            if not variables & self._late and (results := self._translated(equation)):
+            # Truths alone are no start: they may belong to arithmetic on integers.
+            is_real = getattr(equation.outvars[0].aval, "dtype", None) == dtype
+            is_reached = (is_real or variables & self._worked_out) and not variables & self._late
+            if is_reached and (results := self._translated(equation)):
                 self.labels.update(zip(equation.outvars, results, strict=True))
                 self._worked_out.update(equation.outvars)
             elif variables & (self._late | self._worked_out):
@@ -99,10 +102,10 @@ class Translation:
         return None
 
     def _new(self, shape: tuple[int, ...]) -> np.ndarray:
-        first, self._label_count = self._label_count, self._label_count + math.prod(shape)
-        if self._label_count > MOST_LABELS:
+        first, self.label_count = self.label_count, self.label_count + math.prod(shape)
+        if self.label_count > MOST_LABELS:
             raise TooLargeError
-        return np.arange(first, self._label_count, dtype=np.int32).reshape(shape)
+        return np.arange(first, self.label_count, dtype=np.int32).reshape(shape)
 
     def _labels_of(self, var: Any) -> np.ndarray:
         if isinstance(var, Var) and var in self.labels:
@@ -146,7 +149,7 @@ class Translation:
 
     def _elementwise(self, name: str, *operands: np.ndarray) -> np.ndarray:
         result = self._new(operands[0].shape)
-        self.instructions.append(Instruction(name, result.ravel(), [x.ravel() for x in operands]))
+        self.operations.append(Elementwise(name, result.ravel(), [x.ravel() for x in operands]))
         return result
 
     def _power(self, base: np.ndarray, exponent: int) -> np.ndarray:
@@ -177,18 +180,25 @@ class Translation:
         def tiles_needed(tile: Tile) -> tuple[int, int]:
             return math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
 
-        tiles = [each for each in operations(self.dtype) if isinstance(each, Tile)]
-        tiles = [each for each in tiles if each.by_weights == by_weights]
-        tile = min(tiles, key=lambda each: math.prod(tiles_needed(each)))
+        fitting = [each for each in tiles(self.dtype) if each.by_weights == by_weights]
+        tile = min(fitting, key=lambda each: math.prod(tiles_needed(each)))
         down, across = tiles_needed(tile)
         operands = [layouts.in_tiles(left, tile.rows)]
-        header = matrices, down, across, terms, self._weight_count
+        header = [
+            1 + tiles(self.dtype).index(tile),
+            matrices,
+            down,
+            across,
+            terms,
+            self._weight_count,
+        ]
         if by_weights:
             self.weights.append((second, lambda x: layouts.in_tiles(arrange(x), tile.columns)))
             self._weight_count += matrices * across * terms * tile.columns
         else:
             operands.append(layouts.in_tiles(arrange(self._labels_of(second)), tile.columns))
         result = self._new((matrices, down, across, tile.rows, tile.columns))
-        self.instructions.append(Instruction(tile, result, operands, header))
+        labels = np.concatenate([*operands, result], axis=None)
+        self.operations.append(Instruction(header, labels, result.ravel()))
         whole = result.swapaxes(2, 3).reshape(matrices, down * tile.rows, -1)[:, :rows, :columns]
         return restored(whole.swapaxes(1, 2) if is_swapped else whole)

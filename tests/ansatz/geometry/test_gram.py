@@ -84,6 +84,19 @@ def test_the_kernel_gives_the_plain_products(
     np.testing.assert_allclose(*grams, atol=1e-12 * abs(grams[1]).max())
 
 
+@pytest.mark.parametrize("model", [layered, real_part])
+def test_products_through_held_factors_are_those_through_the_network(model, small_is_large, x64):
+    params = layered_params(float)
+    plain = ansatz.geometric_tensor(model, params, CONFIGS, WEIGHTS)
+    plain = dataclasses.replace(plain, scale=jax.tree.map(abs, randomised(params, 1.0)))
+    held, tangent = plain.ready_for("samples"), randomised(params, 1.0, seed=2)
+    assert held.factors is not None
+    products = jax.jit(lambda S: (S.jvp(tangent), S @ tangent, S.gram()))
+    jax.tree.map(
+        lambda *x: np.testing.assert_allclose(*x, atol=1e-10), products(held), products(plain)
+    )
+
+
 class Mixer(nn.Module):
     @nn.compact
     def __call__(self, s):

@@ -117,7 +117,9 @@ class Attention(nn.Module):
     @nn.compact
     def __call__(self, s):
         x = nn.Embed(2, 8)((s + 1) // 2)[:, np.random.default_rng(0).permutation(16)]
-        x += nn.MultiHeadDotProductAttention(2)(nn.LayerNorm()(x), mask=np.tri(16, dtype=bool)[None, None])
+        x += nn.MultiHeadDotProductAttention(2)(
+            nn.LayerNorm()(x), mask=np.tri(16, dtype=bool)[None, None]
+        )
         x = jnp.roll(x, 1, axis=1)[:, ::-2] * jnp.stack(jnp.split(x, 2, axis=1)).max(axis=0)
         return nn.Dense(2)(nn.silu(x).mean(axis=1)) @ jnp.array([1, 1j], jnp.complex64)
 

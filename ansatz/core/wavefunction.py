@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from ansatz.core.product import Product
 from ansatz.core.projection import Projection
 from ansatz.core.protocols import FastGram, FastUpdates, OnSites, Signed
 from ansatz.core.wrappers import unwrap, with_sign_rule
-from ansatz.numerics.any_network.rows import OfRows, by_kernel
+from ansatz.numerics.any_network.rows import by_kernel
 from ansatz.numerics.chunking import check_chunk_size, depends_on_batch, map_chunks
 from ansatz.numerics.holomorphy import is_holomorphic
 from ansatz.numerics.inspection import Shaped, pick_chunk_size, rows_like
@@ -22,6 +23,9 @@ from ansatz.numerics.pullback import is_inexact
 from ansatz.numerics.sums import log_sum_and_shares
 from ansatz.numerics.tracing import at_current_precision, fingerprint, with_private_constants
 from samplers.support.pytree import pytree, static
+
+
+OfBatch = Callable[["Wavefunction", Array], Array]
 
 
 def _is_none(node: Any) -> bool:
@@ -127,12 +131,22 @@ class Wavefunction:
             return log_sum_and_shares(self.log_terms(configs))[0]
         return self._quickly(_network, configs)
 
-    def _quickly(self, function: OfRows, configs: Array) -> Array:
-        """A model with fast updates is seldom evaluated in full, and gains nothing by the kernel."""
+    def suits_kernel(self, configs: Array) -> bool:
+        """A model with fast updates has its own ways, and is seldom evaluated in full."""
         is_black_box = not any(each.offering(FastUpdates) for each in self.model.networks)
-        if is_black_box and self.model.uses_fast_paths and not is_inexact(configs):
-            return _by_kernel(function, self, configs)
-        return function(self, configs)
+        return is_black_box and self.model.uses_fast_paths and not is_inexact(configs)
+
+    def for_each_row(self, of_row: Callable[[Array], PyTree], configs: Array) -> PyTree:
+        """`jax.vmap` of a function that runs the network, or its gradient."""
+        found = by_kernel(of_row, configs) if self.suits_kernel(configs) else None
+        return jax.vmap(of_row)(configs) if found is None else found
+
+    def _quickly(self, function: OfBatch, configs: Array) -> Array:
+        return (
+            _by_kernel(function, self, configs)
+            if self.suits_kernel(configs)
+            else function(self, configs)
+        )
 
     def network_dtype(self, configs: Shaped) -> np.dtype:
         return jax.eval_shape(Wavefunction.log_network, self, rows_like(configs, 1)).dtype
@@ -218,8 +232,9 @@ def _all_images(psi: Wavefunction, configs: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _by_kernel(function: OfRows, psi: Wavefunction, configs: Array) -> Array:
-    return by_kernel(lambda psi, row: function(psi, row[None])[0], psi, configs, function)
+def _by_kernel(function: OfBatch, psi: Wavefunction, configs: Array) -> Array:
+    found = by_kernel(lambda row: function(psi, row[None])[0], configs)
+    return function(psi, configs) if found is None else found
 
 
 compiled_log_network = jax.jit(Wavefunction.log_network)

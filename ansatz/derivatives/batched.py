@@ -197,7 +197,7 @@ def sample_gradients(psi: Wavefunction, configs: Array, with_phase: bool) -> PyT
     def of_row(config: Array) -> PyTree:
         return jax.vmap(row_gradient(psi, config, conjugate=True))(part_cotangents(with_phase))
 
-    return jax.vmap(of_row)(configs)
+    return psi.for_each_row(of_row, configs)
 
 
 def log_derivatives(

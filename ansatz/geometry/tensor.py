@@ -310,8 +310,9 @@ class GeometricTensor:
 
     def _factors_of(self, configs: Array) -> list[list[Array]]:
         cotangents = part_cotangents(self.coordinates is Coordinates.SPLIT)
-        of_parts = jax.vmap(jax.vmap(self._gradient.at, (0, None)), (None, 0), 1)
-        return map_chunks(lambda chunk: of_parts(chunk, cotangents), configs, self.psi.chunk_size)
+        of_parts = jax.vmap(self._gradient.at, (None, 0))
+        of_chunk = functools.partial(self.psi.for_each_row, lambda row: of_parts(row, cotangents))
+        return map_chunks(of_chunk, configs, self.psi.chunk_size)
 
     def _groups(self, configs: Array) -> list[Group]:
         """This device's share of the columns of O, for every one of `configs`."""

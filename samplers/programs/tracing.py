@@ -1,6 +1,5 @@
 """Traced programs: what the transformations need of a jaxpr, on every supported JAX."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import Jaxpr, JaxprEqn, Var
+from jax.extend.core import Jaxpr, JaxprEqn
 from jaxtyping import PyTree
 
 # Primitives that only call a program, and the parameter that holds it.
@@ -49,38 +48,6 @@ def evaluate(equation: JaxprEqn, inputs: Sequence[Any]) -> list[Any]:
 
 def called_program(equation: JaxprEqn) -> Program:
     return Program.of(equation.params[CALLS[equation.primitive.name]])
-
-
-def flattened(program: Program) -> Program:
-    """The same values from one list of equations, without calls and without those of no use.
-
-    Its derivatives may differ, as it has lost any custom rules.
-    """
-
-    def run(program: Program, *args: Any) -> list[Any]:
-        jaxpr = program.jaxpr
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *args], strict=True))
-
-        def read(variables: Sequence[Any]) -> list[Any]:
-            return [known[var] if isinstance(var, Var) else var.val for var in variables]
-
-        for equation in jaxpr.eqns:
-            if equation.primitive.name in CALLS:
-                results = run(called_program(equation), *read(equation.invars))
-            else:
-                results = evaluate(equation, read(equation.invars))
-            known.update(zip(equation.outvars, results, strict=True))
-        return read(jaxpr.outvars)
-
-    (jaxpr, consts), _ = trace(
-        functools.partial(run, program), *(x.aval for x in program.jaxpr.invars)
-    )
-    needed, kept = {var for var in jaxpr.outvars if isinstance(var, Var)}, []
-    for equation in reversed(jaxpr.eqns):
-        if equation.effects or not needed.isdisjoint(equation.outvars):
-            needed.update(var for var in equation.invars if isinstance(var, Var))
-            kept.append(equation)
-    return Program(jaxpr.replace(eqns=kept[::-1]), consts)
 
 
 def library_name(equation: JaxprEqn) -> str | None:

@@ -1,1 +1,1 @@
-"""Any real network as a CPU's kernel, which evaluates 16 configurations with each instruction."""
+"""Any network as a CPU's kernel, which evaluates 16 configurations with each instruction."""

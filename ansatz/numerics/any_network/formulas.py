@@ -1,6 +1,6 @@
 """The elementwise functions that the kernel knows, written as vector instructions.
 
-LLVM has no vector form of exp or log, so they are series here, good to a few roundings.
+LLVM has no vector form of exp, log or sin, so they are series here, good to a few roundings.
 """
 
 import math
@@ -8,9 +8,11 @@ from collections.abc import Callable
 
 from ansatz.numerics.kernels.vectors import Vector
 
-# The first part of log 2 has so few bits that its product with any exponent is exact.
+# The first parts of log 2 and of π have so few bits that their whole multiples are exact.
 LOG_2_HIGH, LOG_2_LOW = 0.693359375, -2.1219444005469058e-4
-# Terms of the series for exp and for log, by the bits of a number.
+PI_HIGH, PI_LOW = 3.140625, 9.676535897932384626e-4
+# Terms of each series, by the bits of a number.
+WAVE_TERMS, ARCTAN_TERMS = {32: 7, 64: 11}, {32: 9, 64: 20}
 EXP_TERMS, LOG_TERMS = {32: 7, 64: 13}, {32: 5, 64: 11}
 # Beyond this, tanh is ±1 and exp − 1 is −1, in either precision.
 SATURATION = 40.0
@@ -44,6 +46,10 @@ def _bounded_expm1(x: Vector) -> Vector:
     return small * power + (power - 1)
 
 
+def _expm1(x: Vector) -> Vector:
+    return x.where(">", SATURATION, _exp(x), _bounded_expm1(x))
+
+
 def _tanh(x: Vector) -> Vector:
     excess = _bounded_expm1(x + x)
     return excess / (excess + 2)
@@ -72,6 +78,29 @@ def _log1p(x: Vector) -> Vector:
     return _log(total) + lost.where("==", lost, lost, 0)
 
 
+def _wave(x: Vector, first_power: int) -> Vector:
+    """sin for the power 1 and cos for 0, from the series about the nearest multiple of π."""
+    n = (x * (1 / math.pi)).called("rint")
+    rest = (x - n * PI_HIGH - n * PI_LOW).clipped(-2, 2)
+    powers = range(first_power, 2 * WAVE_TERMS[x.limits.bits], 2)
+    series = _series(rest * rest, [(-1) ** (k // 2) / math.factorial(k) for k in powers])
+    sign = (n * 0.5).where("==", (n * 0.5).called("rint"), 1, -1)
+    return sign * (series * rest if first_power else series)
+
+
+def _atan2(y: Vector, x: Vector) -> Vector:
+    """The series is for an angle within π/8 of an axis or of a diagonal."""
+    height, width = y.called("fabs"), x.called("fabs")
+    slope = height.where(">", width, width, height) / height.where(">", width, height, width)
+    slope = height.where("==", width, height.where("==", 0, 0, 1), slope)
+    t = slope.where(">", 2**0.5 - 1, (slope - 1) / (slope + 1), slope)
+    odd_terms = [(-1) ** k / (2 * k + 1) for k in range(ARCTAN_TERMS[x.limits.bits])]
+    angle = t * _series(t * t, odd_terms) + slope.where(">", 2**0.5 - 1, math.pi / 4, 0)
+    angle = height.where(">", width, x.like(math.pi / 2) - angle, angle)
+    angle = x.like(1).called("copysign", x).where("<", 0, x.like(math.pi) - angle, angle)
+    return angle.called("copysign", y)
+
+
 def _extreme(relation: str) -> Callable[[Vector, Vector], Vector]:
     return lambda a, b: a.where("!=", a, a, a.where(relation, b, a, b))
 
@@ -93,13 +122,20 @@ FORMULAS: dict[str, Callable[..., Vector]] = {
     "neg": lambda x: x * -1,
     "abs": lambda x: x.called("fabs"),
     "square": lambda x: x * x,
+    "reciprocal": lambda x: x.like(1) / x,
+    "sign": lambda x: x.where(">", 0, 1, x.where("<", 0, -1, x)),
+    "not": lambda x: x.like(1) - x,
     "sqrt": lambda x: x.called("sqrt"),
     "rsqrt": lambda x: x.like(1) / x.called("sqrt"),
     "exp": _exp,
-    "expm1": lambda x: x.where(">", SATURATION, _exp(x), _bounded_expm1(x)),
+    "expm1": _expm1,
     "logistic": lambda x: x.like(1) / (_exp(x * -1) + 1),
     "tanh": _tanh,
     "cosh": _cosh,
+    "sinh": lambda x: (_expm1(x) - _expm1(x * -1)) * 0.5,
+    "sin": lambda x: _wave(x, 1),
+    "cos": lambda x: _wave(x, 0),
+    "atan2": _atan2,
     "log": _log,
     "log1p": _log1p,
     "is_finite": lambda x: x.called("fabs").where("<", math.inf, 1, 0),

@@ -178,8 +178,8 @@ def _operate(frame: int, operation: int, thread: int, stop: int, like: np.ndarra
         position = 0
         while position < end:
             position = _execute(code, weights, memory, position)
-        for lane in range(WIDTH):
-            for entry in range(widths[1]):
+        for entry in range(widths[1]):
+            for lane in range(WIDTH):
                 outputs[block, lane, entry] = memory[code[end + entry] + lane]
 
 

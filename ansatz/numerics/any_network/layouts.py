@@ -13,12 +13,6 @@ from samplers.programs.tracing import evaluate
 
 # The label of the constant 0, which pads.
 ZERO = 0
-MOVES = {
-    *("broadcast_in_dim", "concatenate", "convert_element_type", "copy", "pad", "reshape", "rev"),
-    *("slice", "split", "squeeze", "stack", "stop_gradient", "tile", "transpose", "unstack"),
-}
-# Their first operand is moved, by indices in the others.
-INDEXING = {"gather", "dynamic_slice"}
 
 Arrangement = Callable[[Any], Any]
 
@@ -55,6 +49,28 @@ def moved(equation: JaxprEqn, arrays: list[np.ndarray]) -> list[np.ndarray]:
         equation = equation.replace(params=params | {"fill_value": -1})
     with jax.ensure_compile_time_eval():
         return list(map(np.asarray, evaluate(equation, arrays)))
+
+
+def scattered(equation: JaxprEqn, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+    """What a scatter adds to each entry, along a first axis that `ZERO` pads."""
+    target: Any = equation.outvars[0].aval
+    with jax.ensure_compile_time_eval():
+        zeros = np.zeros(target.shape, target.dtype)
+        transposed = jax.linear_transpose(
+            lambda updates: evaluate(equation, [zeros, indices, updates])[0],
+            jax.ShapeDtypeStruct(updates.shape, target.dtype),
+        )
+        # Each update learns the number of its entry, or 0 if it is dropped.
+        (entries,) = transposed(
+            np.arange(1, zeros.size + 1, dtype=zeros.dtype).reshape(zeros.shape)
+        )
+    order = np.argsort(np.ravel(entries), kind="stable")
+    entries = np.ravel(entries).astype(int)[order]
+    ranks = np.arange(len(entries)) - np.searchsorted(entries, entries)
+    order, entries, ranks = (x[entries > 0] for x in (order, entries, ranks))
+    table = np.full((ranks.max(initial=0) + 1, zeros.size), ZERO, updates.dtype)
+    table[ranks, entries - 1] = updates.ravel()[order]
+    return table.reshape(-1, *zeros.shape)
 
 
 def as_matrices(equation: JaxprEqn) -> tuple[Arrangement, Arrangement, Arrangement]:

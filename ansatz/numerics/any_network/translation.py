@@ -2,7 +2,7 @@
 
 An equation is one of four kinds. Those that are the same for every configuration are left to JAX,
 and give the kernel its weights and constants. Of the others, the kernel takes all that it knows,
-and JAX those that come before it, such as on integers, and after it, such as on complex numbers.
+and JAX those that come before it, such as on integers, and after it, from the first that it does not.
 """
 
 import math
@@ -18,11 +18,14 @@ from ansatz.numerics.any_network import layouts
 from ansatz.numerics.any_network.formulas import FORMULAS, operand_count
 from ansatz.numerics.any_network.instructions import Elementwise, Instruction
 from ansatz.numerics.any_network.kernel import Tile, tiles
+from ansatz.numerics.any_network.real_program import INDEXING, MOVES, PRODUCTS
 from samplers.programs.tracing import Program, evaluate
 
-PRODUCTS = ("dot_general", "conv_general_dilated")
-REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}
+REDUCTIONS = {"reduce_sum": "add", "reduce_prod": "mul", "reduce_max": "max", "reduce_min": "min"}
 SYNONYMS = {"add_any": "add", "and": "min", "or": "max"}
+BOUNDS: dict[str, Callable[..., Any]] = {"add": sum, "sub": sum, "mul": math.prod, "neg": max}
+# Every type of integer holds this.
+LARGEST_COUNT = 127
 # A larger network has layers that XLA runs well, and instructions that outgrow the caches.
 MOST_LABELS = 2**22
 
@@ -34,14 +37,14 @@ class TooLargeError(Exception):
 class Translation:
     """The row is the last argument of the program.
 
-    shared, before, after: the equations that JAX runs once, and for each row.
+    shared: the equations that JAX runs once. before, within, after: those of each row.
     constants, inputs: the labels of what the kernel is given. labels: those and all it works out.
     weights: the right factors of products, each with the function that puts it in tiles.
     """
 
     def __init__(self, program: Program, dtype: np.dtype) -> None:
         self.program, self.dtype = program, dtype
-        self.shared, self.before, self.after = (list[JaxprEqn]() for _ in range(3))
+        self.shared, self.before, self.within, self.after = (list[JaxprEqn]() for _ in range(4))
         self.operations = list[Elementwise | Instruction]()
         self.constants: list[tuple[Any, np.ndarray]] = []
         self.inputs: dict[Var, np.ndarray] = {}
@@ -50,7 +53,7 @@ class Translation:
         self.label_count = self._weight_count = 1  # The first of each is the zero that pads.
         self._makers = {var: each for each in program.jaxpr.eqns for var in each.outvars}
         self._of_row, self._late = {program.jaxpr.invars[-1]}, set[Var]()
-        self._worked_out = set[Var]()
+        self._worked_out, self._bounds = set[Var](), dict[Var, int]()
 
         for equation in program.jaxpr.eqns:
             variables = {var for var in equation.invars if isinstance(var, Var)}
@@ -64,6 +67,7 @@ class Translation:
             if is_reached and (results := self._translated(equation)):
                 self.labels.update(zip(equation.outvars, results, strict=True))
                 self._worked_out.update(equation.outvars)
+                self.within.append(equation)
             elif variables & (self._late | self._worked_out):
                 self.after.append(equation)
                 self._late.update(equation.outvars)
@@ -82,24 +86,58 @@ class Translation:
         """The labels of its results, or None if the kernel cannot run it."""
         name, params = equation.primitive.name, equation.params
         name = SYNONYMS.get(name, name)
-        operands = equation.invars[: 1 if name in layouts.INDEXING else None]
+        operands, indices = list(equation.invars), list[Any]()
+        if name in INDEXING:
+            operands, indices = operands[:1], operands[1:]
+        elif name == "scatter-add":
+            indices = [operands.pop(1)]
         avals: list[Any] = [var.aval for var in (*operands, *equation.outvars)]
-        if not all(getattr(x, "dtype", None) in (self.dtype, bool) and x.size for x in avals):
+        dtypes = [getattr(aval, "dtype", None) for aval in avals]
+        is_held = all(dtype in (self.dtype, bool) for dtype in dtypes) or self._is_counting(
+            equation
+        )
+        if not (is_held and all(aval.size for aval in avals)):
             return None
-        is_real, shape = all(aval.dtype == self.dtype for aval in avals), avals[-1].shape
-        if name in layouts.MOVES | layouts.INDEXING:
-            makes_truths = avals[0].dtype != bool and avals[-1].dtype == bool
-            return None if makes_truths else self._moved(equation, operands)
+        indices = [None if self._is_of_row(var) else self._value_of(var) for var in indices]
+        if any(index is None for index in indices):
+            return None
+        is_real, shape = all(dtype == self.dtype for dtype in dtypes), avals[-1].shape
+        keeps_values = name == "convert_element_type" and (dtypes[0] == bool or dtypes[1] != bool)
+        if name in MOVES | INDEXING or keeps_values:
+            results = layouts.moved(equation, [*map(self._labels_of, operands), *indices])
+            return results if all(labels.min() >= 0 for labels in results) else None
+        if name == "scatter-add" and is_real:
+            start, updates = map(self._labels_of, operands)
+            terms = np.concatenate([start[None], layouts.scattered(equation, indices[0], updates)])
+            return [self._reduced("add", terms, (0,))]
         if name in PRODUCTS and is_real and params.get("batch_group_count", 1) == 1:
             return [self._product(equation)]
         if name in REDUCTIONS and is_real:
             return [self._reduced(REDUCTIONS[name], self._labels_of(operands[0]), params["axes"])]
-        if name == "integer_pow" and params["y"] > 0:
+        if name == "integer_pow" and params["y"]:
             return [self._power(self._labels_of(operands[0]), params["y"])]
         if name in FORMULAS and len(operands) == operand_count(name):
             arrays = [np.broadcast_to(self._labels_of(var), shape) for var in operands]
             return [self._elementwise(name, *arrays)]
         return None
+
+    def _is_counting(self, equation: JaxprEqn) -> bool:
+        """Whether it is arithmetic on truths, as in 1 − 2·(x < 0), whose integers stay small."""
+        name, result = equation.primitive.name, equation.outvars[0]
+        if name not in (*BOUNDS, "convert_element_type"):
+            return False
+        sizes = []
+        for var in equation.invars:
+            if var.aval.dtype == bool:  # type: ignore[attr-defined]
+                sizes.append(1)
+            elif isinstance(var, Literal):
+                sizes.append(np.max(np.abs(var.val)) if var.aval.dtype.kind == "i" else math.inf)  # type: ignore[attr-defined]
+            else:
+                sizes.append(self._bounds.get(var, math.inf))
+        dtype, bound = result.aval.dtype, BOUNDS.get(name, max)(sizes)  # type: ignore[attr-defined]
+        if bound <= LARGEST_COUNT and dtype.kind == "i":
+            self._bounds[result] = bound
+        return bound <= LARGEST_COUNT and (dtype.kind == "i" or dtype == self.dtype)
 
     def _new(self, shape: tuple[int, ...]) -> np.ndarray:
         first, self.label_count = self.label_count, self.label_count + math.prod(shape)
@@ -139,20 +177,14 @@ class Translation:
         is_known = var in consts and not isinstance(consts[var], Tracer)
         return np.asarray(consts[var]) if is_known else None
 
-    def _moved(self, equation: JaxprEqn, operands: Any) -> list[np.ndarray] | None:
-        others = equation.invars[len(operands) :]
-        indices: list[Any] = [None if self._is_of_row(x) else self._value_of(x) for x in others]
-        if any(index is None for index in indices):
-            return None
-        results = layouts.moved(equation, [*map(self._labels_of, operands), *indices])
-        return results if all(labels.min() >= 0 for labels in results) else None
-
     def _elementwise(self, name: str, *operands: np.ndarray) -> np.ndarray:
         result = self._new(operands[0].shape)
         self.operations.append(Elementwise(name, result.ravel(), [x.ravel() for x in operands]))
         return result
 
     def _power(self, base: np.ndarray, exponent: int) -> np.ndarray:
+        if exponent < 0:
+            return self._elementwise("reciprocal", self._power(base, -exponent))
         if exponent == 1:
             return base
         square = self._elementwise("square", self._power(base, exponent // 2))

@@ -61,13 +61,15 @@ class Vector:
     def __truediv__(self, other: Any) -> "Vector":
         return self._with("fdiv", other)
 
-    def called(self, name: str) -> "Vector":
+    def called(self, name: str, *others: "Vector") -> "Vector":
         """One of LLVM's own functions of it."""
-        kind, name = self.value.type, f"llvm.{name}.v{WIDTH}f{self.limits.bits}"
-        function = cgutils.get_or_insert_function(
-            self.builder.module, ir.FunctionType(kind, [kind]), name
+        values, name = (
+            [x.value for x in (self, *others)],
+            f"llvm.{name}.v{WIDTH}f{self.limits.bits}",
         )
-        return self.like(self.builder.call(function, [self.value]))
+        kind = ir.FunctionType(self.value.type, [value.type for value in values])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.like(self.builder.call(function, values))
 
     def where(self, relation: str, other: Any, then: Any, otherwise: Any) -> "Vector":
         """`then` where it stands in this relation to `other`. Only "!=" holds for NaN."""

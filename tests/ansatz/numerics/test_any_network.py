@@ -1,4 +1,4 @@
-"""The kernel that runs any real network, against JAX itself and against NumPy."""
+"""The kernel that runs any network, against JAX itself and against NumPy."""
 
 import dataclasses
 
@@ -13,7 +13,7 @@ from oracles import randomised, thorough
 import ansatz
 import vmc
 from ansatz.numerics.any_network import rows as any_network
-from ansatz.numerics.any_network import translation
+from ansatz.numerics.any_network import call, translation
 from samplers.support.hardware import hardware, shaped_for
 from vmc.examples.user_cnn import UserCNN
 from vmc.examples.user_vit import UserViT
@@ -24,18 +24,36 @@ SPINS = np.random.default_rng(0).choice([-1, 1], (37, 16)).astype(np.int32)
 @pytest.fixture(autouse=True)
 def small_is_large(monkeypatch):
     monkeypatch.setattr(any_network, "LEAST_WORK", 0)
-    monkeypatch.setattr(any_network, "OPERATIONS_AT_ONCE", 1e-6)
+    monkeypatch.setattr(call, "OPERATIONS_AT_ONCE", 1e-6)
 
 
 def with_cores(count):
     return shaped_for(dataclasses.replace(hardware(), cores=count))
 
 
-def both_ways(of_row, shared, rows, uses_kernel=True):
-    plainly = jax.vmap(of_row, (None, 0))
-    traced = jax.jit(lambda *x: any_network.by_kernel(of_row, *x, plainly)).trace(shared, rows)
-    assert ("ffi_call" in str(traced.jaxpr)) == uses_kernel
-    return traced.lower().compile()(shared, rows), jax.jit(plainly)(shared, rows)
+def by_kernel(of_row, shared, rows):
+    return any_network.by_kernel(lambda row: of_row(shared, row), rows)
+
+
+def both_ways(of_row, shared, rows):
+    found = jax.jit(lambda *x: by_kernel(of_row, *x))(shared, rows)
+    assert found is not None
+    return found, jax.jit(jax.vmap(of_row, (None, 0)))(shared, rows)
+
+
+@pytest.fixture
+def nothing_is_left_to_jax(monkeypatch):
+    """But for joining real and imaginary parts, and for integers that come first."""
+    translate, left = call.Translation, []
+
+    def watched(*arguments):
+        parts = translate(*arguments)
+        left.extend(equation.primitive.name for equation in parts.after)
+        return parts
+
+    monkeypatch.setattr(call, "Translation", watched)
+    yield
+    assert [name for name in left if name != "complex"][:9] == []
 
 
 FUNCTIONS = {
@@ -46,6 +64,11 @@ FUNCTIONS = {
     jnp.tanh: np.tanh,
     jnp.cosh: np.cosh,
     jnp.sqrt: np.sqrt,
+    jnp.sign: np.sign,
+    lambda x: jnp.where(~(x > 1), 3.0, x**-2): lambda x: np.where(x > 1, x**-2, 3),
+    lambda x: jnp.sinh(x / 2): lambda x: np.sinh(x / 2),
+    lambda x: jnp.arctan2(x, 1 - x): lambda x: np.arctan2(x, 1 - x),
+    lambda x: x * (1 - 2 * jnp.signbit(x)): abs,
     jax.lax.rsqrt: lambda x: 1 / np.sqrt(x),
     jax.nn.sigmoid: lambda x: 1 / (1 + np.exp(-x)),
     jax.nn.softplus: lambda x: np.logaddexp(x, 0),
@@ -56,7 +79,9 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_functions_are_good_to_a_few_roundings_and_keep_infinities(dtype, x64):
+def test_functions_are_good_to_a_few_roundings_and_keep_infinities(
+    dtype, nothing_is_left_to_jax, x64
+):
     limits = np.finfo(dtype)
     sizes = np.r_[np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 1.2 * np.log(limits.max), 4000)]
     x = np.r_[sizes, -sizes, 1 + np.linspace(-0.5, 0.5, 999), -1, np.inf, -np.inf, np.nan]
@@ -133,7 +158,7 @@ class Skipping(nnx.Module):
 
     def __call__(self, s):
         hidden = self.dropout(nnx.leaky_relu(self.layer(s)))
-        return jnp.sin(hidden).sum(axis=-1) * (s[:, 0] > 0)
+        return jax.lax.erf(hidden).sum(axis=-1) * (s[:, 0] > 0)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +199,7 @@ def test_the_threads_and_the_batch_change_no_bit():
 
 def test_several_sets_of_weights_side_by_side():
     def logs(weights):
-        return any_network.by_kernel(layer, weights, SPINS, layer)
+        return by_kernel(layer, weights, SPINS)
 
     several = np.stack([WEIGHTS, -2 * WEIGHTS])
     np.testing.assert_allclose(jax.vmap(logs)(several), np.tanh(SPINS @ several), atol=1e-5)
@@ -195,10 +220,78 @@ def test_jax_finishes_what_the_kernel_cannot(after):
     jax.tree.map(lambda *x: np.testing.assert_allclose(*x, rtol=2e-3), found, expected)
 
 
-def test_complex_and_huge_networks_stay_with_jax(monkeypatch):
-    np.testing.assert_array_equal(*both_ways(layer, 0.1j * WEIGHTS, SPINS, uses_kernel=False))
+def test_huge_networks_and_those_in_a_loop_stay_with_jax(monkeypatch):
+    def recurrent(weights, s):
+        return (
+            2 * jax.lax.scan(lambda h, _: (layer(weights[:, :16], h), None), s * 1.0, length=3)[0]
+        )
+
+    assert by_kernel(recurrent, WEIGHTS, SPINS) is None
     monkeypatch.setattr(translation, "MOST_LABELS", 50)
-    np.testing.assert_array_equal(*both_ways(layer, WEIGHTS, SPINS, uses_kernel=False))
+    assert by_kernel(layer, WEIGHTS, SPINS) is None
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_functions(dtype, nothing_is_left_to_jax, x64):
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    z = (rng.normal(size=(4000, 2)) @ [1, 1j] * np.geomspace(1e-6, 15, 4000)).astype(dtype)
+
+    def functions(xp, z):
+        simple = [
+            xp.exp(z),
+            xp.cosh(z),
+            xp.sinh(z),
+            xp.tanh(z),
+            xp.conj(z) ** 3,
+            (z - 20j) ** -2,
+            z.imag / (z + 9),
+        ]
+        return [*simple, xp.log(1e30 * z), abs(1e30 * z), 1e30 / (1e30 * z), xp.log1p(z)]
+
+    found, _ = both_ways(lambda _, z: functions(jnp, z), (), z)
+    for values, exact in zip(found, functions(np, z.astype(np.clongdouble)), strict=True):
+        assert (abs(np.asarray(values) - exact) < 20 * eps * (abs(exact) + 0.1)).all()
+
+
+def test_a_zero_of_a_complex_amplitude_stays_one():
+    found, _ = both_ways(
+        lambda _, z: [jnp.log(z), jnp.exp(jnp.log(z))], (), np.zeros(16, np.complex64)
+    )
+    np.testing.assert_array_equal(found, [np.full(16, -np.inf), np.zeros(16)])
+
+
+class ComplexCNN(nn.Module):
+    """With log cosh in the form that cannot overflow, and weights that a table shares."""
+
+    @nn.compact
+    def __call__(self, s):
+        x = nn.Conv(3, (2, 2), padding="CIRCULAR", param_dtype=jnp.complex64)(
+            s.reshape(-1, 4, 4, 1)
+        )
+        x = x * (1 - 2 * jnp.signbit(x.real))
+        x = (x + jnp.log1p(jnp.exp(-2 * x))).reshape(len(s), -1)
+        shared = self.param("shared", nn.initializers.ones, (7,), jnp.complex64)
+        return jnp.tanh(x @ shared[np.arange(48) ** 2 % 7] / 9)
+
+
+@pytest.mark.parametrize("model", [UserCNN(4), ComplexCNN(), UserViT(4, width=16, depth=1)])
+def test_the_gradient_of_each_row(model, nothing_is_left_to_jax, either_precision):
+    params = randomised(jax.jit(model.init)(jax.random.key(0), SPINS), 0.2)
+    assert "ffi_call" in str(
+        jax.make_jaxpr(lambda p: ansatz.log_derivatives(model, p, SPINS))(params)
+    )
+    found = ansatz.log_derivatives(model, params, SPINS)
+    with with_cores(0):
+        expected = ansatz.log_derivatives(model, params, SPINS)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4 * abs(b).max()), found, expected
+    )
+
+
+def test_an_operation_that_breaks_the_translation_only_costs_time(monkeypatch):
+    monkeypatch.delattr(translation.layouts, "as_matrices")
+    with pytest.warns(RuntimeWarning, match="cannot take this network"):
+        assert by_kernel(layer, WEIGHTS, SPINS) is None
 
 
 def test_a_number_that_the_model_closes_over_has_its_gradient():

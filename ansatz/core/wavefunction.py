@@ -24,7 +24,6 @@ from ansatz.numerics.sums import log_sum_and_shares
 from ansatz.numerics.tracing import at_current_precision, fingerprint, with_private_constants
 from samplers.support.pytree import pytree, static
 
-
 OfBatch = Callable[["Wavefunction", Array], Array]
 
 

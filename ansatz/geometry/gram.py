@@ -211,10 +211,12 @@ def _tile(groups: list[Group], others: list[Group] | None, centres: list[PyTree]
     totals, squares = list[Array](), list[Array]()
     for index, centre in enumerate(centres):
         group = groups[index]
-        if isinstance(group, Summed) and not others:
-            if (square := group.square_by_kernel(centre)) is not None:
-                squares.append(square)
-                continue
+        square = (
+            group.square_by_kernel(centre) if isinstance(group, Summed) and not others else None
+        )
+        if square is not None:
+            squares.append(square)
+            continue
         blocks = [groups[index], others[index]] if others else [groups[index]]
         strips = [_strip(block, place) for block in blocks for place in places]
         # One group at a time, so that each reuses the memory of the one before.

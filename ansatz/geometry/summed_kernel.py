@@ -59,7 +59,7 @@ def _form(
     corner: Any,
     panel: np.ndarray,
 ) -> int:
-    """The columns of one vector of samples, from this corner of the layer. It returns their count."""
+    """One vector's columns, from this corner of the layer. It returns their count."""
     count, (narrow, wide), terms = 0, scale.shape, left.shape[1]
     for i in range(corner[0], min(corner[0] + SIDE, narrow)):
         for j in range(corner[1], min(corner[1] + SIDE, wide)):

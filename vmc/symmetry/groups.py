@@ -38,7 +38,7 @@ class Group:
         self._numbers = {self._codes(self.elements)[0]: 0}
         self._products: dict[int, np.ndarray] = {}
         for count, generator in enumerate(generators, 1):
-            if self._codes(generator[None])[0] not in self._numbers:
+            if generator not in self:
                 self._close_under(generators[:count])
         self.permutations, self.flips = self.elements[:, :-2], self.elements[:, -1] == n_sites
 
@@ -56,7 +56,7 @@ class Group:
         cosets = [self.elements]
         for coset in cosets:
             for generator in generators:
-                if self._codes(coset[:1, generator])[0] in self._numbers:
+                if coset[0, generator] in self:
                     continue
                 if (len(cosets) + 1) * coset.size > MAX_ENTRIES:
                     raise InputError(

@@ -187,6 +187,5 @@ def _vanishes(psi: Wavefunction, configs: np.ndarray) -> bool:
 
 
 @jax.jit
-def _log_terms(psi: Wavefunction, configs: np.ndarray) -> jax.Array:
-    assert psi.projection
+def _log_terms(psi: Wavefunction, configs: Any) -> jax.Array:
     return psi.log_terms(configs)

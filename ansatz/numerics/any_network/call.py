@@ -13,7 +13,7 @@ from jaxtyping import Array
 from ansatz.numerics.any_network.instructions import Code, assembled
 from ansatz.numerics.any_network.kernel import worker
 from ansatz.numerics.any_network.layouts import ZERO
-from ansatz.numerics.any_network.real_program import values_of
+from ansatz.numerics.any_network.real_program import aval_of, values_of
 from ansatz.numerics.any_network.translation import TooLargeError, Translation
 from ansatz.numerics.inspection import operations_in
 from ansatz.numerics.kernels.lanes import WIDTH
@@ -41,13 +41,10 @@ class KernelCall:
         left_over = operations_in(parts.before + parts.after)
         if not parts.operations or operations_in(parts.within) < left_over:
             return None
-        given = [ZERO, *(labels for _, labels in parts.constants), *parts.inputs.values()]
-        outputs = [parts.labels[var] for var in parts.outputs]
-        code = assembled(
-            parts.operations,
-            *(np.concatenate(x, None) for x in (given, outputs)),
-            parts.label_count,
-        )
+        constants = [labels for _, labels in parts.constants]
+        given = np.concatenate([np.array(ZERO), *constants, *parts.inputs.values()], axis=None)
+        outputs = np.concatenate([parts.labels[var] for var in parts.outputs], axis=None)
+        code = assembled(parts.operations, given, outputs, parts.label_count)
         return cls(parts, code) if code.slots * WIDTH * dtype.itemsize <= MOST_BYTES else None
 
     def __call__(self, *arguments: Array) -> list[Array]:
@@ -60,7 +57,7 @@ class KernelCall:
         )
         ends = np.cumsum([parts.labels[var].size for var in parts.outputs])
         for var, values in zip(parts.outputs, jnp.split(found, ends[:-1], axis=1), strict=True):
-            aval: Any = var.aval
+            aval = aval_of(var)
             own[var] = values.reshape(-1, *aval.shape).astype(aval.dtype)
         return _for_each_row(parts.before + parts.after, shared, own, jaxpr.outvars)
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from ansatz.numerics.any_network.real_program import aval_of
 from samplers.programs.tracing import evaluate
 
 # The label of the constant 0, which pads.
@@ -23,7 +24,7 @@ def moved(equation: JaxprEqn, arrays: list[np.ndarray]) -> list[np.ndarray]:
     JAX could apply them all, but it compiles for each, so NumPy takes the common ones.
     """
     name, params, first = equation.primitive.name, equation.params, arrays[0]
-    shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
+    shape = aval_of(equation.outvars[0]).shape
     if name in ("convert_element_type", "copy", "squeeze", "stop_gradient") or (
         name == "reshape" and params["dimensions"] is None
     ):
@@ -53,7 +54,7 @@ def moved(equation: JaxprEqn, arrays: list[np.ndarray]) -> list[np.ndarray]:
 
 def scattered(equation: JaxprEqn, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
     """What a scatter adds to each entry, along a first axis that `ZERO` pads."""
-    target: Any = equation.outvars[0].aval
+    target = aval_of(equation.outvars[0])
     with jax.ensure_compile_time_eval():
         zeros = np.zeros(target.shape, target.dtype)
         transposed = jax.linear_transpose(
@@ -78,7 +79,7 @@ def as_matrices(equation: JaxprEqn) -> tuple[Arrangement, Arrangement, Arrangeme
 
     These arrange its two operands in that form, and then the result [m, i, j] in its own.
     """
-    shapes = [var.aval.shape for var in (*equation.invars, *equation.outvars)]  # type: ignore[attr-defined]
+    shapes = [aval_of(var).shape for var in (*equation.invars, *equation.outvars)]
     if equation.primitive.name == "dot_general":
         summed, stacked = equation.params["dimension_numbers"]
         left, right = (functools.partial(_matrices, *x) for x in zip(stacked, summed, strict=True))

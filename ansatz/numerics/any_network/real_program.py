@@ -99,7 +99,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": _abs,
     "div": _quotient,
     "square": lambda z: _product(jnp.multiply, z, z),
-    "exp": lambda z: _turned(*[jnp.exp(z.real)] * 2, z.imag),
+    "exp": lambda z: _turned(size := jnp.exp(z.real), size, z.imag),
     "cosh": lambda z: _turned(jnp.cosh(z.real), jnp.sinh(z.real), z.imag),
     "sinh": lambda z: _turned(jnp.sinh(z.real), jnp.cosh(z.real), z.imag),
     "tanh": _tanh,
@@ -112,14 +112,11 @@ def _in_parts(equation: JaxprEqn, inputs: list[Any]) -> list[Any] | None:
     """The results of an equation on complex numbers, or None if there is no rule for it."""
     name, params = equation.primitive.name, equation.params
     is_complex = [jnp.iscomplexobj(var.aval) for var in equation.invars]
-    real_dtype = (
-        jnp.finfo(equation.outvars[0].aval.dtype).dtype
-        if jnp.iscomplexobj(equation.outvars[0].aval)
-        else None
-    )  # type: ignore[attr-defined]
+    result = aval_of(equation.outvars[0])
+    real_dtype = jnp.finfo(result.dtype).dtype if jnp.iscomplexobj(result) else None
     # A literal's parts would otherwise be Python's numbers, with no precision of their own.
     inputs = [
-        jnp.asarray(x, var.aval.dtype) if isinstance(var, Literal) else x  # type: ignore[attr-defined]
+        jnp.asarray(x, aval_of(var).dtype) if isinstance(var, Literal) else x
         for var, x in zip(equation.invars, inputs, strict=True)
     ]
     if name == "complex":
@@ -180,6 +177,11 @@ def _run(program: Program, *arguments: Any) -> list[Any]:
         results = _results(equation, values_of(equation.invars, known))
         known.update(zip(equation.outvars, results, strict=True))
     return values_of(jaxpr.outvars, known)
+
+
+def aval_of(var: Any) -> Any:
+    """Its shape and dtype."""
+    return var.aval
 
 
 def values_of(variables: Sequence[Any], known: dict[Var, Any]) -> list[Any]:

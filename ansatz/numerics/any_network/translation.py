@@ -1,8 +1,8 @@
 """From the traced program of one configuration to the kernel's instructions.
 
-An equation is one of four kinds. Those that are the same for every configuration are left to JAX,
-and give the kernel its weights and constants. Of the others, the kernel takes all that it knows,
-and JAX those that come before it, such as on integers, and after it, from the first that it does not.
+Equations that are the same for every configuration are left to JAX, and give the kernel its weights
+and constants. Of the others, the kernel takes all that it knows. JAX takes those that come before,
+such as on integers, and all that follows from one that the kernel does not know.
 """
 
 import math
@@ -18,10 +18,11 @@ from ansatz.numerics.any_network import layouts
 from ansatz.numerics.any_network.formulas import FORMULAS, operand_count
 from ansatz.numerics.any_network.instructions import Elementwise, Instruction
 from ansatz.numerics.any_network.kernel import Tile, tiles
-from ansatz.numerics.any_network.real_program import INDEXING, MOVES, PRODUCTS
+from ansatz.numerics.any_network.real_program import INDEXING, MOVES, PRODUCTS, aval_of
 from samplers.programs.tracing import Program, evaluate
 
 REDUCTIONS = {"reduce_sum": "add", "reduce_prod": "mul", "reduce_max": "max", "reduce_min": "min"}
+TRUTH = np.dtype(bool)
 SYNONYMS = {"add_any": "add", "and": "min", "or": "max"}
 BOUNDS: dict[str, Callable[..., Any]] = {"add": sum, "sub": sum, "mul": math.prod, "neg": max}
 # Every type of integer holds this.
@@ -53,7 +54,7 @@ class Translation:
         self.label_count = self._weight_count = 1  # The first of each is the zero that pads.
         self._makers = {var: each for each in program.jaxpr.eqns for var in each.outvars}
         self._of_row, self._late = {program.jaxpr.invars[-1]}, set[Var]()
-        self._worked_out, self._bounds = set[Var](), dict[Var, int]()
+        self._worked_out, self._bounds = set[Var](), dict[Var, float]()
 
         for equation in program.jaxpr.eqns:
             variables = {var for var in equation.invars if isinstance(var, Var)}
@@ -91,9 +92,9 @@ class Translation:
             operands, indices = operands[:1], operands[1:]
         elif name == "scatter-add":
             indices = [operands.pop(1)]
-        avals: list[Any] = [var.aval for var in (*operands, *equation.outvars)]
+        avals = [aval_of(var) for var in (*operands, *equation.outvars)]
         dtypes = [getattr(aval, "dtype", None) for aval in avals]
-        is_held = all(dtype in (self.dtype, bool) for dtype in dtypes) or self._is_counting(
+        is_held = all(dtype in (self.dtype, TRUTH) for dtype in dtypes) or self._is_counting(
             equation
         )
         if not (is_held and all(aval.size for aval in avals)):
@@ -102,7 +103,7 @@ class Translation:
         if any(index is None for index in indices):
             return None
         is_real, shape = all(dtype == self.dtype for dtype in dtypes), avals[-1].shape
-        keeps_values = name == "convert_element_type" and (dtypes[0] == bool or dtypes[1] != bool)
+        keeps_values = name == "convert_element_type" and (dtypes[0] == TRUTH or dtypes[1] != TRUTH)
         if name in MOVES | INDEXING or keeps_values:
             results = layouts.moved(equation, [*map(self._labels_of, operands), *indices])
             return results if all(labels.min() >= 0 for labels in results) else None
@@ -126,15 +127,15 @@ class Translation:
         name, result = equation.primitive.name, equation.outvars[0]
         if name not in (*BOUNDS, "convert_element_type"):
             return False
-        sizes = []
-        for var in equation.invars:
-            if var.aval.dtype == bool:  # type: ignore[attr-defined]
-                sizes.append(1)
-            elif isinstance(var, Literal):
-                sizes.append(np.max(np.abs(var.val)) if var.aval.dtype.kind == "i" else math.inf)  # type: ignore[attr-defined]
-            else:
-                sizes.append(self._bounds.get(var, math.inf))
-        dtype, bound = result.aval.dtype, BOUNDS.get(name, max)(sizes)  # type: ignore[attr-defined]
+
+        def largest(var: Any) -> float:
+            if isinstance(var, Literal) and aval_of(var).dtype.kind == "i":
+                return np.max(np.abs(var.val))
+            if aval_of(var).dtype.kind == "b":
+                return 1
+            return self._bounds.get(var, math.inf) if isinstance(var, Var) else math.inf
+
+        dtype, bound = aval_of(result).dtype, BOUNDS.get(name, max)(map(largest, equation.invars))
         if bound <= LARGEST_COUNT and dtype.kind == "i":
             self._bounds[result] = bound
         return bound <= LARGEST_COUNT and (dtype.kind == "i" or dtype == self.dtype)
@@ -207,7 +208,7 @@ class Translation:
         (first, arrange_first), (second, arrange) = sides[::-1] if is_swapped else sides
         left, by_weights = arrange_first(self._labels_of(first)), not self._is_of_row(second)
         matrices, rows, terms = left.shape
-        columns = second.aval.size // (matrices * terms)  # type: ignore[attr-defined]
+        columns = aval_of(second).size // (matrices * terms)
 
         def tiles_needed(tile: Tile) -> tuple[int, int]:
             return math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)

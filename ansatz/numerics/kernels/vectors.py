@@ -1,4 +1,4 @@
-"""Arithmetic on vectors of real numbers, for the kernels that are written as LLVM's instructions."""
+"""Arithmetic on vectors of real numbers, for kernels that are written as LLVM's instructions."""
 
 from collections.abc import Callable
 from typing import Any

@@ -12,8 +12,8 @@ from oracles import randomised, thorough
 
 import ansatz
 import vmc
-from ansatz.numerics.any_network import rows as any_network
 from ansatz.numerics.any_network import call, translation
+from ansatz.numerics.any_network import rows as any_network
 from samplers.support.hardware import hardware, shaped_for
 from vmc.examples.user_cnn import UserCNN
 from vmc.examples.user_vit import UserViT

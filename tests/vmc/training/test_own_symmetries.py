@@ -13,9 +13,13 @@ import vmc
 from ansatz.core.wavefunction import bind
 from ansatz.core.wrappers import unwrap
 from vmc import lattices, models
-from vmc.families.catalogue import built
+from vmc.families.catalogue import built, family_of
 from vmc.symmetry.projecting import Projector
 from vmc.symmetry.quantum_numbers import Symmetries
+from vmc.training.planning import plan_run
+from vmc.training.request import RunRequest
+from vmc.training.state import enter_stage
+from vmc.training.symmetry_sectors import _ranking_by_projection
 
 RING = models.j1j2(lattices.chain(8), J2=0.2, total_sz=0)
 WHOLE = vmc.Symmetry(momentum=0, point_group="trivial", spin_inversion=1)
@@ -119,6 +123,28 @@ def test_one_pass_of_a_group_cnn_gives_every_image(hamiltonian, symmetry, x64):
     amplitudes = jax.jit(lambda psi: jnp.exp(psi(configs)))
     assert np.ptp(abs(amplitudes(fast))) > 1e-3
     np.testing.assert_allclose(amplitudes(fast), amplitudes(fast.without_fast_paths()), atol=1e-9)
+
+
+@thorough
+@pytest.mark.parametrize("sign_rule", ["marshall", "none"])
+def test_one_pass_ranks_the_sectors_as_a_pass_for_each_image_does(sign_rule, x64):
+    hamiltonian = models.j1j2(lattices.chain(6), J2=0.4, total_sz=0)
+    network = {"kind": "group_cnn", "width": 2, "dtype": "float64"}
+    plan = plan_run(
+        RunRequest(
+            hamiltonian=hamiltonian,
+            model=family_of(hamiltonian, network),
+            sign_rule=sign_rule,
+            steps=1,
+        )
+    )
+    symmetry = plan.symmetry(-1)
+    run = enter_stage(plan, 0, plan.sectors.symmetries.sector(vmc.Symmetry()), None)
+    sectors = plan.sectors.candidates(plan.stages[-1].network, symmetry)
+    plain = run._replace(state=run.state._replace(psi=run.state.psi.without_fast_paths()))
+    found, expected = (_ranking_by_projection(plan, sectors, each) for each in (run, plain))
+    assert len(found) > 3
+    np.testing.assert_allclose(*([energy for energy, _ in x] for x in (found, expected)), atol=1e-8)
 
 
 def test_a_group_cnn_is_projected_in_a_loop_of_the_users_too():

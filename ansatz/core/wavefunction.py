@@ -104,7 +104,8 @@ class Wavefunction:
             came = f"shape {log_psi.shape}" if hasattr(log_psi, "shape") else type(log_psi).__name__
             raise ValueError(
                 f"The model returned {came} for configurations of shape {configs.shape}, expected "
-                f"an array of shape {expected}. Return one log ψ per row, such as x.sum(axis=-1)."
+                f"an array of shape {expected}. Return one log ψ per row, such as x.sum(axis=-1) "
+                "or x.squeeze(-1)."
             )
         if not is_inexact(log_psi):
             raise ValueError(
@@ -122,13 +123,13 @@ class Wavefunction:
         assert self.projection is not None
         of_all = None
         if self.model.all_images(self.variables, self.projection):
-            of_all = functools.partial(self._quickly, _all_images)
+            of_all = functools.partial(self._evaluated, _all_images)
         return self.projection.log_terms(self.without_projection().log_network, configs, of_all)
 
     def _log_chunk(self, configs: Array) -> Array:
         if self.projection:
             return log_sum_and_shares(self.log_terms(configs))[0]
-        return self._quickly(_network, configs)
+        return self._evaluated(_network, configs)
 
     def suits_kernel(self, configs: Array) -> bool:
         """A model with fast updates has its own ways, and is seldom evaluated in full."""
@@ -140,9 +141,9 @@ class Wavefunction:
         found = by_kernel(of_row, configs) if self.suits_kernel(configs) else None
         return jax.vmap(of_row)(configs) if found is None else found
 
-    def _quickly(self, function: OfBatch, configs: Array) -> Array:
+    def _evaluated(self, function: OfBatch, configs: Array) -> Array:
         return (
-            _by_kernel(function, self, configs)
+            _by_kernel_if_it_serves(function, self, configs)
             if self.suits_kernel(configs)
             else function(self, configs)
         )
@@ -231,7 +232,7 @@ def _all_images(psi: Wavefunction, configs: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _by_kernel(function: OfBatch, psi: Wavefunction, configs: Array) -> Array:
+def _by_kernel_if_it_serves(function: OfBatch, psi: Wavefunction, configs: Array) -> Array:
     found = by_kernel(lambda row: function(psi, row[None])[0], configs)
     return function(psi, configs) if found is None else found
 

@@ -182,6 +182,15 @@ def part_cotangents(with_phase: bool) -> Array:
     return jnp.array([1, -1j], jnp.complex64) if with_phase else jnp.ones(1, jnp.float32)
 
 
+def for_each_part(gradient: Callable[[Array], PyTree], with_phase: bool) -> PyTree:
+    """The gradient for each of `part_cotangents`, along a first axis."""
+    cotangents = part_cotangents(with_phase)
+    if jax.sharding.get_abstract_mesh().empty:
+        return jax.vmap(gradient)(cotangents)
+    # Under a mesh, which importing NetKet sets, JAX cannot map a grouped convolution in this way.
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *map(gradient, cotangents))
+
+
 def row_gradient(psi: Wavefunction, config: Array, conjugate: bool) -> Callable[[Array], PyTree]:
     """For one configuration, the function from a number v to the gradient of Re(v log ψ)."""
     _, pullback = vjp(lambda p: psi.network(p, config[None])[0], psi.params, conjugate=conjugate)
@@ -195,7 +204,7 @@ def sample_gradients(psi: Wavefunction, configs: Array, with_phase: bool) -> PyT
     """
 
     def of_row(config: Array) -> PyTree:
-        return jax.vmap(row_gradient(psi, config, conjugate=True))(part_cotangents(with_phase))
+        return for_each_part(row_gradient(psi, config, conjugate=True), with_phase)
 
     return psi.for_each_row(of_row, configs)
 

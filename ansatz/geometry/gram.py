@@ -118,6 +118,9 @@ class Summed(NamedTuple):
         scale = jnp.ones((narrow, wide), dtype) if self.scale is None else self.scale.astype(dtype)
         vectors = parts * left.shape[1]
         threads = worker(dtype).threads(narrow * wide // SIDE**2, rows**2 * SIDE**2 // WIDTH)
+        threads = min(
+            threads, hardware().rows_that_fit(rows**2 * dtype.itemsize)
+        )  # Each has a sum.
         shapes = (threads, vectors, vectors, WIDTH, WIDTH), (threads, vectors, SIDE**2, WIDTH)
         results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
         tiles = worker(dtype).on_threads(0, (left, right, centre, scale), results, threads)[0]

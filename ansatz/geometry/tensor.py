@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, PyTree
 from ansatz.core.wavefunction import Wavefunction, bind
 from ansatz.derivatives.batched import (
     flatten_batch,
+    for_each_part,
     normalised_weights,
-    part_cotangents,
     pull_back,
     push_forward,
     sample_gradients,
@@ -249,7 +249,9 @@ class GeometricTensor:
         """Σₛ O† v, with no scale."""
         configs, own = self._own_samples()[0], self.shards.own_terms(values)
         if self.factors is None:
-            return self.shards.total(pull_back(self.psi, configs, own.conj(), True, real=True))
+            return self.shards.total(
+                pull_back(self.psi, configs, own.conj(), conjugate=True, real=True)
+            )
         like = jax.eval_shape(self._through_factors, self.psi.params)
         rows = self.coordinates.to_rows(own).reshape(-1, len(own)).T.astype(like.dtype)
         return self.shards.total(
@@ -309,9 +311,12 @@ class GeometricTensor:
         return FactoredGradient.of(self.psi, self.configs, self.coordinates is Coordinates.SPLIT)
 
     def _factors_of(self, configs: Array) -> list[list[Array]]:
-        cotangents = part_cotangents(self.coordinates is Coordinates.SPLIT)
-        of_parts = jax.vmap(self._gradient.at, (None, 0))
-        of_chunk = functools.partial(self.psi.for_each_row, lambda row: of_parts(row, cotangents))
+        gradient, with_phase = self._gradient, self.coordinates is Coordinates.SPLIT
+
+        def of_row(config: Array) -> PyTree:
+            return for_each_part(functools.partial(gradient.at, config), with_phase)
+
+        of_chunk = functools.partial(self.psi.for_each_row, of_row)
         return map_chunks(of_chunk, configs, self.psi.chunk_size)
 
     def _groups(self, configs: Array) -> list[Group]:

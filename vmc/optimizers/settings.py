@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal, Self
 import jax
 import optax as optax_library
 
+from ansatz.core.updates import has_fast_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.geometry.natural import NaturalGradient
 from ansatz.geometry.solve_space import choose_solve_space
+from ansatz.numerics.pullback import is_inexact
 from vmc.operators.protocol import AnyHamiltonian
-from vmc.optimizers.pace import Adapted
+from vmc.optimizers.pace import LONGEST_STEP, Adapted
 from vmc.optimizers.update import Schedule, ScheduleShape, UpdateRule
 from vmc.support.checks import Count, Decay, Fraction, Index, Limit, Positive, Settings, pick
 from vmc.support.errors import InputError
@@ -31,6 +33,8 @@ OPTAX_NAMES = [
 BUILT_OPTIMIZERS = (optax_library.GradientTransformation, optax_library.MultiSteps)
 
 ADAPTIVE_RATE = 0.003
+# The root mean square of a step's changes. A weight of a wide layer is about ten times as large.
+STEP_PER_WEIGHT = 0.005
 # The penalty's noise and the nodes make an excited state unstable at the smaller shift.
 SHIFT, EXCITED_SHIFT = 1e-3, 1e-2
 
@@ -117,12 +121,14 @@ class SR(Gradient):
         conjugate gradients. "auto" takes the cheapest.
     gram_precision: of the products that make up that matrix. The solve is always in float64.
     adapts: which of "learning_rate" and "diag_shift" only begin at their values, and then follow
-        what the steps measure. Most built-in models adapt those that you leave out. Others adapt
-        none by default.
+        what the steps measure. Most built-in models adapt those that you leave out. A large
+        network adapts both if you leave both out.
+    max_step_norm: a longer change of the parameters is shortened to this length. By default it is
+        0.3, and more for a network of over 3,600 parameters: 0.005 times the root of their number.
     """
 
     optax: Any = "sgd"
-    max_step_norm: Limit = 0.3
+    max_step_norm: Limit | None = None  # type: ignore[assignment]
     diag_shift: Positive | None = None
     solver: Literal["auto", "parameters", "samples", "cg"] = "auto"
     gram_precision: Literal["float32", "float64"] = "float32"
@@ -141,7 +147,22 @@ class SR(Gradient):
         except ValueError as error:
             raise InputError(str(error)) from None
         resolved = super().resolve(hamiltonian, psi, configs)
-        return dataclasses.replace(resolved, solver=space, diag_shift=self.diag_shift or SHIFT)
+        longest, adapts = _longest_step(psi, configs), self.adapts
+        is_open = adapts is None and not (self.learning_rate or self.diag_shift)
+        if (
+            longest > LONGEST_STEP
+            and is_open
+            and self.optax == "sgd"
+            and self.schedule != "constant"
+        ):
+            adapts = ["learning_rate", "diag_shift"]
+        return dataclasses.replace(
+            resolved,
+            solver=space,
+            diag_shift=self.diag_shift or SHIFT,
+            max_step_norm=self.max_step_norm or longest,
+            adapts=adapts,
+        )
 
     def _relative_rate(self, samples_per_parameter: float) -> float:
         """Momentum μ amplifies noise by 1/(1 − μu), where u is the share of directions unseen."""
@@ -186,6 +207,14 @@ class MARCH(SPRING):
 
     def _memory(self) -> tuple[float | None, float | None]:
         return self.momentum, self.beta
+
+
+def _longest_step(psi: Wavefunction, configs: jax.ShapeDtypeStruct) -> float:
+    """A network stays nearly linear while each weight moves little, however many of them move."""
+    if has_fast_updates(psi) or is_inexact(configs):
+        return LONGEST_STEP
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(psi.params))
+    return max(round(STEP_PER_WEIGHT * math.sqrt(parameters), 2), LONGEST_STEP)
 
 
 def for_excited_state(optimizer: Any) -> Gradient:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Inexact, PyTree
 from ansatz.geometry.natural import NaturalGradient, Past, times
 from ansatz.geometry.tensor import GeometricTensor
 from samplers.support.pytree import pytree, static
-from vmc.optimizers.pace import Adapted, Hindsight, Pace, longest_step
+from vmc.optimizers.pace import LONGEST_STEP, Adapted, Hindsight, Pace, longest_step
 
 ScheduleShape = Literal["cosine", "linear", "plateau", "constant"]
 
@@ -121,7 +121,9 @@ class UpdateRule:
 
     def _adapted(self, pace: Pace, seen: Hindsight, direction: PyTree, step: Array) -> Pace:
         assert self.natural
-        length = self.schedule.rate * pace.rate * jnp.maximum(_norm(direction), seen.size)
+        # A higher limit gives the parameters more room, and the state none.
+        room = jnp.maximum(self.max_step_norm / LONGEST_STEP, 1)
+        length = self.schedule.rate * pace.rate * jnp.maximum(_norm(direction) / room, seen.size)
         share = self.damping * self.schedule.share(step)
         longest = longest_step(self.max_step_norm, self.natural.kept)
         rate, shift = pace.after(seen.slope, length, longest, share)

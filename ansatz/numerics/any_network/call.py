@@ -13,11 +13,11 @@ from jaxtyping import Array
 from ansatz.numerics.any_network.instructions import Code, assembled
 from ansatz.numerics.any_network.kernel import worker
 from ansatz.numerics.any_network.layouts import ZERO
-from ansatz.numerics.any_network.real_program import aval_of, values_of
+from ansatz.numerics.any_network.real_program import aval_of, values_of, worked_out
 from ansatz.numerics.any_network.translation import TooLargeError, Translation
 from ansatz.numerics.inspection import operations_in
 from ansatz.numerics.kernels.lanes import WIDTH
-from samplers.programs.tracing import Program, evaluate
+from samplers.programs.tracing import Program
 
 # The kernel does so many operations in the time of a multiplication in the other kernels.
 OPERATIONS_AT_ONCE = 8
@@ -50,18 +50,18 @@ class KernelCall:
     def __call__(self, *arguments: Array) -> list[Array]:
         parts, (jaxpr, consts), rows = self.parts, self.parts.program, arguments[-1]
         given = zip([*jaxpr.constvars, *jaxpr.invars[:-1]], [*consts, *arguments[:-1]], strict=True)
-        shared, own = _run(parts.shared, dict(given)), {jaxpr.invars[-1]: rows}
-        inputs = _for_each_row(parts.before, shared, own, list(parts.inputs))
-        found = self._by_kernel(
+        shared, own = worked_out(parts.shared, dict(given)), {jaxpr.invars[-1]: rows}
+        inputs = _in_jax(parts.before, shared, own, list(parts.inputs))
+        found = self._run_kernel(
             shared, jnp.hstack([x.reshape(len(rows), -1).astype(parts.dtype) for x in inputs])
         )
         ends = np.cumsum([parts.labels[var].size for var in parts.outputs])
         for var, values in zip(parts.outputs, jnp.split(found, ends[:-1], axis=1), strict=True):
             aval = aval_of(var)
             own[var] = values.reshape(-1, *aval.shape).astype(aval.dtype)
-        return _for_each_row(parts.before + parts.after, shared, own, jaxpr.outvars)
+        return _in_jax(parts.before + parts.after, shared, own, jaxpr.outvars)
 
-    def _by_kernel(self, shared: dict[Var, Any], inputs: Array) -> Array:
+    def _run_kernel(self, shared: dict[Var, Any], inputs: Array) -> Array:
         """Both the inputs and the outputs have the axes (row, entry)."""
         parts, dtype, rows = self.parts, self.parts.dtype, len(inputs)
 
@@ -83,17 +83,12 @@ class KernelCall:
         return worker(dtype).on_threads(0, operands, results, threads)[0].reshape(-1, width)[:rows]
 
 
-def _for_each_row(
+def _in_jax(
     equations: list[JaxprEqn], shared: dict[Var, Any], own: dict[Var, Array], wanted: Sequence[Any]
 ) -> list[Array]:
     def of_row(values: list[Array]) -> list[Array]:
-        return values_of(wanted, _run(equations, shared | dict(zip(own, values, strict=True))))
+        return values_of(
+            wanted, worked_out(equations, shared | dict(zip(own, values, strict=True)))
+        )
 
     return jax.vmap(of_row)(list(own.values()))
-
-
-def _run(equations: list[JaxprEqn], known: dict[Var, Any]) -> dict[Var, Any]:
-    for equation in equations:
-        results = evaluate(equation, values_of(equation.invars, known))
-        known.update(zip(equation.outvars, results, strict=True))
-    return known

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
+from jax.lax import GatherScatterMode
 
 from ansatz.numerics.any_network.real_program import aval_of
 from samplers.programs.tracing import evaluate
@@ -55,6 +56,10 @@ def moved(equation: JaxprEqn, arrays: list[np.ndarray]) -> list[np.ndarray]:
 def scattered(equation: JaxprEqn, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
     """What a scatter adds to each entry, along a first axis that `ZERO` pads."""
     target = aval_of(equation.outvars[0])
+    if equation.params["mode"] != GatherScatterMode.CLIP:  # Or the transpose would clip.
+        equation = equation.replace(
+            params=equation.params | {"mode": GatherScatterMode.FILL_OR_DROP}
+        )
     with jax.ensure_compile_time_eval():
         zeros = np.zeros(target.shape, target.dtype)
         transposed = jax.linear_transpose(

@@ -58,6 +58,22 @@ def _product(times: Callable[[Any, Any], Any], z: Any, w: Any) -> Parts:
     return Parts(terms[0] - terms[2] if 2 in terms else terms[0], terms.get(1))
 
 
+def _times(z: Any, w: Any) -> Parts:
+    """Even a part that vanishes is multiplied. The sign of its zero picks the branch of a log."""
+    return _product(jnp.multiply, _both(z), _both(w))
+
+
+def _converted(z: Any, real_dtype: Any) -> Parts:
+    parts = (z.real, z.imag) if isinstance(z, Parts) or jnp.iscomplexobj(z) else (z, None)
+    return Parts(*(x if x is None else lax.convert_element_type(x, real_dtype) for x in parts))
+
+
+def _cosh(z: Parts) -> Parts:
+    """The sum turns −0 into 0, as the sum of two exponentials does in JAX."""
+    real, imag = _turned(jnp.cosh(z.real), jnp.sinh(z.real), z.imag)
+    return Parts(real, imag + 0)
+
+
 def _scaled(z: Parts) -> tuple[Any, Any, Any]:
     """The larger part's size, and both parts in that unit, whose squares cannot overflow."""
     size = jnp.maximum(abs(z.real), abs(z.imag))
@@ -98,9 +114,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "conj": lambda z: Parts(z.real, -z.imag),
     "abs": _abs,
     "div": _quotient,
-    "square": lambda z: _product(jnp.multiply, z, z),
+    "square": lambda z: _times(z, z),
     "exp": lambda z: _turned(size := jnp.exp(z.real), size, z.imag),
-    "cosh": lambda z: _turned(jnp.cosh(z.real), jnp.sinh(z.real), z.imag),
+    "cosh": _cosh,
     "sinh": lambda z: _turned(jnp.sinh(z.real), jnp.cosh(z.real), z.imag),
     "tanh": _tanh,
     "log": lambda z: Parts(jnp.log(_abs(z)), jnp.arctan2(z.imag, z.real)),
@@ -122,10 +138,7 @@ def _in_parts(equation: JaxprEqn, inputs: list[Any]) -> list[Any] | None:
     if name == "complex":
         return [Parts(*jnp.broadcast_arrays(*inputs))]
     if name == "convert_element_type" and real_dtype:
-        parts = _both(inputs[0]) if is_complex[0] else (inputs[0], None)
-        return [
-            Parts(*(x if x is None else lax.convert_element_type(x, real_dtype) for x in parts))
-        ]
+        return [_converted(inputs[0], real_dtype)]
     if name == "convert_element_type" and jnp.issubdtype(params["new_dtype"], jnp.floating):
         return evaluate(equation, [inputs[0].real])
     if not any(is_complex):
@@ -133,13 +146,12 @@ def _in_parts(equation: JaxprEqn, inputs: list[Any]) -> list[Any] | None:
     if name in FUNCTIONS and all(is_complex):
         return [FUNCTIONS[name](*map(_both, inputs))]
     if name == "integer_pow" and params["y"]:
-        power = functools.reduce(
-            functools.partial(_product, jnp.multiply), inputs * abs(params["y"])
-        )
-        return [power if params["y"] > 0 else _quotient(Parts(1, None), _both(power))]
-    if name == "mul":
-        return [_product(jnp.multiply, *inputs)]
-    if name in PRODUCTS and all(is_complex):
+        power = functools.reduce(_times, inputs * abs(params["y"]))
+        return [power if params["y"] > 0 else _quotient(Parts(1, 0), _both(power))]
+    if name == "mul" and all(is_complex):
+        return [_times(*inputs)]
+    if name in PRODUCTS and real_dtype:
+        inputs = [_converted(x, real_dtype) for x in inputs]
         real = equation.replace(params=params | {"preferred_element_type": real_dtype})
         return [_product(lambda *factors: evaluate(real, factors)[0], *inputs)]
     if name in LINEAR:
@@ -165,6 +177,10 @@ def _results(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
         return [(inputs[0] < 0) | (1 / inputs[0] < 0)]  # JAX reads the bits, as an integer.
     if equation.primitive.name in CALLS:
         return _run(called_program(equation), *inputs)
+    if equation.primitive.name in PRODUCTS:  # Such as integers times real weights.
+        dtype = aval_of(equation.outvars[0]).dtype
+        if jnp.issubdtype(dtype, jnp.floating):
+            inputs = [lax.convert_element_type(x, dtype) for x in inputs]
     has_complex = any(jnp.iscomplexobj(var.aval) for var in (*equation.invars, *equation.outvars))
     found = _in_parts(equation, inputs) if has_complex and equation.outvars else None
     return found or evaluate(equation, list(map(_joined, inputs)))
@@ -173,10 +189,18 @@ def _results(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
 def _run(program: Program, *arguments: Any) -> list[Any]:
     jaxpr = program.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *arguments], strict=True))
-    for equation in jaxpr.eqns:
-        results = _results(equation, values_of(equation.invars, known))
+    return values_of(jaxpr.outvars, worked_out(jaxpr.eqns, known, _results))
+
+
+def worked_out(
+    equations: list[JaxprEqn], known: dict[Var, Any], rule: Callable[..., list[Any]] = evaluate
+) -> dict[Var, Any]:
+    """What is known, and the results of these equations."""
+    known = dict(known)
+    for equation in equations:
+        results = rule(equation, values_of(equation.invars, known))
         known.update(zip(equation.outvars, results, strict=True))
-    return values_of(jaxpr.outvars, known)
+    return known
 
 
 def aval_of(var: Any) -> Any:

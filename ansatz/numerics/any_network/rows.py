@@ -38,7 +38,11 @@ def by_kernel(of_row: Callable[[Array], PyTree], rows: Array) -> PyTree | None:
         return Program(jaxpr, own)(next(given))
 
     try:
-        call = _kernel_call(in_real_numbers(trace(plainly, *traced, row)[0]))
+        if not (call := _kernel_call(in_real_numbers(trace(plainly, *traced, row)[0]))):
+            return None
+        run = jax.custom_jvp(lambda *arguments: call(*arguments))
+        run.defjvp(functools.partial(jax.jvp, jax.vmap(plainly, (*[None] * len(traced), 0))))
+        return jax.tree.unflatten(jax.tree.structure(shapes), run(*traced, rows))
     except Exception as error:  # An operation that no rule has foreseen must not stop a run.
         warnings.warn(
             f"The CPU's kernel cannot take this network: {error!r}. Plain JAX takes its place, "
@@ -47,11 +51,6 @@ def by_kernel(of_row: Callable[[Array], PyTree], rows: Array) -> PyTree | None:
             stacklevel=1,
         )
         return None
-    if not call:
-        return None
-    run = jax.custom_jvp(lambda *arguments: call(*arguments))
-    run.defjvp(functools.partial(jax.jvp, jax.vmap(plainly, (*[None] * len(traced), 0))))
-    return jax.tree.unflatten(jax.tree.structure(shapes), run(*traced, rows))
 
 
 def _kernel_call(program: Program) -> Callable[..., list[Array]] | None:

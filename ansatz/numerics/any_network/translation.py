@@ -3,6 +3,9 @@
 Equations that are the same for every configuration are left to JAX, and give the kernel its weights
 and constants. Of the others, the kernel takes all that it knows. JAX takes those that come before,
 such as on integers, and all that follows from one that the kernel does not know.
+
+Each number gets a label. If x has the labels [4, 5, 6], then roll(x, 1) has [6, 4, 5] and needs no
+instruction. Their product gets [7, 8, 9], and one instruction that lists all three arrays.
 """
 
 import math

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
 from ansatz.numerics.kernels.lanes import WIDTH
 
@@ -107,7 +108,9 @@ class Vector:
 
 def tile_columns(dtype: np.dtype) -> int:
     """So many vectors fill a quarter of the registers. Three such rows leave room for factors."""
-    registers = 2048 if binding.get_host_cpu_features().get("avx512f") else 512
+    # Those of Numba's target, which names the kernel on disk, and may differ from this processor's.
+    features = cpu_target.target_context.codegen().magic_tuple()[-1].split(",")
+    registers = 2048 if "+avx512f" in features else 512
     return registers // (4 * WIDTH * dtype.itemsize)
 
 

@@ -1,6 +1,9 @@
 """The kernel that runs any network, against JAX itself and against NumPy."""
 
 import dataclasses
+import os
+import subprocess
+import sys
 
 import flax.linen as nn
 import jax
@@ -8,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from oracles import randomised, thorough
+from oracles import ROOT, randomised, thorough
 
 import ansatz
 import vmc
@@ -251,6 +254,55 @@ def test_complex_functions(dtype, nothing_is_left_to_jax, x64):
     found, _ = both_ways(lambda _, z: functions(jnp, z), (), z)
     for values, exact in zip(found, functions(np, z.astype(np.clongdouble)), strict=True):
         assert (abs(np.asarray(values) - exact) < 20 * eps * (abs(exact) + 0.1)).all()
+
+
+def test_negative_numbers_keep_their_side_of_the_branch_cut(x64):
+    def of_row(weights, s):
+        x = s @ weights
+        z = x + 0j
+        return jnp.log(jnp.stack([jnp.cosh(1j * x), z[0] * z, z / z[0], -z, z**3, jnp.sinh(z)]))
+
+    np.testing.assert_allclose(*both_ways(of_row, WEIGHTS.astype(float), SPINS), atol=1e-9)
+
+
+@pytest.mark.parametrize("weights", [WEIGHTS, WEIGHTS + 0.1j * WEIGHTS[::-1]])
+def test_integers_times_weights(weights, nothing_is_left_to_jax, either_precision):
+    found, expected = both_ways(lambda w, s: jnp.exp(s @ w / 9), weights, SPINS.astype(np.int8))
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("mode", [None, "clip", "drop"])
+def test_a_scatter_out_of_range_is_that_of_jax(mode):
+    def of_row(weights, s):
+        x = layer(weights, s)
+        return x[:5].at[np.arange(40) % 7].add(x, mode=mode or "promise_in_bounds")
+
+    np.testing.assert_allclose(*both_ways(of_row, WEIGHTS, SPINS), atol=1e-5)
+
+
+def test_a_grouped_convolution_has_its_gradients_under_a_global_mesh():
+    model = nn.Sequential(
+        [
+            lambda s: s.reshape(-1, 4, 4).astype(jnp.float32),
+            nn.Conv(4, (3,), feature_group_count=4),
+            lambda x: (1 + 1j) * jnp.tanh(x).sum(axis=(1, 2)),
+        ]
+    )
+    params = model.init(jax.random.key(0), SPINS)
+    expected = ansatz.log_derivatives(model, params, SPINS[:8])
+    with jax.set_mesh(jax.make_mesh((1,), ("S",), axis_types=(jax.sharding.AxisType.Auto,))):
+        found = ansatz.log_derivatives(model, jax.jit(lambda p: p)(params), SPINS[:8])
+    jax.tree.map(lambda *x: np.testing.assert_allclose(*x, atol=1e-5), found, expected)
+
+
+@thorough
+def test_a_kernel_for_any_processor_has_the_tiles_of_any_processor(tmp_path):
+    """It may be loaded on a node that lacks the registers of the one that compiled it."""
+    script = "import pytest, numpy; from ansatz.numerics.kernels.vectors import tile_columns; "
+    script += "assert tile_columns(numpy.dtype('float32')) == 2; "
+    script += f"exit(pytest.main([{__file__!r}, '-k', 'any_product or threads']))"
+    settings = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=settings, cwd=ROOT, check=True)
 
 
 def test_a_zero_of_a_complex_amplitude_stays_one():

@@ -52,6 +52,24 @@ def test_the_rate_recovers_from_one_that_is_far_too_low_unless_it_is_given():
     assert excess[True] < 1e-4 < 1e-2 < excess[False]
 
 
+@pytest.mark.parametrize(
+    ("ansatz", "optimizer", "is_longer", "adapts"),
+    [
+        ("kind = 'resnet'\nwidth = 32", "", True, ["learning_rate", "diag_shift"]),
+        ("kind = 'resnet'\nwidth = 32", "diag_shift = 0.01", True, None),
+        ("kind = 'resnet'\nwidth = 32", "max_step_norm = 0.3\nadapts = []", False, None),
+        ("kind = 'resnet'\nwidth = 4", "", False, None),
+        ("kind = 'rbm'\nalpha = 80", "", False, None),
+    ],
+)
+def test_a_large_network_takes_longer_steps_and_adapts(ansatz, optimizer, is_longer, adapts, x64):
+    model = "[lattice]\nkind = 'chain'\nextent = [8]\n[hamiltonian]\nmodel = 'ising'\nh = 1"
+    text = f"{model}\n[ansatz]\n{ansatz}\n[optimizer]\n{optimizer}"
+    settings = plan_run(read_run(tomllib.loads(text), Path())).stages[0].prepared.optimizer
+    assert (settings.max_step_norm > 0.3) == is_longer
+    assert (settings.adapts or None) == adapts
+
+
 @thorough
 def test_a_stage_with_the_same_model_goes_on_at_the_pace_that_was_found():
     optimizer = vmc.SR(learning_rate=1e-3, adapts=["learning_rate"], schedule="constant")

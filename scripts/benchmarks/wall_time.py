@@ -57,6 +57,46 @@ CASES["heisenberg_6x6_defaults"] = CASES["heisenberg_6x6"]._replace(
     config="heisenberg.toml", keys=("--set=lattice.extent=[6, 6]",)
 )
 
+# Both engines get the same samples and sweep. The first two also train the same network.
+SHORT_SWEEP = (
+    "--set=sampler.sweep_size=12",
+    "--set=sampler.power=2",
+    "--set=sampler.thermalization=3",
+)
+ON_6X6 = ("--set=lattice.extent=[6, 6]", *SHORT_SWEEP)
+CASES["heisenberg_cnn"] = Case(
+    "heisenberg.toml",
+    -24.4393974,
+    1.5e-3,
+    "--side 6 --model cnn --sweep 12 --steps 500 --rate 0.03 --momentum 0.9",
+    keys=(*ON_6X6, "--set=ansatz.kind=user_cnn:UserCNN", "--set=ansatz.side=6"),
+)
+CASES["j1j2_vit"] = Case(
+    "j1j2.toml",
+    -18.137148,
+    2.5e-2,
+    "--side 6 --J2 0.5 --model vit --samples 256 --sweep 12 --steps 200 --rate 0.04 --momentum 0.8 "
+    "--shift 3e-4 --longest-step 2 --chunk 256 --on-the-fly",
+    keys=(
+        *(*ON_6X6, "--set=ansatz.kind=user_vit:UserViT", "--set=ansatz.side=6"),
+        *("--set=sampler.samples=256", "--set=optimizer.steps=200", "--set=optimizer.momentum=0.8"),
+        *("--set=optimizer.learning_rate=0.04", "--set=optimizer.diag_shift=3e-4"),
+    ),
+)
+CASES["heisenberg_group_cnn"] = Case(
+    "heisenberg.toml",
+    -24.4393974,
+    1.5e-3,
+    "--side 6 --model gcnn --width 8 --samples 256 --sweep 12 --steps 300 --rate 0.03 "
+    "--momentum 0.8 --chunk 256",
+    keys=(
+        *ON_6X6,
+        "--set=ansatz.kind=group_cnn",
+        "--set=sampler.samples=256",
+        "--set=optimizer.steps=300",
+    ),
+)
+
 
 def watch(command: list[str], cache: str, case: Case, limit: float = 600) -> dict[str, Any]:
     """Follow the log of a command that takes --out, and end it once it is within the tolerance."""
@@ -91,6 +131,7 @@ if __name__ == "__main__":
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peers", action="store_true", help="time NetKet too")
+    parser.add_argument("--empty-only", action="store_true", help="leave out the full cache")
     args = parser.parse_args()
     case, seconds = CASES[args.case], collections.defaultdict(list)
     for seed in range(args.seeds):
@@ -101,7 +142,7 @@ if __name__ == "__main__":
             commands["netket"] = [str(script), *case.netket.split(), f"--seed={seed}"]
         for engine, command in commands.items():
             with tempfile.TemporaryDirectory() as cache:
-                for state in ("empty", "full"):
+                for state in ["empty"] if args.empty_only else ["empty", "full"]:
                     row = watch(command, cache, case)
                     seconds[f"{engine}_s_cache_{state}"].append(
                         row["s"] if row["reached"] else math.inf

@@ -122,7 +122,7 @@ class SR(Gradient):
     gram_precision: of the products that make up that matrix. The solve is always in float64.
     adapts: which of "learning_rate" and "diag_shift" only begin at their values, and then follow
         what the steps measure. Most built-in models adapt those that you leave out. A large
-        network adapts both if you leave both out.
+        network adapts its rate, if you leave that out.
     max_step_norm: a longer change of the parameters is shortened to this length. By default it is
         0.3, and more for a network of over 3,600 parameters: 0.005 times the root of their number.
     """
@@ -148,14 +148,9 @@ class SR(Gradient):
             raise InputError(str(error)) from None
         resolved = super().resolve(hamiltonian, psi, configs)
         longest, adapts = _longest_step(psi, configs), self.adapts
-        is_open = adapts is None and not (self.learning_rate or self.diag_shift)
-        if (
-            longest > LONGEST_STEP
-            and is_open
-            and self.optax == "sgd"
-            and self.schedule != "constant"
-        ):
-            adapts = ["learning_rate", "diag_shift"]
+        is_open = adapts is None and not self.learning_rate and self.schedule != "constant"
+        if longest > LONGEST_STEP and is_open and self.optax == "sgd":
+            adapts = ["learning_rate"]  # A shift that may fall can make such a network unstable.
         return dataclasses.replace(
             resolved,
             solver=space,

@@ -55,8 +55,8 @@ def test_the_rate_recovers_from_one_that_is_far_too_low_unless_it_is_given():
 @pytest.mark.parametrize(
     ("ansatz", "optimizer", "is_longer", "adapts"),
     [
-        ("kind = 'resnet'\nwidth = 32", "", True, ["learning_rate", "diag_shift"]),
-        ("kind = 'resnet'\nwidth = 32", "diag_shift = 0.01", True, None),
+        ("kind = 'resnet'\nwidth = 32", "", True, ["learning_rate"]),
+        ("kind = 'resnet'\nwidth = 32", "learning_rate = 0.01", True, None),
         ("kind = 'resnet'\nwidth = 32", "max_step_norm = 0.3\nadapts = []", False, None),
         ("kind = 'resnet'\nwidth = 4", "", False, None),
         ("kind = 'rbm'\nalpha = 80", "", False, None),

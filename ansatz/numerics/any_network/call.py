@@ -18,11 +18,12 @@ from ansatz.numerics.any_network.translation import TooLargeError, Translation
 from ansatz.numerics.inspection import operations_in
 from ansatz.numerics.kernels.lanes import WIDTH
 from samplers.programs.tracing import Program
+from samplers.support.hardware import hardware
 
 # The kernel does so many operations in the time of a multiplication in the other kernels.
 OPERATIONS_AT_ONCE = 8
-# Of what a thread holds. Beyond the last cache it would wait for the memory.
-MOST_BYTES = 2**24
+# Of what a thread holds. Far beyond the last cache it would wait for the memory.
+MOST_BYTES = 2**26
 
 
 class KernelCall:
@@ -76,7 +77,8 @@ class KernelCall:
         )
         inputs = jnp.pad(inputs, [(0, blocks * WIDTH - rows), (0, 0)]).reshape(blocks, WIDTH, -1)
         work = WIDTH * operations_in(parts.within) / OPERATIONS_AT_ONCE
-        threads = worker(dtype).threads(blocks, int(work))
+        fitting = hardware().rows_that_fit(self.code.slots * WIDTH * dtype.itemsize)
+        threads = min(worker(dtype).threads(blocks, int(work)), fitting)
         shapes = (blocks, WIDTH, width), (threads, self.code.slots * WIDTH)
         results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
         operands = self.code.words, after_a_zero(weights), after_a_zero(constants), inputs

@@ -33,8 +33,8 @@ OPTAX_NAMES = [
 BUILT_OPTIMIZERS = (optax_library.GradientTransformation, optax_library.MultiSteps)
 
 ADAPTIVE_RATE = 0.003
-# The root mean square of a step's changes. A weight of a wide layer is about ten times as large.
-STEP_PER_WEIGHT = 0.005
+# The root mean square of a step's changes. At 0.005 a group CNN diverged.
+STEP_PER_WEIGHT = 0.003
 # The penalty's noise and the nodes make an excited state unstable at the smaller shift.
 SHIFT, EXCITED_SHIFT = 1e-3, 1e-2
 
@@ -124,7 +124,7 @@ class SR(Gradient):
         what the steps measure. Most built-in models adapt those that you leave out. A large
         network adapts its rate, if you leave that out.
     max_step_norm: a longer change of the parameters is shortened to this length. By default it is
-        0.3, and more for a network of over 3,600 parameters: 0.005 times the root of their number.
+        0.3, and more for a network of over 10,000 parameters: 0.003 times the root of their number.
     """
 
     optax: Any = "sgd"

@@ -57,19 +57,22 @@ CASES["heisenberg_6x6_defaults"] = CASES["heisenberg_6x6"]._replace(
     config="heisenberg.toml", keys=("--set=lattice.extent=[6, 6]",)
 )
 
-# Both engines get the same samples and sweep. The first two also train the same network.
-SHORT_SWEEP = (
-    "--set=sampler.sweep_size=12",
-    "--set=sampler.power=2",
-    "--set=sampler.thermalization=3",
-)
-ON_6X6 = ("--set=lattice.extent=[6, 6]", *SHORT_SWEEP)
+
+def on_6x6(**tables: dict[str, Any]) -> tuple[str, ...]:
+    """Keys for a network on 6×6 sites, with the short sweep that also suits NetKet best."""
+    sampler = {"sweep_size": 12, "power": 2, "thermalization": 3} | tables.get("sampler", {})
+    tables |= {"lattice": {"extent": [6, 6]}, "sampler": sampler}
+    return tuple(
+        f"--set={name}.{key}={value}" for name in tables for key, value in tables[name].items()
+    )
+
+
 CASES["heisenberg_cnn"] = Case(
     "heisenberg.toml",
     -24.4393974,
     1.5e-3,
-    "--side 6 --model cnn --sweep 12 --steps 500 --rate 0.03 --momentum 0.9",
-    keys=(*ON_6X6, "--set=ansatz.kind=user_cnn:UserCNN", "--set=ansatz.side=6"),
+    "--side 6 --model cnn --sweep 12 --steps 400 --rate 0.03 --momentum 0.9",
+    keys=on_6x6(ansatz={"kind": "user_cnn:UserCNN", "side": 6}, optimizer={"steps": 400}),
 )
 CASES["j1j2_vit"] = Case(
     "j1j2.toml",
@@ -77,23 +80,28 @@ CASES["j1j2_vit"] = Case(
     2.5e-2,
     "--side 6 --J2 0.5 --model vit --samples 256 --sweep 12 --steps 200 --rate 0.04 --momentum 0.8 "
     "--shift 3e-4 --longest-step 2 --chunk 256 --on-the-fly",
-    keys=(
-        *(*ON_6X6, "--set=ansatz.kind=user_vit:UserViT", "--set=ansatz.side=6"),
-        *("--set=sampler.samples=256", "--set=optimizer.steps=200", "--set=optimizer.momentum=0.8"),
-        *("--set=optimizer.learning_rate=0.04", "--set=optimizer.diag_shift=3e-4"),
+    keys=on_6x6(
+        ansatz={"kind": "user_vit:UserViT", "side": 6},
+        sampler={"samples": 256},
+        optimizer={
+            "steps": 200,
+            "learning_rate": 0.04,
+            "momentum": 0.8,
+            "diag_shift": 3e-4,
+            "max_step_norm": 2,
+        },
     ),
 )
 CASES["heisenberg_group_cnn"] = Case(
     "heisenberg.toml",
     -24.4393974,
-    1.5e-3,
-    "--side 6 --model gcnn --width 8 --samples 256 --sweep 12 --steps 300 --rate 0.03 "
-    "--momentum 0.8 --chunk 256",
-    keys=(
-        *ON_6X6,
-        "--set=ansatz.kind=group_cnn",
-        "--set=sampler.samples=256",
-        "--set=optimizer.steps=300",
+    1e-3,
+    "--side 6 --model gcnn --width 4 --samples 256 --sweep 12 --steps 200 --rate 0.03 "
+    "--momentum 0.9 --longest-step 0.6 --chunk 256",
+    keys=on_6x6(
+        ansatz={"kind": "group_cnn", "width": 4},
+        sampler={"samples": 256},
+        optimizer={"steps": 200, "max_step_norm": 0.6, "adapts": ["learning_rate"]},
     ),
 )
 

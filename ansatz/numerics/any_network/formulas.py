@@ -122,6 +122,7 @@ FORMULAS: dict[str, Callable[..., Vector]] = {
     "neg": lambda x: x * -1,
     "abs": lambda x: x.called("fabs"),
     "square": lambda x: x * x,
+    "one_minus_square": lambda x: (x.like(1) - x) * (x + 1),
     "reciprocal": lambda x: x.like(1) / x,
     "sign": lambda x: x.where(">", 0, 1, x.where("<", 0, -1, x)),
     "not": lambda x: x.like(1) - x,

@@ -115,6 +115,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": _abs,
     "div": _quotient,
     "square": lambda z: _times(z, z),
+    "one_minus_square": lambda z: _times(Parts(1 - z.real, -z.imag), Parts(1 + z.real, z.imag)),
     "exp": lambda z: _turned(size := jnp.exp(z.real), size, z.imag),
     "cosh": _cosh,
     "sinh": lambda z: _turned(jnp.sinh(z.real), jnp.cosh(z.real), z.imag),

@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from samplers.mcmc.moves import CONFIG_DTYPE
 from vmc.exact.grid import energy_on_grid
 from vmc.operators.continuous import ContinuousHamiltonian
+from vmc.operators.matrix_elements import MatrixElements
 from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.errors import InputError
@@ -102,25 +103,41 @@ def is_quick(hamiltonian: AnyHamiltonian) -> bool:
     return on_sites is not None and matrix_entries(on_sites) <= QUICK_ENTRIES
 
 
+def connections(
+    elements: MatrixElements, basis: Basis, numbers: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """For each nonzero ⟨s|O|s′⟩ of some s: the move, the row of s, the value, and the code of s′."""
+    moves, rows = elements.moves, basis.configs[numbers].astype(CONFIG_DTYPE)
+    values = elements.off_diagonal(rows)
+    move, row = np.nonzero(values)
+    reached = basis.codes[numbers][row]
+    for sites, shifts in zip(moves.sites.T, moves.shifts.T, strict=True):
+        old = rows.T[sites]
+        steps = (moves.shifted(old, shifts[:, None]) - old) // 2
+        reached += (steps * basis.place_values[sites, None])[move, row]
+    return move, row, values[move, row], reached
+
+
+def sparse_product(matrix: sparse.csr_array, vectors: np.ndarray) -> np.ndarray:
+    """With the columns of `vectors`. SciPy would make a complex copy of a real matrix each time."""
+    if np.iscomplexobj(matrix) or not np.iscomplexobj(vectors):
+        return matrix @ vectors
+    return (matrix @ np.ascontiguousarray(vectors).view(float)).view(complex)
+
+
 def sparse_bands(
     hamiltonian: LatticeHamiltonian, basis: Basis, chosen: np.ndarray, pool: ThreadPoolExecutor
 ) -> list[sparse.csr_array]:
     """The `chosen` rows of H − E∞ in bands, which threads build and multiply independently."""
-    elements, moves = hamiltonian.traceless_elements, hamiltonian.elements.moves
+    elements = hamiltonian.traceless_elements
     rows_per_block = max(ENTRIES_PER_BLOCK // elements.entries_per_config, 64)
 
     def block(start: int) -> sparse.csr_array:
         numbers = chosen[start : start + rows_per_block]
         rows = basis.configs[numbers].astype(CONFIG_DTYPE)
-        diagonal, values = elements(rows)
-        move, row = np.nonzero(values)
-        reached = basis.codes[numbers][row]
-        for sites, shifts in zip(moves.sites.T, moves.shifts.T, strict=True):
-            old = rows.T[sites]
-            steps = (moves.shifted(old, shifts[:, None]) - old) // 2
-            reached += (steps * basis.place_values[sites, None])[move, row]
+        _, row, values, reached = connections(elements, basis, numbers)
         columns = np.concatenate([numbers, basis.index_of_codes(reached)], dtype=np.int32)
-        data = np.concatenate([diagonal, values[move, row]])
+        data = np.concatenate([elements.diagonal(rows), values])
         index = np.concatenate([np.arange(len(rows)), row], dtype=np.int32), columns
         return sparse.csr_array((data, index), shape=(len(rows), len(basis)))
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.integrate import solve_ivp
 
-from vmc.exact.diagonalization import sparse_bands
+from vmc.exact.diagonalization import sparse_bands, sparse_product
 from vmc.operators.algebra import Operator
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.symmetry.basis import Basis
@@ -33,7 +33,7 @@ class Propagator:
     def times(self, time: float, vectors: np.ndarray) -> np.ndarray:
         """H(t) times each column."""
         each = zip(self._couplings(time), self._matrices, strict=True)
-        return np.sum([coupling * _product(matrix, vectors) for coupling, matrix in each], axis=0)
+        return np.sum([coupling * sparse_product(matrix, vectors) for coupling, matrix in each], axis=0)
 
     def evolved(self, vectors: np.ndarray, start: float, end: float, longest: float) -> np.ndarray:
         """Each column at the time `end`, up to a phase, in steps of at most `longest`."""
@@ -46,10 +46,3 @@ class Propagator:
         settings = {"rtol": TOLERANCE, "atol": TOLERANCE / len(vectors) ** 0.5, "max_step": longest}
         solution = solve_ivp(slope, (start, end), vectors.ravel(), "DOP853", [end], **settings)
         return solution.y[:, 0].reshape(vectors.shape)
-
-
-def _product(matrix: sparse.csr_array, vectors: np.ndarray) -> np.ndarray:
-    """SciPy would make a complex copy of a real matrix each time."""
-    if np.iscomplexobj(matrix):
-        return matrix @ vectors
-    return (matrix @ np.ascontiguousarray(vectors).view(float)).view(complex)

@@ -18,7 +18,7 @@ from vmc.engine.sampling_warnings import frozen_chain_warnings, series_flaws
 from vmc.engine.stages import Stage
 from vmc.engine.step import State, StepPlan, Stream, draw_batch, tuned
 from vmc.engine.trained import Trained
-from vmc.exact.diagonalization import is_quick, levels
+from vmc.exact.diagonalization import ExactState, is_quick, levels
 from vmc.exact.sector_theorems import DEGENERATE
 from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
@@ -154,12 +154,20 @@ def _chain_count(samples: int) -> int:
 
 
 def exact_draw(trained: Trained) -> Draw | None:
-    """The eigenstate that the run aimed at. Of a degenerate level, the one nearest to the run's."""
+    """That of `exact_state`, if it takes only seconds."""
     hamiltonian = trained.spin_hamiltonian
     space = hamiltonian.space
     small = space.dimension * math.comb(space.n_sites, 2) <= MOST_EXACT_ENTRIES
-    if not (small and is_quick(hamiltonian) and can_tabulate(space)):
+    is_in_reach = small and is_quick(hamiltonian) and can_tabulate(space)
+    if not (is_in_reach and (state := exact_state(trained))):
         return None
+    energies = np.full(len(state.configs), state.energy - hamiltonian.constant)
+    return summed_draw(space, state.configs.astype(space.config_dtype), state.amplitudes, energies)
+
+
+def exact_state(trained: Trained) -> ExactState | None:
+    """The eigenstate that the run aimed at. Of a degenerate level, the one nearest to the run's."""
+    hamiltonian = trained.spin_hamiltonian
     if trained.is_excited and trained.exact_energy is None:
         return None
     energy, multiplet = trained.exact_energy, []
@@ -171,11 +179,11 @@ def exact_draw(trained: Trained) -> Draw | None:
             break
     if not multiplet or len(multiplet) == MOST_LEVELS:
         return None
-    configs = multiplet[0].configs.astype(space.config_dtype)
-    basis, own = np.array([level.amplitudes for level in multiplet]), trained.amplitudes(configs)
-    amplitudes = basis[0] if len(basis) == 1 else (basis.conj() @ own) @ basis
-    energies = np.full(len(configs), multiplet[0].energy - hamiltonian.constant)
-    return summed_draw(space, configs, amplitudes, energies)
+    if len(multiplet) == 1:
+        return multiplet[0]
+    basis = np.array([level.amplitudes for level in multiplet])
+    amplitudes = (basis.conj() @ trained.amplitudes(multiplet[0].configs)) @ basis
+    return multiplet[0]._replace(amplitudes=amplitudes / np.linalg.norm(amplitudes))
 
 
 def summed_draw(

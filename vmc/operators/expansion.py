@@ -97,8 +97,11 @@ def sorting_sign(numbers: Sequence[int]) -> int:
     return -1 if sum(a > b for a, b in itertools.combinations(numbers, 2)) % 2 else 1
 
 
-def on_modes(term: Term, space: SpinSpace) -> list[Term]:
-    """A term as a sum of products on the entries of a configuration, which for spins it is."""
+def on_modes(term: Term, space: SpinSpace, may_be_odd: bool = False) -> list[Term]:
+    """A term as a sum of products on the entries of a configuration, which for spins it is.
+
+    may_be_odd: whether it may have an odd number of fermion operators, as in a spectrum.
+    """
     symbols = [symbol for symbol, _ in term.factors]
     if not space.has_particles:
         if not {*symbols} <= {*SPIN_SYMBOLS}:
@@ -107,7 +110,8 @@ def on_modes(term: Term, space: SpinSpace) -> list[Term]:
                 "electrons or particles, under [hamiltonian] or to vmc.ParticleHamiltonian."
             )
         return [term]
-    if space.is_fermionic and sum(abs(gain_of(s)) for s in symbols if s.startswith("c")) % 2:
+    is_odd = sum(abs(gain_of(s)) for s in symbols if s.startswith("c")) % 2
+    if space.is_fermionic and is_odd and not may_be_odd:
         raise InputError(
             f"The term {term} has an odd number of fermion operators, which no Hamiltonian or "
             "observable can have. Give each c or cdag a partner."
@@ -161,11 +165,12 @@ class Expansion:
             if not cmath.isfinite(term.coupling):
                 raise InputError(f"The term {term} is not finite. Use a finite coupling.")
             for part in on_modes(term, self._space):
-                for product, coefficient in self._products(part):
+                for product, coefficient in self.products(part):
                     self._origins.setdefault(product, term)
                     yield product, coefficient
 
-    def _products(self, term: Term) -> Iterator[tuple[Product, complex]]:
+    def products(self, term: Term) -> Iterator[tuple[Product, complex]]:
+        """Those of any one term that is `on_modes`."""
         words: dict[int, tuple[str, ...]] = defaultdict(tuple)
         for symbol, site in term.factors:
             words[site] += (symbol,)

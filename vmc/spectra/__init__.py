@@ -1,0 +1,1 @@
+"""Dynamical structure factors and spectral functions, from the excitations of a trained state."""

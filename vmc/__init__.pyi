@@ -50,7 +50,9 @@ from .support.errors import ModelWarning as ModelWarning
 from .support.errors import RunError as RunError
 from .sweeps.finite_size import finite_size as finite_size
 from .sweeps.functions import sweep as sweep
-from .sweeps.projections import gfmc as gfmc
+from .sweeps.each_run import gfmc as gfmc
+from .sweeps.each_run import spectrum as spectrum
+from .spectra.result import Spectrum as Spectrum
 from .sweeps.results import load_sweep as load_sweep
 from .symmetry.quantum_numbers import Symmetry as Symmetry
 from .training.early_stopping import EarlyStopping as EarlyStopping

@@ -328,7 +328,7 @@ def gfmc(
     with _command("opening the run"), catching_signals() as stop:
         from vmc.cli.measure import parsed_options
         from vmc.support.processes import is_leader
-        from vmc.sweeps.projections import project_each
+        from vmc.sweeps.each_run import project_each
 
         named = {"operator": operator, "term": term, "order": order, "function": function}
         errors = [text if "=" in text else f"energy={text}" for text in precision or []]
@@ -341,6 +341,45 @@ def gfmc(
         for path, result in (found if isinstance(found, dict) else {folder: found}).items():
             if is_leader():
                 print("", *result.lines(), f"saved in {path / 'gfmc.json'}", sep="\n")
+
+
+@app.command()
+def spectrum(
+    folder: Folder,
+    operator: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]TEXT",
+            help='Sz, transverse, S, n or A; or your own sum, as in "edge=Sz(0) + Sz(9)".',
+        ),
+    ] = None,
+    term: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=KEYS", help="A term: \"dimer={operators='S.S', shell=1}\"."),
+    ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="momentum, or site, which an open lattice gets."),
+    ] = None,
+    effort: Annotated[
+        str, typer.Option(metavar="E", help="quick, high, or a multiple of normal.")
+    ] = "normal",
+    broadening: Annotated[
+        float | None, typer.Option(metavar="WIDTH", help="Of each pole in spectrum.csv.")
+    ] = None,
+    exact: Annotated[bool, typer.Option(help="Use the exact state of a small cluster.")] = True,
+    seed: Annotated[int, typer.Option(metavar="N", help="The seed of the samples.")] = 0,
+) -> None:
+    """Find the excitation spectrum of a run, or of each run of a sweep, into poles.csv."""
+    with _command("opening the run"):
+        from vmc.cli.spectrum import print_spectra
+        from vmc.support.compile_cache import keep_compiled_programs
+        from vmc.support.devices import keep_to_allowed_cores
+
+        keep_compiled_programs()
+        keep_to_allowed_cores()
+        options = {"by": by, "effort": effort, "broadening": broadening, "exact": exact}
+        print_spectra(folder, operator or [], term or [], seed=seed, **options)
 
 
 @app.command()

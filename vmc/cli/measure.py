@@ -28,7 +28,7 @@ def parsed_options(
 ) -> Table:
     """named: the texts of each option that takes NAME=TEXT, by its name."""
     options: Table = {
-        f"{name}s": _by_name(f"--{name}", texts or []) for name, texts in named.items()
+        f"{name}s": by_name(f"--{name}", texts or []) for name, texts in named.items()
     }
     if only:
         groups = [group for text in only for group in text.split(",")]
@@ -45,7 +45,7 @@ def parsed_options(
     return options
 
 
-def _by_name(flag: str, texts: list[str]) -> Table:
+def by_name(flag: str, texts: list[str]) -> Table:
     """What each NAME=TEXT of an option stands for. The text is parsed, and never run."""
     read, example = NAMED_OPTIONS[flag]
     found = {}

@@ -63,14 +63,14 @@ def _numbers(hamiltonian: LatticeHamiltonian) -> Table:
     return {name: value for key in keys for name, value in within(key, table[key])}
 
 
-def mean_term(hamiltonian: LatticeHamiltonian, table: Table) -> Operator:
-    """A term over the number of its places. Its formula may name the Hamiltonian's keys."""
+def summed_term(hamiltonian: LatticeHamiltonian, table: Table) -> tuple[Operator, int]:
+    """A term, and the number of its places. Its formula may name the Hamiltonian's keys."""
     lattice = lattice_of(hamiltonian, "A term")
     if lattice.double_bonds is None:  # H did not need it, and a mean weighs all joinings alike.
         lattice = lattice.counting("nearest")
     operator, filled = term_of(lattice, table, _numbers(hamiltonian))
     rows = places(lattice, **{key: filled[key] for key in filled.keys() & PLACE_KEYS}).sites
-    return operator / len(rows)
+    return operator, len(rows)
 
 
 def _coupling_named(hamiltonian: LatticeHamiltonian, key: str) -> tuple[str, float]:
@@ -128,7 +128,8 @@ def own_observables(
         named.append((name, each if isinstance(each, Operator) else each.operator))
     for name, table in validate("terms", terms, Terms).items():
         with errors_under(name):
-            named.append((name, mean_term(trained.spin_hamiltonian, table)))
+            operator, count = summed_term(trained.spin_hamiltonian, table)
+        named.append((name, operator / count))
     for name, (operator, wave_vector) in validate("orders", orders, Orders).items():
         lattice = lattice_of(trained.spin_hamiltonian, "An order parameter")
         with errors_under(name):

@@ -29,6 +29,8 @@ SMALLEST_BREAKING, ERRORS_OF_BREAKING = 0.01, 6
 # Over the mean of S². It is 0 in a multiplet, and from 1 to √2 where a singlet has ordered.
 SPREAD_OF_ORDER = 2 / 3
 DOUBLET, TRIPLET = 0.75, 2  # Their S².
+# Of S². Other spins then have amplitudes of 1% at most.
+PURE_SINGLET = 5e-4
 
 
 @runtime_checkable
@@ -79,8 +81,19 @@ class Averaging:
         """The mean and the spread of S²: in the exact state, or else in the trained one."""
         if self._space.n_sites > MOST_MODES:
             return None
-        draw = self.exact_draw or next(Draws(self._trained, self._seed, role=2))
-        return total_spin_squared(self._space, draw)
+        draw = self.exact_draw
+        return total_spin_squared(self._space, draw) if draw else self._trained_spin_squared()
+
+    def _trained_spin_squared(self) -> tuple[float, float] | None:
+        return total_spin_squared(self._space, next(Draws(self._trained, self._seed, role=2)))
+
+    @property
+    def keeps_rotations(self) -> bool:
+        """Whether the trained state itself is a singlet, and not just its level."""
+        if not self.group.is_singlet:
+            return False
+        own = self._trained_spin_squared() if self.exact_draw else self._spin_squared
+        return own is not None and abs(own[0]) < PURE_SINGLET
 
     def _is_singlet(self) -> bool:
         """A multiplet has a sharp S² that is not zero. Order mixes a singlet with many spins."""

@@ -145,7 +145,8 @@ def _plain_seconds(hamiltonian: LatticeHamiltonian) -> float:
     return SECONDS_PER_ENTRY * hamiltonian.elements.entries_per_config
 
 
-def _state_seconds(trained: Trained, has_fast_updates: bool) -> float:
+def seconds_per_energy(trained: Trained, has_fast_updates: bool = True) -> float:
+    """Of one core, as modelled."""
     hamiltonian, psi = trained.spin_hamiltonian, trained.stage.psi
     if has_fast_updates and trained.seconds_per_energy:
         return trained.seconds_per_energy
@@ -197,7 +198,7 @@ def candidates(
     )
     found = jax.device_get(_connected(elements, psi, configs if fit else configs[:TESTED_SAMPLES]))
     state = _described("state", hamiltonian, found, is_exact)
-    state = state._replace(seconds=_state_seconds(trained, has_fast_updates=True))
+    state = state._replace(seconds=seconds_per_energy(trained, has_fast_updates=True))
     if not fit:
         return [Start(state, None, configs)]
 
@@ -220,7 +221,7 @@ def candidates(
             name="mended",
             log_floor=float(misfits.mean() - 1 - 2 * misfits.std()),
             least_rate=max(state.least_rate, fitted.least_rate),
-            seconds=_state_seconds(trained, has_fast_updates=False),
+            seconds=seconds_per_energy(trained, has_fast_updates=False),
         )
     guides = {"state": [state], "jastrow": [fitted], "auto": [fitted] + [state] * (not has_holes)}
     configs = _disturbed(configs, hamiltonian, rng)

@@ -36,6 +36,13 @@ class Found(NamedTuple):
         lines, earlier = (Lines(x.omega, x.weight * factors) for x in (self.lines, self.earlier))
         return Found(lines, earlier, self.elastic * factors[:, 0], self.moments * factors[0])
 
+    def with_weight_of(self, other: "Found") -> "Found":
+        """These lines, scaled to the total of the other's, and with its elastic part."""
+        ours, theirs = (x.lines.weight.sum(axis=1) for x in (self, other))
+        if not ours.all():
+            return other
+        return self.times(theirs / ours)._replace(elastic=other.elastic, moments=other.moments)
+
 
 class Resolution(NamedTuple):
     """width: lines that are this close are one pole. share: the least that the lowest must hold."""
@@ -51,6 +58,11 @@ def error_of(replicas: np.ndarray) -> np.ndarray:
 
 def joined(each: list[Lines]) -> Lines:
     return Lines(*(np.hstack(parts) for parts in zip(*each, strict=True)))
+
+
+def total(each: list[Found]) -> Found:
+    lines, earlier, elastic, moments = zip(*each, strict=True)
+    return Found(joined([*lines]), joined([*earlier]), sum(elastic), sum(moments))
 
 
 def merged(lines: Lines, resolution: Resolution) -> Lines:

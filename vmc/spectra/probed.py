@@ -50,21 +50,28 @@ class Probed:
         return len(self.parts[0].coefficients)
 
 
+def usual_operator(hamiltonian: LatticeHamiltonian) -> str:
+    return "Sz" if hamiltonian.space.can_turn_spins else "n"
+
+
+def usual_by(hamiltonian: LatticeHamiltonian) -> By:
+    crystal = hamiltonian.lattice.crystal if hamiltonian.lattice else None
+    return "momentum" if crystal and crystal.periodic.any() else "site"
+
+
 def probed(
-    hamiltonian: LatticeHamiltonian, operator: str | Operator | None, name: str, by: By | None
+    hamiltonian: LatticeHamiltonian, operator: str | Operator, name: str | None, by: By | None
 ) -> Probed:
     """operator: a sum of local terms, a name, or the text of an operator on one site."""
-    space, lattice = hamiltonian.space, hamiltonian.lattice
+    lattice = hamiltonian.lattice
     crystal = lattice.crystal if lattice else None
     if by == "momentum" and not crystal:
         raise InputError("Momenta need a whole lattice of unit cells. Ask for sites instead.")
-    is_by_site = by == "site" or not crystal or (by is None and not crystal.periodic.any())
-    if operator is None:
-        operator = "Sz" if space.can_turn_spins else "n"
+    is_by_site = (by or usual_by(hamiltonian)) == "site"
     if isinstance(operator, str):
         name, operators = _named(hamiltonian, operator.strip())
     else:
-        operators = [(operator, 1)]
+        name, operators = name or "the operator", [(operator, 1)]
     places = [_by_place(hamiltonian, each, name) for each, _ in operators]
     signs = [sign for _, sign in operators]
     if lattice is None or crystal is None or is_by_site:
@@ -79,6 +86,13 @@ def probed(
         factors = [x.conj() if sign > 0 else x for x, sign in zip(factors, signs, strict=True)]
     factors = [x / hamiltonian.n_sites**0.5 for x in factors]
     return Probed(name, list(map(_part, places, factors, signs)), vectors, None)
+
+
+def summed(hamiltonian: LatticeHamiltonian, operator: Operator) -> Probed:
+    """The whole operator over √N, as one point."""
+    places = _by_place(hamiltonian, operator, "∂H")
+    factors = np.full((1, len(places)), hamiltonian.n_sites**-0.5)
+    return Probed("∂H", [_part(places, factors, 1)], None, [0])
 
 
 def _first(places: dict[tuple[int, ...], dict[Word, complex]]) -> dict[Word, complex]:
@@ -96,7 +110,8 @@ def _named(hamiltonian: LatticeHamiltonian, text: str) -> tuple[str, list[tuple[
         return text, [(everywhere(each), 1) for each in SUMS.get(text.casefold(), [text])]
     if not space.has_particles:
         raise InputError(
-            "A(k, ω) adds and removes a particle, and the sites hold spins. Use Sz, transverse or S."
+            "A(k, ω) adds and removes a particle, and the sites hold spins. Use Sz, S or "
+            "transverse."
         )
     adding = [symbol for symbol in ANNIHILATORS if symbol in space.operators]
     share = len(adding) ** -0.5  # The mean over both spins.

@@ -34,6 +34,10 @@ class SampleStore:
         self.draws, self._rng = Draws(trained, seed, role=3), np.random.default_rng(seed)
         self._sets: tuple[list[Samples], list[Samples]] = [], []
 
+    @property
+    def count(self) -> int:
+        return sum(each.weights.size for kept in self._sets for each in kept)
+
     def blocks(self, purpose: int, count: int) -> list[Samples]:
         """At least so many samples in all, by blocks of whole chains."""
         kept, per_block = self._sets[purpose], RUN * -(-count // (RUN * BLOCKS))

@@ -245,6 +245,32 @@ class Projected(_Strict):
     warnings: list[str]
 
 
+class _Poles(_Strict):
+    omega: list[FiniteFloat]
+    omega_error: list[FiniteFloat]
+    weight: list[FiniteFloat]
+
+
+class _ZonePath(_Strict):
+    corners: list[tuple[str, FiniteFloat]]
+    points: list[tuple[int, FiniteFloat]]
+
+
+class StoredSpectrum(_Strict):
+    """spectrum.json. `step` is that of the trained state."""
+
+    step: int
+    operator: str
+    method: Literal["lanczos", "sampled"]
+    wave_vectors: Rows | None
+    sites: list[int] | None
+    poles: list[_Poles]
+    fermi_level: FiniteFloat | None
+    broadening: FiniteFloat
+    path: _ZonePath | None
+    warnings: list[str]
+
+
 class Remeasured(_Strict):
     """remeasured.json, of a search's finalist."""
 

@@ -212,11 +212,11 @@ def write_json(path: Path, content: Any) -> None:
     write_atomically(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
 
 
-def write_csv(path: Path, lines: list[Any]) -> None:
+def write_csv(path: Path, lines: list[Any], encoding: str = "utf-8-sig") -> None:
     text = io.StringIO()
     csv.writer(text).writerows(map(_cell, line) for line in lines)
     # Without the byte order mark, Excel does not read the file as UTF-8.
-    write_atomically(path, text.getvalue().encode("utf-8-sig"))
+    write_atomically(path, text.getvalue().encode(encoding))
 
 
 def _cell(value: Any) -> Any:

@@ -12,7 +12,7 @@ from random_models import annihilators, lowest, shells, spin_operators
 
 import vmc
 from vmc import InputError, ParticleHamiltonian, c, cdag, lattices, models, term
-from vmc.config.derived_operators import mean_term
+from vmc.config.derived_operators import summed_term
 from vmc.config.hamiltonian import build_hamiltonian
 from vmc.config.writing import Writer
 from vmc.lattices import chain, square
@@ -151,7 +151,8 @@ def test_a_term_needs_no_choice_if_it_keeps_no_doubtful_bond():
 
 def test_measuring_needs_no_choice():
     hamiltonian = models.long_range_heisenberg(square([3, 2]), alpha=2)
-    mean = mean_term(hamiltonian, {"operators": "Z Z", "shell": 1})
+    total, count = summed_term(hamiltonian, {"operators": "Z Z", "shell": 1})
+    mean = total / count
     assert sum(each.coupling for each in mean.terms) == pytest.approx(1)
     assert len(mean.terms) == 12
 

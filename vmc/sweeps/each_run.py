@@ -1,9 +1,10 @@
-"""`vmc.gfmc`, which takes a run, or each finished run of a sweep."""
+"""`vmc.gfmc` and `vmc.spectrum`, which take a run, or each finished run of a sweep."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from vmc.operators.algebra import Operator
 from vmc.projection.guides import GuideChoice
@@ -11,12 +12,18 @@ from vmc.projection.result import GFMCResult
 from vmc.runs.load import Run, named
 from vmc.runs.projection import project_run
 from vmc.runs.runner import Watching
+from vmc.runs.spectrum import spectrum_of_run
+from vmc.spectra.probed import By
+from vmc.spectra.result import Spectrum
 from vmc.support import activity
+from vmc.support.efforts import Effort
 from vmc.support.errors import InputError, RunError
 from vmc.support.processes import by_leader, is_leader
 from vmc.support.tables import Table
 from vmc.sweeps.records import SweepFolder, runs_in
 from vmc.sweeps.results import load_sweep
+
+T = TypeVar("T")
 
 
 def gfmc(
@@ -60,20 +67,65 @@ def gfmc(
         return project_each(run, watching, passed=passed, **own, **settings)
 
 
+def spectrum(
+    run: Run,
+    operator: str | Operator | Table | None = None,
+    *,
+    name: str | None = None,
+    by: By | None = None,
+    effort: Effort = "normal",
+    broadening: float | None = None,
+    exact: bool = True,
+    seed: int = 0,
+    progress: bool = True,
+    model: Any = None,
+    params: Any = None,
+) -> Spectrum | dict[Path, Spectrum]:
+    """The excitation spectrum of a trained ground state, such as S(q, ω) or A(k, ω).
+
+    It returns a `Spectrum`, or for a sweep one for each run's folder. A run that has a folder gets
+    poles.csv, gaps.csv, spectrum.csv and spectrum.json. Any other operator than the usual one adds
+    its name to those of the files.
+
+    run: a result, a run's folder or a sweep's.
+    operator: by default "Sz", or "n" for particles with no spin. It may be any operator on one
+        site, "transverse" for Sˣˣ + Sʸʸ, "S" for the sum of all three, or "A" for removing and
+        adding a particle. Your own is a sum of local terms, or the keys of one term.
+    name: of your own operator.
+    by: "momentum" or "site". By default it is by site only if the lattice has no periodic axis.
+    effort: a multiple of the normal one, or "quick" or "high". More allows a larger basis.
+    broadening: the width of each pole in the broadened map. By default 1.5% of its range.
+    exact: whether a cluster that can be diagonalised gets the spectrum of its exact state.
+    seed: fixes every random draw.
+    progress: whether to say what it is doing.
+    model, params: as in `load`.
+    """
+    options: Table = {"operator": operator, "name": name, "by": by, "effort": effort}
+    options |= {"broadening": broadening, "exact": exact, "seed": seed}
+    options["passed"] = named(model, params, None)
+    with activity.breaking_silence("opening the run", "stdout" if progress else None):
+        return for_each_run(run, lambda one: spectrum_of_run(one, **options)[0], progress)
+
+
 def project_each(
     run: Run, watching: Watching, **options: Any
 ) -> GFMCResult | dict[Path, GFMCResult]:
-    """Of a sweep, each run that can be projected is, before any that cannot is an error."""
+    project = functools.partial(project_run, watching=watching, **options)
+    return for_each_run(run, project, watching.verbose)
+
+
+def for_each_run(run: Run, task: Callable[[Run], T], verbose: bool) -> T | dict[Path, T]:
+    """Of a sweep, each run that can be done is, before any that cannot is an error."""
     if not isinstance(run, str | os.PathLike) or not SweepFolder(Path(run)).holds_sweep:
-        return project_run(run, watching=watching, **options)
+        return task(run)
     if not (runs := runs_in(sweep := Path(run))):
         raise InputError(f"No run of the sweep {sweep} has finished. See vmc status.")
     results, failures = {}, []
     for path in runs:
-        if watching.verbose and is_leader():
+        if verbose and is_leader():
             print(f"{path}:", flush=True)
         try:
-            results[path] = project_run(path, watching=watching, **options)
+            results[path] = task(path)
         except (InputError, RunError) as error:
             failures.append(f"{path}: {error}")
     by_leader(lambda: load_sweep(sweep).save())

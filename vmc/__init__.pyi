@@ -29,6 +29,8 @@ from .optimizers.settings import MARCH as MARCH
 from .optimizers.settings import SPRING as SPRING
 from .optimizers.settings import SR as SR
 from .optimizers.settings import Gradient as Gradient
+from .phases.diagram import PhaseDiagram as PhaseDiagram
+from .phases.diagram import phase_diagram as phase_diagram
 from .projection.result import GFMCResult as GFMCResult
 from .runs.analysis import extrapolate as extrapolate
 from .runs.analysis import measure as measure
@@ -45,14 +47,14 @@ from .sampling.own import Sampler as Sampler
 from .sampling.settings import Direct as Direct
 from .sampling.settings import ExactSum as ExactSum
 from .sampling.settings import Metropolis as Metropolis
+from .spectra.result import Spectrum as Spectrum
 from .support.errors import InputError as InputError
 from .support.errors import ModelWarning as ModelWarning
 from .support.errors import RunError as RunError
-from .sweeps.finite_size import finite_size as finite_size
-from .sweeps.functions import sweep as sweep
 from .sweeps.each_run import gfmc as gfmc
 from .sweeps.each_run import spectrum as spectrum
-from .spectra.result import Spectrum as Spectrum
+from .sweeps.finite_size import finite_size as finite_size
+from .sweeps.functions import sweep as sweep
 from .sweeps.results import load_sweep as load_sweep
 from .symmetry.quantum_numbers import Symmetry as Symmetry
 from .training.early_stopping import EarlyStopping as EarlyStopping

@@ -231,6 +231,12 @@ def sweep(
         if is_in_output(Path.cwd()):  # A new Python would look there for the standard library.
             os.environ["PYTHONSAFEPATH"] = "1"
         run_sweep(read_config(config, overrides or []), config.parent, out, wait, stop)
+        from vmc.cli.phase_diagram import print_phase_diagram
+        from vmc.phases.diagram import phase_diagram as found_in
+
+        if not (diagram := found_in(out)).is_empty:
+            print()
+            print_phase_diagram(out, diagram)
 
 
 @app.command()
@@ -259,6 +265,10 @@ def measure(
     derivative: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY", help="Measure the slope of the energy in this key."),
+    ] = None,
+    susceptibility: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="Measure the fidelity susceptibility in this key."),
     ] = None,
     region: Annotated[
         list[str] | None,
@@ -293,7 +303,7 @@ def measure(
         keep_to_allowed_cores()
         named = {"operator": operator, "term": term, "order": order, "function": function}
         options = parsed_options(only, named, region, precision or [])
-        options["derivatives"] = derivative or []
+        options |= {"derivatives": derivative or [], "susceptibilities": susceptibility or []}
         options["fidelity_with"] = _at_most_one("--fidelity-with", fidelity_with)
         options |= {"lanczos": 2 if lanczos2 else lanczos, "exact": exact}
         measure_folder(folder, samples=samples, max_samples=max_samples, seed=seed, **options)
@@ -417,6 +427,32 @@ def finite_size(
 
         for fits in each:
             print(f"saved in {write_size_plot(folder, fits)}")
+
+
+@app.command()
+def phase_diagram(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep.")],
+    of: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A measured number, correlation_ratio, levels, gap or sectors."
+        ),
+    ] = None,
+    along: Annotated[
+        str | None, typer.Option(metavar="KEY", help="By default the coupling with most values.")
+    ] = None,
+    order: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A squared order parameter, for 2β/ν.")
+    ] = None,
+    power: Annotated[float, typer.Option(metavar="P", help="Crossings drift as 1/L^P.")] = 2,
+) -> None:
+    """Find a sweep's transitions, exponents and m(h), into phase_diagram.json and DIR/figures."""
+    with _command("reading the runs"):
+        from vmc.cli.phase_diagram import print_phase_diagram
+        from vmc.phases.diagram import phase_diagram as found_in
+
+        diagram = found_in(folder, of or None, along=along, order=order, power=power)
+        print_phase_diagram(folder, diagram)
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """`vmc measure`: its options as the arguments of `vmc.measure`, and its file."""
 
-import json
 import re
 import tomllib
 from collections.abc import Callable
@@ -8,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from vmc.config.expressions import function_in, operator_in, order_in
-from vmc.observables.estimates import as_json
-from vmc.runs.analysis import measure
 from vmc.runs.load import as_trained
-from vmc.storage.folder import OBSERVABLES, RunFolder, write_atomically
+from vmc.runs.measured_folder import measure_into
+from vmc.storage.folder import OBSERVABLES, RunFolder
 from vmc.support import activity
 from vmc.support.devices import full_precision
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.sweeps.records import SweepFolder, runs_in
 from vmc.sweeps.results import load_sweep
+from vmc.sweeps.table import print_measured
 
 
 def parsed_options(
@@ -90,35 +89,27 @@ def measure_folder(path: Path, **options: Any) -> None:
     """Of a sweep, each run that can be measured is, before any that cannot is an error."""
     if not (runs := runs_in(path)):
         raise InputError(f"No run of the sweep {path} has finished. See vmc status.")
-    failures, said = [], set[str]()
+    failures, said, names = [], set[str](), list[str]()
     for run in runs:
         try:
-            earlier = RunFolder(run).observables()
+            RunFolder(run).observables()
             with full_precision():
                 trained = as_trained(run)
         except InputError as error:
             failures.append(str(error))
             continue
-        observables, step = measure(trained, **options), int(trained.state.step)
-        if earlier and earlier["step"] != step:
-            kept = run / f"observables_step_{earlier['step']}.json"
-            write_atomically(kept, (run / OBSERVABLES).read_bytes())
-            print(f"what was measured at step {earlier['step']} is kept in {kept}")
-        content = as_json(observables, step, earlier)
-        write_atomically(run / OBSERVABLES, (json.dumps(content, allow_nan=False) + "\n").encode())
+        observables, notes = measure_into(run, trained, options)
         if run == path:
             shown = [str(observables)]
         else:  # A sweep says each symmetry once.
             shown = [f"warning: {warning}" for warning in observables.warnings]
             shown += [f"symmetry: {x}" for x in observables.symmetry if x not in said]
             said.update(observables.symmetry)
-        if older := [k for k, entry in content["observables"].items() if "averaged" not in entry]:
-            shown.append(
-                f"kept as the state's own, with no mean over symmetries: {', '.join(older)}"
-            )
-        print(*shown, f"saved in {run / OBSERVABLES}", sep="\n", flush=True)
+        print(*shown, *notes, f"saved in {run / OBSERVABLES}", sep="\n", flush=True)
+        names += observables
         activity.spoke()
     if SweepFolder(path).holds_sweep:
-        load_sweep(path).save()
+        (results := load_sweep(path)).save()
+        print_measured(results, names)
     if failures:
         raise InputError("\n".join(failures))

@@ -10,12 +10,12 @@ import numpy as np
 from vmc.config.file import set_key
 from vmc.config.hamiltonian import PARTICLE_KEYS, build_hamiltonian
 from vmc.config.terms import PLACE_KEYS, term_of
-from vmc.engine.trained import Trained
 from vmc.models.common_terms import linear_parts
 from vmc.models.terms import places
 from vmc.observables.built_operators import lattice_of, squared_order
 from vmc.operators.algebra import Operator
-from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.operators.on_lattice import LatticeHamiltonian, with_sites
+from vmc.operators.protocol import AnyHamiltonian
 from vmc.operators.traced import TracedSum
 from vmc.support.checks import Real, pick, validate
 from vmc.support.errors import InputError
@@ -104,6 +104,12 @@ def slope(hamiltonian: LatticeHamiltonian, key: str) -> tuple[str, Operator]:
     return key, (high - low) / (ends[1] - ends[0])
 
 
+def slopes_in(hamiltonian: AnyHamiltonian, keys: Any) -> dict[str, Operator]:
+    """∂H/∂key for each susceptibility that is asked for, by the key as the config spells it."""
+    keys = validate("susceptibilities", keys, Keys)
+    return dict(slope(with_sites(hamiltonian), key) for key in keys)
+
+
 def with_couplings(hamiltonian: LatticeHamiltonian, couplings: Mapping[str, Any]) -> TracedSum:
     """H with other values for some of its keys, which JAX may be tracing."""
     keys, own = zip(*(_coupling_named(hamiltonian, key) for key in couplings), strict=True)
@@ -119,7 +125,12 @@ def with_couplings(hamiltonian: LatticeHamiltonian, couplings: Mapping[str, Any]
 
 
 def own_observables(
-    trained: Trained, operators: Any, terms: Any, orders: Any, derivatives: Any, functions: Any
+    hamiltonian: AnyHamiltonian,
+    operators: Any,
+    terms: Any,
+    orders: Any,
+    derivatives: Any,
+    functions: Any,
 ) -> Table:
     """The operators and functions that these arguments of `vmc.measure` stand for, by name."""
     functions = validate("functions", functions, Functions)
@@ -128,15 +139,15 @@ def own_observables(
         named.append((name, each if isinstance(each, Operator) else each.operator))
     for name, table in validate("terms", terms, Terms).items():
         with errors_under(name):
-            operator, count = summed_term(trained.spin_hamiltonian, table)
+            operator, count = summed_term(with_sites(hamiltonian), table)
         named.append((name, operator / count))
     for name, (operator, wave_vector) in validate("orders", orders, Orders).items():
-        lattice = lattice_of(trained.spin_hamiltonian, "An order parameter")
+        lattice = lattice_of(with_sites(hamiltonian), "An order parameter")
         with errors_under(name):
             order = squared_order(lattice, operator, np.atleast_1d(wave_vector).tolist())
         named.append((name, order))
     for key in validate("derivatives", derivatives, Keys):
-        key, operator = slope(trained.spin_hamiltonian, key)
+        key, operator = slope(with_sites(hamiltonian), key)
         named.append((f"dE/d{key}", operator))
     found = {}
     for name, each in [*named, *functions.items()]:

@@ -11,7 +11,7 @@ from ansatz.derivatives.batched import log_amplitudes
 from vmc.engine.prepared_stage import PreparedStage
 from vmc.engine.result import Result
 from vmc.engine.step import State
-from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
+from vmc.operators.on_lattice import LatticeHamiltonian, with_sites
 from vmc.support.errors import InputError
 from vmc.symmetry.groups import Sector
 from vmc.symmetry.named_sector import NamedSector
@@ -40,12 +40,7 @@ class Trained:
 
     @property
     def spin_hamiltonian(self) -> LatticeHamiltonian:
-        if not (hamiltonian := on_lattice(self.stage.hamiltonian)):
-            raise InputError(
-                f"{self.name} is a state of {self.stage.hamiltonian.space}, and this needs spins. "
-                "Measure functions of its coordinates instead."
-            )
-        return hamiltonian
+        return with_sites(self.stage.hamiltonian)
 
     def amplitudes(self, configs: np.ndarray) -> np.ndarray:
         """ψ at each configuration, scaled so that the largest has modulus 1."""

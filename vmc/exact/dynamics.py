@@ -33,7 +33,9 @@ class Propagator:
     def times(self, time: float, vectors: np.ndarray) -> np.ndarray:
         """H(t) times each column."""
         each = zip(self._couplings(time), self._matrices, strict=True)
-        return np.sum([coupling * sparse_product(matrix, vectors) for coupling, matrix in each], axis=0)
+        return np.sum(
+            [coupling * sparse_product(matrix, vectors) for coupling, matrix in each], axis=0
+        )
 
     def evolved(self, vectors: np.ndarray, start: float, end: float, longest: float) -> np.ndarray:
         """Each column at the time `end`, up to a phase, in steps of at most `longest`."""

@@ -245,10 +245,14 @@ def _training() -> list[Section]:
     ]
 
 
-def _evolution() -> list[Section]:
+def _observables(**others: Any) -> list[Key]:
     named = dict.fromkeys(["operators", "terms", "orders", "functions"], dict[str, Any])
     lists = {"groups": list[str], "derivatives": list[str], "region": list[Index]}
-    observables = _like(measure, **lists, **named, fidelity_with=str)
+    return _like(measure, **lists, **named, **others)
+
+
+def _evolution() -> list[Section]:
+    observables = _observables(fidelity_with=str)
     start, operator = _like(evolve, start=Any, operator=Any)
     return [
         Section("evolution", _summary(Integration), [start, operator, *_keys_of(Integration)]),
@@ -267,9 +271,12 @@ def _sweep() -> list[Section]:
         Key("warm_start", str, None, "a swept key, along which each run starts from the last."),
         Key("both_ways", bool, False, "scans that key backwards too, and keeps the lower run."),
     ]
+    counts = {"samples": Count, "precision": Positive | dict[str, Positive], "max_samples": Count}
+    measured = _observables(susceptibilities=list[str], **counts)
     return [
         Section("sweep", meaning, options, is_open=True),
         _table("sweep.KEY", Range),
+        Section("sweep.measure", "What is measured on each run, once it has finished.", measured),
         _table("sweep.search", Search),
         _table("sweep.slurm", Slurm),
     ]

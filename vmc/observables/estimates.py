@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vmc.storage.folder import SUSCEPTIBILITY
 from vmc.support.formatting import with_error
 from vmc.support.tables import Table
 
@@ -69,8 +70,17 @@ class Observables(Mapping[str, Estimate]):
         lines += [f"symmetry: {sentence}" for sentence in self.symmetry]
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
 
+    def with_estimate(self, name: str, estimate: Estimate, warnings: list[str]) -> "Observables":
+        """With one more number, which every symmetry of H keeps."""
+        return dataclasses.replace(
+            self,
+            _estimates=self._estimates | {name: estimate},
+            own=self.own | {name: estimate},
+            warnings=list(dict.fromkeys(self.warnings + warnings)),
+        )
+
     def _label(self, name: str) -> str:
-        if name in INVARIANT or not self.symmetry:
+        if name in INVARIANT or name.startswith(SUSCEPTIBILITY) or not self.symmetry:
             return ""
         if name not in self.averaged:
             return "  [the state's own]"

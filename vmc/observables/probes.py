@@ -47,7 +47,7 @@ Region = Annotated[list[Whole], "a list of sites, such as [0, 1, 2]"]
 
 BUILT_IN_NAMES = re.compile(
     r"(lanczos2?_)?(energy|variance)|[sm][xyz]|(staggered_)?(mz_abs|mz2|binder)|sxsx|sysy|szsz"
-    r"|(bond_)?ss|structure_factor(_z)?|total_spin_squared|dimer|renyi2|fidelity"
+    r"|(bond_)?ss|structure_factor(_z)?|total_spin_squared|dimer|renyi2|fidelity(_susceptibility_.*)?"
 )
 PARTICLE_NAMES = re.compile(
     r"density|double_occupancy|imbalance|nn|charge_structure_factor|pair_(bond|on_site|d_wave)"
@@ -80,7 +80,8 @@ def probes_for(
     energy, space = Energy(), trained.stage.hamiltonian.space
     probes: list[Probe] = [energy]
     if on_lattice(trained.stage.hamiltonian) or groups:
-        probes += _groups(trained.spin_hamiltonian, groups, group)
+        hamiltonian = trained.spin_hamiltonian
+        probes += [make(hamiltonian, group) for make in chosen_groups(hamiltonian, groups)]
     has_chirality = any(isinstance(probe, Chirality) for probe in probes)
     for name, each in own.items():
         check_name_is_free(name, space, has_chirality)
@@ -100,9 +101,10 @@ def probes_for(
     return probes
 
 
-def _groups(
-    hamiltonian: LatticeHamiltonian, names: Sequence[str] | None, group: FullGroup | None
-) -> list[Probe]:
+def chosen_groups(
+    hamiltonian: LatticeHamiltonian, names: Sequence[str] | None
+) -> list[Callable[[Any, FullGroup | None], Probe]]:
+    """What makes the probe of each group. With no names, of the usual ones."""
     space, known, usual = hamiltonian.space, GROUPS, ["magnetization"]
     if hamiltonian.n_sites <= MOST_CORRELATED_SITES:
         usual += ["correlations", "dimers"][: 1 + bool(len(nearest_bonds(hamiltonian.lattice)))]
@@ -116,4 +118,4 @@ def _groups(
         usual = [name for name in usual if name in known]
     names = validate("groups", usual if names is None else names, Groups)
     chosen = [pick("The group", name, known) for name in names]
-    return [known[name](hamiltonian, group) for name in dict.fromkeys(chosen)]
+    return [known[name] for name in dict.fromkeys(chosen)]

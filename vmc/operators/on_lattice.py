@@ -207,6 +207,16 @@ def on_lattice(hamiltonian: Any) -> LatticeHamiltonian | None:
     return hamiltonian if isinstance(hamiltonian, LatticeHamiltonian) else None
 
 
+def with_sites(hamiltonian: AnyHamiltonian) -> LatticeHamiltonian:
+    """As `on_lattice`, for what cannot be done with real coordinates."""
+    if not isinstance(hamiltonian, LatticeHamiltonian):
+        raise InputError(
+            f"The state is one of {hamiltonian.space}, and this needs spins. Measure functions of "
+            "its coordinates instead."
+        )
+    return hamiltonian
+
+
 def with_open_sector(hamiltonian: AnyHamiltonian) -> LatticeHamiltonian | None:
     """The same Hamiltonian if it conserves a number that is left open, and otherwise None."""
     return cast(LatticeHamiltonian, hamiltonian) if hamiltonian.left_open else None

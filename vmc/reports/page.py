@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from importlib import resources
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import jinja2
 import matplotlib
 
+from vmc.phases.diagram import PhaseDiagram, phase_diagram
+from vmc.phases.scan import Scan
 from vmc.reports.evolution_plots import (
     compared_plots,
     curve_plots,
@@ -22,13 +25,16 @@ from vmc.reports.evolution_plots import (
 from vmc.reports.heading import heading
 from vmc.reports.observable_table import observable_rows, symmetry_sentences, with_projected
 from vmc.reports.particle_plots import particle_plots
+from vmc.reports.phase_plots import heat_maps, phase_plots
 from vmc.reports.plots import STYLE, Plot
 from vmc.reports.references import Reference, reference
 from vmc.reports.run_plots import measured_plots, projected_plots, training_plots
-from vmc.reports.sweep_plots import drawn_sources, scalars, size_plot, sweep_plots
+from vmc.reports.spectrum_plots import spectrum_plot
+from vmc.reports.sweep_plots import drawn_names, drawn_sources, scalars, size_plot, sweep_plots
 from vmc.storage.best_energy import EXACT, FIXED_NODE, best_energies, energies_of
 from vmc.storage.curve import read_curve
 from vmc.storage.folder import RunFolder, write_atomically
+from vmc.storage.spectra import read_spectra
 from vmc.support.formatting import trust_text, verdict_text, with_error
 from vmc.support.tables import Table
 from vmc.sweeps import records
@@ -66,17 +72,21 @@ FURTHER_ENERGIES = {
     "lanczos2": "after two Lanczos steps",
     "extrapolated": "extrapolated to zero variance",
 }
+SPECTRA = (
+    "The numbers are in poles.csv, gaps.csv and spectrum.csv, or in those with an operator's name."
+)
 MOST_ROWS = 50
 NOT_MEASURED = "Run vmc measure on this folder, and then vmc report again, to add observables."
 
 
 class Section(NamedTuple):
-    """rows: of a table, the first its heading."""
+    """rows: of a table, the first its heading. lines: as a command prints them."""
 
     heading: str
     text: str
     rows: Sequence[list[str]] = ()
     images: Sequence[Table] = ()
+    lines: str = ""
 
 
 def write_report(path: Path) -> Path:
@@ -111,11 +121,16 @@ def _of_run(folder: RunFolder) -> Table:
     for entry in measured["observables"].values() if measured else []:
         warnings += entry["warnings"]
     warnings += projection["warnings"] if projection else []
+    sections = [Section("Energy", text, rows, images), observables]
+    if spectra := read_spectra(folder.path, steps):
+        plots = itertools.starmap(spectrum_plot, spectra.items())
+        sections.append(Section("Spectra", SPECTRA, images=_images(folder.path, plots)))
+        warnings += [warning for own in spectra.values() for warning in own["warnings"]]
     return {
         "title": heading(config),
         "summary": f"{state}, at step {steps} of {config['optimizer']['steps']}.",
         "warnings": dict.fromkeys(warnings),
-        "sections": [Section("Energy", text, rows, images), observables],
+        "sections": sections,
     }
 
 
@@ -251,6 +266,15 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
     text = COMPARED if curves else AVERAGED if averages else text
     said = (x for own in measured.values() if own for x in symmetry_sentences(own["observables"]))
     text = " ".join([text, *dict.fromkeys(said)])
+    sections = [Section("Figures", text, images=_images(sweep.path, plots))]
+    if done and not (curves or is_search):
+        diagram = phase_diagram(results)
+        names = drawn_names(found)
+        shown = [{name: own[name] for name in names if name in own} for own in found]
+        plots = [*phase_plots(diagram), *heat_maps(Scan(results), shown, diagram.transitions)]
+        if images := _images(sweep.path, plots):
+            lines = "" if diagram.is_empty else str(diagram)
+            sections.insert(0, Section("Phase diagram", "", images=images, lines=lines))
     begun = next((folder for folder in folders if folder.holds_run), None)
     model = heading(begun.any_config(), results.keys) if begun else "A sweep"
     return {
@@ -258,7 +282,7 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
         "summary": f"{len(done)} of {len(rows)} runs have finished.",
         "warnings": notes,
         "sections": [
-            Section("Figures", text, images=_images(sweep.path, plots)),
+            *sections,
             Section("Runs", ". ".join([*results.summary(), "The same is in results.csv."]), cells),
         ],
         "config": (sweep.path / records.CONFIG).read_text("utf-8"),
@@ -269,6 +293,11 @@ def _of_sweep(sweep: records.SweepFolder) -> Table:
 def write_size_plot(path: Path, fits: list[SizeFit]) -> Path:
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         return path / _images(path, [size_plot(fits)])[0]["file"]
+
+
+def write_phase_plots(path: Path, diagram: PhaseDiagram) -> list[Path]:
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        return [path / image["file"] for image in _images(path, phase_plots(diagram))]
 
 
 def _versions(folders: Iterable[RunFolder]) -> str:

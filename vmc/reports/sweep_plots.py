@@ -88,12 +88,7 @@ def sweep_plots(
         distinct = len(set(map(_text, values)))
         return distinct > 1 and key.casefold() != "seed", all(map(_is_number, values)), distinct
 
-    names = list(dict.fromkeys(name for own in found for name in own))
-    names = [name for name in names if not all(_repeats_a_mean(name, own) for own in found)]
-    # A sector is worth a plot only if it changes.
-    names = [
-        x for x in names if x not in SECTOR_KEYS or len({own[x] for own in found if x in own}) > 1
-    ]
+    names = drawn_names(found)
     for number, key in enumerate(keys if is_search else [max(keys, key=rank)], 1):
         others = [] if is_search else [other for other in keys if other != key]
         first = names[:2] if "V-score" in names else []
@@ -110,6 +105,15 @@ def sweep_plots(
             caption = f"{' and '.join(group)} against {key}"
             caption += f", {methods[group[0]]}" if group[0] in methods else ""
             yield Plot(stem + (f"_{number}" if is_search else ""), caption, figure)
+
+
+def drawn_names(found: list[Table]) -> list[str]:
+    """Of the numbers that are worth a plot. A sector is only if it changes."""
+    names = list(dict.fromkeys(name for own in found for name in own))
+    names = [name for name in names if not all(_repeats_a_mean(name, own) for own in found)]
+    return [
+        x for x in names if x not in SECTOR_KEYS or len({own[x] for own in found if x in own}) > 1
+    ]
 
 
 def _repeats_a_mean(name: str, found: Table) -> bool:

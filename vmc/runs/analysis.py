@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
-from vmc.config.derived_operators import own_observables
+from vmc.config.derived_operators import own_observables, slopes_in
 from vmc.observables.averaging import Averaging
 from vmc.observables.estimates import Observables
 from vmc.observables.extrapolation import Extrapolation, fit_line
@@ -13,6 +13,8 @@ from vmc.operators.algebra import Operator
 from vmc.operators.on_lattice import on_lattice
 from vmc.runs.load import Run, as_trained, named
 from vmc.sampling.settings import MAX_FINAL_SAMPLES
+from vmc.spectra.driver import fidelity_susceptibility
+from vmc.storage.folder import SUSCEPTIBILITY
 from vmc.support.checks import Count, Index, Positive, validate
 from vmc.support.devices import full_precision
 from vmc.support.efforts import LanczosSteps
@@ -41,6 +43,7 @@ def measure(
     orders: Mapping[str, tuple[str, Any]] | None = None,
     derivatives: Sequence[str] = (),
     functions: Mapping[str, Callable[[Any], Any]] | None = None,
+    susceptibilities: Sequence[str] = (),
     model: Any = None,
     params: Any = None,
     potential: Any = None,
@@ -72,6 +75,8 @@ def measure(
         / N. The operator "S" sums over the three axes.
     derivatives: keys of the Hamiltonian, for dE/dKEY = ⟨∂H/∂KEY⟩.
     functions: by name, functions of one configuration, whose means are measured.
+    susceptibilities: keys of the Hamiltonian, for the fidelity susceptibility per site in each,
+        Σₙ |⟨n|∂H/∂KEY|0⟩|² / N (Eₙ − E₀)². It is named fidelity_susceptibility_KEY.
     model, params, potential: as in `load`.
     """
     samples = validate("samples", samples, Count)
@@ -83,12 +88,13 @@ def measure(
     with full_precision():
         trained = as_trained(run, named(model, params, potential))
         asked = operators or {}, terms or {}, orders or {}, derivatives, functions or {}
-        own = own_observables(trained, *asked)
+        own = own_observables(trained.stage.hamiltonian, *asked)
+        slopes = slopes_in(trained.stage.hamiltonian, susceptibilities)
         is_on_sites = on_lattice(trained.stage.hamiltonian)
         has_means = is_on_sites and (groups is None or groups or own)
         averaging = Averaging(trained, seed) if has_means else None
         group = averaging.group if averaging else None
-        return observe(
+        found = observe(
             trained,
             probes_for(trained, groups, own, region, lanczos, seed, group),
             fidelity_with=None if fidelity_with is None else as_trained(fidelity_with),
@@ -99,6 +105,10 @@ def measure(
             exact=validate("exact", exact, bool),
             seed=seed,
         )
+        for key, slope in slopes.items():
+            estimate, warnings = fidelity_susceptibility(trained, slope, exact, seed)
+            found = found.with_estimate(SUSCEPTIBILITY + key, estimate, warnings)
+        return found
 
 
 def extrapolate(runs: Sequence[Run]) -> Extrapolation:

@@ -62,9 +62,8 @@ def project_run(
         trained = as_trained(run, passed)
         if trained.result is None:
             raise InputError(f"{trained.name} is not finished. Repeat its vmc run first.")
-        own = own_observables(
-            trained, operators or {}, terms or {}, orders or {}, (), functions or {}
-        )
+        asked = operators or {}, terms or {}, orders or {}, (), functions or {}
+        own = own_observables(trained.stage.hamiltonian, *asked)
         driver = ProjectionDriver(trained, dataclasses.replace(options, own=own), goal)
         result = carry_out(driver, trained.folder, watching)
     assert result  # Only an optional one is given up.

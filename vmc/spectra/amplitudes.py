@@ -150,7 +150,9 @@ def _of_products(
         return functools.reduce(operator.mul, factors, jnp.float32(1))
 
     diagonal = product(unshifted, products.factors)
-    changes = product(shifted, products.moved) - jnp.expand_dims(diagonal, -2 if diagonal.ndim else 0)
+    changes = product(shifted, products.moved) - jnp.expand_dims(
+        diagonal, -2 if diagonal.ndim else 0
+    )
     commutator = diagonal * commutators[products.generators]
     commutator += (hops[products.pairs] * changes).sum(axis=-2)
     return diagonal * generated[products.generators], commutator

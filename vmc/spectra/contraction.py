@@ -6,6 +6,7 @@ shows its true energy and no weight.
 """
 
 import os
+
 import numpy as np
 import scipy.linalg
 from jaxtyping import Inexact
@@ -13,10 +14,10 @@ from jaxtyping import Inexact
 from vmc.spectra.poles import Lines
 
 # Combinations for each seed: at most, and at least.
-DEEPEST, SHALLOWEST = int(os.environ.get("DE",10)), 2
+DEEPEST, SHALLOWEST = int(os.environ.get("DE", 10)), 2
 MOST_COMBINATIONS = 300
 # Of an operator's own norm. A combination with less is left to rounding and to the flaws of ψ.
-RIDGE = float(os.environ.get("RI",1e-5))
+RIDGE = float(os.environ.get("RI", 1e-5))
 SMALLEST_NORM = 1e-6
 
 
@@ -36,7 +37,9 @@ def combinations(
     frequency: ω, below which the states are told apart best.
     """
     metric = (overlaps + overlaps.conj().T) / 2 + RIDGE * np.eye(len(overlaps))
-    inverse = scipy.linalg.lu_factor(energies + frequency * metric + 10*frequency*RIDGE*np.eye(len(overlaps)))
+    inverse = scipy.linalg.lu_factor(
+        energies + frequency * metric + 10 * frequency * RIDGE * np.eye(len(overlaps))
+    )
     blocks = [_orthonormal(np.eye(len(overlaps), seeds), metric, 0)]
     for _ in range(depth_for(seeds)):
         new, earlier = scipy.linalg.lu_solve(inverse, overlaps @ blocks[-1]), np.hstack(blocks)

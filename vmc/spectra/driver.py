@@ -84,7 +84,9 @@ def fidelity_susceptibility(
 
     Its error includes the change when the basis last grew.
     """
-    grown = _grown(trained, summed(trained.spin_hamiltonian, slope), MULTIPLES["quick"], exact, seed)
+    grown = _grown(
+        trained, summed(trained.spin_hamiltonian, slope), MULTIPLES["quick"], exact, seed
+    )
     found = [own[0] for _, own in grown.findings.channels if own]
     if not found:
         return Estimate(0.0, 0.0), []

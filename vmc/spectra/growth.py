@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import itertools
 import math
+import os
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +23,6 @@ from vmc.spectra.sources import Channel
 from vmc.spectra.translations import Translations
 from vmc.support.errors import InputError
 from vmc.symmetry.full_group import FullGroup
-import os, time
 
 # Of one core, at normal effort: about three minutes on two.
 SECONDS = 300
@@ -30,7 +31,7 @@ MOST_SEEDS = 512
 # The matrices of all momenta, in numbers. They take 16 bytes each.
 MOST_MATRIX_ENTRIES = 10**8
 MEASURING_SAMPLES, FEWEST_SAMPLES = 16_384, 4096
-SAMPLES_PER_OPERATOR = int(os.environ.get("SP",32))
+SAMPLES_PER_OPERATOR = int(os.environ.get("SP", 32))
 SECONDS_PER_ENTRY = 1e-9
 # Of the width of the band, and of the weight at a point.
 LINE_WIDTH, FAINTEST = 0.01, 0.01
@@ -88,9 +89,21 @@ class Growth:
         return Grown(findings, largest, self._store.count, self._store.draws.warnings())
 
     def _solved(self, trial: Trial, counts: Counts) -> dict[int, Found]:
-        t=time.time()
+        t = time.time()
         found = by_point(trial.basis.channel, trial.solve(self._store, counts, self.seed))
-        print("DBG", trial.basis.channel.charge, len(trial.excitations), counts, "model", round(self._seconds(trial, counts),1), "took", round(time.time()-t,1), len(trial.estimator.table.moves), trial.estimator.table.entries, flush=True)
+        print(
+            "DBG",
+            trial.basis.channel.charge,
+            len(trial.excitations),
+            counts,
+            "model",
+            round(self._seconds(trial, counts), 1),
+            "took",
+            round(time.time() - t, 1),
+            len(trial.estimator.table.moves),
+            trial.estimator.table.entries,
+            flush=True,
+        )
         return found
 
     def _settled(

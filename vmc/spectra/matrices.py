@@ -132,7 +132,11 @@ def _added(total: Sums | None, found: Amplitudes, waves: Array, mixtures: Array 
     def of_momentum(pair: tuple[Array, Array]) -> tuple[Array, ...]:
         excited, commutator = pair
         means = (jnp.stack(pair) * found.state.conj()).sum(axis=-1)
-        return row_products(excited, excited).conj(), row_products(excited, commutator).conj(), means
+        return (
+            row_products(excited, excited).conj(),
+            row_products(excited, commutator).conj(),
+            means,
+        )
 
     pair = at_momenta(found.excited), at_momenta(found.commutator)
     matrices = jax.lax.map(of_momentum, pair) if hardware().is_cpu else jax.vmap(of_momentum)(pair)

@@ -77,7 +77,10 @@ class Spectrum:
         content = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         del content["frequencies"], content["broadened"]
         for name in ("weight", "elastic", "gap"):
-            content[name] = {"value": plain(content[name].value), "error": plain(content[name].error)}
+            content[name] = {
+                "value": plain(content[name].value),
+                "error": plain(content[name].error),
+            }
         poles = [{name: plain(x) for name, x in own._asdict().items()} for own in self.poles]
         return content | {"wave_vectors": plain(self.wave_vectors), "poles": poles}
 

@@ -11,15 +11,14 @@ import numpy as np
 from vmc.engine.trained import Trained
 from vmc.observables.drawing import Draws
 from vmc.observables.jackknife import BLOCKS as CHAIN_BLOCKS
+from vmc.operators.matrix_elements import rows_by_move
 from vmc.spectra.amplitudes import Crossings, amplitudes
 from vmc.spectra.basis import Basis, Excitation, up_to
 from vmc.spectra.contraction import combinations, lines_of, solved
 from vmc.spectra.matrices import GROUP, RUN, Estimator, Samples, Sums
 from vmc.spectra.poles import Found
-from vmc.spectra.sources import Channel
 from vmc.spectra.tables import excitation_table
 from vmc.support import activity
-from vmc.operators.matrix_elements import rows_by_move
 
 # For the jackknife. Each replica takes an eigenvalue problem at each momentum.
 BLOCKS = 16
@@ -123,7 +122,9 @@ class Trial:
                 moments = np.array([np.vdot(vector, x @ vector).real for x in direct])
                 vector = vector * scales
                 elastic = abs(means[:, :seeds] @ vector) ** 2
-                found[number] = Found(lines_of(whole, vector), lines_of(part, vector), elastic, moments)
+                found[number] = Found(
+                    lines_of(whole, vector), lines_of(part, vector), elastic, moments
+                )
         return [found[number] for number in range(len(found))]
 
     def _mixtures(self, rough: Sums) -> tuple[np.ndarray, np.ndarray]:
@@ -151,11 +152,12 @@ class Trial:
 
     def _floor_and_frequency(self, rough: Sums, means: np.ndarray) -> tuple[float, float]:
         import os
+
         scale = self.basis.hamiltonian.energy_scale
         if self.basis.channel.is_neutral:
-            return 0.0, float(os.environ.get("FQ",0.2)) * max(means.max(), 1e-3 * scale)
+            return 0.0, float(os.environ.get("FQ", 0.2)) * max(means.max(), 1e-3 * scale)
         width = max(np.ptp(means), 0.1 * scale)
-        return means.min() - 0.5*width, 0.2 * width
+        return means.min() - 0.5 * width, 0.2 * width
 
 
 def _replicas(*blocks: np.ndarray) -> np.ndarray:

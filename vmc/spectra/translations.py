@@ -51,5 +51,7 @@ class Translations(NamedTuple):
         """Under each translation, a word on modes becomes this other one, times this factor."""
         symbols, modes = [symbol for symbol, _ in word], [mode for _, mode in word]
         phases = np.exp(1j * self.angles[:, modes] @ np.array([*map(gain_of, symbols)], float))
-        moved = (ordered(tuple(zip(symbols, x, strict=True))) for x in self.modes[:, modes].tolist())
+        moved = (
+            ordered(tuple(zip(symbols, x, strict=True))) for x in self.modes[:, modes].tolist()
+        )
         return [(new, sign * phase) for (new, sign), phase in zip(moved, phases, strict=True)]

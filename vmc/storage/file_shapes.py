@@ -256,6 +256,11 @@ class _ZonePath(_Strict):
     points: list[tuple[int, FiniteFloat]]
 
 
+class _Gaps(_Strict):
+    value: list[Number]
+    error: list[Number]
+
+
 class StoredSpectrum(_Strict):
     """spectrum.json. `step` is that of the trained state."""
 
@@ -265,8 +270,9 @@ class StoredSpectrum(_Strict):
     wave_vectors: Rows | None
     sites: list[int] | None
     poles: list[_Poles]
+    gap: _Gaps
     fermi_level: FiniteFloat | None
-    broadening: FiniteFloat
+    broadening: Annotated[FiniteFloat, Field(gt=0)]
     path: _ZonePath | None
     warnings: list[str]
 

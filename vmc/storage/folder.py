@@ -35,6 +35,8 @@ from vmc.symmetry.sector_survey import SectorSurvey
 FORMAT_VERSION = 2
 CONFIG, LOG, CHECKPOINTS, RESULT = "config.toml", "log.jsonl", "checkpoints", "result.json"
 INFO, OBSERVABLES, GFMC = "run.json", "observables.json", "gfmc.json"
+# In observables.json, before the key that a fidelity susceptibility is taken in.
+SUSCEPTIBILITY = "fidelity_susceptibility_"
 SWEEP_CONFIG, POINTS = "sweep.toml", "points.toml"
 CHECKPOINTS_KEPT = 2
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

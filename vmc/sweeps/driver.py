@@ -23,9 +23,18 @@ from vmc.support.tables import Table, flattened
 from vmc.sweeps.finalists import finalists, fresh_score
 from vmc.sweeps.local import SPAWN, Local, bequeathing
 from vmc.sweeps.plan import FUNCTION, Search, Sweep, read_sweep
-from vmc.sweeps.records import CONFIG, FAILURE, PRUNED, RESULTS, RUNS, SweepFolder, standing
+from vmc.sweeps.records import (
+    CONFIG,
+    FAILURE,
+    PRUNED,
+    RESULTS,
+    RUNS,
+    SweepFolder,
+    measured_numbers,
+    standing,
+)
 from vmc.sweeps.results import load_sweep
-from vmc.sweeps.table import print_sweep
+from vmc.sweeps.table import print_measured, print_sweep
 from vmc.sweeps.worker import Assignment, Backend, Call, Machine, Task, survey
 
 SURVEYED_POINTS = 20
@@ -104,7 +113,16 @@ class _Runs:
             )
         if (result := run.sound_result()) is None:
             return not (run.path / PRUNED).exists()
-        return is_raised or steps not in (None, stored) or run.has_lost_its_end(result)
+        is_short = is_raised or steps not in (None, stored) or run.has_lost_its_end(result)
+        return is_short or self.lacks_measurement(run.path, result["steps"])
+
+    def lacks_measurement(self, path: Path, step: int) -> bool:
+        if self.sweep.measure is None:
+            return False
+        with contextlib.suppress(DamagedFile):  # Its worker will say what is wrong.
+            if measured := RunFolder(path).observables():
+                return (measured["step"], measured.get("request")) != (step, self.sweep.measure)
+        return True
 
     def surveyed(self, stop: StopRequest) -> Machine:
         """In a process of its own, since one that has seen the GPUs holds on to them."""
@@ -117,7 +135,7 @@ class _Runs:
             configs, begun = [], None
         environment = {"JAX_PLATFORMS": "cpu"} if self.sweep.slurm else {}
         with ProcessPoolExecutor(max_workers=1, mp_context=SPAWN) as pool, bequeathing(environment):
-            outcome = pool.submit(survey, configs, self.modules, begun)
+            outcome = pool.submit(survey, configs, self.modules, begun, self.sweep.measure)
         if stop.number:
             raise Stopped("No run had been started. Run the same command to go on.")
         if self.function and isinstance(outcome.exception(), BrokenProcessPool):
@@ -130,12 +148,14 @@ class _Runs:
     def submit(self, backend: Backend, names: set[str]) -> set[str]:
         call = Call(self.function, bool(self.sweep.warm_start)) if self.function else None
 
+        after: Table = {"call": call, "measure": self.sweep.measure}
+
         def task(chain: list[str]) -> Task:
             paths = list(map(self.folder.run, chain))
             points = (self.points[name] for name in chain)
             configs = points if self.function else map(self.sweep.config, points)
             return [
-                Assignment(paths[k], config, self.modules, paths[:k][::-1], call=call)
+                Assignment(paths[k], config, self.modules, paths[:k][::-1], **after)
                 for k, config in enumerate(configs)
                 if chain[k] in names
             ]
@@ -248,9 +268,14 @@ def _conclude(runs: _Runs, stop: StopRequest) -> None:
     rows = results.rows
     results.save()
     print_sweep(results)
+    done = [(results.path / row["folder"], row["steps"]) for row in results.finished]
+    if runs.sweep.measure is not None:
+        print_measured(results, [name for run in done for name in measured_numbers(*run)])
     print(f"saved in {runs.folder.path / RESULTS}")
     if stop.number:
         fate = "The Slurm jobs go on" if runs.sweep.slurm else "The runs under way were saved"
         raise Stopped(f"{fate}. Run the same command to do what is missing.")
     if failed := sum(row["status"] == "failed" for row in rows):
         raise RunError(f"{failed} of {len(rows)} runs failed, for the reasons above.")
+    if lacking := sum((x / FAILURE).exists() and runs.lacks_measurement(x, k) for x, k in done):
+        raise RunError(f"{lacking} of {len(rows)} runs were not measured, for the reasons above.")

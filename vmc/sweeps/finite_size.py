@@ -24,14 +24,13 @@ from vmc.sweeps.best_estimates import (
     unused_projection_warnings,
     with_best_energies,
 )
-from vmc.sweeps.plan import is_method_key
 from vmc.sweeps.records import estimates_in, names_in
 from vmc.sweeps.results import SweepResults, load_sweep
+from vmc.sweeps.sizes import energy_excess, growing_axes, is_physical, lowest_by
 
 Powers = Annotated[list[Positive], Field(min_length=1), "a list of powers of 1/L, such as [1, 2]"]
 
 SECTOR_KEYS = ("total_sz", "momentum", "point_group", "spin_inversion")
-DIMENSIONS = {"chain": 1, "cubic": 3, "pyrochlore": 3}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,12 +105,12 @@ def finite_size(
     name, across = pick("of =", of, sorted({*names, "gap"})), None
     if name not in names:
         across = _sector_key(keys, rows)
-    others = [key for key in keys if key != across and _is_physical(key, rows)]
+    others = [key for key in keys if key != across and is_physical(key, rows)]
     curves = defaultdict(list)
     for row in results.finished:
         if row.get("n_sites"):
             curves[json.dumps({key: row[key] for key in others})].append(row)
-    geometry = _geometry(results)
+    geometry = growing_axes(results)
     if geometry is None and not ("L" in keys and given):
         raise InputError(
             "The runs hold no lattice of cells, so their length and its powers are unknown. Have "
@@ -151,17 +150,9 @@ def _projection_warnings(path: Path, runs: list[Table]) -> list[str]:
     return [f"The projections of {listed} sites have warnings. See vmc status."] if sizes else []
 
 
-def _is_physical(key: str, rows: list[Table]) -> bool:
-    """Whether a key makes curves of its own: it is no setting, and does not follow the size."""
-    if is_method_key(key) or key.casefold() == "lattice.extent":
-        return False
-    pairs = {(row["n_sites"], json.dumps(row[key])) for row in rows}
-    return len(pairs) > len({size for size, _ in pairs})
-
-
 def _sector_key(keys: list[str], rows: list[Table]) -> str:
     for key in keys:
-        if key.casefold().endswith(SECTOR_KEYS) and _is_physical(key, rows):
+        if key.casefold().endswith(SECTOR_KEYS) and is_physical(key, rows):
             return key
     raise InputError(
         "A gap needs two levels at each size. Sweep two values of hamiltonian.total_sz or of a key "
@@ -169,21 +160,11 @@ def _sector_key(keys: list[str], rows: list[Table]) -> str:
     )
 
 
-def _lowest_by(rows: list[Table], key: str) -> list[Table]:
-    """Of the runs that share a value of this key, the one with the lowest variational energy."""
-    ranked = sorted(rows, key=lambda row: (row.get("energy") or 0) + 2 * (row.get("error") or 0))
-    return list({json.dumps(row[key]): row for row in ranked[::-1]}.values())[::-1]
-
-
-def _excess(row: Table) -> float:
-    return (row.get("excess") or 0) * abs(row.get("energy") or 0)
-
-
 def _points(rows: list[Table], name: str, column: str) -> list[_Point]:
     points = []
-    for row in _lowest_by([row for row in rows if column in estimates_in(row)], "n_sites"):
+    for row in lowest_by([row for row in rows if column in estimates_in(row)], "n_sites"):
         (value, error), per = estimates_in(row)[column], row["n_sites"] if name == "energy" else 1
-        excess = _excess(row) if name in ("energy", "gap") else 0
+        excess = energy_excess(row) if name in ("energy", "gap") else 0
         points.append(
             _Point(row["n_sites"], value / per, error / per, excess / per, row["verdict"])
         )
@@ -194,29 +175,15 @@ def _gaps(rows: list[Table], key: str, column: str) -> list[_Point]:
     """Between the two lowest sectors of each size, by the energies of this column."""
     points = []
     for size in sorted({row["n_sites"] for row in rows}):
-        sectors = _lowest_by([row for row in rows if row["n_sites"] == size], key)
+        sectors = lowest_by([row for row in rows if row["n_sites"] == size], key)
         levels = sorted(sectors, key=lambda row: estimates_in(row)[column])[:2]
         if len(levels) == 2:
             (lower, upper), errors = zip(*(estimates_in(x)[column] for x in levels), strict=True)
-            gap, worst = upper - lower, max(levels, key=_excess)
-            points.append(_Point(size, gap, math.hypot(*errors), _excess(worst), worst["verdict"]))
+            gap, worst = upper - lower, max(levels, key=energy_excess)
+            points.append(
+                _Point(size, gap, math.hypot(*errors), energy_excess(worst), worst["verdict"])
+            )
     return points
-
-
-def _geometry(results: SweepResults) -> tuple[int, bool] | None:
-    """The number of axes that grow, and whether they are periodic, if the runs tell."""
-    folders = (RunFolder(results.path / row["folder"]) for row in results.finished)
-    tables = [folder.config()["lattice"] for folder in folders if folder.holds_run]
-    if not tables or any("extent" not in table for table in tables):
-        return None
-    axes = len(tables[0].get("vectors", [])) or DIMENSIONS.get(tables[0]["kind"], 2)
-    extents = [np.array(table["extent"]) for table in tables]
-    sides = [
-        np.linalg.norm(x, axis=1) if x.ndim == 2 else np.broadcast_to(x, axes) for x in extents
-    ]
-    grows = np.ptp(sides, axis=0) > 0
-    wraps = np.array([np.broadcast_to(table.get("periodic", True), axes) for table in tables])
-    return max(int(grows.sum()), 1), bool(wraps[:, grows].all())
 
 
 def _fitted(

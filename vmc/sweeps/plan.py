@@ -36,6 +36,7 @@ Flags = Annotated[
     'a table of sbatch options, such as {mail-type = "FAIL"}',
 ]
 Points = Annotated[list[dict[str, Any]], "tables under [[sweep.points]]"]
+Wanted = Annotated[dict[str, Any] | None, "a table under [sweep.measure]"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,7 +118,10 @@ class Slurm(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """base: the config without [sweep]. axes: by dotted key. listed: crossed with the axes."""
+    """base: the config without [sweep]. axes: by dotted key. listed: crossed with the axes.
+
+    measure: the table [sweep.measure], if there is one.
+    """
 
     base: Table
     axes: dict[str, list[Any] | Range]
@@ -127,6 +131,7 @@ class Sweep:
     both_ways: bool
     search: Search | None
     slurm: Slurm | None
+    measure: Table | None = None
 
     @property
     def varies_hamiltonian(self) -> bool:
@@ -183,12 +188,13 @@ def read_sweep(config: Table) -> Sweep:
         search, slurm = _settings(table, "search", Search), _settings(table, "slurm", Slurm)
         workers = validate("workers", take(table, "workers"), Count | None)
         listed = [_dotted(own) for own in validate("points", take(table, "points", []), Points)]
+        measure = None if FUNCTION in base else validate("measure", take(table, "measure"), Wanted)
         warm_start = take(table, "warm_start")
         both_ways = validate("both_ways", take(table, "both_ways", False), bool)
         if both_ways and warm_start is None:
             raise InputError("both_ways needs a key to go along. Name it as warm_start.")
         for key in [] if FUNCTION in base else itertools.chain(_dotted(table), *listed):
-            pick("The key", key.split(".")[0], [*RUN_TABLES, EVOLUTION, *OPTIONS])
+            pick("The key", key.split(".")[0], [*RUN_TABLES, EVOLUTION, *OPTIONS, "measure"])
         axes = {key: _axis(key, value, search) for key, value in _dotted(table).items()}
         keys = list(dict.fromkeys(itertools.chain(axes, *listed)))
         if not keys:
@@ -199,12 +205,14 @@ def read_sweep(config: Table) -> Sweep:
         warm_start = None if warm_start is None else pick("warm_start =", warm_start, keys)
         if is_evolution(base) and (search or warm_start):
             raise InputError("search and warm_start are for ground states. Remove them.")
+        if is_evolution(base) and measure is not None:
+            raise InputError("measure is for ground states. Move its keys to [evolution.measure].")
         if search:
             _check_search(search, keys, bool(listed or warm_start))
         else:
             copies = max(len(listed), 1) * (1 + both_ways)
             _check_size(copies * math.prod(map(len, axes.values())))  # type: ignore[arg-type]
-        return Sweep(base, axes, listed, workers, warm_start, both_ways, search, slurm)
+        return Sweep(base, axes, listed, workers, warm_start, both_ways, search, slurm, measure)
 
 
 def _settings(table: Table, name: str, kind: Any) -> Any:

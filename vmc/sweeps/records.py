@@ -108,7 +108,7 @@ def _single_numbers(observables: Table) -> Table:
     }
 
 
-def _measured(path: Path, step: int | None) -> Table:
+def measured_numbers(path: Path, step: int | None) -> Table:
     """The entries of the single numbers that were measured on the state at this step."""
     with contextlib.suppress(DamagedFile):  # The report says so, and the run itself is sound.
         measured = RunFolder(path).observables()
@@ -128,7 +128,7 @@ def _further_numbers(path: Path, result: Table, projection: Table | None) -> Tab
     if "final" in result:
         found |= {key: result[key] for key in ("time", "trusted_until")} | result["final"]
     found |= energy_columns(result)
-    for name, entry in _measured(path, result.get("steps")).items():
+    for name, entry in measured_numbers(path, result.get("steps")).items():
         found |= _estimate(name, entry)
         if own := entry.get("own"):
             found |= _estimate(name + OWN_COLUMN, own)
@@ -257,7 +257,9 @@ class SweepFolder:
         def exact_values(row: Table) -> Table:
             found: Table = {}
             if row["status"] == "finished" and (missing := pure - row.keys()):
-                for name, entry in _measured(self.path / row["folder"], row["steps"]).items():
+                for name, entry in measured_numbers(
+                    self.path / row["folder"], row["steps"]
+                ).items():
                     if name + PURE in missing and entry["exact"] is not None:
                         found |= _estimate(name + PURE, {"value": entry["exact"], "error": 0.0})
             return found

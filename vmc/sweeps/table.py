@@ -1,7 +1,8 @@
-"""What `vmc status` prints."""
+"""The tables that `vmc status` and `vmc measure` print of a sweep."""
 
 import contextlib
 import itertools
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich import box
@@ -18,6 +19,8 @@ from vmc.sweeps.best_estimates import BEST_ENERGY, energy_columns, energy_method
 from vmc.sweeps.finalists import ranking
 from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, estimates_in, standing
 from vmc.sweeps.results import SweepResults, load_sweep
+
+MOST_COLUMNS = 5
 
 
 def show_status(path: Path) -> None:
@@ -72,7 +75,34 @@ def print_status(rows: list[Table]) -> None:
     """Print the table and its notes, as `Text`, in which brackets are no markup."""
     if not rows:
         return
-    (headings, *lines), notes = status_cells(rows)
+    cells, notes = status_cells(rows)
+    _print_cells(cells)
+    for note in notes:
+        Console().print(Text(note), soft_wrap=True)
+
+
+def print_measured(results: SweepResults, names: Iterable[str]) -> None:
+    """Those of these numbers that any run has, but for the ones that vanish in all."""
+    rows = results.averages or results.finished
+    keys = [key for key in results.keys if rows and key in rows[0]]
+    each = list(map(estimates_in, rows))
+    shown = [
+        name
+        for name in dict.fromkeys(names)
+        if any(abs(own[name][0]) > 1e-12 for own in each if name in own)
+    ]
+    for start in range(0, len(shown), MOST_COLUMNS):
+        some = shown[start : start + MOST_COLUMNS]
+        lines = [
+            [*(row[key] for key in keys), *(with_error(*own[x]) if x in own else "" for x in some)]
+            for row, own in zip(rows, each, strict=True)
+        ]
+        print()
+        _print_cells([list(map(_plain, line)) for line in [keys + some, *lines]])
+
+
+def _print_cells(cells: list[list[str]]) -> None:
+    headings, *lines = cells
     table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
     for heading in headings:
         table.add_column(Text(heading), overflow="fold")
@@ -82,8 +112,6 @@ def print_status(rows: list[Table]) -> None:
     if not console.is_terminal:
         console.width = 200
     console.print(table)
-    for note in notes:
-        console.print(Text(note), soft_wrap=True)
 
 
 def _plain(value: object) -> str:

@@ -46,6 +46,7 @@ class Assignment(NamedTuple):
 
     remeasure: only measure the finished run afresh, as a search's finalist.
     call: takes the place of a run. `config` then holds its arguments.
+    measure: what to measure once the run has finished.
     """
 
     path: Path
@@ -54,6 +55,7 @@ class Assignment(NamedTuple):
     neighbours: list[Path]
     remeasure: bool = False
     call: Call | None = None
+    measure: Table | None = None
 
 
 Task = list[Assignment]
@@ -89,7 +91,7 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
     from vmc.support.compile_cache import keep_compiled_programs
     from vmc.support.devices import keep_to_allowed_cores
 
-    path, config, modules, neighbours, remeasure, call = assignment
+    path, config, modules, neighbours, remeasure, call, measure = assignment
     keep_compiled_programs()
     keep_to_allowed_cores()
     watching = Watching(verbose=False, should_stop=should_stop)
@@ -109,6 +111,8 @@ def carry_out(assignment: Assignment, should_stop: Callable[[], bool]) -> None:
         watching = dataclasses.replace(watching, is_pruned=pruned.exists)
         train_in_folder(config, modules, path, watching)
         pruned.unlink(missing_ok=True)  # It came too late.
+        if measure is not None:
+            _measure(path, modules, measure)
     except Stopped:
         if should_stop():
             raise
@@ -187,6 +191,19 @@ def _columns(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name or "value", finite_or_none(number) if isinstance(number, float) else number
 
 
+def _measure(path: Path, modules: Path, request: Table) -> None:
+    """Each run has random numbers of its own, so that a fit sees independent errors."""
+    from vmc.runs.load import as_trained
+    from vmc.runs.measured_folder import measure_into, requested_options
+    from vmc.support.devices import full_precision
+
+    with full_precision():
+        trained = as_trained(path, modules=modules)
+        options = requested_options(request, trained.stage.hamiltonian)
+    seed = zlib.crc32(path.name.encode()) // 2
+    measure_into(path, trained, options | {"seed": seed}, request)
+
+
 def _measure_afresh(path: Path, modules: Path) -> None:
     """Measure a finalist on random numbers that neither chose it nor are another trial's."""
     import jax
@@ -216,7 +233,9 @@ def _start_from(folder: RunFolder, neighbours: list[Path]) -> str | None:
     return next((str(path) for path in neighbours if standing(path).state == "finished"), None)
 
 
-def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
+def survey(
+    configs: list[Table], modules: Path, begun: Path | None, measure: Table | None = None
+) -> Machine:
     """Refuse the sweep if none of these configs is valid, and see what this machine has.
 
     begun: one of its runs, to see that the user's own code has not been edited since.
@@ -227,6 +246,7 @@ def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
     from samplers.support.limits import core_count, host_memory
     from vmc.runs.evolution_folder import planned
     from vmc.runs.load import read_run, stored_plan
+    from vmc.runs.measured_folder import requested_options
     from vmc.runs.migration import migrated, own_code_warnings
     from vmc.support.devices import full_precision
     from vmc.training.choosing import likely_plan
@@ -248,7 +268,9 @@ def survey(configs: list[Table], modules: Path, begun: Path | None) -> Machine:
                 if is_evolution(config):
                     planned(config, modules)
                 else:
-                    likely_plan(read_run(config, modules, may_try=False))
+                    request = read_run(config, modules, may_try=False)
+                    requested_options(measure or {}, request.hamiltonian)
+                    likely_plan(request)
             break
         except InputError as error:
             errors.append(error)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from vmc.config.derived_operators import own_observables
 from vmc.config.evolution.couplings import read_schedule
-from vmc.config.evolution.start import read_operator, read_start
-from vmc.config.expressions import function_in, order_in
+from vmc.config.evolution.start import read_start
 from vmc.config.file import EVOLUTION, RUN_TABLES
+from vmc.config.observables import OBSERVABLE_KEYS, OWN_KEYS, read_own_observables
 from vmc.config.passed import held_by, is_passed
 from vmc.config.stages import read_sampler, read_symmetry
 from vmc.config.user_models import with_own_models
@@ -34,11 +34,9 @@ from vmc.support.tables import (
     without_none,
 )
 
-Named = Annotated[dict[str, Any], 'a table by name, such as {zz = "Z(0) @ Z(1)"}']
 FolderName = Annotated[str, "the path of a run's folder"]
 
 TRAINING_ONLY = ("lanczos", "gfmc", "optimizer", "stages", "excited", "early_stopping")
-OBSERVABLE_KEYS = ["groups", "operators", "terms", "orders", "functions", "derivatives", "region"]
 # In units of 1 / the energy scale. Rows further apart fold high frequencies onto low ones.
 SPECTRAL_SPACING, WIDEST_SPECTRAL_SPACING = 0.5, 1.0
 
@@ -137,19 +135,12 @@ def _model(
 def _probes(
     keys: Table, hamiltonian: LatticeHamiltonian, seed: int
 ) -> Callable[[Trained], list[Probe]]:
-    named = {key: validate(key, keys[key] or {}, Named) for key in OBSERVABLE_KEYS[1:5]}
-    check_own_names([name for table in named.values() for name in table])
-    operators = {k: read_operator(k, x, hamiltonian) for k, x in named["operators"].items()}
-    orders = {k: order_in(x) if isinstance(x, str) else x for k, x in named["orders"].items()}
-    functions = {
-        name: held_by(x) if is_passed(x) else function_in(x) if isinstance(x, str) else x
-        for name, x in named["functions"].items()
-    }
+    asked = read_own_observables(keys, hamiltonian)
+    check_own_names([name for key in OWN_KEYS for name in asked[key]])
 
     def probes(state: Trained) -> list[Probe]:
         with errors_under("evolution.measure"):
-            derivatives = keys["derivatives"] or []
-            own = own_observables(state, operators, named["terms"], orders, derivatives, functions)
+            own = own_observables(state.stage.hamiltonian, **asked)
             return probes_for(state, keys["groups"] or [], own, keys["region"], False, seed)
 
     return probes

@@ -1,6 +1,5 @@
 """The keys `start` and `operator` of [evolution]."""
 
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,15 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from vmc.config.expressions import operator_in
+from vmc.config.observables import read_operator
 from vmc.config.passed import held_by, is_passed
-from vmc.config.terms import read_list, term_of
 from vmc.engine.trained import Trained
 from vmc.evolution.states.particle_starts import ParticleStart
 from vmc.evolution.states.starts import Start
-from vmc.lattices.lattice import sites
 from vmc.observables.spins import nearest_bonds, sublattice_signs
-from vmc.operators.algebra import Operator, total
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.support.checks import Index, Real, pick, validate
@@ -61,16 +57,6 @@ def _trained(start: Any, names: list[str], open_run: Callable[[Any], Trained]) -
     if not Path(start).is_dir():
         pick("start is no run's folder, and the product state", start, names)
     return open_run(start)
-
-
-def read_operator(key: str, value: Any, hamiltonian: LatticeHamiltonian) -> Operator:
-    """From a text such as "Sz(0)", or from a list of terms."""
-    if isinstance(value, str):
-        return operator_in(value)
-    if not (isinstance(value, list) and value and all(isinstance(x, dict) for x in value)):
-        raise InputError(f'{key} = {value!r} is not valid. Use a text such as "Sz(0)", or terms.')
-    lattice = hamiltonian.lattice or sites(hamiltonian.n_sites)
-    return total(read_list(key, value, functools.partial(term_of, lattice, parameters={}))[0])
 
 
 def _directions(start: Any, hamiltonian: LatticeHamiltonian) -> np.ndarray:

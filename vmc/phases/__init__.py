@@ -1,0 +1,1 @@
+"""Phase diagrams from a sweep: crossings, scaling collapses, and m(h) or n(μ)."""

@@ -444,7 +444,9 @@ def phase_diagram(
     order: Annotated[
         str | None, typer.Option(metavar="NAME", help="A squared order parameter, for 2β/ν.")
     ] = None,
-    power: Annotated[float, typer.Option(metavar="P", help="Crossings drift as 1/L^P.")] = 2,
+    power: Annotated[
+        float | None, typer.Option(metavar="P", help="Take the crossings to drift as 1/L^P.")
+    ] = None,
 ) -> None:
     """Find a sweep's transitions, exponents and m(h), into phase_diagram.json and DIR/figures."""
     with _command("reading the runs"):

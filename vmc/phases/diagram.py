@@ -13,7 +13,7 @@ from vmc.phases.levels import level_differences, scaled_gaps
 from vmc.phases.ratios import ORDER, RATIO, with_correlation_ratios
 from vmc.phases.scan import Family, Scan
 from vmc.phases.staircases import Staircase, staircases
-from vmc.phases.transitions import Kind, Transition, transitions_of
+from vmc.phases.transitions import USUAL_POWERS, Kind, Transition, transitions_of
 from vmc.storage.best_energy import EXACT
 from vmc.storage.folder import SUSCEPTIBILITY
 from vmc.support.checks import Positive, pick, validate
@@ -29,7 +29,6 @@ BINDER_ORDERS = {"binder": "mz2", "staggered_binder": "staggered_mz2"}
 ALL_RATIOS, LEVELS, GAP, SECTORS = "correlation_ratio", "levels", "gap", "sectors"
 # Unless they are asked for. More levels are those of a staircase, and fewer those of a gap.
 MOST_LEVELS, FEWEST_SECTORS = 4, 3
-USUAL_POWER = 2.0
 NOTHING_FOUND = (
     "No curves cross by more than their errors, and there are too few sectors for m(h) or n(μ). "
     "Sweep a coupling across the transition on several sizes, and measure a Binder ratio or the "
@@ -97,7 +96,7 @@ def phase_diagram(
     *,
     along: str | None = None,
     order: str | None = None,
-    power: float = USUAL_POWER,
+    power: float | None = None,
 ) -> PhaseDiagram:
     """Find the transitions of a sweep, their exponents, and m(h) or n(μ).
 
@@ -109,10 +108,11 @@ def phase_diagram(
         curves cross.
     along: the swept coupling. By default it is the one with the most values.
     order: the name of a squared order parameter to collapse beside the ratio, for 2β/ν.
-    power: of 1/L, with which the crossings are taken to drift.
+    power: of 1/L, with which the crossings are taken to drift. By default 2.5 for ratios, and 2
+        for levels and peaks.
     """
     results = sweep if isinstance(sweep, SweepResults) else load_sweep(sweep)
-    of, power = validate("of", of, Names | None), validate("power", power, Positive)
+    of, power = validate("of", of, Names | None), validate("power", power, Positive | None)
     scan = Scan(with_correlation_ratios(results), validate("along", along, str | None))
     names = names_in(scan.results.finished)
     order = None if order is None else pick("order =", order, names)
@@ -128,7 +128,9 @@ def phase_diagram(
     ]
     usual = [x for x in names if x in BINDER_ORDERS or x.startswith(SUSCEPTIBILITY)]
     findings: list[Finding] = []
-    for name in asked or [*usual, ALL_RATIOS, LEVELS]:
+    for name in asked or [*usual, ALL_RATIOS, LEVELS, GAP]:
+        if not asked and name == GAP and any(x.transitions for x in findings if x.kind == "level crossing"):
+            continue  # The lowest two are then not the same levels throughout.
         found = list(_findings(scan, name, order, power, is_asked=bool(asked)))
         if asked and name != SECTORS and not found:
             raise InputError(
@@ -142,18 +144,20 @@ def phase_diagram(
 
 
 def _findings(
-    scan: Scan, name: str, order: str | None, power: float, is_asked: bool
+    scan: Scan, name: str, order: str | None, power: float | None, is_asked: bool
 ) -> Iterator[Finding]:
     kind: Kind = "peak" if name.startswith(SUSCEPTIBILITY) else "crossing"
+    most = math.inf if is_asked else MOST_LEVELS
     if name == LEVELS:
         kind = "level crossing"
-        families = list(level_differences(scan, math.inf if is_asked else MOST_LEVELS))
+        families = list(level_differences(scan, most))
     elif name == ALL_RATIOS:
         names = (x for x in names_in(scan.results.finished) if x.startswith(RATIO))
         names = (x for x in names if not x.endswith((PURE, OF_FIXED_NODE, OWN_COLUMN)))
         families = _distinct([family for each in names for family in scan.families(each)])
     else:
-        families = list(scaled_gaps(scan) if name == GAP else scan.families(name))
+        families = list(scaled_gaps(scan, most) if name == GAP else scan.families(name))
+    power = power or USUAL_POWERS[kind]
     for family in filter(lambda family: family.curves, families):
         transitions, beside, collapse = (
             [*transitions_of(family, kind, scan.along, power)],

@@ -14,7 +14,7 @@ from vmc.sweeps.sizes import lowest_by
 Level = tuple[Table, dict[float, tuple[float, float]]]
 
 
-def level_differences(scan: Scan, most: float = math.inf) -> Iterator[Family]:
+def level_differences(scan: Scan, most: float) -> Iterator[Family]:
     """For each pair of levels, unless a size has over `most` of them.
 
     The quantum numbers of a level may change with the size, so levels count by their order.
@@ -32,7 +32,7 @@ def level_differences(scan: Scan, most: float = math.inf) -> Iterator[Family]:
             yield Family(f"E({upper}) − E({lower})", point, curves, scan.energy_method)
 
 
-def scaled_gaps(scan: Scan) -> Iterator[Family]:
+def scaled_gaps(scan: Scan, most: float) -> Iterator[Family]:
     """L × the gap, whose curves cross at a critical point with the dynamical exponent z = 1."""
     families = list(scan.families("gap"))
     for point, sizes in [] if families else _levels(scan):
@@ -41,7 +41,7 @@ def scaled_gaps(scan: Scan) -> Iterator[Family]:
             couplings = sorted({x for _, energies in levels for x in energies})
             each = ((x, sorted(own[x] for _, own in levels if x in own)) for x in couplings)
             gaps = [(x, e[1][0] - e[0][0], math.hypot(e[0][1], e[1][1])) for x, e in each if e[1:]]
-            curves += [Curve.of(length, gaps)] if len(gaps) > 1 else []
+            curves += [Curve.of(length, gaps)] if len(gaps) > 1 and len(levels) <= most else []
         families.append(Family("gap", point, curves, scan.energy_method))
     for family in families:
         scaled = [

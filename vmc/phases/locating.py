@@ -90,6 +90,9 @@ def peaks(curve: Curve) -> list[Place]:
         return []
     left, right = np.flatnonzero(is_lower[:top])[-1], top + np.flatnonzero(is_lower[top:])[0]
     reach = (curve.couplings[right] - curve.couplings[left]) / 2
+    if len(curve.couplings) == 3:  # They tell nothing of how lopsided the peak is.
+        step, error = _near(curve, curve.couplings[top], 0, 1).slope.root(reach)
+        return [Place(curve.couplings[top] + step, float(np.hypot(error, reach / 4)))]
     return [_zero(lambda at, less: _near(curve, at, less, 1).slope, curve.couplings[top], reach)]
 
 
@@ -105,19 +108,20 @@ def _near(curve: Curve, coupling: float, less: int, derivative: int = 0) -> _Fit
 
     less: degrees fewer than the points allow. derivative: whose error is meant.
     """
-    count = len(curve.couplings)
-    degree = min(max(count - 2, 2), HIGHEST_DEGREE + derivative) - less
-    return min(_fits(curve, coupling, degree), key=lambda x: np.diag(x.covariance)[derivative])
+    degree = min(len(curve.couplings) - 1, HIGHEST_DEGREE + derivative) - less
+    # A point to spare shows how far the curve scatters. The rougher fit is only for comparison.
+    fits = _fits(curve, coupling, degree, fewest=degree + 2 - less)
+    return min(fits, key=lambda fit: fit.covariance[derivative, derivative])
 
 
-def _fits(curve: Curve, coupling: float, degree: int) -> Iterator[_Fit]:
+def _fits(curve: Curve, coupling: float, degree: int, fewest: int) -> Iterator[_Fit]:
     """Errors grow with any misfit, as from the scatter between trainings."""
     order = np.argsort(abs(curve.couplings - coupling))
     span, weights = np.ptp(curve.couplings), 1 / uncertainties(curve)[order]
     powers = np.arange(degree + 1)
     design = ((curve.couplings[order, None] - coupling) / span) ** powers * weights[:, None]
     targets = curve.values[order] * weights
-    for count in range(min(degree + 2, len(order)), len(order) + 1):
+    for count in range(min(fewest, len(order)), len(order) + 1):
         solver = np.linalg.pinv(design[:count])
         misses = design[:count] @ solver @ targets[:count] - targets[:count]
         misfit = misses @ misses / max(count - degree - 1, 1)

@@ -14,6 +14,11 @@ from vmc.support.tables import Table
 
 Kind = Literal["crossing", "level crossing", "peak"]
 
+# Ratios cross with a drift in 1/L^(1/ν + ω), which is 2.2 to 2.8 in the Ising and O(N) classes.
+USUAL_POWERS: dict[Kind, float] = {"crossing": 2.5, "level crossing": 2.0, "peak": 2.0}
+# χ² per degree of freedom.
+LARGEST_MISFIT = 4
+
 
 class Sighting(NamedTuple):
     """The coupling at which one size, or two that cross, show a transition."""
@@ -74,7 +79,9 @@ def transitions_of(family: Family, kind: Kind, along: str, power: float) -> Iter
     for end in last:
         sightings = [nearest(own, end) for own in sizes if own]
         sightings = [each for each in sightings if nearest(last, each) == end]
-        coupling, error, drift, warnings = _extrapolated(sightings, power)
+        (coupling, error, drift), warnings = _extrapolated(sightings, power), []
+        if drift is None:
+            warnings.append("Its drift with size is unknown, and is not in its error. Add a size.")
         if not sizes[-1]:
             warnings.append(
                 f"The largest size shows no {kind}, so this one may be an effect of small sizes. "
@@ -91,23 +98,19 @@ def _places(family: Family, kind: Kind) -> list[tuple[tuple[float, ...], list[Pl
     return [((x.length,), peaks(x) if kind == "peak" else crossings(x)) for x in family.curves]
 
 
-def _extrapolated(
-    sightings: list[Sighting], power: float
-) -> tuple[float, float, float | None, list[str]]:
+def _extrapolated(sightings: list[Sighting], power: float) -> tuple[float, float, float | None]:
+    """The coupling at infinite size, its error and its drift. Small sizes that misfit are left out."""
     last = sightings[-1]
     if len(sightings) == 1:
-        warning = "Its drift with size is unknown, and is not in its error. Add a size."
-        return last.coupling, last.error, None, [warning]
+        return last.coupling, last.error, None
     lengths, values, errors = np.array([(x.length, x.coupling, x.error) for x in sightings]).T
     design = (lengths[:, None] / last.length) ** [0, -power] / errors[:, None]
     solver = np.linalg.pinv(design)
     limit, step = solver @ (values / errors)
     misses = design @ [limit, step] - values / errors
-    misfit = misses @ misses / max(len(values) - 2, 1)
+    misfit = misses @ misses / (len(values) - 2) if len(values) > 2 else 0
+    if misfit > LARGEST_MISFIT:
+        return _extrapolated(sightings[1:], power)
     # The power is only a guess, and so the step to infinite size is.
     error = np.hypot(np.linalg.norm(solver[0]) * max(misfit, 1) ** 0.5, step / 2)
-    warning = (
-        f"The sizes do not drift as 1/L^{power:g}, with χ² = {misfit:.2g} per degree of freedom. "
-        "Try another power, or larger sizes."
-    )
-    return float(limit), float(error), float(step * last.length**power), [warning] * int(misfit > 4)
+    return float(limit), float(error), float(step * last.length**power)

@@ -15,7 +15,7 @@ from vmc.operators.algebra import Operator
 from vmc.spectra.assembly import WEAK, Assembled, Findings, Point, assembled, by_point
 from vmc.spectra.growth import Grown, Growth
 from vmc.spectra.lanczos import Lanczos, is_in_reach
-from vmc.spectra.poles import error_of, total
+from vmc.spectra.poles import error_of
 from vmc.spectra.probed import SPECTRAL_FUNCTION, Probed, summed
 from vmc.spectra.result import Poles, Spectrum
 from vmc.spectra.sources import Channel, channels_of
@@ -87,16 +87,12 @@ def fidelity_susceptibility(
     grown = _grown(
         trained, summed(trained.spin_hamiltonian, slope), MULTIPLES["quick"], exact, seed
     )
-    found = [own[0] for _, own in grown.findings.channels if own]
-    if not found:
-        return Estimate(0.0, 0.0), []
-    lowest = max(grown.findings.resolution.width / 4, 1e-6 * trained.spin_hamiltonian.energy_scale)
-    whole, earlier = (
-        (x.weight * (x.omega > lowest) / np.maximum(x.omega, lowest) ** 2).sum(axis=1)
-        for x in total(found)[:2]
-    )
-    error = np.hypot(error_of(whole), whole[0] - earlier[0])
-    return Estimate(float(whole[0]), float(error)), grown.warnings
+    (point,) = assembled(grown.findings, 1).points
+    (omega, weight), shifts = point.poles, _poles(point).shift
+    terms = weight / omega**2
+    moved = (terms[0] - weight[0] / (omega[0] + shifts) ** 2).sum()
+    error = np.hypot(error_of(terms.sum(axis=1)), moved)
+    return Estimate(float(terms[0].sum()), float(error)), grown.warnings
 
 
 def _grown(trained: Trained, probed: Probed, effort: float, exact: bool, seed: int) -> Grown:
@@ -121,7 +117,6 @@ def _grown(trained: Trained, probed: Probed, effort: float, exact: bool, seed: i
             found = [(channel, by_point(channel, lanczos.solve(channel))) for channel in each]
             return Grown(Findings(found, lanczos.resolution), lanczos.steps, 0, [])
     each = channels(averaging.keeps_rotations)
-    print("DBG S2", averaging._spin_squared, [c.charge for c in each])
     return Growth(trained, each, translations, group, probed.points, effort, seed).grown()
 
 
@@ -154,8 +149,9 @@ def _gap(poles: Poles, fermi_level: float | None) -> tuple[float, float]:
 def _holds_one_fermion(trained: Trained, probed: Probed) -> bool:
     """Whether each point is one mode, and {c, c†} = 1 holds in the space of the state."""
     hamiltonian = trained.spin_hamiltonian
-    is_free = hamiltonian.space.is_fermionic and not hamiltonian.constraint_set.forms
-    return probed.name == SPECTRAL_FUNCTION and is_free
+    space = hamiltonian.space
+    is_free = getattr(space, "double_occupancy", True) and not hamiltonian.constraint_set.forms
+    return probed.name == SPECTRAL_FUNCTION and space.is_fermionic and is_free
 
 
 def _sum_rules(points: list[Point], has_unit_weight: bool) -> Iterator[tuple[str, Estimate]]:

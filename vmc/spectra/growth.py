@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 import os
 import time
@@ -17,10 +16,11 @@ from vmc.projection.move_tables import proven_sign_rule
 from vmc.spectra.assembly import Findings, assembled, by_point
 from vmc.spectra.basis import Basis
 from vmc.spectra.contraction import depth_for
-from vmc.spectra.poles import SIGNIFICANT, Found, Resolution, error_of
+from vmc.spectra.poles import Found, Resolution
 from vmc.spectra.sampled import GROWTH, Counts, SampleStore, Trial
 from vmc.spectra.sources import Channel
 from vmc.spectra.translations import Translations
+from vmc.spectra.twins import moments_of, shared_poles, twin_sets
 from vmc.support.errors import InputError
 from vmc.symmetry.full_group import FullGroup
 
@@ -35,8 +35,6 @@ SAMPLES_PER_OPERATOR = int(os.environ.get("SP", 32))
 SECONDS_PER_ENTRY = 1e-9
 # Of the width of the band, and of the weight at a point.
 LINE_WIDTH, FAINTEST = 0.01, 0.01
-# Images of a channel whose weights and mean frequencies agree so well are solved only once.
-ALIKE = 0.05
 
 
 class Grown(NamedTuple):
@@ -69,7 +67,7 @@ class Growth:
         hamiltonian, seconds = self.trained.spin_hamiltonian, SECONDS * self.effort
         self._store = SampleStore(self.trained, self.seed)
         # With no sign problem, a product of diagonal operators can turn ψ into any other state.
-        with_moves = proven_sign_rule(hamiltonian) is None
+        with_moves = proven_sign_rule(hamiltonian) is None or "WM" in os.environ
         bases = [Basis(hamiltonian, x, self.translations, with_moves) for x in self.channels]
 
         # The operator alone gives each channel's weight and mean frequency.
@@ -77,14 +75,14 @@ class Growth:
         counts = [self._counts(trial, seconds / 8 / len(trials)) for trial in trials]
         found = list(map(self._solved, trials, counts))
         width = _band_width(list(zip(self.channels, found, strict=True)))
-        resolution, twins = Resolution(LINE_WIDTH * width, FAINTEST), self._twins(found)
-
-        distinct, largest = [k for k in range(len(bases)) if k not in twins], 0
-        for k in distinct:
-            found[k], size = self._settled(bases[k], resolution, seconds / len(distinct))
+        resolution, largest = Resolution(LINE_WIDTH * width, FAINTEST), 0
+        sets = twin_sets(self.channels, found, self.group, hamiltonian.space)
+        for first, *twins in sets:
+            solved, size = self._settled(bases[first], resolution, seconds / len(sets))
             largest = max(largest, size)
-        for twin, other in twins.items():
-            found[twin] = {q: found[other][q].with_weight_of(x) for q, x in found[twin].items()}
+            shared = shared_poles(solved, [found[k] for k in (first, *twins)], self.channels[first])
+            for k, own in zip((first, *twins), shared, strict=True):
+                found[k] = own
         findings = Findings(list(zip(self.channels, found, strict=True)), resolution)
         return Grown(findings, largest, self._store.count, self._store.draws.warnings())
 
@@ -151,7 +149,7 @@ class Growth:
         """By whether it reaches across a bridge, which few fast updates are made for."""
         moves = len(self.trained.spin_hamiltonian.elements.moves)
         near, afresh = (seconds_per_energy(self.trained, x) / moves for x in (True, False))
-        return {False: near, True: max(2 * near, afresh / 2)}
+        return {False: near, True: max(2 * near, afresh / 10)}
 
     def _seconds(self, trial: Trial, counts: Counts, factor: float = 1.0) -> float:
         """The modelled cost of a round whose basis is `factor` times that of this trial."""
@@ -171,58 +169,16 @@ class Growth:
         )
         return each * sum(counts) + momenta * products / MULTIPLICATIONS
 
-    def _twins(self, found: list[dict[int, Found]]) -> dict[int, int]:
-        """For a channel that is the image of an earlier one, in a state that keeps the symmetry.
-
-        It keeps its own weight, and takes the other's poles.
-        """
-        twins: dict[int, int] = {}
-        for first, second in itertools.combinations(range(len(found)), 2):
-            are_images = self._are_images(self.channels[first], self.channels[second])
-            if first not in twins and are_images and _are_alike(found[first], found[second]):
-                twins.setdefault(second, first)
-        return twins
-
-    def _are_images(self, first: Channel, second: Channel) -> bool:
-        """Under a rotation of a singlet, or under the reversal of all spins."""
-        if (first.sign, first.particles_added) != (second.sign, second.particles_added):
-            return False
-        elements = (g for _, layer in self.group.layers for g in layer)
-        can_reverse = self.group.is_isotropic or any(g.spin[2, 2] < 0 for g in elements)
-        is_reversed = sorted(map(abs, first.charge)) == sorted(map(abs, second.charge))
-        has_no_sz = not self.trained.spin_hamiltonian.space.fixed_sz
-        return self.group.is_singlet or (can_reverse and is_reversed and has_no_sz)
-
 
 def _choosing(size: float) -> int:
     return max(round(SAMPLES_PER_OPERATOR * size), FEWEST_SAMPLES)
-
-
-def _moments(found: dict[int, Found]) -> np.ndarray:
-    """The weight and the first moment of the lines, with axes (replica, moment, point)."""
-    lines = [found[point].lines for point in sorted(found)]
-    each = [(x.weight.sum(axis=1), (x.weight * x.omega).sum(axis=1)) for x in lines]
-    return np.transpose(each)
-
-
-def _are_alike(first: dict[int, Found], second: dict[int, Found]) -> bool:
-    """Whether both moments agree at every point, but for one factor."""
-    if first.keys() != second.keys():
-        return False
-    ours, theirs = _moments(first), _moments(second)
-    if not (ours[0, 0].any() and theirs[0, 0].any()):
-        return False
-    ours, theirs = (x / x[:, :1].sum(axis=2, keepdims=True) for x in (ours, theirs))
-    sizes = abs(theirs[0]) + abs(theirs[0]).mean(axis=1, keepdims=True)
-    allowed = ALIKE * sizes / 2 + SIGNIFICANT * error_of(ours - theirs)
-    return bool((abs(ours - theirs)[0] <= allowed).all())
 
 
 def _band_width(found: list[tuple[Channel, dict[int, Found]]]) -> float:
     """The range of the mean frequencies. It reaches down to zero unless particles are added."""
     means = []
     for channel, own in found:
-        weights, firsts = _moments(own)[0]
+        weights, firsts = moments_of(own)[0]
         is_lit = weights > FAINTEST * weights.max()
         means += [*(channel.sign * firsts[is_lit] / weights[is_lit])]
         means += [] if channel.particles_added else [0.0]

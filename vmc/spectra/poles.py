@@ -39,8 +39,6 @@ class Found(NamedTuple):
     def with_weight_of(self, other: "Found") -> "Found":
         """These lines, scaled to the total of the other's, and with its elastic part."""
         ours, theirs = (x.lines.weight.sum(axis=1) for x in (self, other))
-        if not ours.all():
-            return other
         return self.times(theirs / ours)._replace(elastic=other.elastic, moments=other.moments)
 
 

@@ -29,6 +29,8 @@ nav:
       - learn/own_wavefunction.md
       - learn/sweep.md
       - learn/order_parameter.md
+      - learn/spectrum.md
+      - learn/phase_diagram.md
       - method.md
       - netket.md
   - Guide:
@@ -41,9 +43,11 @@ nav:
       - guide/verdict.md
       - guide/observables.md
       - guide/projection.md
+      - guide/spectra.md
       - guide/evolution.md
       - guide/python.md
       - guide/sweeps.md
+      - guide/phases.md
       - guide/clusters.md
       - guide/gpu.md
   - Tools:
@@ -62,6 +66,7 @@ nav:
       - measured/energies.md
       - measured/speed.md
       - measured/calibration.md
+      - measured/spectra.md
       - measured/evolution.md
   - Inside:
       - architecture.md

@@ -50,7 +50,9 @@ class Dense:
         if spectrum.wave_vectors is None:
             return self.on_sites(make)[spectrum.sites[point]]
         phases = self.hamiltonian.lattice.positions @ spectrum.wave_vectors[point]
-        return np.tensordot(np.exp(-1j * sign * phases) / len(phases) ** 0.5, self.on_sites(make), 1)
+        return np.tensordot(
+            np.exp(-1j * sign * phases) / len(phases) ** 0.5, self.on_sites(make), 1
+        )
 
     def run(self, **keys):
         """A finished run whose model is a user's table of the exact amplitudes."""
@@ -66,7 +68,9 @@ class Dense:
 
         sampler = vmc.Metropolis(samples=256, final_samples=1024)
         keys |= {"params": {"unused": np.zeros(())}, "sign_rule": "none", "sampler": sampler}
-        return vmc.ground_state(self.hamiltonian, model, steps=0, gfmc=False, progress=False, **keys)
+        return vmc.ground_state(
+            self.hamiltonian, model, steps=0, gfmc=False, progress=False, **keys
+        )
 
 
 def smoothed(omega, weight, grid, width=0.2):

@@ -39,7 +39,16 @@ METHODS = {
     "Objective": ["local_values"],
 }
 NOT_PUBLIC = {"ansatz.Projected": ["particles"]}
-NOT_CALLED = ("Result", "GFMCResult", "Evolution", "Lattice", "Sampler", "Objective")
+NOT_CALLED = (
+    "Result",
+    "GFMCResult",
+    "Spectrum",
+    "PhaseDiagram",
+    "Evolution",
+    "Lattice",
+    "Sampler",
+    "Objective",
+)
 
 
 def _escaped(text: str) -> str:

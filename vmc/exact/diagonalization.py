@@ -106,7 +106,7 @@ def is_quick(hamiltonian: AnyHamiltonian) -> bool:
 def connections(
     elements: MatrixElements, basis: Basis, numbers: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """For each nonzero ⟨s|O|s′⟩ of some s: the move, the row of s, the value, and the code of s′."""
+    """For each nonzero ⟨s|O|s′⟩ of some s: the move, the row of s, the value, the code of s′."""
     moves, rows = elements.moves, basis.configs[numbers].astype(CONFIG_DTYPE)
     values = elements.off_diagonal(rows)
     move, row = np.nonzero(values)

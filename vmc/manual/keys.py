@@ -34,7 +34,7 @@ from vmc.optimizers.settings import SPRING, SR, Gradient
 from vmc.runs.analysis import measure
 from vmc.runs.evolve import evolve
 from vmc.runs.ground_state import ground_state
-from vmc.support.checks import Count, Index
+from vmc.support.checks import Count, Index, Positive
 from vmc.support.efforts import Effort, LanczosSteps
 from vmc.sweeps.plan import Points, Range, Search, Slurm
 from vmc.symmetry.quantum_numbers import Symmetry

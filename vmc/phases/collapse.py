@@ -30,7 +30,7 @@ class Collapse:
     name, order: of the ratio, and of any squared order parameter that was fitted with it.
     two_beta_over_nu: None with no order parameter. It equals d + z − 2 + η.
     misfit: χ² per degree of freedom. The errors grow with it, and include the change when the
-        smallest size is left out.
+        smallest size is left out, and half of that when x_c is held at the crossings' limit.
     window: the largest |u| of the points that were fitted.
     """
 
@@ -83,25 +83,28 @@ def collapse_of(ratio: Family, order: Family | None, transition: Transition) -> 
     if order and not all((curve.values > 0).all() for curve in order.curves):
         order = None
     points, start = _points(ratio, order), [transition.sightings[-1].coupling, 1.0, 1.0]
-    if not (best := _fitted(points, np.array(start[: 2 + bool(order)]), FEWEST_SIZES)):
+    if not (best := _checked(points, np.array(start[: 2 + bool(order)]))):
         return None
     # Far from the transition only the largest size has points, and they tell nothing.
-    reach = abs(points.scaled(best.exponents))
-    window, kept = reach[points.lengths < points.lengths.max()].max(), points
-    while (
-        fit := _fitted(inner := points.where(reach <= window), best.exponents, FEWEST_SIZES)
-    ) and (kept is points or (best.misfit > GOOD_MISFIT and fit.misfit < best.misfit / 2)):
+    reach, kept = abs(points.scaled(best.exponents)), points
+    window = reach[points.lengths < points.lengths.max()].max()
+    while fit := _checked(inner := points.where(reach <= window), best.exponents):
+        is_better = best.misfit > GOOD_MISFIT and fit.misfit < best.misfit / 2
+        if not (is_better or kept is points):
+            break
         best, kept, window = fit, inner, NARROWING * window
-    larger = _fitted(
-        kept.where(kept.lengths > kept.lengths.min()), best.exponents, FEWEST_SIZES - 1
-    )
-    if larger is None or best.exponents[1] <= best.errors[1]:
+    # Corrections to scaling make the crossings drift, and move the exponents too.
+    at_limit = np.array([transition.coupling, *best.exponents[1:]])
+    if pinned := _fitted(kept, at_limit, FEWEST_SIZES, is_pinned=True):
+        best = best._replace(errors=np.hypot(best.errors, (pinned.exponents - best.exponents) / 2))
+    if best.exponents[1] <= best.errors[1]:
         return None
-    errors = np.hypot(best.errors, best.exponents - larger.exponents)
-    coupling, (inverse, error), *others = zip(best.exponents.tolist(), errors.tolist(), strict=True)
+    coupling, (inverse, error), *others = zip(
+        best.exponents.tolist(), best.errors.tolist(), strict=True
+    )
     warning = (
         f"The curves do not collapse, with χ² = {best.misfit:.2g} per degree of freedom, so these "
-        "exponents hold only for these sizes. Use larger ones, and a narrower range of the coupling."
+        "exponents hold only for these sizes. Use larger ones, nearer to the transition."
     )
     return Collapse(
         name=ratio.name,
@@ -132,8 +135,18 @@ def _points(ratio: Family, order: Family | None) -> _Points:
     return points
 
 
-def _fitted(points: _Points, start: np.ndarray, sizes: int) -> _Fit | None:
-    """sizes: the fewest that must have several points each."""
+def _checked(points: _Points, start: np.ndarray) -> _Fit | None:
+    """With errors that include the change when the smallest size is left out."""
+    if not (fit := _fitted(points, start, FEWEST_SIZES)):
+        return None
+    larger = points.where(points.lengths > points.lengths.min())
+    if not (other := _fitted(larger, fit.exponents, FEWEST_SIZES - 1)):
+        return None
+    return fit._replace(errors=np.hypot(fit.errors, fit.exponents - other.exponents))
+
+
+def _fitted(points: _Points, start: np.ndarray, sizes: int, is_pinned: bool = False) -> _Fit | None:
+    """sizes: the fewest that must have several points each. is_pinned: whether x_c stays."""
     kinds = [points.where(points.is_order == kind) for kind in range(len(start) - 1)]
     freedom = len(points.values) - len(start) - len(kinds) * (DEGREE + 1)
     counts = (np.unique(kind.lengths, return_counts=True)[1] for kind in kinds)
@@ -149,7 +162,8 @@ def _fitted(points: _Points, start: np.ndarray, sizes: int) -> _Fit | None:
             found.append(design @ np.linalg.lstsq(design, targets)[0] - targets)
         return np.concatenate(found)
 
-    bounds = np.array([(-np.inf, np.inf), (0, 10), (-10, 10)][: len(start)]).T
+    reach = 1e-9 * np.ptp(points.couplings) if is_pinned else np.inf
+    bounds = np.array([(start[0] - reach, start[0] + reach), (0, 10), (-10, 10)][: len(start)]).T
     found = least_squares(misses, start, bounds=bounds, x_scale="jac")
     misfit = 2 * found.cost / freedom
     errors = np.linalg.norm(np.linalg.pinv(found.jac), axis=1) * max(misfit, 1) ** 0.5

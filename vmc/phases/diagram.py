@@ -129,7 +129,8 @@ def phase_diagram(
     usual = [x for x in names if x in BINDER_ORDERS or x.startswith(SUSCEPTIBILITY)]
     findings: list[Finding] = []
     for name in asked or [*usual, ALL_RATIOS, LEVELS, GAP]:
-        if not asked and name == GAP and any(x.transitions for x in findings if x.kind == "level crossing"):
+        levels_cross = any(x.transitions for x in findings if x.kind == "level crossing")
+        if name == GAP and levels_cross and not asked:
             continue  # The lowest two are then not the same levels throughout.
         found = list(_findings(scan, name, order, power, is_asked=bool(asked)))
         if asked and name != SECTORS and not found:

@@ -39,11 +39,11 @@ class _Fit(NamedTuple):
 
     def root(self, reach: float) -> tuple[float, float]:
         """The nearest one, with its error. With none within reach, it is 0 ± that."""
-        roots = self.polynomial.roots()
+        roots = np.asarray(self.polynomial.roots(), complex)
         roots = roots[np.isreal(roots) & (abs(roots) <= reach)].real
         if not len(roots):
             return 0.0, reach
-        root = min(roots, key=abs)
+        root = roots[abs(roots).argmin()]
         powers = root ** np.arange(len(self.covariance))
         noise = np.sqrt(powers @ self.covariance @ powers)
         return float(root), float(min(noise / abs(self.polynomial.deriv()(root)), reach))

@@ -78,7 +78,8 @@ def with_correlation_ratios(results: SweepResults) -> SweepResults:
 
 def _structure_factors(results: SweepResults, row: Table) -> dict[tuple[str, str], StructureFactor]:
     """By what is correlated, and by the ending of its columns."""
-    folder, found = RunFolder(results.path / row["folder"]), {}
+    folder = RunFolder(results.path / row["folder"])
+    found: dict[tuple[str, str], StructureFactor] = {}
     if row["status"] != "finished" or not folder.holds_run:
         return {}
     with contextlib.suppress(DamagedFile):  # The report says so.

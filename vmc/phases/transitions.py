@@ -99,7 +99,7 @@ def _places(family: Family, kind: Kind) -> list[tuple[tuple[float, ...], list[Pl
 
 
 def _extrapolated(sightings: list[Sighting], power: float) -> tuple[float, float, float | None]:
-    """The coupling at infinite size, its error and its drift. Small sizes that misfit are left out."""
+    """The coupling at infinite size, its error and its drift, without small sizes that misfit."""
     last = sightings[-1]
     if len(sightings) == 1:
         return last.coupling, last.error, None

@@ -129,7 +129,7 @@ def heat_maps(scan: Scan, found: list[Table], transitions: list[Transition]) -> 
     if len(scan.couplings) < 2:
         return
     across, up = scan.couplings[:2]
-    rows = [row | {"numbers": own} for row, own in zip(scan.rows, found, strict=True)]
+    rows: list[Table] = [row | {"numbers": own} for row, own in zip(scan.rows, found, strict=True)]
     others = [key for key in scan.model_keys if key not in (across, up)]
     groups = list(grouped(scan.by_length(rows)[-1][1], others))[:MOST_MAPS]
     for name in dict.fromkeys(name for own in found for name in own):

@@ -23,7 +23,8 @@ def spectrum_plot(stem: str, spectrum: Table) -> Plot:
     every = [(numbers(own["omega"]), numbers(own["weight"])) for own in spectrum["poles"]]
     width, fermi_level = spectrum["broadening"], spectrum["fermi_level"]
     frequencies, _ = frequency_grid(every, width, width)
-    values = np.transpose([broadened(*every[point], frequencies, width) for point in points])
+    shown = [every[point] for point in points]
+    values = np.transpose([broadened(x, weight, frequencies, width) for x, weight in shown])
 
     figure, (whole, gaps) = panels(2)
     name = spectrum["operator"][:LONGEST_LABEL]

@@ -7,7 +7,7 @@ over the generators, and every amplitude is divided by its root, which bounds th
 
 import functools
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,9 +27,9 @@ CPU_SAMPLES = 32
 class Crossings(NamedTuple):
     """Groups of samples. A group shares its bridge, which is a generator's row, or −1 for none."""
 
-    configs: Int[Array, "groups samples modes"]
-    weights: Float[Array, "groups samples"]
-    bridges: Int[Array, " groups"]
+    configs: Int[Any, "groups samples modes"]
+    weights: Float[Any, "groups samples"]
+    bridges: Int[Any, " groups"]
 
 
 class Amplitudes(NamedTuple):

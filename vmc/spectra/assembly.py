@@ -96,8 +96,8 @@ def _split(found: Found, lowest: float) -> tuple[Found, float]:
     weights = lines.weight * (lines.omega <= lowest)
     is_below = lines.omega[0] < -4 * abs(lowest) - SIGNIFICANT * error_of(lines.omega)
     moments = found.moments - [weights[0].sum(), weights[0] @ lines.omega[0]]
-    above = (Lines(x.omega, x.weight * (x.omega > lowest)) for x in (lines, earlier))
-    inelastic = Found(*above, found.elastic + weights.sum(axis=1), moments)  # type: ignore[call-arg]
+    above = [Lines(x.omega, x.weight * (x.omega > lowest)) for x in (lines, earlier)]
+    inelastic = Found(above[0], above[1], found.elastic + weights.sum(axis=1), moments)
     return inelastic, float(weights[0] @ is_below)
 
 
@@ -123,7 +123,7 @@ def _point(
 
 
 def _movement(point: Point, resolution: Resolution) -> float:
-    """Of the lowest pole of each sign, and of one with over half of the weight. 0 if it is small."""
+    """Of the lowest pole of each sign, and of one with over half the weight. 0 if it is small."""
     omega, weight = point.poles.omega[0], point.poles.weight[0]
     is_leading = weight > weight.sum() / 2
     for sign in set(point.signs.tolist()):

@@ -7,7 +7,6 @@ are a hole, dressed by the spins and charges around it.
 
 import dataclasses
 import functools
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +20,12 @@ from vmc.spectra.sources import Channel
 from vmc.spectra.translations import Translations
 from vmc.spectra.words import Row, row_of
 
-MOST_FACTORS = int(os.environ.get("MF", 5))
+MOST_FACTORS = 5
 # An operator's rank is the product, over its factors, of this and of the number of sites that lie
 # as near to the others as the factor does. So a distant pair ranks with a compact triple.
-FACTOR_RANK = float(os.environ.get("FR", 2))
+FACTOR_RANK = 2.0
 # That of a move of H, by itself.
-MOVE_RANK = float(os.environ.get("MR", 2))
+MOVE_RANK = 2.0
 # Of the clusters with one more factor, so many for each wanted one are looked at.
 SURPLUS = 16
 
@@ -60,7 +59,7 @@ class Basis:
     hamiltonian: LatticeHamiltonian
     channel: Channel
     translations: Translations
-    with_moves: bool
+    with_moves: bool = True
 
     @functools.cached_property
     def generators(self) -> list[Generator]:

@@ -5,8 +5,6 @@ only choose the combinations. Their poles are then measured on other samples, wh
 shows its true energy and no weight.
 """
 
-import os
-
 import numpy as np
 import scipy.linalg
 from jaxtyping import Inexact
@@ -14,11 +12,13 @@ from jaxtyping import Inexact
 from vmc.spectra.poles import Lines
 
 # Combinations for each seed: at most, and at least.
-DEEPEST, SHALLOWEST = int(os.environ.get("DE", 10)), 2
+DEEPEST, SHALLOWEST = 10, 2
 MOST_COMBINATIONS = 300
 # Of an operator's own norm. A combination with less is left to rounding and to the flaws of ψ.
-RIDGE = float(os.environ.get("RI", 1e-5))
+RIDGE, LIFT = 1e-4, 10
 SMALLEST_NORM = 1e-6
+# Of a combination's norm on the samples that chose it. With less on the others, it was noise.
+SMALLEST_SHARE = 1e-2
 
 
 def depth_for(seeds: int) -> int:
@@ -37,9 +37,9 @@ def combinations(
     frequency: ω, below which the states are told apart best.
     """
     metric = (overlaps + overlaps.conj().T) / 2 + RIDGE * np.eye(len(overlaps))
-    inverse = scipy.linalg.lu_factor(
-        energies + frequency * metric + 10 * frequency * RIDGE * np.eye(len(overlaps))
-    )
+    # The ridge also counts as an energy, which lifts what it holds above the poles that matter.
+    lifted = energies + frequency * (metric + LIFT * RIDGE * np.eye(len(overlaps)))
+    inverse = scipy.linalg.lu_factor(lifted)
     blocks = [_orthonormal(np.eye(len(overlaps), seeds), metric, 0)]
     for _ in range(depth_for(seeds)):
         new, earlier = scipy.linalg.lu_solve(inverse, overlaps @ blocks[-1]), np.hstack(blocks)
@@ -59,13 +59,14 @@ def _orthonormal(vectors: np.ndarray, metric: np.ndarray, least: float) -> np.nd
 def solved(
     overlaps: np.ndarray, energies: np.ndarray, chosen: np.ndarray, seeds: int
 ) -> tuple[np.ndarray, Inexact[np.ndarray, "replicas states seeds"]]:
-    """The ω of K c = ω S c among the chosen operators, and each state's overlaps with the seeds.
+    """The ω of K c = ω S c among the seeds and the chosen, and the overlaps with the seeds.
 
     The matrices have a first axis of replicas, and the seeds come first in them.
     """
-    norms, directions = np.linalg.eigh(overlaps[0][np.ix_(chosen, chosen)])
-    kept = np.zeros((overlaps.shape[-1], (norms > SMALLEST_NORM).sum()), directions.dtype)
-    kept[chosen] = directions[:, norms > SMALLEST_NORM] / np.sqrt(norms[norms > SMALLEST_NORM])
+    places = np.eye(overlaps.shape[-1])
+    blocks = (places[:, :seeds], SMALLEST_NORM), (places[:, chosen], SMALLEST_SHARE)
+    kept = np.hstack([_orthonormal(own, overlaps[0], least) for own, least in blocks])
+    kept = kept[:, kept.any(axis=0)]
     norms, directions = np.linalg.eigh(_adjoint(kept) @ overlaps @ kept)
     whitened = kept @ (directions / np.sqrt(np.maximum(norms, SMALLEST_NORM))[:, None])
     hermitian = (energies + _adjoint(energies)) / 2

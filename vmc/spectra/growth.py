@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import math
-import os
-import time
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +14,7 @@ from vmc.projection.move_tables import proven_sign_rule
 from vmc.spectra.assembly import Findings, assembled, by_point
 from vmc.spectra.basis import Basis
 from vmc.spectra.contraction import depth_for
+from vmc.spectra.matrices import MOST_MATRIX_ENTRIES
 from vmc.spectra.poles import Found, Resolution
 from vmc.spectra.sampled import GROWTH, Counts, SampleStore, Trial
 from vmc.spectra.sources import Channel
@@ -25,13 +24,13 @@ from vmc.support.errors import InputError
 from vmc.symmetry.full_group import FullGroup
 
 # Of one core, at normal effort: about three minutes on two.
-SECONDS = 300
+SECONDS = 340
 FIRST_SIZE = 64
 MOST_SEEDS = 512
-# The matrices of all momenta, in numbers. They take 16 bytes each.
-MOST_MATRIX_ENTRIES = 10**8
 MEASURING_SAMPLES, FEWEST_SAMPLES = 16_384, 4096
-SAMPLES_PER_OPERATOR = int(os.environ.get("SP", 32))
+SAMPLES_PER_OPERATOR = 20
+# Of the seconds of a round, the most that measuring takes.
+MEASURING_SHARE = 0.5
 SECONDS_PER_ENTRY = 1e-9
 # Of the width of the band, and of the weight at a point.
 LINE_WIDTH, FAINTEST = 0.01, 0.01
@@ -66,13 +65,11 @@ class Growth:
             )
         hamiltonian, seconds = self.trained.spin_hamiltonian, SECONDS * self.effort
         self._store = SampleStore(self.trained, self.seed)
-        # With no sign problem, a product of diagonal operators can turn ψ into any other state.
-        with_moves = proven_sign_rule(hamiltonian) is None or "WM" in os.environ
-        bases = [Basis(hamiltonian, x, self.translations, with_moves) for x in self.channels]
+        bases = [Basis(hamiltonian, x, self.translations) for x in self.channels]
 
         # The operator alone gives each channel's weight and mean frequency.
         trials = [Trial.of(basis, 1, self._store) for basis in bases]
-        counts = [self._counts(trial, seconds / 8 / len(trials)) for trial in trials]
+        counts = [self._counts(trial, seconds / 4 / len(trials)) for trial in trials]
         found = list(map(self._solved, trials, counts))
         width = _band_width(list(zip(self.channels, found, strict=True)))
         resolution, largest = Resolution(LINE_WIDTH * width, FAINTEST), 0
@@ -87,77 +84,78 @@ class Growth:
         return Grown(findings, largest, self._store.count, self._store.draws.warnings())
 
     def _solved(self, trial: Trial, counts: Counts) -> dict[int, Found]:
-        t = time.time()
-        found = by_point(trial.basis.channel, trial.solve(self._store, counts, self.seed))
-        print(
-            "DBG",
-            trial.basis.channel.charge,
-            len(trial.excitations),
-            counts,
-            "model",
-            round(self._seconds(trial, counts), 1),
-            "took",
-            round(time.time() - t, 1),
-            len(trial.estimator.table.moves),
-            trial.estimator.table.entries,
-            flush=True,
-        )
-        return found
+        return by_point(trial.basis.channel, trial.solve(self._store, counts, self.seed))
+
+    def _first_trial(self, basis: Basis, size: int, seconds: float) -> Trial:
+        """The moves of H make the better basis, and cost far more.
+
+        They are needed with a sign problem. With none, products of diagonal operators can turn ψ
+        into any other state, so the moves are taken only if the basis can still grow.
+        """
+        trial = Trial.of(basis, size, self._store)
+        if (
+            proven_sign_rule(basis.hamiltonian) is None
+            or self._largest_factor(trial, seconds) >= GROWTH
+        ):
+            return trial
+        return Trial.of(dataclasses.replace(basis, with_moves=False), size, self._store)
 
     def _settled(
         self, basis: Basis, resolution: Resolution, seconds: float
     ) -> tuple[dict[int, Found], int]:
         """One channel, in ever larger bases. It returns the size of the last one too."""
         size = max(FIRST_SIZE, GROWTH * len(basis.channel.seeds))
-        trial = Trial.of(basis, size, self._store)
-        counts = self._counts(trial, seconds / 2)
+        trial = self._first_trial(basis, size, seconds)
         while True:
             # A small basis is worth solving only if that leaves most of the time for a larger one.
-            factor = self._largest_factor(trial, counts, seconds)
+            factor, counts = self._largest_factor(trial, seconds), self._counts(trial, seconds)
             if factor < 2 or self._seconds(trial, counts) < seconds / 8:
                 found = self._solved(trial, counts)
                 seconds -= self._seconds(trial, counts)
                 whole = assembled(Findings([(basis.channel, found)], resolution), self.points)
-                factor = self._largest_factor(trial, counts, seconds)
+                factor = self._largest_factor(trial, seconds)
                 if factor < 2 or not whole.unsettled or len(trial.excitations) < size / 2:
                     return found, len(trial.excitations)
-            factor = GROWTH if factor >= 2 * GROWTH else factor
+            next_cost = self._seconds(trial, self._counts(trial, seconds, GROWTH), GROWTH)
+            factor = GROWTH if factor >= 2 * GROWTH and next_cost < seconds / 8 else factor
             size = round(factor * len(trial.excitations))
-            trial = Trial.of(basis, size, self._store)
-            counts = counts._replace(choosing=max(_choosing(size), counts.choosing))
+            trial = Trial.of(trial.basis, size, self._store)
 
-    def _counts(self, trial: Trial, seconds: float) -> Counts:
-        """A slow wavefunction gets fewer samples than usual, to keep within these seconds."""
-        measuring = round(MEASURING_SAMPLES * self.effort**0.5)
-        wanted = Counts(_choosing(len(trial.excitations)), measuring)
-        share = min(seconds / self._seconds(trial, wanted), 1)
-        return Counts(*(max(round(share * count), FEWEST_SAMPLES) for count in wanted))
+    def _counts(self, trial: Trial, seconds: float, factor: float = 1.0) -> Counts:
+        """For a basis `factor` times that of this trial. A slow one measures on fewer samples."""
+        choosing = max(
+            round(SAMPLES_PER_OPERATOR * factor * len(trial.excitations)), FEWEST_SAMPLES
+        )
+        wanted = round(MEASURING_SAMPLES * self.effort**0.5)
+        share = MEASURING_SHARE * seconds / self._seconds(trial, Counts(0, wanted), factor)
+        return Counts(choosing, max(round(min(share, 1) * wanted), FEWEST_SAMPLES))
 
-    def _largest_factor(self, trial: Trial, counts: Counts, seconds: float) -> float:
+    def _largest_factor(self, trial: Trial, seconds: float) -> float:
         """By which the basis can grow within these seconds, and within the memory."""
 
         def fits(factor: float) -> bool:
-            size = factor * len(trial.excitations)
-            more = counts._replace(choosing=max(_choosing(size), counts.choosing))
-            is_small = len(trial.estimator.waves) * size**2 <= MOST_MATRIX_ENTRIES
-            return is_small and self._seconds(trial, more, factor) <= seconds
+            entries = len(trial.estimator.waves) * (factor * len(trial.excitations)) ** 2
+            cost = self._seconds(trial, self._counts(trial, seconds, factor), factor)
+            return entries <= MOST_MATRIX_ENTRIES and cost <= seconds
 
         return max(filter(fits, 2 ** np.arange(1, 4, 0.25)), default=1.0)
 
     @functools.cached_property
     def _seconds_per_ratio(self) -> dict[bool, float]:
-        """By whether it reaches across a bridge, which few fast updates are made for."""
+        """By whether it changes more sites than H does, which few fast updates are made for."""
         moves = len(self.trained.spin_hamiltonian.elements.moves)
         near, afresh = (seconds_per_energy(self.trained, x) / moves for x in (True, False))
-        return {False: near, True: max(2 * near, afresh / 10)}
+        return {False: near, True: max(2 * near, afresh / 20)}
 
     def _seconds(self, trial: Trial, counts: Counts, factor: float = 1.0) -> float:
         """The modelled cost of a round whose basis is `factor` times that of this trial."""
         table, (momenta, translations) = trial.estimator.table, trial.estimator.waves.shape
         size, seeds = factor * len(trial.excitations), len(trial.basis.channel.seeds)
         # Only a generator that moves anything makes new pairs with the moves of H.
-        moves = len(table.moves) * (math.sqrt(factor) if table.chances[-1] < 1 else 1)
-        each = moves * self._seconds_per_ratio[trial.estimator.from_start]
+        is_moving = bool(table.chances[-1] < 1)
+        each = (
+            len(table.moves) * math.sqrt(factor) ** is_moving * self._seconds_per_ratio[is_moving]
+        )
         each += factor * table.entries * SECONDS_PER_ENTRY
         combinations = seeds * (1 + 2 * depth_for(seeds))
         products = (
@@ -168,10 +166,6 @@ class Growth:
             + 2000 * combinations**3
         )
         return each * sum(counts) + momenta * products / MULTIPLICATIONS
-
-
-def _choosing(size: float) -> int:
-    return max(round(SAMPLES_PER_OPERATOR * size), FEWEST_SAMPLES)
 
 
 def _band_width(found: list[tuple[Channel, dict[int, Found]]]) -> float:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -13,15 +14,18 @@ from jaxtyping import Array, Float, Inexact, Int
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.products import contract, row_products
 from samplers.support.hardware import hardware
+from samplers.support.limits import core_count
 from vmc.spectra.amplitudes import Amplitudes, Crossings, amplitudes, can_cross
 from vmc.spectra.tables import ExcitationTable
-from vmc.support.devices import compiled
+from vmc.support.devices import compiled, full_precision
 
 # So many samples in a row share a bridge, and those that can cross it are taken in groups.
 RUN, GROUP = 256, 32
 CPU_GROUPS, GPU_GROUPS = 8, 128
 # Past this density over |ψ|², a configuration is a node of ψ, where ratios have lost their digits.
 NODE = 1e10
+# The matrices of all momenta, in numbers. They take 16 bytes each.
+MOST_MATRIX_ENTRIES = 10**8
 
 
 class Samples(NamedTuple):
@@ -69,16 +73,30 @@ class Estimator:
         return int(np.clip(hardware().rows_that_fit(row_bytes) // GROUP, 1, most))
 
     def sums(self, samples: Samples, rng: np.random.Generator, mixtures: Any = None) -> Sums:
-        """mixtures: combinations of the operators to take instead, with axes (momentum, new, old)."""
-        total = None
-        for crossings in self._crossings(samples, rng):
-            found = amplitudes(self._table, self.psi, crossings, self.from_start)
-            if not self.from_start and self.table.chances[-1] < 1:
-                found = self._mended(found, crossings)
-            total = _added(total, found, self.waves, mixtures)
-        sums = Sums(*jax.device_get(total))
+        """mixtures: combinations of the operators to take, with axes (momentum, new, old)."""
+        every = list(self._crossings(samples, rng))
+        # One call keeps only one core busy. Each thread holds matrices of its own.
+        entries = len(self.waves) * len(self.table.order) ** 2 if mixtures is None else 1
+        most = min(core_count(), len(every), MOST_MATRIX_ENTRIES // entries)
+        threads = max(most, 1) if hardware().is_cpu else 1
+        with ThreadPoolExecutor(threads) as pool:
+            each = pool.map if threads > 1 else map
+            parts = each(lambda k: self._summed(every[k::threads], mixtures), range(threads))
+            sums = jax.tree.map(lambda *own: functools.reduce(np.add, own), *parts)
         # In its own sector ψ's norm comes from the same weights, and most of their noise cancels.
         return sums if self.table.chances[-1] else sums._replace(norm=samples.weights.sum())
+
+    def _summed(self, every: list[Crossings], mixtures: Any) -> Sums:
+        total = None
+        with full_precision():  # A thread does not inherit it.
+            for crossings in every:
+                found = amplitudes(self._table, self.psi, crossings, self.from_start)
+                if not self.from_start and self.table.chances[-1] < 1:
+                    found = self._mended(found, crossings)
+                total = _added(total, found, self.waves, mixtures)
+                if hardware().is_cpu:  # Calls that are queued run one after another.
+                    jax.block_until_ready(total)
+            return Sums(*jax.device_get(total))
 
     @functools.cached_property
     def _table(self) -> ExcitationTable:
@@ -140,7 +158,7 @@ def _added(total: Sums | None, found: Amplitudes, waves: Array, mixtures: Array 
 
     pair = at_momenta(found.excited), at_momenta(found.commutator)
     matrices = jax.lax.map(of_momentum, pair) if hardware().is_cpu else jax.vmap(of_momentum)(pair)
-    sums = Sums(*matrices, norm=(abs(found.state).astype(float) ** 2).sum())
+    sums = Sums._make([*matrices, (abs(found.state).astype(float) ** 2).sum()])
     if mixtures is not None:  # They are small, and the poles are taken from them.
         sums = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, float)), sums)
     return sums if total is None else jax.tree.map(jnp.add, total, sums)

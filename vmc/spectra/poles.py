@@ -11,7 +11,7 @@ SIGNIFICANT = 3  # Standard errors.
 
 
 class Lines(NamedTuple):
-    """Frequencies and their weights. The first replica has all samples, and the others lack a block."""
+    """Frequencies and their weights. The first replica has all samples. Others lack a block."""
 
     omega: Float[np.ndarray, "replicas lines"]
     weight: Float[np.ndarray, "replicas lines"]
@@ -60,7 +60,7 @@ def joined(each: list[Lines]) -> Lines:
 
 def total(each: list[Found]) -> Found:
     lines, earlier, elastic, moments = zip(*each, strict=True)
-    return Found(joined([*lines]), joined([*earlier]), sum(elastic), sum(moments))
+    return Found(joined([*lines]), joined([*earlier]), np.sum(elastic, 0), np.sum(moments, 0))
 
 
 def merged(lines: Lines, resolution: Resolution) -> Lines:

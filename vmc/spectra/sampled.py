@@ -24,10 +24,12 @@ from vmc.support import activity
 BLOCKS = 16
 # The basis is compared with the first part of it that is so many times smaller.
 GROWTH = 4
+# Of the width of the band, the part that the combinations resolve best.
+LOW_SHARE = 0.2
 
 
 class SampleStore:
-    """Two sets of samples of a state, which grow on demand: to choose states, and to measure them."""
+    """Two sets of samples of a state, which grow on demand: to choose states and to measure."""
 
     def __init__(self, trained: Trained, seed: int) -> None:
         self.draws, self._rng = Draws(trained, seed, role=3), np.random.default_rng(seed)
@@ -110,8 +112,7 @@ class Trial:
             sums.append(self.estimator.sums(samples, rng, mixtures))
         replicas = jax.tree.map(_replicas, *sums)
 
-        each = (mixtures.shape[1] - seeds) // 2
-        larger, smaller = np.arange(seeds + each), np.r_[:seeds, seeds + each : seeds + 2 * each]
+        larger, smaller = np.split(np.arange(seeds, mixtures.shape[1]), 2)
         found: dict[int, Found] = {}
         by_momentum = sorted(enumerate(self.sources), key=lambda pair: pair[1][0])
         for momentum, sources in itertools.groupby(by_momentum, lambda pair: pair[1][0]):
@@ -139,7 +140,7 @@ class Trial:
         overlaps, energies = (np.einsum("kaa->k", x[:, :seeds, :seeds]).real for x in rough[:2])
         is_excited = overlaps > 1e-3 * overlaps.max()
         means = energies[is_excited] / overlaps[is_excited] if is_excited.any() else np.zeros(1)
-        floor, frequency = self._floor_and_frequency(rough, means)
+        floor, frequency = self._floor_and_frequency(means)
         found = []
         for momentum in range(len(rough.overlaps)):
             overlap, energy = (x / np.outer(scales, scales) for x in rough.at(momentum)[:2])
@@ -150,14 +151,16 @@ class Trial:
             found.append(np.vstack([np.eye(seeds, size), whole, part]) / scales)
         return np.array(found), scales[:seeds]
 
-    def _floor_and_frequency(self, rough: Sums, means: np.ndarray) -> tuple[float, float]:
-        import os
+    def _floor_and_frequency(self, means: np.ndarray) -> tuple[float, float]:
+        """An energy below all poles, and how far above it they are to be told apart best.
 
+        means: the mean frequency at each momentum. In another sector they may have any offset.
+        """
         scale = self.basis.hamiltonian.energy_scale
         if self.basis.channel.is_neutral:
-            return 0.0, float(os.environ.get("FQ", 0.2)) * max(means.max(), 1e-3 * scale)
+            return 0.0, LOW_SHARE * max(means.max(), 1e-3 * scale)
         width = max(np.ptp(means), 0.1 * scale)
-        return means.min() - 0.5 * width, 0.2 * width
+        return means.min() - width / 2, LOW_SHARE * width
 
 
 def _replicas(*blocks: np.ndarray) -> np.ndarray:

@@ -111,7 +111,8 @@ def excitation_table(
 
     both = joined(moves.sites[g], moves.shifts[g], moves.sites[h], moves.shifts[h], space.levels)
     alone = (np.pad(x[:count], ((0, 0), (0, x.shape[1]))) for x in (moves.sites, moves.shifts))
-    distinct, which = _distinct(*map(np.vstack, zip(alone, both, strict=True)), space)
+    sites, shifts = map(np.vstack, zip(alone, both, strict=True))
+    distinct, which = _distinct(sites, shifts, space)
     backwards = [tuple((i, -shift) for i, shift in move) or ((0, 0),) for move, _ in rows[:count]]
     is_moving = moves.shifts[:count].any(axis=1)
     staying = 1 if not is_moving.any() else STAYING * basis.channel.is_neutral
@@ -125,7 +126,7 @@ def excitation_table(
         which[:count],
         which[count:],
         space.guarded(move_table(backwards, space.levels, antiparallel=False)),
-        np.append((1 - staying) * is_moving / max(is_moving.sum(), 1), staying),
+        np.append((1 - staying) * is_moving / max(int(is_moving.sum()), 1), staying),
         [Products(*(array.astype(np.int32) for array in each)) for each in groups],
         np.argsort(order),
         space.charge_weights,
@@ -153,12 +154,13 @@ def _distinct(sites: np.ndarray, shifts: np.ndarray, space: SpinSpace) -> tuple[
     shifts = np.take_along_axis(shifts, order, axis=1)
     sites = np.take_along_axis(sites, order, axis=1) * (shifts != 0)
     rows, which = np.unique(np.hstack([sites, shifts]), axis=0, return_inverse=True)
-    sites, shifts = np.split(rows.astype(np.int32), 2, axis=1)
-    pairs = ((np.diff(sites // 2, prepend=-1) != 0) & (shifts != 0)).sum(axis=1).max()
-    return space.guarded(Moves(sites, shifts, space.levels, pairs=int(pairs))), which.ravel()
+    halves: list[Any] = np.split(rows.astype(np.int32), 2, axis=1)
+    pairs = ((np.diff(halves[0] // 2, prepend=-1) != 0) & (halves[1] != 0)).sum(axis=1).max()
+    moves = Moves(halves[0], halves[1], space.levels, pairs=int(pairs))
+    return space.guarded(moves), which.ravel()
 
 
-def _incidence(sites: np.ndarray, counts: np.ndarray, size: int) -> sparse.csr_array:
+def _incidence(sites: Any, counts: Any, size: int) -> sparse.csr_array:
     """With a row for each entry of the first axis."""
     owners = np.nonzero(counts)[0]
     return sparse.csr_array((np.ones(len(owners)), (owners, sites[counts])), (len(sites), size))

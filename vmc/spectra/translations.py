@@ -1,6 +1,6 @@
 """The translations that keep a Hamiltonian, and the Fourier transform over them."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
 from jaxtyping import Complex, Float, Int
@@ -11,7 +11,8 @@ from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.spectra.words import Word, ordered
 
 
-class Translations(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Translations:
     """Translation R sends mode i to modes[R, i], and multiplies its c† by exp(i·angles[R, i]).
 
     The identity comes first, and is the only one on an open or a disordered cluster.

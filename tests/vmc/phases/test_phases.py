@@ -25,7 +25,13 @@ def swept(function, **axes):
     rows = []
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
-        row = {"energy": None, "error": None, "n_sites": point.get("L"), "steps": 0, "v_score": None}
+        row = {
+            "energy": None,
+            "error": None,
+            "n_sites": point.get("L"),
+            "steps": 0,
+            "v_score": None,
+        }
         row |= {"variance": None, "exact_energy": None, "status": "finished", "folder": "none"}
         returned = {name: float(value) for name, value in function(**point).items()}
         rows.append(point | row | {"verdict": None, "excess": None} | returned)
@@ -50,7 +56,9 @@ def test_a_scaling_form_gives_back_its_critical_point_and_exponents_within_the_e
         (transition,), (collapse,) = found.transitions, found.collapses
         assert transition.error < 0.01 and collapse.nu[1] < 0.1 and not collapse.warnings
         pairs = (transition.coupling, transition.error), collapse.nu, collapse.two_beta_over_nu
-        misses.append([(x - true) / e for (x, e), true in zip(pairs, (1.013, 0.8, 0.5), strict=True)])
+        misses.append(
+            [(x - true) / e for (x, e), true in zip(pairs, (1.013, 0.8, 0.5), strict=True)]
+        )
     spreads = np.sqrt(np.mean(np.square(misses), axis=0))
     assert (spreads < 1.5).all() and (spreads > 0.3).all()
 
@@ -104,7 +112,8 @@ def test_the_ising_ring_is_critical_by_its_gap_and_by_its_fidelity():
     assert vmc.phase_diagram(results, "levels").is_empty
     found = vmc.phase_diagram(results, power=3)
     assert found.transitions[0].coupling == pytest.approx(1, abs=3e-4)
-    assert found.collapses[0].nu[0] == pytest.approx(1, abs=0.03)
+    nu, error = found.collapses[0].nu
+    assert abs(nu - 1) < min(0.1, 3 * error)
 
     def susceptibility(h, L):
         k = np.pi * (2 * np.arange(L // 2) + 1) / L
@@ -175,7 +184,9 @@ def test_one_command_measures_a_sweep_and_draws_its_transition(command):
         assert not Path("s").exists()
     done = command("sweep", SWEEP, "--out", "s")
     assert done.exit_code == 0 and " binder " in done.output, done.output
-    found = {x["name"]: x for x in json.loads(Path("s/phase_diagram.json").read_text())["transitions"]}
+    found = {
+        x["name"]: x for x in json.loads(Path("s/phase_diagram.json").read_text())["transitions"]
+    }
     assert found.keys() == {"binder", "correlation ratio of Sz at q/π = (0)"}
     assert all(abs(each["coupling"] - 1) < 0.1 for each in found.values())
     assert "6 runs, 0 to do" in command("sweep", SWEEP, "--out", "s").output

@@ -166,5 +166,7 @@ def _fitted(points: _Points, start: np.ndarray, sizes: int, is_pinned: bool = Fa
     bounds = np.array([(start[0] - reach, start[0] + reach), (0, 10), (-10, 10)][: len(start)]).T
     found = least_squares(misses, start, bounds=bounds, x_scale="jac")
     misfit = 2 * found.cost / freedom
-    errors = np.linalg.norm(np.linalg.pinv(found.jac), axis=1) * max(misfit, 1) ** 0.5
+    # What noise cannot explain is systematic, and does not average out over the points.
+    growth = max(misfit, 1) + max(misfit - GOOD_MISFIT, 0) * freedom
+    errors = np.linalg.norm(np.linalg.pinv(found.jac), axis=1) * growth**0.5
     return _Fit(found.x, errors, float(misfit))

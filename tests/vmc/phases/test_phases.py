@@ -113,7 +113,7 @@ def test_the_ising_ring_is_critical_by_its_gap_and_by_its_fidelity():
     found = vmc.phase_diagram(results, power=3)
     assert found.transitions[0].coupling == pytest.approx(1, abs=3e-4)
     nu, error = found.collapses[0].nu
-    assert abs(nu - 1) < min(0.1, 3 * error)
+    assert abs(nu - 1) < min(0.1, 2 * error)
 
     def susceptibility(h, L):
         k = np.pi * (2 * np.arange(L // 2) + 1) / L

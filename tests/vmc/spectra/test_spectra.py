@@ -8,6 +8,7 @@ from dense_spectra import Dense, smoothed, strongest
 from oracles import slow, thorough
 
 import vmc
+from samplers.support.hardware import H100, shaped_for
 from vmc import Sx, Sy, Sz, b, c, lattices, models, n
 from vmc.spectra import growth
 
@@ -132,6 +133,16 @@ def test_a_repeated_operator_changes_nothing(exact):
         allowed = 5 * np.hypot(ours.error, theirs.error) + 1e-6
         assert not (abs(ours.value - theirs.value) > allowed).any()
         assert (np.isnan(ours.value) == np.isnan(theirs.value)).all()
+
+
+@pytest.mark.slow
+def test_the_programs_for_a_gpu_give_the_same_poles():
+    run, keys = solved("twisted")[1], {"exact": False, "effort": "quick", "progress": False}
+    usual = vmc.spectrum(run, "A", **keys)
+    with shaped_for(H100):
+        other = vmc.spectrum(run, "A", **keys)
+    allowed = 5 * np.hypot(usual.gap.error, other.gap.error) + 1e-3
+    assert (abs(usual.gap.value - other.gap.value) < allowed).all()
 
 
 def test_poles_and_elastic_weight_add_up_to_the_structure_factor():

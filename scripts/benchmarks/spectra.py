@@ -53,7 +53,8 @@ def trained(folder: Path, lattice: dict[str, Any], hamiltonian: dict[str, Any]) 
     config.write_text(
         tomli_w.dumps({"gfmc": False, "lattice": lattice, "hamiltonian": hamiltonian})
     )
-    seconds_of("run", config, "--out", folder)
+    if not (folder / "result.json").exists():
+        seconds_of("run", config, "--out", folder)
 
 
 def spectrum_of(folder: Path, operator: str, *options: Any) -> tuple[dict[str, Any], int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from vmc.phases.locating import uncertainties
+from vmc.phases.locating import SIGNIFICANT, uncertainties
 from vmc.phases.scan import Family
 from vmc.phases.transitions import Transition
 from vmc.support.formatting import with_error
@@ -71,10 +71,11 @@ class _Points(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    """exponents: x_c, 1/ν and any 2β/ν."""
+    """exponents: x_c, 1/ν and any 2β/ν. noise: the part of their errors that is from sampling."""
 
     exponents: np.ndarray
     errors: np.ndarray
+    noise: np.ndarray
     misfit: float
 
 
@@ -142,7 +143,11 @@ def _checked(points: _Points, start: np.ndarray) -> _Fit | None:
     larger = points.where(points.lengths > points.lengths.min())
     if not (other := _fitted(larger, fit.exponents, FEWEST_SIZES - 1)):
         return None
-    return fit._replace(errors=np.hypot(fit.errors, fit.exponents - other.exponents))
+    # A change that is no noise goes on with size, and corrections may fall as slowly as 1/L.
+    change = abs(fit.exponents - other.exponents)
+    smaller, greater = (np.exp(np.log(x.lengths).mean()) for x in (points, larger))
+    to_come = np.maximum(change - SIGNIFICANT * other.noise, 0) * smaller / (greater - smaller)
+    return fit._replace(errors=np.hypot(fit.errors, change + to_come))
 
 
 def _fitted(points: _Points, start: np.ndarray, sizes: int, is_pinned: bool = False) -> _Fit | None:
@@ -168,5 +173,5 @@ def _fitted(points: _Points, start: np.ndarray, sizes: int, is_pinned: bool = Fa
     misfit = 2 * found.cost / freedom
     # What noise cannot explain is systematic, and does not average out over the points.
     growth = max(misfit, 1) + max(misfit - GOOD_MISFIT, 0) * freedom
-    errors = np.linalg.norm(np.linalg.pinv(found.jac), axis=1) * growth**0.5
-    return _Fit(found.x, errors, float(misfit))
+    noise = np.linalg.norm(np.linalg.pinv(found.jac), axis=1)
+    return _Fit(found.x, noise * growth**0.5, noise, float(misfit))

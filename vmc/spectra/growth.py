@@ -145,7 +145,7 @@ class Growth:
         """By whether it changes more sites than H does, which few fast updates are made for."""
         moves = len(self.trained.spin_hamiltonian.elements.moves)
         near, afresh = (seconds_per_energy(self.trained, x) / moves for x in (True, False))
-        return {False: near, True: max(2 * near, afresh / 20)}
+        return {False: near, True: max(4 * near, afresh / 20)}
 
     def _seconds(self, trial: Trial, counts: Counts, factor: float = 1.0) -> float:
         """The modelled cost of a round whose basis is `factor` times that of this trial."""

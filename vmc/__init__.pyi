@@ -1,5 +1,6 @@
 from . import lattices as lattices
 from . import models as models
+from .conversion.files import convert as convert
 from .engine.objective import Objective as Objective
 from .engine.result import Result as Result
 from .engine.stages import Stage as Stage

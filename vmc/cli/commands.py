@@ -1,9 +1,11 @@
 """The `vmc` command. JAX is imported only once a command needs it, so that help is instant."""
 
 import contextlib
+import fractions
 import gc
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -160,6 +162,57 @@ def init(
             return
         config, *modules = write_starter(name, example, out)
         print(f"saved in {' and '.join(map(str, [config, *modules]))}")
+
+
+def _numbers(flag: str, text: str | None) -> Any:
+    """Of an option such as 4,4 or 3/2. A word stays as it is."""
+    if text is None or text.isalpha():
+        return text
+    try:
+        if text.lstrip().startswith("["):
+            return json.loads(text)
+        parts = [fractions.Fraction(part) for part in re.split(r"[,x×\s]+", text.strip())]
+    except (ValueError, ZeroDivisionError):
+        raise InputError(
+            f"{flag} {text} is not valid. Give numbers, with commas between."
+        ) from None
+    found = [int(part) if part.denominator == 1 else float(part) for part in parts]
+    return found if len(found) > 1 else found[0]
+
+
+@app.command()
+def convert(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="An input of mVMC, HPhi, TB2J or Wannier90.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="CONFIG", help="The config to write.")],
+    extent: Annotated[
+        str | None, typer.Option(metavar="N,N", help="TB2J, Wannier90: the cells along each axis.")
+    ] = None,
+    spin: Annotated[
+        str | None, typer.Option(metavar="S", help="TB2J: of all magnetic atoms, or of each.")
+    ] = None,
+    cutoff: Annotated[
+        float | None, typer.Option(metavar="Å", help="TB2J, Wannier90: the longest distance kept.")
+    ] = None,
+    electrons: Annotated[
+        str | None, typer.Option(metavar="N", help="Wannier90: on the cluster, or as UP,DOWN.")
+    ] = None,
+    repulsion: Annotated[
+        float | None, typer.Option("--U", metavar="EV", help="Wannier90: within each orbital.")
+    ] = None,
+    win: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Wannier90: if it is not beside FILE.")
+    ] = None,
+) -> None:
+    """Write a config from another program's input, and print the conventions that were applied."""
+    with _command("reading the model"):
+        from vmc.conversion.files import convert as converted
+
+        texts = {"extent": extent, "spin": spin, "electrons": electrons}
+        options = {name: _numbers(f"--{name}", text) for name, text in texts.items()}
+        print(converted(file, out, cutoff=cutoff, U=repulsion, win=win, **options))
+        print(f"saved in {out}")
 
 
 @app.command()

@@ -21,14 +21,22 @@ from vmc.operators.hamiltonian import Hamiltonian, SiteSpins, TotalSz, as_hamilt
 from vmc.operators.on_lattice import LatticeHamiltonian, on_lattice
 from vmc.operators.particles.hamiltonian import (
     Electrons,
-    Occupation,
+    Occupations,
     ParticleHamiltonian,
     Particles,
 )
 from vmc.operators.protocol import AnyHamiltonian
 from vmc.support.checks import Real, pick, validate
 from vmc.support.errors import InputError, ModelWarning
-from vmc.support.tables import Table, arguments_for, section, take, with_known_keys, without_none
+from vmc.support.tables import (
+    Table,
+    arguments_for,
+    section,
+    spelling_in,
+    take,
+    with_known_keys,
+    without_none,
+)
 from vmc.symmetry.sector_survey import SECTOR_KEYS
 
 
@@ -45,7 +53,7 @@ def _custom_particles(
     *,
     electrons: Electrons | None = None,
     particles: Particles | None = None,
-    max_occupation: Occupation | None = None,
+    max_occupation: Occupations | None = None,
     double_occupancy: bool = True,
 ) -> LatticeHamiltonian:
     keys: Table = {"electrons": electrons, "particles": particles, "max_occupation": max_occupation}
@@ -85,7 +93,8 @@ def build_lattice(config: Table) -> tuple[lattices.Lattice, Table]:
     with section(config, "lattice") as table:
         kind = _required_name(table, "kind", LATTICES)
         removed, twist = take(table, "without"), take(table, "twist")
-        own_phases, others = take(table, "own_phases"), ["kind", "without", "twist"]
+        own_phases, layers = take(table, "own_phases"), take(table, "layers")
+        others = ["kind", "without", "twist", "layers"]
         arguments = arguments_for(LATTICES[kind], table, others=[*others, "own_phases"])
         lattice = LATTICES[kind](**arguments)
         if twist is not None:
@@ -93,6 +102,8 @@ def build_lattice(config: Table) -> tuple[lattices.Lattice, Table]:
             arguments |= without_none({"twist": twist, "own_phases": own_phases})
         elif own_phases is not None:
             raise InputError("own_phases is about a twist, and there is none. Remove it.")
+        if layers is not None:
+            lattice, arguments = lattice.layered(layers), arguments | {"layers": layers}
         if removed is not None:
             lattice, arguments = lattice.without(removed), arguments | {"without": removed}
     return lattice, {"kind": kind, **arguments}
@@ -111,7 +122,7 @@ def _hamiltonian(
     if isinstance(named := take(dict(table), "model"), str) and ":" in named:
         return _own_potential(lattice, take(table, "model"), table, folder)
     lists = {name: take(table, name, []) for name in ("terms", "constraints", "moves")}
-    disorder = take(table, "disorder")
+    disorder, species = take(table, "disorder"), take(table, "species")
     model = _required_name(table, "model", MODELS, "custom" if lists["terms"] else None)
     build = MODELS[model]
     if model == "custom" and any(key.casefold() in PARTICLE_KEYS for key in table):
@@ -120,27 +131,31 @@ def _hamiltonian(
     names_sector = inspect.signature(build).parameters.keys() & SECTOR_KEYS
     late_sz = None if names_sector else take(table, "total_sz")
     parameters, named = _own_parameters(table, build, parameter_names(lists["terms"]))
-    others = ["model", "disorder", *lists, *parameters]
+    others = ["model", "disorder", "species", *lists, *parameters]
     arguments = arguments_for(build, table, skip=["lattice"], others=others)
     if model == "custom" and not lists["terms"]:
         raise InputError("model = 'custom' has no terms. Add a [[hamiltonian.terms]] table.")
     hamiltonian = build(lattice, **arguments)
     filled = {"model": model, **arguments, **parameters}
     if not on_lattice(hamiltonian):
-        if disorder is not None or late_sz is not None or any(lists.values()):
+        if (disorder, late_sz, species) != (None,) * 3 or any(lists.values()):
             raise InputError(f"model = {model!r} has no spins for terms to act on. Remove them.")
         return hamiltonian, filled
 
     numbers = {
         key: validate(key, value, Real) for key, value in filled.items() if key.casefold() in named
     }
-    hamiltonian, listed = _with_lists(hamiltonian, lattice, lists, numbers)
+    hamiltonian, listed = _with_lists(hamiltonian, hamiltonian.lattice, lists, numbers)
     if disorder is not None:
         if not isinstance(disorder, dict):
             raise InputError("disorder is a table. Put its keys under [hamiltonian.disorder].")
         with section({"disorder": disorder}, "disorder") as keys:
             listed["disorder"] = arguments_for(disordered, keys, skip=["hamiltonian"])
             hamiltonian = disordered(hamiltonian, **listed["disorder"])
+    if species is not None:
+        if not hamiltonian.space.has_particles:
+            raise InputError("species counts particles, and the sites hold spins. Remove it.")
+        hamiltonian, listed["species"] = hamiltonian.with_species(species), species
     if late_sz is not None:
         hamiltonian = hamiltonian.replaced(total_sz=late_sz)
     if "spin" in arguments or late_sz is not None:  # A model that takes a spin takes a total_sz.
@@ -155,6 +170,10 @@ def _own_parameters(table: Table, model: Any, used: set[str]) -> tuple[Table, se
     """Take out the numbers that only formulas use. With them: all names used, in lower case."""
     of_model = {key.casefold(): key for key in inspect.signature(model).parameters}
     named = {name.casefold() for name in used}
+    # These only stand for a term, so one that the user's own terms name must not count twice.
+    shorthands = {"mu", "field"} if "mu" in of_model else set()
+    shorthands |= {"jz", "jxy"} if spelling_in(table, "delta") in table else set()
+    of_model = {key: name for key, name in of_model.items() if key not in shorthands & named}
     for name in sorted(used):
         alike = {key for key in table if key.casefold() == name.casefold()}
         if not alike and name.casefold() not in of_model:
@@ -185,7 +204,7 @@ def _with_lists(
     read_constraint = functools.partial(constraint_of, lattice)
     constraints, constraint_tables = read_list("constraints", lists["constraints"], read_constraint)
     changed = hamiltonian.replaced(
-        operator=total([hamiltonian.operator, *terms]),
+        operator=total([hamiltonian.operator, *map(hamiltonian.with_twist, terms)]),
         constraints=[*hamiltonian.constraints, *constraints],
         moves=total(moves) if moves else None,
     )

@@ -1,5 +1,6 @@
 """Exact diagonalisation in the Hamiltonian's space, or in a symmetry sector of it."""
 
+import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from samplers.mcmc.moves import CONFIG_DTYPE
+from vmc.exact import by_symmetry
 from vmc.exact.grid import energy_on_grid
 from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.matrix_elements import MatrixElements
@@ -23,6 +25,8 @@ from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 MAX_STATES = 2**24
 MAX_ENTRIES = 10**9
 QUICK_ENTRIES = 5 * 10**7
+# Past this, the lowest energy of spins ½ takes less memory with their symmetries.
+PLAIN_ENTRIES = 3 * 10**8
 LARGEST_DENSE = 256
 ENTRIES_PER_BLOCK = 2**19
 BLOCKS_PER_BAND = 16
@@ -49,7 +53,8 @@ def check_size(hamiltonian: LatticeHamiltonian) -> None:
             f"Exact diagonalisation of {space} needs {count_text(space.dimension)} states with "
             f"{len(hamiltonian.elements.moves):,} moves each, past the limit of {MAX_STATES:,} "
             f"states and {MAX_ENTRIES:.0e} for states × (moves + sites). Use a smaller extent, "
-            "or a variational run."
+            "or a variational run. The energy alone reaches 32 spins ½, if they have enough "
+            "symmetries."
         )
 
 
@@ -82,12 +87,20 @@ def levels(any_hamiltonian: AnyHamiltonian, symmetry: Symmetry | None) -> Iterat
             yield ExactState(energy + hamiltonian.constant, states @ vector, basis.configs)
 
 
-def exact_energy(hamiltonian: AnyHamiltonian, symmetry: Symmetry) -> float:
-    """By a closed form, or by diagonalisation."""
-    known = None if symmetry.asked else known_energy(hamiltonian)
-    if known is None:
-        return lowest_level(hamiltonian, symmetry).energy
-    return known
+def needs_symmetries(hamiltonian: LatticeHamiltonian) -> bool:
+    """Whether its lowest energy alone is found sector by sector."""
+    return matrix_entries(hamiltonian) > PLAIN_ENTRIES and by_symmetry.is_in_reach(hamiltonian)
+
+
+def exact_energy(
+    hamiltonian: AnyHamiltonian, symmetry: Symmetry, ceiling: float = math.inf
+) -> float:
+    """By a closed form, or by diagonalisation. One above `ceiling` may be only an upper bound."""
+    if not symmetry.asked and (known := known_energy(hamiltonian)) is not None:
+        return known
+    if (on_sites := on_lattice(hamiltonian)) and needs_symmetries(on_sites):
+        return by_symmetry.lowest_energy(on_sites, symmetry, ceiling)
+    return lowest_level(hamiltonian, symmetry).energy
 
 
 def known_energy(hamiltonian: AnyHamiltonian) -> float | None:

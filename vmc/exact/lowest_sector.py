@@ -7,7 +7,14 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from vmc.exact.diagonalization import ExactState, check_size, exact_energy, levels, lowest_level
+from vmc.exact.diagonalization import (
+    ExactState,
+    check_size,
+    exact_energy,
+    levels,
+    lowest_level,
+    needs_symmetries,
+)
 from vmc.exact.sector_theorems import DEGENERATE, sectors_left
 from vmc.operators.algebra import Operator
 from vmc.operators.hamiltonian import as_hamiltonian
@@ -68,7 +75,9 @@ class SectorSearch:
         return self.sectors[np.linalg.norm(self._points - numbers, axis=1).argmin()]
 
     def exactly(self, hamiltonian: LatticeHamiltonian) -> Estimate:
-        return Estimate(exact_energy(hamiltonian, self.symmetry))
+        """A large sector is left as soon as it is sure to lie above one that is known exactly."""
+        known = (level.energy for level in self._levels.values() if not level.uncertainty)
+        return Estimate(exact_energy(hamiltonian, self.symmetry, min(known, default=math.inf)))
 
     def look_at(
         self, sectors: Iterable[Charge], estimate: Callable[[LatticeHamiltonian], Estimate]
@@ -156,7 +165,8 @@ class SectorSearch:
         if self.is_settled:
             return self.survey("a theorem")
         try:
-            check_size(self.largest)
+            if estimate or not needs_symmetries(self.largest):
+                check_size(self.largest)
         except InputError as error:
             key = self.hamiltonian.sector_key
             raise InputError(
@@ -188,6 +198,8 @@ def diagonalize(
     named = validate("symmetry", symmetry or Symmetry(), Symmetry).named
     conserving = with_open_sector(hamiltonian)
     if conserving and conserving.requested_sz != "any" and not joins_sectors(conserving, named):
+        if needs_symmetries(conserving):  # They would give its energy, but not its amplitudes.
+            check_size(conserving)
         hamiltonian = conserving.in_sector(SectorSearch(conserving, named).exact_survey().lowest)
     state = GroundState(*lowest_level(hamiltonian, named))
     vars(state).update(cast(LatticeHamiltonian, hamiltonian).sector_keys)

@@ -34,13 +34,17 @@ def sectors_left(hamiltonian: LatticeHamiltonian, of_ground_state: bool = True) 
 
 
 def _numbers_left(hamiltonian: ParticleHamiltonian, of_ground_state: bool) -> list[Charge]:
-    sectors: list[Any] = list(hamiltonian.sectors())
+    sectors: list[Any] = list(hamiltonian.sectors_of_the_sites())
     if hamiltonian.conserved_numbers == 2:
         swap = np.arange(hamiltonian.space.n_sites) ^ 1
         if len(Invariance(hamiltonian).axes()) == 3:
             sectors = [(up, down) for up, down in sectors if up - down in (0, 1)]
-        elif not hamiltonian.expansion.changed_by(swap, flip=False):
+        elif not any(
+            each.changed_by(swap, flip=False)
+            for each in (hamiltonian.expansion, hamiltonian.constraint_set)
+        ):
             sectors = [(up, down) for up, down in sectors if up >= down]
+    sectors = list(filter(hamiltonian.has_states_in, sectors))
     if not (of_ground_state and hamiltonian.in_sector(sectors[0]).is_free):
         return sectors
     # Free fermions fill the lowest levels of each spin.

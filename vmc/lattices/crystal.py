@@ -46,6 +46,22 @@ class Crystal:
         self._order = np.argsort(codes)
         self._sorted_codes = codes[self._order]
 
+    def layered(self, count: int) -> "Crystal":
+        """With so many copies of each site, a nearest distance apart along a further axis.
+
+        In three dimensions there is none, so the copies lie close by, along the first vector.
+        """
+        nearby = (self.steps @ self.vectors)[:, None, None] + self.basis[:, None] - self.basis
+        lengths = np.linalg.norm(nearby, axis=-1)
+        nearest, vectors, basis = lengths[lengths > 0].min(), self.vectors, self.basis
+        if basis.shape[1] < 3:
+            vectors, basis = (np.pad(each, ((0, 0), (0, 1))) for each in (vectors, basis))
+            step = nearest * np.eye(basis.shape[1])[-1]
+        else:
+            step = 0.1 * nearest / count * vectors[0] / np.linalg.norm(vectors[0])
+        copies = basis[:, None] + np.arange(count)[:, None] * step
+        return Crystal(vectors, copies.reshape(-1, basis.shape[1]), self.periods, self.periodic)
+
     def _codes(self, cells: np.ndarray) -> np.ndarray:
         """One number for a cell and its periodic images, and −1 past an open edge."""
         count, fractions = len(self.cells), cells @ _scaled_inverse(self.periods)

@@ -89,9 +89,8 @@ class Images(NamedTuple):
         radius = float(np.linalg.norm(crystal.vectors, axis=1).min())
         while True:
             nodes = _nodes_within(crystal, radius)
-            nodes = nodes[
-                ((abs(nodes[:, :-1]) < np.diag(crystal.periods)) | crystal.periodic).all(1)
-            ]
+            laps = nodes[:, :-1] @ np.linalg.inv(crystal.periods)
+            nodes = nodes[((abs(laps) < 1 - 1e-9) | crystal.periodic).all(1)]
             lengths = np.linalg.norm(position(crystal, nodes) - crystal.basis[:, None], axis=-1)
             members, others = np.nonzero(lengths <= radius)
             for k in np.argsort(lengths[members, others]):

@@ -12,6 +12,7 @@ from pydantic import Field
 from scipy.sparse import coo_array, csgraph
 
 from vmc.lattices.crystal import DISTANCE_TOLERANCE, Crystal, cell_count
+from vmc.lattices.cylinders import Cylinder, cylinder_shape
 from vmc.lattices.joinings import Images
 from vmc.lattices.periodic_images import Pairs, nearest_images, shortest_period
 from vmc.support import formulas
@@ -76,6 +77,8 @@ class Lattice:
         self.double_bonds = double_bonds
         self.twist: np.ndarray | None = None
         self.own_phases: bool | None = None
+        # One of its layers, if it has several.
+        self.flat: Lattice | None = None
         self._images = Images(crystal, np.arange(n_sites)) if crystal else None
         lengths = np.unique(pairs.distances)
         distinct = np.diff(lengths, prepend=-np.inf) > DISTANCE_TOLERANCE * lengths
@@ -83,6 +86,29 @@ class Lattice:
 
     def __repr__(self) -> str:
         return f"Lattice({self.n_sites} sites)"
+
+    @property
+    def layers(self) -> int:
+        return self.n_sites // self.flat.n_sites if self.flat else 1
+
+    @checked
+    def layered(self, layers: Count) -> "Lattice":
+        """Copies of the lattice, one for each species of particle, orbital or layer of spins.
+
+        Site i of layer l has the number i × layers + l. Bonds and shells stay within a layer.
+
+        layers: their number.
+        """
+        if self.crystal is None or self.flat:
+            raise InputError("layers needs a whole lattice of cells that has none. Remove it.")
+        if layers == 1:
+            return self
+        check_site_count("layers", layers, layers * self.n_sites)
+        crystal = self.crystal.layered(layers)
+        whole = Lattice(layers * self.n_sites, nearest_images(crystal), crystal, self.double_bonds)
+        whole.flat, whole.twist, whole.own_phases = self, self.twist, self.own_phases
+        whole.recipe = self.recipe | {"layers": layers}
+        return whole
 
     @property
     def whole(self) -> Images | None:
@@ -95,14 +121,16 @@ class Lattice:
 
     @checked
     def twisted(self, twist: Twist, own_phases: bool | None = None) -> "Lattice":
-        """The same lattice with twisted boundaries, for fermions or bosons.
+        """The same lattice with twisted boundaries.
 
         twist: the angle θ in ψ(r + L) = exp(iθ) ψ(r), in radians, for all axes or for each. "pi"
-            makes a boundary antiperiodic.
+            makes a boundary antiperiodic. Spins are turned by θ about z.
         own_phases: whether your couplings on listed sites hold the twist's phases already. True
             takes them as written, and does not check that H has the twist. False gives them the
             phases. If it is left out, a term that could mean either is refused.
         """
+        if self.flat:
+            return self.flat.twisted(twist, own_phases).layered(self.layers)
         if self.crystal is None:
             raise InputError("twist needs a whole lattice of unit cells. Give the terms phases.")
         given = twist if isinstance(twist, list) else [twist] * len(self.crystal.periodic)
@@ -148,8 +176,8 @@ class Lattice:
     @checked
     def without(self, sites: Removed) -> "Lattice":
         """The other sites, numbered anew in the same order, and at the same distances."""
-        if self.twist is not None:
-            raise InputError("A lattice with a twist cannot lose sites. Remove one of the two.")
+        if self.twist is not None or self.flat:
+            raise InputError("A lattice with a twist or layers cannot lose sites. Remove one.")
         kept = np.setdiff1d(np.arange(self.n_sites), sites)
         if max(sites, default=0) >= self.n_sites or not len(kept):
             raise InputError(
@@ -175,6 +203,7 @@ class Lattice:
         """The same lattice with another `double_bonds`."""
         changed = copy.copy(self)
         changed.double_bonds = double_bonds
+        changed.flat = self.flat and self.flat.counting(double_bonds)
         return changed
 
     @property
@@ -189,6 +218,9 @@ class Lattice:
         Each bond points along +x, or failing that +y or +z, across the boundary too. With
         `double_bonds`, each joining has a row, and that to a site's own image is (i, i).
         """
+        if self.flat:
+            each = self.layers * self.flat.bonds(shell)[:, None] + np.arange(self.layers)[:, None]
+            return each.reshape(-1, 2)
         distance = self.bond_length(shell)
         chosen = abs(self._pairs.distances - distance) <= DISTANCE_TOLERANCE * distance
         sites = self._pairs.sites[chosen]
@@ -202,6 +234,8 @@ class Lattice:
 
     def bond_length(self, shell: int) -> float:
         """That of a shell. With `double_bonds`, the distances to all images make shells."""
+        if self.flat:
+            return self.flat.bond_length(shell)
         images, count = self._farther_images(shell), len(self.shell_distances)
         most = max(count, LEAST_WRAPPED_SHELLS) if images and self.double_bonds else count
         if shell > most:
@@ -312,10 +346,10 @@ def unit_cell(
         raise InputError(f"vectors = {vectors} span no cell. Use linearly independent vectors.")
     periods = _periods(extent, len(vectors))
     wraps = _per_axis("periodic", periodic, len(vectors))
-    if not wraps.all() and (periods != abs(np.diag(np.diag(periods)))).any():
+    if (periods != abs(np.diag(np.diag(periods))))[~wraps].any():
         raise InputError(
-            f"periodic = {periodic} does not fit a tilted cluster, which is a torus. Use "
-            "periodic = true, or give extent as the cells along each axis."
+            f"periodic = {periodic} does not fit extent = {extent}. Only a periodic axis may be "
+            "tilted, so give an open one as a number of cells along its own vector."
         )
     check_site_count("extent", extent, cell_count(periods) * len(basis))
     crystal = Crystal(np.array(vectors), np.array(basis), periods, wraps)
@@ -346,9 +380,18 @@ def cubic(extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds =
 
 @_named
 def triangular(
-    extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None
+    extent: Extent,
+    periodic: Periodic = True,
+    double_bonds: DoubleBonds = None,
+    cylinder: Cylinder | None = None,
 ) -> Lattice:
-    """The triangular lattice, with a₁ = (1, 0) and a₂ = (½, √3/2)."""
+    """The triangular lattice, with a₁ = (1, 0) and a₂ = (½, √3/2).
+
+    cylinder: the name of a circumference, such as "YC6" or "XC4". `extent` is then the number of
+        cells along the open axis.
+    """
+    if cylinder:
+        extent, periodic = cylinder_shape(cylinder, extent, periodic, sites_per_vector=1)
     return unit_cell(_TRIANGULAR.tolist(), extent, None, periodic, double_bonds)
 
 
@@ -362,8 +405,19 @@ def honeycomb(
 
 
 @_named
-def kagome(extent: Extent, periodic: Periodic = True, double_bonds: DoubleBonds = None) -> Lattice:
-    """Triangular cells with sites at 0, a₁/2 and a₂/2."""
+def kagome(
+    extent: Extent,
+    periodic: Periodic = True,
+    double_bonds: DoubleBonds = None,
+    cylinder: Cylinder | None = None,
+) -> Lattice:
+    """Triangular cells with sites at 0, a₁/2 and a₂/2.
+
+    cylinder: the name of a circumference, such as "YC6" or "XC4". `extent` is then the number of
+        cells along the open axis.
+    """
+    if cylinder:
+        extent, periodic = cylinder_shape(cylinder, extent, periodic, sites_per_vector=2)
     basis = np.array([[0, 0], [0.5, 0], [0, 0.5]]) @ _TRIANGULAR
     return unit_cell(_TRIANGULAR.tolist(), extent, basis.tolist(), periodic, double_bonds)
 

@@ -23,12 +23,12 @@ from vmc.families.rbm import RBMFamily
 from vmc.lattices.lattice import Lattice, Removed, Twist
 from vmc.manual.docstrings import Docstring
 from vmc.models import continuous, particles, spins
-from vmc.models.common_terms import common_terms
+from vmc.models.common_terms import common_terms, particle_terms
 from vmc.models.disorder import disordered
 from vmc.models.terms import places, term
 from vmc.operators.continuous import ContinuousHamiltonian
 from vmc.operators.hamiltonian import Hamiltonian
-from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.operators.particles.hamiltonian import ParticleHamiltonian, Species
 from vmc.operators.signs import SignRuleChoice
 from vmc.optimizers.settings import SPRING, SR, Gradient
 from vmc.runs.analysis import measure
@@ -118,6 +118,7 @@ def _models(module: Any, *like: Any) -> list[Choice]:
 def _lattice() -> Section:
     by_hand = [
         Key("without", Removed, None, "removes these sites, and numbers the others anew."),
+        Key("layers", Count, None, "copies of the lattice, as for species, orbitals or a bilayer."),
         Key("twist", Twist, None, Docstring.of(Lattice.twisted).about("twist")),
         Key("own_phases", bool, None, Docstring.of(Lattice.twisted).about("own_phases")),
     ]
@@ -136,7 +137,7 @@ def _hamiltonians() -> list[Section]:
         _keys_of(ContinuousHamiltonian, skip=["potential"]),
     )
     moves = Key("moves", list[dict[str, Any]], None, "terms that the chains use as their moves.")
-    of_particles = _models(particles, ParticleHamiltonian)
+    of_particles = _models(particles, ParticleHamiltonian, particle_terms)
     meaning = (
         "This table is required. X, Y and Z are Pauli matrices, and S are spin matrices, which are "
         "σ/2 for spin ½. Sums run over nearest bonds, and r is the distance. Any further number "
@@ -147,6 +148,7 @@ def _hamiltonians() -> list[Section]:
         table(meaning, [moves], [*of_spins, Choice("custom", own_terms, spin_keys)], part="spins"),
         table(
             "Sums run over nearest bonds, and a hop is summed over both spins.",
+            [Key("species", Species, None, "the number in each part that H keeps apart.")],
             choices=[*of_particles, Choice("custom", own_terms, particle_keys)],
             part="fermions and bosons",
         ),

@@ -32,12 +32,13 @@ STARTS: dict[str, tuple[Table, Table]] = {
     "t_v": (SQUARE, {"V": 1.0, "particles": 5}),
     "t_j": (RING | {"extent": [10]}, {"J": 0.4, "electrons": [3, 3]}),
     "bose_hubbard": (RING | {"extent": [8]}, {"U": 4.0, "particles": 8, "max_occupation": 3}),
+    "kondo": (RING | {"extent": [6]}, {"J": 2.0}),
     "oscillators": (RING | {"extent": [8]}, {}),
     "rotors": (RING | {"extent": [4]}, {}),
     "sutherland": (RING | {"extent": [5]}, {}),
 }
 # Keys that every model of spins has, and that a first run does without.
-LEFT_OUT = ("anisotropy", "dm", "ring_exchange", "field", "total_sz")
+LEFT_OUT = ("anisotropy", "dm", "ring_exchange", "field", "mu", "total_sz")
 TEMPLATE = """\
 # The {name} model.
 {formula}

@@ -4,7 +4,7 @@ It imports only `operators` and the rooms below that.
 """
 
 from vmc.models.continuous import oscillators, rotors, sutherland
-from vmc.models.particles import bose_hubbard, hubbard, t_j, t_v
+from vmc.models.particles import bose_hubbard, hubbard, kondo, t_j, t_v
 from vmc.models.spins import (
     haldane_shastry,
     heisenberg,
@@ -26,6 +26,7 @@ __all__ = [
     "ising",
     "j1j2",
     "kitaev",
+    "kondo",
     "long_range_heisenberg",
     "long_range_ising",
     "oscillators",

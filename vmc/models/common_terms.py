@@ -1,4 +1,4 @@
-"""The terms that every named model of spins takes, each as one key."""
+"""The terms that every named model of spins or of particles takes, each as one key."""
 
 import functools
 import inspect
@@ -14,6 +14,7 @@ from vmc.models.terms import term
 from vmc.operators.algebra import Operator, collected, total
 from vmc.operators.expansion import Expansion
 from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.operators.traced import TracedSum
 from vmc.support.checks import Real, checked
 from vmc.support.errors import InputError
@@ -56,10 +57,25 @@ def common_terms(
     return total(parts)
 
 
-def spin_model(build: Callable[..., LatticeHamiltonian]) -> Callable[..., LatticeHamiltonian]:
-    """A named model that takes the keys of `common_terms` too, and couplings that JAX traces."""
+@checked
+def particle_terms(
+    lattice: Lattice, *, mu: Real | None = None, field: Vector | None = None
+) -> Operator:
+    """The terms that every named model of particles takes.
+
+    mu: a chemical potential μ, which adds −μ Σ nᵢ.
+    field: for electrons a vector h, or a number along z, which adds −Σ h·Sᵢ.
+    """
+    potential = [term(lattice, "n", -mu, sites="all")] if mu else []
+    return total([*potential, common_terms(lattice, field=field)])
+
+
+def _with_terms(
+    build: Callable[..., LatticeHamiltonian], terms: Callable[..., Operator]
+) -> Callable[..., Any]:
+    """A named model that takes the keys of these terms too, and couplings that JAX traces."""
     own = inspect.signature(build)
-    _, *common = inspect.signature(common_terms).parameters.values()
+    _, *common = inspect.signature(terms).parameters.values()
 
     @functools.wraps(build)
     def with_common_terms(lattice: Lattice, **keys: Any) -> LatticeHamiltonian:
@@ -69,11 +85,19 @@ def spin_model(build: Callable[..., LatticeHamiltonian]) -> Callable[..., Lattic
             return hamiltonian
         if given.get("ring_exchange") and hamiltonian.space.spin != 0.5:
             raise InputError("ring_exchange is for spins ½. Remove it, or write it as terms.")
-        return hamiltonian + common_terms(lattice, **given)
+        return hamiltonian + terms(hamiltonian.lattice, **given)
 
     signature = own.replace(parameters=[*own.parameters.values(), *common])
     with_common_terms.__signature__ = signature  # type: ignore[attr-defined]
     return traceable_model(with_common_terms)
+
+
+def spin_model(build: Callable[..., LatticeHamiltonian]) -> Callable[..., LatticeHamiltonian]:
+    return _with_terms(build, common_terms)
+
+
+def particle_model(build: Callable[..., ParticleHamiltonian]) -> Callable[..., ParticleHamiltonian]:
+    return _with_terms(build, particle_terms)
 
 
 def traceable_model(build: Callable[..., T]) -> Callable[..., T]:

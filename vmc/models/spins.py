@@ -70,10 +70,21 @@ def j1j2(
 
 @spin_model
 def xxz(
-    lattice: Lattice, *, delta: Real, J: Real = 1.0, spin: SiteSpins = 0.5, total_sz: TotalSz = None
+    lattice: Lattice,
+    *,
+    delta: Real | None = None,
+    J: Real = 1.0,
+    Jz: Real | None = None,
+    Jxy: Real | None = None,
+    spin: SiteSpins = 0.5,
+    total_sz: TotalSz = None,
 ) -> Hamiltonian:
-    """H = J Σ (SˣSˣ + SʸSʸ + Δ SᶻSᶻ)."""
-    return Hamiltonian(exchange(lattice.bonds(), J, J * delta), lattice, spin, total_sz)
+    """H = J Σ (SˣSˣ + SʸSʸ + Δ SᶻSᶻ), or H = Σ Jxy (SˣSˣ + SʸSʸ) + Jz SᶻSᶻ."""
+    if delta is not None and Jz is None and Jxy is None:
+        Jxy, Jz = J, J * delta
+    elif delta is not None or Jz is None or Jxy is None or J != 1:
+        raise InputError("xxz takes either delta and J, or both Jz and Jxy. Give one of the two.")
+    return Hamiltonian(exchange(lattice.bonds(), Jxy, Jz), lattice, spin, total_sz)
 
 
 @spin_model

@@ -42,6 +42,7 @@ Displacement = (
 Sublattice = (
     Index | Annotated[list[Index], Field(min_length=1), "one for each site, such as [0, 1]"]
 )
+Layer = Index | Annotated[list[Index], Field(min_length=1), "one for each site, such as [0, 1]"]
 Direction = Real | Annotated[list[Real], Field(min_length=1), "a vector, such as [1, 0]"]
 Kind = Count | Literal["x", "y", "z"]
 Parameters = Annotated[dict[str, Real], "numbers by name"]
@@ -130,6 +131,7 @@ def places(
     direction: Direction | None = None,
     sublattice: Sublattice | None = None,
     within: Positive | None = None,
+    layer: Layer | None = None,
 ) -> Places:
     """The rows of sites that these keys of a term choose.
 
@@ -145,7 +147,15 @@ def places(
     sublattice: the number in the cell, from 0, of all sites of the term or of each. With
         `displacement` it names the sites, and otherwise it keeps the places that fit.
     within: keeps the pairs up to this distance.
+    layer: on a lattice with `layers`, that of all sites of the term or of each, from 0. By default
+        the term goes into every layer. With a place of one site, [0, 1] joins its two copies.
     """
+    if layer is not None or (lattice.flat and not isinstance(sites, list)):
+        keys: Any = {"sites": sites, "shell": shell, "displacement": displacement, "kind": kind}
+        keys |= {"direction": direction, "sublattice": sublattice, "within": within}
+        if all(value is None for value in keys.values()):
+            keys["sites"] = "all"
+        return _in_layers(lattice, places(lattice.flat or lattice, **keys), layer)
     if kind is not None or direction is not None:
         shell = shell or 1
     if sublattice is not None and shell is None and displacement is None:
@@ -180,6 +190,29 @@ def places(
             ):
                 return once
         raise
+
+
+def _in_layers(lattice: Lattice, found: Places, layer: Any) -> Places:
+    """found: the places within one layer."""
+    count, width = lattice.layers, found.sites.shape[1]
+    chosen = np.arange(count)[:, None] if layer is None else np.reshape(layer, (1, -1))
+    if chosen.max() >= count or (1 not in (width, chosen.shape[1]) and width != chosen.shape[1]):
+        raise InputError(
+            f"layer = {layer} does not fit a lattice with layers = {count}. Give one number from 0 "
+            f"to {count - 1}, or one for each site of the term."
+        )
+    sites = count * found.sites[:, None] + chosen
+    sites = sites.reshape(-1, sites.shape[-1])
+    if lattice.positions is None or not lattice.flat or (found.steps is None and width > 1):
+        return Places(sites, found.steps, found.further_steps)
+    steps = np.zeros((*sites.shape, lattice.positions.shape[1]))
+    if found.steps is not None:
+        known = [found.steps[:, None], *([found.further_steps] if width > 2 else [])]
+        known = np.concatenate(known, axis=1).repeat(len(chosen), axis=0)
+        steps[:, 1:width, : known.shape[-1]] = known[:, : width - 1]
+    heights = lattice.positions[sites % count]
+    steps += heights - heights[:, :1]
+    return Places(sites, steps[:, min(1, sites.shape[1] - 1)], steps[:, 2:])
 
 
 def _within(lattice: Lattice, found: Places, radius: float) -> Places:

@@ -27,6 +27,14 @@ SPIN_SYMBOLS = tuple(ADJOINTS)
 ANNIHILATORS = {"cdag": "c", "cdag_up": "c_up", "cdag_down": "c_down", "bdag": "b"}
 ADJOINTS |= ANNIHILATORS | {removes: adds for adds, removes in ANNIHILATORS.items()}
 ADJOINTS |= {"n_up": "n_up", "n_down": "n_down"}
+# Operators of a spin in terms of those that change Sᶻ by a fixed amount.
+LADDERS: dict[str, list[tuple[complex, str]]] = {
+    "Sx": [(0.5, "Sp"), (0.5, "Sm")],
+    "Sy": [(-0.5j, "Sp"), (0.5j, "Sm")],
+    "X": [(1, "Sp"), (1, "Sm")],
+    "Y": [(-1j, "Sp"), (1j, "Sm")],
+    "Z": [(2, "Sz")],
+}
 
 
 class Term(NamedTuple):

@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import Field
 
 from samplers.mcmc.conditions import Conditions
-from vmc.operators.algebra import Operator, check_term_count, local_matrix
-from vmc.operators.expansion import Expansion
+from vmc.operators.algebra import Operator, Term, check_term_count, local_matrix
+from vmc.operators.expansion import Expansion, on_modes
 from vmc.spaces.spins import SpinSpace
 from vmc.support.checks import Real, checked
 from vmc.support.errors import InputError
@@ -58,9 +58,24 @@ class Constraint:
         left = [operator for operator in map(change, self.operators) if operator.terms]
         return Constraint(left, **self.bounds) if left else None
 
+    def terms_on_modes(self, space: SpinSpace) -> list[list[Term]]:
+        return [[x for term in own.terms for x in on_modes(term, space)] for own in self.operators]
+
+    def fixed_sums(self, space: SpinSpace) -> list[tuple[np.ndarray, float]] | None:
+        """The weight of each mode and the total, if it fixes sums of occupations."""
+        found = []
+        for terms in self.terms_on_modes(space):
+            weights = np.zeros(space.n_sites)
+            for coupling, factors in terms:
+                if self.low != self.high or [symbol for symbol, _ in factors] != ["n"]:
+                    return None
+                weights[factors[0][1]] += coupling.real
+            found.append((weights, self.low))
+        return found
+
     def as_conditions(self, space: SpinSpace) -> Conditions:
-        """As arrays, for the spins of a space."""
-        terms = [operator.terms for operator in self.operators]
+        """As arrays, for the modes of a space."""
+        terms = self.terms_on_modes(space)
         width = max((len(term.factors) for own in terms for term in own), default=1)
         sites = np.zeros((len(terms), max(*map(len, terms), 1), max(width, 1)), np.int32)
         factors, couplings = np.ones((*sites.shape, space.levels)), np.zeros(sites.shape[:2])
@@ -87,6 +102,9 @@ class Constraint:
             return Operator()
         short = [each - self.low for each in self.operators if len(each.terms) < MOST_SQUARED_TERMS]
         return Operator(term for each in short for term in (each @ each).terms)
+
+
+Constraints = Annotated[list[Constraint], "a list of vmc.Constraint"]
 
 
 def as_conditions(constraints: Sequence[Constraint], space: SpinSpace) -> tuple[Conditions, ...]:

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, cast
 
@@ -12,12 +11,13 @@ from pydantic import Field
 
 from vmc.lattices.lattice import Lattice
 from vmc.operators.algebra import Operator
-from vmc.operators.constraints import Constraint, ConstraintSet, as_conditions
+from vmc.operators.constraints import Constraint, Constraints, ConstraintSet, as_conditions
 from vmc.operators.expansion import Expansion
 from vmc.operators.matrix_elements import rows_by_move
 from vmc.operators.move_choice import choose_chains, next_odd
 from vmc.operators.on_lattice import LatticeHamiltonian, site_count
 from vmc.operators.protocol import AnyHamiltonian, Charge, MarkovChain, MoveChoice
+from vmc.operators.spin_twist import twisted
 from vmc.operators.traced import TracedSum
 from vmc.spaces.restricted import RestrictedSpace
 from vmc.spaces.spins import SpinSpace
@@ -26,7 +26,6 @@ from vmc.support.errors import InputError
 from vmc.support.tables import Table, without_none
 
 SiteSpins = Spin | Annotated[list[Spin], Field(min_length=1), "a list of them, such as [0.5, 1]"]
-Constraints = Annotated[list[Constraint], "a list of vmc.Constraint"]
 TotalSz = Real | Literal["any", "lowest"] | None
 
 
@@ -42,6 +41,7 @@ class Hamiltonian(LatticeHamiltonian):
     total_sz: the sector, if H conserves Sᶻ. By default, or with "lowest", it is that of the lowest
         state. "any" lets a model of your own span all sectors.
     constraints, moves: as in `constrained`.
+    is_twisted: whether the operator holds the phases of the lattice's twist already.
     """
 
     sector_key = "total_sz"
@@ -56,6 +56,7 @@ class Hamiltonian(LatticeHamiltonian):
         *,
         constraints: Constraints | None = None,
         moves: Operator | None = None,
+        is_twisted: bool = False,
     ) -> None:
         self.operator, self.constraints, self.own_moves = operator, constraints or [], moves
         self.lattice = lattice if isinstance(lattice, Lattice) else None
@@ -72,8 +73,8 @@ class Hamiltonian(LatticeHamiltonian):
         self._own_rows = [row for row in rows if row]
         if moves and not self._own_rows:
             raise InputError("What moves lists changes no spin. Use X, Sp or Sm, or remove it.")
-        if self.lattice and self.lattice.twist is not None:
-            raise InputError("twist is for fermions and bosons, and these are spins. Remove it.")
+        if not is_twisted:
+            self.operator = self.with_twist(operator)
         self._tabulate()
         if fixed_sz is not None and not self.conserves_sz:
             offender = self.expansion.breaks_conservation_of("Sz")
@@ -92,16 +93,22 @@ class Hamiltonian(LatticeHamiltonian):
             "lattice": self.lattice or self.n_sites,
             "constraints": self.constraints,
             "moves": self.own_moves,
+            "is_twisted": True,
         }
         return Hamiltonian(**arguments | self.space_keys | changes)
 
-    def constrained(self, *constraints: Constraint, moves: Operator | None = None) -> "Hamiltonian":
-        """PHP, where P keeps the configurations that meet these constraints too.
+    def with_twist(self, operator: Operator) -> Operator:
+        lattice = self.lattice
+        if not lattice or lattice.twist is None or lattice.own_phases:
+            return operator
+        return twisted(operator, lattice)
 
-        moves: an operator whose terms change spins as the chains should. By default those of H do.
-        """
-        every = [*self.constraints, *constraints]
-        return self.replaced(constraints=every, moves=moves or self.own_moves)
+    def check_whole(self) -> None:
+        lattice = self.lattice
+        if lattice and lattice.twist is not None and not self.has_sz_sectors:
+            raise InputError(
+                "A twist is felt by the exchange of spins, in an H that conserves Sz. Remove it."
+            )
 
     def restricting(self, operator: Operator) -> "Hamiltonian":
         restricted = self.replaced(operator=operator, total_sz="any", moves=None)
@@ -166,9 +173,7 @@ class Hamiltonian(LatticeHamiltonian):
         """The same within any constraints, where past a few thousand states it is an estimate."""
         if not self.space.is_constrained:
             return self.constant
-        examples = cast(RestrictedSpace, self.space).in_all_sectors().examples()
-        chunks = np.array_split(examples, math.ceil(len(examples) / 64))
-        return float(np.concatenate([self.elements.diagonal(x).real for x in chunks]).mean())
+        return self._mean_diagonal(cast(RestrictedSpace, self.space).in_all_sectors().examples())
 
     def markov_chain(
         self, moves: MoveChoice, sweep_size: int | None, step_size: float | None

@@ -66,6 +66,23 @@ class LatticeHamiltonian(AnyHamiltonian):
         """A new one, with these arguments changed."""
         raise NotImplementedError
 
+    def constrained(self, *constraints: Constraint, moves: Operator | None = None) -> Self:
+        """PHP, where P keeps the configurations that meet these constraints too.
+
+        moves: an operator whose terms change spins as the chains should. By default those of H do.
+        """
+        every = [*self.constraints, *constraints]
+        return self.replaced(constraints=every, moves=moves or self.own_moves)
+
+    @property
+    def constraints_single_out_z(self) -> bool:
+        """Whether its constraints allow no rotation of the spins but those about z."""
+        return bool(self.constraints)
+
+    def with_twist(self, operator: Operator) -> Operator:
+        """Further terms as they enter H. Those of particles have their phases already."""
+        return operator
+
     def restricting(self, operator: Operator) -> Self:
         """POP for a Hermitian O, with P the projector on this space, which O may leave."""
         raise NotImplementedError
@@ -98,12 +115,17 @@ class LatticeHamiltonian(AnyHamiltonian):
         self.conserves_sz = not self.expansion.breaks_conservation_of("Sz")
         self.elements = tabulate(self.expansion, self.space, self.conserves_sz)
 
+    def _mean_diagonal(self, configs: np.ndarray) -> float:
+        chunks = np.array_split(configs, math.ceil(len(configs) / 64))
+        return float(np.concatenate([self.elements.diagonal(x).real for x in chunks]).mean())
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.operator!r}; {self.space})"
 
     def __add__(self, other: Any) -> Self:
         if isinstance(other, TracedSum):
             return NotImplemented
+        other = self.with_twist(other) if isinstance(other, Operator) else other
         return self.replaced(operator=self.operator + other)
 
     __radd__ = __add__

@@ -58,6 +58,7 @@ def _transition_plot(finding: Finding, key: str) -> Plot:
         _draw_drift(drift, each, key)
     curves.set(xlabel=key, ylabel=_axis_name(finding)[:LONGEST_LABEL])
     drift.set(xlabel=f"1/L^{finding.transitions[0].power:g}", ylabel=f"{key} of the {finding.kind}")
+    drift.locator_params(axis="x", nbins=4)
     _legend(curves)
     _legend(drift)
     caption = f"The {finding.kind} of {_caption(finding)}, and its drift with size"

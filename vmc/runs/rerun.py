@@ -1,5 +1,6 @@
 """Whether a config asks for the run that a folder holds, whatever the defaults are by now."""
 
+import contextlib
 import copy
 import dataclasses
 import hashlib
@@ -25,6 +26,7 @@ from vmc.training.further import with_reserve
 from vmc.training.number_sectors import in_lowest_sector
 from vmc.training.planning import plan_run
 from vmc.training.request import Projecting, RunRequest
+from vmc.training.species import with_open_species
 
 # Their "auto" is stored as what it came to.
 WORKED_OUT = ("optimizer.solver", "sampler.power", "ansatz.start")
@@ -102,6 +104,10 @@ def _filled_today(held: Stored, stored: Table, config: Table, modules: Path) -> 
         # What the run took from a folder that has gone, it now takes from its own.
         set_key(config, "ansatz.start_from", str(held.folder.path))
     request = _in_its_sector(read_run(config, modules), stored, held.info)
+    shares = stored["hamiltonian"].get("species")
+    if shares and (open_species := with_open_species(request.hamiltonian)):
+        with contextlib.suppress(InputError):  # Other numbers are then named as the difference.
+            request = dataclasses.replace(request, hamiltonian=open_species.with_species(shares))
     filled = plan_config(plan_run(request).request)
     if origin:
         filled["ansatz"]["start_from"] = origin

@@ -55,9 +55,11 @@ class ParticleSpace(SpinSpace):
     """What fermions and bosons share. Its `n_sites` counts modes, and `total_sz` their levels.
 
     numbers: none, the number of all particles, or those with spin up and with spin down.
+    conditions: those of any constraints.
     """
 
     numbers: tuple[int, ...] = ()
+    conditions: tuple[Conditions, ...] = dataclasses.field(default=(), kw_only=True)
 
     has_particles = True
     # Whether two electrons may share a site.
@@ -89,7 +91,55 @@ class ParticleSpace(SpinSpace):
 
     @functools.cached_property
     def dimension(self) -> int:
+        if self.conditions:
+            return self.as_spins.dimension
         return self.count(self.lattice_sites, self.numbers)
+
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.as_spins.conditions)
+
+    @property
+    def _alone(self) -> tuple[Conditions, ...]:
+        """That no site holds two, if that is so."""
+        return ()
+
+    @functools.cached_property
+    def as_spins(self) -> RestrictedSpace:
+        """The same configurations, with each mode as a spin."""
+        conditions = self._alone + self.conditions
+        if len(self.numbers) == 2:
+            modes_up = np.arange(0, self.n_sites, 2)[None, :, None]
+            conditions += (_occupied_together(modes_up, count=self.numbers[0]),)
+        return RestrictedSpace(self.n_sites, self.spin, self.total_sz, conditions)
+
+    def all_configs(self) -> np.ndarray:
+        return self.as_spins.all_configs() if self.is_constrained else super().all_configs()
+
+    def holds(self, configs: np.ndarray) -> np.ndarray:
+        return self.as_spins.holds(configs) if self.is_constrained else super().holds(configs)
+
+    def count_fixed_by(self, permutation: np.ndarray, flip: bool) -> int:
+        return (self.as_spins if self.conditions else super()).count_fixed_by(permutation, flip)
+
+    def guarded(self, moves: Moves, keeps_sz: bool = True) -> Moves:
+        if not keeps_sz:
+            return self.as_spins.guarded(moves, keeps_sz)
+        own = self._alone + self.conditions
+        return dataclasses.replace(self.as_spins, conditions=own).guarded(moves)
+
+    def first_config(self) -> np.ndarray:
+        return self.as_spins.first_config() if self.conditions else self._plain_config()
+
+    def random_configs(self, key: Array, count: int) -> Int[Array, "count sites"]:  # type: ignore[override]
+        draw = self.as_spins.random_configs if self.conditions else self._plain_random_configs
+        return draw(key, count)
+
+    def _plain_config(self) -> np.ndarray:
+        return super().first_config()
+
+    def _plain_random_configs(self, key: Array, count: int) -> Int[Array, "count sites"]:
+        return SpinSpace.random_configs(self, key, count)
 
     @property
     def can_count_fixed(self) -> bool:
@@ -123,6 +173,10 @@ class ParticleSpace(SpinSpace):
     def spin_reversal(self) -> tuple[np.ndarray, bool]:
         return np.arange(self.n_sites) ^ (self.modes_per_site - 1), False
 
+    def with_numbers(self, numbers: tuple[int, ...]) -> Self:
+        total_sz = _total_sz(self.n_sites, self.levels - 1, numbers)
+        return dataclasses.replace(self, total_sz=total_sz, numbers=numbers)
+
     def in_all_sectors(self) -> Self:
         return dataclasses.replace(self, total_sz=None, numbers=())
 
@@ -154,7 +208,8 @@ class BosonSpace(ParticleSpace):
     kind = "bosons"
 
     def __str__(self) -> str:
-        return f"{self._amount()} bosons on {self.n_sites} sites, at most {self.levels - 1} on each"
+        most = f"at most {self.levels - 1} on each{', constrained' * bool(self.conditions)}"
+        return f"{self._amount()} bosons on {self.n_sites} sites, {most}"
 
     @property
     def operators(self) -> dict[str, OnModes]:
@@ -163,9 +218,6 @@ class BosonSpace(ParticleSpace):
     @property
     def site_states(self) -> np.ndarray:
         return np.arange(self.levels)[:, None]
-
-    def guarded(self, moves: Moves, keeps_sz: bool = True) -> Moves:
-        return RestrictedSpace(self.n_sites, self.spin, self.total_sz).guarded(moves, keeps_sz)
 
     def count(self, sites: int, numbers: tuple[int, ...]) -> int:
         if not sites or sum(numbers) > sites * (self.levels - 1):
@@ -188,15 +240,12 @@ class FermionSpace(ParticleSpace):
     def __str__(self) -> str:
         kind = "electrons" if self.has_spin else "spinless fermions"
         alone = "" if self.double_occupancy else ", no two on one"
+        alone += ", constrained" * bool(self.conditions)
         return f"{self._amount()} {kind} on {self.lattice_sites} sites{alone}"
 
     @property
     def modes_per_site(self) -> int:
         return 2 if self.has_spin else 1
-
-    @property
-    def is_constrained(self) -> bool:
-        return len(self.numbers) == 2 or not self.double_occupancy
 
     @property
     def operators(self) -> dict[str, OnModes]:
@@ -219,30 +268,11 @@ class FermionSpace(ParticleSpace):
 
     @functools.cached_property
     def _alone(self) -> tuple[Conditions, ...]:
-        """That no site holds two."""
         if self.double_occupancy:
             return ()
         return (_occupied_together(np.arange(self.n_sites).reshape(-1, 1, 2), count=0),)
 
-    @functools.cached_property
-    def _as_spins(self) -> RestrictedSpace:
-        conditions = self._alone
-        if len(self.numbers) == 2:
-            modes_up = np.arange(0, self.n_sites, 2)[None, :, None]
-            conditions += (_occupied_together(modes_up, count=self.numbers[0]),)
-        return RestrictedSpace(self.n_sites, 0.5, self.total_sz, conditions)
-
-    def all_configs(self) -> np.ndarray:
-        return self._as_spins.all_configs()
-
-    def holds(self, configs: np.ndarray) -> np.ndarray:
-        return self._as_spins.holds(configs)
-
-    def guarded(self, moves: Moves, keeps_sz: bool = True) -> Moves:
-        alone = dataclasses.replace(self._as_spins, conditions=self._alone)
-        return alone.guarded(moves) if keeps_sz else self._as_spins.guarded(moves, keeps_sz)
-
-    def first_config(self) -> np.ndarray:
+    def _plain_config(self) -> np.ndarray:
         """Spins up fill the sites from the first, and spins down from the last."""
         total = sum(self.numbers) if self.numbers else self.lattice_sites // 2
         numbers = self.numbers if len(self.numbers) == 2 else (total - total // 2, total // 2)
@@ -253,7 +283,7 @@ class FermionSpace(ParticleSpace):
         return np.where(np.transpose(filled).ravel(), 1, -1).astype(CONFIG_DTYPE)
 
     @functools.partial(jax.jit, static_argnums=(0, 2))
-    def random_configs(self, key: Array, count: int) -> Int[Array, "count sites"]:
+    def _plain_random_configs(self, key: Array, count: int) -> Int[Array, "count sites"]:
         """`first_config` with its sites shuffled, for each spin apart if two may share a site."""
         shuffles = self.modes_per_site if self.double_occupancy else 1
         draws = jax.random.uniform(key, (count, self.lattice_sites, shuffles), jnp.float32)

@@ -19,7 +19,7 @@ from vmc.spaces.spins import SpinSpace
 from vmc.support.errors import InputError
 
 # The partial configurations that a search keeps: at first, and if those all come to a dead end.
-KEPT, KEPT_ON_RETRY = 2**12, 2**17
+KEPT, KEPT_EVENLY, KEPT_ON_RETRY = 2**12, 2**14, 2**17
 MOST_COUNTED, MOST_KEPT = 2**21, 2**26
 MOST_GUARD_ENTRIES = 2**25
 ROWS_PER_CHUNK = 2**12
@@ -30,6 +30,8 @@ class _Found(NamedTuple):
 
     configs: np.ndarray
     size: int
+    # Whether finding none proves that there are none.
+    is_sure: bool
 
 
 class _Term(NamedTuple):
@@ -89,12 +91,15 @@ class RestrictedSpace(SpinSpace):
                     ending[sites[t].max()].append(term)
         return ending
 
-    def _search(self, kept: int) -> _Found:
+    def _search(self, kept: int, evenly: bool = False) -> _Found:
         """Set one site after another, and drop what can no longer meet a condition.
 
         Past `kept` partial configurations, a random share goes on and stands for the others.
+
+        evenly: keep as many for each value of the running totals, since a rare one may be the only
+            way on.
         """
-        rng, weight = np.random.default_rng(0), Fraction(1)  # It may be past any float.
+        rng, log_weights, is_sure = np.random.default_rng(0), np.zeros(1), True
         configs, totals = np.zeros((1, 0), np.int8), dict[Any, np.ndarray]()
         for site in range(self.n_sites):
             values = np.unique(self.values[site]).astype(np.int8)
@@ -109,21 +114,38 @@ class RestrictedSpace(SpinSpace):
                 alive &= (total >= term.least_total) & (total <= term.most_total)
                 if not term.is_last:
                     totals[term.condition] = total
-            rows = np.flatnonzero(alive)
+            rows, log_weights = np.flatnonzero(alive), log_weights[parents]
+            if evenly and len(rows) > kept:
+                mixed = sum((rng.random() * x[rows] for x in totals.values()), np.zeros(len(rows)))
+                chosen, shares = _from_each_kind(mixed.round(9), log_weights[rows], kept, rng)
+                rows = rows[chosen]
+                log_weights[rows] = shares
             if len(rows) > kept:
-                weight *= Fraction(len(rows), kept)
+                log_weights, is_sure = log_weights + np.log2(len(rows) / kept), False
                 rows = np.sort(rng.choice(rows, kept, replace=False))
             configs, totals = configs[rows], {key: total[rows] for key, total in totals.items()}
-        return _Found(configs, math.ceil(len(configs) * weight))
+            log_weights = log_weights[rows]
+        power = int(log_weights.max(initial=0))  # The size may be past any float.
+        size = round(Fraction((2 ** (log_weights - power)).sum()) * 2**power)
+        if evenly and size > len(configs):
+            weights = 2 ** (log_weights - power)
+            configs = configs[np.unique(rng.choice(len(configs), kept, p=weights / weights.sum()))]
+        return _Found(configs, size, is_sure)
 
     @functools.cached_property
     def _some(self) -> _Found:
-        found = self._search(KEPT)
-        return found if found.size else self._search(KEPT_ON_RETRY)
+        for kept, evenly in ((KEPT, False), (KEPT_EVENLY, True), (KEPT_ON_RETRY, False)):
+            if (found := self._search(kept, evenly)).size or found.is_sure:
+                break
+        return found
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._some.size
 
     @functools.cached_property
     def _all(self) -> np.ndarray:
-        configs, count = self._search(MOST_KEPT)
+        configs, count, _ = self._search(MOST_KEPT)
         if count > len(configs):
             raise InputError(f"The configurations of {self} are too many to list. Use fewer sites.")
         return configs
@@ -131,12 +153,12 @@ class RestrictedSpace(SpinSpace):
     @functools.cached_property
     def dimension(self) -> int:
         """Past a few million it is an estimate."""
-        configs, count = self._some
+        configs, count, _ = self._some
         return len(self._all) if len(configs) < count <= MOST_COUNTED else count
 
     def examples(self) -> np.ndarray:
         """A few thousand configurations, or all if they are fewer."""
-        if not self._some.size:
+        if self.is_empty:
             raise InputError(
                 f"No configuration of {self} was found. Check that the constraints agree with "
                 "each other, and with total_sz."
@@ -191,3 +213,16 @@ class RestrictedSpace(SpinSpace):
         super().check(configs)
         if not isinstance(configs, jax.core.Tracer) and not self.holds(np.asarray(configs)).all():
             raise InputError("A configuration breaks the constraints. Draw them with vmc.sample.")
+
+
+def _from_each_kind(
+    kinds: np.ndarray, log_weights: np.ndarray, kept: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows drawn by weight, as many of each kind, and their equal shares of its weight, as log₂."""
+    _, labels, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+    draws = np.log(2) * log_weights + rng.gumbel(size=len(kinds))
+    quota, order = max(kept // len(counts), 1), np.lexsort((-draws, labels))
+    starts = counts.cumsum() - counts
+    rows = np.sort(order[np.arange(len(kinds)) - starts[labels[order]] < quota])
+    shares = np.logaddexp2.reduceat(log_weights[order], starts) - np.log2(counts.clip(max=quota))
+    return rows, shares[labels[rows]]

@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from samplers.mcmc.moves import move_table
-from vmc.operators.algebra import Operator, Term, gain_of
+from vmc.operators.algebra import LADDERS, Operator, Term, gain_of
 from vmc.operators.expansion import Expansion, Product, sorting_sign
 from vmc.operators.matrix_elements import Coefficients, MatrixElements, tabulated_rows
 from vmc.spaces.spins import SpinSpace
@@ -16,14 +16,6 @@ from vmc.spaces.spins import SpinSpace
 Word = tuple[tuple[str, int], ...]
 # A move, and the coefficients from which its matrix element follows.
 Row = tuple[Product, Coefficients]
-
-LADDERS: dict[str, list[tuple[complex, str]]] = {
-    "Sx": [(0.5, "Sp"), (0.5, "Sm")],
-    "Sy": [(-0.5j, "Sp"), (0.5j, "Sm")],
-    "X": [(1, "Sp"), (1, "Sm")],
-    "Y": [(-1j, "Sp"), (1j, "Sm")],
-    "Z": [(2, "Sz")],
-}
 
 
 def ordered(factors: Word) -> tuple[Word, int]:

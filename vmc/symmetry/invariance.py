@@ -47,8 +47,6 @@ class Invariance:
         hamiltonian = self._hamiltonian
         if not self.has_spin:
             return np.zeros((0, 3))
-        if hamiltonian.constraints:  # They are diagonal, so only rotations about z keep them.
-            return np.eye(3)[2 : 2 + hamiltonian.conserves_sz]
         commutators: dict[Product, np.ndarray] = defaultdict(lambda: np.zeros(3, complex))
         for site, terms in self._terms_on.items():
             for axis, spin in enumerate((Sx, Sy, Sz)):
@@ -58,6 +56,8 @@ class Invariance:
         rows = np.array([*commutators.values(), *np.zeros((3, 3))])
         _, sizes, axes = np.linalg.svd(np.concatenate([rows.real, rows.imag]), full_matrices=False)
         axes = axes[sizes < FLOOR * self._largest * len(rows) ** 0.5]
+        if hamiltonian.constraints_single_out_z:
+            return np.eye(3)[2 : 2 + int(np.linalg.norm(axes[:, 2]) > 1 - FLOOR)]
         if len(axes) != 1:
             return np.eye(3)[: 3 * bool(len(axes))]
         return np.where(abs(axes) > FLOOR, axes, 0) * np.sign(axes[0, abs(axes).argmax()]) + 0
@@ -87,14 +87,20 @@ class Invariance:
             return False
         levels = np.array(self._space.site_levels)[:: self._space.modes_per_site]
         is_alike = (levels[sites] == levels).all()
-        return is_alike and not self._hamiltonian.constraint_set.changed_by(sites, False)
+        return is_alike and self._keeps_constraints(sites, reverses=False)
+
+    def _keeps_constraints(self, sites: np.ndarray, reverses: bool) -> bool:
+        modes, (swapped, flips) = self._space.on_modes(sites), self._space.spin_reversal
+        image = (modes[swapped], flips) if reverses else (modes, False)
+        return not self._hamiltonian.constraint_set.changed_by(*image)
 
     def symmetry(self, sites: np.ndarray, spin: np.ndarray) -> Transformation | None:
         """With the phases that make it keep H, if there are any."""
         hamiltonian, g = self._hamiltonian, Transformation(sites, spin, np.zeros(len(sites)))
-        if hamiltonian.constraints and (
-            abs(spin[2, 2]) < 0.5 or hamiltonian.constraint_set.changed_by(sites, spin[2, 2] < 0)
-        ):
+        is_axial = hamiltonian.constraints_single_out_z
+        if is_axial and abs(spin[2, 2]) < 0.5:
+            return None
+        if not self._keeps_constraints(sites, reverses=is_axial and spin[2, 2] < 0):
             return None
         if not all(self._keeps_near(g, site) for site in range(0, len(sites), self._stride)):
             return None

@@ -17,7 +17,7 @@ from ansatz.core.wrappers import InSector
 from vmc.engine.measurement import measure_energy
 from vmc.engine.race import TRIAL_STEPS, trial
 from vmc.engine.stages import Stage, symmetry_of
-from vmc.exact.diagonalization import is_quick
+from vmc.exact.diagonalization import exact_energy, is_quick
 from vmc.exact.dmrg import SETTLED, swept
 from vmc.exact.dmrg_starts import best_start
 from vmc.exact.lowest_sector import Estimate, SectorSearch, joins_sectors
@@ -40,6 +40,7 @@ from vmc.training.excited import LowerStates
 from vmc.training.planning import plan_run
 from vmc.training.request import RunRequest
 from vmc.training.residual import estimated_excess
+from vmc.training.species import in_lowest_shares, with_open_species
 
 TRIAL_SAMPLER = Metropolis(samples=256, thermalization=20, final_samples=4096)
 TRIAL_BOND = 32
@@ -59,6 +60,26 @@ def in_lowest_sector(request: RunRequest, may_try: bool = True) -> RunRequest:
 
     may_try: whether to go beyond theorems and quick diagonalisations.
     """
+    request = _with_lowest_totals(request, may_try)
+    hamiltonian = with_open_species(request.hamiltonian)
+    symmetry = symmetry_of(request.whole_stages[-1]).named
+    is_own_model = not isinstance(request.own_model, InSector | None)
+    # A start, a named symmetry or a lower state may belong to any way of sharing.
+    if not hamiltonian or is_own_model or request.excited or symmetry.asked:
+        return request
+    if not request.starts_afresh or not (may_try or is_quick(hamiltonian)):
+        return request
+
+    def estimate(narrowed: LatticeHamiltonian) -> Estimate:
+        if is_quick(narrowed):
+            return Estimate(exact_energy(narrowed, symmetry))
+        return _by_small_model(narrowed, symmetry)
+
+    narrowed, warnings = in_lowest_shares(hamiltonian, estimate)
+    return dataclasses.replace(request, hamiltonian=narrowed, notes=(*request.notes, *warnings))
+
+
+def _with_lowest_totals(request: RunRequest, may_try: bool) -> RunRequest:
     hamiltonian = with_open_sector(request.hamiltonian)
     if hamiltonian is None:
         return request

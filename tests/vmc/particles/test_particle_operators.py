@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from fock import fock_matrix
 from oracles import thorough
+from our_matrix import our_matrix
 from scipy.stats import chi2
 from toy_models import Density
 
@@ -57,20 +58,6 @@ def random_operator(keys, rng, sites=4):
             product @= on_site(symbol, int(rng.integers(sites)))
         total += product
     return total + total.dagger()
-
-
-def our_matrix(hamiltonian):
-    basis, moves = Basis(hamiltonian.space), hamiltonian.elements.moves
-    configs = basis.configs.astype(np.int32)
-    diagonal, elements = hamiltonian.elements(configs)
-    matrix, reached = (
-        np.diag(diagonal).astype(complex),
-        moves.changes(configs).apply(configs[:, None]),
-    )
-    move, row = np.nonzero(elements)
-    assert hamiltonian.space.holds(np.asarray(reached)[row, move]).all()
-    np.add.at(matrix, (row, basis.index(np.asarray(reached)[row, move])), elements[move, row])
-    return matrix, configs
 
 
 @pytest.mark.parametrize("name", SPACES)

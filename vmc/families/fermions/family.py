@@ -263,7 +263,7 @@ class SlaterFamily(DeterminantFamily):
     def entrants(cls, hamiltonian: Any) -> list[Entrant]:
         """A ferromagnet, and the lowest orders that the default does not hold already."""
         space, plain = hamiltonian.space, cls()
-        if hamiltonian.is_free or not 0 < sum(space.numbers) < space.n_sites:
+        if hamiltonian.is_free or space.conditions or not 0 < sum(space.numbers) < space.n_sites:
             return []
         plain = plain.with_backflow(hamiltonian)
         found = []

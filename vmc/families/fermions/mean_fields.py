@@ -11,6 +11,7 @@ from vmc.families.fermions.bloch import Bloch, Blocks
 from vmc.lattices.periodic_images import shortest_jumps
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.operators.particles.mean_field import (
+    STRENGTH,
     Matrix,
     fermi_gap,
     levels_and_orbitals,
@@ -20,8 +21,6 @@ from vmc.operators.particles.mean_field import (
 # In units of the free bandwidth. Cooling lets one order grow at a time, and so leaves no domains.
 HOTTEST, COLDEST, SEED = 0.05, 0.002, 1e-3
 ITERATIONS, MIXING = 150, 0.5
-# Of the interaction. With all of it, Hartree–Fock orders far more than the true state does.
-STRENGTH = 0.5
 STRONG_BOND = 0.7
 # In units of the energy scale.
 SAME_ENERGY = 1e-8

@@ -1,5 +1,6 @@
 """The Hamiltonian of fermions or bosons on a lattice."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -15,17 +16,19 @@ from ansatz.core.particle_signs import ParticleImages
 from samplers.mcmc.metropolis import Chains
 from vmc.lattices.crystal import Crystal
 from vmc.lattices.lattice import Lattice
-from vmc.operators.algebra import Operator, Term
-from vmc.operators.constraints import ConstraintSet
+from vmc.operators.algebra import Operator, Term, n, total
+from vmc.operators.constraints import Constraint, Constraints, ConstraintSet, as_conditions
 from vmc.operators.move_choice import next_odd
 from vmc.operators.on_lattice import LatticeHamiltonian, site_count
 from vmc.operators.particles.hop_choice import hops_for
 from vmc.operators.particles.mean_field import MeanField, lowest_orbitals
 from vmc.operators.particles.quasiparticles import self_consistent_vacuum
+from vmc.operators.particles.softened import softened
+from vmc.operators.particles.species import separate_parts
 from vmc.operators.particles.twists import Untwisted, check_phases, check_twist_is_felt
 from vmc.operators.protocol import AnyHamiltonian, Charge, MarkovChain, MoveChoice
 from vmc.spaces.particles import FermionSpace, ParticleSpace, bosons, fermions
-from vmc.support.checks import NUMBER, Count, Index, checked
+from vmc.support.checks import NUMBER, Count, Index, checked, validate
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table, without_none
 
@@ -33,6 +36,10 @@ UpAndDown = Annotated[tuple[Index, Index], "the numbers with spin up and down, s
 Electrons = UpAndDown | Index | Literal["any"]
 Particles = Index | Literal["any"]
 Occupation = Annotated[int, Field(ge=1, le=20), NUMBER, "a whole number from 1 to 20"]
+Occupations = (
+    Occupation | Annotated[list[Occupation], Field(min_length=1), "a list, such as [2, 4]"]
+)
+Species = Annotated[list[Index], "the number of each species, such as [3, 2]"]
 MOST_FREE_MODES = 2048
 # Of the whole energy. Particles that cannot move would otherwise have no scale.
 LEAST_KINETIC_SHARE = 1e-3
@@ -46,8 +53,10 @@ class ParticleHamiltonian(LatticeHamiltonian):
     electrons: fermions with spin. Give the numbers [up, down], their total, or "any". A number that
         is left open and that H conserves is that of the lowest state.
     particles: the number of spinless fermions or of bosons, or likewise "any".
-    max_occupation: the most bosons on a site, up to 20. Giving it makes the particles bosons.
+    max_occupation: the most bosons on a site, up to 20. Giving it makes the particles bosons. A
+        list repeats over the sites.
     double_occupancy: whether two electrons may share a site.
+    constraints: as in `constrained`.
     """
 
     space: ParticleSpace
@@ -60,8 +69,9 @@ class ParticleHamiltonian(LatticeHamiltonian):
         *,
         electrons: Electrons | None = None,
         particles: Particles | None = None,
-        max_occupation: Occupation | None = None,
+        max_occupation: Occupations | None = None,
         double_occupancy: bool = True,
+        constraints: Constraints | None = None,
     ) -> None:
         self.operator, self.lattice = operator, lattice if isinstance(lattice, Lattice) else None
         self.space_keys = without_none(
@@ -73,8 +83,19 @@ class ParticleHamiltonian(LatticeHamiltonian):
             }
         )
         self.sector_key = "particles" if electrons is None else "electrons"
-        self.space = _space(site_count([operator], lattice), **self.space_keys)
-        self.constraint_set = ConstraintSet([], self.space)
+        self.constraints = constraints or []
+        others = [each for constraint in self.constraints for each in constraint.operators]
+        sites = site_count([operator, *others], lattice)
+        highest = {} if max_occupation is None else {"max_occupation": int(np.max(max_occupation))}
+        free = _space(sites, **self.space_keys | highest)
+        self._bounds = [*self.constraints, *_lower_caps(sites, max_occupation)]
+        self.space = dataclasses.replace(free, conditions=as_conditions(self._bounds, free))
+        self.constraint_set = ConstraintSet(self._bounds, self.space)
+        if self.space.conditions and self.space.as_spins.is_empty:
+            raise InputError(
+                f"No configuration of {self.space} was found. Check that the constraints agree "
+                f"with each other, and with {self.sector_key}."
+            )
         self._tabulate()
         for weights in self.space.charge_weights:
             if term := self.expansion.breaks_conservation_of("Sz", weights):
@@ -104,10 +125,46 @@ class ParticleHamiltonian(LatticeHamiltonian):
         return ["the number of particles"] * self.conserves_sz + ["total Sz"] * self.names_sz
 
     def replaced(self, **changes: Any) -> "ParticleHamiltonian":
-        if changes.pop("constraints", None) or changes.pop("moves", None):
-            raise InputError("Constraints and their moves are for spins. Remove them.")
+        if changes.pop("moves", None):
+            raise InputError("The moves of particles follow those of H. Remove moves.")
         arguments: Table = {"operator": self.operator, "lattice": self.lattice or self.n_sites}
+        arguments["constraints"] = self.constraints
         return ParticleHamiltonian(**arguments | self.space_keys | changes)
+
+    @property
+    def constraints_single_out_z(self) -> bool:
+        terms = (term for each in self.constraints for own in each.operators for term in own.terms)
+        return any(symbol != "n" for term in terms for symbol, _ in term.factors)
+
+    @functools.cached_property
+    def fixed_sums(self) -> list[tuple[np.ndarray, float]]:
+        """The sums of occupations that its constraints fix: each mode's weight, and the total."""
+        return [own for each in self._bounds for own in each.fixed_sums(self.space) or []]
+
+    @functools.cached_property
+    def species(self) -> list[list[int]]:
+        """The sites of each part that no term takes a particle into or out of."""
+        return separate_parts(self.operator, self.space)
+
+    def with_species(self, numbers: list[int]) -> "ParticleHamiltonian":
+        """With these numbers of particles in the parts that H keeps apart, such as its layers.
+
+        numbers: one for each part, in the order of their first sites.
+        """
+        numbers = validate("species", numbers, Species)
+        if len(numbers) != len(self.species):
+            firsts = [part[0] for part in self.species]
+            raise InputError(
+                f"species has {len(numbers)} numbers, and H conserves the particles of "
+                f"{len(firsts)} parts, which begin at the sites {firsts[:8]}. Give one for each."
+            )
+        sums = (total(map(n, part)) for part in self.species)
+        fixed = (Constraint(own, equals=number) for own, number in zip(sums, numbers, strict=True))
+        narrowed = self.constrained(*fixed)
+        if self.recipe:
+            keys = self.recipe["hamiltonian"] | {"species": numbers}
+            narrowed.recipe = self.recipe | {"hamiltonian": keys}
+        return narrowed
 
     def restricting(self, operator: Operator) -> "ParticleHamiltonian":
         site_count([operator], self.n_sites)
@@ -156,6 +213,14 @@ class ParticleHamiltonian(LatticeHamiltonian):
 
     def sectors(self) -> Iterator[Any]:
         """Those within its space: the least polarised first, and then the fewest particles."""
+        return filter(self.has_states_in, self.sectors_of_the_sites())
+
+    def has_states_in(self, sector: Any) -> bool:
+        narrowed = self.space.with_numbers(tuple(np.atleast_1d(sector).tolist()))
+        return not (narrowed.conditions and narrowed.as_spins.is_empty)
+
+    def sectors_of_the_sites(self) -> Iterator[Any]:
+        """The same, with any that the constraints leave empty."""
         space, sites = self.space, self.n_sites
         most = int(space.site_states.sum(axis=1).max()) * sites
         totals = [sum(space.numbers)] if space.numbers else range(most + 1)
@@ -163,10 +228,10 @@ class ParticleHamiltonian(LatticeHamiltonian):
             yield from totals
             return
         excesses = sorted(range(-sites, sites + 1), key=lambda excess: (abs(excess), -excess))
-        for excess, total in itertools.product(excesses, totals):
-            up, is_odd = divmod(total + excess, 2)
-            if not is_odd and 0 <= up <= sites and 0 <= total - up <= sites:
-                yield up, total - up
+        for excess, number in itertools.product(excesses, totals):
+            up, is_odd = divmod(number + excess, 2)
+            if not is_odd and 0 <= up <= sites and 0 <= number - up <= sites:
+                yield up, number - up
 
     def in_sector(self, sector: Any) -> "ParticleHamiltonian":
         narrowed = self.replaced(**{self.sector_key: sector})
@@ -195,6 +260,8 @@ class ParticleHamiltonian(LatticeHamiltonian):
     def changed_by(self, permutation: np.ndarray, flip: bool) -> str | None:
         if flip:
             return "the number of particles"
+        if constraint := self.constraint_set.changed_by(permutation, flip=False):
+            return f"the constraint {constraint}"
         if self._untwisted:
             return self._untwisted.changed_by(permutation)
         term = self.expansion.changed_by(permutation, flip=False)
@@ -204,6 +271,8 @@ class ParticleHamiltonian(LatticeHamiltonian):
     def infinite_temperature_energy(self) -> float:
         """Tr H / dim at the fixed numbers, and without double occupancy if there is none."""
         space, basis, energy = self.space, self.expansion.basis, 0.0
+        if space.conditions:
+            return self._mean_diagonal(space.as_spins.examples())
         states, diagonals = space.site_states, np.diagonal(basis.matrices, axis1=1, axis2=2)
         for product, coefficient in self.expansion.coefficients.items():
             if not any(basis.shifts[index] for _, index in product):
@@ -224,7 +293,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
         if self.space.is_fermionic or not self.space.numbers:
             return None
         cap = math.ceil(self.space.numbers[0] / self.n_sites) + 1
-        if cap >= self.space_keys["max_occupation"]:
+        if cap >= self.space.levels - 1 or self.space.conditions:
             return None
         with warnings.catch_warnings(action="ignore", category=ModelWarning):
             return self.replaced(max_occupation=cap)
@@ -248,7 +317,11 @@ class ParticleHamiltonian(LatticeHamiltonian):
 
     @functools.cached_property
     def mean_field(self) -> MeanField:
-        return MeanField(self.operator, cast(FermionSpace, self.space))
+        """Of H, or under constraints of an H whose orbitals meet them on average."""
+        space = cast(FermionSpace, self.space)
+        if not self.fixed_sums:
+            return MeanField(self.operator, space)
+        return MeanField(softened(self.operator, space, self.fixed_sums, self.lattice), space)
 
     @property
     def is_free(self) -> bool:
@@ -259,7 +332,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
     def is_quadratic(self) -> bool:
         """Whether it is of fermions that do not interact."""
         space = self.space
-        if not (space.is_fermionic and space.double_occupancy):
+        if not (space.is_fermionic and space.double_occupancy) or space.conditions:
             return False
         return space.n_sites <= MOST_FREE_MODES and self.mean_field.is_free
 
@@ -282,12 +355,30 @@ class ParticleHamiltonian(LatticeHamiltonian):
                 "moves and step_size out."
             )
         sweep_size = sweep_size or next_odd(self.n_sites)
-        return MarkovChain(Chains(hops_for(self.space, self.elements), sweep_size), sweep_size)
+        are_all_sums = all(each.fixed_sums(self.space) for each in self._bounds)
+        hops = hops_for(self.space, self.elements, [x for x, _ in self.fixed_sums], are_all_sums)
+        return MarkovChain(Chains(hops, sweep_size), sweep_size)
 
 
 def of_fermions(hamiltonian: AnyHamiltonian) -> ParticleHamiltonian | None:
     """The same Hamiltonian if it is of fermions, and otherwise None."""
     return cast(ParticleHamiltonian, hamiltonian) if hamiltonian.space.is_fermionic else None
+
+
+def _lower_caps(sites: int, max_occupation: int | list[int] | None) -> list[Constraint]:
+    """For the sites that hold fewer bosons than others do."""
+    if not isinstance(max_occupation, list):
+        return []
+    if sites % len(max_occupation):
+        raise InputError(
+            f"max_occupation has {len(max_occupation)} values, which do not repeat evenly over "
+            f"{sites} sites. Give one for each site of the cell, or of the lattice."
+        )
+    caps = np.resize(max_occupation, sites)
+    return [
+        Constraint([n(site) for site in np.flatnonzero(caps == cap).tolist()], at_most=cap)
+        for cap in sorted(set(max_occupation))[:-1]
+    ]
 
 
 def _space(

@@ -8,6 +8,8 @@ from vmc.operators.expansion import on_modes
 from vmc.spaces.particles import FermionSpace
 
 Matrix = Inexact[np.ndarray, "modes modes"]
+# Of the interaction. With all of it, Hartree–Fock orders far more than the true state does.
+STRENGTH = 0.5
 # The ways to contract two of four operators: their sign, the two that are left, and the others.
 PAIRINGS = [(1, [0, 1], [2, 3]), (-1, [0, 2], [1, 3]), (1, [0, 3], [1, 2])]
 CONTRACTIONS = PAIRINGS + [(sign, second, first) for sign, first, second in PAIRINGS]

@@ -1,0 +1,1 @@
+"""Other programs' input files, as configs."""

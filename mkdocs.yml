@@ -38,6 +38,7 @@ nav:
       - guide/models.md
       - guide/particles.md
       - guide/continuous.md
+      - guide/convert.md
       - guide/wavefunctions.md
       - guide/symmetry.md
       - guide/verdict.md

@@ -2,6 +2,8 @@
 
 An entry of a configuration of fermions is 1 for an occupied mode and −1 for an empty one. Its
 state is the product of c† over the occupied modes, lowest first. Arrays may be NumPy's or JAX's.
+
+Beside bosons, each site has `boson_stride` entries, of which the last is theirs. It is otherwise 0.
 """
 
 from typing import Any, NamedTuple
@@ -9,10 +11,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-def strings(configs: Any) -> Any:
-    """For each mode, −1 if an odd number of those below it are occupied, and otherwise 1."""
-    is_occupied = (configs > 0).astype(configs.dtype)
-    return 1 - 2 * ((is_occupied.cumsum(axis=-1, dtype=configs.dtype) - is_occupied) % 2)
+def of_fermions(modes: Any, boson_stride: int) -> Any:
+    """Whether each of these modes holds fermions."""
+    return (modes + 1) % boson_stride != 0 if boson_stride else True
+
+
+def occupied(configs: Any, boson_stride: int = 0) -> Any:
+    """Whether each mode holds a fermion."""
+    return (configs > 0) & of_fermions(np.arange(configs.shape[-1]), boson_stride)
+
+
+def strings(configs: Any, boson_stride: int = 0) -> Any:
+    """For each mode of fermions, −1 if an odd number of those below it are occupied, and else 1."""
+    is_occupied = occupied(configs, boson_stride).astype(configs.dtype)
+    is_odd = (is_occupied.cumsum(axis=-1, dtype=configs.dtype) - is_occupied) % 2
+    return 1 - 2 * is_odd * of_fermions(np.arange(configs.shape[-1]), boson_stride)
+
+
+def move_signs(configs: Any, moves: Any, boson_stride: int) -> Any:
+    """The `flipping_sign` of each move of a table, with axes (batch, move)."""
+    is_flipped = (moves.shifts != 0) & of_fermions(moves.sites, boson_stride)
+    return flipping_sign(strings(configs, boson_stride)[:, moves.sites], moves.sites, is_flipped)
 
 
 def flipping_sign(strings_there: Any, modes: Any, is_flipped: Any) -> Any:
@@ -41,6 +60,7 @@ class ParticleImages(NamedTuple):
     example: tuple[int, ...] | None
     modulus: int = 0
     most: int = 1
+    boson_stride: int = 0
 
     def turns(self, permutation: Any) -> Any:
         """The angle that a particle in each mode of the image adds."""
@@ -57,9 +77,9 @@ class ParticleImages(NamedTuple):
         xp = images.__array_namespace__()
         angle = xp.zeros(len(images), dtype=float)
         if self.are_fermions:
-            occupied = (images > 0).astype(np.float32)
+            filled = occupied(images, self.boson_stride).astype(np.float32)
             is_reordered = xp.triu(permutation[:, None] > permutation).astype(np.float32)
-            swaps = ((occupied @ is_reordered) % 2 * occupied).sum(axis=-1)
+            swaps = ((filled @ is_reordered) % 2 * filled).sum(axis=-1)
             angle = np.pi * (swaps % 2).astype(float)
         if self.modulus:
             angle = angle - self.common_turn(permutation, images.sum(axis=-1))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Inexact, Int
 
 from ansatz.core.own_updates import OwnUpdates
-from ansatz.core.particle_signs import ParticleImages, flipping_sign, strings
+from ansatz.core.particle_signs import ParticleImages, move_signs
 from ansatz.core.protocols import FastUpdates, ProjectedUpdates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.core.wrappers import with_sign_rule
@@ -226,7 +226,7 @@ def _change_of_factor(
     factors: Any = jnp.ones((), jnp.float32)
     if particles.are_fermions:
         for rows, own in ((configs, moves), (image, moved)):
-            factors *= flipping_sign(strings(rows)[:, own.sites], own.sites, own.shifts != 0)
+            factors *= move_signs(rows, own, particles.boson_stride)
     if particles.gauge:
         change = moved.changes(image)
         turns = particles.turns(sites)[change.sites] * (change.new - change.old) / 2

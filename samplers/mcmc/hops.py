@@ -44,16 +44,24 @@ class Hops(Moves):
         return change._replace(new=jnp.where(counts[-1, :, None] > 0, change.new, change.old))
 
 
-def value_bounds(shifts: Any, levels: int) -> tuple[Any, Any]:
+def value_bounds(shifts: Any, levels: Any) -> tuple[Any, Any]:
     """The lowest and the highest value from which each shift stays within the levels."""
     return 1 - levels - 2 * shifts * (shifts < 0), levels - 1 - 2 * shifts * (shifts > 0)
 
 
-def hop_table(rows: list[tuple[tuple[int, int], ...]], levels: int) -> Hops:
-    """From rows of (site, shift) pairs. A site that is listed with no shift must be empty."""
-    moves, top = move_table(rows, levels, antiparallel=False), levels - 1
-    shifts = np.asarray(moves.shifts)
-    lowest, highest = value_bounds(shifts, levels)
+def hop_table(
+    rows: list[tuple[tuple[int, int], ...]], levels: int, site_levels: np.ndarray | None = None
+) -> Hops:
+    """From rows of (site, shift) pairs. A site that is listed with no shift must be empty.
+
+    site_levels: of each site, if some have fewer than `levels`.
+    """
+    moves = move_table(rows, levels, antiparallel=False)
+    shifts, own = (
+        np.asarray(moves.shifts),
+        levels if site_levels is None else site_levels[moves.sites],
+    )
+    (lowest, highest), top = value_bounds(shifts, own), own - 1
     is_listed = np.arange(shifts.shape[1]) < np.array([*map(len, rows)])[:, None]
     highest = np.where(is_listed & (shifts == 0), -top, highest)
     return Hops(**vars(moves), lowest=lowest.astype(np.int8), highest=highest.astype(np.int8))

@@ -19,7 +19,7 @@ EXAMPLES = Path(vmc.__file__).with_name("examples")
 HEISENBERG = {"model": "heisenberg"}
 # The lowest triplets of the ring of 48 by Bethe's ansatz, at q = π/6, π/3, …
 BETHE = [0.7929, 1.3824, 1.6133, 1.4243, 0.8666]
-LARGE = {
+LARGE: dict[str, Any] = {
     "ring_48": ({"kind": "chain", "extent": 48}, [[k / 6] for k in range(1, 6)]),
     "square_10x10": (
         {"kind": "square", "extent": [10, 10]},
@@ -27,7 +27,7 @@ LARGE = {
     ),
 }
 SQUARE = {"kind": "square", "extent": [4, 4]}
-SMALL = {
+SMALL: dict[str, Any] = {
     "ring_20": ({"kind": "chain", "extent": 20}, HEISENBERG, "Sz"),
     "square_4x4": (SQUARE, HEISENBERG, "Sz"),
     "j1j2_4x4": (SQUARE, {"model": "j1j2", "J2": 0.5}, "Sz"),

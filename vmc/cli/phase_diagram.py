@@ -11,6 +11,8 @@ FILE = "phase_diagram.json"
 
 def print_phase_diagram(folder: Path, diagram: PhaseDiagram) -> None:
     print(diagram)
+    if diagram.is_empty and (folder / FILE).exists():
+        return
     write_json(folder / FILE, diagram.summary())
     saved = [folder / FILE]
     if all(map(importlib.util.find_spec, ("matplotlib", "jinja2"))):

@@ -5,7 +5,7 @@ import functools
 import inspect
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from vmc import lattices, models
 from vmc.config.file import RUN_TABLES
@@ -55,8 +55,10 @@ def _custom_particles(
     particles: Particles | None = None,
     max_occupation: Occupations | None = None,
     double_occupancy: bool = True,
+    bosons: Particles | None = None,
 ) -> LatticeHamiltonian:
     keys: Table = {"electrons": electrons, "particles": particles, "max_occupation": max_occupation}
+    keys["bosons"] = bosons
     return ParticleHamiltonian(Operator(), lattice, double_occupancy=double_occupancy, **keys)
 
 
@@ -145,7 +147,7 @@ def _hamiltonian(
     numbers = {
         key: validate(key, value, Real) for key, value in filled.items() if key.casefold() in named
     }
-    hamiltonian, listed = _with_lists(hamiltonian, hamiltonian.lattice, lists, numbers)
+    hamiltonian, listed = _with_lists(hamiltonian, hamiltonian.lattice or lattice, lists, numbers)
     if disorder is not None:
         if not isinstance(disorder, dict):
             raise InputError("disorder is a table. Put its keys under [hamiltonian.disorder].")
@@ -155,7 +157,8 @@ def _hamiltonian(
     if species is not None:
         if not hamiltonian.space.has_particles:
             raise InputError("species counts particles, and the sites hold spins. Remove it.")
-        hamiltonian, listed["species"] = hamiltonian.with_species(species), species
+        hamiltonian = cast(ParticleHamiltonian, hamiltonian).with_species(species)
+        listed["species"] = species
     if late_sz is not None:
         hamiltonian = hamiltonian.replaced(total_sz=late_sz)
     if "spin" in arguments or late_sz is not None:  # A model that takes a spin takes a total_sz.

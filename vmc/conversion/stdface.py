@@ -77,7 +77,7 @@ class _Model:
         extent = np.diag(periods) if is_straight else periods
         self.lattice = self._cell(self.geometry) | {"extent": extent.tolist(), "double_bonds": True}
         self.lattice |= self._twist() | ({"layers": 2} if kind == KONDO else {})
-        self._layer = {"layer": 0} if kind == KONDO else {}
+        self._layer: Table = {"layer": 0} if kind == KONDO else {}
 
     def _size(self, name: str) -> int:
         if (size := self.keys.whole(name)) is None or size < 1:
@@ -161,7 +161,8 @@ class _Model:
             yield {"operators": operators, "coupling": sign + parameter, **where}
 
     def on_sites(self) -> Iterator[Table]:
-        everywhere, conducting = {"sites": "all"}, {"sites": "all"} | self._layer
+        everywhere: Table = {"sites": "all"}
+        conducting = everywhere | self._layer
         if self.kind == KONDO and self.geometry is FCC:
             everywhere = conducting
             self.said.append("On this lattice those programs put no field on the local spins.")

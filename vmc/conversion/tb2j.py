@@ -85,8 +85,8 @@ def from_tb2j(lines: list[Line], extent: Any, spin: Any, cutoff: float | None) -
         is_forward = (j, cells) > (i, back)
         tensors[(i, j, cells) if is_forward else (j, i, back)] += tensor if is_forward else tensor.T
     terms = [
-        {"operators": operators, "coupling": coupling, **between(*bond, len(names))}
-        for bond, tensor in tensors.items()
+        {"operators": operators, "coupling": coupling, **between(i, j, cells, len(names))}
+        for (i, j, cells), tensor in tensors.items()
         for operators, coupling in exchange_terms(tensor)
     ]
     if not terms:

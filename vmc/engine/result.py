@@ -34,7 +34,7 @@ class Result:
     autocorrelation_time: of the local energy, in sweeps. It is 1 for independent samples.
     acceptance: the share of the proposals that were accepted.
     n_sites, steps, devices: of the run.
-    total_sz, particles, electrons: the sector that the run is in, as under [hamiltonian].
+    total_sz, particles, electrons, species: the sector that the run is in, as under [hamiltonian].
     symmetry: the sector that the state is projected on, as the keys of a config.
     resumed_from: the steps at which the run was resumed.
     warnings: sentences to read before you quote the energy.
@@ -68,6 +68,7 @@ class Result:
     total_sz: float | None = None
     particles: int | None = None
     electrons: int | list[int] | None = None
+    species: list[int] | None = None
     symmetry: dict[str, Any]
     steps: int
     devices: int
@@ -146,7 +147,7 @@ class Result:
             figures.append(("gap", with_error(self.gap, self.gap_error or 0)))
         if self.stopped_early:
             figures.append(("training stopped early,", f"at step {self.steps}"))
-        numbers = {key: getattr(self, key) for key in SECTOR_KEYS}
+        numbers = {key: getattr(self, key) for key in (*SECTOR_KEYS, "species")}
         sector = [sector_text(key, value) for key, value in numbers.items() if value is not None]
         if sector := sector + [str(Symmetry(**self.symmetry))] * bool(self.symmetry):
             figures.append(("sector", ", ".join(sector)))

@@ -97,6 +97,8 @@ def _in_sector_of_start(request: EvolutionRequest) -> Schedule:
     """H in the start's sector of Sᶻ if both have one, and otherwise in all sectors at once."""
     schedule, start = request.schedule, request.start
     hamiltonian = schedule.hamiltonian
+    if hamiltonian.space.boson_stride:
+        raise InputError("Fermions beside bosons cannot be evolved in time. Use one of the two.")
     if start is None:
         return schedule
     _check_fit(start, hamiltonian)

@@ -6,7 +6,7 @@ be those of a subgroup, and a state then has one amplitude on each orbit for eac
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +74,7 @@ def lowest_energy(hamiltonian: LatticeHamiltonian, symmetry: Symmetry, ceiling: 
     """With the quantum numbers that are named. One above `ceiling` is only an upper bound."""
     symmetries, named = Symmetries(hamiltonian, [EVERYTHING]), symmetry.named
     symmetries.sector(named)
-    open_ = {key: "auto" for key in EVERYTHING.asked if key not in named.asked}
+    open_: dict[str, Any] = {key: "auto" for key in EVERYTHING.asked if key not in named.asked}
     sectors = symmetries.refinements(Symmetry(**vars(named) | open_))
     distinct: dict[bytes, Induced] = {}
     for each in map(Induced.of, sectors):

@@ -36,7 +36,7 @@ def sectors_left(hamiltonian: LatticeHamiltonian, of_ground_state: bool = True) 
 def _numbers_left(hamiltonian: ParticleHamiltonian, of_ground_state: bool) -> list[Charge]:
     sectors: list[Any] = list(hamiltonian.sectors_of_the_sites())
     if hamiltonian.conserved_numbers == 2:
-        swap = np.arange(hamiltonian.space.n_sites) ^ 1
+        swap, _ = hamiltonian.space.spin_reversal
         if len(Invariance(hamiltonian).axes()) == 3:
             sectors = [(up, down) for up, down in sectors if up - down in (0, 1)]
         elif not any(

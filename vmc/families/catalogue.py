@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from vmc.families.family import Entrant, Family, Need, Suggestion, errors_in_factor
+from vmc.families.fermions.clouds import CloudsFamily
 from vmc.families.fermions.family import BCSFamily, OccupationFamily, SlaterFamily
 from vmc.families.fermions.pairing import BogoliubovFamily
 from vmc.families.flows import (
@@ -54,6 +55,7 @@ FAMILIES: list[type[Family]] = [
     RBMFamily,
     JastrowFamily,
     OccupationFamily,
+    CloudsFamily,
     ResNetFamily,
     TransformerFamily,
     GroupCNNFamily,

@@ -89,7 +89,7 @@ class RBMFamily(Family):
     start: Literal["auto", "random", "product"] = "auto"
 
     kind = "rbm"
-    spaces = "spins", "bosons", "fermions"
+    spaces = "spins", "bosons", "fermions", "mixtures"
     size_key = "alpha"
 
     @classmethod
@@ -201,7 +201,7 @@ class SymmetricRBMFamily(ScheduledFamily):
     padded: bool | None = None
 
     kind = "symmetric_rbm"
-    spaces = "spins", "bosons", "fermions"
+    spaces = "spins", "bosons", "fermions", "mixtures"
     size_key = "alpha"
     is_scheduled_when_named = False  # The schedule would project it, and change its cell.
 

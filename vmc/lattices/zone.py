@@ -67,7 +67,7 @@ def _corners(crystal: Crystal) -> list[tuple[str, np.ndarray]]:
     cosine = first @ second / sizes[0] / sizes[1]
     if len(periods) == 2 and np.allclose([abs(cosine), sizes[0]], [0.5, sizes[1]], atol=1e-4):
         beside = np.sign(cosine) * second
-        named = [("K", (first + beside) / 3), ("M", first / 2)]
+        named = [("K", (first + beside) / 3), ("M" if _width(crystal) == 1 else "Γ", first / 2)]
     else:
         ends = np.cumsum(periods, axis=0) / 2
         named = [(_in_pi(end), end) for end in ends]

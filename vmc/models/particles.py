@@ -79,7 +79,8 @@ def kondo(
     operator = term(both, "cdag c", -t, shell=1, layer=0, add_conjugate=True)
     operator += term(both, "S.S", J, layer=[0, 1])
     operator += term(both, "n_up*n_down", U, layer=0) if U else Operator()
-    total = "any" if conduction == "any" else sites + (sites if conduction is None else conduction)
+    conduction_count = sites if conduction is None else conduction
+    total: Electrons = "any" if conduction_count == "any" else sites + conduction_count
     if electrons and conduction not in (None, "any") and sum(electrons) != total:
         raise InputError(
             f"electrons = {list(electrons)} does not add up to {conduction} conduction electrons "

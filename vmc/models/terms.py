@@ -207,8 +207,8 @@ def _in_layers(lattice: Lattice, found: Places, layer: Any) -> Places:
         return Places(sites, found.steps, found.further_steps)
     steps = np.zeros((*sites.shape, lattice.positions.shape[1]))
     if found.steps is not None:
-        known = [found.steps[:, None], *([found.further_steps] if width > 2 else [])]
-        known = np.concatenate(known, axis=1).repeat(len(chosen), axis=0)
+        parts: list[Any] = [found.steps[:, None], *([found.further_steps] if width > 2 else [])]
+        known = np.concatenate(parts, axis=1).repeat(len(chosen), axis=0)
         steps[:, 1:width, : known.shape[-1]] = known[:, : width - 1]
     heights = lattice.positions[sites % count]
     steps += heights - heights[:, :1]

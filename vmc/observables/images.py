@@ -61,7 +61,9 @@ class Images:
         rng, chances = np.random.default_rng(0), draw.weights / draw.weights.sum()
         configs = draw.configs[rng.choice(len(chances), COMPARED_CONFIGS, p=chances)]
         logs = np.asarray(log_amplitudes(draw.psi, configs), complex)
-        signs = ParticleImages(self._space.is_fermionic, None, None)
+        signs = ParticleImages(
+            self._space.is_fermionic, None, None, boson_stride=self._space.boson_stride
+        )
 
         def keeps(g: Transformation) -> bool:
             modes, angles, conjugates = (part[0] for part in self._image([g]))

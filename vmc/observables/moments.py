@@ -34,7 +34,7 @@ def _squared(signs: np.ndarray, words: Words) -> Operator:
 def _scalar_square(signs: np.ndarray, space: SpinSpace) -> Operator:
     """M·M, in the symbols that expand into the fewest products."""
     in_plane = [(1.0, "Sx", "Sx"), (1.0, "Sy", "Sy")]
-    if space.modes_per_site == 2:
+    if space.has_electrons:
         in_plane = [(0.5, "Sp", "Sm"), (0.5, "Sm", "Sp")]
     return _squared(signs, [*in_plane, (1, "Sz", "Sz")])
 

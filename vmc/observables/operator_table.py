@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ansatz.core.particle_signs import flipping_sign, strings
+from ansatz.core.particle_signs import move_signs
 from ansatz.core.updates import amplitude_ratios, has_own_updates
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.numerics.chunking import map_chunks, sum_chunks
@@ -139,7 +139,7 @@ class OperatorTable:
         moved = dataclasses.replace(moves, sites=image.modes[moves.sites])
         ratios, seen = amplitude_ratios(psi, configs, moved, wanted), configs[:, image.modes]
         for rows, own in [(seen, moves), (configs, moved)] if self.elements.has_string else []:
-            ratios *= flipping_sign(strings(rows)[:, own.sites], own.sites, own.shifts != 0)
+            ratios *= move_signs(rows, own, self.elements.boson_stride)
         change = moves.changes(seen)
         angles = (image.angles[change.sites] * (change.new - change.old) / 2).sum(axis=-1)
         ratios = jnp.where(jnp.isinf(ratios), ratios, ratios * jnp.exp(-1j * angles))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
+from ansatz.core.particle_signs import occupied
 from ansatz.core.wavefunction import Wavefunction
 from ansatz.derivatives.batched import log_amplitudes
 from vmc.observables.jackknife import BLOCKS, Arrays, Draw, Probe
@@ -60,8 +61,9 @@ class Renyi(Probe):
         logs = _logs(psi, self._space, configs)
         if not self._space.is_fermionic:
             return logs
-        outside_below = ((configs > 0) & ~self._inside).cumsum(axis=1)
-        return logs + 1j * np.pi * (outside_below * ((configs > 0) & self._inside)).sum(axis=1)
+        filled = occupied(configs, self._space.boson_stride)
+        outside_below = (filled & ~self._inside).cumsum(axis=1)
+        return logs + 1j * np.pi * (outside_below * (filled & self._inside)).sum(axis=1)
 
     def _purity(self, configs: np.ndarray, amplitudes: np.ndarray) -> float:
         parts = configs[:, self._inside], configs[:, ~self._inside]

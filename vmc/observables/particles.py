@@ -1,6 +1,7 @@
 """Densities of particles, their correlations, the one-body density matrix, and pairs."""
 
 import itertools
+from typing import cast
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,6 +13,7 @@ from vmc.observables.operator_table import OperatorTable
 from vmc.observables.spins import at_pairs, at_sites, nearest_bonds, plane_waves, sublattice_signs
 from vmc.operators.algebra import ANNIHILATORS, Operator, c, cdag, hermitian_parts, on_site, total
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
+from vmc.spaces.mixtures import MixtureSpace
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
 from vmc.symmetry.full_group import FullGroup
@@ -24,7 +26,7 @@ PAULIS = np.array([[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]], [[0, -
 
 def _creators(hamiltonian: ParticleHamiltonian) -> dict[str, str]:
     """The symbol that adds each kind of particle, by the ending of that kind's names."""
-    if hamiltonian.space.modes_per_site == 2:
+    if hamiltonian.space.has_electrons:
         return {"_up": "cdag_up", "_down": "cdag_down"}
     return {"": "cdag" if hamiltonian.space.is_fermionic else "bdag"}
 
@@ -50,16 +52,24 @@ class Densities(Probe):
         sums = {"density": draw.block_sums(occupations.sum(axis=-1))}
         if self._space.site_states.shape == (4, 2):
             sums["double_occupancy"] = draw.block_sums(occupations.prod(axis=-1).mean(axis=-1))
+        if self._space.boson_stride:
+            numbers = cast(MixtureSpace, self._space).boson_numbers(draw.configs)
+            sums["boson_density"] = draw.block_sums(numbers)
+            sums["bosons_at_cap"] = draw.block_sums(
+                (numbers == self._space.levels - 1).mean(axis=-1)
+            )
         return sums
 
     def values(self, means: Arrays) -> Arrays:
-        values = {name: x for name, x in means.items() if name in ("density", "double_occupancy")}
+        names = "density", "double_occupancy", "boson_density", "bosons_at_cap"
+        values = {name: x for name, x in means.items() if name in names}
         if self._signs is not None:
             values["imbalance"] = (means["density"] * self._signs).mean(axis=1)
         return values
 
     def mean_values(self, means: Arrays, group: FullGroup) -> Arrays:
-        return self.values(means | {"density": group.mean(means["density"], at_sites)})
+        on_sites = means.keys() & {"density", "boson_density"}
+        return self.values(means | {name: group.mean(means[name], at_sites) for name in on_sites})
 
 
 class ChargeCorrelations(Probe):
@@ -173,7 +183,7 @@ class Pairs(Probe):
             phases = lattice.boundary_phases(bonds[:, 0], bonds[:, 1], steps)
 
         def pair(i: int, j: int) -> Operator:
-            if space.modes_per_site == 1 or i == j:
+            if not space.has_electrons or i == j:
                 return on_site(removes[-1], j) @ on_site(removes[0], i)
             return (c(j, "down") @ c(i, "up") - c(j, "up") @ c(i, "down")) / 2**0.5
 
@@ -182,7 +192,7 @@ class Pairs(Probe):
         }
         if space.site_states.sum(axis=1).max() > 1:
             places["pair_on_site"] = [pair(site, site) for site in sites]
-        if space.modes_per_site == 2 and steps is not None and steps.shape[1] == 2:
+        if space.has_electrons and steps is not None and steps.shape[1] == 2:
             waves, shapes = [Operator() for _ in sites], np.cos(2 * np.arctan2(*steps.T[::-1])) / 2
             for (i, j), shape, phase in zip(bonds.tolist(), shapes.round(12), phases, strict=True):
                 waves[i] += shape * phase * pair(i, j)

@@ -50,7 +50,7 @@ BUILT_IN_NAMES = re.compile(
     r"|(bond_)?ss|structure_factor(_z)?|total_spin_squared|dimer|renyi2|fidelity(_susceptibility_.*)?"
 )
 PARTICLE_NAMES = re.compile(
-    r"density|double_occupancy|imbalance|nn|charge_structure_factor|pair_(bond|on_site|d_wave)"
+    r"(boson_)?density|bosons_at_cap|double_occupancy|imbalance|nn|charge_structure_factor|pair_(bond|on_site|d_wave)"
     r"|(one_body|momentum_distribution)(_up|_down)?"
 )
 

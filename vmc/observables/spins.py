@@ -57,8 +57,9 @@ def plane_waves(lattice: Lattice | None, twisted: bool = False) -> tuple[np.ndar
 
 def spins_along_z(space: SpinSpace, configs: np.ndarray) -> np.ndarray:
     """Sᶻ on each site of the lattice."""
-    if space.modes_per_site == 2:
-        return (configs[:, ::2] - configs[:, 1::2]) / 4
+    if space.has_electrons:
+        width = space.modes_per_site
+        return (configs[:, ::width] - configs[:, 1::width]) / 4
     return configs / 2
 
 

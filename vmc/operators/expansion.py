@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ansatz.core.particle_signs import of_fermions
 from vmc.operators.algebra import (
     SPIN_SYMBOLS,
     Operator,
@@ -45,10 +46,12 @@ class Basis(NamedTuple):
     shifts: np.ndarray
     blocks: list[np.ndarray]
     is_fermionic: bool = False
+    boson_stride: int = 0
 
     def anticommuting(self, product: Product) -> list[int]:
         """The sites of a product's factors that anticommute."""
-        return [site for site, b in product if self.shifts[b]] if self.is_fermionic else []
+        moved = [site for site, b in product if self.shifts[b]] if self.is_fermionic else []
+        return [site for site in moved if of_fermions(site, self.boson_stride)]
 
     def decompose(self, matrix: np.ndarray) -> Combination:
         size = len(matrix)
@@ -119,18 +122,22 @@ def on_modes(term: Term, space: SpinSpace, may_be_odd: bool = False) -> list[Ter
     width, known = space.modes_per_site, space.operators
     bare = [k for k, symbol in enumerate(symbols) if symbol in ("c", "cdag")]
     hops = [bare[k : k + 2] for k in range(0, len(bare), 2)]
-    if width == 2 and hops and all({symbols[k] for k in hop} == {"c", "cdag"} for hop in hops):
+    if (
+        space.has_electrons
+        and hops
+        and all({symbols[k] for k in hop} == {"c", "cdag"} for hop in hops)
+    ):
         check_term_count(2 ** len(hops))
         each = (_with_spin(term, hops[0], spin) for spin in ("up", "down"))
         return [part for with_spin in each for part in on_modes(with_spin, space)]
-    if space.is_fermionic and {"b", "bdag"} & {*symbols}:
+    if space.is_fermionic and "b" not in known and {"b", "bdag"} & {*symbols}:
         raise InputError(
-            f"The term {term} acts on bosons, and there are {space}. For bosons, give particles "
-            "and max_occupation."
+            f"The term {term} acts on bosons, and there are {space}. For bosons alone, give "
+            'particles and max_occupation. Beside fermions, give bosons = "any" and max_occupation.'
         )
     if strays := [symbol for symbol in symbols if symbol not in known]:
         cure = ", ".join(known)
-        if width > 1:
+        if space.has_electrons:
             cure += ", or cdag and c in turn, where each such hop is summed over both spins"
         raise InputError(
             f"The term {term} has {strays[0]}, which does not act on {space}. Use {cure}."
@@ -156,7 +163,9 @@ class Expansion:
 
     def __init__(self, operator: Operator, space: SpinSpace) -> None:
         self._space, self._sizes = space, tuple(sorted(set(space.site_levels)))
-        self.basis = local_basis(self._sizes)._replace(is_fermionic=space.is_fermionic)
+        self.basis = local_basis(self._sizes)._replace(
+            is_fermionic=space.is_fermionic, boson_stride=space.boson_stride
+        )
         self._origins: dict[Product, Term] = {}
         self.coefficients = _collect(self._expand(operator))
 
@@ -176,7 +185,7 @@ class Expansion:
             words[site] += (symbol,)
         sites, coupling = sorted(words), term.coupling
         if self.basis.is_fermionic:
-            coupling *= sorting_sign([site for symbol, site in term.factors if symbol != "n"])
+            coupling *= sorting_sign([site for symbol, site in term.factors if symbol[0] == "c"])
         sized = tuple((words[site], self._space.site_levels[site]) for site in sites)
         for indices, weight in _expand_words(sized, self._sizes):
             product = tuple((site, b) for site, b in zip(sites, indices, strict=True) if b)

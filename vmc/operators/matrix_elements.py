@@ -54,6 +54,7 @@ class MatrixElements:
     move_terms: Polynomials
     # For fermions, whether each of those matrices has the sign of the modes below it.
     has_string: tuple[bool, ...] = static(default=())
+    boson_stride: int = static(default=0)
 
     @property
     def entries_per_config(self) -> int:
@@ -82,9 +83,8 @@ class MatrixElements:
         entries = configs.__array_namespace__().asarray(self.row_entries)
         features = entries[:, level_index(configs.T, self.moves.levels)]
         if any(self.has_string):
-            features = features * (
-                1 + (strings(configs).T - 1) * np.reshape(self.has_string, (-1, 1, 1))
-            )
+            signs = strings(configs, self.boson_stride).T
+            features = features * (1 + (signs - 1) * np.reshape(self.has_string, (-1, 1, 1)))
         return features.reshape(-1, len(configs))
 
     def neighbours(self, configs: Any) -> tuple[Array, Array]:
@@ -146,4 +146,5 @@ def tabulated_rows(
 
     entries = basis.matrices[used].sum(axis=2)
     has_string = tuple(map(bool, basis.shifts[used])) if basis.is_fermionic else ()
-    return MatrixElements(moves, entries, polynomials(diagonal), polynomials(moving), has_string)
+    tables = polynomials(diagonal), polynomials(moving)
+    return MatrixElements(moves, entries, *tables, has_string, basis.boson_stride)

@@ -120,6 +120,11 @@ class AnyHamiltonian:
         return None
 
     @property
+    def shares(self) -> list[int] | None:
+        """The number of particles of each species, if there are several and all are fixed."""
+        return None
+
+    @property
     def sector_keys(self) -> Table:
         """Its sector, as the key of a config. It is empty if no number is fixed."""
         return {}

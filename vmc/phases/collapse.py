@@ -18,6 +18,8 @@ from vmc.support.tables import Table
 FEWEST_SIZES = 3
 # Of the polynomials that stand for f and for log g.
 DEGREE = 3
+# Of the range of the values. No cubic follows a scaling function more closely.
+CUBIC_MISS = 3e-3
 # The window in u shrinks by this factor, for as long as that halves a misfit.
 NARROWING = 0.7
 GOOD_MISFIT, POOR_MISFIT = 2, 4
@@ -103,8 +105,10 @@ def collapse_of(ratio: Family, order: Family | None, transition: Transition) -> 
     coupling, (inverse, error), *others = zip(
         best.exponents.tolist(), best.errors.tolist(), strict=True
     )
+    ratios = kept.where(kept.is_order == 0)
+    miss = best.misfit**0.5 * np.median(ratios.errors) / np.ptp(ratios.values)
     warning = (
-        f"The curves do not collapse, with χ² = {best.misfit:.2g} per degree of freedom, so these "
+        f"The curves do not collapse, by about {miss:.1%} of their range, so these "
         "exponents hold only for these sizes. Use larger ones, nearer to the transition."
     )
     return Collapse(
@@ -117,7 +121,7 @@ def collapse_of(ratio: Family, order: Family | None, transition: Transition) -> 
         two_beta_over_nu=others[0] if others else None,
         misfit=best.misfit,
         window=float(abs(kept.scaled(best.exponents)).max()),
-        warnings=[warning] if best.misfit > POOR_MISFIT else [],
+        warnings=[warning] if best.misfit > POOR_MISFIT and miss > CUBIC_MISS else [],
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from vmc.phases.collapse import Collapse, collapse_of
 from vmc.phases.levels import level_differences, scaled_gaps
 from vmc.phases.ratios import ORDER, RATIO, with_correlation_ratios
-from vmc.phases.scan import Family, Scan
+from vmc.phases.scan import Family, Scan, with_exact_values
 from vmc.phases.staircases import Staircase, staircases
 from vmc.phases.transitions import USUAL_POWERS, Kind, Transition, transitions_of
 from vmc.storage.best_energy import EXACT
@@ -32,7 +32,7 @@ MOST_LEVELS, FEWEST_SECTORS = 4, 3
 NOTHING_FOUND = (
     "No curves cross by more than their errors, and there are too few sectors for m(h) or n(μ). "
     "Sweep a coupling across the transition on several sizes, and measure a Binder ratio or the "
-    "correlations; or sweep the sectors too."
+    "correlations; or sweep the sectors too. A Python function has its size in a key L."
 )
 
 
@@ -113,7 +113,8 @@ def phase_diagram(
     """
     results = sweep if isinstance(sweep, SweepResults) else load_sweep(sweep)
     of, power = validate("of", of, Names | None), validate("power", power, Positive | None)
-    scan = Scan(with_correlation_ratios(results), validate("along", along, str | None))
+    along = validate("along", along, str | None)
+    scan = Scan(with_correlation_ratios(with_exact_values(results)), along)
     names = names_in(scan.results.finished)
     order = None if order is None else pick("order =", order, names)
     known = [
@@ -186,7 +187,8 @@ def _warnings(scan: Scan, findings: list[Finding]) -> list[str]:
     results, warnings = scan.results, []
     if unfinished := len(results.rows) - len(results.finished):
         warnings.append(f"{unfinished} of the runs are not finished, and are left out.")
-    poor = sum(row["verdict"] not in (None, "converged") for row in results.finished)
+    trained = (row for row in results.finished if row["exact_energy"] is None)
+    poor = sum(row["verdict"] not in (None, "converged") for row in trained)
     if poor and any(each.family.method != EXACT for each in findings if each.transitions):
         warnings.append(
             f"{poor} of the runs are not converged, which may move a transition by more than its "

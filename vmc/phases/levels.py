@@ -17,17 +17,19 @@ Level = tuple[Table, dict[float, tuple[float, float]]]
 def level_differences(scan: Scan, most: float) -> Iterator[Family]:
     """For each pair of levels, unless a size has over `most` of them.
 
-    The quantum numbers of a level may change with the size, so levels count by their order.
+    Two levels are a pair whatever their quantum numbers, which may change with the size. Of more,
+    a size counts only if they are named as those of the largest are.
     """
     for point, sizes in _levels(scan):
-        count = len(sizes[-1][1])
-        for first, second in itertools.combinations(range(count if count <= most else 0), 2):
-            curves = [
-                _difference(length, own[second], own[first])
-                for length, own in sizes
-                if len(own) == count
-            ]
-            upper, lower = (label_of(sizes[-1][1][k][0]) for k in (second, first))
+        names = [label_of(keys) for keys, _ in sizes[-1][1]]
+        for lower, upper in itertools.combinations(names if len(names) <= most else [], 2):
+            curves = []
+            for length, levels in sizes:
+                own = {label_of(level[0]): level for level in levels}
+                if own.keys() != {*names} and len(own) == len(names) == 2:
+                    own = dict(zip(names, levels, strict=True))
+                if {lower, upper} <= own.keys():
+                    curves.append(_difference(length, own[upper], own[lower]))
             curves = [curve for curve in curves if len(curve.couplings) > 1]
             yield Family(f"E({upper}) − E({lower})", point, curves, scan.energy_method)
 

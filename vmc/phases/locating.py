@@ -37,16 +37,18 @@ class _Fit(NamedTuple):
         powers = np.arange(1, len(self.covariance))
         return _Fit(self.polynomial.deriv(), self.covariance[1:, 1:] * np.outer(powers, powers))
 
-    def root(self, reach: float) -> tuple[float, float]:
-        """The nearest one, with its error. With none within reach, it is 0 ± that."""
+    def root(self, low: float, high: float) -> Place | None:
+        """Of those between these bounds, the nearest to zero."""
         roots = np.asarray(self.polynomial.roots(), complex)
-        roots = roots[np.isreal(roots) & (abs(roots) <= reach)].real
+        roots = roots[np.isreal(roots) & (roots.real >= low) & (roots.real <= high)].real
         if not len(roots):
-            return 0.0, reach
+            return None
         root = roots[abs(roots).argmin()]
         powers = root ** np.arange(len(self.covariance))
         noise = np.sqrt(powers @ self.covariance @ powers)
-        return float(root), float(min(noise / abs(self.polynomial.deriv()(root)), reach))
+        return Place(
+            float(root), float(min(noise / abs(self.polynomial.deriv()(root)), high - low))
+        )
 
 
 def uncertainties(curve: Curve) -> np.ndarray:
@@ -78,29 +80,44 @@ def crossings(curve: Curve, other: Curve | None = None) -> list[Place]:
                 noise = errors[[left, right]].max() / abs(differences[left] - differences[right])
                 found.append(Place(start, reach * np.hypot(noise, share * (1 - share))))
             else:
-                found.append(_zero(lambda *at: _near(curve, *at) - _near(other, *at), start, reach))
+                bracket = grid[left], grid[right]
+                at, error = _zero(lambda *x: _near(curve, *x) - _near(other, *x), start, bracket)
+                # Two degrees may agree by chance, so a part of the bend counts too.
+                found.append(Place(at, float(np.hypot(error, (at - start) / 4))))
     return found
 
 
-def peaks(curve: Curve) -> list[Place]:
-    """Where it is highest, if it is clearly lower on either side."""
-    top, errors = int(curve.values.argmax()), uncertainties(curve)
-    is_lower = curve.values[top] - curve.values > SIGNIFICANT * np.hypot(errors, errors[top])
-    if not (is_lower[:top].any() and is_lower[top:].any()):
-        return []
-    left, right = np.flatnonzero(is_lower[:top])[-1], top + np.flatnonzero(is_lower[top:])[0]
-    reach = (curve.couplings[right] - curve.couplings[left]) / 2
-    if len(curve.couplings) == 3:  # They tell nothing of how lopsided the peak is.
-        step, error = _near(curve, curve.couplings[top], 0, 1).slope.root(reach)
-        return [Place(curve.couplings[top] + step, float(np.hypot(error, reach / 4)))]
-    return [_zero(lambda at, less: _near(curve, at, less, 1).slope, curve.couplings[top], reach)]
+def peaks(curve: Curve) -> Iterator[Place]:
+    """Each maximum from which it clearly falls on either side, before it rises higher."""
+    couplings, values, errors = curve.couplings, curve.values, uncertainties(curve)
+    for top in range(1, len(values) - 1):
+        is_lower = values[top] - values > SIGNIFICANT * np.hypot(errors, errors[top])
+        before = np.flatnonzero((is_lower | (values >= values[top]))[:top])
+        after = top + np.flatnonzero((is_lower | (values > values[top]))[top:])
+        if not (len(before) and len(after) and is_lower[before[-1]] and is_lower[after[0]]):
+            continue
+        bracket = couplings[before[-1]], couplings[after[0]]
+        place = _zero(lambda at, less: _near(curve, at, less, 1).slope, couplings[top], bracket)
+        if len(couplings) == 3:  # They tell nothing of how lopsided the peak is.
+            place = place._replace(error=float(np.hypot(place.error, np.ptp(bracket) / 8)))
+        yield place
 
 
-def _zero(fit: Callable[[float, int], _Fit], start: float, reach: float) -> Place:
-    """Its error includes half of the change when the polynomials lose a degree."""
-    start += fit(start, 0).root(reach)[0]
-    (step, error), (rougher, _) = (fit(start, less).root(reach) for less in (0, 1))
-    return Place(float(start + step), float(np.hypot(error, (step - rougher) / 2)))
+def _zero(fit: Callable[[float, int], _Fit], start: float, bracket: tuple[float, float]) -> Place:
+    """Its error includes half of the change when the polynomials lose a degree.
+
+    If they have no zero between the two points that bracket it, it may be anywhere there.
+    """
+
+    def root(around: float, less: int) -> Place | None:
+        step = fit(around, less).root(bracket[0] - around, bracket[1] - around)
+        return step and step._replace(coupling=float(around + step.coupling))
+
+    if not (first := root(start, 0)):
+        return Place(float(start), float(np.ptp(bracket) / 2))
+    best, rougher = root(first.coupling, 0) or first, root(first.coupling, 1)
+    change = best.coupling - (rougher.coupling if rougher else start)
+    return best._replace(error=float(np.hypot(best.error, change / 2)))
 
 
 def _near(curve: Curve, coupling: float, less: int, derivative: int = 0) -> _Fit:

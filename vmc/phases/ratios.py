@@ -91,11 +91,17 @@ def _structure_factors(results: SweepResults, row: Table) -> dict[tuple[str, str
     return found
 
 
+def _values_and_errors(entry: Table) -> np.ndarray:
+    if (exact := entry.get("exact")) is not None:
+        return np.array([exact, np.zeros(len(exact))], float)
+    return np.array([entry["value"], entry["error"]], float)
+
+
 def _stored(content: Table) -> Iterator[tuple[str, StructureFactor]]:
     entries = content["observables"]
     grid = np.array(content.get("wave_vectors")), np.array(content.get("zone_periods"))
     arrays = {
-        name: np.array([entries[name]["value"], entries[name]["error"]], float)
+        name: _values_and_errors(entries[name])
         for name in ("structure_factor_z", "structure_factor", "charge_structure_factor")
         if name in entries
     }

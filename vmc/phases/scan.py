@@ -13,12 +13,13 @@ import numpy as np
 from vmc.storage.best_energy import EXACT
 from vmc.support.checks import pick
 from vmc.support.tables import Table
-from vmc.sweeps.best_estimates import best_source
-from vmc.sweeps.records import estimates_in
+from vmc.sweeps.best_estimates import PURE, best_source
+from vmc.sweeps.records import estimates_in, measured_numbers
 from vmc.sweeps.results import SweepResults
 from vmc.sweeps.sizes import energy_excess, growing_axes, is_physical, lowest_by
 from vmc.symmetry.sector_survey import SECTOR_KEYS
 
+DIAGONALISED = "exact"
 # Keys that choose a level of one Hamiltonian, by how they begin or end.
 LEVEL_TABLES = ("symmetry.", "excited.")
 LEVEL_ENDINGS = (*SECTOR_KEYS, "momentum", "point_group", "spin_inversion")
@@ -58,10 +59,12 @@ class Scan:
 
     @functools.cached_property
     def rows(self) -> list[Table]:
-        """Means over any disorder. A function that saves no run has its size in a key L."""
-        rows = self.results.averages or self.results.finished
-        sized = (row | {"n_sites": row.get("n_sites") or row.get("L") or 1} for row in rows)
-        return [{"verdict": None} | row for row in sized]
+        """Means over any disorder."""
+        return _sized(self.results.averages) or self.runs
+
+    @functools.cached_property
+    def runs(self) -> list[Table]:
+        return _sized(self.results.finished)
 
     @functools.cached_property
     def _physical_keys(self) -> list[str]:
@@ -130,14 +133,17 @@ class Scan:
 
     @functools.cached_property
     def energy_method(self) -> str | None:
+        if not self.results.averages and all(x["exact_energy"] is not None for x in self.rows):
+            return DIAGONALISED
         return best_source(self.results.finished, "energy").method
 
     def energy(self, row: Table) -> tuple[float, float]:
-        """The best that all runs have. It is as uncertain as its verdict says, if not projected."""
+        """The exact one, or else the best that all runs have, as uncertain as its verdict says."""
+        if row.get("exact_energy") is not None and "realisations" not in row:
+            return row["exact_energy"], 0.0
         value, error = estimates_in(row)[self._energy_column]
-        return value, error if self.energy_method == EXACT else math.hypot(
-            error, energy_excess(row)
-        )
+        is_exact = self.energy_method == EXACT
+        return value, error if is_exact else math.hypot(error, energy_excess(row))
 
     def has_energy(self, row: Table) -> bool:
         return self._energy_column in estimates_in(row)
@@ -145,6 +151,25 @@ class Scan:
     @functools.cached_property
     def _energy_column(self) -> str:
         return best_source(self.results.finished, "energy").column
+
+
+def _sized(rows: list[Table]) -> list[Table]:
+    """A function that saves no run has its size in a key L."""
+    sized = (row | {"n_sites": row.get("n_sites") or row.get("L") or 1} for row in rows)
+    return [{"verdict": None} | row for row in sized]
+
+
+def with_exact_values(results: SweepResults) -> SweepResults:
+    """A run that was diagonalised gives those numbers, since even a good state shifts a ratio."""
+
+    def columns(row: Table) -> Iterator[tuple[str, float]]:
+        step = row["steps"] if row["status"] == "finished" else None
+        for name, entry in measured_numbers(results.path / row["folder"], step).items():
+            for column in (name, name + PURE) if entry["exact"] is not None else ():
+                if row.get(column) is not None:
+                    yield from ((column, entry["exact"]), (f"{column}_error", 0.0))
+
+    return dataclasses.replace(results, rows=[row | dict(columns(row)) for row in results.rows])
 
 
 def grouped(rows: list[Table], keys: list[str]) -> Iterator[tuple[Table, list[Table]]]:

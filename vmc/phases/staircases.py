@@ -76,14 +76,29 @@ class Staircase:
 
 def staircases(scan: Scan, fewest: int) -> Iterator[Staircase]:
     """fewest: sectors. Sᶻ is followed at each number of particles, and that over all Sᶻ."""
+    realisation = [key for key in [scan.results.disorder_key] if key]
     for number in SYMBOLS if scan.level_keys else []:
-        rows = [x for x in scan.rows if type(x.get(number)) in (int, float) and scan.has_energy(x)]
+        rows = [x for x in scan.runs if type(x.get(number)) in (int, float) and scan.has_energy(x)]
         fixed = [key for key in NUMBERS if number == "total_sz" and any(x.get(key) for x in rows)]
         for point, own in grouped(rows, [*scan.model_keys, *fixed, "n_sites"]):
-            levels = sorted(_Level(x[number], *scan.energy(x)) for x in lowest_by(own, number))
-            if len(levels) >= fewest:
-                sites = point.pop("n_sites")
-                yield _staircase(number, sites, point, levels, scan.energy_method)
+            sites, each = point.pop("n_sites"), []
+            for _, runs in grouped(own, realisation):
+                levels = sorted(_Level(x[number], *scan.energy(x)) for x in lowest_by(runs, number))
+                if len(levels) >= fewest:
+                    each.append(_staircase(number, sites, point, levels, scan.energy_method))
+            if each:
+                yield _mean_of(each)
+
+
+def _mean_of(each: list[Staircase]) -> Staircase:
+    """Over realisations of the disorder, whose steps lie at different fields."""
+    steps, height = [], sum(own.steps[0].before for own in each) / len(each)
+    for step in sorted(step for own in each for step in own.steps):
+        rise = (step.after - step.before) / len(each)
+        steps.append(step._replace(before=height, after=(height := height + rise)))
+    skipped = sorted(set.intersection(*(set(own.skipped) for own in each)))
+    warnings = [*dict.fromkeys(warning for own in each for warning in own.warnings)]
+    return dataclasses.replace(each[0], steps=steps, skipped=skipped, warnings=warnings)
 
 
 def _staircase(

@@ -79,7 +79,15 @@ def transitions_of(family: Family, kind: Kind, along: str, power: float) -> Iter
     for end in last:
         sightings = [nearest(own, end) for own in sizes if own]
         sightings = [each for each in sightings if nearest(last, each) == end]
-        (coupling, error, drift), warnings = _extrapolated(sightings, power), []
+        (coupling, error, drift, left_out), warnings = _extrapolated(sightings, power), []
+        swept = np.concatenate([curve.couplings for curve in family.curves])
+        if left_out:
+            warnings.append(
+                f"Its smallest sizes, up to L = {sightings[left_out - 1].length:.3g}, do not fit "
+                "the drift of the others, and are left out of it. Add a larger size."
+            )
+        if not swept.min() <= coupling <= swept.max():
+            warnings.append("It tends to a coupling past those that were swept. Widen their range.")
         if drift is None:
             warnings.append("Its drift with size is unknown, and is not in its error. Add a size.")
         if not sizes[-1]:
@@ -95,14 +103,17 @@ def _places(family: Family, kind: Kind) -> list[tuple[tuple[float, ...], list[Pl
     if kind == "crossing":
         pairs = itertools.pairwise(family.curves)
         return [((small.length, large.length), crossings(large, small)) for small, large in pairs]
-    return [((x.length,), peaks(x) if kind == "peak" else crossings(x)) for x in family.curves]
+    find = peaks if kind == "peak" else crossings
+    return [((x.length,), [*find(x)]) for x in family.curves]
 
 
-def _extrapolated(sightings: list[Sighting], power: float) -> tuple[float, float, float | None]:
-    """The coupling at infinite size, its error and its drift, without small sizes that misfit."""
+def _extrapolated(
+    sightings: list[Sighting], power: float, left_out: int = 0
+) -> tuple[float, float, float | None, int]:
+    """The coupling at infinite size, its error, its drift, and the small sizes that misfit."""
     last = sightings[-1]
     if len(sightings) == 1:
-        return last.coupling, last.error, None
+        return last.coupling, last.error, None, left_out
     lengths, values, errors = np.array([(x.length, x.coupling, x.error) for x in sightings]).T
     design = (lengths[:, None] / last.length) ** [0, -power] / errors[:, None]
     solver = np.linalg.pinv(design)
@@ -110,7 +121,7 @@ def _extrapolated(sightings: list[Sighting], power: float) -> tuple[float, float
     misses = design @ [limit, step] - values / errors
     misfit = misses @ misses / (len(values) - 2) if len(values) > 2 else 0
     if misfit > LARGEST_MISFIT:
-        return _extrapolated(sightings[1:], power)
+        return _extrapolated(sightings[1:], power, left_out + 1)
     # The power is only a guess, and so the step to infinite size is.
     error = np.hypot(np.linalg.norm(solver[0]) * max(misfit, 1) ** 0.5, step / 2)
-    return float(limit), float(error), float(step * last.length**power)
+    return float(limit), float(error), float(step * last.length**power), left_out

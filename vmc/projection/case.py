@@ -48,6 +48,8 @@ def why_not(trained: Trained) -> str | None:
         return "Green's function Monte Carlo is for lattice models. Quote the variational energy."
     if not len(hamiltonian.elements.moves):
         return "H is diagonal, so no walker could hop. Quote the variational energy."
+    if hamiltonian.space.boson_stride:
+        return "Fermions beside bosons cannot be projected. Quote the variational energy."
     if trained.is_excited:
         return _excited(trained, "It was trained to stay above other states")
     if not trained.named.symmetry.asked:

@@ -143,7 +143,7 @@ def heat_maps(scan: Scan, found: list[Table], transitions: list[Transition]) -> 
             figure.colorbar(own.pcolormesh(*grid, shading="nearest"), label=name[:LONGEST_LABEL])
             own.set(xlabel=across[:LONGEST_LABEL], ylabel=up[:LONGEST_LABEL])
             own.set_title(label_of(point)[: 2 * LONGEST_LABEL], fontsize="small")
-            own.autoscale(False)
+            own.set(xlim=own.get_xlim(), ylim=own.get_ylim())  # No transition widens them.
             for each in (x for x in transitions if point.items() <= x.point.items()):
                 own.errorbar(
                     each.coupling, each.point[up], xerr=each.error, fmt="o", c="red", **POINTS

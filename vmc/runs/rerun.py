@@ -20,6 +20,7 @@ from vmc.runs.runner import Stored
 from vmc.storage.folder import CONFIG, RunFolder, stored_survey
 from vmc.support.checks import Index, validate
 from vmc.support.efforts import LanczosSteps
+from vmc.support.errors import InputError
 from vmc.support.tables import Table, flattened, overridden, section, with_known_keys
 from vmc.training.defaults import with_more_effort
 from vmc.training.further import with_reserve

@@ -85,9 +85,12 @@ class ParticleSpace(SpinSpace):
 
     @property
     def charge_weights(self) -> np.ndarray:
-        if len(self.numbers) < 2:
-            return super().charge_weights
-        return np.tile(np.eye(2, dtype=int), self.lattice_sites)
+        return self.number_weights(len(self.numbers))
+
+    def number_weights(self, count: int) -> Int[np.ndarray, "numbers modes"]:
+        """For so many numbers, 1 at the modes that each counts: all, or those of one spin."""
+        on_site = np.eye(2, dtype=int) if count == 2 else np.ones((count, self.modes_per_site), int)
+        return np.tile(on_site, self.lattice_sites)
 
     @functools.cached_property
     def dimension(self) -> int:
@@ -120,7 +123,8 @@ class ParticleSpace(SpinSpace):
         return self.as_spins.holds(configs) if self.is_constrained else super().holds(configs)
 
     def count_fixed_by(self, permutation: np.ndarray, flip: bool) -> int:
-        return (self.as_spins if self.conditions else super()).count_fixed_by(permutation, flip)
+        count = self.as_spins.count_fixed_by if self.conditions else super().count_fixed_by
+        return count(permutation, flip)
 
     def guarded(self, moves: Moves, keeps_sz: bool = True) -> Moves:
         if not keeps_sz:
@@ -160,7 +164,7 @@ class ParticleSpace(SpinSpace):
 
     @property
     def can_turn_spins(self) -> bool:
-        return self.modes_per_site == 2
+        return self.has_electrons
 
     @property
     def why_no_spin_reversal(self) -> str | None:
@@ -171,7 +175,7 @@ class ParticleSpace(SpinSpace):
 
     @property
     def spin_reversal(self) -> tuple[np.ndarray, bool]:
-        return np.arange(self.n_sites) ^ (self.modes_per_site - 1), False
+        return np.arange(self.n_sites) ^ self.has_electrons, False
 
     def with_numbers(self, numbers: tuple[int, ...]) -> Self:
         total_sz = _total_sz(self.n_sites, self.levels - 1, numbers)
@@ -244,6 +248,10 @@ class FermionSpace(ParticleSpace):
         return f"{self._amount()} {kind} on {self.lattice_sites} sites{alone}"
 
     @property
+    def has_electrons(self) -> bool:  # type: ignore[override]
+        return self.has_spin
+
+    @property
     def modes_per_site(self) -> int:
         return 2 if self.has_spin else 1
 
@@ -301,7 +309,7 @@ def _total_sz(modes: int, most: int, numbers: tuple[int, ...]) -> float | None:
     return sum(numbers) - modes * most / 2 if numbers else None
 
 
-def bosons(sites: int, numbers: tuple[int, ...], max_occupation: int) -> BosonSpace:
+def boson_space(sites: int, numbers: tuple[int, ...], max_occupation: int) -> BosonSpace:
     if sum(numbers) > sites * max_occupation:
         raise InputError(
             f"particles = {numbers[0]} is too many: {sites} sites with max_occupation = "

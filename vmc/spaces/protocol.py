@@ -23,6 +23,10 @@ class Space:
     has_particles: ClassVar[bool] = False
     is_fermionic: ClassVar[bool] = False
     period: float | None = None
+    # Whether it has fermions with spin.
+    has_electrons = False
+    # With fermions beside bosons, the entries of each site. The last of them is the bosons'.
+    boson_stride = 0
 
     @property
     def dimension(self) -> float:

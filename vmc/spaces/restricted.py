@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections import defaultdict
 from fractions import Fraction
 from typing import Any, NamedTuple

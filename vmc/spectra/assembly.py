@@ -81,22 +81,31 @@ def assembled(
         parts = defaultdict(list)
         for channel, own in findings.channels:
             if point in own:
-                is_free = channel.particles_added or (may_go_down and may_go_down(channel))
-                lowest = -np.inf if is_free else findings.resolution.width / 4
-                parts[channel.sign].append(_split(own[point], lowest))
+                cut = -np.inf if channel.particles_added else findings.resolution.width / 4
+                lowest = -cut if may_go_down and may_go_down(channel) else -np.inf
+                parts[channel.sign].append(_split(own[point], lowest, cut))
         points.append(_point(parts, findings.resolution, NOTHING * largest, replicas))
     least = WEAK * np.median([point.weight[0] for point in points])
     moved = (_movement(x, findings.resolution) if x.weight[0] > least else 0 for x in points)
     return Assembled(points, {point: shift for point, shift in enumerate(moved) if shift})
 
 
-def _split(found: Found, lowest: float) -> tuple[Found, float]:
-    """Lines that cost no energy become elastic. Their weight well below zero is returned too."""
+def _split(found: Found, lowest: float, cut: float) -> tuple[Found, float]:
+    """Lines between these frequencies become elastic. Their weight well below zero is returned."""
     lines, earlier = found.lines, found.earlier
-    weights = lines.weight * (lines.omega <= lowest)
-    is_below = lines.omega[0] < -4 * abs(lowest) - SIGNIFICANT * error_of(lines.omega)
+    noise = SIGNIFICANT * error_of(lines.omega)
+    is_below = lines.omega[0] < -4 * abs(cut) - noise
+    # A strong line that is zero within its noise must be elastic in every replica.
+    is_strong = lines.weight[0] > WEAK * lines.weight[0].sum()
+    is_zero = is_strong & (abs(lines.omega[0]) <= cut + np.minimum(noise, 8 * cut))
+    cut = (abs(lines.omega[:, is_zero]).clip(max=16 * cut)).max(initial=cut)
+
+    def is_elastic(own: Lines) -> np.ndarray:
+        return (own.omega >= lowest) & (own.omega <= cut)
+
+    weights = lines.weight * is_elastic(lines)
     moments = found.moments - [weights[0].sum(), weights[0] @ lines.omega[0]]
-    above = [Lines(x.omega, x.weight * (x.omega > lowest)) for x in (lines, earlier)]
+    above = [Lines(x.omega, x.weight * ~is_elastic(x)) for x in (lines, earlier)]
     inelastic = Found(above[0], above[1], found.elastic + weights.sum(axis=1), moments)
     return inelastic, float(weights[0] @ is_below)
 

@@ -11,7 +11,7 @@ from vmc.engine.trained import Trained
 from vmc.families.costs import MULTIPLICATIONS
 from vmc.projection.guides import seconds_per_energy
 from vmc.projection.move_tables import proven_sign_rule
-from vmc.spectra.assembly import Findings, assembled, by_point
+from vmc.spectra.assembly import NOTHING, Findings, assembled, by_point
 from vmc.spectra.basis import Basis
 from vmc.spectra.contraction import depth_for
 from vmc.spectra.matrices import MOST_MATRIX_ENTRIES
@@ -31,6 +31,10 @@ MEASURING_SAMPLES, FEWEST_SAMPLES = 16_384, 4096
 SAMPLES_PER_OPERATOR = 20
 # Of the seconds of a round, the most that measuring takes.
 MEASURING_SHARE = 0.5
+# Of the seconds left, the most that a basis may take if a larger one can follow.
+EARLY_SHARE = 1 / 8
+# A basis that grows by a smaller factor says too little about how the poles move.
+LEAST_GROWTH = 2
 SECONDS_PER_ENTRY = 1e-9
 # Of the width of the band, and of the weight at a point.
 LINE_WIDTH, FAINTEST = 0.01, 0.01
@@ -105,21 +109,27 @@ class Growth:
     ) -> tuple[dict[int, Found], int]:
         """One channel, in ever larger bases. It returns the size of the last one too."""
         size = max(FIRST_SIZE, GROWTH * len(basis.channel.seeds))
-        trial = self._first_trial(basis, size, seconds)
+        trial, before = self._first_trial(basis, size, seconds), 0
         while True:
-            # A small basis is worth solving only if that leaves most of the time for a larger one.
-            factor, counts = self._largest_factor(trial, seconds), self._counts(trial, seconds)
-            if factor < 2 or self._seconds(trial, counts) < seconds / 8:
+            count, counts = len(trial.excitations), self._counts(trial, seconds)
+            is_exhausted = count <= before or count < size / LEAST_GROWTH
+            is_last = is_exhausted or self._largest_factor(trial, seconds) < LEAST_GROWTH
+            if is_last or (cost := self._seconds(trial, counts)) < EARLY_SHARE * seconds:
                 found = self._solved(trial, counts)
-                seconds -= self._seconds(trial, counts)
                 whole = assembled(Findings([(basis.channel, found)], resolution), self.points)
-                factor = self._largest_factor(trial, seconds)
-                if factor < 2 or not whole.unsettled or len(trial.excitations) < size / 2:
-                    return found, len(trial.excitations)
-            next_cost = self._seconds(trial, self._counts(trial, seconds, GROWTH), GROWTH)
-            factor = GROWTH if factor >= 2 * GROWTH and next_cost < seconds / 8 else factor
-            size = round(factor * len(trial.excitations))
+                if is_last or not whole.unsettled:
+                    return found, count
+                if self._largest_factor(trial, seconds := seconds - cost) < LEAST_GROWTH:
+                    return found, count
+            size, before = round(self._next_factor(trial, seconds) * count), count
             trial = Trial.of(trial.basis, size, self._store)
+
+    def _next_factor(self, trial: Trial, seconds: float) -> float:
+        """The usual growth, if a further round would still fit. Otherwise all that does."""
+        largest = self._largest_factor(trial, seconds)
+        cost = self._seconds(trial, self._counts(trial, seconds, GROWTH), GROWTH)
+        has_room = largest >= LEAST_GROWTH * GROWTH and cost < EARLY_SHARE * seconds
+        return GROWTH if has_room else largest
 
     def _counts(self, trial: Trial, seconds: float, factor: float = 1.0) -> Counts:
         """For a basis `factor` times that of this trial. A slow one measures on fewer samples."""
@@ -173,7 +183,8 @@ def _band_width(found: list[tuple[Channel, dict[int, Found]]]) -> float:
     means = []
     for channel, own in found:
         weights, firsts = moments_of(own)[0]
-        is_lit = weights > FAINTEST * weights.max()
+        # The largest weight may be a Bragg peak, which says nothing of the band.
+        is_lit = weights > FAINTEST * np.median(weights[weights >= NOTHING * weights.max()])
         means += [*(channel.sign * firsts[is_lit] / weights[is_lit])]
         means += [] if channel.particles_added else [0.0]
     return float(np.ptp(means)) if means else 0.0

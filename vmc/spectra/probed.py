@@ -1,6 +1,7 @@
 """The operator whose spectrum is wanted, at each wave vector or on each site."""
 
 import dataclasses
+import re
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
@@ -63,6 +64,7 @@ def probed(
     hamiltonian: LatticeHamiltonian, operator: str | Operator, name: str | None, by: By | None
 ) -> Probed:
     """operator: a sum of local terms, a name, or the text of an operator on one site."""
+    _check_space(hamiltonian)
     lattice = hamiltonian.lattice
     crystal = lattice.crystal if lattice else None
     if by == "momentum" and not crystal:
@@ -90,9 +92,15 @@ def probed(
 
 def summed(hamiltonian: LatticeHamiltonian, operator: Operator) -> Probed:
     """The whole operator over √N, as one point."""
+    _check_space(hamiltonian)
     places = _by_place(hamiltonian, operator, "∂H")
     factors = np.full((1, len(places)), hamiltonian.n_sites**-0.5)
     return Probed("∂H", [_part(places, factors, 1)], None, [0])
+
+
+def _check_space(hamiltonian: LatticeHamiltonian) -> None:
+    if hamiltonian.space.boson_stride:
+        raise InputError("Fermions beside bosons have no spectra here. Compare sectors instead.")
 
 
 def _first(places: dict[tuple[int, ...], dict[Word, complex]]) -> dict[Word, complex]:
@@ -106,6 +114,8 @@ def _named(hamiltonian: LatticeHamiltonian, text: str) -> tuple[str, list[tuple[
     def everywhere(symbols: str, coupling: float = 1.0) -> Operator:
         return placed(pattern_of(symbols, 1), sites, coupling)
 
+    if re.search(r"[a-zA-Z]\(\s*\d", text):
+        raise InputError(f"An operator on named sites needs a name. Write NAME={text}.")
     if text.casefold() != SPECTRAL_FUNCTION.casefold():
         return text, [(everywhere(each), 1) for each in SUMS.get(text.casefold(), [text])]
     if not space.has_particles:

@@ -94,6 +94,7 @@ class Spectrum:
         widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
         lines += [f"and {len(rows) - len(shown)} more"] if rows != shown else []
+        lines += ["of points with equal rows, one is listed"] * (len(rows) <= len(self.poles))
         if self.fermi_level is not None:
             lines.append(f"the Fermi level is at ω = {round(self.fermi_level, 9) + 0:.5g}")
         misses = ", ".join(f"{name} {miss:.1e}" for name, miss in self.sum_rules.items())
@@ -134,4 +135,4 @@ class Spectrum:
 
 
 def _text(value: float, error: float) -> str:
-    return with_error(value, error) if error > 1e-5 * abs(value) else f"{value:.5g}"
+    return with_error(value, error) if error > 1e-5 * abs(value) else f"{round(value, 12) + 0:.5g}"

@@ -129,6 +129,7 @@ class Summary(_Strict):
     total_sz: Number
     particles: int | None = None
     electrons: int | list[int] | None = None
+    species: list[int] | None = None
     symmetry: dict[str, Any]
     steps: int
     devices: int

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+# An error this far below its value is none.
+ROUNDING = 1e-14
 SOURCES = {
     "exact": "the exact energy",
     "projection": "the projected energy",
@@ -22,7 +24,7 @@ SOURCES = {
 
 def with_error(value: float, error: float) -> str:
     """The value to the second significant digit of its error."""
-    if not 0 < error < math.inf:
+    if not ROUNDING * abs(value) < error < math.inf:
         return f"{value:.10g}"
     decimals = max(1 - math.floor(math.log10(error)), 0)
     return f"{value:.{decimals}f} ± {error:.{decimals}f}"

@@ -73,6 +73,7 @@ def conclude(
         acceptance=finite_or_none(measurement.acceptance),
         n_sites=hamiltonian.n_sites,
         **hamiltonian.sector_keys,
+        species=hamiltonian.shares,
         symmetry=Symmetry.of(run.sector).asked,
         steps=run.steps_done,
         stopped_early=run.steps_done < plan.total_steps,

@@ -139,7 +139,7 @@ def _may_be_another_level(plan: RunPlan, run: RunState, measurement: Measurement
     configs, weights = measurement.few_samples()
     phases = np.asarray(log_amplitudes(jax.device_get(run.state.psi), configs)).imag
     if fermions := of_fermions(plan.hamiltonian):
-        if (free := _free_phases(fermions, configs)) is None:
+        if plan.hamiltonian is not fermions or (free := _free_phases(fermions, configs)) is None:
             return True
         phases = phases - free
     elif angles := plan.sign_rule or plan.sectors.signs.angles:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Inexact, Int, PyTree
 
 from ansatz.networks.determinants.backflow import site_states
+from ansatz.networks.determinants.beside_bosons import FermionUpdates, without_bosons
 from ansatz.networks.encoding import Table, check_configs
 from ansatz.networks.sharing import sharing, site_orbits
 from ansatz.numerics.products import dot
@@ -34,6 +35,7 @@ class OccupationJastrow(nn.Module):
 
     terms: any of "gutzwiller" (g), "density" (v), "spin" (u) and "doublon_holon" (w and x).
     translations: a row for each, which says where every site goes. They leave the factor as it is.
+    beside_bosons: as in `Determinant`.
     """
 
     sites: int
@@ -41,12 +43,14 @@ class OccupationJastrow(nn.Module):
     terms: tuple[str, ...] = TERMS
     translations: Table = ()
     dtype: Any = jnp.float32
+    beside_bosons: bool = False
 
     spin: ClassVar[float] = 0.5
 
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch modes"]) -> Inexact[Array, "*batch"]:
         self.check_configs(configs)
+        configs = without_bosons(configs, self.spins) if self.beside_bosons else configs
         zeros, states = nn.initializers.zeros, site_states(jnp.asarray(configs), self.spins)
         params = {
             name: self.param(name, zeros, (size,), self.dtype)
@@ -89,14 +93,15 @@ class OccupationJastrow(nn.Module):
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
-        check_configs(configs, 0.5)
+        check_configs(without_bosons(configs, self.spins) if self.beside_bosons else configs, 0.5)
 
     @nn.nowrap
-    def local_updates(self, variables: PyTree) -> "OccupationUpdates":
+    def local_updates(self, variables: PyTree) -> "OccupationUpdates | FermionUpdates":
         half: Any = 0
         for matrix, left, right in self._forms(variables["params"]):
             half += jnp.kron(matrix, np.outer(left, right).astype(matrix.dtype))
-        return OccupationUpdates(half + half.T, self.spins)
+        own = OccupationUpdates(half + half.T, self.spins)
+        return FermionUpdates(own, self.spins) if self.beside_bosons else own
 
     @nn.nowrap
     def grown_from(

@@ -12,6 +12,7 @@ from scipy.linalg import solve_triangular
 
 from ansatz.networks.determinants import amplitudes
 from ansatz.networks.determinants.backflow import Backflow, Stencil, row_weights
+from ansatz.networks.determinants.beside_bosons import LowRankFermionUpdates, without_bosons
 from ansatz.networks.determinants.updates import BackflowUpdates, DeterminantUpdates
 from ansatz.networks.encoding import Table, check_configs
 from ansatz.networks.pairs.amplitudes import JITTER
@@ -36,6 +37,7 @@ class Determinant(nn.Module):
         with spin up. That is a BCS state at fixed numbers, and so a product of pairs.
     translations, boundary_signs: of the sites, as in `PairState`. They leave X as it is.
     hidden, stencil: with hidden units, each row of Φ is mixed with others as `Backflow` says.
+    beside_bosons: whether a configuration has an entry of bosons on each site, which it skips.
     """
 
     sites: int
@@ -47,12 +49,14 @@ class Determinant(nn.Module):
     dtype: Any = jnp.float32
     hidden: int = 0
     stencil: Stencil | None = None
+    beside_bosons: bool = False
 
     spin: ClassVar[float] = 0.5
 
     @nn.compact
     def __call__(self, configs: Int[Array, "*batch modes"]) -> Inexact[Array, "*batch"]:
         self.check_configs(configs)
+        configs = without_bosons(configs, self.spins) if self.beside_bosons else configs
         shape = self.sites * self.spins // self._blocks, self.orbital_count
         if self.translations:
             shape = self.sites * self.spins // len(self.translations), shape[0]
@@ -177,19 +181,20 @@ class Determinant(nn.Module):
         return self._orbitals(variables["params"]["changes"], variables["reference"]["orbitals"])
 
     @nn.nowrap
-    def local_updates(self, variables: PyTree) -> DeterminantUpdates | BackflowUpdates:
+    def local_updates(self, variables: PyTree) -> DeterminantUpdates | LowRankFermionUpdates:
         orbitals, backflow = self.orbitals_of(variables), self._backflow(variables["params"])
         shared = orbitals, self._holes(), self._stencil(), backflow
-        return DeterminantUpdates(*shared) if backflow is None else BackflowUpdates(*shared)
+        own = DeterminantUpdates(*shared) if backflow is None else BackflowUpdates(*shared)
+        return LowRankFermionUpdates(own, self.spins) if self.beside_bosons else own
 
     @nn.nowrap
     def check_configs(self, configs: Array) -> None:
-        check_configs(configs, 0.5)
-        if configs.shape[-1] != self.sites * self.spins:
+        if configs.shape[-1] != (modes := self.sites * (self.spins + self.beside_bosons)):
             raise ValueError(
-                f"The determinant has {self.sites * self.spins} modes, and a configuration has "
+                f"The determinant has {modes} modes, and a configuration has "
                 f"{configs.shape[-1]}. Build the model for this Hamiltonian."
             )
+        check_configs(without_bosons(configs, self.spins) if self.beside_bosons else configs, 0.5)
 
     @nn.nowrap
     def has_real_amplitudes(self) -> bool:

@@ -74,7 +74,7 @@ def test_curves_that_differ_only_by_noise_seldom_cross():
     rng, x = np.random.default_rng(0), np.linspace(0, 1, 7)
     pairs = ([Curve(1, x, rng.normal(size=7), np.ones(7)) for _ in "ab"] for _ in range(300))
     assert sum(bool(crossings(*pair)) for pair in pairs) < 15
-    assert not peaks(Curve(1, x, x, 0 * x)) and not crossings(Curve(1, x, x + 1, 0 * x))
+    assert not [*peaks(Curve(1, x, x, 0 * x))] and not crossings(Curve(1, x, x + 1, 0 * x))
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 5, 9, 30])
@@ -198,3 +198,48 @@ def test_one_command_measures_a_sweep_and_draws_its_transition(command):
     assert cli("report", "s").exit_code == 0
     assert "crossing of binder" in Path("s/report.html").read_text("utf-8")
     assert Path("s/figures/transition_binder.png").exists()
+
+
+def test_a_crossing_lies_between_the_points_that_bracket_it():
+    rng, couplings = np.random.default_rng(0), np.array([0.4, 0.8, 1.2, 1.6])
+    for _ in range(200):
+        values = rng.uniform(0.001, 1, 4) ** 3 * [1, -1, -1, -1]
+        (place,) = crossings(Curve(4, couplings, values, 0 * values))
+        assert 0.4 <= place.coupling <= 0.8
+
+
+def test_two_peaks_are_two_transitions():
+    def numbers(h, L):
+        height = 1 + 0.02 * h * (-1) ** (L // 32)
+        return {"fidelity_susceptibility_h": height / (0.02 + (abs(h) - 1 - 5 / L**2) ** 2)}
+
+    fields = [0, *(sign * x for sign in (-1, 1) for x in np.linspace(0.8, 1.2, 9).tolist())]
+    found = vmc.phase_diagram(swept(numbers, h=fields, L=[16, 32, 64])).transitions
+    assert [each.coupling for each in found] == pytest.approx([-1, 1], abs=0.005)
+
+
+def test_levels_keep_their_names_from_size_to_size():
+    def numbers(g, L, momentum):
+        return {"energy": [0, 1 - g + 40 / L**2, 0.3][momentum]}
+
+    sweep = swept(numbers, g=[0.8, 1.2, 1.6, 2.0, 2.4], L=[6, 8, 12], momentum=[0, 1, 2])
+    found = vmc.phase_diagram(sweep, "levels").transitions
+    assert sorted(each.coupling for each in found) == pytest.approx([0.7, 1], abs=1e-6)
+
+
+def test_exact_curves_that_scale_do_collapse():
+    (collapse,) = vmc.phase_diagram(
+        swept(critical(np.random.default_rng(0), noise=0), h=FIELDS, L=SIZES)
+    ).collapses
+    assert collapse.nu[0] == pytest.approx(0.8, abs=0.01) and not collapse.warnings
+
+
+def test_disorder_smears_the_steps():
+    def numbers(L, total_sz, disorder_seed):
+        first = [0.2, 1.8][disorder_seed]
+        return {"energy": [0, first, first + 2][total_sz]}
+
+    sweep = swept(numbers, L=[4], total_sz=[0, 1, 2], disorder_seed=[0, 1])
+    (staircase,) = vmc.phase_diagram(sweep).staircases
+    steps = [(step.field, step.after) for step in staircase.steps]
+    assert np.allclose(steps, [(0.2, 0.5), (1.8, 1), (2, 1.5), (2, 2)])

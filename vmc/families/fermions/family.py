@@ -20,6 +20,7 @@ from vmc.families.costs import Cost, weight_of
 from vmc.families.family import Beginning, Entrant, Family, Need, Suggestion
 from vmc.families.fermions import orbitals, orders
 from vmc.families.fermions.bloch import antiperiodic_axes
+from vmc.families.fermions.clouds import CloudsFamily
 from vmc.families.fermions.costs import determinant_cost
 from vmc.families.fermions.mean_fields import likely_pairing, turned_into_plane
 from vmc.families.fermions.rows import Rows
@@ -69,20 +70,25 @@ class DeterminantFamily(ScheduledFamily):
     reach: Count = USUAL_REACH
     start: OrbitalStart = "mean_field"
 
-    spaces = ("fermions",)
+    spaces = "fermions", "mixtures"
     holds_signs = has_threads = True
     shifts, adapts = (0.003, 0.02), ()
     is_paired: ClassVar[bool] = False
     mixes_spins = cast(bool, False)
 
     def with_defaults(self, need: Need) -> Self:
-        hamiltonian = need.hamiltonian
+        hamiltonian = need.hamiltonian.fermions_alone
         cell = self.cell or orbitals.default_cell(hamiltonian, self.is_paired, self.mixes_spins)
         jastrow = OccupationFamily(cell=cells.own_cell(hamiltonian) if cell else None)
-        dtype = "complex64" if _needs_phases(hamiltonian) else "float32"
-        return self.filling(cell=cell, dtype=dtype, factors=(jastrow,))
+        dtype = "complex64" if _needs_phases(need.hamiltonian) else "float32"
+        clouds = (CloudsFamily(),) * bool(need.hamiltonian.space.boson_stride)
+        return self.filling(cell=cell, dtype=dtype, factors=(jastrow, *clouds))
 
     def network(self, hamiltonian: Any) -> Determinant:
+        beside_bosons, hamiltonian = (
+            bool(hamiltonian.space.boson_stride),
+            hamiltonian.fermions_alone,
+        )
         space, antiperiodic = hamiltonian.space, antiperiodic_axes(hamiltonian)
         if self.is_paired and len(space.numbers) != 2:
             raise InputError("kind = 'bcs' needs electrons = [up, down]. Use kind = 'slater'.")
@@ -116,6 +122,7 @@ class DeterminantFamily(ScheduledFamily):
             dtype=self.dtype,
             hidden=self.backflow,
             stencil=stencil_for(hamiltonian, self.reach) if self.backflow else None,
+            beside_bosons=beside_bosons,
         )
         if not model.orbital_count:
             raise InputError(f"{space} leave a determinant no orbitals. Use kind = 'jastrow'.")
@@ -128,14 +135,21 @@ class DeterminantFamily(ScheduledFamily):
         if beginning.params is not None or self.start == "random":
             return beginning.params
         activity.doing("finding the mean field to start from")
-        hamiltonian, model = beginning.hamiltonian, beginning.network.networks[0].source
+        hamiltonian, model = (
+            beginning.hamiltonian.fermions_alone,
+            beginning.network.networks[0].source,
+        )
         fresh = beginning.fresh(jax.random.key(beginning.seed))
         own = fresh[0] if self.factors else fresh
         if (found := self.named_orbitals(hamiltonian)) is None:
             found = orbitals.first_orbitals(hamiltonian, model, self.cell)
             if not model.translations and (beginning.is_projected or beginning.lower is not None):
                 found = found + ORBITAL_NOISE * own["reference"]["orbitals"]
-        variables = beginning.holding(model, model.with_orbitals(own, found))
+        variables = model.with_orbitals(own, found)
+        if not model.beside_bosons:
+            variables = beginning.holding(model, variables)
+        elif self.factors:  # The bosons' factor starts at their own mean field, and is not flat.
+            variables = (variables, *fresh[1:])
         for factor in variables[1:] if self.factors and self.start == "mean_field" else ():
             if "gutzwiller" in (params := factor.get("params", {})):
                 params["gutzwiller"] = params["gutzwiller"] + orbitals.first_gutzwiller(hamiltonian)
@@ -181,7 +195,7 @@ class DeterminantFamily(ScheduledFamily):
         self, hamiltonian: Any, hidden: int = HIDDEN, margin: int = 0, allowance: float = 1
     ) -> Self:
         """It reaches two shells and `margin` bonds past the range of the interaction, if it can."""
-        lattice, wanted = hamiltonian.lattice, USUAL_REACH
+        lattice, wanted, hamiltonian = hamiltonian.lattice, USUAL_REACH, hamiltonian.fermions_alone
         if lattice and len(distances := lattice.shell_distances):
             radius = _interaction_range(hamiltonian) + distances[:2].max() + margin * distances[0]
             wanted = int((distances <= radius * (1 + DISTANCE_TOLERANCE)).sum())
@@ -196,7 +210,8 @@ class DeterminantFamily(ScheduledFamily):
 
     def own_cost(self, hamiltonian: Any) -> Cost:
         sizes = self.is_paired, self.backflow, self.reach, self.copy_count(hamiltonian)
-        return Cost.of(*(weight_of(self.dtype) * x for x in determinant_cost(hamiltonian, *sizes)))
+        cost = determinant_cost(hamiltonian.fermions_alone, *sizes)
+        return Cost.of(*(weight_of(self.dtype) * x for x in cost))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -221,7 +236,7 @@ class SlaterFamily(DeterminantFamily):
     kind = "slater"
 
     def with_defaults(self, need: Need) -> Self:
-        hamiltonian, own = need.hamiltonian, self
+        hamiltonian, own = need.hamiltonian.fermions_alone, self
         if self.start == "polarised":
             crystal = hamiltonian.crystal
             own = self.filling(mixes_spins=True, cell=crystal and cells.as_key(crystal.periods))
@@ -235,7 +250,7 @@ class SlaterFamily(DeterminantFamily):
             return None
         if self.start != "mean_field":
             raise InputError(f'order is a mean field, and start = "{self.start}". Remove one.')
-        if self.order > len(found := orders.ordered_states(hamiltonian)):
+        if self.order > len(found := orders.ordered_states(hamiltonian.fermions_alone)):
             cure = f"Use at most {len(found)}." if found else "Remove it."
             raise InputError(
                 f"order = {self.order}, but Hartree–Fock finds {len(found)} ordered states. {cure}"
@@ -262,6 +277,7 @@ class SlaterFamily(DeterminantFamily):
     @classmethod
     def entrants(cls, hamiltonian: Any) -> list[Entrant]:
         """A ferromagnet, and the lowest orders that the default does not hold already."""
+        is_small, hamiltonian = is_quick(hamiltonian), hamiltonian.fermions_alone
         space, plain = hamiltonian.space, cls()
         if hamiltonian.is_free or space.conditions or not 0 < sum(space.numbers) < space.n_sites:
             return []
@@ -271,7 +287,7 @@ class SlaterFamily(DeterminantFamily):
             aligned = orders.polarised_orbitals(hamiltonian)
             energy = hamiltonian.mean_field.energy(aligned @ aligned.conj().T)
             found.append(Entrant(dataclasses.replace(plain, start="polarised"), energy=energy))
-        if is_quick(hamiltonian):
+        if is_small:
             return found
         states, highest = orders.ordered_states(hamiltonian)[:RACED_ORDERS], np.inf
         if default := cls.suggest(hamiltonian):
@@ -289,6 +305,7 @@ class SlaterFamily(DeterminantFamily):
         orbitals.check_size(hamiltonian)
         if hamiltonian.is_free:
             return Suggestion(cls(), "the fermions are free, so one Slater determinant is exact")
+        hamiltonian = hamiltonian.fermions_alone
         if len(numbers) < 2 or min(numbers) == 0 or max(numbers) == hamiltonian.n_sites:
             reason = "the fermions interact, so the model is a Slater determinant with backflow"
             return Suggestion(cls().with_backflow(hamiltonian), reason)
@@ -305,7 +322,7 @@ class BCSFamily(DeterminantFamily):
     is_paired = True
 
     def phase_name(self, hamiltonian: Any) -> str:
-        return f"{likely_pairing(hamiltonian)[0]} pairing"
+        return f"{likely_pairing(hamiltonian.fermions_alone)[0]} pairing"
 
     @classmethod
     def suggest(cls, hamiltonian: Any) -> Suggestion | None:
@@ -329,7 +346,7 @@ class OccupationFamily(Family):
     dtype: DType | None = None
 
     kind = "jastrow"
-    spaces = ("fermions",)
+    spaces = "fermions", "mixtures"
     own_cost = JastrowFamily.own_cost
 
     def with_defaults(self, need: Need) -> Self:
@@ -341,13 +358,13 @@ class OccupationFamily(Family):
         return dataclasses.replace(self, terms=terms).filling(dtype="float32")
 
     def network(self, hamiltonian: Any) -> OccupationJastrow:
-        sites, spins = hamiltonian.n_sites, hamiltonian.space.modes_per_site
-        translations = _site_translations(hamiltonian, self.cell)
-        return OccupationJastrow(sites, spins, tuple(self.terms or ()), translations, self.dtype)
+        space, translations = hamiltonian.space, _site_translations(hamiltonian, self.cell)
+        shape = hamiltonian.n_sites, 1 + space.has_electrons, tuple(self.terms or ())
+        return OccupationJastrow(*shape, translations, self.dtype, bool(space.boson_stride))
 
 
 def _needs_phases(hamiltonian: ParticleHamiltonian) -> bool:
-    return hamiltonian.is_complex or antiperiodic_axes(hamiltonian) is None
+    return hamiltonian.is_complex or antiperiodic_axes(hamiltonian.fermions_alone) is None
 
 
 def _interaction_range(hamiltonian: ParticleHamiltonian) -> float:

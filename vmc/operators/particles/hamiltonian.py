@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, cast
 
+import jax
 import numpy as np
 from pydantic import Field
 
@@ -20,6 +21,7 @@ from vmc.operators.algebra import Operator, Term, n, total
 from vmc.operators.constraints import Constraint, Constraints, ConstraintSet, as_conditions
 from vmc.operators.move_choice import next_odd
 from vmc.operators.on_lattice import LatticeHamiltonian, site_count
+from vmc.operators.particles.displacement import Displacement
 from vmc.operators.particles.hop_choice import hops_for
 from vmc.operators.particles.mean_field import MeanField, lowest_orbitals
 from vmc.operators.particles.quasiparticles import self_consistent_vacuum
@@ -27,7 +29,9 @@ from vmc.operators.particles.softened import softened
 from vmc.operators.particles.species import separate_parts
 from vmc.operators.particles.twists import Untwisted, check_phases, check_twist_is_felt
 from vmc.operators.protocol import AnyHamiltonian, Charge, MarkovChain, MoveChoice
-from vmc.spaces.particles import FermionSpace, ParticleSpace, bosons, fermions
+from vmc.spaces.mixtures import MixtureSpace, mixture
+from vmc.spaces.particles import BosonSpace, FermionSpace, ParticleSpace, boson_space, fermions
+from vmc.spaces.restricted import KEPT
 from vmc.support.checks import NUMBER, Count, Index, checked, validate
 from vmc.support.errors import InputError, ModelWarning
 from vmc.support.tables import Table, without_none
@@ -56,6 +60,8 @@ class ParticleHamiltonian(LatticeHamiltonian):
     max_occupation: the most bosons on a site, up to 20. Giving it makes the particles bosons. A
         list repeats over the sites.
     double_occupancy: whether two electrons may share a site.
+    bosons: puts bosons beside the fermions, one mode on each site. Give their number, or "any" as
+        for phonons, and `max_occupation`.
     constraints: as in `constrained`.
     """
 
@@ -71,6 +77,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
         particles: Particles | None = None,
         max_occupation: Occupations | None = None,
         double_occupancy: bool = True,
+        bosons: Particles | None = None,
         constraints: Constraints | None = None,
     ) -> None:
         self.operator, self.lattice = operator, lattice if isinstance(lattice, Lattice) else None
@@ -80,14 +87,17 @@ class ParticleHamiltonian(LatticeHamiltonian):
                 "particles": particles,
                 "max_occupation": max_occupation,
                 "double_occupancy": None if double_occupancy else False,
+                "bosons": bosons,
             }
         )
         self.sector_key = "particles" if electrons is None else "electrons"
         self.constraints = constraints or []
         others = [each for constraint in self.constraints for each in constraint.operators]
         sites = site_count([operator, *others], lattice)
-        highest = {} if max_occupation is None else {"max_occupation": int(np.max(max_occupation))}
-        free = _space(sites, **self.space_keys | highest)
+        highest = None if max_occupation is None else int(np.max(max_occupation))
+        free = _space(sites, electrons, particles, highest, double_occupancy, bosons)
+        if bosons is not None:
+            _check_mixture(self.lattice, max_occupation, free)
         self._bounds = [*self.constraints, *_lower_caps(sites, max_occupation)]
         self.space = dataclasses.replace(free, conditions=as_conditions(self._bounds, free))
         self.constraint_set = ConstraintSet(self._bounds, self.space)
@@ -97,14 +107,24 @@ class ParticleHamiltonian(LatticeHamiltonian):
                 f"with each other, and with {self.sector_key}."
             )
         self._tabulate()
-        for weights in self.space.charge_weights:
+        for weights in self.space.number_weights(len(self.space.numbers)):
             if term := self.expansion.breaks_conservation_of("Sz", weights):
                 raise self._leaves_the_space(term)
+        if isinstance(bosons, int) and (term := self._term_changing_bosons):
+            raise InputError(
+                f"bosons = {bosons} is fixed, but the term {term} changes their number. Remove the "
+                'term, or set bosons = "any".'
+            )
         check_phases(operator, self.lattice)
+
+    @property
+    def _term_changing_bosons(self) -> Term | None:
+        (weights,) = cast(MixtureSpace, self.space).boson_weights
+        return self.expansion.breaks_conservation_of("Sz", weights)
 
     def _leaves_the_space(self, term: Term) -> InputError:
         key = self.sector_key
-        if self.conserves_sz:
+        if self.conserved_numbers:
             change, free = "turns a spin over", str(sum(self.space.numbers))
         else:
             change, free = "changes the number of particles", '"any"'
@@ -115,6 +135,10 @@ class ParticleHamiltonian(LatticeHamiltonian):
 
     def check_whole(self) -> None:
         check_twist_is_felt(self.operator, self.lattice)
+        if self.space_keys.get("bosons") == "any" and not self._term_changing_bosons:
+            raise InputError(
+                'bosons = "any", and no term changes their number. Give that number instead.'
+            )
 
     @property
     def names_sz(self) -> bool:
@@ -122,7 +146,9 @@ class ParticleHamiltonian(LatticeHamiltonian):
 
     @property
     def conserved(self) -> list[str]:
-        return ["the number of particles"] * self.conserves_sz + ["total Sz"] * self.names_sz
+        return ["the number of particles"] * bool(self.conserved_numbers) + [
+            "total Sz"
+        ] * self.names_sz
 
     def replaced(self, **changes: Any) -> "ParticleHamiltonian":
         if changes.pop("moves", None):
@@ -145,6 +171,14 @@ class ParticleHamiltonian(LatticeHamiltonian):
     def species(self) -> list[list[int]]:
         """The sites of each part that no term takes a particle into or out of."""
         return separate_parts(self.operator, self.space)
+
+    @property
+    def shares(self) -> list[int] | None:
+        counted = self.space.number_weights(1)[0].reshape(self.n_sites, -1)
+        fixed = {weights.tobytes(): total for weights, total in self.fixed_sums}
+        parts = (np.isin(range(self.n_sites), part)[:, None] for part in self.species if fixed)
+        found = [fixed.get((1.0 * part * counted).tobytes()) for part in parts]
+        return [round(cast(float, x)) for x in found] if found[1:] and None not in found else None
 
     def with_species(self, numbers: list[int]) -> "ParticleHamiltonian":
         """With these numbers of particles in the parts that H keeps apart, such as its layers.
@@ -195,15 +229,15 @@ class ParticleHamiltonian(LatticeHamiltonian):
     @functools.cached_property
     def conserved_numbers(self) -> int:
         """0, 1 if H keeps the number of particles, or 2 if it keeps that of each spin."""
-        if not self.conserves_sz or self.space.modes_per_site == 1:
-            return int(self.conserves_sz)
-        spins_up = np.resize([1, 0], self.space.n_sites)
-        return 1 if self.expansion.breaks_conservation_of("Sz", spins_up) else 2
+        for count in range(1, 2 + self.space.has_electrons):
+            if self.expansion.breaks_conservation_of("Sz", self.space.number_weights(count)[0]):
+                return count - 1
+        return count
 
     @property
     def left_open(self) -> str | None:
         fixed = len(self.space.numbers)
-        is_open = fixed < self.space.modes_per_site and fixed < self.conserved_numbers
+        is_open = fixed <= self.space.has_electrons and fixed < self.conserved_numbers
         return str(self.space_keys[self.sector_key]) if is_open else None
 
     @property
@@ -255,6 +289,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
             tuple(space.first_config().tolist()) if space.numbers else None,
             untwisted.modulus if untwisted else 0,
             space.levels - 1,
+            space.boson_stride,
         )
 
     def changed_by(self, permutation: np.ndarray, flip: bool) -> str | None:
@@ -273,6 +308,8 @@ class ParticleHamiltonian(LatticeHamiltonian):
         space, basis, energy = self.space, self.expansion.basis, 0.0
         if space.conditions:
             return self._mean_diagonal(space.as_spins.examples())
+        if space.boson_stride:  # With few bosons, as a generous cap must not change the scales.
+            return self._mean_diagonal(np.asarray(space.random_configs(jax.random.key(0), KEPT)))
         states, diagonals = space.site_states, np.diagonal(basis.matrices, axis1=1, axis2=2)
         for product, coefficient in self.expansion.coefficients.items():
             if not any(basis.shifts[index] for _, index in product):
@@ -290,9 +327,10 @@ class ParticleHamiltonian(LatticeHamiltonian):
 
         The scales are those of that H, as a generous cap must not change them.
         """
-        if self.space.is_fermionic or not self.space.numbers:
+        count = self.space_keys.get("bosons", self.space_keys.get("particles"))
+        if "max_occupation" not in self.space_keys or not self.space.numbers:
             return None
-        cap = math.ceil(self.space.numbers[0] / self.n_sites) + 1
+        cap = (1 if count == "any" else math.ceil(cast(int, count) / self.n_sites)) + 1
         if cap >= self.space.levels - 1 or self.space.conditions:
             return None
         with warnings.catch_warnings(action="ignore", category=ModelWarning):
@@ -316,6 +354,15 @@ class ParticleHamiltonian(LatticeHamiltonian):
         return float(np.clip(kinetic, LEAST_KINETIC_SHARE * scale, scale))
 
     @functools.cached_property
+    def fermions_alone(self) -> "ParticleHamiltonian":
+        """Beside bosons, the H of the fermions if those follow them at once. Otherwise itself."""
+        if not self.space.boson_stride:
+            return self
+        operator = Displacement(self.operator, self.n_sites).without_bosons()
+        with warnings.catch_warnings(action="ignore", category=ModelWarning):
+            return self.replaced(operator=operator, bosons=None, max_occupation=None)
+
+    @functools.cached_property
     def mean_field(self) -> MeanField:
         """Of H, or under constraints of an H whose orbitals meet them on average."""
         space = cast(FermionSpace, self.space)
@@ -332,7 +379,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
     def is_quadratic(self) -> bool:
         """Whether it is of fermions that do not interact."""
         space = self.space
-        if not (space.is_fermionic and space.double_occupancy) or space.conditions:
+        if space.kind != FermionSpace.kind or not space.double_occupancy or space.conditions:
             return False
         return space.n_sites <= MOST_FREE_MODES and self.mean_field.is_free
 
@@ -354,15 +401,28 @@ class ParticleHamiltonian(LatticeHamiltonian):
                 "The moves of particles follow the bonds of H, and keep the fixed numbers. Leave "
                 "moves and step_size out."
             )
-        sweep_size = sweep_size or next_odd(self.n_sites)
+        sweep_size = sweep_size or next_odd(self.n_sites * (2 if self.space.boson_stride else 1))
         are_all_sums = all(each.fixed_sums(self.space) for each in self._bounds)
         hops = hops_for(self.space, self.elements, [x for x, _ in self.fixed_sums], are_all_sums)
         return MarkovChain(Chains(hops, sweep_size), sweep_size)
 
 
 def of_fermions(hamiltonian: AnyHamiltonian) -> ParticleHamiltonian | None:
-    """The same Hamiltonian if it is of fermions, and otherwise None."""
-    return cast(ParticleHamiltonian, hamiltonian) if hamiltonian.space.is_fermionic else None
+    """That of its fermions alone, or None if it has none."""
+    is_fermionic = hamiltonian.space.is_fermionic
+    return cast(ParticleHamiltonian, hamiltonian).fermions_alone if is_fermionic else None
+
+
+def _check_mixture(lattice: Lattice | None, max_occupation: Any, space: ParticleSpace) -> None:
+    if not space.numbers:
+        raise InputError("Beside bosons, the fermions need a fixed number. Give it.")
+    if isinstance(max_occupation, list):
+        raise InputError("Beside fermions, max_occupation is one number for all sites. Give one.")
+    if lattice and lattice.twist is not None:
+        raise InputError(
+            "A twist would act on the bosons too. Remove it, and give the hops across the boundary "
+            "their phases."
+        )
 
 
 def _lower_caps(sites: int, max_occupation: int | list[int] | None) -> list[Constraint]:
@@ -387,7 +447,13 @@ def _space(
     particles: Any = None,
     max_occupation: int | None = None,
     double_occupancy: bool = True,
+    bosons: Any = None,
 ) -> ParticleSpace:
+    if bosons is not None:
+        if max_occupation is None:
+            raise InputError("bosons needs max_occupation, the most on a site. Give it.")
+        own: Any = _space(sites, electrons, particles, None, double_occupancy)
+        return mixture(own, cast(BosonSpace, _space(sites, None, bosons, max_occupation)))
     if (electrons is None) == (particles is None):
         raise InputError(
             "Give either electrons, for fermions with spin, or particles, for spinless fermions "
@@ -400,5 +466,8 @@ def _space(
     if max_occupation is None:
         return fermions(sites, numbers, electrons is not None, double_occupancy)
     if electrons is not None:
-        raise InputError("max_occupation is for bosons. Remove it, or give particles.")
-    return bosons(sites, numbers, max_occupation)
+        raise InputError(
+            "max_occupation is for bosons. Remove it, or for bosons beside the electrons give "
+            'bosons = "any" or their number.'
+        )
+    return boson_space(sites, numbers, max_occupation)

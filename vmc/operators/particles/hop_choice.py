@@ -20,21 +20,26 @@ def hops_for(
     sums: the weights of each sum of occupations that a constraint fixes.
     are_all_sums: whether no constraint is of another kind. Then no proposal needs a check.
     """
-    width = space.modes_per_site
+    width, spins = space.modes_per_site, range(1 + space.has_electrons)
     bonds = np.array(connected_bonds(space, elements)) // width
-    pairs = [(i, j) for i, j in np.unique(np.sort(bonds), axis=0).tolist() if i != j]
-    rows: list[MoveRow] = [
-        ((width * i + spin, -1), (width * j + spin, 1)) for i, j in pairs for spin in range(width)
+    pairs = [
+        (width * i, width * j) for i, j in np.unique(np.sort(bonds), axis=0).tolist() if i != j
     ]
-    if width == 2 and space.numbers:
+    firsts = range(0, space.n_sites, width)  # A site is named by its first mode.
+    rows = [_hop(i, j, spin) for i, j in pairs for spin in spins]
+    if space.has_electrons and space.numbers:
         rows += [_spin_flip(i, UP) + _spin_flip(j, DOWN) for i, j in pairs]
-    if width == 2 and len(space.numbers) < 2:
-        rows += [_spin_flip(site, UP) for site in range(space.lattice_sites)]
+    if space.has_electrons and len(space.numbers) < 2:
+        rows += [_spin_flip(site, UP) for site in firsts]
     if not space.numbers:
         rows += [((mode, 1),) for mode in range(space.n_sites)]
     if space.is_fermionic and not space.numbers:  # A state of one parity admits only pairs.
-        sites = pairs + [(site, site) for site in range(space.lattice_sites)] * (width - 1)
-        rows += [((width * i, 1), (width * j + width - 1, 1)) for i, j in sites]
+        sites = pairs + [(site, site) for site in firsts] * (width - 1)
+        rows += [((i, 1), (j + width - 1, 1)) for i, j in sites]
+    if space.boson_stride:  # A polaron or a bipolaron moves as one.
+        clouds = [(-1,), *((spin, -1) for spin in spins), *[(UP, DOWN)] * space.has_electrons]
+        rows += [sum((_hop(i, j, k % width) for k in x), ()) for i, j in pairs for x in clouds]
+        rows += [((site + width - 1, 1),) for site in firsts if "bosons" not in space.charges]
     if space.conditions:  # A constraint may leave only moves of several particles at once.
         rows += _ways_to_make(elements, space)
     rows += [tuple((mode, -shift) for mode, shift in row) for row in rows]
@@ -47,8 +52,9 @@ def hops_for(
         check_reach(space.as_spins, [moves])
         return moves
     if not space.double_occupancy:
-        rows = list(map(_onto_empty_sites, rows))
-    hops = hop_table(rows or [((0, 0),)], space.levels)
+        partners, _ = space.spin_reversal
+        rows = [_onto_empty_sites(row, partners.tolist()) for row in rows]
+    hops = hop_table(rows or [((0, 0),)], space.levels, np.array(space.site_levels))
     if space.conditions:
         check_reach(space.as_spins, [hops])
     return hops
@@ -64,10 +70,14 @@ def _ways_to_make(elements: MatrixElements, space: ParticleSpace) -> list[MoveRo
     return [tuple((site, step) for site, step in way if step) for way in ways]
 
 
+def _hop(source: int, target: int, mode: int) -> MoveRow:
+    return (source + mode, -1), (target + mode, 1)
+
+
 def _spin_flip(site: int, spin: int) -> MoveRow:
-    return (2 * site + spin, -1), (2 * site + 1 - spin, 1)
+    return (site + spin, -1), (site + 1 - spin, 1)
 
 
-def _onto_empty_sites(row: MoveRow) -> MoveRow:
-    partners = {mode ^ 1 for mode, shift in row if shift > 0} - {mode for mode, _ in row}
-    return row + tuple((mode, 0) for mode in sorted(partners))
+def _onto_empty_sites(row: MoveRow, partners: list[int]) -> MoveRow:
+    empty = {partners[mode] for mode, shift in row if shift > 0} - {mode for mode, _ in row}
+    return row + tuple((mode, 0) for mode in sorted(empty))

@@ -15,7 +15,7 @@ def separate_parts(operator: Operator, space: ParticleSpace) -> list[list[int]]:
     for coupling, factors in operator.terms:
         gains = Counter[int]()
         for symbol, site in factors if coupling else ():
-            gains[site] += gain_of(symbol)
+            gains[site] += gain_of(symbol) * (symbol[0] == "c" or not space.is_fermionic)
         changed = [site for site, gain in gains.items() if gain]
         links += [(changed[0], site) for site in changed[1:]]
         sources.update(changed if sum(gains.values()) else ())

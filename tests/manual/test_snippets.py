@@ -139,7 +139,7 @@ def test_a_page_runs_as_written(page, tmp_path, monkeypatch, request, capsys, fe
         if block.file:
             Path(block.file).write_text(block.code, "utf-8")
             checks = {"python": f"python {block.file}", "sh": f"bash -n {block.file}", "toml": ""}
-            in_shell(checks[block.language])
+            in_shell((checks | {"ini": ""})[block.language])
         elif block.language == "python":
             exec(block.code, names)
             output = capsys.readouterr().out

@@ -17,11 +17,13 @@ from scipy.linalg import eigh_tridiagonal
 
 from samplers.support.limits import core_count
 from vmc.exact.orbit_table import MOST_SPINS, Block, OrbitTable
+from vmc.operators.move_tables import proven_sign_rule
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support import activity
 from vmc.support.devices import full_precision
 from vmc.support.errors import RunError
 from vmc.symmetry.groups import Sector
+from vmc.symmetry.projecting import Projector
 from vmc.symmetry.quantum_numbers import Symmetries, Symmetry
 
 # Orbits × (moves + the room of the vectors). Each takes 7 bytes.
@@ -76,6 +78,9 @@ def lowest_energy(hamiltonian: LatticeHamiltonian, symmetry: Symmetry, ceiling: 
     symmetries.sector(named)
     open_: dict[str, Any] = {key: "auto" for key in EVERYTHING.asked if key not in named.asked}
     sectors = symmetries.refinements(Symmetry(**vars(named) | open_))
+    if (angles := proven_sign_rule(hamiltonian)) is not None:  # A ground state is then positive.
+        projector = Projector(symmetries, tuple(angles.tolist()))
+        sectors = [each for each in sectors if projector.holds_rule(each)] or sectors
     distinct: dict[bytes, Induced] = {}
     for each in map(Induced.of, sectors):
         # Equal traces mean equal spectra, and so do conjugate ones if H is real.

@@ -17,8 +17,8 @@ from ansatz.numerics.kernels.call_frame import can_call_kernels
 from ansatz.numerics.products import dot
 from samplers.mcmc.moves import level_index
 from vmc.operators.matrix_elements import MatrixElements
+from vmc.operators.move_tables import move_tables
 from vmc.projection.jastrow import JastrowGuide
-from vmc.projection.move_tables import move_tables
 from vmc.spaces.spins import SpinSpace
 
 # `influence` has this many rows and columns at most, in 64 MB.

@@ -7,8 +7,8 @@ import numpy as np
 from vmc.engine.trained import Trained
 from vmc.exact.diagonalization import known_energy
 from vmc.exact.sector_theorems import DEGENERATE
+from vmc.operators.move_tables import proven_sign_rule
 from vmc.operators.on_lattice import on_lattice
-from vmc.projection.move_tables import proven_sign_rule
 from vmc.projection.symmetries import Symmetries, is_singlet
 from vmc.support import activity
 from vmc.support.errors import InputError

@@ -9,8 +9,8 @@ import numpy as np
 
 from vmc.engine.trained import Trained
 from vmc.families.costs import MULTIPLICATIONS
+from vmc.operators.move_tables import proven_sign_rule
 from vmc.projection.guides import seconds_per_energy
-from vmc.projection.move_tables import proven_sign_rule
 from vmc.spectra.assembly import NOTHING, Findings, assembled, by_point
 from vmc.spectra.basis import Basis
 from vmc.spectra.contraction import depth_for

@@ -37,6 +37,8 @@ class Invariance:
     @property
     def number_step(self) -> int:
         """H changes the number of particles by its multiples."""
+        if self._space.boson_stride and "bosons" not in self._space.charges:
+            return 1
         if self._space.charges:
             return 0
         terms = self._hamiltonian.operator.terms

@@ -121,7 +121,7 @@ def test_fast_updates_skip_the_bosons():
         jax.jit(amplitude_ratios)(each, configs, moves, wanted)
         for each in (psi, psi.without_fast_paths())
     )
-    assert fast == pytest.approx(plain, rel=2e-3, abs=1e-5)
+    assert np.array(fast) == pytest.approx(np.array(plain), rel=2e-3, abs=1e-5)
 
 
 @pytest.mark.slow

@@ -14,10 +14,10 @@ from projections import SIGN_FREE, untrained
 
 import vmc
 from vmc import Sx, Sy, Sz, lattices
+from vmc.operators.move_tables import proven_sign_rule
 from vmc.projection.by_kernel import KernelGuide
 from vmc.projection.control import Goal
 from vmc.projection.driver import Options, ProjectionDriver
-from vmc.projection.move_tables import proven_sign_rule
 from vmc.projection.step import block_of_hops
 from vmc.runs.load import as_trained
 from vmc.support.devices import full_precision

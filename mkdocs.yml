@@ -1,11 +1,10 @@
 site_name: psigrad
 site_description: Variational Monte Carlo on JAX, with honest error bars
 use_directory_urls: false  # So that it also opens from a folder. Only its search needs a server.
-hooks: [scripts/docs/formulas.py]
 plugins: [search]
 extra_css: [manual.css]
 theme:
-  name: material
+  variant: classic
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
   palette:
@@ -16,6 +15,7 @@ markdown_extensions:
   - pymdownx.superfences
   - pymdownx.highlight
   - pymdownx.arithmatex: {generic: true, inline_syntax: [dollar], block_syntax: [dollar]}
+  - scripts.docs.formulas:MathML
   - toc:
       permalink: true
       # The same anchors as where the pages are read as plain Markdown.

@@ -1,5 +1,6 @@
 """The Standard-mode input of mVMC and HPhi."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,7 @@ MODELS |= {"fermionhubbard": HUBBARD, "kondolattice": KONDO}
 # Each also has a grand-canonical form, which fixes no number.
 OPEN_MODELS = {name + "gc": model for name, model in MODELS.items()}
 OPEN_MODELS |= {"spingccma": SPIN, "spingcboost": SPIN}
+MOST_LOCAL_LAYERS = 7
 FIELDS = {"Gamma": "Sx", "Gamma_y": "Sy", "h": "Sz"}
 # The ending of a key of the exchange, and the operators that it multiplies.
 COMPONENTS = {"": "S.S"} | {a + b * (a != b): f"S{a} S{b}" for a in AXES for b in AXES}
@@ -45,12 +47,15 @@ def from_stdface(lines: list[Line]) -> Converted:
     model = _Model(keys, known[name], shape)
     hamiltonian = model.numbers(is_open=name in OPEN_MODELS)
     terms = [*model.on_sites(), *model.on_bonds()]
+    terms += model.joining_local_spins()
     keys.check_all_are_used(f"the model {name} on the lattice {shape}")
     if not terms:
         raise InputError("The file gives no coupling. Add one, or get the whole file.")
     hamiltonian |= model.parameters | {"terms": terms}
     if model.kind == KONDO:
-        hamiltonian["constraints"] = [{"operators": "n", "layer": 1, "equals": 1}]
+        hamiltonian["constraints"] = [
+            {"operators": "n", "layer": layer, "equals": 1} for layer in model.local_layers
+        ]
     said = [
         f"Read as the Standard mode of mVMC and HPhi. {FORMULAS[model.kind]}",
         "Every joining of two sites counts, and so does that of a site to its own image.",
@@ -76,7 +81,12 @@ class _Model:
         is_straight = (periods == abs(np.diag(np.diag(periods)))).all()
         extent = np.diag(periods) if is_straight else periods
         self.lattice = self._cell(self.geometry) | {"extent": extent.tolist(), "double_bonds": True}
-        self.lattice |= self._twist() | ({"layers": 2} if kind == KONDO else {})
+        twice_spin = keys.whole("2S") if kind in (SPIN, KONDO) else None
+        self._twice_spin = 1 if twice_spin is None else twice_spin
+        if kind == KONDO and not 0 < self._twice_spin <= MOST_LOCAL_LAYERS:
+            raise InputError(f"2S = {twice_spin} is not valid. Use 1 to {MOST_LOCAL_LAYERS}.")
+        self.local_layers = range(1, 1 + self._twice_spin * (kind == KONDO))
+        self.lattice |= self._twist() | ({"layers": 1 + self._twice_spin} if kind == KONDO else {})
         self._layer: Table = {"layer": 0} if kind == KONDO else {}
 
     def _size(self, name: str) -> int:
@@ -129,13 +139,9 @@ class _Model:
         """The keys of [hamiltonian] that say what the sites hold."""
         keys = self.keys
         twice_sz = None if is_open or self.kind == SPINLESS else keys.whole("2Sz")
-        twice_spin = keys.whole("2S") if self.kind in (SPIN, KONDO) else None
         if self.kind == SPIN:
             total_sz = None if twice_sz is None else twice_sz / 2
-            spin = 0.5 if twice_spin is None else twice_spin / 2
-            return without_none({"spin": spin, "total_sz": total_sz})
-        if twice_spin not in (None, 1):
-            raise InputError(f"2S = {twice_spin}: the local spins of a Kondo model are ½ here.")
+            return without_none({"spin": self._twice_spin / 2, "total_sz": total_sz})
         count = keys.whole("nelec" if "nelec" in keys else "ncond")
         key = "particles" if self.kind == SPINLESS else "electrons"
         if count is None:
@@ -144,8 +150,8 @@ class _Model:
             self.said.append("No number is fixed, so the ground state is the lowest of all.")
             return {key: "any"}
         if self.kind == KONDO:
-            self.said.append("Under [hamiltonian], electrons counts one for each local spin too.")
-            count += self._sites
+            self.said.append("Under [hamiltonian], electrons counts 2S for each local spin too.")
+            count += self._sites * self._twice_spin
         if twice_sz is None:
             return {key: count}
         if (count + twice_sz) % 2 or abs(twice_sz) > count:
@@ -175,7 +181,27 @@ class _Model:
         if self.kind != SPINLESS:
             yield from self._term("U", "n_up*n_down", **conducting)
         for ending in self._components("J") if self.kind == KONDO else []:
-            yield from self._term("J" + ending, COMPONENTS[ending], sites="all", layer=[0, 1])
+            for layer in self.local_layers:
+                yield from self._term(
+                    "J" + ending, COMPONENTS[ending], sites="all", layer=[0, layer]
+                )
+
+    def joining_local_spins(self) -> Iterator[Table]:
+        """A local spin is 2S spins ½. No other term changes their sum, which this makes largest.
+
+        It adds nothing to that sum's energy, and more to a smaller one's than H could gain there.
+        """
+        if len(self.local_layers) < 2:
+            return
+        own = (abs(x) * (3 if k == "J" else 1) for k, x in self.parameters.items() if k[0] in "JGh")
+        self.parameters["hund"] = tidy(self._twice_spin / 2 * sum(own)) or 1.0
+        self.said.append(
+            "Each local spin is 2S spins ½, in layers from 1, which the coupling hund joins. That "
+            "changes no energy of theirs. Raise it with J or the fields, or for excited states."
+        )
+        for pair in itertools.combinations(self.local_layers, 2):
+            for operators, coupling in (("S.S", "-hund"), ("n n", "hund / 4")):
+                yield {"operators": operators, "coupling": coupling, "layer": list(pair)}
 
     def _components(self, name: str) -> list[str]:
         """The endings with which the file has this exchange."""

@@ -111,6 +111,8 @@ def folder(tmp_path):
         ("model=Spin\nlattice=square\nW=1\nL=4\nJ=1\n2Sz=0", -2 + 4 * 3 / 4),
         ("model=SpinlessFermion\nlattice=chain\nL=4\nt=1\nnelec=2\nphase0=180", -2 * np.sqrt(2)),
         ("model=Kondo\nlattice=chain\nL=3\nJ=2\nnelec=3\n2Sz=0", -3 * 2 * 3 / 4),
+        ("model=Kondo\nlattice=chain\nL=2\nJ=2\n2S=2\nnelec=2\n2Sz=0", 2 * -2),
+        ("model=Kondo\nlattice=chain\nL=1\nJ=-2\nh=1\n2S=3\nnelec=1", -2 * 3 / 4 - 2),
         ("model=HubbardGC\nlattice=chain\nL=4\nt=1\nmu=0.5", 2 * (-2.5 - 0.5 - 0.5)),
     ],
 )

@@ -81,7 +81,7 @@ def _drives(schedule: Schedule, lists_all: bool) -> Iterator[str]:
 
 def _bonds(whole: Lattice) -> Iterator[str]:
     yield f"lattice: {whole.recipe['kind']}, {whole.n_sites} sites"
-    for shell in range(1, min(len(whole.shell_distances), MOST_SHELLS) + 1):
+    for shell in range(1, min(len((whole.flat or whole).shell_distances), MOST_SHELLS) + 1):
         try:
             lattice, rows, remark = whole, whole.bonds(shell), ""
         except JoinedTwice:
@@ -89,7 +89,7 @@ def _bonds(whole: Lattice) -> Iterator[str]:
             rows = lattice.bonds(shell)
         length = lattice.bond_length(shell)
         yield f"  shell {shell}: {len(rows)} bonds of length {length:.4g}{remark}"
-        bonds = bonds_by_kind(lattice, shell) if lattice.crystal else None
+        bonds = bonds_by_kind(lattice, shell) if lattice.crystal and not lattice.flat else None
         for kind in np.unique(bonds.kinds)[:MOST_KINDS] if bonds else []:
             assert bonds
             rows, vector = bonds.sites[bonds.kinds == kind], bonds.vectors[kind].round(3) + 0

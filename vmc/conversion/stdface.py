@@ -159,9 +159,9 @@ class _Model:
         return {key: [(count + twice_sz) // 2, (count - twice_sz) // 2]}
 
     def _term(self, name: str, operators: str, sign: str = "", **where: Any) -> Iterator[Table]:
-        """One, if the file has that key and it is not zero."""
+        """One, if the file has that key. A zero stays too, so that it can be swept."""
         parameter = name.replace("'", "p")
-        if value := self.keys.real(name):
+        if (value := self.keys.real(name)) is not None:  # Only the first bond finds it there.
             self.parameters[parameter] = value
         if parameter in self.parameters:
             yield {"operators": operators, "coupling": sign + parameter, **where}
@@ -232,7 +232,7 @@ class _Model:
                     for ending in given[name := named("J", label)]:
                         yield from self._term(name + ending, COMPONENTS[ending], **where)
                     continue
-                if hop := hops[name := named("t", label)]:
+                if (hop := hops[name := named("t", label)]) is not None:
                     coupling = self._hop(name.replace("'", "p"), hop)
                     yield {
                         "operators": "cdag c",

@@ -31,8 +31,8 @@ ENTRY = re.compile(r"(?:\[\w+!\]\s*)?([^:\[\]]+)(?:\[.*\])?:(.*)")
 ISOTROPIC, DM, ANISOTROPIC = "j_iso", "dmi", "j_ani"
 # Entries that repeat those in other forms, or that are no bilinear exchange.
 LEFT_OUT = re.compile(
-    r"jprime|d2?j/dx2?|dmi2.*|dmi_njt|jani_njt|combined j tensor.*|orbital contributions.*"
-    r"|isotropic j|dmi [xyz]|jani [xyz]{2}"
+    r"j_iso\(bruno\)|jprime|d2?j/dx2?|dmi2.*|dmi_njt|jani_njt|combined j tensor.*"
+    r"|orbital contributions.*|isotropic j|dmi [xyz]|jani [xyz]{2}"
 )
 # In ångström. The file rounds its lengths to three decimals.
 SLACK = 2e-3
@@ -102,6 +102,7 @@ def from_tb2j(lines: list[Line], extent: Any, spin: Any, cutoff: float | None) -
         "both orders of each pair, for unit vectors e. Positive J is ferromagnetic.",
         "So each coupling here is minus the sum of both orders, over SᵢSⱼ. Energies are in meV, "
         "and lengths in Å.",
+        *["A single-ion anisotropy is −k1 (e·k1dir)², or −e·A·e."] * bool(sections["single ion"]),
         f"The sites of a cell are {listed}.",
         f"Of {len(pairs):,} listed pairs, {len(pairs) - len(near):,} lie past the cutoff, and "
         f"{len(near) - len(kept):,} more reach along an axis that extent does not have.",
@@ -157,9 +158,10 @@ def _pairs(lines: list[Line]) -> tuple[list[_Pair], list[str]]:
             label, rest = parts[1].strip(), parts[2]
             if label in (ISOTROPIC, DM, ANISOTROPIC):
                 values = pairs[-1].entries[label] = line.numbers(None, rest) if rest else []
+                # J_iso is in the pair's own line too, so this alone shows that its entry is there.
                 pairs[-1].entries["has " + label] = []
             elif LEFT_OUT.fullmatch(label):
-                values, left_out[label] = [], None
+                values, left_out[label + " and the biquadratic B" * (label == "jprime")] = [], None
             else:
                 raise line.error(f"the entry {label} is unknown. Remove it, if it is no part of H.")
         elif values is not None and re.fullmatch(r"[\d\s.e+\-\[\]]+", text):
@@ -204,17 +206,21 @@ def _spins(spin: Any, names: list[str]) -> list[float]:
 
 
 def _single_ion_terms(lines: list[Line], names: list[str], spins: list[float]) -> list[dict]:
-    """The energy of each atom is −k1 (e·k1dir)²."""
-    terms = []
-    for line in lines:
-        if re.match(r"(?i)\(k1|atom[ _]number", line.text):
+    """The energy of each atom is −k1 (e·k1dir)², or −e·A·e with a row of A on each line."""
+    terms, rest_of = [], iter(lines)
+    for line in rest_of:
+        if re.match(r"(?i)\(k1|atom[ _]number|a_[yz]x", line.text):
             continue
         name, rest = [*line.text.lower().split(None, 1), ""][:2]
-        strength, *axis = line.numbers(4, rest)
+        if len(first := line.numbers(None, rest)) == 3:
+            tensor = np.array([first, *(next(rest_of, line).numbers(3) for _ in range(2))])
+        else:
+            strength, *axis = line.numbers(4, rest)
+            tensor = strength * np.outer(axis, axis)
         if name not in names:
             raise line.error("this atom has no exchange. Remove the line.")
         member = names.index(name)
-        tensor = -strength * np.outer(axis, axis) / spins[member] ** 2
+        tensor = -(tensor + tensor.T) / 2 / spins[member] ** 2
         for j, k in np.argwhere(np.triu(tensor)).tolist():
             a, b = AXES[j], AXES[k]
             operators = f"S{a}^2" if j == k else f"S{a}*S{b} + S{b}*S{a}"

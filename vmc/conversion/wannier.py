@@ -96,7 +96,7 @@ def _particles(electrons: Any, U: float | None, has_spinors: bool, said: list[st
         )
     if not has_spinors:
         said.append("Each orbital holds both spins" + (", which repel by U." if U else "."))
-        return {"electrons": np.array(electrons).tolist()} | ({"U": U} if U else {})
+        return {"electrons": np.array(electrons).tolist()} | ({} if U is None else {"U": U})
     if U or not isinstance(electrons, int | str):
         raise InputError(
             "With spinors, the file does not say which orbitals are partners, or what their spin "

@@ -39,7 +39,9 @@ EVERYTHING = Symmetry(momentum="auto", point_group="auto", spin_inversion="auto"
 
 
 class Induced(NamedTuple):
-    """A configuration that element g takes to the first of an orbit has, for each coset a, the
+    """The representation of the whole group that a sector's characters induce.
+
+    A configuration that element g takes to the first of an orbit has, for each coset a, the
     amplitude phases[g, a] × that of the first for the coset cosets[g, a].
     """
 
@@ -168,7 +170,8 @@ def _lowest_of(matrix: _SectorMatrix, ceiling: float, scale: float) -> float:
         if beside[-1] * abs(state[-1, 0]) < CONVERGED * scale:
             return float(energy)
         if ceiling < energy:
-            # The start's weight below the ceiling is under 1 / Σ p², for the Lanczos polynomials p.
+            # By Chebyshev and Markov, the start's weight below the ceiling is under 1 / Σ p², with
+            # p the Lanczos polynomials there. A random start gives each level about 1 / size.
             rising = (ceiling - diagonal[-1]) * polynomials[-1] - beside[-2] * polynomials[-2]
             polynomials.append(rising / beside[-1])
             if np.square(polynomials).sum() > vector.size / UNLIKELY:

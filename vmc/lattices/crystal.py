@@ -40,6 +40,8 @@ class Crystal:
         self, vectors: np.ndarray, basis: np.ndarray, periods: np.ndarray, periodic: np.ndarray
     ) -> None:
         self.vectors, self.basis, self.periods, self.periodic = vectors, basis, periods, periodic
+        # If it is layers along a further axis: one of them in that space, and the step between.
+        self.stack: tuple[Crystal, np.ndarray] | None = None
         self.cells = cells_within(periods)
         self.positions = ((self.cells @ vectors)[:, None] + basis).reshape(-1, basis.shape[1])
         codes = self._codes(self.cells)
@@ -60,7 +62,10 @@ class Crystal:
         else:
             step = 0.1 * nearest / count * vectors[0] / np.linalg.norm(vectors[0])
         copies = basis[:, None] + np.arange(count)[:, None] * step
-        return Crystal(vectors, copies.reshape(-1, basis.shape[1]), self.periods, self.periodic)
+        whole = Crystal(vectors, copies.reshape(-1, basis.shape[1]), self.periods, self.periodic)
+        if basis is not self.basis:
+            whole.stack = Crystal(vectors, basis, self.periods, self.periodic), step
+        return whole
 
     def _codes(self, cells: np.ndarray) -> np.ndarray:
         """One number for a cell and its periodic images, and −1 past an open edge."""

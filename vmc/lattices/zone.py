@@ -9,8 +9,11 @@ from vmc.lattices.crystal import Crystal, cells_within
 
 def zone_periods(crystal: Crystal) -> np.ndarray:
     """The reciprocal vectors. With several sites in a cell S(q) does not repeat from one Brillouin
-    zone to the next, so they are doubled.
+    zone to the next, so they are doubled. Layers count as a further axis.
     """
+    if crystal.stack:
+        layer, step = crystal.stack
+        return np.vstack([zone_periods(layer), 2 * np.pi * step / (step @ step)])
     return 2 * np.pi * _width(crystal) * np.linalg.pinv(crystal.vectors).T
 
 
@@ -20,12 +23,22 @@ def _width(crystal: Crystal) -> int:
 
 def wave_vectors(crystal: Crystal) -> np.ndarray:
     """Cartesian q with exp(iq·T) = 1 for the cluster's periods T, each its shortest image."""
+    if crystal.stack:
+        return np.vstack([wave_vectors(crystal.stack[0]) + q for q in _across_layers(crystal)])
     reciprocal = 2 * np.pi * crystal.to_laps.T
     vectors = cells_within(_width(crystal) * crystal.periods.T) @ reciprocal
     images = vectors[:, None] + crystal.steps[::-1] @ zone_periods(crystal)
     # Of equals, the first is the one furthest along the axes, so (π, π) stands for all corners.
     shortest = np.linalg.norm(images, axis=-1).round(9).argmin(axis=1)
     return images[np.arange(len(images)), shortest].round(12) + 0.0
+
+
+def _across_layers(crystal: Crystal) -> np.ndarray:
+    """The wave vectors of a ring with as many sites as there are layers."""
+    assert crystal.stack
+    count = len(crystal.basis) // len(crystal.stack[0].basis)
+    shares = np.arange(count) / count
+    return np.outer(shares - (shares > 0.5), zone_periods(crystal)[-1]).round(12) + 0.0
 
 
 def zone_path(crystal: Crystal, vectors: np.ndarray) -> dict[str, list]:
@@ -35,8 +48,7 @@ def zone_path(crystal: Crystal, vectors: np.ndarray) -> dict[str, list]:
     by its row. A leg that passes no more than its ends takes the points that are nearest to it.
     """
     corners = _corners(crystal)
-    periods = zone_periods(crystal)
-    images = vectors[:, None] + crystal.steps @ periods
+    images = vectors[:, None] + crystal.steps @ zone_periods(crystal)[: len(crystal.periods)]
     spacing = np.linalg.norm(2 * np.pi * crystal.to_laps.T, axis=1).min()
     points: dict[float, int] = {}
     ends = [0.0]
@@ -58,6 +70,10 @@ def zone_path(crystal: Crystal, vectors: np.ndarray) -> dict[str, list]:
 
 def _corners(crystal: Crystal) -> list[tuple[str, np.ndarray]]:
     """Of the zone of `zone_periods`, which is the second one if a cell has several sites."""
+    if crystal.stack:  # First with all layers in phase, and then with them opposed.
+        own, across = _corners(crystal.stack[0]), _across_layers(crystal)
+        opposed = across[len(across) // 2]
+        return own + [(_in_pi(q + opposed), q + opposed) for _, q in own[::-1]]
     periods = zone_periods(crystal)
     origin = ("Γ", 0 * periods[0])
     if len(periods) == 1:

@@ -9,7 +9,7 @@ import tomli_w
 
 from vmc import lattices
 from vmc.config.file import read_config
-from vmc.manual.keys import REQUIRED, Choice, sections
+from vmc.manual.keys import Choice, sections
 from vmc.support.checks import pick
 from vmc.support.errors import InputError
 from vmc.support.tables import Table
@@ -81,11 +81,10 @@ def starter(name: str) -> str:
     """The text of a short config for a named model."""
     model, (lattice, given), lines = _models()[name], STARTS[name], []
     for key in model.keys:
-        if key.name not in LEFT_OUT:
+        value = given.get(key.name, key.default)
+        if key.name not in LEFT_OUT and value is not None:
             lines += [_comment(f"{key.name}: {key.meaning}")] if key.meaning else []
-            lines.append(
-                _line(key.name, given[key.name] if key.default is REQUIRED else key.default)
-            )
+            lines.append(_line(key.name, value))
     return TEMPLATE.format(
         name=name,
         formula=_comment(model.meaning),

@@ -11,10 +11,13 @@ from vmc.lattices.lattice import Lattice
 from vmc.lattices.periodic_images import nearest_steps, shortest_jumps
 from vmc.lattices.places import crystal_of
 from vmc.operators.algebra import Operator, Term, collected, gain_of
+from vmc.operators.spin_twist import SiteImage
 from vmc.support.errors import InputError
 
 
-def on_own_images(pattern: Operator, found: Places, text: str) -> list[tuple[Operator, np.ndarray]]:
+def on_own_images(
+    pattern: Operator, found: Places, text: str, is_twisted: bool
+) -> list[tuple[Operator, np.ndarray]]:
     """The pattern for each way in which places hold a site twice, and the numbers of those places.
 
     On distinct sites the order of factors means nothing. So on one site they take the mean of all
@@ -22,17 +25,18 @@ def on_own_images(pattern: Operator, found: Places, text: str) -> list[tuple[Ope
     """
     first_alike = (found.sites[:, :, None] == found.sites[:, None]).argmax(axis=2)
     ways, way = np.unique(first_alike, axis=0, return_inverse=True)
-    return [
-        (
-            collected(Operator(x for term in pattern.terms for x in _orders(term, slots, text))),
-            np.flatnonzero(way == number),
-        )
-        for number, slots in enumerate(ways.tolist())
-    ]
+    parts = []
+    for number, slots in enumerate(ways.tolist()):
+        terms = [x for term in pattern.terms for x in _orders(term, slots, text, is_twisted)]
+        parts.append((collected(Operator(terms)), np.flatnonzero(way == number)))
+    return parts
 
 
-def _orders(term: Term, first_alike: list[int], text: str) -> Iterator[Term]:
-    """first_alike: for each site of the pattern, the first that falls on the same site."""
+def _orders(term: Term, first_alike: list[int], text: str, is_twisted: bool) -> Iterator[Term]:
+    """first_alike: for each site of the pattern, the first that falls on the same site.
+
+    is_twisted: whether the images of a site differ, so that each factor has to keep its own.
+    """
     words: list[list[str]] = [[] for _ in first_alike]
     for symbol, k in term.factors:
         words[k].append(symbol)
@@ -52,7 +56,8 @@ def _orders(term: Term, first_alike: list[int], text: str) -> Iterator[Term]:
     orders = list(itertools.product(*map(itertools.permutations, movable.values())))
     for order in orders:
         source = dict(zip(slots, itertools.chain(*order), strict=True))
-        factors = ((symbol, k) for k in range(len(words)) for symbol in words[source.get(k, k)])
+        taken = ((k, source.get(k, k)) for k in range(len(words)))
+        factors = ((s, own if is_twisted else k) for k, own in taken for s in words[own])
         yield Term(term.coupling / len(orders), tuple(factors))
 
 
@@ -70,6 +75,18 @@ def _steps_to(found: Places, k: int) -> np.ndarray:
         return found.steps
     assert found.further_steps is not None
     return found.further_steps[:, k - 2]
+
+
+def site_images(lattice: Lattice, found: Places) -> np.ndarray:
+    """The sites of these places, each as a `SiteImage` if the steps between them are known."""
+    if found.steps is None:
+        return found.sites
+    further = range(1, found.sites.shape[1])
+    angles = [
+        0.0 * found.sites[:, 0],
+        *(lattice.twist_across(_steps_to(found, k)) for k in further),
+    ]
+    return np.frompyfunc(SiteImage, 2, 1)(found.sites, np.transpose(angles))
 
 
 def twist_phases(lattice: Lattice, found: Places, term: Term) -> np.ndarray:

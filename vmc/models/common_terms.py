@@ -75,7 +75,9 @@ def _with_terms(
 ) -> Callable[..., Any]:
     """A named model that takes the keys of these terms too, and couplings that JAX traces."""
     own = inspect.signature(build)
-    _, *common = inspect.signature(terms).parameters.values()
+    common = [
+        x for x in inspect.signature(terms).parameters.values() if x.name not in own.parameters
+    ]
 
     @functools.wraps(build)
     def with_common_terms(lattice: Lattice, **keys: Any) -> LatticeHamiltonian:

@@ -65,6 +65,7 @@ def kondo(
     J: Real,
     t: Real = 1.0,
     U: Real = 0.0,
+    mu: Real | None = None,
     conduction: Particles | None = None,
     electrons: UpAndDown | None = None,
 ) -> ParticleHamiltonian:
@@ -72,13 +73,17 @@ def kondo(
 
     The conduction electrons are in layer 0. The local spins are in layer 1, as one electron each.
 
+    mu: a chemical potential μ of the conduction electrons.
     conduction: the number of conduction electrons, or "any". By default it is one for each site.
     electrons: the numbers [up, down] with the local spins counted in, which fix the total Sᶻ.
     """
+    if lattice.flat:
+        raise InputError("kondo adds its own second layer. Remove layers from the lattice.")
     both, sites = lattice.layered(2), lattice.n_sites
     operator = term(both, "cdag c", -t, shell=1, layer=0, add_conjugate=True)
     operator += term(both, "S.S", J, layer=[0, 1])
     operator += term(both, "n_up*n_down", U, layer=0) if U else Operator()
+    operator += term(both, "n", -mu, layer=0) if mu else Operator()
     conduction_count = sites if conduction is None else conduction
     total: Electrons = "any" if conduction_count == "any" else sites + conduction_count
     if electrons and conduction not in (None, "any") and sum(electrons) != total:

@@ -10,7 +10,7 @@ from vmc.lattices.crystal import DISTANCE_TOLERANCE
 from vmc.lattices.lattice import Lattice
 from vmc.lattices.places import bonds_by_kind
 from vmc.models.common_terms import spin_model
-from vmc.models.terms import pattern_of, placed
+from vmc.models.terms import pattern_of, placed, term
 from vmc.operators.algebra import Operator, check_term_count, n, total
 from vmc.operators.constraints import Constraint
 from vmc.operators.hamiltonian import Hamiltonian, SiteSpins, TotalSz
@@ -56,7 +56,7 @@ def heisenberg(
     lattice: Lattice, *, J: Real = 1.0, spin: SiteSpins = 0.5, total_sz: TotalSz = None
 ) -> Hamiltonian:
     """H = J Σ Sᵢ·Sⱼ."""
-    return Hamiltonian(exchange(lattice.bonds(), J), lattice, spin, total_sz)
+    return Hamiltonian(term(lattice, "S.S", J, shell=1), lattice, spin, total_sz)
 
 
 @spin_model
@@ -64,7 +64,7 @@ def j1j2(
     lattice: Lattice, *, J2: Real, J: Real = 1.0, spin: SiteSpins = 0.5, total_sz: TotalSz = None
 ) -> Hamiltonian:
     """H = J Σ Sᵢ·Sⱼ over the first distance shell + J2 Σ Sᵢ·Sⱼ over the second."""
-    operator = exchange(lattice.bonds(1), J) + exchange(lattice.bonds(2), J2)
+    operator = term(lattice, "S.S", J, shell=1) + term(lattice, "S.S", J2, shell=2)
     return Hamiltonian(operator, lattice, spin, total_sz)
 
 
@@ -84,7 +84,8 @@ def xxz(
         Jxy, Jz = J, J * delta
     elif delta is not None or Jz is None or Jxy is None or J != 1:
         raise InputError("xxz takes either delta and J, or both Jz and Jxy. Give one of the two.")
-    return Hamiltonian(exchange(lattice.bonds(), Jxy, Jz), lattice, spin, total_sz)
+    operator = term(lattice, "Sx Sx + Sy Sy", Jxy, shell=1) + term(lattice, "Sz Sz", Jz, shell=1)
+    return Hamiltonian(operator, lattice, spin, total_sz)
 
 
 @spin_model
@@ -134,7 +135,7 @@ def kitaev(
             "model = 'kitaev' needs three kinds of nearest bond, and this lattice does not have "
             "them. Use kind = 'honeycomb', or write the terms for its own kinds."
         )
-    parts = [exchange(bonds.sites, J)] if J else []
+    parts = [term(lattice, "S.S", J, shell=1)] if J else []
     for kind, coupling in enumerate(np.broadcast_to(K, 3)):
         own, (c, a, b) = bonds.sites[bonds.kinds == kind], np.roll(["Sx", "Sy", "Sz"], -kind)
         parts.append(summed(f"{c} {c}", own, coupling))
@@ -161,7 +162,7 @@ def shastry_sutherland(
     first = np.flatnonzero(crystal.cells[:, 1] % 2 == 0)
     steps = np.where(crystal.cells[first, :1] % 2 == 0, [1, 1], [1, -1])
     dimers = np.stack([first, crystal.cell_index(crystal.cells[first] + steps)], axis=1)
-    operator = exchange(lattice.bonds(), J) + exchange(dimers[dimers[:, 1] >= 0], JD)
+    operator = term(lattice, "S.S", J, shell=1) + exchange(dimers[dimers[:, 1] >= 0], JD)
     return Hamiltonian(operator, lattice, spin, total_sz)
 
 

@@ -16,7 +16,13 @@ from vmc.lattices.crystal import DISTANCE_TOLERANCE
 from vmc.lattices.joinings import Places, copies
 from vmc.lattices.lattice import JoinedTwice, Lattice
 from vmc.lattices.places import bonds_by_kind, crystal_of, loops
-from vmc.models.boundaries import check_crossings, on_own_images, twist_phases, with_steps
+from vmc.models.boundaries import (
+    check_crossings,
+    on_own_images,
+    site_images,
+    twist_phases,
+    with_steps,
+)
 from vmc.operators.algebra import ADJOINTS, Operator, Term, X, Y, Z, check_term_count, times, total
 from vmc.support import formulas
 from vmc.support.checks import NUMBER, Count, Index, Positive, Real, Whole, checked, pick
@@ -418,11 +424,12 @@ def term(
     if is_listed or not found.is_folded.any():
         parts = [(pattern, np.arange(len(found.sites)))]
     else:
-        parts = on_own_images(pattern, found, operators)
+        parts = on_own_images(pattern, found, operators, lattice.twist is not None)
     values = np.broadcast_to(values, len(found.sites))
     if lattice.twist is None or (is_listed and lattice.own_phases):
         operator = total(placed(own, found.sites[rows], values[rows]) for own, rows in parts)
     else:
+        sites = site_images(lattice, found)
         if found.steps is None:
             found = with_steps(lattice, found, pattern, values if is_listed else None)
         elif lattice.double_bonds in (False, "nearest") and not lattice.own_phases:
@@ -430,7 +437,7 @@ def term(
         operator = total(
             placed(
                 Operator([each]),
-                found.sites[rows],
+                sites[rows],
                 (values * twist_phases(lattice, found, each))[rows],
             )
             for own, rows in parts

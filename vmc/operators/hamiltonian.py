@@ -99,16 +99,19 @@ class Hamiltonian(LatticeHamiltonian):
 
     def with_twist(self, operator: Operator) -> Operator:
         lattice = self.lattice
-        if not lattice or lattice.twist is None or lattice.own_phases:
-            return operator
-        return twisted(operator, lattice)
+        return twisted(operator, lattice) if lattice and lattice.twist is not None else operator
 
     def check_whole(self) -> None:
         lattice = self.lattice
-        if lattice and lattice.twist is not None and not self.has_sz_sectors:
+        if not lattice or lattice.twist is None:
+            return
+        if term := self.expansion.breaks_conservation_of("Sz"):
             raise InputError(
-                "A twist is felt by the exchange of spins, in an H that conserves Sz. Remove it."
+                f"A twist turns the spins about z, and the term {term} changes the total Sz. "
+                "Remove one of the two."
             )
+        if not len(self.elements.moves):
+            raise InputError("No term exchanges spins, so none feels the twist. Remove it.")
 
     def restricting(self, operator: Operator) -> "Hamiltonian":
         restricted = self.replaced(operator=operator, total_sz="any", moves=None)

@@ -97,7 +97,7 @@ class MixtureSpace(ParticleSpace):
     @property
     def spin_reversal(self) -> tuple[np.ndarray, bool]:
         modes = self._by_site(np.arange(self.n_sites))
-        return self._joined(modes[:, -2::-1], modes[:, -1]), False
+        return self._joined(np.flip(modes[:, :-1], axis=1), modes[:, -1]), False
 
     def _counting(self, modes: Int[np.ndarray, "rows groups modes"], count: int) -> Conditions:
         """That in each row, the products of the occupations in its groups add up to `count`."""

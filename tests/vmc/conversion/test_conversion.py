@@ -169,6 +169,20 @@ def test_a_ferromagnet_stays_one(folder):
     assert vmc.diagonalize(near).energy == pytest.approx(-4 * 4)
 
 
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Atom number k1 k1dir\nFe1 0.3 (0.0, 0.0, 1.0)",
+        "Atom_number A_xx A_xy A_xz\nA_yx A_yy A_yz\nA_zx A_zy A_zz\nFe1 0 0 0\n0 0 0\n0 0 0.3",
+    ],
+)
+def test_a_positive_anisotropy_is_an_easy_axis(section, folder):
+    pairs = dict.fromkeys(exchange_pairs(), (1.0, np.zeros(3), np.zeros((3, 3))))
+    added = f"Single Ion Anisotropy:\n{section}\n====\nExchange: "
+    file = saved(folder, "exchange.out", tb2j_text(pairs).replace("Exchange: ", added))
+    assert lowest(file, extent=2, spin=1) == pytest.approx(-2 * 6 - 2 * 0.3)
+
+
 def band_energy(extent, numbers, shifted=lambda cells, m, n: [cells]):
     levels = []
     for k in itertools.product(*(2 * np.pi * np.arange(n) / n for n in extent)):

@@ -8,6 +8,7 @@ from oracles import assert_converged, basis, embed, sector_matrix
 
 import vmc
 from vmc.lattices import chain, kagome, square, triangular
+from vmc.lattices.zone import wave_vectors, zone_path
 from vmc.models import heisenberg, j1j2, xxz
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -30,6 +31,31 @@ def test_a_twist_of_spins_is_a_turn_on_the_bonds_across_the_boundary():
         twisted.lattice, "S.S", 0.4, shell=2
     )
     assert levels_of(added) == pytest.approx(levels_of(twisted))
+
+
+@pytest.mark.parametrize("extent", [[4, 2], [3, 2], [5, 1]])
+def test_each_joining_of_two_spins_takes_its_own_share_of_a_twist(extent):
+    twist, sites, matrix = np.array([0.5, 1.1]), int(np.prod(extent)), 0
+    steps = {(1, 0): (1, 0), (0, 1): (1, 0), (3, 1): (0.4, 0.3)}  # With J and D along z.
+    for cell, (step, (J, D)) in itertools.product(np.ndindex(*extent), steps.items()):
+        laps, other = np.divmod(np.add(cell, step), extent)
+        i, j = (np.ravel_multi_index(each, extent) for each in (cell, other))
+        up, down = embed("Sp", i, sites), embed("Sm", j, sites)
+        flip = (J + 1j * D) * np.exp(1j * laps @ twist) * (up @ down + down @ up) / 4
+        matrix += flip + flip.conj().T + J * embed("Sz", i, sites) @ embed("Sz", j, sites)
+    lattice = square(extent, double_bonds=True).twisted(twist.tolist())
+    further = vmc.term(lattice, "S.S", 0.4, displacement=[3, 1])
+    further += vmc.term(lattice, "Sx Sy - Sy Sx", 0.3, displacement=[3, 1])
+    kept = basis(sites).sum(axis=1) == sites % 2
+    found = levels_of(heisenberg(lattice, total_sz=sites % 2 / 2) + further)
+    assert found == pytest.approx(np.linalg.eigvalsh(matrix[np.ix_(kept, kept)]))
+
+
+def test_the_wave_vectors_of_layers_tell_their_sum_from_their_difference():
+    crystal = square([4, 2], double_bonds=True).layered(2).crystal
+    waves = np.exp(1j * wave_vectors(crystal) @ crystal.positions.T)
+    assert waves.conj() @ waves.T == pytest.approx(16 * np.eye(16), abs=1e-9)
+    assert len(zone_path(crystal, wave_vectors(crystal))["corners"]) == 8
 
 
 def test_the_stiffness_of_the_xy_ring_is_that_of_free_fermions():

@@ -12,7 +12,7 @@ from vmc.families.family import Family, Need
 from vmc.families.fermions.rows import Rows
 from vmc.families.stencils import stencil_for
 from vmc.operators.expansion import on_modes
-from vmc.operators.particles.displacement import Displacement
+from vmc.operators.particles.coherent_shifts import CoherentShifts
 from vmc.support.checks import Count, DType
 
 # The share of a displacement that follows the fermions at first. The rest is that of their mean.
@@ -60,7 +60,7 @@ def _first_displacements(hamiltonian: Any, stencil: Stencil) -> np.ndarray:
     found = np.zeros((sites, stencil.width, 2**spins), complex)
     found[:, 0] = np.sqrt(sum(bosons.numbers) / sites)
     filling = sum(fermions.numbers) / fermions.n_sites
-    for site, shift in enumerate(Displacement(hamiltonian.operator, sites).shifts):
+    for site, shift in enumerate(CoherentShifts(hamiltonian.operator, sites).shifts):
         for weight, factors in (part for term in shift.terms for part in on_modes(term, fermions)):
             found[site, 0] += weight * filling ** len(modes := {mode for _, mode in factors})
             if (

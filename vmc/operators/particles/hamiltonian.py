@@ -21,7 +21,7 @@ from vmc.operators.algebra import Operator, Term, n, total
 from vmc.operators.constraints import Constraint, Constraints, ConstraintSet, as_conditions
 from vmc.operators.move_choice import next_odd
 from vmc.operators.on_lattice import LatticeHamiltonian, site_count
-from vmc.operators.particles.displacement import Displacement
+from vmc.operators.particles.coherent_shifts import CoherentShifts
 from vmc.operators.particles.hop_choice import hops_for
 from vmc.operators.particles.mean_field import MeanField, lowest_orbitals
 from vmc.operators.particles.quasiparticles import self_consistent_vacuum
@@ -358,7 +358,7 @@ class ParticleHamiltonian(LatticeHamiltonian):
         """Beside bosons, the H of the fermions if those follow them at once. Otherwise itself."""
         if not self.space.boson_stride:
             return self
-        operator = Displacement(self.operator, self.n_sites).without_bosons()
+        operator = CoherentShifts(self.operator, self.n_sites).without_bosons()
         with warnings.catch_warnings(action="ignore", category=ModelWarning):
             return self.replaced(operator=operator, bosons=None, max_occupation=None)
 

@@ -11,7 +11,7 @@ from vmc.operators.algebra import Operator, Term, total
 DIAGONAL = {"n", "n_up", "n_down", "Sz"}
 
 
-class Displacement:
+class CoherentShifts:
     """shifts: −Fᵢ/ωᵢ on each site, as an operator of the fermions."""
 
     def __init__(self, operator: Operator, sites: int) -> None:
@@ -22,7 +22,9 @@ class Displacement:
             others = tuple(factor for factor in factors if factor not in own)
             if not own:
                 self._of_fermions.append(Term(coupling, factors))
-            elif own == [("b", site := own[0][1]), ("bdag", site)] and not others:
+                continue
+            site = own[0][1]
+            if own == [("b", site), ("bdag", site)] and not others:
                 self._frequencies[site] += coupling.real
             elif own == [("bdag", site)] and {symbol for symbol, _ in others} <= DIAGONAL:
                 forces[site].append(Term(coupling, others))

@@ -11,26 +11,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-def of_fermions(modes: Any, boson_stride: int) -> Any:
+def fermion_modes(modes: Any, boson_stride: int) -> Any:
     """Whether each of these modes holds fermions."""
-    return (modes + 1) % boson_stride != 0 if boson_stride else True
+    return (modes + 1) % boson_stride != 0 if boson_stride else modes >= 0
 
 
 def occupied(configs: Any, boson_stride: int = 0) -> Any:
     """Whether each mode holds a fermion."""
-    return (configs > 0) & of_fermions(np.arange(configs.shape[-1]), boson_stride)
+    return (configs > 0) & fermion_modes(np.arange(configs.shape[-1]), boson_stride)
 
 
 def strings(configs: Any, boson_stride: int = 0) -> Any:
     """For each mode of fermions, −1 if an odd number of those below it are occupied, and else 1."""
     is_occupied = occupied(configs, boson_stride).astype(configs.dtype)
     is_odd = (is_occupied.cumsum(axis=-1, dtype=configs.dtype) - is_occupied) % 2
-    return 1 - 2 * is_odd * of_fermions(np.arange(configs.shape[-1]), boson_stride)
+    return 1 - 2 * is_odd * fermion_modes(np.arange(configs.shape[-1]), boson_stride)
 
 
 def move_signs(configs: Any, moves: Any, boson_stride: int) -> Any:
     """The `flipping_sign` of each move of a table, with axes (batch, move)."""
-    is_flipped = (moves.shifts != 0) & of_fermions(moves.sites, boson_stride)
+    is_flipped = (moves.shifts != 0) & fermion_modes(moves.sites, boson_stride)
     return flipping_sign(strings(configs, boson_stride)[:, moves.sites], moves.sites, is_flipped)
 
 

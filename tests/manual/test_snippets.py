@@ -28,7 +28,7 @@ vmc() {{
     case $1 in
         run|sweep) less="{FEW_STEPS}";;
         evolve) less="--set evolution.time=0.05 --set evolution.every=0.05";;
-        spectrum) less="--effort 0.1";;
+        spectrum) less="--effort quick";;
         *) less="";;
     esac
     command vmc "$@" $less

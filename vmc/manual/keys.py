@@ -212,7 +212,7 @@ def _wavefunctions() -> list[Section]:
     table = functools.partial(Section, "ansatz", is_open=True)
     return [
         table(meaning, shared, _families("spins", "bosons"), part="spins and bosons"),
-        table(of_fermions, choices=_families("fermions"), part="fermions"),
+        table(of_fermions, choices=_families("fermions", "mixtures"), part="fermions"),
         table(of_flows, choices=_families("coordinates"), part="real coordinates"),
         table("Any other kind is first fitted to the start.", choices=moving, part="an evolution"),
     ]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ansatz.core.particle_signs import of_fermions
+from ansatz.core.particle_signs import fermion_modes
 from vmc.operators.algebra import (
     SPIN_SYMBOLS,
     Operator,
@@ -51,7 +51,7 @@ class Basis(NamedTuple):
     def anticommuting(self, product: Product) -> list[int]:
         """The sites of a product's factors that anticommute."""
         moved = [site for site, b in product if self.shifts[b]] if self.is_fermionic else []
-        return [site for site in moved if of_fermions(site, self.boson_stride)]
+        return [site for site in moved if fermion_modes(site, self.boson_stride)]
 
     def decompose(self, matrix: np.ndarray) -> Combination:
         size = len(matrix)

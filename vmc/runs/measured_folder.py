@@ -23,17 +23,17 @@ def measure_into(
 
     request: the table that the options come from. It is stored, so that it is met only once.
     """
-    earlier, step, notes = RunFolder(path).observables(), int(trained.state.step), []
+    earlier, step, lines = RunFolder(path).observables(), int(trained.state.step), []
     observables = measure(trained, **options)
     if earlier and earlier["step"] != step:
         kept = path / f"observables_step_{earlier['step']}.json"
         write_atomically(kept, (path / OBSERVABLES).read_bytes())
-        notes.append(f"what was measured at step {earlier['step']} is kept in {kept}")
+        lines.append(f"what was measured at step {earlier['step']} is kept in {kept}")
     content = as_json(observables, step, earlier) | without_none({"request": request})
     write_atomically(path / OBSERVABLES, (json.dumps(content, allow_nan=False) + "\n").encode())
     if older := [k for k, entry in content["observables"].items() if "averaged" not in entry]:
-        notes.append(f"kept as the state's own, with no mean over symmetries: {', '.join(older)}")
-    return observables, notes
+        lines.append(f"kept as the state's own, with no mean over symmetries: {', '.join(older)}")
+    return observables, lines
 
 
 def requested_options(request: Table, hamiltonian: AnyHamiltonian) -> Table:

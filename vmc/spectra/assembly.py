@@ -59,6 +59,15 @@ class Assembled(NamedTuple):
     points: list[Point]
     unsettled: dict[int, float]
 
+    @property
+    def noise(self) -> float:
+        """The largest relative sampling error of a point's weight, or of its strongest pole."""
+        least, found = WEAK * np.median([x.weight[0] for x in self.points]), [0.0]
+        for point in (x for x in self.points if x.weight[0] > least):
+            strongest = point.poles.omega[:, point.poles.weight[0].argmax()]
+            found += [float(error_of(x) / (abs(x[0]) or 1)) for x in (point.weight, strongest)]
+        return max(found)
+
 
 def by_point(channel: Channel, found: Sequence[Found | None]) -> dict[int, Found]:
     """found: for each source."""

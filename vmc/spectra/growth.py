@@ -35,6 +35,8 @@ MEASURING_SHARE = 0.5
 EARLY_SHARE = 1 / 8
 # A basis that grows by a smaller factor says too little about how the poles move.
 LEAST_GROWTH = 2
+# The relative error that is aimed for, with up to this many times the samples.
+PRECISION, MOST_MORE_SAMPLES = 0.01, 8
 SECONDS_PER_ENTRY = 1e-9
 # Of the width of the band, and of the weight at a point.
 LINE_WIDTH, FAINTEST = 0.01, 0.01
@@ -114,15 +116,24 @@ class Growth:
             count, counts = len(trial.excitations), self._counts(trial, seconds)
             is_exhausted = count <= before or count < size / LEAST_GROWTH
             is_last = is_exhausted or self._largest_factor(trial, seconds) < LEAST_GROWTH
-            if is_last or (cost := self._seconds(trial, counts)) < EARLY_SHARE * seconds:
-                found = self._solved(trial, counts)
+            if (cost := self._seconds(trial, counts)) < EARLY_SHARE * seconds or is_last:
+                found, seconds = self._solved(trial, counts), seconds - cost
                 whole = assembled(Findings([(basis.channel, found)], resolution), self.points)
+                is_last = is_last or self._largest_factor(trial, seconds) < LEAST_GROWTH
                 if is_last or not whole.unsettled:
-                    return found, count
-                if self._largest_factor(trial, seconds := seconds - cost) < LEAST_GROWTH:
-                    return found, count
+                    more = self._more_samples(trial, counts, whole.noise, seconds)
+                    return self._solved(trial, more) if more else found, count
             size, before = round(self._next_factor(trial, seconds) * count), count
             trial = Trial.of(trial.basis, size, self._store)
+
+    def _more_samples(
+        self, trial: Trial, counts: Counts, noise: float, seconds: float
+    ) -> Counts | None:
+        """To measure once more, if the results are noisy and the seconds left can help."""
+        left = seconds - self._seconds(trial, counts._replace(measuring=0))
+        affordable = left / self._seconds(trial, counts._replace(choosing=0))
+        factor = int(min((noise / PRECISION) ** 2, affordable, MOST_MORE_SAMPLES))
+        return counts._replace(measuring=factor * counts.measuring) if factor > 1 else None
 
     def _next_factor(self, trial: Trial, seconds: float) -> float:
         """The usual growth, if a further round would still fit. Otherwise all that does."""

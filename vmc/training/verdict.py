@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 import jax
 import numpy as np
 
+from ansatz.core.particle_signs import fermion_modes
 from ansatz.derivatives.batched import log_amplitudes
 from vmc.engine.measurement import Measurement
 from vmc.engine.result import APPROXIMATE_BELOW, CONVERGED_BELOW, Verdict
@@ -137,9 +138,12 @@ def _may_be_another_level(plan: RunPlan, run: RunState, measurement: Measurement
     if plan.family.solver and is_narrow(cast(LatticeHamiltonian, plan.hamiltonian)):
         return False
     configs, weights = measurement.few_samples()
+    are_fermions = fermion_modes(np.arange(configs.shape[1]), plan.hamiltonian.space.boson_stride)
+    if not np.all(are_fermions):  # The signs of the bosons' clouds are built in, and not learned.
+        configs = np.where(are_fermions, configs, configs.min(axis=0))
     phases = np.asarray(log_amplitudes(jax.device_get(run.state.psi), configs)).imag
     if fermions := of_fermions(plan.hamiltonian):
-        if plan.hamiltonian is not fermions or (free := _free_phases(fermions, configs)) is None:
+        if (free := _free_phases(fermions, configs[:, are_fermions])) is None:
             return True
         phases = phases - free
     elif angles := plan.sign_rule or plan.sectors.signs.angles:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ansatz.core.particle_signs import of_fermions
+from ansatz.core.particle_signs import fermion_modes
 from samplers.mcmc.moves import Change, Moves
 from samplers.mcmc.targets import Evaluation, Proposal, made_for
 
@@ -26,7 +26,7 @@ class FermionUpdates:
 
     def _modes(self, modes: Array) -> tuple[Array, Array]:
         """Their places among the fermions', and whether they have one."""
-        is_kept = of_fermions(modes, self.spins + 1)
+        is_kept = fermion_modes(modes, self.spins + 1)
         return jnp.where(is_kept, modes - modes // (self.spins + 1), 0), is_kept
 
     def _moves(self, moves: Moves) -> Moves:
@@ -54,9 +54,8 @@ class FermionUpdates:
 class LowRankFermionUpdates(FermionUpdates):
     """The same, for `LowRankUpdates`."""
 
-    @property
-    def widest_move(self) -> float:
-        return self.own.widest_move
+    # A chain takes whole passes. On a CPU those are kernels, and ten times quicker than an update.
+    widest_move = 0
 
     @property
     def widest_ratio(self) -> float:

@@ -120,7 +120,10 @@ def test_a_torus_is_the_same_for_any_choice_of_its_periods():
 
 @pytest.mark.parametrize(
     ("extent", "periodic", "message"),
-    [([[2, 2], [1, 1]], True, "spans no cluster"), ([[3, 1], [-1, 3]], False, "is a torus")],
+    [
+        ([[2, 2], [1, 1]], True, "spans no cluster"),
+        ([[3, 1], [-1, 3]], False, "Only a periodic axis may be tilted"),
+    ],
 )
 def test_bad_periods_are_refused(extent, periodic, message):
     with pytest.raises(InputError, match=message):

@@ -279,8 +279,8 @@ def test_bad_input_names_its_cause(operator, keys, message):
 def test_spins_refuse_particles_and_twists():
     with pytest.raises(vmc.InputError, match="acts on particles"):
         vmc.Hamiltonian(HOP)
-    with pytest.raises(vmc.InputError, match="twist is for fermions"):
-        vmc.models.heisenberg(chain(4).twisted(1))
+    with pytest.raises(vmc.InputError, match="changes the total Sz"):
+        vmc.models.ising(chain(4).twisted(1), h=1)
     with pytest.raises(vmc.InputError, match="open axis"):
         square(3, periodic=[True, False]).twisted("pi")
 

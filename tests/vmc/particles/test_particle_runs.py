@@ -151,7 +151,7 @@ def test_the_default_model_follows_the_mean_field(keys, model):
         (RING + '[ansatz]\nkind = "slater"\nreach = 3', "Set backflow"),
         (RING + 'terms = [{operators = "n_up n_down", sites = "all"}]', "'n_up*n_down'"),
         (RING + 'terms = [{operators = "bdag b", shell = 1}]', "max_occupation"),
-        (RING + "mu = 1", "'mu' is unknown. Use one of"),
+        (RING + "potential = 1", "'potential' is unknown. Use one of"),
         pytest.param(
             RING.replace("U = 4", 't = 0.5\nU = "4 * t"') + '[evolution]\nstart = "neel"\ntime = 1',
             "t is the time",

@@ -45,12 +45,12 @@ class CloudsFamily(Family):
         return Clouds(spins, space.levels, stencil, first, self.hidden, self.dtype)
 
     def own_cost(self, hamiltonian: Any) -> Cost:
-        """Each move takes a whole pass."""
+        """Each move takes a whole pass, and in a chain the other factors take as long again."""
         sites, stencil = hamiltonian.n_sites, stencil_for(hamiltonian, self.reach)
         inputs = stencil.width * (2**hamiltonian.space.fermions.modes_per_site + 1)
         one_pass = weight_of(self.dtype) * sites * (0.05 + 2e-4 * inputs * self.hidden)
         moves = len(hamiltonian.elements.moves) / 2
-        return Cost.of(2 * sites * one_pass, moves * one_pass, stencil.kinds * inputs * self.hidden)
+        return Cost.of(4 * sites * one_pass, moves * one_pass, stencil.kinds * inputs * self.hidden)
 
 
 def _first_displacements(hamiltonian: Any, stencil: Stencil) -> np.ndarray:

@@ -66,7 +66,8 @@ def _at_nearest_images(terms: list[Term], lattice: Lattice) -> Iterator[Term]:
         by_symbols[tuple(symbol for symbol, _ in term.factors)].append(term)
     for symbols, alike in by_symbols.items():
         sites = np.array([[site for _, site in term.factors] for term in alike], int)
-        angles, moved = np.zeros(sites.shape), [k for k, x in enumerate(symbols) if x in RAISES]
+        angles: np.ndarray = np.zeros(sites.shape)
+        moved = [k for k, x in enumerate(symbols) if x in RAISES]
         for k in moved:
             steps, ties = nearest_steps(lattice.crystal, sites[:, moved[0]], sites[:, k])
             if (is_tied := (ties & (lattice.twist != 0)).any(axis=1)).any():

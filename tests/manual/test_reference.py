@@ -65,7 +65,7 @@ def test_the_listed_keys_are_those_that_the_commands_accept():
         if path == "sweep":
             ours |= listed[""] - {"sweep"}
         if path == "hamiltonian: custom":
-            ours -= {"electrons", "particles", "max_occupation", "double_occupancy"}
+            ours -= {"electrons", "particles", "bosons", "max_occupation", "double_occupancy"}
         assert ours == set(accepted), place
 
 

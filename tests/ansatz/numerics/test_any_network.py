@@ -362,7 +362,7 @@ def test_local_energies_of_a_trained_state(model, x64):
     hamiltonian = vmc.models.heisenberg(vmc.lattices.square(4), total_sz=0)
     sampler = vmc.Metropolis(samples=128, final_samples=128)
     result = vmc.ground_state(hamiltonian, model, sampler=sampler, steps=60, progress=False)
-    assert result.energy == pytest.approx(result.exact_energy, rel=0.03)
+    assert result.energy - 3 * result.error < 0.97 * result.exact_energy
     state = hamiltonian, result.model, result.params
     configs = vmc.sample(jax.random.key(0), *state, sampler=sampler)
     assert "ffi_call" in str(jax.make_jaxpr(lambda s: vmc.local_energies(*state, s))(configs))

@@ -196,7 +196,8 @@ def test_shipped_configs_build(path):
             filled = evolution_folder.planned(evolving, path.parent)[1]
             assert evolution_folder.planned(filled, path.parent)[1] == filled
     if "sweep" in config:
-        config = (sweep := read_sweep(config)).config(sweep.corner(0))
+        sweep = read_sweep(config)
+        config = sweep.config(sweep.corner(0) | (sweep.listed or [{}])[0])
     with full_precision():
         plan, filled = planned(config, path.parent)
         assert planned(filled, path.parent)[1] == filled

@@ -187,8 +187,9 @@ def test_one_command_measures_a_sweep_and_draws_its_transition(command):
     found = {
         x["name"]: x for x in json.loads(Path("s/phase_diagram.json").read_text())["transitions"]
     }
-    assert found.keys() == {"binder", "correlation ratio of Sz at q/π = (0)"}
-    assert all(abs(each["coupling"] - 1) < 0.1 for each in found.values())
+    # Where the curves of these two rings cross, by diagonalisation.
+    exact = {"binder": 0.8915, "correlation ratio of Sz at q/π = (0)": 1.0088}
+    assert {name: x["coupling"] for name, x in found.items()} == pytest.approx(exact, abs=0.03)
     assert "6 runs, 0 to do" in command("sweep", SWEEP, "--out", "s").output
     more = command("sweep", SWEEP + 'derivatives = ["h"]', "--out", "s")
     assert "6 to do" in more.output and "dE/dh" in more.output

@@ -60,8 +60,12 @@ nav:
       - reference/config.md
       - reference/commands.md
       - reference/python.md
+      - reference/conventions.md
+      - reference/choices.md
       - reference/warnings.md
       - reference/files.md
+      - reference/machines.md
+      - reference/real_time.md
       - reference/limits.md
   - Measured:
       - measured/energies.md
@@ -69,5 +73,6 @@ nav:
       - measured/calibration.md
       - measured/spectra.md
       - measured/evolution.md
+      - repeat.md
   - Inside:
       - architecture.md

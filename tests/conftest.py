@@ -20,6 +20,17 @@ gc.set_threshold(200_000, 20, 100)
 MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 35_000
 
 
+def pytest_configure(config):
+    """All tests, and the commands that they start, share compiled programs in pytest's cache."""
+    shared = {
+        "jax_compilation_cache_dir": str(config.cache.mkdir("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in shared.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
 def pytest_runtest_logreport(report):
     may_have_compiled = report.duration > 0.2 and MAPPINGS.exists()
     if may_have_compiled and MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS:
@@ -28,10 +39,7 @@ def pytest_runtest_logreport(report):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """The commands that tests start share their compiled programs, and leave the user's alone."""
-    jax.config.update("jax_enable_compilation_cache", False)
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+def private_state(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 

@@ -73,6 +73,7 @@ def to_an_energy(name: str, seed: int, out: Path) -> dict[str, Any]:
         "trained": result["energy"],
         "projected": energy,
         "error": error,
+        "reference": case.reference,
         "errors_off": round(off, 1),
     }
 

@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keeps the runs, and reuses any that are there")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        (out := options.out or Path(scratch)).mkdir(exist_ok=True)
+        (out := options.out or Path(scratch)).mkdir(parents=True, exist_ok=True)
         for name in options.case or cases:
             line = {"case": name} | cases[name](out / name, options.seed)
             print(json.dumps(line, ensure_ascii=False), flush=True)

@@ -1,4 +1,7 @@
-"""Time the step that `vmc run` takes on a workload. The last line printed is JSON."""
+"""Time the step that `vmc run` takes on a workload. The last line printed is JSON.
+
+To time tachys too, set TACHYS_PYTHON to the Python of an environment that has it.
+"""
 
 import importlib.util
 import json
@@ -112,13 +115,13 @@ if __name__ == "__main__":
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--peers", action="store_true", help="time NetKet and Quantax too")
     either.add_argument("--set", action="append", default=[], help="as for vmc run")
-    parser.add_argument("--tachys", metavar="PYTHON", help="with --peers: one that has tachys")
     args = parser.parse_args()
+    tachys = os.environ.get("TACHYS_PYTHON")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peers need a card too.
     result = time_psigrad(args.workload, args.size, args.steps, args.set)
     if args.peers:
         print(json.dumps({"engine": "psigrad"} | result), flush=True)
-    if args.peers and (peer := fastest_peer(args.workload, args.size, args.steps, args.tachys)):
+    if args.peers and (peer := fastest_peer(args.workload, args.size, args.steps, tachys)):
         result |= {"peer": peer["engine"], "peer_step_s": peer["step_s"]}
         result["speedup"] = round(peer["step_s"] / result["step_s"], 1)
     device = jax.devices()[0].device_kind

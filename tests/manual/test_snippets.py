@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,20 +21,19 @@ from vmc.sampling.settings import SampleCounts
 
 # What a config's fragment is completed with, and what the folders that pages name are made from.
 RING = {"lattice": {"kind": "chain", "extent": 8}, "hamiltonian": {"model": "ising", "h": 1.0}}
-FEW_STEPS = "optimizer.steps=4 sampler.samples=64 sampler.final_samples=1024"
-FEW_STEPS = " ".join(f"--set {key}" for key in FEW_STEPS.split())
+FEW_STEPS = ["optimizer.steps=4", "sampler.samples=64", "sampler.final_samples=1024"]
+LESS = {
+    "run": [f"--set={key}" for key in FEW_STEPS],
+    "sweep": [f"--set={key}" for key in [*FEW_STEPS, "sweep.workers=1"]],
+    "evolve": ["--set=evolution.time=0.05", "--set=evolution.every=0.05"],
+    "spectrum": ["--effort=quick"],
+}
 SHELL = f"""
 set -e
-vmc() {{
-    case $1 in
-        run|sweep) less="{FEW_STEPS}";;
-        evolve) less="--set evolution.time=0.05 --set evolution.every=0.05";;
-        spectrum) less="--effort quick";;
-        *) less="";;
-    esac
-    command vmc "$@" $less
-}}
+vmc() {{ if [ $1 = run ]; then command vmc "$@" {" ".join(LESS["run"])}; else command vmc "$@"; fi; }}
 """
+# Snippets with these texts take over 20 seconds, or need the folder of one that does.
+SLOW = ()
 # .ci/run makes the environment, with the README's own command.
 INSTALLS = re.compile(
     r"^(python3 -m venv \.venv( && .*pip install .*?)?( && |$)|\. \.venv.*|pip .*)"
@@ -53,8 +53,7 @@ def earlier_runs(tmp_path_factory):
             "quench": ("evolve", {"evolution": {"start": "+x", "time": 0.05}}),
         }[name]
         (config := folder / f"{name}.toml").write_text(tomli_w.dumps(RING | tables))
-        less = FEW_STEPS.split() if command != "evolve" else []
-        assert cli(command, config, "--out", folder / name, *less).exit_code == 0
+        assert cli(command, config, "--out", folder / name, *LESS[command]).exit_code == 0
         if command == "run":
             assert cli("measure", folder / name, "--samples", 256).exit_code == 0
         return folder / name
@@ -78,7 +77,13 @@ def few_steps(monkeypatch):
 
 def in_shell(script):
     lines = (INSTALLS.sub("", line).replace(".venv/bin/", "") for line in script.splitlines())
-    lines = [line for line in lines if not line.startswith("pytest")]
+    lines = [line for line in lines if line and not line.startswith("pytest")]
+    if all(re.fullmatch(r"vmc [^&>]*", line) for line in lines):
+        for line in lines:  # In this process, which has imported and traced much of it already.
+            _, command, *arguments = shlex.split(line)
+            done = cli(command, *arguments, *LESS.get(command, []))
+            assert done.exit_code == 0, line + done.output
+        return ""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-c", "\n".join([SHELL, *lines, "wait"])],
@@ -111,18 +116,25 @@ def run_config(text, number):
     in_shell(f"vmc {command} {name}" + f" --out out_{number}" * (command != "check"))
 
 
-def case(page):
-    """Those that train nothing are quick."""
-    trains = any("vmc" in block.code or block.language == "toml" for block in blocks(page))
-    return pytest.param(page, marks=[pytest.mark.slow, pytest.mark.manual] if trains else [])
+def is_slow(block):
+    return any(text in block.code for text in SLOW)
 
 
-@pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page)])
-def test_a_page_runs_as_written(page, tmp_path, monkeypatch, request, capsys, few_steps):
+def cases():
+    for page in PAGES:
+        if not all(map(is_slow, blocks(page))):
+            yield pytest.param(page, False, marks=[pytest.mark.thorough, pytest.mark.manual])
+        if any(map(is_slow, blocks(page))):
+            yield pytest.param(page, True, marks=[pytest.mark.slow, pytest.mark.manual])
+
+
+@pytest.mark.parametrize(("page", "with_slow"), list(cases()))
+def test_a_page_runs_as_written(page, with_slow, tmp_path, monkeypatch, request, capsys, few_steps):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    code, names = "".join(block.code for block in blocks(page)), {"__name__": "page"}
+    snippets = [block for block in blocks(page) if with_slow or not is_slow(block)]
+    code, names = "".join(block.code for block in snippets), {"__name__": "page"}
     if "import netket" in code:  # It sets JAX's precision and mesh for the whole process.
         if not importlib.util.find_spec("netket"):
             pytest.skip("NetKet is not installed")
@@ -135,7 +147,10 @@ def test_a_page_runs_as_written(page, tmp_path, monkeypatch, request, capsys, fe
         if f"--out runs/{name}" not in code:
             shutil.copytree(request.getfixturevalue("earlier_runs")(name), f"runs/{name}")
 
-    for number, block in enumerate(blocks(page)):
+    for number, block in enumerate(snippets):
+        import time
+
+        t0 = time.process_time() + os.times().children_user  # TMP
         if block.file:
             Path(block.file).write_text(block.code, "utf-8")
             checks = {"python": f"python {block.file}", "sh": f"bash -n {block.file}", "toml": ""}
@@ -157,3 +172,9 @@ def test_a_page_runs_as_written(page, tmp_path, monkeypatch, request, capsys, fe
         else:
             assert block.language == "sh"
             in_shell(block.code)
+        print(
+            round(time.process_time() + os.times().children_user - t0),
+            page,
+            repr(block.code[:70]),
+            file=open("/tmp/snip.txt", "a"),
+        )  # TMP

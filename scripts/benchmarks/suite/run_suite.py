@@ -1,14 +1,14 @@
 """Run the defaults on the models of models.toml, and say how far above its reference each ends.
 
-Each line printed is JSON. A run that the folder holds already is not made again.
+Each line printed is JSON. A run that the folder holds already goes on, or is not made again.
 """
 
 import argparse
 import json
+import resource
 import statistics
 import subprocess
 import sys
-import time
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -16,47 +16,86 @@ from typing import Any
 import tomli_w
 
 MODELS = tomllib.loads(Path(__file__).with_name("models.toml").read_text("utf-8"))
-HALVES = ("tuning", "held_out")
+EXAMPLES = Path(__file__).resolve().parents[3] / "vmc/examples"
+GROUPS = ("tuning", "held_out", "listed")
+REPORTED = (
+    *("n_sites", "energy", "error", "v_score", "verdict", "excess"),
+    *("lanczos_energy", "lanczos_error", "gfmc_energy", "gfmc_error", "gfmc_kind"),
+)
+
+
+def folder_of(out: Path, name: str, settings: list[str]) -> Path:
+    return out.resolve() / ",".join([name, *settings])
+
+
+def config_of(name: str) -> str:
+    if MODELS[name].get("example"):
+        return (EXAMPLES / f"{name}.toml").read_text("utf-8")
+    return tomli_w.dumps({key: MODELS[name][key] for key in ("lattice", "hamiltonian")})
+
+
+def processor_seconds() -> float:
+    """Of the child processes that have ended. Other work on the machine does not count."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def train(name: str, folder: Path, settings: list[str], checkout: Path | None) -> float:
+    """Returns the processor's seconds, with those of any earlier attempts that were stopped."""
+    config, log, times = (Path(f"{folder}.{ending}") for ending in ("toml", "log", "seconds"))
+    if not (folder / "result.json").exists():
+        config.write_text(config_of(name), "utf-8")
+        command = [sys.executable, "-m", "vmc", "run", str(config), "--out", str(folder)]
+        command += [f"--set={each}" for each in settings]
+        before = processor_seconds()
+        with log.open("ab") as output, times.open("a") as spent:
+            run = subprocess.Popen(command, cwd=checkout, stdout=output, stderr=output)
+            try:
+                run.wait()
+            finally:  # After Ctrl-C the run still saves itself.
+                run.wait()
+                print(processor_seconds() - before, file=spent)
+        if run.returncode:
+            sys.exit(f"The run of {name} did not finish. See {log}.")
+    return sum(map(float, times.read_text().split()))
 
 
 def outcome(name: str, args: argparse.Namespace) -> dict[str, Any]:
-    model, folder = MODELS[name], args.out.resolve() / name
-    config, began = folder.with_suffix(".toml"), time.monotonic()
-    config.write_text(
-        tomli_w.dumps({key: model[key] for key in ("lattice", "hamiltonian")}), "utf-8"
-    )
-    command = [sys.executable, "-m", "vmc", "run", config, "--out", folder]
-    command += [word for each in args.set for word in ("--set", each)]
-    with folder.with_suffix(".log").open("ab") as log:
-        if subprocess.call(command, cwd=args.checkout, stdout=log, stderr=log):
-            return {"model": name, "failed": log.name}
-    result = json.loads((folder / "result.json").read_text("utf-8"))
-    projected = result.get("gfmc_energy") if result.get("gfmc_kind") == "exact" else None
-    reference = model.get("energy", projected)
-    return {
-        "model": name,
-        "energy": result["energy"],
-        "error": result["error"],
+    folder = folder_of(args.out, name, args.set)
+    seconds = train(name, folder, args.set, args.checkout)
+    result = json.loads((folder / "result.json").read_bytes())
+    config = tomllib.loads((folder / "config.toml").read_text("utf-8"))
+    row = {"model": name, "kind": config["ansatz"]["kind"], "seconds": round(seconds)}
+    row |= {key: result.get(key) for key in REPORTED}
+    if args.check:
+        script = Path(__file__).with_name("plain_energy.py")
+        command = [sys.executable, str(script), str(folder), f"--sweeps={args.check}"]
+        row["plain"] = json.loads(subprocess.check_output(command))
+    projected = row["gfmc_energy"] if row["gfmc_kind"] == "exact" else None
+    if (reference := MODELS[name].get("energy", projected)) is None:
+        return row
+    above = row["energy"] - reference
+    return row | {
         "reference": reference,
-        "percent_above": reference
-        and round(100 * (result["energy"] - reference) / abs(reference), 3),
-        "verdict": result["verdict"],
-        "seconds": round(time.monotonic() - began),
+        "source": MODELS[name].get("source", "its own projection"),
+        "percent_above": round(100 * above / abs(reference), 4),
+        "true_excess": above / result["excess_scale"],
     }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", choices=[*HALVES, *MODELS], metavar="HALF_OR_MODEL")
+    parser.add_argument("models", nargs="+", choices=[*GROUPS, *MODELS], metavar="GROUP_OR_MODEL")
     parser.add_argument("--out", type=Path, default=Path("runs/suite"))
     parser.add_argument("--set", action="append", default=[], help="such as effort=quick")
     parser.add_argument("--checkout", type=Path, help="of another version, to run in its place")
+    parser.add_argument("--check", type=int, metavar="SWEEPS", help="then run plain_energy.py")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     excesses = []
-    for name in [x for x in MODELS if {x, MODELS[x]["half"]} & set(args.models)]:
+    for name in [x for x in MODELS if {x, MODELS[x]["group"]} & set(args.models)]:
         print(json.dumps(row := outcome(name, args)), flush=True)
-        excesses += [row["percent_above"]] if row.get("percent_above") is not None else []
-    if excesses:
+        excesses += [row["percent_above"]] if "percent_above" in row else []
+    if len(excesses) > 1:
         summary = {"median": round(statistics.median(excesses), 3), "worst": max(excesses)}
         print(json.dumps({"models": len(excesses)} | summary))

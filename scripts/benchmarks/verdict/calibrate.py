@@ -2,7 +2,8 @@
 
 Each model is trained for several lengths, and every other pair also with too small a model. One
 whose default is no plain RBM also gets that, at quick effort. Models that the output file holds are
-not repeated. The DMRG energies need pip install ".[calibration]".
+not repeated. It ends by printing each run as JSON. The DMRG energies need
+pip install ".[calibration]".
 """
 
 import argparse
@@ -77,31 +78,9 @@ def runs_of(case: Case, variants: list[dict[str, Any]]) -> Iterator[dict[str, An
             "sites": hamiltonian.n_sites,
             "kind": plan.family.kind,
             "steps": plan.total_steps,
-            "true": (measurement.energy - exact) / measurement.scale,  # type: ignore[operator]
+            "true_excess": (measurement.energy - exact) / measurement.scale,  # type: ignore[operator]
             **judgement._asdict(),
         }
-
-
-def report(group: str, rows: list[dict[str, Any]]) -> None:
-    sites = {row["name"]: row["sites"] for row in rows}
-    large = sum(count > 30 for count in sites.values())
-    print(f"\n{group}: {len(rows)} runs of {len(sites)} models, {large} of them over 30 sites")
-    checks = [
-        ("over 3e-3 high", lambda x: x > 3e-3, "called converged", ["converged"]),
-        ("over 3e-2 high", lambda x: x > 3e-2, "not unconverged", ["converged", "approximate"]),
-        ("within 3e-4", lambda x: x < 3e-4, "doubted", ["approximate", "unconverged"]),
-    ]
-    for group, belongs, fault, verdicts in checks:
-        members = [row for row in rows if belongs(row["true"])]
-        wrong = [row for row in members if row["verdict"] in verdicts]
-        print(f"  {len(members)} runs {group}: {len(wrong)} {fault}")
-        for row in wrong:
-            run = f"{row['name']}, {row['kind']}, {row['steps']} steps"
-            print(f"    {run}: true {row['true']:.1e}, estimated {row['excess']:.1e}")
-    ratios = sorted(row["excess"] / row["true"] for row in rows if 1e-3 < row["true"] < 0.1)
-    if ratios:
-        spread = f"{ratios[0]:.2f} to {ratios[-1]:.1f}, median {ratios[len(ratios) // 2]:.2f}"
-        print(f"  estimate over truth, in {len(ratios)} runs from 1e-3 to 0.1 high: {spread}")
 
 
 def stored(path: Path) -> list[dict[str, Any]]:
@@ -123,4 +102,4 @@ if __name__ == "__main__":
                 with arguments.out.open("a") as file:
                     file.writelines(json.dumps(row) + "\n" for row in rows)
                 jax.clear_caches()
-        report(group, [row for row in stored(arguments.out) if row["half"] == group])
+        print(*(json.dumps(row) for row in stored(arguments.out) if row["half"] == group), sep="\n")

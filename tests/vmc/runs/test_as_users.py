@@ -23,11 +23,6 @@ CASES = {
     "Heisenberg square": (heisenberg(square(4)), {}, -11.22848320843),
     "spin-1 ring": (heisenberg(chain(10), spin=1), {}, -14.09412995493),
     "projected J1-J2 ring": (j1j2(chain(12), J2=0.5), {"steps": 300}, -4.5),
-    "shared filters": (
-        heisenberg(square(4)),
-        {"model": {"kind": "symmetric_rbm"}},
-        -11.22848320843,
-    ),
     "Rydberg crystal": (rydberg(13, 3, 2.3), {}, -14.68300043),
     "ordered Ising ring": (
         ising(chain(12), h=0.4) - 0.02 * sum(map(Z, range(12))),
@@ -81,7 +76,7 @@ def test_a_ring_too_large_to_diagonalise_is_judged_rightly():
 
 @pytest.mark.parametrize(
     ("depth", "tilt", "seed", "exact"),
-    [(4, 0.1, 0, 2.56936), (4, 0.1, 1, 2.56936), (2.25, 0, 0, 1.97059)],
+    [(4, 0.1, 1, 2.56936), slow(4, 0.1, 0, 2.56936), slow(2.25, 0, 0, 1.97059)],
 )
 def test_a_double_well_ends_in_the_ground_state(depth, tilt, seed, exact):
     result = vmc.ground_state(double_well(depth, tilt), seed=seed, progress=False)

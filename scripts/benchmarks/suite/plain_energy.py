@@ -1,0 +1,182 @@
+"""Check the energy of a run, before and after a Lanczos step, with none of the engine.
+
+It takes the positions of the sites from psigrad, and log ψ from the model's plain `apply` in double
+precision. The bonds, H, the Markov chains and the estimators are written here, in NumPy. Any
+function ψ gives an upper bound, so a fault in the model itself cannot make this one too low.
+
+It knows the Heisenberg model of spins ½ and the Hubbard model, on a torus. It prints JSON.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import vmc
+
+LogPsi = Callable[[np.ndarray], np.ndarray]
+BATCH = 64
+WARM_UP_SWEEPS = 30
+
+
+class Model(NamedTuple):
+    """H = diagonal + Σ element × (swap of two entries of the configuration).
+
+    swaps: those pairs of entries. repulsion: Hubbard's U, or None for spins.
+    """
+
+    swaps: np.ndarray
+    repulsion: float | None
+
+    def diagonal(self, s: np.ndarray) -> np.ndarray:
+        if self.repulsion is None:
+            return s[:, self.swaps].prod(axis=2).sum(axis=1) / 4
+        return self.repulsion * ((s[:, 0::2] > 0) & (s[:, 1::2] > 0)).sum(axis=1)
+
+    def elements(self, s: np.ndarray) -> np.ndarray:
+        """For each swap. A hop has a minus sign for each fermion in the modes that it passes."""
+        low, high = self.swaps.T
+        differ = s[:, low] != s[:, high]
+        if self.repulsion is None:
+            return differ / 2
+        count = np.cumsum(s > 0, axis=1)
+        return -1.0 * differ * (-1) ** (count[:, high - 1] - count[:, low])
+
+    def swapped(self, s: np.ndarray, which: np.ndarray) -> np.ndarray:
+        rows, (low, high), moved = np.arange(len(s)), self.swaps[which].T, s.copy()
+        moved[rows, low], moved[rows, high] = s[rows, high], s[rows, low]
+        return moved
+
+
+def nearest_bonds(positions: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    images = np.array(list(itertools.product((-1, 0, 1), repeat=len(periods)))) @ periods
+    pairs = np.transpose(np.triu_indices(len(positions), 1))
+    apart = positions[pairs[:, 0]] - positions[pairs[:, 1]]
+    distances = np.linalg.norm(apart[:, None] + images, axis=2).min(axis=1)
+    return pairs[np.isclose(distances, distances.min())]
+
+
+def model_of(config: dict[str, Any]) -> tuple[Model, np.ndarray]:
+    """H, and one configuration of its sector."""
+    table = config["hamiltonian"]
+    lattice = getattr(vmc.lattices, config["lattice"]["kind"])(config["lattice"]["extent"])
+    bonds = nearest_bonds(lattice.positions, lattice.crystal.wraps)
+    sites = np.arange(lattice.n_sites)
+    if table["model"] == "heisenberg":
+        return Model(bonds, None), 1 - 2 * (sites % 2)
+    filled = sites[:, None] < np.array(table["electrons"])
+    return Model(np.concatenate([2 * bonds, 2 * bonds + 1]), table["U"]), 2 * filled.ravel() - 1
+
+
+def plain_log_psi(folder: Path) -> LogPsi:
+    model, params = vmc.load(folder)
+    params = jax.tree.map(lambda x: x.astype(np.result_type(x.dtype, np.float64)), params)
+    apply = jax.jit(model.apply)
+
+    def log_psi(s: np.ndarray) -> np.ndarray:
+        padded = np.resize(s, (-(-len(s) // BATCH), BATCH, s.shape[1])).astype(np.int32)
+        return np.concatenate([apply(params, batch) for batch in padded])[: len(s)].astype(complex)
+
+    return log_psi
+
+
+def sweep(model: Model, log_psi: LogPsi, s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Metropolis steps on |ψ|², one for each entry. Each proposes a random swap."""
+    s, log = s.copy(), log_psi(s)
+    for _ in range(s.shape[1]):
+        trial = model.swapped(s, rng.integers(len(model.swaps), size=len(s)))
+        (moved,) = (trial != s).any(axis=1).nonzero()
+        new = log_psi(trial[moved]) if len(moved) else log[moved]
+        taken = np.log(rng.random(len(moved))) < 2 * (new - log[moved]).real
+        s[moved[taken]], log[moved[taken]] = trial[moved[taken]], new[taken]
+    return s
+
+
+def neighbours(model: Model, log_psi: LogPsi, s: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """ψ after each swap, in units of exp(unit). A swap of equal entries leaves ψ as it is."""
+    rows, which = model.elements(s).nonzero()
+    logs = np.repeat(log_psi(s)[:, None], len(model.swaps), axis=1)
+    logs[rows, which] = log_psi(model.swapped(s[rows], which))
+    return np.exp(logs - unit[:, None])
+
+
+def moments(
+    model: Model, log_psi: LogPsi, s: np.ndarray, shift: float, rng: np.random.Generator
+) -> np.ndarray:
+    """For each chain, estimates of ⟨ψ|Kⁿ|ψ⟩ for n = 0 to 3, where K = H − shift.
+
+    Half of the samples first make a random swap, and all are weighted by the density q that
+    results. That reaches the places where ψ is tiny and Kψ is not. The last moment needs Kψ on the
+    neighbours too. One of those is drawn, and corrects a guess that Kψ/ψ is the same there.
+    """
+    chains = np.arange(len(s))
+    moved = model.swapped(s, rng.integers(len(model.swaps), size=len(s)))
+    s = np.where(rng.random((len(s), 1)) < 0.5, moved, s)
+    unit = log_psi(s)  # So ψ(s) = 1.
+    around, elements = neighbours(model, log_psi, s, unit), model.elements(s)
+    diagonal, hops = model.diagonal(s) - shift, (elements * around).sum(axis=1)
+    k_psi, q = diagonal + hops, (1 + (abs(around) ** 2).mean(axis=1)) / 2
+
+    drawn = (rng.random(elements.shape) * (elements != 0)).argmax(axis=1)
+    other, psi_other = model.swapped(s, drawn), around[chains, drawn]
+    k_psi_other = (model.diagonal(other) - shift) * psi_other
+    k_psi_other += (model.elements(other) * neighbours(model, log_psi, other, unit)).sum(axis=1)
+    guess = k_psi / np.maximum(q, 1)
+    share = np.count_nonzero(elements, axis=1) * elements[chains, drawn]
+    k2_psi = diagonal * k_psi + guess * hops + share * (k_psi_other - guess * psi_other)
+    return np.real([np.ones(len(s)), k_psi, abs(k_psi) ** 2, k_psi.conj() * k2_psi]).T / q[:, None]
+
+
+def energy_after(step: float, k: np.ndarray) -> np.ndarray:
+    """⟨K⟩ in the state (1 + step × K) ψ, from the moments k."""
+    return (k[1] + 2 * step * k[2] + step**2 * k[3]) / (k[0] + 2 * step * k[1] + step**2 * k[2])
+
+
+def with_error(step: float, by_chain: np.ndarray) -> tuple[float, float]:
+    """By a jackknife over the chains, which are independent."""
+    total = by_chain.sum(axis=0)
+    left_out = energy_after(step, (total - by_chain).T)
+    return float(energy_after(step, total)), float(left_out.std() * (len(by_chain) - 1) ** 0.5)
+
+
+def check(folder: Path, chains: int, sweeps: int, seed: int) -> dict[str, Any]:
+    result = json.loads((folder / "result.json").read_bytes())
+    model, start = model_of(tomllib.loads((folder / "config.toml").read_text("utf-8")))
+    log_psi, rng, shift = plain_log_psi(folder), np.random.default_rng(seed), result["energy"]
+    by_spin = start.reshape(-1, 1 if model.repulsion is None else 2)
+    s = np.array([rng.permuted(by_spin, axis=0).ravel() for _ in range(chains)])
+    sums = np.zeros((chains, 4))
+    for number in range(WARM_UP_SWEEPS + sweeps):
+        s = sweep(model, log_psi, s, rng)
+        if number >= WARM_UP_SWEEPS:
+            sums += moments(model, log_psi, s, shift, rng)
+    # Any step gives an upper bound. This one is the run's own, so it owes nothing to these samples.
+    step = (result["lanczos_energy"] - shift) / result["variance"]
+    (before, error), (after, after_error) = with_error(0, sums), with_error(step, sums)
+    return {
+        "samples": chains * sweeps,
+        "step": step,
+        "energy": shift + before,
+        "error": error,
+        "lanczos_energy": shift + after,
+        "lanczos_error": after_error,
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="of a run that ended with a Lanczos step")
+    parser.add_argument("--chains", type=int, default=128)
+    parser.add_argument("--sweeps", type=int, default=32, help="each gives a sample for each chain")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    os.environ["NUMBA_DISABLE_JIT"] = "1"
+    jax.config.update("jax_enable_x64", True)
+    print(json.dumps(check(args.folder, args.chains, args.sweeps, args.seed)))

@@ -1,0 +1,91 @@
+"""The measured pages and the README's figures, from the templates in pages/ and the results.
+
+In a template, `run(COMMAND)` and `timed(COMMAND)` give the lines that a benchmark printed, or none
+if it has not run. Each call also tells the command that this benchmark is needed.
+"""
+
+import functools
+import math
+import re
+import statistics
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import results
+from results import ROOT, Benchmark, Result
+
+PAGES = ("energies", "calibration", "speed", "spectra", "evolution")
+MODELS = tomllib.loads((ROOT / "scripts/benchmarks/suite/models.toml").read_text("utf-8"))
+IN_README = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.S)
+
+
+def number(value: float, digits: int = 2) -> str:
+    """To so many significant digits, but with every digit before the point."""
+    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{max(decimals, 0)}f}".replace("-", "−")
+
+
+def with_error(value: float, error: float, per: float = 1) -> str:
+    """As in −0.4372(5), where the bracket holds the error in the last digits."""
+    value, error = value / per, max(error / per, 1e-9)
+    decimals = max(-math.floor(math.log10(error / 2)), 0)
+    return f"{value:.{decimals}f}({round(error * 10**decimals)})".replace("-", "−")
+
+
+def duration(seconds: float) -> str:
+    return f"{number(seconds)} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def rendered(name: str, stored: dict[str, Result]) -> tuple[str, list[Benchmark]]:
+    """A page, and the benchmarks that it needs."""
+    needed: dict[Benchmark, None] = {}
+
+    def lines_of(command: str, is_timed: bool) -> list[dict[str, Any]]:
+        needed[Benchmark(command, is_timed)] = None
+        return stored[command]["lines"] if command in stored else []
+
+    def suite(group: str, options: str = "") -> list[dict[str, Any]]:
+        names = [name for name, model in MODELS.items() if model["group"] == group]
+        commands = (f"suite/run_suite.py {name} --out OUT {options}".strip() for name in names)
+        return [line for command in commands for line in lines_of(command, False)]
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("pages")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"number": number, "duration": duration, "median": statistics.median}
+    environment.globals |= {
+        "run": functools.partial(lines_of, is_timed=False),
+        "timed": functools.partial(lines_of, is_timed=True),
+        "suite": suite,
+        "with_error": with_error,
+        "used": lambda: [stored[x.command] for x in needed if x.command in stored],
+        "lacking": lambda: [x.command for x in needed if x.command not in stored],
+    }
+    text = environment.get_template(f"{name}.md.jinja").render()
+    return re.sub(r"\n{3,}", "\n\n", text), list(needed)
+
+
+def benchmarks() -> list[Benchmark]:
+    return list(dict.fromkeys(x for name in (*PAGES, "readme") for x in rendered(name, {})[1]))
+
+
+def files() -> dict[Path, str]:
+    """A page for which nothing has run is left as it is."""
+    stored, readme, found = results.stored(), ROOT / "README.md", {}
+    for name in PAGES:
+        text, needed = rendered(name, stored)
+        if any(x.command in stored for x in needed):
+            found[ROOT / f"docs/measured/{name}.md"] = text
+    figures = rendered("readme", stored)[0]
+    return found | {readme: IN_README.sub(lambda _: figures, readme.read_text("utf-8"))}
+
+
+def write() -> None:
+    for path, text in files().items():
+        path.write_text(text, "utf-8")

@@ -33,7 +33,11 @@ set -e
 vmc() {{ if [ $1 = run ]; then command vmc "$@" {" ".join(LESS["run"])}; else command vmc "$@"; fi; }}
 """
 # Snippets with these texts take over 20 seconds, or need the folder of one that does.
-SLOW = ()
+SLOW = (
+    *("def solve(h, out)", "vmc.fit(", "vmc.gfmc(", "vmc gfmc ", 'kind = "transformer"}]'),
+    *("runs/order", "runs/critical", "runs/dimer", "runs/ring", "runs/transition", "runs/cluster"),
+    "runs/plateau",
+)
 # .ci/run makes the environment, with the README's own command.
 INSTALLS = re.compile(
     r"^(python3 -m venv \.venv( && .*pip install .*?)?( && |$)|\. \.venv.*|pip .*)"
@@ -148,9 +152,6 @@ def test_a_page_runs_as_written(page, with_slow, tmp_path, monkeypatch, request,
             shutil.copytree(request.getfixturevalue("earlier_runs")(name), f"runs/{name}")
 
     for number, block in enumerate(snippets):
-        import time
-
-        t0 = time.process_time() + os.times().children_user  # TMP
         if block.file:
             Path(block.file).write_text(block.code, "utf-8")
             checks = {"python": f"python {block.file}", "sh": f"bash -n {block.file}", "toml": ""}
@@ -172,9 +173,3 @@ def test_a_page_runs_as_written(page, with_slow, tmp_path, monkeypatch, request,
         else:
             assert block.language == "sh"
             in_shell(block.code)
-        print(
-            round(time.process_time() + os.times().children_user - t0),
-            page,
-            repr(block.code[:70]),
-            file=open("/tmp/snip.txt", "a"),
-        )  # TMP

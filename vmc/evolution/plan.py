@@ -147,7 +147,7 @@ def _check_fit(start: Start, hamiltonian: LatticeHamiltonian) -> None:
                 f"The start, {source.name}, has other constraints than the Hamiltonian. Give both "
                 "the same."
             )
-    elif hamiltonian.constraints:
+    elif hamiltonian.constraints and not hamiltonian.space.has_particles:
         free = hamiltonian.replaced(total_sz="any").space
         if not free.holds(Start(source).chains(free)).all():
             raise InputError(

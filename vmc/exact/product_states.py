@@ -154,7 +154,7 @@ def best_product_state(hamiltonian: LatticeHamiltonian) -> ProductState:
     if hamiltonian.constraints:
         penalty = total(constraint.violation() for constraint in hamiltonian.constraints)
         operator = hamiltonian.operator + PENALTY * hamiltonian.energy_scale * penalty
-        free = hamiltonian.replaced(operator=operator, total_sz="any", constraints=[], moves=None)
+        free = hamiltonian.replaced(operator=operator, constraints=[], moves=None)
         return best_product_state(free)
     field, rng = _MeanField(hamiltonian), np.random.default_rng(0)
     work_per_state = 2 * field.factors.size + 20 * hamiltonian.n_sites * hamiltonian.space.levels**2

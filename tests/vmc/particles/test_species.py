@@ -15,6 +15,7 @@ from our_matrix import our_matrix
 import vmc
 from vmc import Constraint, ParticleHamiltonian, n
 from vmc.config.hamiltonian import build_hamiltonian
+from vmc.exact.product_states import product_bound
 from vmc.lattices import chain, square
 from vmc.models import bose_hubbard, hubbard, kondo, t_v
 
@@ -113,6 +114,20 @@ def test_two_species_of_bosons_keep_their_numbers():
     assert spectrum_of(hamiltonian.with_species([3, 1])) == pytest.approx(mixture_levels([3, 1]))
     lowest = min(mixture_levels([k, 4 - k])[0] for k in range(5))
     assert vmc.diagonalize(hamiltonian).energy == pytest.approx(lowest)
+
+
+def test_species_have_a_best_product_state_that_bounds_their_energy():
+    bound = product_bound(from_config(MIXTURE).with_species([2, 2]))
+    assert bound is None or bound >= mixture_levels([2, 2])[0]
+
+
+@thorough
+def test_species_evolve_as_their_exact_state_does_and_refuse_other_numbers():
+    hamiltonian, options = from_config(MIXTURE).with_species([3, 1]), {"time": 0.2, "every": 0.2}
+    curve = vmc.evolve(hamiltonian, start=[1, 0, 1, 0, 1, 0, 0, 1], progress=False, **options)
+    assert curve.columns["infidelity_exact"][-1] < 1e-3
+    with pytest.raises(vmc.InputError, match="Make the two agree"):
+        vmc.evolve(hamiltonian, start=[1, 1, 0, 0], **options)
 
 
 def test_three_flavours_of_fermions_are_their_dense_matrix():

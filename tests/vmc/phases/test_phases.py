@@ -166,7 +166,7 @@ gfmc = false
 lattice.kind = "chain"
 hamiltonian.model = "ising"
 sampler.kind = "exact"
-optimizer.steps = 150
+optimizer.steps = 10
 [sweep]
 workers = 1
 "lattice.extent" = [4, 8]

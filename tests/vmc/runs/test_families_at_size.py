@@ -1,6 +1,7 @@
 """Each family of wavefunction, on a system too large to diagonalise.
 
-A bound is about twice what its short run reaches, so a family that trains worse fails.
+A bound is at most twice what its short run reaches, or a few error bars. So a family that
+trains worse fails.
 """
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from vmc.lattices import chain, square, triangular
 from vmc.models import heisenberg, hubbard, ising, j1j2, oscillators, sutherland, t_v
 from vmc.sampling.settings import SampleCounts
 
-pytestmark = pytest.mark.as_users
+pytestmark = pytest.mark.thorough
 
 
 def interacting_kitaev_ring(sites=30, U=0.5):
@@ -49,36 +50,35 @@ PENDULA = vmc.ContinuousHamiltonian(lambda x: jnp.cos(x).sum(), 4, period=2 * np
 
 # H, its energy, the model's keys, the steps, and the bound on the relative distance.
 CASES = {
-    "rbm": (*ISING, {"alpha": 1}, 100, 1),
-    "jastrow": (*ISING, {"cell": 1}, 60, 1),
-    "autoregressive": (*ISING, {"hidden": 8}, 60, 1),
-    "resnet": (*ISING, {"width": 4, "depth": 1}, 60, 1),
-    "transformer": (*ISING, {"width": 8, "depth": 1, "heads": 2}, 60, 1),
-    "group_cnn": (*ISING, {"width": 2, "depth": 1}, 60, 1),
-    "symmetric_rbm": (*SQUARE, {}, 100, 1),
-    "local": (*SQUARE, {"hidden": 8}, 60, 1),
-    "mps": (j1j2(chain(32), J2=0.5), -12, {"bond": 8}, 5, 1),
-    "pairs": (j1j2(square(6), J2=0.5), -18.137148, {}, 60, 1),
-    "pfaffian": (heisenberg(triangular(6)), -20.173442, {}, 40, 1),
-    "slater": (t_v(square(6), V=1, particles=13), -22.07737, {"backflow": 8}, 60, 1),
-    "bcs": (hubbard(square(6), U=4, electrons=[12, 12]), -42.669, {}, 60, 1),
-    "bogoliubov": (*interacting_kitaev_ring(), {"parity": "odd"}, 60, 1),
-    "clouds": (*polaron(), {"kind": "slater", "factors": ["clouds"]}, 100, 1),
-    "gaussian": (*SPRINGS, {}, 100, 1),
-    "coupling_flow": (*SPRINGS, {"layers": 2, "bumps": 2}, 100, 1),
-    "circle_flow": (PENDULA, mathieu_a(0, 4) / 2, {"layers": 2}, 100, 1),
-    "ring_flow": (sutherland(chain(4)), 10, {"layers": 2, "bumps": 2}, 100, 1),
-    "wells_flow": (vmc.ContinuousHamiltonian(in_two_wells, 4), 3.47059, {"bumps": 4}, 100, 1),
+    "rbm": (*ISING, {"alpha": 1}, 100, 3e-3),
+    "jastrow": (*ISING, {"cell": 1}, 60, 4e-3),
+    "autoregressive": (*ISING, {"hidden": 16}, 200, 3e-3),
+    "resnet": (*ISING, {"width": 4, "depth": 1}, 60, 1e-2),
+    "transformer": (*ISING, {"width": 8, "depth": 1, "heads": 2}, 60, 1e-2),
+    "group_cnn": (*ISING, {"width": 2, "depth": 1}, 60, 1.4e-2),
+    "symmetric_rbm": (*SQUARE, {}, 100, 4e-3),
+    "local": (*SQUARE, {"hidden": 8}, 60, 5e-3),
+    "mps": (j1j2(chain(32), J2=0.5), -12, {"bond": 4}, 5, 1e-5),
+    "pairs": (j1j2(square(6), J2=0.5), -18.137148, {}, 60, 8e-3),
+    "pfaffian": (heisenberg(triangular(6)), -20.173442, {}, 40, 4.2e-2),
+    "slater": (t_v(square(6), V=1, particles=13), -22.07737, {"backflow": 8}, 60, 5e-3),
+    "bcs": (hubbard(square(6), U=4, electrons=[12, 12]), -42.669, {}, 60, 1.5e-2),
+    "bogoliubov": (*interacting_kitaev_ring(), {"parity": "odd"}, 200, 5e-4),
+    "clouds": (*polaron(), {"kind": "slater", "factors": ["clouds"]}, 100, 4e-4),
+    "gaussian": (*SPRINGS, {}, 100, 1e-5),
+    "coupling_flow": (*SPRINGS, {"layers": 2, "bumps": 2}, 100, 1e-4),
+    "circle_flow": (PENDULA, mathieu_a(0, 4) / 2, {"layers": 2}, 100, 6e-3),
+    "ring_flow": (sutherland(chain(4)), 10, {"layers": 2, "bumps": 2}, 100, 1.5e-3),
+    "wells_flow": (vmc.ContinuousHamiltonian(in_two_wells, 4), 3.47059, {"bumps": 4}, 100, 3e-3),
 }
 
 
 @pytest.mark.parametrize("kind", sorted({family.kind for family in FAMILIES}))
 def test_a_short_run_ends_near_the_known_energy(kind):
     hamiltonian, known, keys, steps, bound = CASES[kind]
-    options = {"sampler": SampleCounts(samples=256, final_samples=8192), "gfmc": False}
+    options = {"sampler": SampleCounts(samples=256, final_samples=4096), "effort": "quick"}
     result = vmc.ground_state(
         hamiltonian, {"kind": kind} | keys, steps=steps, progress=False, **options
     )
-    print("\nGOT", kind, (result.energy - known) / abs(known), result.error / abs(known))  # TMP
     assert result.energy > known - 4 * result.error - 1e-6 * abs(known)
     assert result.energy < known + bound * abs(known)

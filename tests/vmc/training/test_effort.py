@@ -81,7 +81,7 @@ def test_a_stage_with_the_same_model_goes_on_at_the_pace_that_was_found():
     assert halves.energy == pytest.approx(whole.energy, rel=1e-3)
 
 
-@thorough
+@pytest.mark.as_users
 def test_a_poor_state_is_measured_no_longer_than_it_deserves_unless_asked(monkeypatch):
     monkeypatch.setattr(schedule, "MOST_PLAIN_STEPS", 80)
     hamiltonian, options = ising(lattices.chain(32), h=1), {"effort": "quick", "progress": False}

@@ -64,7 +64,8 @@ def test_trials_overturn_a_sector_that_the_projected_energy_has_favoured(monkeyp
     monkeypatch.setattr(exact, "QUICK_ENTRIES", 0)
     monkeypatch.setattr(symmetry_sectors, "_ranking_by_projection", misleading)
     stages = [vmc.Stage(steps=10), vmc.Stage(steps=200, symmetry=Symmetry(momentum="auto"))]
-    result = vmc.ground_state(ring, {"kind": "rbm"}, sign_rule="none", stages=stages, **QUICK)
+    options = {"sign_rule": "none", "stages": stages, "gfmc": False}
+    result = vmc.ground_state(ring, {"kind": "rbm"}, **options, **QUICK)
     assert result.symmetry["momentum"] == [3] and result.steps == 210
     assert result.energy == pytest.approx(energy, rel=1e-3)
     assert "in short trials" in " ".join(result.warnings)

@@ -30,7 +30,10 @@ LESS = {
 }
 SHELL = f"""
 set -e
-vmc() {{ if [ $1 = run ]; then command vmc "$@" {" ".join(LESS["run"])}; else command vmc "$@"; fi; }}
+vmc() {{
+    if [ $1 = run ]; then less="{" ".join(LESS["run"])}"; else less=""; fi
+    command vmc "$@" $less
+}}
 """
 # Snippets with these texts take over 20 seconds, or need the folder of one that does.
 SLOW = (

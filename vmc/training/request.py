@@ -90,7 +90,7 @@ class RunRequest:
 
     def __post_init__(self) -> None:
         for name in CHECKED_FIELDS:
-            value = validate(name, getattr(self, name), self.__annotations__[name])
+            value = validate(name, getattr(self, name), RunRequest.__annotations__[name])
             object.__setattr__(self, name, value)
 
     @property

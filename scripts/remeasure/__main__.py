@@ -8,6 +8,7 @@ import argparse
 import os
 import queue
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,20 +23,21 @@ BENCHMARKS = ROOT / "scripts/benchmarks"
 
 def run(benchmark: Benchmark, setting: Setting) -> Result | None:
     """On the cores of the calling thread, with no compiled programs at hand. None if it fails."""
-    out = ROOT / "runs/remeasure" / setting.source
-    out.mkdir(parents=True, exist_ok=True)
+    setting.folder.mkdir(parents=True, exist_ok=True)
     script, *arguments = shlex.split(benchmark.command)
-    arguments = [word.replace("OUT", str(out)) for word in arguments]
+    arguments = [word.replace("OUT", str(setting.folder)) for word in arguments]
     with tempfile.TemporaryDirectory() as cache:
         done = subprocess.run(
             [sys.executable, BENCHMARKS / script, *arguments],
-            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
+            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "PYTHONPATH": str(ROOT)},
             capture_output=True,
             text=True,
         )
     if done.returncode:
         print(f"failed: {benchmark.command}\n{done.stderr[-2000:]}", file=sys.stderr)
         return None
+    if results.uncommitted() or results.setting().source != setting.source:
+        sys.exit("The source has changed meanwhile. Commit it, and give the command again.")
     return results.result_of(benchmark, setting, done.stdout)
 
 
@@ -60,6 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python scripts/remeasure", description=__doc__)
     parser.add_argument("only", nargs="*", help="only the benchmarks whose command has such a text")
     parser.add_argument("--list", action="store_true", help="say what is left to do, and stop")
+    parser.add_argument("--again", action="store_true", help="repeat those that are done too")
     parser.add_argument("--missing", action="store_true", help="keep any result, however old")
     parser.add_argument("--pages", action="store_true", help="only write the pages")
     args = parser.parse_args()
@@ -71,10 +74,14 @@ def main() -> None:
         parser.error(f"No benchmark's command has {' or '.join(args.only)}. --list shows them.")
     setting, stored = results.setting(), results.stored()
     done = {x for x in stored if args.missing or results.is_from(stored[x], setting)}
-    left = [x for x in named if x.command not in done]
+    left = [x for x in named if args.again or x.command not in done]
     if args.list:
         return print(*(x.command for x in left), sep="\n")
 
+    if changed := results.uncommitted():
+        sys.exit(f"A result names the commit that gave it, so commit these first:\n{changed}")
+    if args.again:
+        shutil.rmtree(setting.folder, ignore_errors=True)
     cores, failures = sorted(os.sched_getaffinity(0)), 0
     if len(cores) < 2 and any(x.is_timed for x in left):
         parser.error("The timed benchmarks need two cores, and this process may use only one.")

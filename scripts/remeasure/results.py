@@ -6,7 +6,6 @@ import importlib.metadata
 import json
 import platform
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +32,12 @@ class Setting(NamedTuple):
     source: str
     machine: str
 
+    @property
+    def folder(self) -> Path:
+        """For the benchmarks' runs, which must not outlast the source or the machine."""
+        digest = hashlib.sha256(self.machine.encode()).hexdigest()[:6]
+        return ROOT / "runs/remeasure" / f"{self.source}_{digest}"
+
 
 def _git(*arguments: str) -> str:
     return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
@@ -46,9 +51,11 @@ def _machine() -> str:
     return f"{cpu.get('model name', platform.machine())}{family}, {versions}"
 
 
+def uncommitted() -> str:
+    return _git("status", "--porcelain", *PACKAGES, "scripts/benchmarks")
+
+
 def setting() -> Setting:
-    if changed := _git("status", "--porcelain", *PACKAGES, "scripts/benchmarks"):
-        sys.exit(f"A result names the commit that gave it, so commit these first:\n{changed}")
     trees = _git("rev-parse", *(f"HEAD:{package}" for package in PACKAGES))
     source = hashlib.sha256(trees.encode()).hexdigest()[:12]
     return Setting(_git("rev-parse", "--short", "HEAD"), source, _machine())

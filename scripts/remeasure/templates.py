@@ -5,7 +5,6 @@ if it has not run. Each call also tells the command that this benchmark is neede
 """
 
 import functools
-import math
 import re
 import statistics
 import tomllib
@@ -14,28 +13,12 @@ from typing import Any
 
 import jinja2
 import results
+import summaries
 from results import ROOT, Benchmark, Result
 
 PAGES = ("energies", "calibration", "speed", "spectra", "evolution")
 MODELS = tomllib.loads((ROOT / "scripts/benchmarks/suite/models.toml").read_text("utf-8"))
 IN_README = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.S)
-
-
-def number(value: float, digits: int = 2) -> str:
-    """To so many significant digits, but with every digit before the point."""
-    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
-    return f"{value:,.{max(decimals, 0)}f}".replace("-", "−")
-
-
-def with_error(value: float, error: float, per: float = 1) -> str:
-    """As in −0.4372(5), where the bracket holds the error in the last digits."""
-    value, error = value / per, max(error / per, 1e-9)
-    decimals = max(-math.floor(math.log10(error / 2)), 0)
-    return f"{value:.{decimals}f}({round(error * 10**decimals)})".replace("-", "−")
-
-
-def duration(seconds: float) -> str:
-    return f"{number(seconds)} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
 def rendered(name: str, stored: dict[str, Result]) -> tuple[str, list[Benchmark]]:
@@ -47,23 +30,27 @@ def rendered(name: str, stored: dict[str, Result]) -> tuple[str, list[Benchmark]
         return stored[command]["lines"] if command in stored else []
 
     def suite(group: str, options: str = "") -> list[dict[str, Any]]:
-        names = [name for name, model in MODELS.items() if model["group"] == group]
+        """With options a run may have no projection, and so needs another reference."""
+        names = [name for name, x in MODELS.items() if x["group"] == group]
+        names = [name for name in names if "energy" in MODELS[name] or not options]
         commands = (f"suite/run_suite.py {name} --out OUT {options}".strip() for name in names)
         return [line for command in commands for line in lines_of(command, False)]
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("pages")),
         undefined=jinja2.StrictUndefined,
+        extensions=["jinja2.ext.do"],
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"number": number, "duration": duration, "median": statistics.median}
-    environment.globals |= {
+    environment.filters |= {"median": statistics.median}
+    environment.filters |= {"number": summaries.number, "duration": summaries.duration}
+    environment.globals |= vars(summaries) | {
         "run": functools.partial(lines_of, is_timed=False),
         "timed": functools.partial(lines_of, is_timed=True),
         "suite": suite,
-        "with_error": with_error,
+        "models": MODELS,
         "used": lambda: [stored[x.command] for x in needed if x.command in stored],
         "lacking": lambda: [x.command for x in needed if x.command not in stored],
     }

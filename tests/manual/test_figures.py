@@ -38,7 +38,7 @@ def test_every_stored_result_and_every_script_is_one_that_a_page_names(script):
     [(-0.43721, 0.00052, "−0.4372(5)"), (2.4461, 0.0141, "2.446(14)"), (31.4, 2.6, "31(3)")],
 )
 def test_an_error_stands_in_the_last_digits(script, value, error, text):
-    assert script("templates").with_error(value, error) == text
+    assert script("summaries").with_error(value, error) == text
 
 
 STAND_IN = """
@@ -50,7 +50,9 @@ print(json.dumps({"ms": 1.5, "over_floor": 2.0}))
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="it pins two cores")
+@pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it pins two cores"
+)
 def test_it_stores_what_ran_and_repeats_only_what_failed_or_has_changed(tmp_path):
     def commit(files):
         for name, text in files.items():
@@ -80,6 +82,12 @@ def test_it_stores_what_ran_and_repeats_only_what_failed_or_has_changed(tmp_path
     assert remeasure("--list", "--missing").stdout == "stages.py j1j2_rbm\n"
 
 
+def test_the_separate_check_refuses_another_hamiltonian(script):
+    config = {"lattice": {"kind": "square", "extent": [4, 4]}}
+    with pytest.raises(SystemExit, match="J = 2"):
+        script("plain_energy").model_of(config | {"hamiltonian": {"model": "heisenberg", "J": 2}})
+
+
 @pytest.mark.parametrize(
     ("lattice", "model"),
     [
@@ -94,9 +102,11 @@ def test_the_separate_check_agrees_with_dense_algebra(script, lattice, model):
     matrix, configs = our_matrix(build_hamiltonian(config).hamiltonian)
     ground = np.linalg.eigh(matrix.real)[1][:, 0]
     psi = ground + 0.1 * rng.normal(size=(len(ground), 2)) @ [1, 1j] / len(ground) ** 0.5
+    psi[::50] = 0
     bits = 2 ** np.arange(configs.shape[1])
     table = np.zeros(2 * bits[-1], complex)
-    table[(configs > 0) @ bits] = np.log(psi)
+    with np.errstate(divide="ignore"):
+        table[(configs > 0) @ bits] = np.log(psi)
 
     def log_psi(s):
         return table[(s > 0) @ bits]

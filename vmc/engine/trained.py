@@ -91,13 +91,15 @@ def check_same_hamiltonian(hamiltonian: LatticeHamiltonian, other: Trained) -> N
         difference = "is on a different lattice"
     elif (
         theirs.space.has_particles
-        and len({x.space.in_all_sectors() for x in (hamiltonian, theirs)}) > 1
+        and len({x.space.unconstrained().in_all_sectors() for x in (hamiltonian, theirs)}) > 1
     ):
         difference = "has other particles"
     elif len(theirs.space.charges) < len(hamiltonian.space.charges) and not hamiltonian.left_open:
         difference = "spans several sectors"
     elif hamiltonian.constraint_set.forms != theirs.constraint_set.forms:
-        difference = "has different constraints"
+        difference = (
+            "has different constraints" + ", or other `species`" * theirs.space.has_particles
+        )
     else:
         a, b = hamiltonian.expansion.coefficients, theirs.expansion.coefficients
         if a.keys() == b.keys() and np.allclose([*a.values()], [b[key] for key in a], 1e-9, 0):

@@ -158,7 +158,7 @@ def _check_fit(start: Start, hamiltonian: LatticeHamiltonian) -> None:
 
 def _check_particles(start: Start, hamiltonian: LatticeHamiltonian) -> None:
     space, source = hamiltonian.space, start.source
-    if isinstance(source, Trained) and source.spin_hamiltonian.space != space:
+    if isinstance(source, Trained) and not hamiltonian.has_space_of(source.spin_hamiltonian):
         raise InputError(
             f"The start, {source.name}, has {source.spin_hamiltonian.space}, and the Hamiltonian "
             f"has {space}. Give both the same."

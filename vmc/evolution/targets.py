@@ -33,7 +33,7 @@ class TrainedTarget:
     def __init__(self, trained: Trained, hamiltonian: LatticeHamiltonian | None, seed: int) -> None:
         self._trained, self._seed = trained, seed
         self.hamiltonian = hamiltonian or trained.spin_hamiltonian
-        if self.hamiltonian.space != trained.spin_hamiltonian.space:
+        if not self.hamiltonian.has_space_of(trained.spin_hamiltonian):
             raise InputError(
                 f"The hamiltonian has {self.hamiltonian.space}, and the target has "
                 f"{trained.spin_hamiltonian.space}. Leave the hamiltonian out."

@@ -54,6 +54,10 @@ class LatticeHamiltonian(AnyHamiltonian):
         """What H conserves on each site's own space, in words."""
         raise NotImplementedError
 
+    def has_space_of(self, other: "LatticeHamiltonian") -> bool:
+        are_alike = self.space.unconstrained() == other.space.unconstrained()
+        return are_alike and self.constraint_set.forms == other.constraint_set.forms
+
     @property
     def has_sz_sectors(self) -> bool:
         return False

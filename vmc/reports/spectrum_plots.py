@@ -31,7 +31,7 @@ def spectrum_plot(stem: str, spectrum: Table) -> Plot:
     norm = PowerNorm(COLOUR_POWER, 0, values.max() or 1)
     image = whole.pcolormesh(_edges(places), _edges(frequencies), values, norm=norm, cmap="magma")
     image.set_rasterized(True)
-    figure.colorbar(image, label=f"spectrum of {name}")
+    figure.colorbar(image, label=f"spectrum of {name}, on a nonlinear scale")
     whole.set(ylabel="ω")
     if fermi_level is not None:
         whole.axhline(fermi_level, c="white", ls="--", lw=0.7)

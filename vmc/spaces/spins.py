@@ -108,6 +108,10 @@ class SpinSpace(Space):
         """A permutation of the lattice's sites as one of the entries of a configuration."""
         return (self.modes_per_site * permutation[:, None] + range(self.modes_per_site)).ravel()
 
+    def unconstrained(self) -> Self:
+        """Equal constraints give unequal conditions, so compare this and the constraints apart."""
+        return dataclasses.replace(self, conditions=()) if self.is_constrained else self  # type: ignore[call-arg]
+
     def in_all_sectors(self) -> Self:
         return dataclasses.replace(self, total_sz=None)
 

@@ -1,6 +1,7 @@
 """The operator whose spectrum is wanted, at each wave vector or on each site."""
 
 import dataclasses
+import itertools
 import re
 from collections import defaultdict
 from typing import Literal, NamedTuple
@@ -16,6 +17,7 @@ from vmc.observables.spins import check_sites
 from vmc.operators.algebra import ANNIHILATORS, Operator, Term
 from vmc.operators.expansion import Expansion, on_modes
 from vmc.operators.on_lattice import LatticeHamiltonian
+from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.spectra.words import Word, as_words, particles_added
 from vmc.support.errors import InputError
 
@@ -151,7 +153,20 @@ def _by_place(
             f"The terms of {name} add different numbers of particles. Take the spectrum of each "
             "kind in turn, or use A for adding and removing one."
         )
+    _check_keeps_species(hamiltonian, [word for own in places.values() for word in own], name)
     return places
+
+
+def _check_keeps_species(hamiltonian: LatticeHamiltonian, words: list[Word], name: str) -> None:
+    """Their numbers are held as constraints, which would project such an operator to zero."""
+    if not isinstance(hamiltonian, ParticleHamiltonian) or not hamiltonian.shares:
+        return
+    for part, word in itertools.product(map(set, hamiltonian.species), words):
+        if particles_added(tuple(factor for factor in word if factor[1] in part)):
+            raise InputError(
+                f"The operator {name} changes the numbers of the species, {hamiltonian.shares}, "
+                "and a spectrum cannot leave them. For the gap, compare runs with other `species`."
+            )
 
 
 def _centres(lattice: Lattice, places: list[tuple[int, ...]]) -> Float[np.ndarray, "places axes"]:

@@ -94,10 +94,10 @@ class Spectrum:
         widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
         lines += [f"and {len(rows) - len(shown)} more"] if rows != shown else []
-        lines += ["of points with equal rows, one is listed"] * (len(rows) <= len(self.poles))
+        lines += ["rows that equal an earlier one are left out"] * (len(rows) <= len(self.poles))
         if self.fermi_level is not None:
             lines.append(f"the Fermi level is at ω = {round(self.fermi_level, 9) + 0:.5g}")
-        misses = ", ".join(f"{name} {miss:.1e}" for name, miss in self.sum_rules.items())
+        misses = ", ".join(f"{name} {miss:.1%}" for name, miss in self.sum_rules.items())
         lines.append(f"the sum rules are missed by at most: {misses}")
         lines += ["the lowest and the strongest poles have settled"] if self.is_settled else []
         return lines + [f"warning: {warning}" for warning in self.warnings]

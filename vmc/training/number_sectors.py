@@ -43,8 +43,8 @@ from vmc.training.residual import estimated_excess
 from vmc.training.species import in_lowest_shares, with_open_species
 
 TRIAL_SAMPLER = Metropolis(samples=256, thermalization=20, final_samples=4096)
-TRIAL_BOND = 32
-# The sectors that the default model then compares, if the small one cannot.
+TRIAL_BOND, CLOSER_BOND = 32, 64
+# The sectors that the default model or a larger bond then compares, if the first look cannot.
 MOST_CLOSER_LOOKS, CLOSER_COUNTS = 5, SampleCounts(samples=256, final_samples=4096)
 # Of the scale. A state that is further from any eigenstate says little of where the lowest one is.
 LARGEST_TRUSTED_EXCESS = 0.1
@@ -195,8 +195,9 @@ def _by_descent(search: SectorSearch) -> SectorSurvey:
 
     search.look_at(_likely(search), estimate)
     search.descend(estimate)
-    if not (suits_dmrg or symmetry.asked):
-        search.look_closer(_by_default_model, MOST_CLOSER_LOOKS)
+    if not symmetry.asked:
+        closely = functools.partial(_by_dmrg, bond=CLOSER_BOND) if suits_dmrg else _by_default_model
+        search.look_closer(closely, MOST_CLOSER_LOOKS)
     return search.survey("DMRG" if suits_dmrg else "short trials")
 
 
@@ -261,10 +262,10 @@ def _by_trial(hamiltonian: LatticeHamiltonian, model: Family, settings: Stage) -
     return Estimate(measurement.energy - excess, excess / 2 + 2 * measurement.error)
 
 
-def _by_dmrg(hamiltonian: LatticeHamiltonian) -> Estimate:
+def _by_dmrg(hamiltonian: LatticeHamiltonian, bond: int = TRIAL_BOND) -> Estimate:
     """The energy at a small bond, and what the last doubling of that bond gained."""
-    model = MatrixProductFamily(bond=TRIAL_BOND).filled(Need(hamiltonian)).network(hamiltonian)
+    model = MatrixProductFamily(bond=bond).filled(Need(hamiltonian)).network(hamiltonian)
     start = best_start(hamiltonian, model, seed=0)
-    _, (*_, energy) = swept(hamiltonian, model, start.state)
+    *_, before, energy = start.energy, *swept(hamiltonian, model, start.state)[1]
     scale = hamiltonian.scale_of(energy - hamiltonian.constant)
-    return Estimate(energy, max(start.energy - energy, SETTLED * scale))
+    return Estimate(energy, max(before - energy, SETTLED * scale))

@@ -11,6 +11,7 @@ import argparse
 import itertools
 import json
 import os
+import sys
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,9 @@ import vmc
 LogPsi = Callable[[np.ndarray], np.ndarray]
 BATCH = 64
 WARM_UP_SWEEPS = 30
+FREE_KEYS = ("kind", "extent", "U", "electrons")
+FIXED_KEYS: dict[str, Any] = {"model": ["heisenberg", "hubbard"], "periodic": True, "spin": 0.5}
+FIXED_KEYS |= {"J": 1, "t": 1, "t2": 0, "total_sz": 0, "cell": "primitive"}
 
 
 class Model(NamedTuple):
@@ -66,6 +70,10 @@ def nearest_bonds(positions: np.ndarray, periods: np.ndarray) -> np.ndarray:
 def model_of(config: dict[str, Any]) -> tuple[Model, np.ndarray]:
     """H, and one configuration of its sector."""
     table = config["hamiltonian"]
+    for key, value in (config["lattice"] | table).items():
+        is_known = key in FREE_KEYS or (key in FIXED_KEYS and np.isin(value, FIXED_KEYS[key]).all())
+        if not is_known:
+            sys.exit(f"This check does not know {key} = {value}. It is for the plain models alone.")
     lattice = getattr(vmc.lattices, config["lattice"]["kind"])(config["lattice"]["extent"])
     bonds = nearest_bonds(lattice.positions, lattice.crystal.wraps)
     sites = np.arange(lattice.n_sites)
@@ -118,20 +126,21 @@ def moments(
     """
     chains = np.arange(len(s))
     moved = model.swapped(s, rng.integers(len(model.swaps), size=len(s)))
-    s = np.where(rng.random((len(s), 1)) < 0.5, moved, s)
-    unit = log_psi(s)  # So ψ(s) = 1.
+    unit, s = log_psi(s), np.where(rng.random((len(s), 1)) < 0.5, moved, s)
+    psi = np.exp(log_psi(s) - unit)  # In units of ψ before the swap, which is never zero.
     around, elements = neighbours(model, log_psi, s, unit), model.elements(s)
     diagonal, hops = model.diagonal(s) - shift, (elements * around).sum(axis=1)
-    k_psi, q = diagonal + hops, (1 + (abs(around) ** 2).mean(axis=1)) / 2
+    k_psi, q = diagonal * psi + hops, (abs(psi) ** 2 + (abs(around) ** 2).mean(axis=1)) / 2
 
     drawn = (rng.random(elements.shape) * (elements != 0)).argmax(axis=1)
     other, psi_other = model.swapped(s, drawn), around[chains, drawn]
     k_psi_other = (model.diagonal(other) - shift) * psi_other
     k_psi_other += (model.elements(other) * neighbours(model, log_psi, other, unit)).sum(axis=1)
-    guess = k_psi / np.maximum(q, 1)
+    guess = k_psi * psi.conj() / np.maximum(q, abs(psi) ** 2)
     share = np.count_nonzero(elements, axis=1) * elements[chains, drawn]
     k2_psi = diagonal * k_psi + guess * hops + share * (k_psi_other - guess * psi_other)
-    return np.real([np.ones(len(s)), k_psi, abs(k_psi) ** 2, k_psi.conj() * k2_psi]).T / q[:, None]
+    products = np.conj([psi, psi, k_psi, k_psi]) * [psi, k_psi, k_psi, k2_psi]
+    return (products.real / q).T
 
 
 def energy_after(step: float, k: np.ndarray) -> np.ndarray:
@@ -152,17 +161,21 @@ def check(folder: Path, chains: int, sweeps: int, seed: int) -> dict[str, Any]:
     log_psi, rng, shift = plain_log_psi(folder), np.random.default_rng(seed), result["energy"]
     by_spin = start.reshape(-1, 1 if model.repulsion is None else 2)
     s = np.array([rng.permuted(by_spin, axis=0).ravel() for _ in range(chains)])
-    sums = np.zeros((chains, 4))
+    halves = np.zeros((2, chains, 4))
     for number in range(WARM_UP_SWEEPS + sweeps):
         s = sweep(model, log_psi, s, rng)
         if number >= WARM_UP_SWEEPS:
-            sums += moments(model, log_psi, s, shift, rng)
+            halves[2 * (number - WARM_UP_SWEEPS) // sweeps] += moments(
+                model, log_psi, s, shift, rng
+            )
+    sums, ((early, _), (late, _)) = halves.sum(axis=0), (with_error(0, x) for x in halves)
     # Any step gives an upper bound. This one is the run's own, so it owes nothing to these samples.
     step = (result["lanczos_energy"] - shift) / result["variance"]
     (before, error), (after, after_error) = with_error(0, sums), with_error(step, sums)
     return {
         "samples": chains * sweeps,
         "step": step,
+        "drift_in_errors": (late - early) / (2 * error),  # Large if the chains had not settled.
         "energy": shift + before,
         "error": error,
         "lanczos_energy": shift + after,

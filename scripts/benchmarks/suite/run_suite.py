@@ -24,10 +24,6 @@ REPORTED = (
 )
 
 
-def folder_of(out: Path, name: str, settings: list[str]) -> Path:
-    return out.resolve() / ",".join([name, *settings])
-
-
 def config_of(name: str) -> str:
     if MODELS[name].get("example"):
         return (EXAMPLES / f"{name}.toml").read_text("utf-8")
@@ -61,7 +57,8 @@ def train(name: str, folder: Path, settings: list[str], checkout: Path | None) -
 
 
 def outcome(name: str, args: argparse.Namespace) -> dict[str, Any]:
-    folder = folder_of(args.out, name, args.set)
+    version = [args.checkout.resolve().name] if args.checkout else []
+    folder = args.out.resolve() / ",".join([name, *args.set, *version])
     seconds = train(name, folder, args.set, args.checkout)
     result = json.loads((folder / "result.json").read_bytes())
     config = tomllib.loads((folder / "config.toml").read_text("utf-8"))

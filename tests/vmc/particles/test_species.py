@@ -130,6 +130,17 @@ def test_species_evolve_as_their_exact_state_does_and_refuse_other_numbers():
         vmc.evolve(hamiltonian, start=[1, 1, 0, 0], **options)
 
 
+@thorough
+def test_a_run_with_species_leads_to_its_next_level_and_has_no_spectrum_that_leaves_them():
+    first, again = (from_config(MIXTURE).with_species([3, 1]) for _ in range(2))
+    ground = vmc.ground_state(first, steps=150, progress=False)
+    with pytest.raises(vmc.InputError, match="changes the numbers of the species"):
+        vmc.spectrum(ground, "A")
+    excited = vmc.ground_state(again, excited=vmc.Excited(above=[ground]), steps=4, progress=False)
+    assert excited.exact_energy == pytest.approx(mixture_levels([3, 1])[1])
+    assert vmc.evolve(again, start=ground, time=0.02, every=0.02, progress=False).trusted_until
+
+
 def test_three_flavours_of_fermions_are_their_dense_matrix():
     assert spectrum_of(from_config(FLAVOURS)) == pytest.approx(flavour_levels())
 

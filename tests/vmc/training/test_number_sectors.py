@@ -349,3 +349,12 @@ def test_an_ising_model_that_conserves_sz_is_run_in_its_lowest_sector(command, t
     command("run", config, "--out", "a")
     assert result_in(tmp_path / "a").items() >= {"total_sz": 2, "energy": -4}.items()
     assert "already holds" in command("run", "seed = 0\n" + config, "--out", "a").stdout
+
+
+@pytest.mark.slow
+def test_dmrg_resolves_the_haldane_gap_of_a_ring(x64):
+    ring = vmc.models.heisenberg(vmc.lattices.chain(32), spin=1)
+    anisotropic = ring + 0.18 * sum(vmc.Sz(i) @ vmc.Sz(i) for i in range(32))
+    survey = number_sectors.lowest_sector(anisotropic, vmc.Symmetry())
+    assert survey.lowest == 0
+    assert survey.possible_gain(0) == 0

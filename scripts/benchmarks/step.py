@@ -104,7 +104,7 @@ def fastest_peer(workload: str, size: str, steps: int, tachys: str | None) -> di
             results.append(workloads.outcome_of(f"{peer}_step.py", *arguments, python=python))
             print(json.dumps(results[-1]), flush=True)
         except subprocess.SubprocessError:
-            print(f"{peer} did not run with {flags}, and is left out.", file=sys.stderr)
+            print(json.dumps({"did_not_run": " ".join([peer, *flags])}), flush=True)
     if not results:
         print("No peer ran. From the project's root: pip install '.[peers]'", file=sys.stderr)
     return min(results, key=lambda result: result["step_s"], default={})

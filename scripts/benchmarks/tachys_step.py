@@ -55,7 +55,7 @@ else:
     hamiltonian = heisenberg.heisenberg_hamiltonian(lattice, list(strengths.items()))
     move = bond_exchange.BondExchange.create(lattice)
 
-own_models = runpy.run_path(str(Path(__file__).resolve().parents[1] / "configs/user_vit.py"))
+own_models = runpy.run_path(str(Path(__file__).resolve().parents[2] / "vmc/examples/user_vit.py"))
 model = Machine() if ansatz["kind"] == "rbm" else own_models["UserViT"](side)
 start_key, params_key, *step_keys = jax.random.split(jax.random.key(0), 2 + WARM_UP + args.steps)
 spins = spin_state.init_config_fixed_magn(start_key, side**2, N_mc=chains)

@@ -5,27 +5,29 @@ already run it on the same source, so the same command resumes after a stop. It 
 """
 
 import argparse
+import functools
 import os
 import queue
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 
 import results
 import templates
 from results import ROOT, Benchmark, Result, Setting
 
 BENCHMARKS = ROOT / "scripts/benchmarks"
+Task = Callable[[Benchmark], Result | None]
 
 
-def run(benchmark: Benchmark, setting: Setting) -> Result | None:
+def run(benchmark: Benchmark, setting: Setting, out: Path) -> Result | None:
     """On the cores of the calling thread, with no compiled programs at hand. None if it fails."""
-    setting.folder.mkdir(parents=True, exist_ok=True)
     script, *arguments = shlex.split(benchmark.command)
-    arguments = [word.replace("OUT", str(setting.folder)) for word in arguments]
+    arguments = [word.replace("OUT", str(out)) for word in arguments]
     with tempfile.TemporaryDirectory() as cache:
         done = subprocess.run(
             [sys.executable, BENCHMARKS / script, *arguments],
@@ -41,14 +43,14 @@ def run(benchmark: Benchmark, setting: Setting) -> Result | None:
     return results.result_of(benchmark, setting, done.stdout)
 
 
-def run_all(benchmarks: list[Benchmark], teams: list[list[int]], setting: Setting) -> int:
+def run_all(benchmarks: list[Benchmark], teams: list[list[int]], task: Task) -> int:
     """Each team of cores takes one benchmark at a time. Returns the number that failed."""
     free, failures = queue.SimpleQueue[list[int]](), 0
     for team in teams:
         free.put(team)
     pool = ThreadPoolExecutor(len(teams), initializer=lambda: os.sched_setaffinity(0, free.get()))
     try:
-        for each in as_completed([pool.submit(run, x, setting) for x in benchmarks]):
+        for each in as_completed([pool.submit(task, x) for x in benchmarks]):
             if result := each.result():
                 results.store(result)
                 print(f"done: {result['command']}", flush=True)
@@ -80,14 +82,16 @@ def main() -> None:
 
     if changed := results.uncommitted():
         sys.exit(f"A result names the commit that gave it, so commit these first:\n{changed}")
-    if args.again:
-        shutil.rmtree(setting.folder, ignore_errors=True)
+    (out := setting.folder).mkdir(parents=True, exist_ok=True)
+    if args.again:  # The runs that are there would be taken as they are.
+        out = Path(tempfile.mkdtemp(prefix="again_", dir=out))
+    task = functools.partial(run, setting=setting, out=out)
     cores, failures = sorted(os.sched_getaffinity(0)), 0
     if len(cores) < 2 and any(x.is_timed for x in left):
         parser.error("The timed benchmarks need two cores, and this process may use only one.")
     try:
-        failures += run_all([x for x in left if x.is_timed], [cores[:2]], setting)
-        failures += run_all([x for x in left if not x.is_timed], [[x] for x in cores], setting)
+        failures += run_all([x for x in left if x.is_timed], [cores[:2]], task)
+        failures += run_all([x for x in left if not x.is_timed], [[x] for x in cores], task)
     except KeyboardInterrupt:
         sys.exit("Stopped. The same command goes on from here.")
     finally:

@@ -9,27 +9,37 @@ import re
 import statistics
 import tomllib
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import results
-import summaries
 from results import ROOT, Benchmark, Result
+from summaries import (
+    Lines,
+    best_step,
+    duration,
+    number,
+    seconds_to_goal,
+    tally,
+    with_error,
+    with_estimated_verdicts,
+)
 
 PAGES = ("energies", "calibration", "speed", "spectra", "evolution")
 MODELS = tomllib.loads((ROOT / "scripts/benchmarks/suite/models.toml").read_text("utf-8"))
 IN_README = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.S)
+FILTERS = (statistics.median, number, duration)
+FUNCTIONS = (with_error, best_step, seconds_to_goal, tally, with_estimated_verdicts)
 
 
 def rendered(name: str, stored: dict[str, Result]) -> tuple[str, list[Benchmark]]:
     """A page, and the benchmarks that it needs."""
     needed: dict[Benchmark, None] = {}
 
-    def lines_of(command: str, is_timed: bool) -> list[dict[str, Any]]:
+    def lines_of(command: str, is_timed: bool) -> Lines:
         needed[Benchmark(command, is_timed)] = None
         return stored[command]["lines"] if command in stored else []
 
-    def suite(group: str, options: str = "") -> list[dict[str, Any]]:
+    def suite(group: str, options: str = "") -> Lines:
         """With options a run may have no projection, and so needs another reference."""
         names = [name for name, x in MODELS.items() if x["group"] == group]
         names = [name for name in names if "energy" in MODELS[name] or not options]
@@ -44,13 +54,12 @@ def rendered(name: str, stored: dict[str, Result]) -> tuple[str, list[Benchmark]
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"median": statistics.median}
-    environment.filters |= {"number": summaries.number, "duration": summaries.duration}
-    environment.globals |= vars(summaries) | {
+    environment.filters |= {function.__name__: function for function in FILTERS}
+    environment.globals |= {function.__name__: function for function in FUNCTIONS}
+    environment.globals |= {
         "run": functools.partial(lines_of, is_timed=False),
         "timed": functools.partial(lines_of, is_timed=True),
         "suite": suite,
-        "models": MODELS,
         "used": lambda: [stored[x.command] for x in needed if x.command in stored],
         "lacking": lambda: [x.command for x in needed if x.command not in stored],
     }

@@ -28,10 +28,11 @@ LESS = {
     "evolve": ["--set=evolution.time=0.05", "--set=evolution.every=0.05"],
     "spectrum": ["--effort=quick"],
 }
+LESS_IN_SHELL = " ".join(f'{name}) less="{" ".join(words)}";;' for name, words in LESS.items())
 SHELL = f"""
 set -e
 vmc() {{
-    if [ $1 = run ]; then less="{" ".join(LESS["run"])}"; else less=""; fi
+    case $1 in {LESS_IN_SHELL} *) less="";; esac
     command vmc "$@" $less
 }}
 """

@@ -107,12 +107,14 @@ def sweep(model: Model, log_psi: LogPsi, s: np.ndarray, rng: np.random.Generator
     return s
 
 
-def neighbours(model: Model, log_psi: LogPsi, s: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """ψ after each swap, in units of exp(unit). A swap of equal entries leaves ψ as it is."""
+def neighbours(
+    model: Model, log_psi: LogPsi, s: np.ndarray, psi: np.ndarray, unit: np.ndarray
+) -> np.ndarray:
+    """ψ after each swap, in units of exp(unit). A swap of equal entries leaves it at `psi`."""
     rows, which = model.elements(s).nonzero()
-    logs = np.repeat(log_psi(s)[:, None], len(model.swaps), axis=1)
-    logs[rows, which] = log_psi(model.swapped(s[rows], which))
-    return np.exp(logs - unit[:, None])
+    around = np.repeat(psi[:, None], len(model.swaps), axis=1)
+    around[rows, which] = np.exp(log_psi(model.swapped(s[rows], which)) - unit[rows])
+    return around
 
 
 def moments(
@@ -128,14 +130,15 @@ def moments(
     moved = model.swapped(s, rng.integers(len(model.swaps), size=len(s)))
     unit, s = log_psi(s), np.where(rng.random((len(s), 1)) < 0.5, moved, s)
     psi = np.exp(log_psi(s) - unit)  # In units of ψ before the swap, which is never zero.
-    around, elements = neighbours(model, log_psi, s, unit), model.elements(s)
+    around, elements = neighbours(model, log_psi, s, psi, unit), model.elements(s)
     diagonal, hops = model.diagonal(s) - shift, (elements * around).sum(axis=1)
     k_psi, q = diagonal * psi + hops, (abs(psi) ** 2 + (abs(around) ** 2).mean(axis=1)) / 2
 
     drawn = (rng.random(elements.shape) * (elements != 0)).argmax(axis=1)
     other, psi_other = model.swapped(s, drawn), around[chains, drawn]
     k_psi_other = (model.diagonal(other) - shift) * psi_other
-    k_psi_other += (model.elements(other) * neighbours(model, log_psi, other, unit)).sum(axis=1)
+    around_other = neighbours(model, log_psi, other, psi_other, unit)
+    k_psi_other += (model.elements(other) * around_other).sum(axis=1)
     guess = k_psi * psi.conj() / np.maximum(q, abs(psi) ** 2)
     share = np.count_nonzero(elements, axis=1) * elements[chains, drawn]
     k2_psi = diagonal * k_psi + guess * hops + share * (k_psi_other - guess * psi_other)

@@ -98,8 +98,10 @@ def small(folder: Path, seed: int) -> dict[str, Any]:
 
 def transition(folder: Path, seed: int) -> dict[str, Any]:
     config = EXAMPLES / f"{folder.name}.toml"
-    seconds = seconds_of("sweep", config, "--out", folder, "--set", f"seed={seed}")
-    (found,) = vmc.phase_diagram(folder).transitions
+    # A sweep that resumed in an old folder would look faster than it is.
+    fresh = tempfile.mkdtemp(prefix=f"{folder.name}_", dir=folder.parent)
+    seconds = seconds_of("sweep", config, "--out", fresh, "--set", f"seed={seed}")
+    (found,) = vmc.phase_diagram(fresh).transitions
     known = TRANSITIONS[folder.name]
     return {"s": seconds, "coupling": found.coupling, "error": found.error, "known": known}
 
@@ -110,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=cases, help="by default all")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, help="keeps the runs, and reuses any that are there")
+    parser.add_argument("--out", type=Path, help="keeps the runs, and reuses any ground states")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (out := options.out or Path(scratch)).mkdir(parents=True, exist_ok=True)

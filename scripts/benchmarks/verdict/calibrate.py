@@ -63,12 +63,13 @@ def runs_of(case: Case, variants: list[dict[str, Any]]) -> Iterator[dict[str, An
     request = RunRequest(hamiltonian=hamiltonian, settings=settings, seed=seed, excited=excited)
     for changes in variants:
         with full_precision():
-            plan = choose_plan(dataclasses.replace(request, **changes))
+            driver = TrainingDriver(choose_plan(dataclasses.replace(request, **changes)))
             try:
-                run = drive(driver := TrainingDriver(plan), driver.init())
+                run = drive(driver, driver.init())
             except RunError as error:  # It gives no energy to judge.
                 print(f"  left out: {error}")
                 continue
+            plan = driver.plan  # It may have gained stages on the way.
             measurement = measure_energy(run.stage, run.state)
             judgement = judge(plan, run, measurement, exact=None)
             level = plan.exact_state(run.stage_index)

@@ -12,14 +12,18 @@ HIGH, GOOD = 3e-3, 3e-4
 def number(value: float, digits: int = 2) -> str:
     """To so many significant digits, but with every digit before the point."""
     decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
-    return f"{value:,.{max(decimals, 0)}f}".replace("-", "−")
+    return f"{value:z,.{max(decimals, 0)}f}".replace("-", "−")
+
+
+def fixed(value: float, decimals: int) -> str:
+    return f"{value:z.{decimals}f}".replace("-", "−")
 
 
 def with_error(value: float, error: float, per: float = 1) -> str:
     """As in −0.4372(5), where the bracket holds the error in the last digits."""
     value, error = value / per, max(error / per, 1e-9)
     decimals = max(-math.floor(math.log10(error / 2)), 0)
-    return f"{value:.{decimals}f}({round(error * 10**decimals)})".replace("-", "−")
+    return f"{fixed(value, decimals)}({round(error * 10**decimals)})"
 
 
 def duration(seconds: float) -> str:
@@ -63,4 +67,4 @@ def tally(runs: Lines) -> Tally:
 
 def with_estimated_verdicts(runs: Lines) -> Lines:
     """After an exact projection the verdict is measured, which would be no test of it."""
-    return [x for x in runs if "true_excess" in x and x.get("gfmc_kind") != "exact"]
+    return [x for x in runs if x.get("gfmc_kind") != "exact"]

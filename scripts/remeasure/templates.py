@@ -17,6 +17,7 @@ from summaries import (
     Lines,
     best_step,
     duration,
+    fixed,
     number,
     seconds_to_goal,
     tally,
@@ -27,7 +28,7 @@ from summaries import (
 PAGES = ("energies", "calibration", "speed", "spectra", "evolution")
 MODELS = tomllib.loads((ROOT / "scripts/benchmarks/suite/models.toml").read_text("utf-8"))
 IN_README = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.S)
-FILTERS = (statistics.median, number, duration)
+FILTERS = (statistics.median, number, fixed, duration)
 FUNCTIONS = (with_error, best_step, seconds_to_goal, tally, with_estimated_verdicts)
 
 
@@ -40,9 +41,7 @@ def rendered(name: str, stored: dict[str, Result]) -> tuple[str, list[Benchmark]
         return stored[command]["lines"] if command in stored else []
 
     def suite(group: str, options: str = "") -> Lines:
-        """With options a run may have no projection, and so needs another reference."""
         names = [name for name, x in MODELS.items() if x["group"] == group]
-        names = [name for name in names if "energy" in MODELS[name] or not options]
         commands = (f"suite/run_suite.py {name} --out OUT {options}".strip() for name in names)
         return [line for command in commands for line in lines_of(command, False)]
 

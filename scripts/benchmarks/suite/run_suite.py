@@ -56,6 +56,13 @@ def train(name: str, folder: Path, settings: list[str], checkout: Path | None) -
     return sum(map(float, times.read_text().split()))
 
 
+def reference_of(name: str, out: Path) -> float:
+    if "energy" in MODELS[name]:
+        return MODELS[name]["energy"]
+    train(name, out / name, [], None)
+    return json.loads((out / name / "result.json").read_bytes())["gfmc_energy"]
+
+
 def outcome(name: str, args: argparse.Namespace) -> dict[str, Any]:
     version = [args.checkout.resolve().name] if args.checkout else []
     folder = args.out.resolve() / ",".join([name, *args.set, *version])
@@ -68,9 +75,7 @@ def outcome(name: str, args: argparse.Namespace) -> dict[str, Any]:
         script = Path(__file__).with_name("plain_energy.py")
         command = [sys.executable, str(script), str(folder), f"--sweeps={args.check}"]
         row["plain"] = json.loads(subprocess.check_output(command))
-    projected = row["gfmc_energy"] if row["gfmc_kind"] == "exact" else None
-    if (reference := MODELS[name].get("energy", projected)) is None:
-        return row
+    reference = reference_of(name, args.out.resolve())
     above = row["energy"] - reference
     return row | {
         "reference": reference,
@@ -92,7 +97,7 @@ if __name__ == "__main__":
     excesses = []
     for name in [x for x in MODELS if {x, MODELS[x]["group"]} & set(args.models)]:
         print(json.dumps(row := outcome(name, args)), flush=True)
-        excesses += [row["percent_above"]] if "percent_above" in row else []
+        excesses.append(row["percent_above"])
     if len(excesses) > 1:
         summary = {"median": round(statistics.median(excesses), 3), "worst": max(excesses)}
         print(json.dumps({"models": len(excesses)} | summary))

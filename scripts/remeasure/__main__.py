@@ -9,6 +9,7 @@ import functools
 import os
 import queue
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,8 @@ def run(benchmark: Benchmark, setting: Setting, out: Path) -> Result | None:
             capture_output=True,
             text=True,
         )
+    if done.returncode == -signal.SIGINT:  # The user has stopped it, which is no failure to show.
+        return None
     if done.returncode:
         print(f"failed: {benchmark.command}\n{done.stderr[-2000:]}", file=sys.stderr)
         return None

@@ -71,14 +71,10 @@ def benchmarks() -> list[Benchmark]:
 
 
 def files() -> dict[Path, str]:
-    """A page for which nothing has run is left as it is."""
-    stored, readme, found = results.stored(), ROOT / "README.md", {}
-    for name in PAGES:
-        text, needed = rendered(name, stored)
-        if any(x.command in stored for x in needed):
-            found[ROOT / f"docs/measured/{name}.md"] = text
+    stored, readme = results.stored(), ROOT / "README.md"
+    pages = {ROOT / f"docs/measured/{name}.md": rendered(name, stored)[0] for name in PAGES}
     figures = rendered("readme", stored)[0]
-    return found | {readme: IN_README.sub(lambda _: figures, readme.read_text("utf-8"))}
+    return pages | {readme: IN_README.sub(lambda _: figures, readme.read_text("utf-8"))}
 
 
 def write() -> None:

@@ -60,7 +60,10 @@ def reference_of(name: str, out: Path) -> float:
     if "energy" in MODELS[name]:
         return MODELS[name]["energy"]
     train(name, out / name, [], None)
-    return json.loads((out / name / "result.json").read_bytes())["gfmc_energy"]
+    result = json.loads((out / name / "result.json").read_bytes())
+    if result["gfmc_kind"] != "exact":
+        sys.exit(f"The default run of {name} has no exact projection. Give it an energy to meet.")
+    return result["gfmc_energy"]
 
 
 def outcome(name: str, args: argparse.Namespace) -> dict[str, Any]:

@@ -5,12 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 from oracles import ROOT
 from our_matrix import our_matrix
 
+from ansatz import PairPfaffian
 from vmc.config.hamiltonian import build_hamiltonian
 
 
@@ -80,6 +83,18 @@ def test_it_stores_what_ran_and_repeats_only_what_failed_or_has_changed(tmp_path
     commit({})
     assert len(remeasure("--list").stdout.splitlines()) == 2
     assert remeasure("--list", "--missing").stdout == "stages.py j1j2_rbm\n"
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_the_separate_check_finds_the_amplitudes_by_its_own_pfaffian(script, dtype, x64):
+    model, plain = PairPfaffian(dtype=dtype), script("plain_energy")
+    configs = np.random.default_rng(0).choice([-1, 1], (21, 12))
+    params = model.init(jax.random.key(0), configs)
+    pfaffian = script("plain_pfaffian")
+    with mock.patch.object(pfaffian, "factors_of", wraps=pfaffian.factors_of) as own:
+        logs = plain.plain_log_psi(model, params, entries=12)(configs)
+    assert own.called
+    np.testing.assert_allclose(np.exp(logs - model.apply(params, configs)), 1, rtol=1e-10)
 
 
 def test_the_separate_check_refuses_another_hamiltonian(script):

@@ -1,29 +1,34 @@
 """Check the energy of a run, before and after a Lanczos step, with none of the engine.
 
 It takes the positions of the sites from psigrad, and log ψ from the model's plain `apply` in double
-precision. The bonds, H, the Markov chains and the estimators are written here, in NumPy. Any
-function ψ gives an upper bound, so a fault in the model itself cannot make this one too low.
+precision, with no kernel and no update. The bonds, H, the Markov chains, the estimators and the
+Pfaffian are its own. Any function ψ gives an upper bound, so a fault in the model itself cannot
+make this one too low.
 
 It knows the Heisenberg model of spins ½ and the Hubbard model, on a torus. It prints JSON.
 """
 
 import argparse
+import dataclasses
 import itertools
 import json
-import os
 import sys
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
+import plain_pfaffian
 
 import vmc
+from ansatz.networks.pairs import tables
+from samplers.support.hardware import hardware, shaped_for
 
 LogPsi = Callable[[np.ndarray], np.ndarray]
-BATCH = 64
+BATCH = 4  # With many symmetries, the matrices of a larger one overflow the cache.
 WARM_UP_SWEEPS = 30
 FREE_KEYS = ("kind", "extent", "U", "electrons")
 FIXED_KEYS: dict[str, Any] = {"model": ["heisenberg", "hubbard"], "periodic": True, "spin": 0.5}
@@ -83,10 +88,13 @@ def model_of(config: dict[str, Any]) -> tuple[Model, np.ndarray]:
     return Model(np.concatenate([2 * bonds, 2 * bonds + 1]), table["U"]), 2 * filled.ravel() - 1
 
 
-def plain_log_psi(folder: Path) -> LogPsi:
-    model, params = vmc.load(folder)
+def plain_log_psi(model: Any, params: Any, entries: int) -> LogPsi:
     params = jax.tree.map(lambda x: x.astype(np.result_type(x.dtype, np.float64)), params)
-    apply = jax.jit(model.apply)
+    with (
+        shaped_for(dataclasses.replace(hardware(), cores=0)),  # No cores for kernels.
+        mock.patch.object(tables, "_pfaffian_pivots", plain_pfaffian.pivots),
+    ):
+        apply = jax.jit(model.apply).lower(params, np.ones((BATCH, entries), np.int32)).compile()
 
     def log_psi(s: np.ndarray) -> np.ndarray:
         padded = np.resize(s, (-(-len(s) // BATCH), BATCH, s.shape[1])).astype(np.int32)
@@ -161,7 +169,8 @@ def with_error(step: float, by_chain: np.ndarray) -> tuple[float, float]:
 def check(folder: Path, chains: int, sweeps: int, seed: int) -> dict[str, Any]:
     result = json.loads((folder / "result.json").read_bytes())
     model, start = model_of(tomllib.loads((folder / "config.toml").read_text("utf-8")))
-    log_psi, rng, shift = plain_log_psi(folder), np.random.default_rng(seed), result["energy"]
+    log_psi = plain_log_psi(*vmc.load(folder), entries=len(start))
+    rng, shift = np.random.default_rng(seed), result["energy"]
     by_spin = start.reshape(-1, 1 if model.repulsion is None else 2)
     s = np.array([rng.permuted(by_spin, axis=0).ravel() for _ in range(chains)])
     halves = np.zeros((2, chains, 4))
@@ -193,6 +202,5 @@ if __name__ == "__main__":
     parser.add_argument("--sweeps", type=int, default=32, help="each gives a sample for each chain")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    os.environ["NUMBA_DISABLE_JIT"] = "1"
     jax.config.update("jax_enable_x64", True)
     print(json.dumps(check(args.folder, args.chains, args.sweeps, args.seed)))

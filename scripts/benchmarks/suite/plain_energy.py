@@ -30,6 +30,7 @@ from samplers.support.hardware import hardware, shaped_for
 LogPsi = Callable[[np.ndarray], np.ndarray]
 BATCH = 4  # With many symmetries, the matrices of a larger one overflow the cache.
 WARM_UP_SWEEPS = 30
+LINKS = 3
 FREE_KEYS = ("kind", "extent", "U", "electrons")
 FIXED_KEYS: dict[str, Any] = {"model": ["heisenberg", "hubbard"], "periodic": True, "spin": 0.5}
 FIXED_KEYS |= {"J": 1, "t": 1, "t2": 0, "total_sz": 0, "cell": "primitive"}
@@ -115,43 +116,63 @@ def sweep(model: Model, log_psi: LogPsi, s: np.ndarray, rng: np.random.Generator
     return s
 
 
-def neighbours(
-    model: Model, log_psi: LogPsi, s: np.ndarray, psi: np.ndarray, unit: np.ndarray
-) -> np.ndarray:
-    """ψ after each swap, in units of exp(unit). A swap of equal entries leaves it at `psi`."""
-    rows, which = model.elements(s).nonzero()
-    around = np.repeat(psi[:, None], len(model.swaps), axis=1)
+class Place(NamedTuple):
+    """What is known at each of some configurations s, where K = H − shift.
+
+    hops: the part of Kψ that is off the diagonal. density: that with which s is drawn.
+    guess: |Kψ/ψ|², but kept finite at the nodes of ψ.
+    """
+
+    psi: np.ndarray
+    diagonal: np.ndarray
+    elements: np.ndarray
+    hops: np.ndarray
+    k_psi: np.ndarray
+    density: np.ndarray
+    guess: np.ndarray
+
+    @property
+    def density_of_a_link(self) -> np.ndarray:
+        """That with which s is drawn, and then a given one of its neighbours."""
+        return self.density / np.count_nonzero(self.elements, axis=1)
+
+
+def place(model: Model, log_psi: LogPsi, s: np.ndarray, unit: np.ndarray, shift: float) -> Place:
+    """With ψ in units of exp(unit)."""
+    psi, elements = np.exp(log_psi(s) - unit), model.elements(s)
+    rows, which = elements.nonzero()
+    around = np.repeat(psi[:, None], len(model.swaps), axis=1)  # ψ after each swap.
     around[rows, which] = np.exp(log_psi(model.swapped(s[rows], which)) - unit[rows])
-    return around
+    diagonal, hops = model.diagonal(s) - shift, (elements * around).sum(axis=1)
+    k_psi, density = diagonal * psi + hops, (abs(psi) ** 2 + (abs(around) ** 2).mean(axis=1)) / 2
+    guess = abs(k_psi) ** 2 / np.maximum(density, abs(psi) ** 2)
+    return Place(psi, diagonal, elements, hops, k_psi, density, guess)
 
 
 def moments(
     model: Model, log_psi: LogPsi, s: np.ndarray, shift: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """For each chain, estimates of ⟨ψ|Kⁿ|ψ⟩ for n = 0 to 3, where K = H − shift.
+    """For each chain, estimates of ⟨ψ|Kⁿ|ψ⟩ for n = 0 to 3.
 
-    Half of the samples first make a random swap, and all are weighted by the density q that
-    results. That reaches the places where ψ is tiny and Kψ is not. The last moment needs Kψ on the
-    neighbours too. One of those is drawn, and corrects a guess that Kψ/ψ is the same there.
+    Half of the samples first make a random swap, and all are weighted by the density that results.
+    That reaches the places where ψ is tiny and Kψ is not.
+
+    The last moment is a sum over the links of H, with Kψ at both ends. We guess that Kψ/ψ is the
+    same at both, and draw a few links to correct that. A link can be drawn from either end.
     """
-    chains = np.arange(len(s))
     moved = model.swapped(s, rng.integers(len(model.swaps), size=len(s)))
     unit, s = log_psi(s), np.where(rng.random((len(s), 1)) < 0.5, moved, s)
-    psi = np.exp(log_psi(s) - unit)  # In units of ψ before the swap, which is never zero.
-    around, elements = neighbours(model, log_psi, s, psi, unit), model.elements(s)
-    diagonal, hops = model.diagonal(s) - shift, (elements * around).sum(axis=1)
-    k_psi, q = diagonal * psi + hops, (abs(psi) ** 2 + (abs(around) ** 2).mean(axis=1)) / 2
-
-    drawn = (rng.random(elements.shape) * (elements != 0)).argmax(axis=1)
-    other, psi_other = model.swapped(s, drawn), around[chains, drawn]
-    k_psi_other = (model.diagonal(other) - shift) * psi_other
-    around_other = neighbours(model, log_psi, other, psi_other, unit)
-    k_psi_other += (model.elements(other) * around_other).sum(axis=1)
-    guess = k_psi * psi.conj() / np.maximum(q, abs(psi) ** 2)
-    share = np.count_nonzero(elements, axis=1) * elements[chains, drawn]
-    k2_psi = diagonal * k_psi + guess * hops + share * (k_psi_other - guess * psi_other)
-    products = np.conj([psi, psi, k_psi, k_psi]) * [psi, k_psi, k_psi, k2_psi]
-    return (products.real / q).T
+    here = place(model, log_psi, s, unit, shift)  # In units of ψ before the swap, never zero.
+    psi, k_psi = here.psi, here.k_psi
+    guessed = here.diagonal * abs(k_psi) ** 2 + here.guess * psi.conj() * here.hops
+    found = np.real([abs(psi) ** 2, psi.conj() * k_psi, abs(k_psi) ** 2, guessed]) / here.density
+    for _ in range(LINKS):
+        drawn = (rng.random(here.elements.shape) * (here.elements != 0)).argmax(axis=1)
+        there = place(model, log_psi, model.swapped(s, drawn), unit, shift)
+        miss = k_psi.conj() * there.k_psi - (here.guess + there.guess) / 2 * psi.conj() * there.psi
+        density = (here.density_of_a_link + there.density_of_a_link) / 2
+        found[3] += here.elements[np.arange(len(s)), drawn] * miss.real / density / LINKS
+    return found.T
 
 
 def energy_after(step: float, k: np.ndarray) -> np.ndarray:

@@ -96,6 +96,8 @@ def main() -> None:
         failures += run_all([x for x in left if x.is_timed], [cores[:2]], task)
         failures += run_all([x for x in left if not x.is_timed], [[x] for x in cores], task)
     except KeyboardInterrupt:
+        if args.again:
+            sys.exit("Stopped. --again starts over, so name only the benchmarks that are left.")
         sys.exit("Stopped. The same command goes on from here.")
     finally:
         templates.write()

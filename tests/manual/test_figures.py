@@ -14,6 +14,7 @@ from oracles import ROOT
 from our_matrix import our_matrix
 
 from ansatz import PairPfaffian
+from ansatz.numerics.kernels import call_frame
 from vmc.config.hamiltonian import build_hamiltonian
 
 
@@ -91,10 +92,23 @@ def test_the_separate_check_finds_the_amplitudes_by_its_own_pfaffian(script, dty
     configs = np.random.default_rng(0).choice([-1, 1], (21, 12))
     params = model.init(jax.random.key(0), configs)
     pfaffian = script("plain_pfaffian")
-    with mock.patch.object(pfaffian, "factors_of", wraps=pfaffian.factors_of) as own:
+    with (
+        mock.patch.object(pfaffian, "factors_of", wraps=pfaffian.factors_of) as own,
+        mock.patch.object(call_frame, "_kernels_fit", side_effect=AssertionError("a kernel")),
+    ):
         logs = plain.plain_log_psi(model, params, entries=12)(configs)
     assert own.called
     np.testing.assert_allclose(np.exp(logs - model.apply(params, configs)), 1, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("kind", "extent", "sites", "neighbours"),
+    [("pyrochlore", [2, 2, 2], 32, 6), ("kagome", [4, 4], 48, 4), ("triangular", [12, 12], 144, 6)],
+)
+def test_the_separate_check_finds_the_bonds_of_each_site(script, kind, extent, sites, neighbours):
+    config = {"lattice": {"kind": kind, "extent": extent}, "hamiltonian": {"model": "heisenberg"}}
+    model, _ = script("plain_energy").model_of(config)
+    assert np.bincount(model.swaps.ravel()).tolist() == [neighbours] * sites
 
 
 def test_the_separate_check_refuses_another_hamiltonian(script):

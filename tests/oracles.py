@@ -14,15 +14,20 @@ ROOT = Path(__file__).parents[1]
 thorough = pytest.mark.thorough
 
 
+def further(*case):
+    """A case that CI runs after the quick tests."""
+    return pytest.param(*case, marks=thorough)
+
+
 def slow(*case):
     """A case that repeats what a quicker one of its test covers, and runs with -m slow."""
     return pytest.param(*case, marks=pytest.mark.slow)
 
 
 def both_ways(names):
-    """Each name with True and with False: the quick cases alternate, and the others are slow."""
+    """Each name with True and with False: the quick cases alternate, and CI runs the others."""
     quick = [(name, k % 2 == 0) for k, name in enumerate(names)]
-    return quick + [slow(name, not flag) for name, flag in quick]
+    return quick + [further(name, not flag) for name, flag in quick]
 
 
 _R2 = np.sqrt(2)

@@ -15,7 +15,7 @@ import pandas as pd
 import public_surface
 import pytest
 from commands import cli, contents, log_in, result_in
-from oracles import ROOT, slow, thorough
+from oracles import ROOT, further, slow, thorough
 
 import ansatz
 import vmc
@@ -219,10 +219,10 @@ def test_a_stored_run_keeps_its_sector_and_says_that_another_is_lower(project):
     ("name", "is_another_today"),
     [
         ("joined_twice", False),
-        pytest.param("within_no_pair", False, marks=thorough),
-        pytest.param("own_image", True, marks=thorough),
-        pytest.param("twist_on_listed_sites", True, marks=thorough),
-        pytest.param("open_bosons", False, marks=thorough),
+        further("within_no_pair", False),
+        further("own_image", True),
+        further("twist_on_listed_sites", True),
+        further("open_bosons", False),
     ],
 )
 def test_a_stored_run_goes_on_with_the_hamiltonian_that_it_had(project, name, is_another_today):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, central_differences, thorough, to_reals
+from oracles import basis, central_differences, further, thorough, to_reals
 
 import ansatz
 from ansatz import RBM, Jastrow, MatrixProduct, PairDeterminant, PairPfaffian, Product
@@ -94,7 +94,7 @@ def taken_over(smaller, larger):
             Product(PairDeterminant(shifts(3), antiperiodic(3)), Jastrow(translations=shifts(2))),
         ),
         (MatrixProduct(3, total_sz=0), MatrixProduct(6, dtype="complex64", total_sz=0)),
-        pytest.param(PairDeterminant(shifts(2)), PairPfaffian(dtype="complex128"), marks=thorough),
+        further(PairDeterminant(shifts(2)), PairPfaffian(dtype="complex128")),
     ],
     ids=["cell", "bond", "Pfaffian"],
 )

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import after_move, basis, central_differences, randomised, slow, to_reals
+from oracles import after_move, basis, central_differences, further, randomised, to_reals
 
 from ansatz import RBM, Projected, SignRule, chunked_apply, log_derivatives
 from ansatz.core.updates import amplitude_ratios, local_updates
@@ -52,7 +52,7 @@ def projected_rbm(dtype, spin, kind):
         ("complex64", 0.5, "phases", 0.4),
         ("float32", 1, "phases", 0.4),
         ("float32", 0.5, "positive", 4),
-        slow("complex64", 1, "phases", 1),
+        further("complex64", 1, "phases", 1),
     ],
 )
 def test_fast_updates_match_the_plain_float64_projection(dtype, spin, kind, scale, x64):

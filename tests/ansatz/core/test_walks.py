@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import randomised, slow, thorough
+from oracles import further, randomised, slow, thorough
 
 import vmc
 from ansatz import RBM, Jastrow, PairDeterminant, PairPfaffian, Product
@@ -119,8 +119,8 @@ def device(is_gpu):
 
 
 CASES = [("pairs", False)]
-CASES += [pytest.param(*case, marks=thorough) for case in [("pairs", True), ("t-J", True)]]
-CASES += [pytest.param(name, False, marks=thorough) for name in ("slater", "projected BCS")]
+CASES += [further(*case) for case in [("pairs", True), ("t-J", True)]]
+CASES += [further(name, False) for name in ("slater", "projected BCS")]
 ALL = [
     *((name, is_gpu) for name in STATES for is_gpu in (False, True)),
     *((x, False) for x in SUMS),
@@ -160,7 +160,7 @@ def state_with_nodes(kind, is_projected=False):
     return hamiltonian, bind(model, variables, configs, None), configs
 
 
-@pytest.mark.parametrize("kind", [pytest.param("pairs", marks=thorough), slow("waves")])
+@pytest.mark.parametrize("kind", [further("pairs"), slow("waves")])
 def test_a_kernel_recovers_from_any_path_through_nodes(kind):
     ratios = assert_as_afresh(*state_with_nodes(kind), tolerance=1e-6, floor=1e30)
     assert (abs(ratios).max(axis=-1)[1:] > 1e7).mean() > 0.05
@@ -178,7 +178,7 @@ def test_a_gpu_keeps_its_digits_from_a_start_on_a_node(kind):
     assert (abs(ratios[0]).max(axis=-1) > 1e7).mean() > 0.05
 
 
-@pytest.mark.parametrize("name", [pytest.param("pairs", marks=thorough), slow("t-J")])
+@pytest.mark.parametrize("name", [further("pairs"), slow("t-J")])
 def test_a_hop_on_a_gpu_has_no_factorisation_and_no_branch(name):
     hamiltonian, model = STATES[name]()
     moves = hamiltonian.elements.moves

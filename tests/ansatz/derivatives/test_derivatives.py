@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from oracles import basis, both_ways, central_differences, from_reals, randomised, slow, to_reals
+from oracles import basis, both_ways, central_differences, from_reals, further, randomised, to_reals
 from toy_models import MODELS, SITES, Normalised, Stateful, one_layer, toy
 
 import ansatz
@@ -66,7 +66,7 @@ def test_any_chunk_size_and_batch_shape_gives_the_unchunked_result(name, either_
 
 
 @pytest.mark.parametrize(
-    ("name", "chunk_size"), [*CASES[:3], slow(*CASES[3]), slow(*CASES[4]), CASES[5]]
+    ("name", "chunk_size"), [*CASES[:3], further(*CASES[3]), further(*CASES[4]), CASES[5]]
 )
 def test_the_three_forms_of_the_geometric_tensor(name, chunk_size, x64):
     model, params = toy(name)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, central_differences, randomised, slow, thorough, to_reals
+from oracles import basis, central_differences, further, randomised, thorough, to_reals
 from toy_models import SITES, layered, layered_params
 
 import ansatz
@@ -38,9 +38,9 @@ def real_part(p, s):
         (layered, layered_params(float), None, False),
         (layered, layered_params(complex), 2, False),
         (real_part, layered_params(float), None, True),
-        slow(layered, layered_params(float), 1, True),
-        slow(layered, layered_params(complex, last=float), None, True),
-        slow(real_part, layered_params(complex), 2, False),
+        further(layered, layered_params(float), 1, True),
+        further(layered, layered_params(complex, last=float), None, True),
+        further(real_part, layered_params(complex), 2, False),
     ],
 )
 def test_against_central_differences(model, params, chunk_size, scaled, small_is_large, x64):

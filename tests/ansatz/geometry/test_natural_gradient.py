@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from oracles import basis, central_differences, randomised, thorough, to_reals
+from oracles import basis, central_differences, further, randomised, to_reals
 from toy_models import SITES, Normalised, Stateful, toy
 
 import ansatz
@@ -35,10 +35,10 @@ def local_values(count, seed=0):
         ("real", 16),
         ("real_to_complex", 4),
         ("holomorphic", 6),
-        pytest.param("holomorphic", 16, marks=thorough),
-        pytest.param("not_holomorphic", 16, marks=thorough),
-        pytest.param("complex_to_real", 6, marks=thorough),
-        pytest.param("mixed", 6, marks=thorough),
+        further("holomorphic", 16),
+        further("not_holomorphic", 16),
+        further("complex_to_real", 6),
+        further("mixed", 6),
     ],
 )
 def test_it_is_the_shifted_inverse_times_the_gradient(name, count, x64):
@@ -83,7 +83,7 @@ def test_momentum_in_an_optax_chain_follows_its_equation(beta, x64):
         params = optax.apply_updates(params, updates)
 
 
-@pytest.mark.parametrize("is_linen", [True, pytest.param(False, marks=thorough)])
+@pytest.mark.parametrize("is_linen", [True, further(False)])
 def test_constants_get_zeros_so_that_optax_leaves_them(is_linen, x64):
     model = Normalised() if is_linen else Stateful(rngs=nnx.Rngs(0))
     params = model.init(jax.random.key(0), CONFIGS) if is_linen else nnx.state(model)

@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from oracles import basis, randomised, thorough
+from oracles import basis, further, randomised, thorough
 
 import ansatz
 from ansatz.core.updates import FullEvaluation, local_updates
@@ -36,7 +36,7 @@ def test_it_is_the_product_of_its_tables_and_its_pairs(x64):
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("levels", [2, pytest.param(3, marks=thorough)])
+@pytest.mark.parametrize("levels", [2, further(3)])
 def test_it_has_the_symmetries_and_no_others(levels, x64):
     model, params, configs = ring_state(levels)
     logs = model.apply(params, configs)
@@ -51,7 +51,7 @@ def test_it_has_the_symmetries_and_no_others(levels, x64):
     assert whole.parameter_count == len(orbits)
 
 
-@pytest.mark.parametrize("levels", [2, pytest.param(3, marks=thorough)])
+@pytest.mark.parametrize("levels", [2, further(3)])
 def test_fast_updates_give_the_plain_ratios(levels, x64):
     model, params, configs = ring_state(levels)
     psi = bind(model, params, configs, None)

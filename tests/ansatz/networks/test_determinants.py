@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from fock import fock_matrix
-from oracles import central_differences, randomised, slow, thorough, to_reals
+from oracles import central_differences, further, randomised, slow, thorough, to_reals
 
 import ansatz
 import vmc
@@ -39,7 +39,7 @@ CASES = {
         {"kind": "bcs", "cell": 2, "backflow": 8},
     ),
 }
-NAMES = [pytest.param(name, marks=thorough) for name in ("slater", "paired backflow", "t-J")]
+NAMES = [further(name) for name in ("slater", "paired backflow", "t-J")]
 NAMES += map(slow, ("twisted", "mixed spins", "open", "antiperiodic"))
 
 

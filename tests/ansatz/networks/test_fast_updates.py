@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import after_move, basis, randomised, slow, thorough
+from oracles import after_move, basis, further, randomised, thorough
 
 import vmc
 import vmc.sampling.batches
@@ -107,7 +107,7 @@ def test_the_cache_equals_the_network_after_1000_moves(kind, dtype, scale, table
 
 
 @thorough
-@pytest.mark.parametrize("dtype", [slow("float32"), "complex64"])
+@pytest.mark.parametrize("dtype", [further("float32"), "complex64"])
 def test_fast_paths_match_plain_float64_on_trained_parameters(dtype, x64):
     hamiltonian = vmc.models.j1j2(vmc.lattices.chain(8), J2=0.3)
     model = RBM(dtype=dtype)

@@ -6,7 +6,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from oracles import basis, thorough
+from oracles import basis, further
 from scipy.stats import chisquare
 
 import ansatz
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 SITES = 5
 FOLDED = MatrixProduct(4, (0, 4, 1, 3, 2), "complex128", spin=1, total_sz=1)
-STATES = [FOLDED, pytest.param(MatrixProduct(3, dtype="float64"), marks=thorough)]
+STATES = [FOLDED, further(MatrixProduct(3, dtype="float64"))]
 
 
 def started(model):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import thorough
+from oracles import further, thorough
 
 import ansatz
 from ansatz import PairDeterminant, PairPfaffian
@@ -167,7 +167,7 @@ def walked(model, variables, starts, moves, proposals):
     [
         (PairDeterminant(), exchanges(22)),
         (PairPfaffian(dtype="complex128"), flips(22)),
-        pytest.param(PairDeterminant(total_spin=0, spin_angles=3), exchanges(22), marks=thorough),
+        further(PairDeterminant(total_spin=0, spin_angles=3), exchanges(22)),
     ],
     ids=["determinant", "Pfaffian", "total spin"],
 )
@@ -264,7 +264,7 @@ def total_spin_squared(configs):
     return matrix
 
 
-@pytest.mark.parametrize("state", [PairDeterminant, pytest.param(PairPfaffian, marks=thorough)])
+@pytest.mark.parametrize("state", [PairDeterminant, further(PairPfaffian)])
 @pytest.mark.parametrize("spin", [0, 1])
 def test_total_spin_is_the_dense_projection(state, spin):
     model = state(total_spin=spin, spin_angles=4)

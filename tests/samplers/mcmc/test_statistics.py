@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from oracles import slow, thorough
+from oracles import further, thorough
 from scipy import signal
 
 from samplers import chain_statistics
@@ -16,7 +16,7 @@ def ar1(shape, rho, seed=0):
     return signal.lfilter([1], [1, -rho], noise).astype(np.float32)
 
 
-@pytest.mark.parametrize("rho", [slow(0.0), 0.9])
+@pytest.mark.parametrize("rho", [further(0.0), 0.9])
 @pytest.mark.parametrize(
     ("chains", "length"), [(1, 4096), (2, 2048), (8, 512), (31, 64), (32, 64), (1024, 4), (1024, 1)]
 )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import slow
+from oracles import further
 from scipy import special, stats
 
 from samplers import plate, sample, surrogate_loss
@@ -89,8 +89,8 @@ def branching(bits, theta):
     [
         (chain, None),
         (chain, [1.0, jnp.array([2.0, -1.0]), 0.5]),
-        slow(chain, lambda theta: 3 * theta),
-        slow(chain, "leave_one_out"),
+        further(chain, lambda theta: 3 * theta),
+        further(chain, "leave_one_out"),
         *((f, "leave_one_out") for f in (shared_with_the_batch_size, mapped, scanned, branching)),
     ],
 )
@@ -203,7 +203,7 @@ def test_downstream_weights_and_baselines_each_lower_the_variance():
     assert total > 20 * downstream and downstream > 20 * centred
 
 
-@pytest.mark.parametrize("pathwise", [True, slow(False)])
+@pytest.mark.parametrize("pathwise", [True, further(False)])
 def test_a_continuous_site_feeding_a_discrete_one(pathwise):
     def losses(key, theta):
         first, second = jax.random.split(key)

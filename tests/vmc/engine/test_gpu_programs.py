@@ -12,7 +12,7 @@ import pytest
 import tomli_w
 from commands import planned
 from jax.extend.core import jaxprs_in_params
-from oracles import ROOT, slow, thorough
+from oracles import ROOT, further, slow, thorough
 
 import vmc
 from samplers.support.hardware import H100, hardware, shaped_for
@@ -80,7 +80,7 @@ QUICK = ["Jastrow factor and black box", "black box in double precision", "backf
     ("name", "has_every_stage"),
     [
         *((name, False) for name in QUICK),
-        pytest.param("Pfaffian", True, marks=thorough),
+        further("Pfaffian", True),
         *(slow(name, True) for name in SMALL if name != "Pfaffian"),
     ],
 )

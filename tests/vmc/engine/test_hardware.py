@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from commands import planned
-from oracles import ROOT, basis, randomised, slow, thorough, to_reals
+from oracles import ROOT, basis, further, randomised, slow, thorough, to_reals
 
 import ansatz
 import vmc
@@ -41,7 +41,7 @@ def every_size(monkeypatch):
     return dataclasses.replace(hardware(), cores=3)
 
 
-@pytest.mark.parametrize("dtype", [float, pytest.param(complex, marks=thorough)])
+@pytest.mark.parametrize("dtype", [float, further(complex)])
 def test_the_tiled_solve_is_numpys_on_any_number_of_threads(dtype, every_size, x64):
     rng = np.random.default_rng(0)
     root = rng.normal(size=(401, 90)) + (1j * rng.normal(size=(401, 90)) if dtype is complex else 0)
@@ -169,8 +169,8 @@ def test_every_form_takes_the_plain_float64_step_on_trained_parameters(name, eve
     ("workload", "waits"),
     [
         ("j1j2_rbm", 1),
-        pytest.param("j1j2_projected", 1, marks=thorough),
-        pytest.param("j1j2_pairs", 1, marks=thorough),
+        further("j1j2_projected", 1),
+        further("j1j2_pairs", 1),
         slow("hubbard_slater", 1),
         slow("j1j2_vit", 8),
     ],

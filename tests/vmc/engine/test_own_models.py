@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from oracles import central_differences, rayleigh, sector_matrix, slow, to_reals
+from oracles import central_differences, further, rayleigh, sector_matrix, thorough, to_reals
 from toy_models import MODELS, SITES, Normalised, Stateful, toy
 from typer.testing import CliRunner
 
@@ -55,7 +55,7 @@ def test_the_gradient_from_two_independent_samples_is_unbiased(x64):
     np.testing.assert_allclose(to_reals(mean), exact_gradient(model, params), atol=1e-7)
 
 
-@pytest.mark.slow
+@thorough
 def test_a_loop_of_ones_own_finds_the_ground_state():
     hamiltonian = vmc.models.heisenberg(vmc.lattices.chain(SITES))
     model = vmc.with_sign_rule(hamiltonian, Normalised(width=8))
@@ -120,7 +120,7 @@ def test_an_nnx_module_trains_and_the_users_own_is_left_alone(x64):
     assert rayleigh(MATRIX, model(CONFIGS)) == pytest.approx(result.energy)
 
 
-@pytest.mark.parametrize("solver", ["samples", slow("parameters"), slow("cg")])
+@pytest.mark.parametrize("solver", ["samples", further("parameters"), further("cg")])
 def test_the_model_never_sees_more_than_a_chunk(solver):
     model, params = toy("real_to_complex")
     seen = []

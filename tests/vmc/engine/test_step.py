@@ -10,9 +10,9 @@ from oracles import (
     ROOT,
     central_differences,
     from_reals,
+    further,
     rayleigh,
     sector_matrix,
-    slow,
     thorough,
     to_reals,
 )
@@ -26,15 +26,16 @@ from vmc.optimizers.settings import OPTAX_NAMES
 from vmc.support.devices import full_precision
 from vmc.training.driver import TrainingDriver
 
-HAMILTONIAN = vmc.models.ising(vmc.lattices.chain(SITES), h=0.7) + 0.4 * Y(0) @ Z(2) + X(1) @ Y(3)
+EVEN_PART = vmc.models.ising(vmc.lattices.chain(SITES), h=0.7) + 0.4 * Y(0) @ Z(2)
+HAMILTONIAN = EVEN_PART + X(1) @ Y(3)
 MATRIX, CONFIGS = sector_matrix(HAMILTONIAN)
 PLAIN = {"learning_rate": 0.01, "schedule": "constant", "max_step_norm": np.inf, "diag_shift": 0.01}
 
 
-def trained(model, params, optimizer, steps=1, **options):
+def trained(model, params, optimizer, steps=1, hamiltonian=HAMILTONIAN, **options):
     options = {"sampler": vmc.ExactSum(), "sign_rule": "none", "progress": False} | options
     return vmc.ground_state(
-        HAMILTONIAN, model, params=params, optimizer=optimizer, steps=steps, **options
+        hamiltonian, model, params=params, optimizer=optimizer, steps=steps, **options
     )
 
 
@@ -62,9 +63,9 @@ def test_the_gradient_equals_central_differences_of_the_exact_energy(name, x64):
 @pytest.mark.parametrize(
     ("name", "solver"),
     [(name, "samples") for name in ("real", "real_to_complex", "holomorphic")]
-    + [slow(name, "samples") for name in ("not_holomorphic", "complex_to_real", "mixed")]
+    + [further(name, "samples") for name in ("not_holomorphic", "complex_to_real", "mixed")]
     + [("mixed", "parameters"), ("holomorphic", "cg")]
-    + [slow("mixed", "cg"), slow("holomorphic", "parameters")],
+    + [further("mixed", "cg"), further("holomorphic", "parameters")],
 )
 def test_the_natural_gradient_equals_dense_least_squares(name, solver, x64):
     model, params = toy(name)
@@ -79,7 +80,12 @@ def test_the_natural_gradient_equals_dense_least_squares(name, solver, x64):
 
 @pytest.mark.parametrize(
     ("kind", "solver"),
-    [("spring", "samples"), ("march", "samples"), slow("march", "parameters"), slow("march", "cg")],
+    [
+        ("spring", "samples"),
+        ("march", "samples"),
+        further("march", "parameters"),
+        further("march", "cg"),
+    ],
 )
 def test_momentum_follows_its_recursion(kind, solver, x64):
     model, params = toy("real_to_complex")
@@ -102,15 +108,18 @@ def test_momentum_follows_its_recursion(kind, solver, x64):
     assert np.linalg.norm(mismatch) < (2e-3 if solver == "cg" else 1e-6) * np.linalg.norm(x - start)
 
 
-@pytest.mark.parametrize("bias", [True, slow(False)])
+@pytest.mark.parametrize("bias", [True, further(False)])
 def test_the_factorised_gram_matrix_gives_the_generic_step(bias, x64):
     rbm = ansatz.RBM(dtype="complex128", bias=bias, init_scale=0.6)
     params = rbm.init(jax.random.key(0), CONFIGS)
-    fast, plain = (trained(m, params, vmc.SR(solver="samples", **PLAIN)) for m in (rbm, rbm.apply))
+    # A model would gain biases under an H that tells up from down.
+    hamiltonian = HAMILTONIAN if bias else EVEN_PART
+    optimizer = vmc.SR(solver="samples", **PLAIN)
+    fast, plain = (trained(m, params, optimizer, 1, hamiltonian) for m in (rbm, rbm.apply))
     np.testing.assert_allclose(to_reals(fast.params), to_reals(plain.params), atol=1e-10)
 
 
-@pytest.mark.slow
+@thorough
 def test_a_complex_model_and_its_real_twin_take_the_same_steps(x64):
     def twin(p, s):
         return one_layer({name: parts[0] + 1j * parts[1] for name, parts in p.items()}, s)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import central_differences, rayleigh, sector_matrix, to_reals
+from oracles import central_differences, rayleigh, sector_matrix, thorough, to_reals
 from toy_models import SITES, toy
 
 import ansatz
@@ -97,7 +97,7 @@ def test_a_minibatch_gives_an_unbiased_gradient(x64, every_start, monkeypatch):
     np.testing.assert_allclose(to_reals(params) - to_reals(mean), expected, atol=1e-7)
 
 
-@pytest.mark.slow
+@thorough
 def test_both_together_still_find_the_ground_state():
     hamiltonian = vmc.models.long_range_heisenberg(vmc.lattices.chain(8), alpha=3)
     result = vmc.ground_state(

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 from commands import SMALL, cli, contents, ended, log_in, outcome, result_in, started
-from oracles import thorough
+from oracles import further, thorough
 
 import vmc
 import vmc.evolution.stepping.trajectory as trajectory
@@ -57,15 +57,14 @@ def test_it_writes_a_row_for_each_time_and_may_be_made_longer(command, tmp_path)
     "keys",
     [
         [],
-        pytest.param(
+        further(
             [
                 "evolution.correlation=z",
                 "ansatz.parameters=[8, 36]",
                 "hamiltonian.h='1 + t'",
                 "lattice.extent=10",
                 "evolution.time=1.2",
-            ],
-            marks=thorough,
+            ]
         ),
     ],
     ids=["plain", "growing and driven, with a copy"],

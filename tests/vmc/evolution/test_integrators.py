@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import coherent, evolved, kron_matrix, means, slow, thorough
+from oracles import coherent, evolved, further, kron_matrix, means, slow, thorough
 
 import vmc
 from vmc import X, Z
@@ -55,7 +55,7 @@ def conjugated(params, s):
     [
         (holomorphic, {"a": 0j}, "tdvp"),
         (twin, {"re": 0.0, "im": 0.0}, "tdvp"),
-        pytest.param(twin, {"re": 0.0, "im": 0.0}, "projected", marks=thorough),
+        further(twin, {"re": 0.0, "im": 0.0}, "projected"),
         slow(conjugated, {"a": 0j}, "tdvp"),
         slow(holomorphic, {"a": 0j}, "projected"),
     ],

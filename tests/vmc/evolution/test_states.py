@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, coherent, evolved, kron_matrix, means, slow, thorough
+from oracles import basis, coherent, evolved, further, kron_matrix, means, slow, thorough
 
 import ansatz
 import vmc
@@ -131,11 +131,10 @@ class TwoHeads(nn.Module):
     [
         {"model": ansatz.RBM(alpha=3)},
         {"model": TwoHeads()},
-        pytest.param(
-            {"model": {"kind": "rbm", "dtype": "float32"}, "symmetry": vmc.Symmetry(momentum=0)},
-            marks=thorough,
+        further(
+            {"model": {"kind": "rbm", "dtype": "float32"}, "symmetry": vmc.Symmetry(momentum=0)}
         ),
-        pytest.param({"model": {"kind": "rbm", "alpha": 3}, "method": "projected"}, marks=thorough),
+        further({"model": {"kind": "rbm", "alpha": 3}, "method": "projected"}),
         slow({"model": {"kind": "autoregressive", "phase": False}}),
         slow({"model": {"kind": "mps", "bond": 4, "start": "random"}}),
         slow({"model": {"kind": "resnet", "width": 8, "depth": 1}}),

@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from oracles import slow, thorough
+from oracles import further, slow
 
 import vmc
 from vmc.exact import by_symmetry, diagonalization
@@ -23,9 +23,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [*list(MODELS)[:4], *(pytest.param(x, marks=thorough) for x in list(MODELS)[4:])]
-)
+@pytest.mark.parametrize("name", [*list(MODELS)[:4], *(further(x) for x in list(MODELS)[4:])])
 def test_the_lowest_of_all_sectors_is_the_ground_state(name):
     hamiltonian = MODELS[name]()
     assert by_symmetry.is_in_reach(hamiltonian)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from oracles import kron_matrix, sector_matrix, slow, thorough
+from oracles import further, kron_matrix, sector_matrix, slow, thorough
 
 import vmc
 from ansatz import MatrixProduct
@@ -78,7 +78,7 @@ def frustrated_ladder(rungs, rung_coupling, is_ring=False):
     ("rungs", "coupling", "is_ring", "seed"),
     [
         (8, 1.25, False, 0),
-        pytest.param(12, 1.28, False, 0, marks=thorough),
+        further(12, 1.28, False, 0),
         slow(10, 1.4, False, 1),
         # At the first bond, its singlets lie lower than its triplets.
         slow(12, 1.39, True, 0),

@@ -10,7 +10,7 @@ import itertools
 import numpy as np
 import pytest
 from fock import fock_matrix
-from oracles import basis, embed, kron_matrix, slow, thorough
+from oracles import basis, embed, further, kron_matrix, slow, thorough
 from scipy.linalg import expm, logm
 
 import vmc
@@ -329,13 +329,7 @@ THOROUGH = ["twisted Hubbard", "compass"]
 
 
 def marked(name):
-    return (
-        name
-        if name in QUICK
-        else pytest.param(name, marks=thorough)
-        if name in THOROUGH
-        else slow(name)
-    )
+    return name if name in QUICK else further(name) if name in THOROUGH else slow(name)
 
 
 @pytest.mark.parametrize("name", [*map(marked, CASES)])

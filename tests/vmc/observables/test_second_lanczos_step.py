@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from fock import fock_matrix
-from oracles import lanczos_steps, sector_matrix, slow, thorough
+from oracles import further, lanczos_steps, sector_matrix, slow
 
 import vmc
 from vmc.lattices import chain
@@ -77,9 +77,7 @@ def blurred_draws(name, seed, size=4096, count=3):
         yield whole._replace(weights=1 / oversampling[rows], is_sum=False, number=number, **samples)
 
 
-@pytest.mark.parametrize(
-    "name", ["complex", slow("real"), pytest.param("fermions", marks=thorough)]
-)
+@pytest.mark.parametrize("name", ["complex", slow("real"), further("fermions")])
 def test_summed_over_all_states_it_is_the_dense_problem(name):
     found = measured(name, [state(name)[0]])
     assert expected(name)["gain"] > 1e-3
@@ -90,8 +88,8 @@ def test_summed_over_all_states_it_is_the_dense_problem(name):
 @pytest.mark.parametrize(
     ("name", "is_drawn", "seeds"),
     [
-        pytest.param("complex", True, 1, marks=thorough),
-        pytest.param("real", False, 1, marks=thorough),
+        further("complex", True, 1),
+        further("real", False, 1),
         *(slow(name, is_drawn, 12) for name in CASES for is_drawn in (False, True)),
     ],
 )

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 from fock import fock_matrix
-from oracles import thorough
+from oracles import further, thorough
 from our_matrix import our_matrix
 from scipy.stats import chi2
 from toy_models import Density
@@ -216,9 +216,7 @@ def test_a_twist_counts_both_bonds_of_an_axis_of_two_sites():
     )
 
 
-@pytest.mark.parametrize(
-    "name", [x if x in ("t-J", "bosons") else pytest.param(x, marks=thorough) for x in SPACES]
-)
+@pytest.mark.parametrize("name", [x if x in ("t-J", "bosons") else further(x) for x in SPACES])
 def test_charges_stay_fixed_and_the_histogram_is_the_density(name):
     keys, line = SPACES[name], chain(4, periodic=False)
     hops = vmc.term(line, "bdag b" if "bosons" in name else "cdag c", shell=1, add_conjugate=True)

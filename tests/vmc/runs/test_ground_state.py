@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, rayleigh, sector_matrix, slow, thorough
+from oracles import basis, further, rayleigh, sector_matrix, thorough
 
 import ansatz
 import vmc
@@ -21,11 +21,11 @@ QUICK = {
     [
         (heisenberg(chain(8), J=1e3), None, 1e-3),
         (ising(chain(8), h=0.3), None, 1e-4),  # Ordered: |ψ|² alone misses the excitations.
-        slow(xxz(chain(8), delta=4), None, 1e-3),
+        further(xxz(chain(8), delta=4), None, 1e-3),
         (heisenberg(chain(4), spin=1), None, 1e-3),
-        slow(j1j2(chain(6), J2=0.3), None, 2e-3),
-        slow(ising(chain(6), h=1) + 0.5 * Y(0) + 0.3 * X(1) @ X(2) + 0.2 * Z(3), None, 1e-3),
-        slow(heisenberg(chain(8)), ansatz.Jastrow(), 5e-3),
+        further(j1j2(chain(6), J2=0.3), None, 2e-3),
+        further(ising(chain(6), h=1) + 0.5 * Y(0) + 0.3 * X(1) @ X(2) + 0.2 * Z(3), None, 1e-3),
+        further(heisenberg(chain(8)), ansatz.Jastrow(), 5e-3),
     ],
 )
 def test_the_energy_is_that_of_the_state_and_near_exact(hamiltonian, model, tolerance):
@@ -37,7 +37,7 @@ def test_the_energy_is_that_of_the_state_and_near_exact(hamiltonian, model, tole
     assert abs(result.energy - true) < 4 * result.error < tolerance * abs(exact)
 
 
-@pytest.mark.parametrize(("chains", "power"), [(64, 2), slow(2, 1)])
+@pytest.mark.parametrize(("chains", "power"), [(64, 2), further(2, 1)])
 def test_error_bars_cover_the_true_energy_of_an_untrained_state(chains, power):
     """Sweeps of one proposal make neighbouring samples strongly correlated."""
     hamiltonian, model = ising(chain(6), h=1), ansatz.Jastrow()
@@ -114,7 +114,7 @@ def test_an_eigenstate_has_zero_variance_and_no_warning():
     assert (result.energy, result.variance, result.warnings) == (pytest.approx(-1.5), 0, [])
 
 
-@pytest.mark.slow
+@thorough
 def test_a_sector_of_one_state():
     result = vmc.ground_state(heisenberg(square(3), total_sz=4.5), **QUICK | {"steps": 3})
     assert (result.energy, result.warnings) == (pytest.approx(18 / 4), [])

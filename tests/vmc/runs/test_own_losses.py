@@ -6,7 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import basis, central_differences, randomised, sector_matrix, thorough, to_reals
+from oracles import (
+    basis,
+    central_differences,
+    further,
+    randomised,
+    sector_matrix,
+    thorough,
+    to_reals,
+)
 from toy_models import SITES, toy
 
 import ansatz
@@ -80,10 +88,10 @@ def assert_exact_gradients(hamiltonian, model, params, chunk_size):
     ("name", "chunk_size"),
     [
         ("not_holomorphic", 5),
-        pytest.param("real", None, marks=thorough),
-        pytest.param("real_to_complex", 3, marks=thorough),
-        pytest.param("holomorphic", None, marks=thorough),
-        pytest.param("mixed", 1, marks=thorough),
+        further("real", None),
+        further("real_to_complex", 3),
+        further("holomorphic", None),
+        further("mixed", 1),
     ],
 )
 def test_gradients_equal_finite_differences_of_exact_sums(name, chunk_size, x64):

@@ -30,7 +30,7 @@ from commands import (
     wait_for,
 )
 from flax import serialization
-from oracles import ROOT, basis, rayleigh, sector_matrix, slow, thorough
+from oracles import ROOT, basis, further, rayleigh, sector_matrix, slow, thorough
 from random_models import annihilators
 
 import vmc
@@ -63,9 +63,7 @@ def stopped_at(config, out, step):
         run_stopping(config, out, lambda: steps_logged(out) >= step, save_every=0)
 
 
-@pytest.mark.parametrize(
-    "config", [pytest.param(STAGED, marks=thorough), DIVERGING], ids=["stages", "rollbacks"]
-)
+@pytest.mark.parametrize("config", [further(STAGED), DIVERGING], ids=["stages", "rollbacks"])
 def test_stopping_after_every_block_changes_nothing(config, tmp_path):
     whole = run_until(config, tmp_path / "whole")
     for asks in [1, 2, 1, 2, 1, 2, 3, 2, 20]:

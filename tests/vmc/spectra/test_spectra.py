@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from dense_spectra import Dense, smoothed, strongest
-from oracles import slow, thorough
+from oracles import further, slow
 
 import vmc
 from samplers.support.hardware import H100, shaped_for
@@ -56,8 +56,8 @@ def expected(dense, found, point):
         ("frustrated", "S"),
         ("twisted", "A"),
         ("open", "Sz"),
-        pytest.param("hubbard", "A", marks=thorough),
-        pytest.param("magnetised", "transverse", marks=thorough),
+        further("hubbard", "A"),
+        further("magnetised", "transverse"),
         slow("hubbard", "n"),
         slow("hubbard", "S"),
         slow("ising", "Sx"),
@@ -85,8 +85,8 @@ def test_a_small_cluster_gets_its_exact_spectrum(name, operator):
     ("name", "operator"),
     [
         ("ring", "Sz"),
-        pytest.param("twisted", "A", marks=thorough),
-        pytest.param("frustrated", "Sz", marks=thorough),
+        further("twisted", "A"),
+        further("frustrated", "Sz"),
         slow("magnetised", "S"),
         slow("open", "Sz"),
         slow("ising", "Sz"),
@@ -122,7 +122,7 @@ def test_excitations_on_a_state_give_its_poles_and_no_false_ones(name, operator)
             assert lowest < 0 or (poles.omega > 0).all()
 
 
-@pytest.mark.parametrize("exact", [True, pytest.param(False, marks=thorough)])
+@pytest.mark.parametrize("exact", [True, further(False)])
 def test_a_repeated_operator_changes_nothing(exact):
     """n = Sᶻ + ½ is a second name for each Sᶻ, which leaves the overlaps singular."""
     run, sites = solved("ring")[1], range(8)

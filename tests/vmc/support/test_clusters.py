@@ -14,7 +14,7 @@ import jax
 import pytest
 import submitit  # noqa: F401 (its import closes logging's handlers, so it must not come mid-test)
 from commands import ended, started
-from oracles import thorough
+from oracles import further
 
 import vmc
 from samplers.support import hardware, limits
@@ -123,8 +123,8 @@ sys.stderr.write(jax.config.read("jax_cuda_visible_devices"))
     ("by_slurm", "visible", "expected"),
     [
         (False, [None, None], ["0,1", "2,3"]),
-        pytest.param(True, ["0,1", "2,3"], ["0,1", "0,1"], marks=thorough),
-        pytest.param(True, ["0", "1"], ["0", "0"], marks=thorough),
+        further(True, ["0,1", "2,3"], ["0,1", "0,1"]),
+        further(True, ["0", "1"], ["0", "0"]),
     ],
     ids=["by hand", "a task for each node", "a card for each task"],
 )

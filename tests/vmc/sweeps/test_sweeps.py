@@ -7,7 +7,7 @@ import pandas as pd
 import psutil
 import pytest
 from commands import SMALL, cli, contents, ended, log_in, result_in, started, steps_logged, wait_for
-from oracles import ROOT, slow, thorough
+from oracles import ROOT, further, slow, thorough
 
 from vmc.storage.folder import RunFolder, write_json
 from vmc.sweeps.finalists import finalists, ranking
@@ -107,7 +107,7 @@ trials = 8
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("goal", [pytest.param("energy", marks=thorough), slow("v_score")])
+@pytest.mark.parametrize("goal", [further("energy"), slow("v_score")])
 def test_a_search_finds_a_good_rate_and_can_go_on(goal, command, tmp_path):
     config = BASE + SEARCH + f"minimize = '{goal}'"
     assert command("sweep", config, "--out", "s", "--set", "sweep.search.trials=3").exit_code == 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracles import sector_matrix, slow
+from oracles import further, sector_matrix
 
 import vmc
 from vmc import InputError, Symmetry, X, Y, Z, lattices
@@ -53,7 +53,7 @@ def as_matrix(configs, images):
         lambda: heisenberg(lattices.chain(4), spin=1),
         lambda: ising(lattices.square([2, 3], [False, True]), h=0.8),
         lambda: heisenberg(lattices.square([[2, 2], [-2, 2]])),
-        slow(lambda: heisenberg(lattices.triangular(3))),
+        further(lambda: heisenberg(lattices.triangular(3))),
     ],
 )
 def test_sectors_fill_the_space_and_match_dense_projectors(hamiltonian):

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from commands import cli, log_in, outcome, planned, result_in
-from oracles import ROOT, rayleigh, sector_matrix, thorough
+from oracles import ROOT, further, rayleigh, sector_matrix, thorough
 
 import vmc
 from vmc import lattices
@@ -93,10 +93,9 @@ def test_only_keys_of_a_model_keep_the_run_from_choosing_one(x64):
         ),
         (heisenberg(lattices.square(6)), {"kind": "symmetric_rbm", "alpha": 4, "bias": False}),
         (heisenberg(lattices.square(4), spin=1), {"kind": "symmetric_rbm", "alpha": 4}),
-        pytest.param(
+        further(
             j1j2(lattices.square(6), J2=0.5),
             {"kind": "pairs", "cell": [2, 2], "antiperiodic": [True, False]},
-            marks=thorough,
         ),
     ],
     ids=["mps", "rbm", "enlarged twice", "fewer units", "not the first choice", "pairs"],

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from commands import cli
-from oracles import lanczos_steps, sector_matrix, slow, thorough
+from oracles import further, lanczos_steps, sector_matrix, slow, thorough
 
 import ansatz
 import vmc
@@ -55,7 +55,7 @@ def test_summed_over_all_states_it_is_the_dense_problem(steps, stepped):
     assert {name: getattr(result, name) for name in expected} == pytest.approx(expected, abs=1e-7)
 
 
-@pytest.mark.parametrize("seeds", [pytest.param(1, marks=thorough), slow(20)])
+@pytest.mark.parametrize("seeds", [further(1), slow(20)])
 def test_from_a_few_drawn_moves_it_is_right_within_4_errors(seeds, stepped, monkeypatch):
     monkeypatch.setattr(energies, "MOST_SUMMED_MOVES", 0)
     run, expected = stepped

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from commands import SMALL, cli, outcome, result_in, run_stopping, steps_logged
-from oracles import basis, kron_matrix, rayleigh, slow, thorough
+from oracles import basis, further, kron_matrix, rayleigh, slow, thorough
 
 import ansatz
 import vmc
@@ -111,7 +111,7 @@ def test_exact_finds_the_lowest_sector_and_names_it(name, command):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param("ferromagnet", marks=thorough), *map(slow, ["field", "ferrimagnet", "bosons"])],
+    [further("ferromagnet"), *map(slow, ["field", "ferrimagnet", "bosons"])],
 )
 def test_a_default_run_ends_in_the_lowest_sector(name, command, tmp_path):
     config, energy, sector = OPEN_SECTORS[name]
@@ -234,7 +234,7 @@ def test_an_excited_state_over_all_sectors_stays_above_one_that_was_narrowed():
     assert first.exact_energy == pytest.approx(-2) and first.energy == pytest.approx(-2, abs=0.02)
 
 
-@pytest.mark.parametrize("method", [pytest.param("DMRG", marks=thorough), slow("short trials")])
+@pytest.mark.parametrize("method", [further("DMRG"), slow("short trials")])
 def test_a_walk_downhill_finds_the_lowest_sector_of_free_fermions(method, monkeypatch):
     """The XX chain in a field fills the modes with cos k below it."""
     monkeypatch.setattr(number_sectors, "is_quick", lambda h: h.space.dimension == 1)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from oracles import randomised, rayleigh, sector_matrix, thorough
+from oracles import further, randomised, rayleigh, sector_matrix, thorough
 
 import ansatz
 import vmc
@@ -96,20 +96,17 @@ def test_a_false_declaration_is_refused_before_the_first_step(model, message):
             models.heisenberg(lattices.triangular(3), total_sz=0.5),
             vmc.Symmetry(momentum=[0, 0], point_group={"rotation_60": "1/3"}),
         ),
-        pytest.param(
+        further(
             models.heisenberg(lattices.kagome([3, 3]), spin=1, total_sz=0),
             vmc.Symmetry(momentum=[0, 0], point_group="trivial"),
-            marks=thorough,
         ),
-        pytest.param(
+        further(
             models.ising(lattices.square(3, periodic=False), h=1),
             vmc.Symmetry(point_group="trivial"),
-            marks=thorough,
         ),
-        pytest.param(
+        further(
             models.hubbard(lattices.chain(6), U=4, electrons=[2, 2]),
             vmc.Symmetry(momentum=0, point_group="trivial"),
-            marks=thorough,
         ),
     ],
     ids=["ring", "triangular", "kagome", "open", "fermions"],

@@ -78,12 +78,12 @@ def test_every_flag_and_config_key_is_still_taken(release, kind):
 
 def cases(chosen):
     def marks(release, name):
-        quick, further = chosen[release]
-        if name in (further or ()):
+        quick, in_ci = chosen[release]
+        if name in (in_ci or ()):
             return thorough
         if quick is None or name in quick:
             return []
-        return thorough if further is None else pytest.mark.slow
+        return thorough if in_ci is None else pytest.mark.slow
 
     return [pytest.param(*run, id=f"{run[0].name}-{run[1]}", marks=marks(*run[:2])) for run in RUNS]
 

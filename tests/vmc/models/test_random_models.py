@@ -5,7 +5,7 @@ import json
 import pytest
 import tomli_w
 from commands import result_in
-from oracles import further
+from oracles import further, slow
 from random_models import random_model
 
 QUICK, THOROUGH, SLOW = range(20), range(20, 40), range(40, 400)
@@ -13,7 +13,7 @@ QUICK, THOROUGH, SLOW = range(20), range(20, 40), range(40, 400)
 
 @pytest.mark.parametrize(
     "seeds",
-    [QUICK, further(THOROUGH), pytest.param(SLOW, marks=pytest.mark.slow)],
+    [QUICK, further(THOROUGH), slow(SLOW)],
     ids=["quick", "thorough", "slow"],
 )
 def test_exact_gives_the_lowest_eigenvalue_and_refuses_only_what_is_ambiguous(seeds, command):

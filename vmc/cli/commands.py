@@ -286,8 +286,13 @@ def sweep(
         run_sweep(read_config(config, overrides or []), config.parent, out, wait, stop)
         from vmc.cli.phase_diagram import print_phase_diagram
         from vmc.phases.diagram import phase_diagram as found_in
+        from vmc.storage.folder import RunFolder
+        from vmc.sweeps.results import load_sweep
 
-        if not (diagram := found_in(out)).is_empty:
+        results = load_sweep(out)
+        if any(RunFolder(out / row["folder"]).holds_evolution for row in results.finished):
+            return  # Only ground states make a phase diagram.
+        if not (diagram := found_in(results)).is_empty:
             print()
             print_phase_diagram(out, diagram)
 

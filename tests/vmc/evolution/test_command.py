@@ -182,7 +182,7 @@ def test_a_call_from_python_resumes_and_notices_another_drive(tmp_path):
         evolve(2, 1)
 
 
-@pytest.mark.slow
+@thorough
 def test_a_sweep_of_quenches(command, tmp_path):
     config = QUENCH + '[sweep]\nworkers = 1\n"hamiltonian.h" = [0.0, 2.0]\n'
     assert command("sweep", config, "--out", "s").exit_code == 0

@@ -172,7 +172,7 @@ def test_every_form_takes_the_plain_float64_step_on_trained_parameters(name, eve
         further("j1j2_projected", 1),
         further("j1j2_pairs", 1),
         slow("hubbard_slater", 1),
-        slow("j1j2_vit", 8),
+        slow("j1j2_vit", 6),
     ],
 )
 def test_a_gpus_step_hardly_waits_for_the_host(workload, waits, monkeypatch):

@@ -104,12 +104,13 @@ def test_a_run_that_lost_its_last_checkpoint_ends_the_same(command, tmp_path):
     assert outcome(tmp_path / "run") == whole
 
 
-@pytest.mark.slow
+@thorough
 def test_a_sweep_goes_from_free_fermions_to_strong_repulsion(command):
     sweep = '[sweep]\n"hamiltonian.U" = [0, 2, 4]\nwarm_start = "hamiltonian.U"\n'
     assert command("sweep", 'effort = "quick"' + RING + sweep, "--out", "scan").exit_code == 0
     energies = [row["energy"] for row in vmc.load_sweep("scan").rows]
     assert energies == pytest.approx([-8, -5.40945685, RING_ENERGY], abs=2e-3)
+    assert "0 to do" in command("sweep", 'effort = "quick"' + RING + sweep, "--out", "scan").stdout
 
 
 @pytest.mark.slow

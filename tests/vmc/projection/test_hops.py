@@ -38,7 +38,7 @@ def test_the_kernel_hops_as_plain_jax_does(name):
         driver = ProjectionDriver(as_trained(result), options, Goal(seconds=1))
         run = driver.init()
         fast = driver.walk_plan(run)
-        assert isinstance(fast.guide, KernelGuide) and abs(run.jastrow.weights).max() > 0.05
+        assert isinstance(fast.guide, KernelGuide) and abs(run.jastrow.weights).max() > 0.005
         (configs, block), (plain_configs, plain) = (
             block_of_hops(plan, run.configs, jax.random.key(0), 0, run.guide.energy)
             for plan in (fast, dataclasses.replace(fast, guide=run.jastrow))

@@ -81,7 +81,8 @@ def test_chains_stay_in_the_space_and_follow_its_density(name, x64):
     hamiltonian = example(name)
     _, configs = sector_matrix(hamiltonian)
     model, params, psi = random_state(hamiltonian, configs)
-    sampler = vmc.Metropolis(samples=8192, thermalization=40)
+    # With "no three", the only ways to the likeliest configuration have a weight of 10⁻⁴.
+    sampler = vmc.Metropolis(samples=8192, thermalization=1000 if name == "no three" else 40)
     drawn = np.asarray(vmc.sample(jax.random.key(1), hamiltonian, model, params, sampler=sampler))
     counts = (drawn == configs).all(axis=-1).sum(axis=0)
     expected, rare = 8192 * abs(psi) ** 2 / np.vdot(psi, psi).real, abs(psi) < np.median(abs(psi))

@@ -279,14 +279,14 @@ def test_your_own_loop_sees_the_constant(x64):
     assert vmc.energy(hamiltonian, *flat) == -3
 
 
-def wrappers(result):
+def wrappers(result, rule):
     sites, hamiltonian = result.n_sites, result._trained.stage.hamiltonian
     found = {
         "itself": result.model,
         "a function": lambda params, s: result.model.apply(params, s),
         "a rule of zeros": ansatz.SignRule(result.model, [0] * sites),
     }
-    if not isinstance(result.model, ansatz.RBM):  # A bare network, asked to take a rule, does.
+    if rule != "none":  # A model that was denied its rule takes it when it is asked to.
         found["with_sign_rule"] = vmc.with_sign_rule(hamiltonian, result.model)
     return found
 
@@ -306,7 +306,7 @@ def test_a_trained_model_keeps_its_energy_in_any_wrapper(hamiltonian, rule):
     options = {"sampler": vmc.ExactSum(), "progress": False}
     first = vmc.ground_state(hamiltonian, sign_rule=rule, steps=200, **options)
     assert first.verdict == "converged"
-    calls = [(name, model, "auto") for name, model in wrappers(first).items()]
+    calls = [(name, model, "auto") for name, model in wrappers(first, rule).items()]
     for name, model, again in [*calls, ("the same rule again", first.model, rule)]:
         second = vmc.ground_state(
             hamiltonian, model, params=first.params, sign_rule=again, steps=0, **options

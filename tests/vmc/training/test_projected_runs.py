@@ -72,11 +72,13 @@ def test_trials_overturn_a_sector_that_the_projected_energy_has_favoured(monkeyp
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("model", [{"alpha": 1}, slow({"kind": "resnet", "patch": 2, "width": 4})])
-def test_a_table_of_amplitudes_changes_no_step(model, monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "momentum"), [({"alpha": 1}, 1), slow({"kind": "resnet", "patch": 2, "width": 4}, 3)]
+)
+def test_a_table_of_amplitudes_changes_no_step(model, momentum, monkeypatch):
     hamiltonian = j1j2(lattices.chain(6), J2=0.3)
     dtype = {"dtype": "float64" if "kind" in model else "complex128"}
-    options = {"symmetry": Symmetry(momentum=1), "steps": 3, "progress": False}
+    options = {"symmetry": Symmetry(momentum=momentum), "steps": 3, "progress": False}
     options["sampler"] = Metropolis(samples=32, final_samples=32, thermalization=5)
     tabulated = vmc.ground_state(hamiltonian, model | dtype, **options)
     monkeypatch.setattr(orbits, "MAX_CODES", 0)

@@ -40,7 +40,7 @@ vmc() {{
 SLOW = (
     *("def solve(h, out)", "vmc.fit(", "vmc.gfmc(", "vmc gfmc ", 'kind = "transformer"}]'),
     *("runs/order", "runs/critical", "runs/dimer", "runs/ring", "runs/transition", "runs/cluster"),
-    "runs/plateau",
+    *("runs/plateau", "runs/kagome"),
 )
 # .ci/run makes the environment, with the README's own command.
 INSTALLS = re.compile(

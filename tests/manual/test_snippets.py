@@ -42,6 +42,8 @@ SLOW = (
     *("runs/order", "runs/critical", "runs/dimer", "runs/ring", "runs/transition", "runs/cluster"),
     *("runs/plateau", "runs/kagome"),
 )
+# These are measured or projected to a precision, which takes hours on states of a few steps.
+TRAINED_IN_FULL = {"runs/order", "runs/critical"}
 # .ci/run makes the environment, with the README's own command.
 INSTALLS = re.compile(
     r"^(python3 -m venv \.venv( && .*pip install .*?)?( && |$)|\. \.venv.*|pip .*)"
@@ -89,7 +91,8 @@ def in_shell(script):
     if all(re.fullmatch(r"vmc [^&>]*", line) for line in lines):
         for line in lines:  # In this process, which has imported and traced much of it already.
             _, command, *arguments = shlex.split(line)
-            done = cli(command, *arguments, *LESS.get(command, []))
+            less = [] if TRAINED_IN_FULL.intersection(arguments) else LESS.get(command, [])
+            done = cli(command, *arguments, *less)
             assert done.exit_code == 0, line + done.output
         return ""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -55,14 +55,15 @@ class Tempered(Kernel):
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         shape, ranks = (len(configs) // self.replicas, self.replicas), np.arange(self.replicas)
-        betas = beta * jnp.asarray(1 - ranks / self.replicas, jnp.float32)
-        swept = self.kernel.sweep(folded(keys, 0), target, configs, jnp.tile(betas, shape[0]))
+        ladder = jnp.asarray(1 - ranks / self.replicas, jnp.float32)
+        betas = jnp.broadcast_to(beta, len(configs)).reshape(shape) * ladder
+        swept = self.kernel.sweep(folded(keys, 0), target, configs, betas.ravel())
         rows, log_p = swept.configs.reshape(*shape, -1), swept.log_density.reshape(shape)
         uniform = jax.vmap(lambda key: jax.random.uniform(key, (), jnp.float32))(folded(keys, 1))
         uniform = uniform.reshape(shape)
         for parity in (0, 1):
             partner = np.clip(((ranks + parity) ^ 1) - parity, 0, ranks[-1]).astype(np.int32)
-            gain = (betas - betas[partner]) * (log_p[:, partner] - log_p)
+            gain = (betas - betas[:, partner]) * (log_p[:, partner] - log_p)
             swap = jnp.log1p(-uniform[:, np.minimum(ranks, partner).astype(np.int32)]) < gain
             rows = jnp.where(swap[..., None], rows[:, partner], rows)
             log_p = jnp.where(swap, log_p[:, partner], log_p)

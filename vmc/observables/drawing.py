@@ -71,9 +71,13 @@ class Draws(Iterator[Draw]):
     """An endless iterator over draws of a trained state, from chains of its own.
 
     joined: the samples to put in one draw, if the chains give fewer at a time.
+    partnered: whether half of the chains sample |ψ|². An observable that grows with |ψ|, as an
+        order parameter does, needs that. The moments of H do not.
     """
 
-    def __init__(self, trained: Trained, seed: int, role: int = 0, joined: int = 0) -> None:
+    def __init__(
+        self, trained: Trained, seed: int, role: int = 0, joined: int = 0, partnered: bool = False
+    ) -> None:
         old, before = trained.stage, trained.state
         sampler = old.sampling.settings.independent(_chain_count(old.sampling.samples))
         variables = jax.device_get(before.psi.variables)
@@ -85,7 +89,8 @@ class Draws(Iterator[Draw]):
             chunk_size=old.psi.model_rows,
         )
         # In an ordered state, or near convergence, rare configurations carry many an observable.
-        stage = stage.with_step(batches=stage.step_plan.batches.flattened())
+        batches = stage.step_plan.batches.flattened()
+        stage = stage.with_step(batches=batches.partnered(now=False) if partnered else batches)
         self._stage = stage = stage.tabulating(trained.sector)
         # Chains that training has brought to equilibrium are a better start than random ones.
         enough = old.sampling.walkers >= BLOCKS
@@ -94,6 +99,8 @@ class Draws(Iterator[Draw]):
         walkers = state.walkers._replace(power=before.walkers.power)
         first = replicated(state._replace(key=key, walkers=walkers), stage.step_plan.mesh)
         first = tuned(stage.step_plan, first)
+        if partnered:
+            stage = stage.with_step(batches=stage.step_plan.batches.partnered(now=True))
         self._series = BatchSeries(stage.step_plan, first, stage.sampling.thermalization)
         self.psi = jax.device_get(state.psi)
         if stage.step_plan.orbits:

@@ -102,6 +102,7 @@ def measure(
             goals=goals,
             max_samples=max_samples,
             averaging=averaging,
+            partnered=True,
             exact=validate("exact", exact, bool),
             seed=seed,
         )

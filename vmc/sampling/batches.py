@@ -1,7 +1,9 @@
 """Where a step's configurations come from: Markov chains, the model itself, or a sum over all."""
 
 import dataclasses
-from typing import NamedTuple, Protocol
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +21,10 @@ from samplers.mcmc.hops import Hops
 from samplers.mcmc.metropolis import Draws, Kernel, whole_sweep
 from samplers.mcmc.moves import Moves
 from samplers.mcmc.statistics import Statistics, chain_statistics, weighted_statistics
+from samplers.mcmc.targets import Target
 from samplers.support.hardware import CPU_BUDGET, hardware
 from samplers.support.pytree import pytree, static
+from vmc.sampling import partners
 
 WANTED_ACCEPTANCE = 0.25
 USUAL_EFFECTIVE_SHARE, LEAST_EFFECTIVE_SHARE = 0.75, 0.4
@@ -81,6 +85,10 @@ class BatchSampler(Protocol):
         """The same, adapting to the lowest power of |ψ| that the weights allow, if it adapts."""
         return self
 
+    def partnered(self, now: bool) -> "BatchSampler":
+        """The same, with half of its chains on |ψ|² if `now`, provided that it adapts its power."""
+        return self
+
     def unweighted(self) -> "BatchSampler":
         """The same, sampling |ψ|² itself."""
         return self
@@ -108,6 +116,8 @@ class ChainBatches(BatchSampler):
         near zero where Hψ does not, and those configurations add O(|ψ|) to the energy. |ψ|² would
         all but never draw them, and leave them out of both the gradient and the error bar.
     may_sample_an_image: whether the chains of a projected state may follow one of its terms.
+    has_partners: whether the chains go in twos, as in `partners`. True and False share a compiled
+        program, and None leaves that work out of it.
     """
 
     chains: Kernel
@@ -115,6 +125,7 @@ class ChainBatches(BatchSampler):
     length: int = static()
     flattest: bool = static(default=False)
     may_sample_an_image: bool = static(default=True)
+    has_partners: bool | None = None
 
     @property
     def adapts_power(self) -> bool:
@@ -122,6 +133,9 @@ class ChainBatches(BatchSampler):
 
     def flattened(self) -> "ChainBatches":
         return dataclasses.replace(self, flattest=self.adapts_power)
+
+    def partnered(self, now: bool) -> "ChainBatches":
+        return dataclasses.replace(self, has_partners=now if self.adapts_power else None)
 
     def unweighted(self) -> "ChainBatches":
         return dataclasses.replace(self, power=2.0, may_sample_an_image=False)
@@ -133,9 +147,10 @@ class ChainBatches(BatchSampler):
             walkers = walkers._replace(power=jnp.asarray(self.power, float))
         beta, chains = walkers.power / 2, self.chains.with_stride(walkers.stride)
 
-        def run(own: tuple[Array, Array]) -> tuple[Draws, Array]:
+        def run(own: tuple[Array, ...]) -> tuple[Draws, Array]:
             keys, starts = own[0].ravel(), jax.lax.collapse(own[1], 0, 2)
-            kept = chains.sample(keys, target, starts, self.length, discard, beta)
+            betas = beta if self.has_partners is None else jnp.repeat(own[2], chains.replicas)
+            kept = chains.sample(keys, target, starts, self.length, discard, betas)
             first_replicas = jax.tree.map(lambda array: array[:: chains.replicas], kept)
             return first_replicas, kept.configs[:, -1].reshape(own[1].shape)
 
@@ -148,13 +163,25 @@ class ChainBatches(BatchSampler):
         budget = CPU_BUDGET if has_kernel else CPU_SWEEP_BUDGET
         # For a lone chain XLA turns the gathers into nested slices, which JAX 0.10 miscompiles.
         together = max(hardware().rows_that_fit(CACHE_COPIES * cached, budget), 2)
-        (configs, log_density, acceptance), ends = shards.map(
-            lambda own: map_chunks(run, own, together), (keys, starts)
-        )
+
+        def by_chain(fun: Callable[[Any], Any], rows: Any) -> Any:
+            return shards.map(lambda own: map_chunks(fun, own, together), rows)
+
+        rows: tuple[Array, ...] = keys, starts
+        if self.has_partners is not None:
+            tempered = by_chain(functools.partial(_tempered_log_density, target), starts)
+            roles = partners.roles(jax.random.fold_in(key, len(starts) + 1), tempered, beta)
+            rows += (jnp.where(self.has_partners, roles, beta),)
+        (configs, log_density, acceptance), ends = by_chain(run, rows)
         configs = jax.lax.collapse(configs, 0, 2)
+        shares: Array | float = 0.0
+        if self.has_partners is not None:  # Their shares make them samples of β = 1.
+            shares = jnp.where(self.has_partners, partners.log_shares(log_density, beta).ravel(), 0)
+            beta = jnp.where(self.has_partners, 1, beta)
         logs = jnp.where(beta == 1, 0, (1 - beta) * log_density.ravel())
         if by_image:
             configs, logs = _spread_over_images(key, psi, configs, beta, shards)
+        logs += shares
         weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
         configs = without_nodes(configs, weights) if by_image else configs
         batch = Batch(configs, weights, acceptance, log_total)
@@ -178,6 +205,13 @@ class ChainBatches(BatchSampler):
         push = jnp.maximum(wish, 1 - effective_share / LEAST_EFFECTIVE_SHARE)
         change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(push, nan=1), 1))
         return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))
+
+
+def _tempered_log_density(target: Target, starts: Real[Array, "chains replicas sites"]) -> Array:
+    """Of all replicas of each chain together, at β = 1."""
+    chains, replicas = starts.shape[:2]
+    each = target.evaluate(jax.lax.collapse(starts, 0, 2)).log_density.reshape(chains, replicas)
+    return each @ (1 - jnp.arange(replicas) / replicas)
 
 
 def _spread_over_images(

@@ -34,7 +34,6 @@ SAMPLED_SPINS, FEWEST_SAMPLES = 2**19, 4096
 TABULATED_SAMPLES = 2**17
 # The first row of a correlation sets the whole weight of its spectrum at each wave vector.
 SUM_RULE_FACTOR = 32
-SETTLING_SWEEPS = 4
 OWN_COLUMNS = (
     "time",
     "trusted",
@@ -54,7 +53,8 @@ class _Draws:
         plan, self.size = model.stage.step_plan, model.stage.sampling.samples
         key = jax.random.fold_in(jax.random.fold_in(state.key, Stream.OBSERVING), row)
         first = model.retuned(state._replace(key=replicated(key, plan.mesh)), 0)[0]
-        self._series = BatchSeries(plan, first, SETTLING_SWEEPS)
+        # Half of them move to |ψ|² itself here, and must settle there.
+        self._series = BatchSeries(plan, first, model.stage.sampling.thermalization)
         self.psi, self.is_sum = _readable(model, state), plan.batches.is_exact
         self.is_tabulated = plan.orbits is not None
         self.weights: list[np.ndarray] = []

@@ -1,5 +1,6 @@
 """Draws of a trained state, and of the exact one nearest to it."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
 from vmc.optimizers.settings import Gradient
 from vmc.sampling.batches import Batch
+from vmc.sampling.partners import with_partners
 from vmc.spaces.spins import SpinSpace
 from vmc.support.devices import compiled, replicated
 from vmc.symmetry.orbits import Orbits, can_tabulate
@@ -52,7 +54,8 @@ class BatchSeries:
 
     def __init__(self, plan: StepPlan, state: State, settling: int) -> None:
         self.state, self.count = state, 0
-        self._plan, self._settling, self._scale = plan, settling, math.nan
+        self._plan = dataclasses.replace(plan, batches=plan.batches.observing())
+        self._settling, self._scale = settling, math.nan
 
     def next(self) -> tuple[Batch, np.ndarray]:
         """A batch on the host, and its local energies."""
@@ -71,12 +74,12 @@ class Draws(Iterator[Draw]):
     """An endless iterator over draws of a trained state, from chains of its own.
 
     joined: the samples to put in one draw, if the chains give fewer at a time.
-    partnered: whether half of the chains sample |ψ|². An observable that grows with |ψ|, as an
-        order parameter does, needs that. The moments of H do not.
+    partnered: whether half of the chains sample |ψ|². Whatever grows with |ψ|, as an order
+        parameter does, needs that. The moments of H alone do not.
     """
 
     def __init__(
-        self, trained: Trained, seed: int, role: int = 0, joined: int = 0, partnered: bool = False
+        self, trained: Trained, seed: int, role: int = 0, joined: int = 0, partnered: bool = True
     ) -> None:
         old, before = trained.stage, trained.state
         sampler = old.sampling.settings.independent(_chain_count(old.sampling.samples))
@@ -90,7 +93,7 @@ class Draws(Iterator[Draw]):
         )
         # In an ordered state, or near convergence, rare configurations carry many an observable.
         batches = stage.step_plan.batches.flattened()
-        stage = stage.with_step(batches=batches.partnered(now=False) if partnered else batches)
+        stage = stage.with_step(batches=with_partners(batches) if partnered else batches)
         self._stage = stage = stage.tabulating(trained.sector)
         # Chains that training has brought to equilibrium are a better start than random ones.
         enough = old.sampling.walkers >= BLOCKS
@@ -99,8 +102,6 @@ class Draws(Iterator[Draw]):
         walkers = state.walkers._replace(power=before.walkers.power)
         first = replicated(state._replace(key=key, walkers=walkers), stage.step_plan.mesh)
         first = tuned(stage.step_plan, first)
-        if partnered:
-            stage = stage.with_step(batches=stage.step_plan.batches.partnered(now=True))
         self._series = BatchSeries(stage.step_plan, first, stage.sampling.thermalization)
         self.psi = jax.device_get(state.psi)
         if stage.step_plan.orbits:

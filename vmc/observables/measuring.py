@@ -42,7 +42,7 @@ def observe(
     max_samples: int | None = None,
     averaging: Averaging | None = None,
     exact: bool = False,
-    partnered: bool = False,
+    partnered: bool = True,
     seed: int = 0,
 ) -> Observables:
     """What the probes find in a state. Call it inside `full_precision`.
@@ -55,7 +55,7 @@ def observe(
     joined = min(samples // FEWEST_DRAWS, JOINED_SAMPLES) if averaging else 0
     if other := fidelity_with:
         check_same_sites(trained, other)
-        others.append(Draws(other, seed, role=1, joined=joined, partnered=partnered))
+        others.append(Draws(other, seed, role=1, joined=joined))
         spaces = trained.spin_hamiltonian.space, other.spin_hamiltonian.space
         probes = [*probes, Fidelity(others[0], *spaces, other.name)]
         notes += other.notes

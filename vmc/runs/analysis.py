@@ -102,7 +102,6 @@ def measure(
             goals=goals,
             max_samples=max_samples,
             averaging=averaging,
-            partnered=True,
             exact=validate("exact", exact, bool),
             seed=seed,
         )

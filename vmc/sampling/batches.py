@@ -1,7 +1,6 @@
 """Where a step's configurations come from: Markov chains, the model itself, or a sum over all."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -21,10 +20,8 @@ from samplers.mcmc.hops import Hops
 from samplers.mcmc.metropolis import Draws, Kernel, whole_sweep
 from samplers.mcmc.moves import Moves
 from samplers.mcmc.statistics import Statistics, chain_statistics, weighted_statistics
-from samplers.mcmc.targets import Target
 from samplers.support.hardware import CPU_BUDGET, hardware
 from samplers.support.pytree import pytree, static
-from vmc.sampling import partners
 
 WANTED_ACCEPTANCE = 0.25
 USUAL_EFFECTIVE_SHARE, LEAST_EFFECTIVE_SHARE = 0.75, 0.4
@@ -85,8 +82,8 @@ class BatchSampler(Protocol):
         """The same, adapting to the lowest power of |ψ| that the weights allow, if it adapts."""
         return self
 
-    def partnered(self, now: bool) -> "BatchSampler":
-        """The same, with half of its chains on |ψ|² if `now`, provided that it adapts its power."""
+    def observing(self) -> "BatchSampler":
+        """The same, as it draws for observables, once its power is tuned."""
         return self
 
     def unweighted(self) -> "BatchSampler":
@@ -116,8 +113,6 @@ class ChainBatches(BatchSampler):
         near zero where Hψ does not, and those configurations add O(|ψ|) to the energy. |ψ|² would
         all but never draw them, and leave them out of both the gradient and the error bar.
     may_sample_an_image: whether the chains of a projected state may follow one of its terms.
-    has_partners: whether the chains go in twos, as in `partners`. True and False share a compiled
-        program, and None leaves that work out of it.
     """
 
     chains: Kernel
@@ -125,7 +120,6 @@ class ChainBatches(BatchSampler):
     length: int = static()
     flattest: bool = static(default=False)
     may_sample_an_image: bool = static(default=True)
-    has_partners: bool | None = None
 
     @property
     def adapts_power(self) -> bool:
@@ -133,9 +127,6 @@ class ChainBatches(BatchSampler):
 
     def flattened(self) -> "ChainBatches":
         return dataclasses.replace(self, flattest=self.adapts_power)
-
-    def partnered(self, now: bool) -> "ChainBatches":
-        return dataclasses.replace(self, has_partners=now if self.adapts_power else None)
 
     def unweighted(self) -> "ChainBatches":
         return dataclasses.replace(self, power=2.0, may_sample_an_image=False)
@@ -149,7 +140,7 @@ class ChainBatches(BatchSampler):
 
         def run(own: tuple[Array, ...]) -> tuple[Draws, Array]:
             keys, starts = own[0].ravel(), jax.lax.collapse(own[1], 0, 2)
-            betas = beta if self.has_partners is None else jnp.repeat(own[2], chains.replicas)
+            betas = jnp.repeat(own[2], chains.replicas)
             kept = chains.sample(keys, target, starts, self.length, discard, betas)
             first_replicas = jax.tree.map(lambda array: array[:: chains.replicas], kept)
             return first_replicas, kept.configs[:, -1].reshape(own[1].shape)
@@ -167,17 +158,14 @@ class ChainBatches(BatchSampler):
         def by_chain(fun: Callable[[Any], Any], rows: Any) -> Any:
             return shards.map(lambda own: map_chunks(fun, own, together), rows)
 
-        rows: tuple[Array, ...] = keys, starts
-        if self.has_partners is not None:
-            tempered = by_chain(functools.partial(_tempered_log_density, target), starts)
-            roles = partners.roles(jax.random.fold_in(key, len(starts) + 1), tempered, beta)
-            rows += (jnp.where(self.has_partners, roles, beta),)
-        (configs, log_density, acceptance), ends = by_chain(run, rows)
+        def of_all_replicas(own: Array) -> Array:
+            each = target.evaluate(jax.lax.collapse(own, 0, 2)).log_density
+            return each.reshape(own.shape[:2]) @ chains.ladder
+
+        betas = self._betas(key, beta, len(starts), lambda: by_chain(of_all_replicas, starts))
+        (configs, log_density, acceptance), ends = by_chain(run, (keys, starts, betas))
         configs = jax.lax.collapse(configs, 0, 2)
-        shares: Array | float = 0.0
-        if self.has_partners is not None:  # Their shares make them samples of β = 1.
-            shares = jnp.where(self.has_partners, partners.log_shares(log_density, beta).ravel(), 0)
-            beta = jnp.where(self.has_partners, 1, beta)
+        beta, shares = self._as_one_beta(beta, log_density)
         logs = jnp.where(beta == 1, 0, (1 - beta) * log_density.ravel())
         if by_image:
             configs, logs = _spread_over_images(key, psi, configs, beta, shards)
@@ -186,6 +174,14 @@ class ChainBatches(BatchSampler):
         configs = without_nodes(configs, weights) if by_image else configs
         batch = Batch(configs, weights, acceptance, log_total)
         return batch, walkers._replace(configs=ends.reshape(walkers.configs.shape))
+
+    def _betas(self, key: Array, beta: Array, count: int, log_p: Callable[[], Array]) -> Array:
+        """The power of p = |ψ|² for each chain. log_p: works it out where the chains stand."""
+        return jnp.full(count, beta)
+
+    def _as_one_beta(self, beta: Array, log_p: Array) -> tuple[Array, Array | float]:
+        """A power of p, and the log weights that make all samples follow it."""
+        return beta, 0.0
 
     def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
         """Flatten |ψ|² a little, and further until the chains move, while the weights allow.
@@ -205,13 +201,6 @@ class ChainBatches(BatchSampler):
         push = jnp.maximum(wish, 1 - effective_share / LEAST_EFFECTIVE_SHARE)
         change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(push, nan=1), 1))
         return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))
-
-
-def _tempered_log_density(target: Target, starts: Real[Array, "chains replicas sites"]) -> Array:
-    """Of all replicas of each chain together, at β = 1."""
-    chains, replicas = starts.shape[:2]
-    each = target.evaluate(jax.lax.collapse(starts, 0, 2)).log_density.reshape(chains, replicas)
-    return each @ (1 - jnp.arange(replicas) / replicas)
 
 
 def _spread_over_images(

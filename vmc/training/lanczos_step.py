@@ -95,7 +95,9 @@ def lanczos_step(
             "The second Lanczos step has too few samples to be tried. Set sampler.final_samples "
             f"to at least {2 ** math.ceil(math.log2(enough / RELATIVE_COST))}."
         ]
-    found = observe(trained, [energy, changes], samples=samples, max_samples=samples, seed=seed)
+    found = observe(
+        trained, [energy, changes], samples=samples, max_samples=samples, partnered=False, seed=seed
+    )
     warnings = [f"In the Lanczos step: {warning}" for warning in found.warnings]
     steps, first_warnings = _first_step(found, measurement)
     if changes.second_cost:

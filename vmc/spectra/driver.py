@@ -52,7 +52,7 @@ def find_spectrum(
     every = [(x.omega, x.weight) for x in poles]
     frequencies, broadening = frequency_grid(every, broadening, hamiltonian.energy_scale)
     maps = [broadened(*point.poles, frequencies, broadening) for point in points]
-    misses = dict(_sum_rules(points, _holds_one_fermion(trained, probed)))
+    misses = dict(_sum_rules(points, _holds_one_fermion(trained, probed), grown.sample_ratio))
     crystal, vectors = hamiltonian.lattice and hamiltonian.lattice.crystal, probed.wave_vectors
     return Spectrum(
         operator=probed.name,
@@ -154,10 +154,13 @@ def _holds_one_fermion(trained: Trained, probed: Probed) -> bool:
     return probed.name == SPECTRAL_FUNCTION and space.is_fermionic and is_free
 
 
-def _sum_rules(points: list[Point], has_unit_weight: bool) -> Iterator[tuple[str, Estimate]]:
+def _sum_rules(
+    points: list[Point], has_unit_weight: bool, sample_ratio: float
+) -> Iterator[tuple[str, Estimate]]:
     """The relative miss of each rule, at the points with any weight to speak of.
 
     The weight is ⟨A†A⟩ and the first moment is ⟨A†[H, A]⟩, on other samples than the poles'.
+    Those have no replicas, so their variance is taken to be the poles' times `sample_ratio`.
     """
     least = WEAK * np.median([point.weight[0] for point in points])
     points = [point for point in points if point.weight[0] > least]
@@ -166,11 +169,12 @@ def _sum_rules(points: list[Point], has_unit_weight: bool) -> Iterator[tuple[str
     for point in points:
         terms = point.poles.weight * point.poles.omega
         firsts.append(1 + (terms.sum(axis=1) - point.moments[1]) / (abs(terms[0]).sum() or 1))
-    rules = {"weight": weights, "first moment": firsts}
-    rules |= {"{c, c†} = 1": [x.weight for x in points]} if has_unit_weight else {}
-    for name, ratios in rules.items():
-        found = _estimate(ratios)
-        yield name, Estimate(abs(found.value - 1), found.error)
+    for name, ratios in {"weight": weights, "first moment": firsts}.items():
+        value, error, _ = _estimate(ratios)
+        yield name, Estimate(abs(value - 1), error * (1 + sample_ratio) ** 0.5)
+    if has_unit_weight:
+        value, error, _ = _estimate([x.weight for x in points])
+        yield "{c, c†} = 1", Estimate(abs(value - 1), error)
 
 
 def _warnings(

@@ -42,9 +42,9 @@ def _as_result(row: Table) -> Table:
 
 
 def with_best_energies(rows: list[Table]) -> list[Table]:
-    """With the best energy that these runs share. Only a ground state's run has a variance."""
+    """With the best energy that these runs share. That of an evolution or a function has none."""
     with_energy = [k for k, row in enumerate(rows) if row.get("energy") is not None]
-    if any(rows[k].get("variance") is None for k in with_energy):
+    if any(rows[k].get("variance") is None or "trusted_until" in rows[k] for k in with_energy):
         return rows
     energies = best_energies([_as_result(rows[k]) for k in with_energy])
     best = {

@@ -188,6 +188,7 @@ def test_a_sweep_of_quenches(command, tmp_path):
     assert command("sweep", config, "--out", "s").exit_code == 0
     rows = table_in(tmp_path / "s/results.csv")
     assert [row["trusted_until"] for row in rows] == ["0.6", "0.6"]
+    assert "best_method" not in rows[0]
     assert abs(float(rows[0]["mx"]) - np.cos(1.2) ** 2 / 2) < 4 * float(rows[0]["mx_error"])
     assert "2 runs, 0 to do" in command("sweep", config, "--out", "s").stdout
     assert cli("report", "s").exit_code == 0 and (tmp_path / "s/figures/mx.png").exists()

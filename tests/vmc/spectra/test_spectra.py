@@ -10,7 +10,9 @@ from oracles import further, slow
 import vmc
 from samplers.support.hardware import H100, shaped_for
 from vmc import Sx, Sy, Sz, b, c, lattices, models, n
-from vmc.spectra import growth
+from vmc.spectra import driver, growth
+from vmc.spectra.assembly import Point
+from vmc.spectra.poles import Lines
 
 chain = lattices.chain
 up, down = (functools.partial(c, spin=spin) for spin in ("up", "down"))
@@ -205,3 +207,16 @@ def test_a_basis_that_may_not_grow_says_that_it_has_not_settled(monkeypatch):
 def test_bad_input_is_refused(keys, message):
     with pytest.raises(vmc.InputError, match=message):
         vmc.spectrum(solved("ring")[1], progress=False, **keys)
+
+
+def test_the_error_of_a_sum_rule_has_the_noise_of_both_sets_of_samples():
+    rng, blocks, ratio = np.random.default_rng(0), 16, 9
+
+    def point():
+        means = rng.normal(1, 0.01, blocks)
+        weight = np.array([means.mean(), *((means.sum() - means) / (blocks - 1))])[:, None]
+        moments = rng.normal(1, 0.01 * (ratio / blocks) ** 0.5, 2)
+        return Point(Lines(np.ones_like(weight), weight), None, None, None, 0.0, moments)
+
+    for _, (miss, error, _) in driver._sum_rules([point() for _ in range(400)], False, ratio):
+        assert np.sqrt(np.mean((miss / error) ** 2)) == pytest.approx(1, abs=0.15)

@@ -55,7 +55,7 @@ class Tempered(Kernel):
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         shape, ranks = (len(configs) // self.replicas, self.replicas), np.arange(self.replicas)
-        ladder = jnp.asarray(self.ladder, jnp.float32)
+        ladder = jnp.asarray(1 - ranks / self.replicas, jnp.float32)
         betas = jnp.broadcast_to(beta, len(configs)).reshape(shape) * ladder
         swept = self.kernel.sweep(folded(keys, 0), target, configs, betas.ravel())
         rows, log_p = swept.configs.reshape(*shape, -1), swept.log_density.reshape(shape)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from samplers.mcmc.moves import Moves
@@ -48,11 +47,6 @@ class Kernel:
     """
 
     replicas = 1
-
-    @property
-    def ladder(self) -> np.ndarray:
-        """The power of the target that each replica samples, which is 1 − r/R for number r of R."""
-        return 1 - np.arange(self.replicas) / self.replicas
 
     @property
     def proposals(self) -> int:

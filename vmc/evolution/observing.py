@@ -53,7 +53,7 @@ class _Draws:
         plan, self.size = model.stage.step_plan, model.stage.sampling.samples
         key = jax.random.fold_in(jax.random.fold_in(state.key, Stream.OBSERVING), row)
         first = model.retuned(state._replace(key=replicated(key, plan.mesh)), 0)[0]
-        # Half of them move to |ψ|² itself here, and must settle there.
+        # They sample a mixture with |ψ|² itself here, and must settle in it.
         self._series = BatchSeries(plan, first, model.stage.sampling.thermalization)
         self.psi, self.is_sum = _readable(model, state), plan.batches.is_exact
         self.is_tabulated = plan.orbits is not None

@@ -25,7 +25,7 @@ from vmc.observables.energies import ROUNDING
 from vmc.observables.jackknife import BLOCKS, Draw
 from vmc.optimizers.settings import Gradient
 from vmc.sampling.batches import Batch
-from vmc.sampling.partners import with_partners
+from vmc.sampling.mixture import MixedBatches, mixable
 from vmc.spaces.spins import SpinSpace
 from vmc.support.devices import compiled, replicated
 from vmc.symmetry.orbits import Orbits, can_tabulate
@@ -33,6 +33,8 @@ from vmc.symmetry.quantum_numbers import Symmetry
 
 MOST_CHAINS = 1024
 SETTLING_TIMES = 5
+# Sweeps by which chains catch up with the last change of their power.
+CATCHING_UP = 4
 MOST_CHECKED_DRAWS = 1024
 MOST_EXACT_ENTRIES = 4 * 10**7
 MOST_LEVELS = 24
@@ -49,13 +51,16 @@ class DrawSource(Protocol):
 class BatchSeries:
     """Batches at frozen parameters, with weights on the scale of the first.
 
-    settling: the sweeps that are discarded before that.
+    settling: the sweeps that are discarded before that. Chains that can make a mixture do so.
     """
 
     def __init__(self, plan: StepPlan, state: State, settling: int) -> None:
         self.state, self.count = state, 0
-        self._plan = dataclasses.replace(plan, batches=plan.batches.observing())
-        self._settling, self._scale = settling, math.nan
+        self._plan, self._settling, self._scale = plan, settling, math.nan
+        if isinstance(plan.batches, MixedBatches):
+            batch, _, self.state = draw_batch(plan, state, Stream.THERMALIZING, 0, CATCHING_UP)
+            mixing = replicated(plan.batches.mixing(batch), plan.mesh)
+            self._plan = dataclasses.replace(plan, batches=mixing)
 
     def next(self) -> tuple[Batch, np.ndarray]:
         """A batch on the host, and its local energies."""
@@ -74,12 +79,12 @@ class Draws(Iterator[Draw]):
     """An endless iterator over draws of a trained state, from chains of its own.
 
     joined: the samples to put in one draw, if the chains give fewer at a time.
-    partnered: whether half of the chains sample |ψ|². Whatever grows with |ψ|, as an order
+    mixed: whether |ψ|² itself is mixed into what is sampled. Whatever grows with |ψ|, as an order
         parameter does, needs that. The moments of H alone do not.
     """
 
     def __init__(
-        self, trained: Trained, seed: int, role: int = 0, joined: int = 0, partnered: bool = True
+        self, trained: Trained, seed: int, role: int = 0, joined: int = 0, mixed: bool = True
     ) -> None:
         old, before = trained.stage, trained.state
         sampler = old.sampling.settings.independent(_chain_count(old.sampling.samples))
@@ -93,7 +98,7 @@ class Draws(Iterator[Draw]):
         )
         # In an ordered state, or near convergence, rare configurations carry many an observable.
         batches = stage.step_plan.batches.flattened()
-        stage = stage.with_step(batches=with_partners(batches) if partnered else batches)
+        stage = stage.with_step(batches=mixable(batches) if mixed else batches)
         self._stage = stage = stage.tabulating(trained.sector)
         # Chains that training has brought to equilibrium are a better start than random ones.
         enough = old.sampling.walkers >= BLOCKS
@@ -101,6 +106,8 @@ class Draws(Iterator[Draw]):
         key = jax.random.fold_in(jax.random.fold_in(state.key, Stream.OBSERVING), role)
         walkers = state.walkers._replace(power=before.walkers.power)
         first = replicated(state._replace(key=key, walkers=walkers), stage.step_plan.mesh)
+        if mixed and not enough:  # The mixture's shares come from the first samples.
+            first = stage.thermalized(first)
         first = tuned(stage.step_plan, first)
         self._series = BatchSeries(stage.step_plan, first, stage.sampling.thermalization)
         self.psi = jax.device_get(state.psi)

@@ -42,14 +42,14 @@ def observe(
     max_samples: int | None = None,
     averaging: Averaging | None = None,
     exact: bool = False,
-    partnered: bool = True,
+    mixed: bool = True,
     seed: int = 0,
 ) -> Observables:
     """What the probes find in a state. Call it inside `full_precision`.
 
     goals: errors to reach, for all or by name, with up to `max_samples` if that is given.
     averaging: of the group that the probes were made with.
-    partnered: as for `Draws`.
+    mixed: as for `Draws`.
     """
     hamiltonian, notes, others = trained.stage.hamiltonian, list(trained.notes), []
     joined = min(samples // FEWEST_DRAWS, JOINED_SAMPLES) if averaging else 0
@@ -61,7 +61,7 @@ def observe(
         notes += other.notes
 
     activity.doing("compiling the measurement")
-    draws = Draws(trained, seed, joined=joined, partnered=partnered)
+    draws = Draws(trained, seed, joined=joined, mixed=mixed)
     noisy = [each for each in (draws, *others) if not each.is_sum]
     size = noisy[0].size if noisy else None  # Sums over all states need one draw.
     counts = draw_counts(size, samples, max_samples)

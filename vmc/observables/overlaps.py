@@ -49,13 +49,11 @@ class Renyi(Probe):
         if draw.is_sum:
             purity = self._purity(draw.configs, np.sqrt(draw.weights) * np.exp(1j * logs.imag))
             return {"swap": np.full(BLOCKS, purity), "pairs": np.ones(BLOCKS)}
-        # Chains of one block may be partners, so swaps are between two blocks.
-        others = np.arange(len(logs)).reshape(BLOCKS // 2, 2, -1)[:, ::-1].ravel()
-        swapped = np.where(self._inside, draw.configs[others], draw.configs)
+        # The two halves of a block are different chains.
+        partners = np.arange(len(logs)).reshape(BLOCKS, 2, -1)[:, ::-1].ravel()
+        swapped = np.where(self._inside, draw.configs[partners], draw.configs)
         halves = self._ordered_logs(draw.psi, swapped) - logs
-        ratios = 2 * _shared(halves + halves[others]).real
-        # Only the first of the two counts a swap, so that the blocks stay independent.
-        weights = draw.weights[others] * (others > np.arange(len(logs)))
+        ratios, weights = 2 * _shared(halves + halves[partners]).real, draw.weights[partners]
         return {"swap": draw.block_sums(weights * ratios), "pairs": draw.block_sums(weights)}
 
     def _ordered_logs(self, psi: Wavefunction, configs: np.ndarray) -> np.ndarray:

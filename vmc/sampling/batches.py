@@ -1,8 +1,7 @@
 """Where a step's configurations come from: Markov chains, the model itself, or a sum over all."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -38,12 +37,14 @@ class Batch(NamedTuple):
     """Configurations, chain by chain, and weights that sum to 1.
 
     log_total: of the weights before they were normalised, which weighs one batch against another.
+    log_mean_ratio: of r over the samples, from chains that can make a `mixture`.
     """
 
     configs: Real[Array, "samples sites"]
     weights: Float[Array, " samples"]
     acceptance: Float[Array, " chains"]
     log_total: Float[Array, ""] | float = 0.0
+    log_mean_ratio: Float[Array, ""] | None = None
 
 
 class Walkers(NamedTuple):
@@ -80,10 +81,6 @@ class BatchSampler(Protocol):
 
     def flattened(self) -> "BatchSampler":
         """The same, adapting to the lowest power of |ψ| that the weights allow, if it adapts."""
-        return self
-
-    def observing(self) -> "BatchSampler":
-        """The same, as it draws for observables, once its power is tuned."""
         return self
 
     def unweighted(self) -> "BatchSampler":
@@ -138,10 +135,9 @@ class ChainBatches(BatchSampler):
             walkers = walkers._replace(power=jnp.asarray(self.power, float))
         beta, chains = walkers.power / 2, self.chains.with_stride(walkers.stride)
 
-        def run(own: tuple[Array, ...]) -> tuple[Draws, Array]:
+        def run(own: tuple[Array, Array]) -> tuple[Draws, Array]:
             keys, starts = own[0].ravel(), jax.lax.collapse(own[1], 0, 2)
-            betas = jnp.repeat(own[2], chains.replicas)
-            kept = chains.sample(keys, target, starts, self.length, discard, betas)
+            kept = self._kernel(chains).sample(keys, target, starts, self.length, discard, beta)
             first_replicas = jax.tree.map(lambda array: array[:: chains.replicas], kept)
             return first_replicas, kept.configs[:, -1].reshape(own[1].shape)
 
@@ -154,34 +150,26 @@ class ChainBatches(BatchSampler):
         budget = CPU_BUDGET if has_kernel else CPU_SWEEP_BUDGET
         # For a lone chain XLA turns the gathers into nested slices, which JAX 0.10 miscompiles.
         together = max(hardware().rows_that_fit(CACHE_COPIES * cached, budget), 2)
-
-        def by_chain(fun: Callable[[Any], Any], rows: Any) -> Any:
-            return shards.map(lambda own: map_chunks(fun, own, together), rows)
-
-        def of_all_replicas(own: Array) -> Array:
-            each = target.evaluate(jax.lax.collapse(own, 0, 2)).log_density
-            return each.reshape(own.shape[:2]) @ chains.ladder
-
-        betas = self._betas(key, beta, len(starts), lambda: by_chain(of_all_replicas, starts))
-        (configs, log_density, acceptance), ends = by_chain(run, (keys, starts, betas))
-        configs = jax.lax.collapse(configs, 0, 2)
-        beta, shares = self._as_one_beta(beta, log_density)
-        logs = jnp.where(beta == 1, 0, (1 - beta) * log_density.ravel())
+        (configs, log_density, acceptance), ends = shards.map(
+            lambda own: map_chunks(run, own, together), (keys, starts)
+        )
+        configs, log_density = jax.lax.collapse(configs, 0, 2), log_density.ravel()
+        followed, shares, log_mean_ratio = self._followed(beta, log_density)
+        logs = log_ratios(log_density, followed)
         if by_image:
-            configs, logs = _spread_over_images(key, psi, configs, beta, shards)
+            configs, logs = _spread_over_images(key, psi, configs, followed, shards)
         logs += shares
         weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
         configs = without_nodes(configs, weights) if by_image else configs
-        batch = Batch(configs, weights, acceptance, log_total)
+        batch = Batch(configs, weights, acceptance, log_total, log_mean_ratio)
         return batch, walkers._replace(configs=ends.reshape(walkers.configs.shape))
 
-    def _betas(self, key: Array, beta: Array, count: int, log_p: Callable[[], Array]) -> Array:
-        """The power of p = |ψ|² for each chain. log_p: works it out where the chains stand."""
-        return jnp.full(count, beta)
+    def _kernel(self, chains: Kernel) -> Kernel:
+        return chains
 
-    def _as_one_beta(self, beta: Array, log_p: Array) -> tuple[Array, Array | float]:
-        """A power of p, and the log weights that make all samples follow it."""
-        return beta, 0.0
+    def _followed(self, beta: Array, log_p: Array) -> tuple[Array, Array | float, Array | None]:
+        """The power of p = |ψ|² that samples follow with these log weights, and log_mean_ratio."""
+        return beta, 0.0, None
 
     def adapt(self, walkers: Walkers, batch: Batch) -> Walkers:
         """Flatten |ψ|² a little, and further until the chains move, while the weights allow.
@@ -201,6 +189,11 @@ class ChainBatches(BatchSampler):
         push = jnp.maximum(wish, 1 - effective_share / LEAST_EFFECTIVE_SHARE)
         change = jnp.exp(POWER_RATE * jnp.minimum(jnp.nan_to_num(push, nan=1), 1))
         return walkers._replace(power=jnp.clip(walkers.power * change, LOWEST_POWER, 2))
+
+
+def log_ratios(log_p: Array, beta: float | Array) -> Array:
+    """Of r = p/pᵝ, which weighs a sample of pᵝ."""
+    return jnp.where(beta == 1, 0, (1 - beta) * log_p)
 
 
 def _spread_over_images(

@@ -96,7 +96,7 @@ def lanczos_step(
             f"to at least {2 ** math.ceil(math.log2(enough / RELATIVE_COST))}."
         ]
     found = observe(
-        trained, [energy, changes], samples=samples, max_samples=samples, partnered=False, seed=seed
+        trained, [energy, changes], samples=samples, max_samples=samples, mixed=False, seed=seed
     )
     warnings = [f"In the Lanczos step: {warning}" for warning in found.warnings]
     steps, first_warnings = _first_step(found, measurement)

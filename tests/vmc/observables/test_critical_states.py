@@ -1,7 +1,5 @@
 """Order parameters near a critical point, where the ordered configurations have the largest |ψ|."""
 
-import itertools
-
 import flax.linen as nn
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ import vmc
 from vmc.lattices import chain
 from vmc.models import ising
 from vmc.runs.load import as_trained
-from vmc.sampling.partners import log_shares
+from vmc.sampling.mixture import log_weights
 from vmc.spectra.sampled import SampleStore
 from vmc.support.devices import full_precision
 
@@ -62,7 +60,7 @@ def one_flip():
     params=[pytest.param(1, marks=pytest.mark.thorough), pytest.param(2, marks=pytest.mark.slow)],
 )
 def state(request):
-    """With so few chains, a block of the jackknife holds just two partners."""
+    """With so few chains, a block of the jackknife holds just two."""
     sampler = vmc.Metropolis(samples=128, final_samples=128, replicas=request.param, moves="flip")
     return vmc.ground_state(
         one_flip(), CurieWeiss(), sampler=sampler, steps=0, effort="quick", progress=False
@@ -102,10 +100,7 @@ def test_the_rows_of_an_evolution_have_the_ordered_tail():
 
 
 @pytest.mark.parametrize("beta", [0.1, 0.7, 1.0])
-def test_the_shares_of_partners_sum_to_the_density_itself(beta):
-    p = np.random.default_rng(0).dirichlet(np.ones(5))
-    flatter = p**beta / (p**beta).sum()
-    twos = np.array([*itertools.product(range(5), repeat=2)])
-    chances = np.repeat(p[twos[:, 0]] * flatter[twos[:, 1]], 2)
-    shares = np.exp(log_shares(np.log(7 * p[twos.ravel()]), beta))
-    np.testing.assert_allclose(np.bincount(twos.ravel(), chances * shares), p, rtol=1e-5)
+def test_the_weights_turn_the_mixture_into_the_density_itself(beta):
+    p = 7 * np.random.default_rng(0).dirichlet(np.ones(5))
+    weights = np.exp(log_weights(np.log(p), beta, np.log(3)))
+    np.testing.assert_allclose(weights * (p / 3 + p**beta), p / 3, rtol=1e-5)

@@ -19,7 +19,7 @@ from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.protocol import LocalEstimator
 from vmc.optimizers.settings import Gradient
 from vmc.sampling.batches import Batch
-from vmc.sampling.partners import with_partners
+from vmc.sampling.mixture import mixable
 from vmc.sampling.settings import Direct, Metropolis, SampleCounts, SamplerSettings
 from vmc.support.devices import replicated
 from vmc.support.errors import InputError
@@ -72,7 +72,7 @@ class VariationalState(NamedTuple):
             sampler = SampleCounts(samples=sampler.samples).chosen(hamiltonian, model)
         settings = Stage(steps=0, sampler=_in_blocks(sampler), optimizer=Gradient())
         stage = prepare_stage(hamiltonian, model, params, settings, chunk_size=chunk_size)
-        stage = stage.with_step(batches=with_partners(stage.step_plan.batches)).tabulating(sector)
+        stage = stage.with_step(batches=mixable(stage.step_plan.batches)).tabulating(sector)
         return cls(stage, Geometry.of(stage))
 
     def with_estimator(self, estimator: LocalEstimator) -> "VariationalState":

@@ -4,6 +4,7 @@ A probe that is made with a group also gathers what its `mean_values` need.
 """
 
 import contextlib
+import functools
 
 import numpy as np
 
@@ -209,7 +210,8 @@ class _LocalOrder(Probe):
         pattern, self._names, self.about = pattern_of(operators, rows.shape[1]), names, Table()
         each = [placed(pattern, row[None], 1) for row in rows]
         products = [(each[0] @ other + other @ each[0]) / 2 for other in each]
-        self._rows, self._images = rows, Images(each + products, space, group)
+        self._rows, self._group = rows, group
+        self._images = Images(each + products, space, group)
         self._places = {frozenset(row): place for place, row in enumerate(rows.tolist())}
 
     def sums(self, draw: Draw) -> Arrays:
@@ -224,7 +226,23 @@ class _LocalOrder(Probe):
         values = self._connected(*(means[name][:, 1] for name in self._names))
         with contextlib.suppress(KeyError):  # The image of a place may be none of them.
             values[self._names[0]] = group.mean(means[self._names[0]][:, 0], self._at_places)
+            values[self._names[1]] = values[self._names[1]] @ self._over_equal_pairs
         return values
+
+    @functools.cached_property
+    def _over_equal_pairs(self) -> np.ndarray:
+        """The matrix that averages over the places b whose pairs (0, b) a symmetry relates.
+
+        Each of them meets other rare configurations. They are those in which the mean of a random
+        product over the group is the same, but for its sign.
+        """
+        assert self._group is not None
+        marks = np.random.default_rng(0).normal(size=(2, len(self._rows)))
+        marks = self._group.mean(
+            marks.T @ marks, lambda g, x: self._at_places(g, self._at_places(g, x).T)
+        )[0]
+        same, opposite = (abs(marks[:, None] - x) < 1e-13 for x in (marks, -marks))
+        return (same * 1.0 - opposite) / (same | opposite).sum(axis=0)
 
     def _connected(self, single: np.ndarray, pair: np.ndarray) -> Arrays:
         return dict(zip(self._names, (single, pair - single[:, :1] * single), strict=True))

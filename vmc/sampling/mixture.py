@@ -18,7 +18,7 @@ from jaxtyping import Array
 
 from samplers.mcmc.metropolis import Draws, Kernel, folded
 from samplers.mcmc.targets import Target
-from samplers.support.pytree import pytree, static
+from samplers.support.pytree import pytree
 from vmc.sampling.batches import Batch, BatchSampler, ChainBatches, log_ratios
 
 # The share of p. No variance is then over three times that of p, or 1.5 times that of pᵝ.
@@ -38,12 +38,11 @@ class Mixed(Kernel):
 
     kernel: Kernel
     log_c: float | Array
-    replicas: int = static()
 
     def sweep(self, keys: Array, target: Target, configs: Array, beta: float | Array) -> Draws:
         def follows_p() -> Array:
             chance = jnp.exp(log_weights(target.evaluate(configs).log_density, beta, self.log_c))
-            is_first = np.arange(len(configs)) % self.replicas == 0
+            is_first = np.arange(len(configs)) % self.kernel.replicas == 0
             return is_first & jax.vmap(jax.random.bernoulli)(folded(keys, CHOICE), chance)
 
         chosen = jax.lax.cond(self.log_c < math.inf, follows_p, lambda: np.zeros(len(keys), bool))
@@ -63,7 +62,7 @@ class MixedBatches(ChainBatches):
         return dataclasses.replace(self, log_c=log_c if math.isfinite(log_c) else math.inf)
 
     def _kernel(self, chains: Kernel) -> Kernel:
-        return Mixed(chains, self.log_c, chains.replicas)
+        return Mixed(chains, self.log_c)
 
     def _followed(self, beta: Array, log_p: Array) -> tuple[Array, Array, Array]:
         is_mixed = self.log_c < math.inf

@@ -46,7 +46,7 @@ class Point(NamedTuple):
     shifts: np.ndarray
     elastic: Float[np.ndarray, " replicas"]
     below: float
-    moments: Float[np.ndarray, " 2"]
+    moments: Float[np.ndarray, "replicas 2"]
 
     @property
     def weight(self) -> Float[np.ndarray, " replicas"]:
@@ -113,7 +113,7 @@ def _split(found: Found, lowest: float, cut: float) -> tuple[Found, float]:
         return (own.omega >= lowest) & (own.omega <= cut)
 
     weights = lines.weight * is_elastic(lines)
-    moments = found.moments - [weights[0].sum(), weights[0] @ lines.omega[0]]
+    moments = found.moments - np.transpose([weights, weights * lines.omega]).sum(axis=0)
     above = [Lines(x.omega, x.weight * ~is_elastic(x)) for x in (lines, earlier)]
     inelastic = Found(above[0], above[1], found.elastic + weights.sum(axis=1), moments)
     return inelastic, float(weights[0] @ is_below)
@@ -123,7 +123,7 @@ def _point(
     parts: dict[int, list[tuple[Found, float]]], resolution: Resolution, least: float, replicas: int
 ) -> Point:
     poles, signs, moved = [Lines(*np.zeros((2, replicas, 0)))], list[int](), list[float]()
-    elastic, below, moments = np.zeros(replicas), 0.0, np.zeros(2)
+    elastic, below, moments = np.zeros(replicas), 0.0, np.zeros((replicas, 2))
     for sign, each in parts.items():
         found = total([own for own, _ in each])
         elastic, below = elastic + found.elastic, below + sum(weight for _, weight in each)

@@ -52,7 +52,7 @@ def find_spectrum(
     every = [(x.omega, x.weight) for x in poles]
     frequencies, broadening = frequency_grid(every, broadening, hamiltonian.energy_scale)
     maps = [broadened(*point.poles, frequencies, broadening) for point in points]
-    misses = dict(_sum_rules(points, _holds_one_fermion(trained, probed), grown.sample_ratio))
+    misses = dict(_sum_rules(points, _holds_one_fermion(trained, probed)))
     crystal, vectors = hamiltonian.lattice and hamiltonian.lattice.crystal, probed.wave_vectors
     return Spectrum(
         operator=probed.name,
@@ -154,27 +154,23 @@ def _holds_one_fermion(trained: Trained, probed: Probed) -> bool:
     return probed.name == SPECTRAL_FUNCTION and space.is_fermionic and is_free
 
 
-def _sum_rules(
-    points: list[Point], has_unit_weight: bool, sample_ratio: float
-) -> Iterator[tuple[str, Estimate]]:
+def _sum_rules(points: list[Point], has_unit_weight: bool) -> Iterator[tuple[str, Estimate]]:
     """The relative miss of each rule, at the points with any weight to speak of.
 
     The weight is ⟨A†A⟩ and the first moment is ⟨A†[H, A]⟩, on other samples than the poles'.
-    Those have no replicas, so their variance is taken to be the poles' times `sample_ratio`.
     """
     least = WEAK * np.median([point.weight[0] for point in points])
     points = [point for point in points if point.weight[0] > least]
-    weights = [x.weight / x.moments[0] for x in points]
-    firsts = []
+    rules = {"weight": [x.weight / x.moments[:, 0] for x in points], "first moment": []}
     for point in points:
         terms = point.poles.weight * point.poles.omega
-        firsts.append(1 + (terms.sum(axis=1) - point.moments[1]) / (abs(terms[0]).sum() or 1))
-    for name, ratios in {"weight": weights, "first moment": firsts}.items():
-        value, error, _ = _estimate(ratios)
-        yield name, Estimate(abs(value - 1), error * (1 + sample_ratio) ** 0.5)
+        misses = terms.sum(axis=1) - point.moments[:, 1]
+        rules["first moment"].append(1 + misses / (abs(terms[0]).sum() or 1))
     if has_unit_weight:
-        value, error, _ = _estimate([x.weight for x in points])
-        yield "{c, c†} = 1", Estimate(abs(value - 1), error)
+        rules["{c, c†} = 1"] = [x.weight for x in points]
+    for name, ratios in rules.items():
+        value, error, _ = _estimate(ratios)
+        yield name, Estimate(abs(value - 1), error)
 
 
 def _warnings(
@@ -188,9 +184,10 @@ def _warnings(
         )
     for name, (miss, error, _) in misses.items():
         if (is_missed := miss > np.maximum(LARGEST_MISS, ERRORS_OF_A_MISS * error)).any():
+            worst = (miss * is_missed).argmax()
             yield (
-                f"The poles miss the sum rule of the {name} by up to {miss[is_missed].max():.0%}, "
-                "so rare configurations carry them. Raise the effort."
+                f"The poles miss the sum rule of the {name} by up to {miss[worst]:.0%} ± "
+                f"{error[worst]:.1%}, so rare configurations carry them. Raise the effort."
             )
     if any(x.below > WEAK * (x.weight[0] + x.elastic[0]) for x in whole.points):
         yield (

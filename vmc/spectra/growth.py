@@ -43,16 +43,12 @@ LINE_WIDTH, FAINTEST = 0.01, 0.01
 
 
 class Grown(NamedTuple):
-    """operators: in the largest basis. samples: of the state, in all.
-
-    sample_ratio: how many times more samples the poles had than the moments that check them.
-    """
+    """operators: in the largest basis. samples: of the state, in all."""
 
     findings: Findings
     operators: int
     samples: int
     warnings: list[str]
-    sample_ratio: float = 0.0
 
 
 @dataclasses.dataclass
@@ -74,7 +70,7 @@ class Growth:
                 f"the limit of {MOST_SEEDS}. Give an operator on fewer sites."
             )
         hamiltonian, seconds = self.trained.spin_hamiltonian, SECONDS * self.effort
-        self._store, self._sample_ratio = SampleStore(self.trained, self.seed), 0.0
+        self._store = SampleStore(self.trained, self.seed)
         bases = [Basis(hamiltonian, x, self.translations) for x in self.channels]
 
         # The operator alone gives each channel's weight and mean frequency.
@@ -91,11 +87,9 @@ class Growth:
             for k, own in zip((first, *twins), shared, strict=True):
                 found[k] = own
         findings = Findings(list(zip(self.channels, found, strict=True)), resolution)
-        warnings = self._store.draws.warnings()
-        return Grown(findings, largest, self._store.count, warnings, self._sample_ratio)
+        return Grown(findings, largest, self._store.count, self._store.draws.warnings())
 
     def _solved(self, trial: Trial, counts: Counts) -> dict[int, Found]:
-        self._sample_ratio = max(self._sample_ratio, counts.measuring / counts.choosing)
         return by_point(trial.basis.channel, trial.solve(self._store, counts, self.seed))
 
     def _first_trial(self, basis: Basis, size: int, seconds: float) -> Trial:

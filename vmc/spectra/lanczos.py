@@ -116,7 +116,7 @@ class Lanczos:
         """The steps go on until the lowest and the strongest pole have settled."""
         weight, nothing = np.vdot(start, start).real, Lines(np.zeros((1, 0)), np.zeros((1, 0)))
         if weight < 1e-16:
-            return Found(nothing, nothing, np.zeros(1), np.zeros(2))
+            return Found(nothing, nothing, np.zeros(1), np.zeros((1, 2)))
         diagonal, beside, earlier, key = list[float](), [0.0], nothing, None
         before, vector = np.zeros(1), start / weight**0.5
         for step in range(1, CHECKED_STEPS[-1] + 1):
@@ -138,7 +138,7 @@ class Lanczos:
                     break
                 earlier = lines
             before, vector = vector, after / beside[-1]
-        found = Found(lines, earlier, np.zeros(1), np.array([1, diagonal[0]]))
+        found = Found(lines, earlier, np.zeros(1), np.array([[1, diagonal[0]]]))
         self.steps = max(self.steps, step)
         self._known |= {key: found} if key else {}
         return found.times(weight)

@@ -28,13 +28,13 @@ class Found(NamedTuple):
     lines: Lines
     earlier: Lines
     elastic: Float[np.ndarray, " replicas"]
-    moments: Float[np.ndarray, " 2"]
+    moments: Float[np.ndarray, "replicas 2"]
 
     def times(self, factor: np.ndarray | float) -> "Found":
         """factor: on all weights, for each replica or for all."""
         factors = np.reshape(factor, (-1, 1))
         lines, earlier = (Lines(x.omega, x.weight * factors) for x in (self.lines, self.earlier))
-        return Found(lines, earlier, self.elastic * factors[:, 0], self.moments * factors[0])
+        return Found(lines, earlier, self.elastic * factors[:, 0], self.moments * factors)
 
     def with_weight_of(self, other: "Found") -> "Found":
         """These lines, scaled to the total of the other's, and with its elastic part."""

@@ -118,10 +118,9 @@ class Trial:
         for momentum, sources in itertools.groupby(by_momentum, lambda pair: pair[1][0]):
             overlaps, energies, means = replicas.at(momentum)
             whole, part = (solved(overlaps, energies, x, seeds) for x in (larger, smaller))
-            direct = [x[:seeds, :seeds] for x in rough.at(momentum)[:2]]
             for number, (_, vector) in sources:
-                moments = np.array([np.vdot(vector, x @ vector).real for x in direct])
-                vector = vector * scales
+                direct, vector = _moments(*rough.at(momentum)[:2], vector), vector * scales
+                moments = direct + _scatter(_moments(overlaps, energies, vector), counts)
                 elastic = abs(means[:, :seeds] @ vector) ** 2
                 found[number] = Found(
                     lines_of(whole, vector), lines_of(part, vector), elastic, moments
@@ -161,6 +160,22 @@ class Trial:
             return 0.0, LOW_SHARE * max(means.max(), 1e-3 * scale)
         width = max(np.ptp(means), 0.1 * scale)
         return means.min() - width / 2, LOW_SHARE * width
+
+
+def _moments(overlaps: np.ndarray, energies: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """⟨A†A⟩ and ⟨A†[H, A]⟩ along the last axis, where A is this combination of the seeds."""
+    of_seeds = (x[..., : len(vector), : len(vector)] for x in (overlaps, energies))
+    return np.stack([(x @ vector @ vector.conj()).real for x in of_seeds], axis=-1)
+
+
+def _scatter(measured: np.ndarray, counts: Counts) -> np.ndarray:
+    """Replicas for the noise of the choosing samples, which are summed in one piece.
+
+    It is that of the measuring samples, scaled to their number. Each replica takes the noise of
+    another block, as the two sets are independent.
+    """
+    noise = np.roll(measured[1:] - measured[0], 1, axis=0)
+    return np.pad(noise, ((1, 0), (0, 0))) * (counts.measuring / counts.choosing) ** 0.5
 
 
 def _replicas(*blocks: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from oracles import further, slow
 import vmc
 from samplers.support.hardware import H100, shaped_for
 from vmc import Sx, Sy, Sz, b, c, lattices, models, n
-from vmc.spectra import driver, growth
+from vmc.spectra import driver, growth, sampled
 from vmc.spectra.assembly import Point
 from vmc.spectra.poles import Lines
 
@@ -216,7 +216,8 @@ def test_the_error_of_a_sum_rule_has_the_noise_of_both_sets_of_samples():
         means = rng.normal(1, 0.01, blocks)
         weight = np.array([means.mean(), *((means.sum() - means) / (blocks - 1))])[:, None]
         moments = rng.normal(1, 0.01 * (ratio / blocks) ** 0.5, 2)
+        moments = moments + sampled._scatter(weight, sampled.Counts(1, ratio))
         return Point(Lines(np.ones_like(weight), weight), None, None, None, 0.0, moments)
 
-    for _, (miss, error, _) in driver._sum_rules([point() for _ in range(400)], False, ratio):
+    for _, (miss, error, _) in driver._sum_rules([point() for _ in range(400)], False):
         assert np.sqrt(np.mean((miss / error) ** 2)) == pytest.approx(1, abs=0.15)

@@ -72,6 +72,7 @@ def observe(
         alone: list[Probe] = [Energy(), *(x for x in probes if isinstance(x, Renyi))]
         again, *_, still = sampled(draws, alone, {"renyi2": LARGEST_RENYI_ERROR}, count, counts[1])
         found["renyi2"], short = again["renyi2"], list(dict.fromkeys(short + still))
+    found["variance"] = _resolved_variance(draws, found["variance"], count, counts[1])
     if unresolved := [x for x in SECOND_STEP if x in found and np.isnan(found[x][0])]:
         found = {name: x for name, x in found.items() if name not in unresolved}
         notes.append(
@@ -100,6 +101,19 @@ def observe(
     ]
     about = geometry(hamiltonian) | {k: v for probe in probes for k, v in probe.about.items()}
     return Observables(estimates, about, count * (size or 0), notes, own, averaged, said)
+
+
+def _resolved_variance(
+    draws: DrawSource, first: tuple[np.ndarray, ...], count: int, most: int | None
+) -> tuple[np.ndarray, ...]:
+    """The first estimate, or one from more draws if a few samples near nodes of ψ carry it.
+
+    Its error is then too small whenever they were met less often than usual.
+    """
+    more = min(LARGEST_GROWTH * count, most or LARGEST_GROWTH * count)
+    if more <= count or not first[1] > RARE_SAMPLES * first[0] > 0:
+        return first
+    return sampled(draws, [Energy()], None, more, more)[0]["variance"]
 
 
 def draw_counts(size: int | None, samples: int, most: int | None) -> tuple[float, int | None]:

@@ -20,7 +20,7 @@ from vmc.exact.diagonalization import ExactState, levels
 from vmc.exact.sector_theorems import DEGENERATE
 from vmc.observables.drawing import Draws
 from vmc.observables.energies import Energy
-from vmc.observables.measuring import observe
+from vmc.observables.measuring import DEFAULT_SAMPLES, observe
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.support.checks import Positive, Settings
 from vmc.support.tables import errors_under
@@ -153,7 +153,13 @@ class LowerStates:
             if not any(state is rival for rival in self.rivals):
                 overlaps.append(0.0)
                 continue
-            found = observe(trained, [Energy()], fidelity_with=state, seed=self._seed)
+            found = observe(
+                trained,
+                [Energy()],
+                fidelity_with=state,
+                max_samples=DEFAULT_SAMPLES,  # The variance is not wanted here.
+                seed=self._seed,
+            )
             overlaps.append(found["fidelity"].value)
             if overlaps[-1] > LARGEST_OVERLAP:
                 warnings.append(

@@ -14,11 +14,12 @@ from vmc.lattices.periodic_images import nearest_steps
 from vmc.lattices.zone import wave_vectors
 from vmc.models.terms import pattern_of, placed
 from vmc.observables.spins import check_sites
-from vmc.operators.algebra import ANNIHILATORS, Operator, Term
+from vmc.operators.algebra import ADJOINTS, ANNIHILATORS, Operator, Term
 from vmc.operators.expansion import Expansion, on_modes
 from vmc.operators.on_lattice import LatticeHamiltonian
 from vmc.operators.particles.hamiltonian import ParticleHamiltonian
 from vmc.spectra.words import Word, as_words, particles_added
+from vmc.support.checks import pick
 from vmc.support.errors import InputError
 
 By = Literal["momentum", "site"]
@@ -118,6 +119,8 @@ def _named(hamiltonian: LatticeHamiltonian, text: str) -> tuple[str, list[tuple[
 
     if re.search(r"[a-zA-Z]\(\s*\d", text):
         raise InputError(f"An operator on named sites needs a name. Write NAME={text}.")
+    if text.isidentifier():
+        pick("The operator", text, ["S", "transverse", SPECTRAL_FUNCTION, *ADJOINTS])
     if text.casefold() != SPECTRAL_FUNCTION.casefold():
         return text, [(everywhere(each), 1) for each in SUMS.get(text.casefold(), [text])]
     if not space.has_particles:

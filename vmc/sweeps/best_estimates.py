@@ -41,10 +41,14 @@ def _as_result(row: Table) -> Table:
     return result
 
 
+def is_of_evolution(row: Table) -> bool:
+    return row.get("time") is not None and "trusted_until" in row
+
+
 def with_best_energies(rows: list[Table]) -> list[Table]:
     """With the best energy that these runs share. That of an evolution or a function has none."""
     with_energy = [k for k, row in enumerate(rows) if row.get("energy") is not None]
-    if any(rows[k].get("variance") is None or "trusted_until" in rows[k] for k in with_energy):
+    if any(rows[k].get("variance") is None or is_of_evolution(rows[k]) for k in with_energy):
         return rows
     energies = best_energies([_as_result(rows[k]) for k in with_energy])
     best = {

@@ -15,7 +15,13 @@ from vmc.storage.folder import RunFolder
 from vmc.support.errors import RunError
 from vmc.support.formatting import trust_text, with_error
 from vmc.support.tables import Table
-from vmc.sweeps.best_estimates import BEST_ENERGY, energy_columns, energy_method, with_best_energies
+from vmc.sweeps.best_estimates import (
+    BEST_ENERGY,
+    energy_columns,
+    energy_method,
+    is_of_evolution,
+    with_best_energies,
+)
 from vmc.sweeps.finalists import ranking
 from vmc.sweeps.records import FIGURES, VERDICT, SweepFolder, estimates_in, standing
 from vmc.sweeps.results import SweepResults, load_sweep
@@ -67,8 +73,7 @@ def status_cells(rows: list[Table]) -> tuple[list[list[str]], list[str]]:
 
 
 def _verdict(row: Table) -> str | None:
-    is_evolution = row.get("time") is not None and "trusted_until" in row
-    return trust_text(row["trusted_until"], row["time"]) if is_evolution else row["verdict"]
+    return trust_text(row["trusted_until"], row["time"]) if is_of_evolution(row) else row["verdict"]
 
 
 def print_status(rows: list[Table]) -> None:

@@ -181,6 +181,23 @@ def test_sampling_goes_on_to_a_precision_or_says_that_it_could_not():
         vmc.measure(state("both"), precision={"energy": 1e-9}, **options)
 
 
+def test_a_variance_that_few_samples_carry_is_measured_again(monkeypatch):
+    monkeypatch.setattr(measuring, "RARE_SAMPLES", 1e-3)
+    options = {"groups": [], "samples": 2048, "exact": False}
+    short, found = (vmc.measure(state("both"), max_samples=x, **options) for x in (2048, None))
+    exact = vmc.measure(state("both", exact_sum=True), **options)["variance"].value
+    assert found["energy"] == short["energy"]
+    assert found["variance"].error < 0.6 * short["variance"].error  # 1/√8 is 0.35.
+    assert abs(found["variance"].value - exact) < 4 * found["variance"].error
+
+
+@thorough
+def test_dimers_at_the_same_distance_share_their_samples():
+    found = vmc.measure(state("both"), ["dimers"], samples=512, exact=False)
+    assert len({*found["dimer"].value.round(12)}) == 4  # The distances on a ring of 6.
+    assert len({*found.own["dimer"].value.round(12)}) == 6
+
+
 @thorough
 def test_the_renyi_entropy_is_sampled_until_its_error_holds(monkeypatch):
     monkeypatch.setattr(measuring, "LARGEST_RENYI_ERROR", 0.02)

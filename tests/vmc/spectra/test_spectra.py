@@ -195,7 +195,7 @@ def test_a_basis_that_may_not_grow_says_that_it_has_not_settled(monkeypatch):
     ("keys", "message"),
     [
         ({"operator": "A"}, "sites hold spins"),
-        ({"operator": "Q"}, "Q"),
+        ({"operator": "Q"}, "Q.*S, transverse, A, "),
         ({"operator": Sz(8)}, "sites are 0 to 7"),
         ({"operator": np.nan * Sz(0)}, "finite"),
         ({"operator": vmc.Operator()}, "acts on no site"),

@@ -147,6 +147,7 @@ def test_a_sweep_takes_exact_projections_once_all_its_runs_have_them(tmp_path):
     assert "energy (exact projection)" in status
     assert "-43.1550 ± 0.0010" in status
     assert "Few walkers." in status
+    assert "energy (exact projection)" in cli("status", tmp_path / large["folder"]).stdout
     with open(tmp_path / "results.csv", encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert [row["best_method"] for row in rows] == ["exact value", *2 * ["exact projection"]]

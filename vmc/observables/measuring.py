@@ -72,7 +72,8 @@ def observe(
         alone: list[Probe] = [Energy(), *(x for x in probes if isinstance(x, Renyi))]
         again, *_, still = sampled(draws, alone, {"renyi2": LARGEST_RENYI_ERROR}, count, counts[1])
         found["renyi2"], short = again["renyi2"], list(dict.fromkeys(short + still))
-    found["variance"] = _resolved_variance(draws, found["variance"], count, counts[1])
+    if not goals:
+        found["variance"] = _resolved_variance(draws, found["variance"], count, counts[1])
     if unresolved := [x for x in SECOND_STEP if x in found and np.isnan(found[x][0])]:
         found = {name: x for name, x in found.items() if name not in unresolved}
         notes.append(
@@ -108,9 +109,10 @@ def _resolved_variance(
 ) -> tuple[np.ndarray, ...]:
     """The first estimate, or one from more draws if a few samples near nodes of ψ carry it.
 
-    Its error is then too small whenever they were met less often than usual.
+    Its error is too small if they were met less often than usual. If none was met, nothing shows.
     """
-    more = min(LARGEST_GROWTH * count, most or LARGEST_GROWTH * count)
+    left = (MAX_FINAL_SAMPLES // draws.size if most is None else most) - count
+    more = min(LARGEST_GROWTH * count, left)
     if more <= count or not first[1] > RARE_SAMPLES * first[0] > 0:
         return first
     return sampled(draws, [Energy()], None, more, more)[0]["variance"]

@@ -233,13 +233,13 @@ class _LocalOrder(Probe):
     def _over_equal_pairs(self) -> np.ndarray:
         """The matrix that averages over the places b whose pairs (0, b) a symmetry relates.
 
-        Each of them meets other rare configurations. They are those in which the mean of a random
-        product over the group is the same, but for its sign.
+        That pools their rare configurations. To find them, average a random symmetric matrix over
+        the group: two pairs are related if their entries are then equal or opposite.
         """
         assert self._group is not None
-        marks = np.random.default_rng(0).normal(size=(2, len(self._rows)))
+        vectors = np.random.default_rng(0).normal(size=(2, len(self._rows)))
         marks = self._group.mean(
-            marks.T @ marks, lambda g, x: self._at_places(g, self._at_places(g, x).T)
+            vectors.T @ vectors, lambda g, x: self._at_places(g, self._at_places(g, x).T)
         )[0]
         same, opposite = (abs(marks[:, None] - x) < 1e-13 for x in (marks, -marks))
         return (same * 1.0 - opposite) / (same | opposite).sum(axis=0)

@@ -154,11 +154,11 @@ class ChainBatches(BatchSampler):
             lambda own: map_chunks(run, own, together), (keys, starts)
         )
         configs, log_density = jax.lax.collapse(configs, 0, 2), log_density.ravel()
-        followed, shares, log_mean_ratio = self._followed(beta, log_density)
+        followed, mixture_logs, log_mean_ratio = self._followed(beta, log_density)
         logs = log_ratios(log_density, followed)
         if by_image:
             configs, logs = _spread_over_images(key, psi, configs, followed, shards)
-        logs += shares
+        logs += mixture_logs
         weights, log_total = jax.nn.softmax(logs), jax.nn.logsumexp(logs)
         configs = without_nodes(configs, weights) if by_image else configs
         batch = Batch(configs, weights, acceptance, log_total, log_mean_ratio)

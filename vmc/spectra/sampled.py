@@ -119,7 +119,8 @@ class Trial:
             overlaps, energies, means = replicas.at(momentum)
             whole, part = (solved(overlaps, energies, x, seeds) for x in (larger, smaller))
             for number, (_, vector) in sources:
-                direct, vector = _moments(*rough.at(momentum)[:2], vector), vector * scales
+                direct = _moments(*rough.at(momentum)[:2], vector)
+                vector = vector * scales
                 moments = direct + _scatter(_moments(overlaps, energies, vector), counts)
                 elastic = abs(means[:, :seeds] @ vector) ** 2
                 found[number] = Found(

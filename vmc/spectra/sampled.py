@@ -119,9 +119,9 @@ class Trial:
             overlaps, energies, means = replicas.at(momentum)
             whole, part = (solved(overlaps, energies, x, seeds) for x in (larger, smaller))
             for number, (_, vector) in sources:
-                direct = _moments(*rough.at(momentum)[:2], vector)
+                direct = _moments(rough.at(momentum)[:2], vector)
                 vector = vector * scales
-                moments = direct + _scatter(_moments(overlaps, energies, vector), counts)
+                moments = direct + _scatter(_moments((overlaps, energies), vector), counts)
                 elastic = abs(means[:, :seeds] @ vector) ** 2
                 found[number] = Found(
                     lines_of(whole, vector), lines_of(part, vector), elastic, moments
@@ -163,9 +163,9 @@ class Trial:
         return means.min() - width / 2, LOW_SHARE * width
 
 
-def _moments(overlaps: np.ndarray, energies: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """⟨A†A⟩ and ⟨A†[H, A]⟩ along the last axis, where A is this combination of the seeds."""
-    of_seeds = (x[..., : len(vector), : len(vector)] for x in (overlaps, energies))
+def _moments(matrices: tuple[np.ndarray, ...], vector: np.ndarray) -> np.ndarray:
+    """⟨A†A⟩ and ⟨A†[H, A]⟩ from S and K, where A is this combination of the seeds."""
+    of_seeds = (x[..., : len(vector), : len(vector)] for x in matrices)
     return np.stack([(x @ vector @ vector.conj()).real for x in of_seeds], axis=-1)
 
 
